@@ -1,0 +1,155 @@
+/* Small helpers that every folder uses: memory, errors, buffers, lists, packing and text. */
+#ifndef PILOTFS_BASE_H
+#define PILOTFS_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+#define SECOND_MS INT64_C(1000)
+#define MINUTE_MS (60 * SECOND_MS)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+#define NEVER_MS INT64_MAX
+
+#define KIB INT64_C(1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+
+/* Allocation that aborts when memory runs out. The journal makes that a safe way to fail. */
+void *xmalloc(size_t size) __attribute__((returns_nonnull));
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xrealloc(void *old, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text); /* NULL gives NULL */
+char *xstrndup(const char *text, size_t len) __attribute__((returns_nonnull));
+char *xasprintf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+
+/* Frees *slot and puts a copy of text, which may be NULL, in its place. */
+void string_replace(char **slot, const char *text);
+
+/* A sentence for the user. line is 0 unless the cause is a line of a file. */
+struct error {
+    int line;
+    char text[500];
+};
+
+/* Both fill in *error and return -code, so that a failure is one statement. */
+int error_set(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3);
+int error_at(struct error *error, int line, int code, const char *format, ...) PRINTF_LIKE(4);
+
+/* Borrowed bytes, with no promise of a NUL after them. */
+struct bytes {
+    const char *data;
+    size_t len;
+};
+
+struct bytes bytes_of(const char *text);
+
+/* A growing buffer; zero is empty. Once anything has been added, data[len] is NUL. */
+struct buf {
+    char *data;
+    size_t len, cap;
+};
+
+char *buf_reserve(struct buf *buf, size_t more); /* room at the end; buf_grew claims it */
+void buf_grew(struct buf *buf, size_t added);
+void buf_add(struct buf *buf, const void *data, size_t len);
+void buf_puts(struct buf *buf, const char *text);
+void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
+void buf_add_shell_word(struct buf *buf, const char *text); /* sh reads back exactly text */
+void buf_add_escaped(struct buf *buf, struct bytes text);   /* \\, \t, \n, \r, \xNN: one line */
+void buf_drop_front(struct buf *buf, size_t len);
+void buf_clear(struct buf *buf);
+const char *buf_text(const struct buf *buf); /* "" when empty */
+struct bytes buf_bytes(const struct buf *buf);
+char *buf_take(struct buf *buf); /* the caller frees it; buf is left empty */
+void buf_free(struct buf *buf);
+
+/* A growing array; zero is empty. VEC_PUSH gives a pointer to a new, zeroed last item. */
+#define VEC(type)          \
+    struct {               \
+        type *items;       \
+        size_t count, cap; \
+    }
+#define VEC_PUSH(vec)                                                              \
+    ((__typeof__((vec)->items))vec_push(&(vec)->items, &(vec)->count, &(vec)->cap, \
+                                        sizeof *(vec)->items))
+#define VEC_FOREACH(item, vec) \
+    for (__auto_type item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+void *vec_push(void *items, size_t *count, size_t *cap, size_t size)
+    __attribute__((returns_nonnull));
+
+/* Lists that own their strings; zero is empty. Setting a name again replaces its value. */
+struct strings {
+    char **items; /* ends with NULL unless empty, so it serves as an argv */
+    size_t count, cap;
+};
+
+void strings_add(struct strings *list, const char *text);
+bool strings_has(const struct strings *list, const char *text);
+void strings_free(struct strings *list);
+
+struct pair {
+    char *name, *value;
+};
+
+struct pairs {
+    struct pair *items;
+    size_t count, cap;
+};
+
+void pairs_set(struct pairs *list, const char *name, const char *value);
+const char *pairs_get(const struct pairs *list, const char *name); /* NULL if absent */
+void pairs_free(struct pairs *list);
+
+struct amount {
+    char *name;
+    int64_t value;
+};
+
+struct amounts {
+    struct amount *items;
+    size_t count, cap;
+};
+
+void amounts_set(struct amounts *list, const char *name, int64_t value);
+int64_t amounts_get(const struct amounts *list, const char *name); /* 0 if absent */
+void amounts_free(struct amounts *list);
+
+/*
+ * The encoding of stored records and of the wire. An unsigned number is LEB128; a signed one is
+ * zigzagged first; bytes follow their length; a string is bytes with its NUL, and NULL is none.
+ */
+void pack_uint(struct buf *out, uint64_t value);
+void pack_int(struct buf *out, int64_t value);
+void pack_bytes(struct buf *out, struct bytes value);
+void pack_string(struct buf *out, const char *value);
+
+/* Reading past the end, or a malformed field, sets bad and gives zero. Results point into rest. */
+struct unpack {
+    struct bytes rest;
+    bool bad;
+};
+
+uint64_t unpack_uint(struct unpack *in);
+uint64_t unpack_below(struct unpack *in, uint64_t limit); /* for enums and counts */
+int64_t unpack_int(struct unpack *in);
+struct bytes unpack_bytes(struct unpack *in);
+const char *unpack_string(struct unpack *in);
+
+/* Short text by value, to be used within the statement: printf("%s", duration_word(ms).text). */
+struct word {
+    char text[40];
+};
+
+struct word duration_word(int64_t ms); /* 250ms, 1.5s, 52m, 1h2m, 2d3h: the job spec reads it */
+struct word size_word(int64_t bytes);  /* 512, 4K, 1.5G: likewise */
+struct word time_word(int64_t ms);     /* RFC 3339 in UTC, with milliseconds */
+const char *plural(int64_t count);     /* "s" unless count is 1 */
+
+#endif

@@ -1,0 +1,252 @@
+/*
+ * The scheduler's decisions, with no I/O. The mount, the tests and `pilotfs simulate` drive it
+ * alike:
+ *
+ *   1. tell it events, with the time (wall-clock milliseconds that never go back);
+ *   2. call core_settle, which matches, plans, and says when to call it again;
+ *   3. take the changed records and the effects; commit the records, then carry out the effects.
+ *
+ * Arguments are borrowed for the call. An event about something that no longer exists is ignored.
+ * What the core knows is read through inspect.h.
+ */
+#ifndef PILOTFS_CORE_H
+#define PILOTFS_CORE_H
+
+#include "pilotfs/spec.h"
+
+struct core;
+
+/* ---- Start and stop ---- */
+
+/*
+ * A new core is restoring: give it every stored run in ascending order (core_job_put, then
+ * core_job_change for each task with changes of its own), then every record in the order of kind,
+ * key and part, then call core_resume. With nothing stored, call core_resume at once.
+ */
+struct core *core_new(void);
+void core_free(struct core *core);
+
+/* The numbers are stored: only append. The key of a run's or a page's record is the run. */
+enum record_kind {
+    RECORD_COUNTERS,
+    RECORD_SETTINGS,
+    RECORD_SITE,
+    RECORD_BLOCK,
+    RECORD_RUN,
+    RECORD_PAGE,
+    RECORD_WORKER,
+};
+
+struct record {
+    enum record_kind kind;
+    uint64_t key;
+    uint32_t part;
+    struct bytes value; /* empty: delete the record */
+};
+
+/* Fails with -EBADMSG if the record is damaged. */
+int core_restore(struct core *core, const struct record *record, struct error *error);
+
+/* Every worker is now away. Submissions and cancellations that were under way come as effects. */
+void core_resume(struct core *core, int64_t now_ms);
+
+/*
+ * Starts nothing more, cancels queued blocks and dismisses idle workers. With cancel, also cancels
+ * every job and block. core_is_stopped is true once all that was asked for has been confirmed.
+ */
+void core_stop(struct core *core, int64_t now_ms, bool cancel);
+bool core_is_stopped(const struct core *core);
+
+/* ---- Results of events ---- */
+
+/* Returns when it must next be called if no event comes first, or NEVER_MS. */
+int64_t core_settle(struct core *core, int64_t now_ms);
+
+/* Gives each record that changed since the last call, once. save must not call into the core. */
+typedef void record_fn(void *context, const struct record *record);
+void core_take_records(struct core *core, record_fn *save, void *context);
+
+enum effect_kind {
+    EFFECT_START,        /* worker, attempt, start. Repeated if a worker rejoins without it. */
+    EFFECT_STOP,         /* worker, attempt: SIGTERM, grace, SIGKILL; its result is awaited */
+    EFFECT_SIGNAL,       /* worker, attempt, signal */
+    EFFECT_DROP,         /* worker, attempt: stale; kill it at once and forget it */
+    EFFECT_REPORT,       /* report: for the history, in the same transaction as the records */
+    EFFECT_DISMISS,      /* worker: leave now, ending whatever it still runs */
+    EFFECT_SITE_CHANGED, /* site: added, edited, removed or probed; answer with core_site_learn */
+    EFFECT_SUBMIT_BLOCK, /* block, repeated */
+    EFFECT_CANCEL_BLOCK, /* block; answer with BATCH_GONE once it is */
+    EFFECT_FORGET_BLOCK, /* block: no longer listed, so its files may go */
+    EFFECT_JOB_CHANGED,  /* attempt.run: its state changed, or it was replaced or removed */
+    EFFECT_LOG,          /* log */
+};
+
+struct effect {
+    enum effect_kind kind;
+    uint32_t worker, block, site;
+    struct attempt_id attempt;
+    bool needs_sync; /* a power cut must not take back the records that led to this */
+    union {
+        struct {
+            int64_t index;
+            int64_t walltime_ms; /* 0: none. Less than the job's if it was trimmed to fit. */
+            uint64_t gpus;       /* bit i: the worker's i-th GPU; the same on every node */
+            const char *hosts;   /* for several nodes, their names, one a line; else NULL */
+        } start;
+        int signal;
+        bool repeated; /* the mount restarted: the block may exist already, so look it up first */
+        struct attempt_report report;
+        struct {
+            enum object_kind object;
+            uint32_t id;      /* of the job, worker, block or site */
+            uint32_t task;    /* for OBJECT_TASK */
+            const char *line; /* whole, as `events` shows it, without the newline */
+        } log;
+    };
+};
+
+/* Gives each effect in order. It is valid during the call; take may only inspect the core. */
+typedef void effect_fn(void *context, const struct effect *effect);
+void core_take_effects(struct core *core, effect_fn *take, void *context);
+
+/* ---- Jobs ---- */
+
+/* What stat shows of a file that a user wrote. */
+struct file_facts {
+    int64_t mtime_ns;
+    uint32_t size;
+    uint16_t mode;
+};
+
+struct submission {
+    uint64_t run;
+    uint64_t previous; /* the run to keep as previous/, or 0; from job_info.next_previous */
+    const char *name;
+    enum suffix suffix;
+    struct file_facts file;
+    int64_t submitted_ms;
+    const struct job_spec *spec; /* NULL if the file is not valid */
+    const char *problem;         /* then "file:line: cause" */
+};
+
+uint32_t core_new_job_id(struct core *core);
+
+/*
+ * Adds a run that has been stored, in place of whatever run the job had. It is held as "being
+ * written" until core_job_close. If the mount dies first, it stays held as "may be incomplete".
+ */
+void core_job_put(struct core *core, int64_t now_ms, const struct submission *submission);
+void core_job_close(struct core *core, int64_t now_ms, uint64_t run, bool writer_was_killed);
+
+/* New needs and policy for attempts to come, of ALL_TASKS that have none of their own or of one. */
+void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
+                     const struct job_spec *spec);
+void core_job_set_file(struct core *core, uint32_t job, struct file_facts file);
+
+/*
+ * Ask job_info.is_replaceable first, and that the new name is free. Removing does not list the
+ * records of the job's runs for deletion: they go with the runs, in the store.
+ */
+void core_job_rename(struct core *core, int64_t now_ms, uint32_t job, const char *name);
+void core_job_remove(struct core *core, int64_t now_ms, uint32_t job);
+
+/* cancel, hold, release, retry or signal, for ALL_TASKS or one. */
+int core_job_verb(struct core *core, int64_t now_ms, uint32_t job, uint32_t task,
+                  const struct verb *verb, struct error *error);
+
+/* ---- Sites ---- */
+
+uint32_t core_new_site_id(struct core *core);
+
+/*
+ * Adds or edits the site of that name; id is used only for a new one. Text that is not valid is
+ * kept and shown, and the error returned, while the old settings stay in force. is_default marks
+ * the `local` site of a new state directory, which pauses when another site is first added.
+ */
+struct site_file {
+    uint32_t id;
+    const char *name;
+    struct bytes text;
+    struct file_facts file;
+    bool is_default;
+};
+
+int core_site_put(struct core *core, int64_t now_ms, const struct site_file *file,
+                  struct error *error);
+void core_site_set_file(struct core *core, uint32_t site, struct file_facts file);
+
+/* The site drains; it is unlisted at once, and known by id until its blocks are forgotten. */
+void core_site_remove(struct core *core, int64_t now_ms, uint32_t site);
+int core_site_verb(struct core *core, int64_t now_ms, uint32_t site, const struct verb *verb,
+                   struct error *error);
+
+/* What a batch system tells of one of its queues; 0 where it tells nothing or has no limit. */
+struct queue_facts {
+    const char *name; /* may be NULL if is_default */
+    bool is_default;
+    int64_t max_time_ms;
+    int max_nodes;
+    struct node_size node; /* of its largest node */
+};
+
+/* No block is planned for a changed site until this has been called, with no facts if need be. */
+void core_site_learn(struct core *core, int64_t now_ms, uint32_t site,
+                     const struct queue_facts *queues, size_t count);
+
+/* A sentence for the site's `why`, such as that polling fails; NULL once the trouble is over. */
+void core_site_note(struct core *core, int64_t now_ms, uint32_t site, const char *note);
+
+/* ---- Blocks ---- */
+
+enum batch_state {
+    BATCH_QUEUED,
+    BATCH_RUNNING,
+    BATCH_REFUSED, /* rejected, or accepted but never able to start; the core cancels it */
+    BATCH_GONE,    /* collect its workers' spools first: those still here are lost at once */
+};
+
+/*
+ * batch_id and words (the batch system's own, or the pilot's last output) may be NULL. The words
+ * of BATCH_GONE are kept even if the block has already ended.
+ */
+void core_block_update(struct core *core, int64_t now_ms, uint32_t block, enum batch_state state,
+                       const char *batch_id, const char *words);
+int core_block_verb(struct core *core, int64_t now_ms, uint32_t block, const struct verb *verb,
+                    struct error *error);
+
+/* ---- Workers ---- */
+
+struct worker_hello {
+    uint64_t token;   /* random, and the same each time that this process joins */
+    uint32_t block;   /* 0 for a worker started by hand, which becomes a block of its own */
+    const char *site; /* used if block is 0 */
+    const char *host, *arch;
+    int pid;
+    struct node_size size;             /* what it was granted; the site's settings override it */
+    int64_t time_left_ms;              /* NEVER_MS if it has no end */
+    const struct attempt_id *attempts; /* all that it runs or holds a result for */
+    size_t attempt_count;
+};
+
+/* A first or later joining. If it fails, tell the worker why, and to leave. */
+int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hello *hello,
+                     uint32_t *worker, struct error *error);
+
+/* Its link is down: it gets no tasks, and keeps those it has. The driver times worker_timeout. */
+void core_worker_away(struct core *core, int64_t now_ms, uint32_t worker);
+
+enum departure {
+    DEPARTURE_FINISHED, /* dismissed, or gave up on the mount. Tasks with no result never began. */
+    DEPARTURE_KILLED,   /* by a signal or by its block's end */
+    DEPARTURE_SILENT,   /* worker_timeout passed */
+};
+
+void core_worker_gone(struct core *core, int64_t now_ms, uint32_t worker, enum departure how);
+int core_worker_verb(struct core *core, int64_t now_ms, uint32_t worker, const struct verb *verb,
+                     struct error *error);
+
+/* A stale or repeated result changes nothing. Either way the worker may drop it once synced. */
+void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
+                      const struct outcome *outcome);
+
+#endif

@@ -1,0 +1,186 @@
+/*
+ * Reading the core. Nothing here changes it. A function that fills in an info returns false if
+ * there is no such thing; pointers in it are valid until the next event. A time of 0 is "not yet",
+ * and an id of 0 is "none". Each *_after gives the least id above its argument, for listings.
+ */
+#ifndef PILOTFS_INSPECT_H
+#define PILOTFS_INSPECT_H
+
+#include "pilotfs/core.h"
+
+/* ---- Jobs ---- */
+
+struct job_info {
+    uint32_t id;
+    uint64_t run, previous;
+    uint64_t next_previous; /* what previous would be if the job were written again now */
+    const char *name;
+    enum suffix suffix;
+    struct file_facts file;
+    enum state state;
+    enum reason reason;
+    int exit; /* -1 until the job has ended; 0 only for done */
+    bool is_array;
+    bool is_being_written;
+    bool is_replaceable; /* ended, or held and never run: it may be edited, renamed or removed */
+    uint32_t version;    /* moves whenever it or one of its tasks changes */
+    uint32_t epoch;      /* moves when an ended task stops being so, or output starts anew */
+    int64_t submitted_ms, started_ms, ended_ms;
+    uint32_t task_count, tasks[STATE_COUNT];
+    uint32_t first_failed; /* the task that exit and reason speak of, or ALL_TASKS */
+    uint64_t attempts, preemptions;
+    int64_t cpu_ms, max_rss_bytes; /* the sum and the most over ended attempts */
+    const struct needs *needs;     /* NULL if its file is not valid */
+    const struct policy *policy;
+    const struct indexes *indexes;
+    const char *problem; /* why it is invalid */
+};
+
+bool core_job(const struct core *core, uint32_t id, struct job_info *info);
+bool core_job_named(const struct core *core, const char *name, struct job_info *info);
+bool core_job_after(const struct core *core, uint32_t id, struct job_info *info);
+bool core_run(const struct core *core, uint64_t run, struct job_info *info); /* or a previous */
+
+struct attempt_info {
+    struct attempt_id id;
+    int64_t started_ms;
+    uint32_t worker; /* of its first node */
+    int cpus, nodes;
+};
+
+struct task_info {
+    int64_t index;
+    enum state state;
+    enum reason reason;
+    uint32_t attempts, preemptions; /* attempts is also the number of the latest */
+};
+
+bool core_task(const struct core *core, uint64_t run, uint32_t task, struct task_info *info);
+uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else task_count */
+
+/* The attempt of a running task; for ALL_TASKS, the oldest running attempt of the run. */
+bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct attempt_info *info);
+
+typedef void attempt_fn(void *context, const struct attempt_info *attempt);
+void core_worker_attempts(const struct core *core, uint32_t worker, attempt_fn *each,
+                          void *context);
+
+/* ---- Workers, blocks and sites ---- */
+
+/* A worker that left in good order is not listed; a lost one is, up to a bound. */
+struct worker_info {
+    uint32_t id, block, site;
+    uint64_t token;
+    enum worker_state state;
+    bool is_connected;
+    const char *site_name, *host, *arch;
+    int pid;
+    struct node_size size, free;
+    int64_t joined_ms, lost_ms;
+    int64_t ends_ms;        /* NEVER_MS if it has no end */
+    int64_t aside_until_ms; /* its host is set aside until then */
+    uint32_t tasks_running;
+    uint64_t tasks_run, wakeups;
+    const struct site_spec *site_spec; /* the settings that its block was made with */
+    const struct queue_spec *queue_spec;
+};
+
+bool core_worker(const struct core *core, uint32_t id, struct worker_info *info);
+bool core_worker_after(const struct core *core, uint32_t id, struct worker_info *info);
+bool core_worker_with_token(const struct core *core, uint64_t token, struct worker_info *info);
+
+struct block_info {
+    uint32_t id, site;
+    enum block_state state;
+    bool is_at_provider; /* not yet seen BATCH_GONE, so keep watching it, even if it has ended */
+    bool is_probe, is_by_hand;
+    const char *site_name, *queue, *batch_id, *words;
+    const char *host; /* for ssh: a block is one host */
+    int nodes;
+    int cpus;               /* over all nodes; 0 while unknown */
+    struct node_size ask;   /* for each node; cpus 0 asks for a whole node */
+    struct node_size least; /* what a whole node must have for the tasks that it is meant for */
+    int64_t walltime_ms;    /* 0: no end */
+    int64_t requested_ms, queued_ms, started_ms, ended_ms;
+    int64_t ends_ms; /* NEVER_MS until it runs, or if it has no end */
+    uint32_t workers, tasks_running;
+    uint64_t tasks_run;
+    int64_t busy_cpu_ms;               /* cpus times milliseconds, over ended attempts */
+    const struct site_spec *site_spec; /* the settings that it was made with */
+    const struct queue_spec *queue_spec;
+};
+
+bool core_block(const struct core *core, uint32_t id, struct block_info *info);
+bool core_block_after(const struct core *core, uint32_t id, struct block_info *info);
+
+struct site_info {
+    uint32_t id;
+    const char *name;
+    bool is_removed; /* core_site_named and core_site_after pass over such a site */
+    enum site_state state;
+    struct bytes text;
+    struct file_facts file;
+    const struct site_spec *spec; /* in force; NULL if it has never been valid */
+    const char *problem;          /* what is wrong with text */
+    double score;
+    int64_t task_limit; /* 0: none */
+    int64_t retry_ms;   /* when a back-off ends */
+    uint32_t blocks_queued, blocks_running, workers, tasks_running;
+    int64_t cpus, cpus_busy;
+    uint64_t tasks_run;
+    double node_hours, idle_node_hours; /* since the site was added, up to now */
+};
+
+bool core_site(const struct core *core, int64_t now_ms, uint32_t id, struct site_info *info);
+bool core_site_named(const struct core *core, int64_t now_ms, const char *name,
+                     struct site_info *info);
+bool core_site_after(const struct core *core, int64_t now_ms, uint32_t id, struct site_info *info);
+
+/* ---- The whole ---- */
+
+#define RECENT_FAILURES 5
+
+/* Costs the same however many jobs there are. */
+struct summary {
+    uint64_t jobs[STATE_COUNT], tasks[STATE_COUNT];
+    uint64_t workers[WORKER_STATE_COUNT], blocks[BLOCK_STATE_COUNT];
+    int64_t cpus, cpus_busy;
+    uint64_t version;        /* moves whenever anything changes */
+    double tasks_per_second; /* ended in about the last minute */
+    size_t failure_count;
+    struct failure {
+        struct attempt_id id; /* its run may be gone by now */
+        enum reason reason;
+        int exit;
+        int64_t ended_ms;
+    } failures[RECENT_FAILURES]; /* newest first */
+    uint64_t victims_examined;
+};
+
+void core_summary(const struct core *core, int64_t now_ms, struct summary *summary);
+
+/* Up to max jobs that have running tasks, oldest first. Returns how many it gave. */
+size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max);
+
+/* What the root `wait` says. Ask after core_settle. */
+enum outlook {
+    OUTLOOK_BUSY,
+    OUTLOOK_DONE,
+    OUTLOOK_STUCK,
+    OUTLOOK_FAILED
+};
+enum outlook core_outlook(const struct core *core, int64_t now_ms);
+
+/*
+ * Sentences, one a line, appended to out. For an ended task they give its state and reason; the
+ * attempt's own detail is in the history. The bottleneck is one sentence.
+ */
+void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
+                      struct buf *out);
+void core_explain_worker(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
+void core_explain_block(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
+void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
+void core_explain_plan(const struct core *core, int64_t now_ms, uint32_t site, struct buf *out);
+void core_explain_bottleneck(const struct core *core, int64_t now_ms, struct buf *out);
+
+#endif

@@ -1,0 +1,144 @@
+/* The life cycles of tasks, workers, blocks and sites. The numbers are stored: only append. */
+#ifndef PILOTFS_LIFE_H
+#define PILOTFS_LIFE_H
+
+#include "pilotfs/base.h"
+
+/* Of a job or a task. */
+enum state {
+    STATE_HELD,
+    STATE_WAITING,
+    STATE_QUEUED,
+    STATE_RUNNING,
+    STATE_DONE,
+    STATE_FAILED,
+    STATE_CANCELLED,
+    STATE_INVALID,
+};
+#define STATE_COUNT (STATE_INVALID + 1)
+
+enum reason {
+    REASON_NONE,
+    REASON_EXIT,
+    REASON_SIGNAL,
+    REASON_TIMEOUT,
+    REASON_MEMORY,
+    REASON_START,
+    REASON_STAGE,
+    REASON_LOST,
+    REASON_DEPENDENCY,
+    REASON_USER,
+};
+#define REASON_COUNT (REASON_USER + 1)
+
+enum worker_state {
+    WORKER_IDLE,
+    WORKER_BUSY,
+    WORKER_DRAINING,
+    WORKER_LOST
+};
+#define WORKER_STATE_COUNT (WORKER_LOST + 1)
+
+enum block_state {
+    BLOCK_SUBMITTING,
+    BLOCK_QUEUED,
+    BLOCK_RUNNING,
+    BLOCK_DRAINING,
+    BLOCK_DONE,
+    BLOCK_FAILED,
+    BLOCK_CANCELLED,
+};
+#define BLOCK_STATE_COUNT (BLOCK_CANCELLED + 1)
+
+enum site_state {
+    SITE_READY,
+    SITE_PAUSED,
+    SITE_BACKOFF,
+    SITE_INVALID
+};
+
+enum object_kind {
+    OBJECT_ROOT,
+    OBJECT_JOB,
+    OBJECT_TASK,
+    OBJECT_WORKER,
+    OBJECT_BLOCK,
+    OBJECT_SITE
+};
+
+const char *state_name(enum state state);
+const char *reason_name(enum reason reason); /* NULL for REASON_NONE */
+const char *worker_state_name(enum worker_state state);
+const char *block_state_name(enum block_state state);
+const char *site_state_name(enum site_state state);
+const char *object_kind_name(enum object_kind kind);
+
+static inline bool state_is_ended(enum state state)
+{
+    return state >= STATE_DONE;
+}
+
+static inline bool block_state_is_ended(enum block_state state)
+{
+    return state >= BLOCK_DONE;
+}
+
+/*
+ * A job keeps its id for as long as its file exists, and no id is used twice. Each saving of the
+ * file is a new run, numbered with the job's id above a serial, so the runs of a job sort together.
+ */
+#define RUN_SERIAL_BITS 24
+
+static inline uint64_t run_first(uint32_t job)
+{
+    return (uint64_t)job << RUN_SERIAL_BITS | 1;
+}
+
+static inline uint32_t run_job(uint64_t run)
+{
+    return (uint32_t)(run >> RUN_SERIAL_BITS);
+}
+
+/* A "task" number is a position in the job, from 0; its "index" is the number that users see. */
+#define ALL_TASKS UINT32_MAX
+
+struct attempt_id {
+    uint64_t run;
+    uint32_t task;
+    uint32_t number; /* from 1 */
+};
+
+static inline bool attempt_id_equal(struct attempt_id a, struct attempt_id b)
+{
+    return a.run == b.run && a.task == b.task && a.number == b.number;
+}
+
+/* How an attempt ended, as its worker saw it. */
+struct outcome {
+    enum reason reason; /* REASON_NONE is success; REASON_LOST, that the worker had to go */
+    int exit;           /* the exit code, or 128 + signal */
+    int64_t elapsed_ms, cpu_ms, max_rss_bytes;
+    const char *detail; /* a sentence, or NULL: why it could not start, what output was cut */
+};
+
+/* An attempt that has ended. A run's history is one of these for each. */
+struct attempt_report {
+    struct attempt_id id;
+    enum state state; /* STATE_DONE, STATE_FAILED or STATE_CANCELLED */
+    bool preempted;
+    struct outcome outcome;
+    int64_t started_ms, ended_ms;
+    uint32_t worker, block;
+    int cpus, nodes;
+    const char *site, *host;
+};
+
+/* What a node has, or what a task needs on one. */
+struct node_size {
+    int cpus, gpus;
+    int64_t memory_bytes;
+};
+
+#define MAX_GPUS 64 /* a node's GPUs are the bits of one word */
+
+#endif

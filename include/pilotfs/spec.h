@@ -1,0 +1,215 @@
+/*
+ * What users write, turned into values: job files, site files and verbs. Nothing here does I/O or
+ * keeps state, so any thread may call it. A parser that fails returns a negative errno, fills in
+ * *error and leaves nothing to free. Absent strings are NULL.
+ */
+#ifndef PILOTFS_SPEC_H
+#define PILOTFS_SPEC_H
+
+#include "pilotfs/life.h"
+
+#define MAX_SPEC_BYTES MIB
+#define MAX_LIST_BYTES GIB
+#define MAX_COMMAND_BYTES (128 * KIB)
+#define MAX_TASKS 10000000
+#define MAX_RETRIES 10000
+
+/* ---- File names ---- */
+
+/* The numbers are stored: only append. */
+enum suffix {
+    SUFFIX_JOB,
+    SUFFIX_CMDS,
+    SUFFIX_SH,
+    SUFFIX_SBATCH,
+    SUFFIX_SLURM
+};
+#define SUFFIX_COUNT (SUFFIX_SLURM + 1)
+
+const char *suffix_text(enum suffix suffix); /* ".job" */
+bool file_name_is_draft(const char *file_name);
+
+/* Gives the length of NAME in NAME.SUFFIX, or -EINVAL. Ask file_name_is_draft first. */
+int job_file_name_parse(const char *file_name, enum suffix *suffix, struct error *error);
+int site_file_name_parse(const char *file_name, bool *is_swift_xml, struct error *error);
+
+/* ---- Values ---- */
+
+int duration_parse(const char *text, bool bare_is_minutes, int64_t *ms, struct error *error);
+int size_parse(const char *text, int64_t *bytes, struct error *error);
+
+/* The indexes of an array, ascending and distinct. No spans means the one index 1. */
+struct index_span {
+    int64_t first, step;
+    uint32_t count;
+    uint32_t task; /* the position of first */
+};
+
+struct indexes {
+    struct index_span *items;
+    size_t count, cap;
+};
+
+uint32_t indexes_size(const struct indexes *indexes);
+int64_t indexes_at(const struct indexes *indexes, uint32_t task);
+bool indexes_find(const struct indexes *indexes, int64_t index, uint32_t *task);
+
+/* ---- Jobs ---- */
+
+/* What a task asks of a worker. */
+struct needs {
+    int64_t walltime_ms; /* 0: none */
+    struct node_size size;
+    int nodes;
+    struct strings sites, queues; /* empty: any */
+    char *partition;              /* from #SBATCH: as queues, but only if some site has it */
+    struct amounts resources;
+    struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
+    struct amounts limit;
+};
+
+/* How a job's tasks are ordered and tried. */
+struct policy {
+    int priority, retries;
+    int max_failures, max_running; /* 0: no limit */
+    bool rerun, preemptible;
+};
+
+struct job_spec {
+    struct needs needs;
+    struct policy policy;
+    bool hold;
+    bool is_array;          /* array, each_line or a command list, even of one task */
+    struct indexes indexes; /* for each_line, filled in by job_spec_count_items */
+    struct strings after, after_any, after_each;
+
+    char *command; /* NULL for a script, which is the file's text, and for a command list */
+    char *shell;
+    struct strings args;
+    char *each_line;
+    char *cwd, *stdin_path, *stdout_path, *stderr_path;
+    bool inherit_env;
+    struct pairs env;
+    struct strings stage_in, stage_out;
+    int64_t grace_ms, max_output_bytes;
+
+    struct strings notes; /* sentences for `why`, such as the #SBATCH options that do nothing */
+};
+
+/*
+ * changes, which may be NULL, are keys set from outside the text: by `set`, `priority` or
+ * `pilotfs submit`. They win over the text.
+ */
+int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                   struct job_spec *spec, struct error *error);
+void job_spec_free(struct job_spec *spec);
+
+/* Refuses a key that `set` cannot change, such as array. */
+int job_key_check_settable(const char *key, struct error *error);
+
+/* Checks the text of the each_line file, and gives spec a task for each of its items. */
+int job_spec_count_items(struct job_spec *spec, struct bytes text, struct error *error);
+
+/* Gives spec the tasks 1 to count, for a list whose items were counted before. */
+void job_spec_set_item_count(struct job_spec *spec, uint32_t count);
+
+/* Walks the items of a command list or of an each_line file. Start with the first two set. */
+struct item_reader {
+    struct bytes rest;
+    bool is_command_list;
+    int line;
+};
+
+bool item_reader_next(struct item_reader *reader, struct bytes *item);
+
+/* ---- Sites ---- */
+
+enum provider_kind {
+    PROVIDER_LOCAL,
+    PROVIDER_SSH,
+    PROVIDER_PASSIVE,
+    PROVIDER_SLURM,
+    PROVIDER_SGE,
+    PROVIDER_PBS,
+    PROVIDER_LSF,
+    PROVIDER_CONDOR,
+    PROVIDER_COMMAND,
+};
+
+const char *provider_name(enum provider_kind provider);
+
+static inline bool provider_is_batch(enum provider_kind provider)
+{
+    return provider >= PROVIDER_SLURM;
+}
+
+/* The keys that each queue of a site may set for itself, with defaults filled in. */
+struct queue_spec {
+    char *name; /* NULL: the batch system's default */
+    char *account, *directives, *setup, *launcher;
+    struct node_size node; /* each 0 if not set: a whole node */
+    int max_blocks, min_blocks, node_granularity;
+    int max_nodes;                          /* 0: not set */
+    double max_node_hours;                  /* 0: none */
+    int64_t max_time_ms, block_walltime_ms; /* 0: not set */
+    double low_overallocation, high_overallocation, overallocation_decay_factor;
+    double parallelism, spread, allocation_step_size;
+    int64_t reserve_ms, startup_time_ms, default_walltime_ms, replicate_after_ms;
+    int64_t preempt_after_ms, idle_timeout_ms, worker_timeout_ms;
+    struct pairs attributes, env;
+    struct amounts resources;
+};
+
+struct site_spec {
+    enum provider_kind provider;
+    struct strings hosts;
+    char *via;
+    struct strings ssh_options; /* split into words */
+    char *submit, *poll, *cancel;
+    int max_blocks;        /* over all queues */
+    double max_node_hours; /* over all queues; 0: none */
+    double job_throttle;   /* negative: none */
+    double initial_score;
+    int64_t poll_interval_ms;
+    bool shared_filesystem;
+    char *work_directory;
+    VEC(struct queue_spec) queues; /* at least one */
+};
+
+int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *error);
+void site_spec_free(struct site_spec *spec);
+
+/* Turns Swift's sites.xml into site files: a site's name, and its text. env is for {env.NAME}. */
+int swift_sites_convert(struct bytes xml, const struct pairs *env, struct pairs *sites,
+                        struct error *error);
+
+/* ---- Verbs ---- */
+
+enum verb_kind {
+    VERB_CANCEL,
+    VERB_HOLD,
+    VERB_RELEASE,
+    VERB_RETRY,
+    VERB_SET, /* also `priority N` */
+    VERB_SIGNAL,
+    VERB_REMOVE,
+    VERB_DRAIN,
+    VERB_STOP,
+    VERB_PAUSE,
+    VERB_RESUME,
+    VERB_PROBE,
+};
+
+struct verb {
+    enum verb_kind kind;
+    char *key, *value;    /* VERB_SET */
+    int signal;           /* VERB_SIGNAL */
+    struct strings globs; /* at the root: at least one */
+};
+
+/* One line written to the ctl file of an object of that kind. */
+int verb_parse(enum object_kind object, struct bytes line, struct verb *verb, struct error *error);
+void verb_free(struct verb *verb);
+void verbs_describe(enum object_kind object, struct buf *out); /* what reading ctl gives */
+
+#endif

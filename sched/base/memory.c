@@ -1,0 +1,84 @@
+/* Allocation that cannot fail, and errors as sentences. */
+#include "pilotfs/base.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("pilotfs: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *xmalloc(size_t size)
+{
+    return checked(malloc(MAX(size, 1)));
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+    return checked(calloc(MAX(count, 1), size));
+}
+
+void *xrealloc(void *old, size_t size)
+{
+    return checked(realloc(old, MAX(size, 1)));
+}
+
+char *xstrdup(const char *text)
+{
+    return text ? checked(strdup(text)) : NULL;
+}
+
+char *xstrndup(const char *text, size_t len)
+{
+    return checked(strndup(len ? text : "", len));
+}
+
+char *xasprintf(const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int len = vasprintf(&text, format, args);
+    va_end(args);
+    return checked(len < 0 ? NULL : text);
+}
+
+void string_replace(char **slot, const char *text)
+{
+    char *copy = xstrdup(text);
+    free(*slot);
+    *slot = copy;
+}
+
+/* Formats into a copy, so that the old sentence may be an argument of the new one. */
+static void error_fill(struct error *error, int line, const char *format, va_list args)
+{
+    struct error filled = { .line = line };
+    vsnprintf(filled.text, sizeof filled.text, format, args);
+    *error = filled;
+}
+
+int error_set(struct error *error, int code, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    error_fill(error, 0, format, args);
+    va_end(args);
+    return -code;
+}
+
+int error_at(struct error *error, int line, int code, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    error_fill(error, line, format, args);
+    va_end(args);
+    return -code;
+}
