@@ -38,6 +38,9 @@ int site_file_name_parse(const char *file_name, bool *is_swift_xml, struct error
 int duration_parse(const char *text, bool bare_is_minutes, int64_t *ms, struct error *error);
 int size_parse(const char *text, int64_t *bytes, struct error *error);
 
+/* Appends the words of text, with the quotes and backslashes of sh, and no expansion. */
+int words_split(const char *text, struct strings *words, struct error *error);
+
 /* The indexes of an array, ascending and distinct. No spans means the one index 1. */
 struct index_span {
     int64_t first, step;
@@ -75,6 +78,32 @@ struct policy {
     bool rerun, preemptible;
 };
 
+/* What the tasks of a batch script see of the Slurm job that it asked for. */
+struct sbatch_spec {
+    bool wanted;         /* a .sbatch or .slurm file, or a .sh file with an #SBATCH line */
+    char *job_name;      /* NULL: the name of the file, as with sbatch */
+    int ntasks;          /* over all nodes; 0 if not given */
+    int ntasks_per_node; /* 0 if not given */
+    int cpus_per_task;   /* 0 if not given */
+    int64_t mem_per_cpu_bytes;
+
+    /*
+     * Patterns for sbatch_file_name, relative to cwd. Each is NULL if the matching path of the job
+     * is set. Where Slurm would merge stderr into the output file, error is a copy of output.
+     */
+    char *input, *output, *error;
+    bool append; /* to output and error, which are otherwise truncated */
+};
+
+struct sbatch_facts {
+    uint64_t job_id, array_job_id;
+    int64_t index; /* negative unless the job is an array */
+    const char *job_name, *user, *host;
+};
+
+/* Fills in %j, %A, %a, %x, %u, %N and the rest as Slurm does. The caller frees the result. */
+char *sbatch_file_name(const char *pattern, const struct sbatch_facts *facts);
+
 struct job_spec {
     struct needs needs;
     struct policy policy;
@@ -84,14 +113,16 @@ struct job_spec {
     struct strings after, after_any, after_each;
 
     char *command; /* NULL for a script, which is the file's text, and for a command list */
-    char *shell;
+    char *shell;   /* NULL: bash. Otherwise words, such as "bash -eo pipefail": see words_split. */
     struct strings args;
     char *each_line;
     char *cwd, *stdin_path, *stdout_path, *stderr_path;
     bool inherit_env;
+    struct strings inherit_only; /* without inherit_env, the writer's variables that still pass */
     struct pairs env;
     struct strings stage_in, stage_out;
     int64_t grace_ms, max_output_bytes;
+    struct sbatch_spec sbatch;
 
     struct strings notes; /* sentences for `why`, such as the #SBATCH options that do nothing */
 };
@@ -103,6 +134,9 @@ struct job_spec {
 int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
                    struct job_spec *spec, struct error *error);
 void job_spec_free(struct job_spec *spec);
+
+/* The name that a key is known by in changes: "walltime" for MaxWallTime. NULL if unknown. */
+const char *job_key_name(const char *key);
 
 /* Refuses a key that `set` cannot change, such as array. */
 int job_key_check_settable(const char *key, struct error *error);
