@@ -1,0 +1,87 @@
+/*
+ * What the tree's files hold. A view of a subject is taken as a snapshot, whose size and bytes
+ * never change, so that stat and read can agree. Views only read, and all calls are on the loop.
+ */
+#ifndef PILOTFS_FS_VIEWS_VIEW_H
+#define PILOTFS_FS_VIEWS_VIEW_H
+
+#include "pilotfs/life.h"
+
+struct service;
+
+/* What a directory of the tree stands for. Fields that its kind does not use are ignored. */
+struct subject {
+    enum object_kind kind;
+    uint32_t id;      /* of a worker, block or site */
+    uint64_t run;     /* of a job or task: job_info.run, or job_info.previous for previous/ */
+    uint32_t task;    /* of a task: its position, from 0 */
+    uint32_t attempt; /* of a task: N for attempts/N/, else 0 */
+};
+
+enum view {
+    VIEW_STATE,       /* job, task, worker, block, site */
+    VIEW_STATUS,      /* any, and an attempt */
+    VIEW_STATUS_JSON, /* any */
+    VIEW_WHY,         /* job, task, worker, block, site */
+    VIEW_EVENTS,      /* any */
+    VIEW_CTL,         /* any: the list of verbs */
+    VIEW_STDOUT,      /* job, task, attempt */
+    VIEW_STDERR,      /* job, task, attempt */
+    VIEW_EXIT,        /* job, task */
+    VIEW_ENV,         /* job, task */
+    VIEW_TASKS_TSV,   /* job, task */
+    VIEW_SOURCE,      /* job, site: the file as it was written */
+    VIEW_LOG,         /* worker, block */
+    VIEW_SCRIPT,      /* block */
+    VIEW_PLAN,        /* site */
+    VIEW_JOIN,        /* site */
+    VIEW_README,      /* root */
+    VIEW_ERRORS,      /* root */
+    VIEW_REPORT_HTML, /* root */
+};
+#define VIEW_COUNT (VIEW_REPORT_HTML + 1)
+
+/* Free it after the service has stopped, when no callback is owed and no snapshot is held. */
+struct views *views_new(struct service *service);
+void views_free(struct views *views);
+
+/*
+ * Each request calls back exactly once: before it returns if the answer is in memory, else later.
+ * status is 0, -ENOENT if the subject is gone, or the store's errno.
+ */
+struct snapshot;
+typedef void snapshot_fn(void *context, int status, struct snapshot *snapshot); /* yours to drop */
+typedef void snapshot_read_fn(void *context, int status, struct bytes data);    /* borrowed */
+
+void view_take(struct views *views, struct subject subject, enum view view, snapshot_fn *done,
+               void *context);
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot);
+void snapshot_drop(struct snapshot *snapshot); /* takes NULL; safe while a request is under way */
+uint64_t snapshot_size(const struct snapshot *snapshot);
+int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
+
+/* Gives all len bytes, or fewer only at the snapshot's end. */
+void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
+                   void *context);
+
+/* Output, events, errors and logs grow at their end, and `tail -f` follows them. */
+bool view_is_live(enum view view);
+
+/*
+ * A later snapshot of a live view, for a reader that has reached the end of this one. It keeps the
+ * offsets of this one even if old lines have been dropped since, where view_take starts at the
+ * oldest line kept. Output is shorter only if a new attempt has started it anew.
+ */
+void snapshot_follow(struct snapshot *older, snapshot_fn *done, void *context);
+
+/* Moves when old lines of a view are dropped, so that view_take and snapshot_follow part ways. */
+uint64_t view_generation(const struct views *views, struct subject subject, enum view view);
+
+/*
+ * Moves when the subject changes state. While it stays, a snapshot is at worst a little behind,
+ * and may be shared for a moment between a stat and the open that follows. It costs one lookup.
+ */
+uint64_t view_stamp(const struct views *views, struct subject subject, enum view view);
+
+#endif
