@@ -1,0 +1,198 @@
+/*
+ * Drives the core on the loop: commits what it decided, then carries it out. fs changes things
+ * through these calls, and views read through them. All are for the loop's thread, and none but
+ * service_open waits for the disk.
+ */
+#ifndef PILOTFS_SERVICE_H
+#define PILOTFS_SERVICE_H
+
+#include "pilotfs/inspect.h"
+
+#include <uv.h>
+
+struct service;
+struct store;
+struct link_ops;
+struct provider_ops;
+
+/*
+ * The end of a request: status is 0, or a negative errno that error explains. It is called exactly
+ * once, possibly before the request returns, and may make further requests.
+ */
+typedef void service_done_fn(void *context, int status, const struct error *error);
+
+/* What a folder of the tree stands for. A task's id is its job's. */
+struct object {
+    enum object_kind kind;
+    uint32_t id;
+    uint32_t task; /* for OBJECT_TASK */
+};
+
+/* ---- Start and stop ---- */
+
+struct service_options {
+    uv_loop_t *loop;
+    const char *state_directory; /* absolute; made if it does not exist */
+    const char *mount_path;      /* absolute, with no symbolic link in it */
+    bool with_local;             /* a new state directory gets the site `local` */
+    const char *listen;          /* ADDR[:PORT], or NULL */
+    const char *advertise;       /* HOST, or NULL */
+    const struct link_ops *link;
+    const struct provider_ops *providers;
+};
+
+/* Takes the state directory and restores all that it holds. It starts threads: fork first. */
+int service_open(const struct service_options *options, struct service **service,
+                 struct error *error);
+
+/*
+ * A clean stop; with cancel, every job and block ends too. done comes once all is on disk and the
+ * service has closed its handles; only service_free may be called from then on. Calling again,
+ * with no done, can add cancel.
+ */
+void service_stop(struct service *service, bool cancel, service_done_fn *done, void *context);
+void service_free(struct service *service); /* once uv_run has returned */
+
+struct service_observer {
+    /* The job's state changed, or it was replaced or removed, and that is committed. */
+    void (*job_changed)(void *context, uint32_t job);
+    /* Something changed and is committed: the time to ask service_outlook again. */
+    void (*settled)(void *context);
+    void *context;
+};
+
+void service_observe(struct service *service, const struct service_observer *observer);
+
+/*
+ * Calls done once every change made so far is committed, and with sync, once it would survive a
+ * power cut. While the disk fails it gives that errno; the changes are kept and tried again.
+ */
+void service_flush(struct service *service, bool sync, service_done_fn *done, void *context);
+
+/* ---- Jobs ---- */
+
+uint32_t service_new_job_id(struct service *service);
+
+struct job_file {
+    uint32_t id; /* of the job that has this name, or else from service_new_job_id */
+    const char *name;
+    enum suffix suffix;
+    struct bytes text; /* borrowed until done; all else is copied */
+    struct file_facts file;
+    const char *cwd;             /* the writer's; NULL if unknown */
+    struct bytes environment;    /* the writer's, as /proc/PID/environ has it */
+    const struct pairs *changes; /* keys that win over the text, or NULL */
+    bool is_whole;               /* a renamed draft: closed in the same step */
+};
+
+/*
+ * Saves a new run of the job, held until service_job_close. When done comes with 0, the job is in
+ * the core and survives a crash. So it does with -EINVAL, -EFBIG or -E2BIG for a text that is not
+ * valid, as an invalid job; that reaches `errors` at its close. Any other refusal (-EBUSY, -EEXIST,
+ * -ENOSPC) goes to `errors` at once and changes nothing. Requests for one job take turns.
+ */
+void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
+                      void *context);
+
+/* The last descriptor has closed. It waits its turn behind the saves that are under way. */
+void service_job_close(struct service *service, uint32_t job, bool writer_was_killed);
+
+/*
+ * These take effect at once and are committed soon; service_flush tells when. They refuse with
+ * -ENOENT, -EBUSY or -EEXIST, and write that to `errors`. A rename keeps the suffix.
+ */
+int service_job_rename(struct service *service, uint32_t job, const char *name);
+int service_job_remove(struct service *service, uint32_t job);
+void service_job_set_file(struct service *service, uint32_t job, struct file_facts file);
+
+/* ---- Sites ---- */
+
+uint32_t service_new_site_id(struct service *service);
+
+struct site_source {
+    uint32_t id;           /* for a new NAME.site: from service_new_site_id, or 0 for any */
+    const char *file_name; /* NAME.site, or a Swift sites.xml, which becomes one site a pool */
+    struct bytes text;
+    struct file_facts file;
+    struct bytes environment; /* the writer's, for {env.NAME} in sites.xml */
+};
+
+/* Changes nothing, not even `errors`. It also refuses while the disk fails. */
+int service_site_check(const struct service *service, const struct site_source *source,
+                       struct error *error);
+
+/* Like those for jobs, these take effect at once, and a refusal is written to `errors`. */
+int service_site_put(struct service *service, const struct site_source *source,
+                     struct error *error);
+int service_site_remove(struct service *service, uint32_t site);
+void service_site_set_file(struct service *service, uint32_t site, struct file_facts file);
+
+/* ---- Verbs and refusals ---- */
+
+/*
+ * Runs the lines written to an object's ctl, up to the first that is refused, which goes to
+ * `errors`. text is copied. done comes once the change is committed.
+ */
+void service_ctl(struct service *service, struct object object, struct bytes text,
+                 service_done_fn *done, void *context);
+
+/* Adds a refusal of the caller's own to `errors`. path is within the mount: "jobs/a.txt". */
+void service_refuse(struct service *service, const char *path, const struct error *error);
+
+/* ---- Reading ---- */
+
+const struct core *service_core(const struct service *service);
+int64_t service_now_ms(const struct service *service);       /* the core's clock */
+enum outlook service_outlook(const struct service *service); /* busy while a save is under way */
+const char *service_mount_path(const struct service *service);
+const char *service_state_directory(const struct service *service);
+
+/* A read queued on this store now sees all that the core knows now, so ask before each. */
+struct store *service_store(struct service *service);
+
+/* A sentence while the state directory cannot be written; else NULL. */
+const char *service_trouble(const struct service *service);
+
+/*
+ * Where a job runs, given its stored writer's directory and its `cwd` key, which may be NULL. That
+ * is never inside the mount: the user's home stands in. The caller frees it.
+ */
+char *service_job_directory(const struct service *service, const char *writer_cwd,
+                            const char *spec_cwd);
+
+enum log_kind {
+    LOG_EVENTS,
+    LOG_ERRORS
+};
+
+/*
+ * A log only grows, but for rare moments when its older half is dropped: then generation moves,
+ * and dropped_bytes says how much has gone in all. text is valid until the loop goes on.
+ */
+struct log_window {
+    struct bytes text;
+    uint32_t generation;
+    uint64_t dropped_bytes;
+    int64_t changed_ms;
+};
+
+struct log_window service_log(const struct service *service, enum log_kind kind);
+
+/* Appends the lines of LOG_EVENTS about one object. A job's include those of its tasks. */
+void service_events_of(const struct service *service, struct object object, struct buf *out);
+
+/* Both append to out, from memory. */
+void service_worker_log(const struct service *service, uint32_t worker, struct buf *out);
+void service_join_file(const struct service *service, uint32_t site, struct buf *out);
+
+enum block_file {
+    BLOCK_FILE_SCRIPT,
+    BLOCK_FILE_LOG
+};
+
+/* Gives the text, empty if there is none, exactly once and possibly before it returns. */
+typedef void service_text_fn(void *context, struct bytes text);
+void service_block_file(struct service *service, uint32_t block, enum block_file which,
+                        service_text_fn *give, void *context);
+
+#endif
