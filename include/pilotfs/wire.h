@@ -1,0 +1,221 @@
+/*
+ * What a mount and its workers say to each other, and the worker's end of the link.
+ *
+ * A worker opens each connection with HELLO and is answered with WELCOME or REFUSAL. Messages
+ * arrive in order while a connection lasts, and any of them may be lost with it: so every message
+ * is safe to repeat, and a worker keeps output and results until they are acknowledged.
+ */
+#ifndef PILOTFS_WIRE_H
+#define PILOTFS_WIRE_H
+
+#include "pilotfs/core.h"
+
+struct uv_loop_s;
+
+/* Changes whenever a message does. Ends that differ in it say so and part. */
+#define WIRE_VERSION 1
+
+#define WIRE_MAX_FRAME_BYTES (16 * MIB)
+#define WIRE_MAX_OUTPUT_BYTES (256 * KIB)  /* in one OUTPUT */
+#define WIRE_OUTPUT_WINDOW_BYTES (8 * MIB) /* sent by one worker and not yet acknowledged */
+
+/* ---- Launches ---- */
+
+/* All that the tasks of one version of a job share. */
+struct launch {
+    uint64_t id; /* stands for this content for as long as the mount's process lives */
+    const char *job;
+    int64_t submitted_ms;
+    const char *submit_dir;  /* the writer's directory */
+    const char *cwd;         /* absolute, on the mount's host; may hold {job} and {index} */
+    struct bytes writer_env; /* NAME=value, each ended by a NUL */
+    enum suffix suffix;
+    struct bytes script; /* the file's text, if it is a script */
+
+    /*
+     * Only what a task is run by crosses the wire: needs.size, needs.nodes, is_array, indexes,
+     * command, shell, args, the three paths, inherit_env, inherit_only, env, stage_in, stage_out,
+     * grace_ms, max_output_bytes and sbatch.
+     */
+    const struct job_spec *spec;
+};
+
+void launch_pack(const struct launch *launch, struct buf *out);
+
+/* The result owns all that it points to. NULL if packed is malformed. */
+struct launch *launch_unpack(struct bytes packed);
+void launch_free(struct launch *launch);
+
+/* Adds text with {job} and {index} filled in. */
+void launch_fill_in(const struct launch *launch, int64_t index, const char *text, struct buf *out);
+
+/* ---- Messages ---- */
+
+/* The numbers are in spools: only append. Each names the members of struct message that it uses. */
+enum message_kind {
+    /* From a worker. */
+    MESSAGE_HELLO,  /* hello */
+    MESSAGE_OUTPUT, /* attempt, output. After a rejoin, sent again from the last OUTPUT_ACK. */
+    MESSAGE_RESULT, /* attempt, outcome. Follows all its output, and is kept until RESULT_ACK. */
+    MESSAGE_LOG,    /* text: one line for the worker's log, without the newline */
+    MESSAGE_BYE,    /* departure; the last message */
+
+    /* From the mount. */
+    MESSAGE_WELCOME,    /* welcome */
+    MESSAGE_REFUSAL,    /* text: why the worker must leave */
+    MESSAGE_LAUNCH,     /* launch; known until its FORGET or the end of this connection */
+    MESSAGE_FORGET,     /* launch.id: no START will name it again, but its tasks may still run */
+    MESSAGE_START,      /* attempt, start; ignored if the worker has that attempt */
+    MESSAGE_STOP,       /* attempt: SIGTERM, grace, SIGKILL, then its result */
+    MESSAGE_SIGNAL,     /* attempt, signal */
+    MESSAGE_DROP,       /* attempt: kill it at once, and send nothing more of it */
+    MESSAGE_OUTPUT_ACK, /* attempt, output.stream, output.offset: all before it is committed */
+    MESSAGE_RESULT_ACK, /* attempt: forget it, and all its output */
+    MESSAGE_DISMISS,    /* leave now, ending whatever still runs */
+    MESSAGE_STOPPING,   /* the mount stops cleanly: do not wait for it once the tasks have ended */
+
+    /* The link's own, which its users never see. */
+    MESSAGE_HEARTBEAT,
+    MESSAGE_STAGE_CALL,  /* stage */
+    MESSAGE_STAGE_REPLY, /* stage */
+};
+#define MESSAGE_KIND_COUNT (MESSAGE_STAGE_REPLY + 1)
+
+struct welcome {
+    uint32_t worker, block;
+    const char *site;
+    struct node_size size; /* what the mount counts on, with the site's settings applied */
+    int64_t worker_timeout_ms;
+    bool shared_filesystem;
+    const char *work_directory; /* or NULL */
+    struct bytes env;           /* the site's [env]: NAME=value, each ended by a NUL */
+};
+
+struct start {
+    uint64_t launch;
+    int64_t index;
+    const char *item;    /* the line of a command list or of each_line; else NULL */
+    int64_t walltime_ms; /* 0: none */
+    uint64_t gpus;       /* bit i: the worker's i-th GPU */
+    const char *hosts;   /* for several nodes, their names, one a line; else NULL */
+    struct bytes ticket; /* made by the hub; empty unless there are files to stage */
+};
+
+struct output {
+    int stream; /* STDOUT_FILENO or STDERR_FILENO */
+    uint64_t offset;
+    struct bytes data;
+};
+
+/* A message borrows all that it points to: one that is received lasts for the callback. */
+struct message {
+    enum message_kind kind;
+    struct attempt_id attempt;
+    union {
+        struct worker_hello hello;
+        struct output output;
+        struct outcome outcome;
+        const char *text;
+        enum departure departure;
+        struct welcome welcome;
+        struct {
+            uint64_t id;
+            struct bytes packed; /* for launch_unpack */
+        } launch;
+        struct start start;
+        int signal;
+        struct {
+            uint64_t call;
+            struct bytes body;
+        } stage;
+    };
+};
+
+/* ---- The worker's end ---- */
+
+/*
+ * An uplink keeps a worker connected: it reads the join file anew at each try, dials every address,
+ * proves the key, heartbeats, and redials when the mount closes or falls silent. Blocking work is
+ * done on other threads, so a process forked later must close the descriptors that it inherits.
+ */
+struct uplink;
+
+/* Called from the loop, never from within an uplink function. Each may call any of those. */
+struct uplink_events {
+    /* Send HELLO now. A NULL hello.site is filled in from the join file. */
+    void (*connected)(void *context);
+    void (*message)(void *context, const struct message *message);
+
+    /*
+     * The connection ended, or a round of dialling failed; the sentence names each address and what
+     * it answered. It keeps trying, unless is_final: the versions differ, or the join file could
+     * never be read.
+     */
+    void (*disconnected)(void *context, const char *why, bool is_final);
+};
+
+struct uplink *uplink_open(struct uv_loop_s *loop, const char *join_path,
+                           const struct uplink_events *events, void *context);
+
+/* Messages of one loop turn leave in one write. Does nothing while disconnected. */
+void uplink_send(struct uplink *uplink, const struct message *message);
+
+/* Where the join file says that spools go; NULL until it has been read. */
+const char *uplink_spool_dir(const struct uplink *uplink);
+
+/*
+ * No event follows, and transfers under way are cancelled. What was sent is still written, for a
+ * few seconds at most: let uv_run return before the process exits.
+ */
+void uplink_close(struct uplink *uplink);
+
+/* ---- Staging, for sites without a shared file system ---- */
+
+enum stage_direction {
+    STAGE_IN,  /* fills folder, which must exist, with the task's inputs */
+    STAGE_OUT, /* puts the results in place; for a task that succeeded, before its RESULT */
+};
+
+struct stage_request {
+    enum stage_direction direction;
+    struct bytes ticket; /* from START */
+    const char *folder;  /* where the task runs */
+    const char *cache;   /* STAGE_IN: the worker's own folder for inputs; it removes it at exit */
+};
+
+/* failure is NULL, or a sentence for the detail of an outcome with REASON_STAGE. */
+typedef void stage_done_fn(void *context, const char *failure);
+struct transfer;
+
+/*
+ * Copies the request and works off the loop. It waits while the link is down and then goes on, even
+ * with another mount. The result is valid until done is called or it is cancelled.
+ */
+struct transfer *uplink_stage(struct uplink *uplink, const struct stage_request *request,
+                              stage_done_fn *done, void *context);
+void transfer_cancel(struct transfer *transfer); /* done is not called */
+
+/* ---- Spools ---- */
+
+/*
+ * A spool holds what a worker that must leave would have sent: HELLO, each attempt's OUTPUT and
+ * RESULT, then BYE. These functions block. The first failure is kept for spool_commit to report.
+ */
+struct spool;
+
+struct spool *spool_create(const char *dir, uint64_t token);
+void spool_add(struct spool *spool, const struct message *message);
+
+/* In place of an unfinished STAGE_OUT, before the RESULT. Fails if a result is not there. */
+int spool_add_stage_out(struct spool *spool, const struct stage_request *request,
+                        struct error *error);
+
+/* Syncs it, makes it visible to the next mount, and frees it. */
+int spool_commit(struct spool *spool, struct error *error);
+
+/* ---- The relay ---- */
+
+/* All of `pilotfs-worker --relay`, which takes its orders on stdin. Returns the exit status. */
+int relay_main(void);
+
+#endif
