@@ -1,0 +1,84 @@
+/*
+ * Providers get blocks from this machine, from ssh hosts and from batch systems, and watch them.
+ * They keep each block's script and log under blocks/ in the state directory, and publish each
+ * site's join file through the link.
+ *
+ * Everything here is called on the loop, and only open waits for the disk. Arguments are borrowed
+ * for the call. Callbacks come from the loop, never from within a call, and may call anything here
+ * but close.
+ */
+#ifndef PILOTFS_PROVIDER_H
+#define PILOTFS_PROVIDER_H
+
+#include "pilotfs/inspect.h"
+
+struct link;
+struct providers;
+struct uv_loop_s;
+
+struct provider_options {
+    const char *state_dir;  /* absolute */
+    const char *mount_path; /* absolute; no command is looked for inside it */
+    struct link *link;
+};
+
+/* The arguments of core_site_learn, core_site_note and core_block_update. */
+struct provider_events {
+    void (*site_learned)(void *context, uint32_t site, const struct queue_facts *queues,
+                         size_t count);
+    void (*site_noted)(void *context, uint32_t site, const char *note);
+
+    /* Only changes are told. Nothing follows BATCH_GONE, unless the block is cancelled again. */
+    void (*block_updated)(void *context, uint32_t block, enum batch_state state,
+                          const char *batch_id, const char *words);
+};
+
+/* text is valid during the call. */
+typedef void provider_text_fn(void *context, struct bytes text);
+
+struct provider_ops {
+    /* Call it with the state directory's lease held. */
+    int (*open)(struct uv_loop_s *loop, const struct provider_options *options,
+                const struct provider_events *events, void *context, struct providers **providers,
+                struct error *error);
+
+    /*
+     * Blocks carry on, and so does a submission under way, which the next mount finds. No event
+     * follows, but reads are still answered. The loop must run on for the handles to close.
+     */
+    void (*close)(struct providers *providers);
+
+    /*
+     * For EFFECT_SITE_CHANGED, and for each site at start. site_learned follows, unless the site is
+     * removed or has no spec.
+     */
+    void (*site_change)(struct providers *providers, const struct site_info *site);
+
+    /* For EFFECT_SUBMIT_BLOCK. A failure is BATCH_REFUSED. */
+    void (*submit)(struct providers *providers, const struct block_info *block, bool repeated);
+
+    /*
+     * At start, for each block that is_at_provider, before the link's first collect. Its effects
+     * may come before or after; a block that has no batch_id yet waits for them.
+     */
+    void (*adopt)(struct providers *providers, const struct block_info *block);
+
+    /* For EFFECT_CANCEL_BLOCK, of any block. It is tried until BATCH_GONE can be told. */
+    void (*cancel)(struct providers *providers, const struct block_info *block);
+
+    /* For EFFECT_FORGET_BLOCK. */
+    void (*forget)(struct providers *providers, uint32_t block);
+
+    /* One of its workers has left, or its link has dropped: ask about it soon. Rate-limited. */
+    void (*poll_soon)(struct providers *providers, uint32_t block);
+
+    /* What was submitted, and the end of the pilot's output. Empty if there is none. */
+    void (*read_script)(struct providers *providers, uint32_t block, provider_text_fn *give,
+                        void *context);
+    void (*read_log)(struct providers *providers, uint32_t block, provider_text_fn *give,
+                     void *context);
+};
+
+extern const struct provider_ops provider_ops;
+
+#endif
