@@ -7,11 +7,11 @@
 #define PILOTFS_SERVICE_H
 
 #include "pilotfs/inspect.h"
+#include "pilotfs/store.h"
 
 #include <uv.h>
 
 struct service;
-struct store;
 struct link_ops;
 struct provider_ops;
 
@@ -58,6 +58,8 @@ struct service_observer {
     void (*job_changed)(void *context, uint32_t job);
     /* Something changed and is committed: the time to ask service_outlook again. */
     void (*settled)(void *context);
+    /* Another mount has taken the state directory over: unmount, and call service_stop. */
+    void (*displaced)(void *context);
     void *context;
 };
 
@@ -160,10 +162,9 @@ const char *service_trouble(const struct service *service);
 char *service_job_directory(const struct service *service, const char *writer_cwd,
                             const char *spec_cwd);
 
-enum log_kind {
-    LOG_EVENTS,
-    LOG_ERRORS
-};
+/* Parses a valid source, with the changes that one task has of its own, or NULL. Any thread. */
+int source_parse(const struct source *source, const struct pairs *task_changes,
+                 struct job_spec *spec, struct error *error);
 
 /*
  * A log only grows, but for rare moments when its older half is dropped: then generation moves,
