@@ -1,0 +1,63 @@
+/*
+ * Reads the ends of pilots' logs: for the last words of those that ended, and to keep a copy of
+ * those on other hosts, so that reading `log` never needs ssh.
+ */
+#include "providers/batch/place.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void finish(struct pilot *pilot, const char *log)
+{
+    struct buf words = { 0 };
+    buf_puts(&words, pilot->words ? pilot->words : "");
+    if (log && log[strspn(log, " \t\r\n")]) {
+        buf_puts(&words, words.len ? "; its log ends: " : "its log ends: ");
+        buf_add_last_lines(&words, bytes_of(log));
+    } else if (log && !pilot->is_cancelled && !pilot->place->driver->starts_at_once) {
+        const struct place *place = pilot->place;
+        const char *folder = place->host ? place->remote_folder : place->providers->folder;
+        buf_printf(&words, "%sits log is empty: it never ran, or its node cannot write to %s",
+                   words.len ? "; " : "", folder ? folder : "work_directory");
+    }
+    pilot_finish(pilot, words.len ? words.data : NULL);
+    buf_free(&words);
+}
+
+/* Each log is followed by a NUL. */
+static void on_logs(struct place *place, struct answer *answer)
+{
+    const char *next = answer->text, *end = answer->text + answer->len;
+    for (struct pilot *pilot; (pilot = place_asked_pilot(place));) {
+        const char *nul = memchr(next, '\0', (size_t)(end - next));
+        const char *log = nul ? next : NULL;
+        next = nul ? nul + 1 : end;
+        if (log && place->host)
+            files_save(place->providers->files, pilot->block, ".log", bytes_of(log));
+        if (pilot->stage == PILOT_ENDED)
+            finish(pilot, log);
+    }
+}
+
+bool logs_step(struct place *place)
+{
+    struct buf body = { 0 };
+    struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &place->pilots, entry) {
+        bool has_ended = pilot->stage == PILOT_ENDED;
+        pilot->is_asked = has_ended || (place->wants_logs && pilot->stage == PILOT_LISTED &&
+                                        pilot->state == BATCH_RUNNING);
+        if (!pilot->is_asked)
+            continue;
+        uint32_t block = pilot->block;
+        buf_printf(&body, "tail -qc %d %u.out %u.log 2>/dev/null | tr -d '\\0'; printf '\\0'\n",
+                   (int)MAX_LOG_BYTES, block, block);
+        if (has_ended && place->host)
+            buf_printf(&body, "rm -f %u.*\n", block);
+    }
+    place->wants_logs = false;
+    if (!body.len)
+        return false;
+    place_run(place, "reading logs", &body, bytes_of(""), on_logs);
+    return true;
+}

@@ -1,0 +1,184 @@
+/*
+ * A pilot's script: directives, then the site's `setup`, then the worker. For several nodes the
+ * script starts itself again on each, with the deadline as its argument, so that `setup` runs on
+ * every node and nothing depends on what a launcher passes on.
+ */
+#include "providers/batch/place.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Directives ---- */
+
+static bool is_option_character(char c)
+{
+    return isalnum((unsigned char)c) || c == '-' || c == '_';
+}
+
+static bool mentions(const char *text, struct bytes option)
+{
+    bool is_letter = option.len == 2 && option.data[0] == '-'; /* its value may follow at once */
+    for (const char *at = text; *at; at++)
+        if (strncasecmp(at, option.data, option.len) == 0 &&
+            (*at != '-' || strncmp(at, option.data, option.len) == 0) &&
+            (at == text || !is_option_character(at[-1])) &&
+            (is_letter || !is_option_character(at[option.len])))
+            return true;
+    return false;
+}
+
+bool script_overrides(const struct script *script, const char *spellings)
+{
+    const char *directives = script->request->directives;
+    while (directives && *spellings) {
+        struct bytes option = { spellings, strcspn(spellings, " ") };
+        if (mentions(directives, option))
+            return true;
+        spellings += option.len + strspn(spellings + option.len, " ");
+    }
+    return false;
+}
+
+void script_direct(struct script *script, const char *spellings, const char *format, ...)
+{
+    if (script_overrides(script, spellings))
+        return;
+    char *directive;
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&directive, format, args) < 0)
+        abort();
+    va_end(args);
+    buf_printf(&script->directives, "%s %s\n", script->prefix, directive);
+    free(directive);
+}
+
+/* Every line is a comment to bash, whatever it holds. */
+static void add_own_directives(struct script *script)
+{
+    char *text = xstrdup(script->request->directives), *rest = text;
+    for (char *line; (line = text_next_line(&rest));)
+        if (*line == '#')
+            buf_printf(&script->directives, "%s\n", line);
+        else
+            buf_printf(&script->directives, "%s %s\n", script->prefix, line);
+    free(text);
+}
+
+/* Batch systems differ in how they quote, and none has names that need it. */
+static int check_name(const char *key, const char *name, struct error *error)
+{
+    for (const char *at = name; at && *at; at++)
+        if ((unsigned char)*at <= ' ' || strchr("\"'\\#$`;", *at))
+            return error_set(error, EINVAL,
+                             "the %s \"%s\" has a blank, a quote or one of \\#$`; and cannot go in "
+                             "a directive: write it under `directives`",
+                             key, name);
+    return 0;
+}
+
+static int shape(const struct driver *driver, struct script *script, struct error *error)
+{
+    int status = 0;
+    if (driver->shape && (status = check_name("queue", script->request->queue, error)) == 0 &&
+        (status = check_name("account", script->request->account, error)) == 0)
+        status = driver->shape(script, error);
+    add_own_directives(script);
+    return status;
+}
+
+/* ---- The body ---- */
+
+static void add_paths(struct buf *out, const struct pilot *pilot)
+{
+    const struct place *place = pilot->place;
+    char *worker = access_worker_path(place), *join = access_join_path(place);
+    char *stem = xasprintf("%s/%u", place->host ? place->remote_folder : place->providers->folder,
+                           pilot->block);
+    shell_set(out, "pilotfs_worker", worker);
+    shell_set(out, "pilotfs_join", join);
+    shell_set(out, "pilotfs_files", stem);
+    if (place->driver->writes_own_log)
+        buf_puts(out, "exec >>\"$pilotfs_files.log\" 2>&1\n");
+    buf_puts(out, "cd || cd /\n");
+    free(worker);
+    free(join);
+    free(stem);
+}
+
+static void add_launch(struct buf *out, const struct script *script)
+{
+    const struct request *request = script->request;
+    if (!request->launcher && (request->nodes == 1 || !script->launch))
+        return;
+    buf_puts(out, "if [ $# = 0 ]; then\n"
+                  "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\")\n");
+    if (request->launcher) {
+        char *launcher = xstrdup(request->launcher);
+        buf_printf(out, "%s \"${pilot[@]}\"\n", text_trim(launcher));
+        free(launcher);
+    } else {
+        buf_printf(out, "%s\n", script->launch);
+    }
+    buf_puts(out, "exit\nfi\n");
+}
+
+static void add_setup(struct buf *out, const char *setup)
+{
+    buf_printf(out,
+               "PILOTFS_BEFORE_SETUP=$(\"$pilotfs_worker\" --describe-env)\n"
+               "export PILOTFS_BEFORE_SETUP\n"
+               "\n%s\n\n"
+               "pilotfs_status=$?\n"
+               "if [ $pilotfs_status != 0 ]; then\n"
+               "    echo \"the last command of setup ended with exit code $pilotfs_status\" >&2\n"
+               "    exit $pilotfs_status\n"
+               "fi\n",
+               setup);
+}
+
+static void add_worker(struct buf *out, const struct pilot *pilot, const struct script *script)
+{
+    buf_printf(out, "exec \"$pilotfs_worker\" --join \"$pilotfs_join\" --block %u", pilot->block);
+    if (pilot->request.walltime_ms)
+        buf_puts(out, " --deadline \"$pilotfs_deadline\"");
+    if (script->is_whole_node)
+        buf_puts(out, " --whole-node");
+    if (script->cpus)
+        buf_printf(out, " --cpus %d", script->cpus);
+    if (pilot->place->provider == PROVIDER_SSH) {
+        buf_puts(out, " --host ");
+        const char *at = strrchr(pilot->place->host, '@');
+        buf_add_shell_word(out, at ? at + 1 : pilot->place->host);
+    }
+    buf_puts(out, "\n");
+}
+
+int script_write(const struct pilot *pilot, struct buf *out, struct error *error)
+{
+    const struct driver *driver = pilot->place->driver;
+    const struct request *request = &pilot->request;
+    struct script script = {
+        .request = request,
+        .survey = &pilot->place->survey,
+        .block = pilot->block,
+        .prefix = driver->prefix ? driver->prefix : "#",
+    };
+    int status = shape(driver, &script, error);
+    buf_printf(out, "#!/bin/bash\n%s", buf_text(&script.directives));
+    buf_free(&script.directives);
+    add_paths(out, pilot);
+    if (request->walltime_ms)
+        buf_printf(out, "pilotfs_deadline=${1:-$(($(date +%%s) + %" PRId64 "))}\n",
+                   howmany(request->walltime_ms, SECOND_MS));
+    add_launch(out, &script);
+    if (request->setup)
+        add_setup(out, request->setup);
+    add_worker(out, pilot, &script);
+    return status;
+}

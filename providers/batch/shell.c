@@ -1,0 +1,202 @@
+/*
+ * Runs a place's commands, and puts their failures into words. Here or through ssh, bash reads the
+ * text from its standard input, so it passes through no other shell's quoting.
+ */
+#include "providers/batch/place.h"
+#include "providers/batch/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SLOW_MS (5 * SECOND_MS)
+#define LEAST_LIMIT_MS (30 * SECOND_MS) /* Slurm takes up to 18 s to say that it is down */
+#define MOST_LIMIT_MS (2 * MINUTE_MS)
+#define SLOWEST_BYTES_PER_MS 10
+#define QUOTED_LINES 5
+#define QUOTED_BYTES 700
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* All that comes before it is from ssh or from the user's start-up files. */
+#define MARK "pilotfs: the command starts here\n"
+
+void shell_set(struct buf *text, const char *name, const char *value_or_null)
+{
+    buf_printf(text, "%s=", name);
+    buf_add_shell_word(text, value_or_null ? value_or_null : "");
+    buf_puts(text, "\n");
+}
+
+void shell_set_number(struct buf *text, const char *name, int64_t value)
+{
+    buf_printf(text, "%s=%" PRId64 "\n", name, value);
+}
+
+void buf_add_last_lines(struct buf *out, struct bytes text)
+{
+    size_t len = MIN(text.len, QUOTED_BYTES);
+    char *end = xstrndup(text.data + text.len - len, len), *rest = end;
+    VEC(char *) lines = { 0 };
+    for (char *line; (line = text_next_line(&rest));)
+        *VEC_PUSH(&lines) = line;
+    size_t first = lines.count - MIN(lines.count, QUOTED_LINES);
+    for (size_t i = first; i < lines.count; i++) {
+        buf_puts(out, i > first ? " | " : "");
+        buf_add_escaped(out, bytes_of(lines.items[i]));
+    }
+    free(lines.items);
+    free(end);
+}
+
+static void add_subject(struct buf *sentence, const struct place *place)
+{
+    buf_puts(sentence, place->tool);
+    if (place->host)
+        buf_printf(sentence, " on %s", place->host);
+}
+
+char *answer_nonsense(const struct place *place, const char *text)
+{
+    struct buf sentence = { 0 };
+    add_subject(&sentence, place);
+    if (text[strspn(text, " \t\r\n")]) {
+        buf_puts(&sentence, " gave an answer that cannot be read: ");
+        buf_add_last_lines(&sentence, bytes_of(text));
+    } else {
+        buf_puts(&sentence, " printed nothing");
+    }
+    return buf_take(&sentence);
+}
+
+int64_t place_check_slow(struct place *place)
+{
+    int64_t slow_at_ms = place->run_started_ms + SLOW_MS;
+    if (place_now_ms(place) < slow_at_ms)
+        return slow_at_ms;
+    struct buf sentence = { 0 };
+    add_subject(&sentence, place);
+    buf_printf(&sentence, " has not answered for over %s", duration_word(SLOW_MS).text);
+    place_set_trouble(place, TROUBLE_SLOW, sentence.data);
+    buf_free(&sentence);
+    return NEVER_MS;
+}
+
+static bool drop_through_mark(struct buf *text)
+{
+    const char *mark = memmem(buf_text(text), text->len, MARK, strlen(MARK));
+    if (mark)
+        buf_drop_front(text, (size_t)(mark - text->data) + strlen(MARK));
+    return mark;
+}
+
+static void add_ending(struct buf *sentence, const struct place *place,
+                       const struct run_result *result)
+{
+    int64_t seconds = (place_now_ms(place) - place->run_started_ms) / SECOND_MS;
+    switch (result->end) {
+    case RUN_EXITED:
+        buf_printf(sentence, " failed with exit code %d", result->status);
+        break;
+    case RUN_UNSTARTED:
+        buf_printf(sentence, " cannot be run: %s", strerror(-result->status));
+        break;
+    case RUN_TIMED_OUT:
+        buf_printf(sentence, " did not answer in %s", duration_word(seconds * SECOND_MS).text);
+        break;
+    case RUN_OVERFLOWED:
+        buf_printf(sentence, " printed more than %s", size_word(MAX_RUN_OUTPUT_BYTES).text);
+        break;
+    }
+}
+
+static char *failure_sentence(const struct place *place, const struct run_result *result,
+                              bool began)
+{
+    struct buf sentence = { 0 };
+    if (began)
+        add_subject(&sentence, place);
+    else if (place->host)
+        buf_printf(&sentence, "ssh to %s", place->host);
+    else
+        buf_puts(&sentence, "bash");
+    add_ending(&sentence, place, result);
+    const struct buf *said = result->errors.len ? &result->errors : &result->output;
+    if (said->len) {
+        buf_puts(&sentence, ": ");
+        buf_add_last_lines(&sentence, buf_bytes(said));
+    }
+    return buf_take(&sentence);
+}
+
+static void on_done(void *context, struct run_result *result)
+{
+    struct place *place = context;
+    bool began = drop_through_mark(&result->output);
+    drop_through_mark(&result->errors);
+    bool exited = result->end == RUN_EXITED;
+    bool worked = began && exited && result->status == 0;
+    char *failure = worked ? NULL : failure_sentence(place, result, began);
+    buf_reserve(&result->output, 0);
+    struct answer answer = {
+        .text = result->output.data,
+        .len = result->output.len,
+        .failure = failure,
+        .is_tool_missing = began && exited &&
+                           (result->status == EXIT_CANNOT_RUN || result->status == EXIT_NOT_FOUND),
+    };
+    answer.never_ran = answer.is_tool_missing || (!began && result->end != RUN_TIMED_OUT);
+    place->run = NULL;
+    place->take(place, &answer);
+    place_set_trouble(place, TROUBLE_SLOW, NULL);
+    place_wake(place);
+    free(failure);
+}
+
+/* One compound command, so that a text that was cut short runs nothing. */
+static struct buf whole_text(const struct place *place, const struct buf *body, struct bytes input)
+{
+    struct buf text = { 0 };
+    buf_printf(&text,
+               "{\n"
+               "set +eu\n"
+               "printf '" MARK "'; printf '" MARK "' >&2\n"
+               "folder=%s\n"
+               "cd \"$folder\" 2>/dev/null || { mkdir -p -m 700 \"$folder\" && cd \"$folder\"; } ||"
+               " exit %d\n"
+               "%s%s\n"
+               "exit\n"
+               "}%s\n",
+               place->folder, EXIT_CANNOT_RUN, place->variables, buf_text(body),
+               input.len ? "" : " </dev/null");
+    buf_add(&text, input.data, input.len);
+    return text;
+}
+
+void place_run(struct place *place, const char *tool, struct buf *body, struct bytes input,
+               answer_fn *take)
+{
+    struct strings argv = { 0 };
+    VEC_FOREACH(word, &place->ssh)
+        strings_add(&argv, *word);
+    /* A login shell there, since that is what puts a batch system on the PATH. */
+    strings_add(&argv, "bash");
+    if (place->host)
+        strings_add(&argv, "-l");
+    else
+        strings_add(&argv, "--norc"); /* on a socket, bash takes itself for a remote shell */
+    strings_add(&argv, "-s");
+    struct run_options options = {
+        .argv = argv.items,
+        .env = place->providers->env.items,
+        .input = whole_text(place, body, input),
+        .limit_ms = MIN(MAX(place->poll_interval_ms, LEAST_LIMIT_MS), MOST_LIMIT_MS) +
+                    (int64_t)input.len / SLOWEST_BYTES_PER_MS,
+    };
+    place->tool = tool;
+    place->take = take;
+    place->run_started_ms = place_now_ms(place);
+    place->run = run_start(place->providers->loop, &options, on_done, place);
+    strings_free(&argv);
+    buf_free(body);
+}

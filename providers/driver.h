@@ -1,0 +1,124 @@
+/*
+ * What one provider knows: the commands of its batch system, and how to read their answers. A
+ * driver does no I/O and keeps no state. batch/ runs its commands, here or through ssh.
+ */
+#ifndef PROVIDERS_DRIVER_H
+#define PROVIDERS_DRIVER_H
+
+#include "pilotfs/core.h"
+
+#include <sys/types.h>
+
+/* ---- What a batch system tells ---- */
+
+struct survey {
+    VEC(struct queue_facts) queues; /* it owns their names */
+    struct pairs traits;            /* whatever else the driver needs for its directives */
+};
+
+struct queue_facts *survey_add_queue(struct survey *survey, const char *name); /* or finds it */
+const struct queue_facts *survey_queue(const struct survey *survey, const char *name_or_null);
+void survey_free(struct survey *survey);
+
+/* A batch job, as a poll shows it. name and words may be NULL. */
+struct sighting {
+    char *id, *name, *words;
+    enum batch_state state;
+};
+
+struct sightings {
+    struct sighting *items;
+    size_t count, cap;
+};
+
+struct sighting *sightings_add(struct sightings *list, const char *id, const char *name,
+                               enum batch_state state);
+void sightings_free(struct sightings *list);
+
+/* ---- What it is asked ---- */
+
+struct request {
+    int nodes;
+    struct node_size ask, least; /* as in block_info */
+    int64_t walltime_ms;
+    char *queue, *account, *directives, *setup, *launcher;
+};
+
+/* What to ask for on each node: what the site sets, or else the least that the tasks need. */
+struct node_size request_node(const struct request *request);
+
+/* A pilot's script, while a driver adds its share. */
+struct script {
+    const struct request *request;
+    const struct survey *survey;
+    uint32_t block; /* its files are BLOCK.sh, BLOCK.log and BLOCK.out */
+    const char *prefix;
+    struct buf directives;
+    const char *launch; /* shell text that runs "${pilot[@]}" once on each of several nodes */
+    int cpus;           /* granted on each node, where the worker cannot tell; else 0 */
+    bool is_whole_node; /* whatever the batch system's variables say */
+};
+
+/* Whether the site's own directives use one of these options, which blanks separate. */
+bool script_overrides(const struct script *script, const char *spellings);
+
+/* Adds a directive, unless the site's own override it. */
+void script_direct(struct script *script, const char *spellings, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* ---- Drivers ---- */
+
+/*
+ * Bash text, run in the folder of the blocks' files. All commands have $prefix, with which this
+ * mount's job names start.
+ *
+ *   submit  $name, $script, $log, $queue, $account, $nodes, $cpus, $gpus, $megabytes, $seconds
+ *   poll    the known batch ids as "$@"; $names, with commas; $cancelled, ids with blanks around
+ *   cancel  the batch ids as "$@"; $insist, which is not empty when they were cancelled before
+ */
+struct command {
+    const char *tool; /* what a sentence calls it */
+    const char *text;
+};
+
+/* Parsers may change their text. They fail on anything that is not a whole, proper answer. */
+struct driver {
+    struct command survey, submit, poll, cancel;
+    const char *prefix; /* of a directive, or NULL */
+    bool starts_at_once;
+    bool writes_own_log; /* the batch system would hand over the output only at the end */
+
+    bool (*parse_survey)(char *text, struct survey *survey); /* with no command, text is empty */
+    int (*shape)(struct script *script, struct error *error);
+    const char *(*parse_id)(char *text); /* points into text, or is NULL */
+    bool (*parse_poll)(char *text, struct sightings *sightings);
+    pid_t (*pid_here)(const char *id); /* of a pilot on this very host, or 0 */
+};
+
+extern const struct driver local_driver, ssh_driver, slurm_driver, sge_driver, pbs_driver,
+    lsf_driver, condor_driver, command_driver;
+
+const struct driver *driver_of(enum provider_kind provider); /* passive has no commands */
+
+/* ---- Reading answers ---- */
+
+char *text_trim(char *text);
+char *text_next_line(char **rest); /* the next that is not blank, trimmed; NULL at the end */
+char *text_next_word(char **rest); /* "" at the end */
+char *text_last_line(char *text);  /* likewise */
+bool text_starts(const char *text, const char *start);
+bool text_is_number(const char *text);
+bool text_is_among(const char *word, const char *words); /* blanks separate the words */
+int text_count(const char *text);                        /* its leading digits, or 0 */
+
+/* Cuts line into exactly count trimmed fields, of which the last takes all that is left. */
+bool text_split(char *line, char separator, char **fields, size_t count);
+
+int64_t clock_parse_ms(const char *text); /* [D-][[H:]M:]S, or 0 for anything else */
+struct word clock_word(int64_t ms);       /* HH:MM:SS */
+
+/* Both are for commands that speak the protocol of the `command` provider. */
+const char *plain_parse_id(char *text);
+bool plain_parse_poll(char *text, struct sightings *sightings);
+
+#endif

@@ -1,0 +1,267 @@
+/* The table that the service calls. Each call finds a place or a pilot, and leaves a mark on it. */
+#include "providers/batch/place.h"
+#include "sched/base/fence.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FOLLOW_UPS 3 /* a batch job outlasts its last worker by a few seconds */
+
+/* ---- Start and stop ---- */
+
+static int make_tag(const char *path, char *tag, size_t size)
+{
+    snprintf(tag, size, "%08x", randombytes_random());
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_SYNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    int status = dprintf(fd, "%s", tag) < 0 ? -errno : 0;
+    close(fd);
+    return status;
+}
+
+static int load_tag(const char *folder, char *tag, size_t size)
+{
+    if (mkdir(folder, 0700) < 0 && errno != EEXIST)
+        return -errno;
+    char *path = xasprintf("%s/tag", folder);
+    struct buf text = { 0 };
+    int status = file_read_end(path, (int64_t)size - 1, &text);
+    if (strspn(buf_text(&text), "0123456789abcdef") == size - 1)
+        memcpy(tag, text.data, size);
+    else if (status == 0 || status == -ENOENT)
+        status = make_tag(path, tag, size);
+    buf_free(&text);
+    free(path);
+    return status;
+}
+
+/* A command that was looked for inside the mount would wait for the loop that starts it. */
+static char *path_outside(const char *variable, const char *mount_path)
+{
+    struct buf kept = { 0 };
+    char *folders = xstrdup(variable + strlen("PATH="));
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));)
+        if (*folder == '/' && !path_is_fenced(folder, mount_path))
+            buf_printf(&kept, "%s%s", kept.len ? ":" : "PATH=", folder);
+    free(folders);
+    return buf_take(&kept);
+}
+
+static void copy_environment(struct strings *env, const char *mount_path)
+{
+    strings_add(env, "PWD=/");
+    for (char **variable = environ; *variable; variable++)
+        if (text_starts(*variable, "PATH="))
+            *VEC_PUSH(env) = path_outside(*variable, mount_path);
+        else if (!text_starts(*variable, "PWD=") && !text_starts(*variable, "OLDPWD="))
+            strings_add(env, *variable);
+}
+
+/* It is read now, so that an upgrade while this mount runs does not send out another version. */
+static void load_worker(struct providers *providers)
+{
+    char self[PATH_MAX] = "";
+    size_t len = sizeof self;
+    uv_exepath(self, &len);
+    providers->worker_path = xasprintf("%s/pilotfs-worker", dirname(self));
+    int status = file_read_end(providers->worker_path, GIB, &providers->worker);
+    if (status < 0)
+        providers->worker_problem =
+            xasprintf("cannot read %s: %s", providers->worker_path, strerror(-status));
+    uint64_t hash[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
+    crypto_generichash((unsigned char *)hash, sizeof hash,
+                       (const unsigned char *)buf_text(&providers->worker), providers->worker.len,
+                       NULL, 0);
+    snprintf(providers->worker_name.text, sizeof providers->worker_name.text,
+             "pilotfs-worker-%016llx", (unsigned long long)hash[0]);
+}
+
+static void providers_close(struct providers *providers)
+{
+    struct site *site, *next_site;
+    TAILQ_FOREACH_SAFE(site, &providers->sites, entry, next_site)
+        site_free(providers, site);
+    files_close(providers->files);
+    strings_free(&providers->env);
+    buf_free(&providers->worker);
+    free(providers->worker_problem);
+    free(providers->worker_path);
+    free(providers->folder);
+    free(providers);
+}
+
+static int providers_open(uv_loop_t *loop, const struct provider_options *options,
+                          const struct provider_events *events, void *context,
+                          struct providers **result, struct error *error)
+{
+    struct providers *providers = xmalloc(sizeof *providers);
+    *providers = (struct providers){
+        .loop = loop,
+        .link = options->link,
+        .events = *events,
+        .context = context,
+        .folder = xasprintf("%s/blocks", options->state_dir),
+    };
+    TAILQ_INIT(&providers->sites);
+    providers->files = files_open(loop, providers->folder);
+    int status = load_tag(providers->folder, providers->tag, sizeof providers->tag);
+    if (status < 0) {
+        error_set(error, -status, "cannot use %s: %s", providers->folder, strerror(-status));
+        providers_close(providers);
+        return status;
+    }
+    copy_environment(&providers->env, options->mount_path);
+    load_worker(providers);
+    *result = providers;
+    return 0;
+}
+
+/* ---- Sites ---- */
+
+static struct site *find_site(const struct providers *providers, uint32_t id)
+{
+    struct site *site;
+    TAILQ_FOREACH(site, &providers->sites, entry)
+        if (site->id == id)
+            return site;
+    return NULL;
+}
+
+static struct site *site_for(struct providers *providers, uint32_t id, const char *name)
+{
+    struct site *site = find_site(providers, id);
+    if (site)
+        return site;
+    site = xmalloc(sizeof *site);
+    *site = (struct site){ .id = id, .name = xstrdup(name) };
+    TAILQ_INIT(&site->places);
+    TAILQ_INSERT_TAIL(&providers->sites, site, entry);
+    return site;
+}
+
+static void providers_site_change(struct providers *providers, const struct site_info *info)
+{
+    struct site *site = find_site(providers, info->id);
+    if (site && site->current) {
+        site->current->owes_facts = false;
+        place_wake(site->current);
+        site->current = NULL;
+    }
+    if (info->is_removed || !info->spec)
+        return;
+    site = site_for(providers, info->id, info->name);
+    struct place *place = site->current = place_for(providers, site, info->spec, NULL);
+    place->poll_interval_ms = info->spec->poll_interval_ms;
+    place->wants_survey = place->owes_facts = true;
+    place->access_retry_ms = 0;
+    place_wake(place);
+}
+
+/* ---- Blocks ---- */
+
+static struct pilot *find_pilot(const struct providers *providers, uint32_t block)
+{
+    struct site *site;
+    struct place *place;
+    struct pilot *pilot;
+    TAILQ_FOREACH(site, &providers->sites, entry)
+        TAILQ_FOREACH(place, &site->places, entry)
+            TAILQ_FOREACH(pilot, &place->pilots, entry)
+                if (pilot->block == block)
+                    return pilot;
+    return NULL;
+}
+
+static struct pilot *pilot_for(struct providers *providers, const struct block_info *block,
+                               enum pilot_stage stage)
+{
+    struct pilot *pilot = find_pilot(providers, block->id);
+    if (!pilot) {
+        struct site *site = site_for(providers, block->site, block->site_name);
+        pilot = pilot_new(place_for(providers, site, block->site_spec, block->host), block, stage);
+    }
+    place_wake(pilot->place);
+    return pilot;
+}
+
+/* For a block that an earlier mount asked for. */
+static struct pilot *pilot_resume(struct providers *providers, const struct block_info *block)
+{
+    struct pilot *pilot = pilot_for(providers, block, PILOT_DOUBTFUL);
+    if (pilot->stage != PILOT_DOUBTFUL || pilot->is_asked)
+        return pilot;
+    if (block->is_by_hand || !block->is_at_provider) {
+        pilot->stage = PILOT_REFUSED;
+    } else if (block->batch_id) {
+        pilot_list(pilot, block->batch_id);
+        pilot->place->poll_due_ms = 0;
+    } else if (block->state != BLOCK_SUBMITTING) {
+        pilot->is_cancelled = true; /* or it would be submitted, if it is not found */
+    }
+    return pilot;
+}
+
+static void providers_submit(struct providers *providers, const struct block_info *block,
+                             bool repeated)
+{
+    pilot_for(providers, block, repeated ? PILOT_DOUBTFUL : PILOT_UNSENT);
+}
+
+static void providers_adopt(struct providers *providers, const struct block_info *block)
+{
+    if (!block->is_by_hand)
+        access_resume(pilot_resume(providers, block)->place);
+}
+
+static void providers_cancel(struct providers *providers, const struct block_info *block)
+{
+    pilot_resume(providers, block)->is_cancelled = true;
+}
+
+static void providers_forget(struct providers *providers, uint32_t block)
+{
+    files_remove(providers->files, block);
+}
+
+static void providers_poll_soon(struct providers *providers, uint32_t block)
+{
+    struct pilot *pilot = find_pilot(providers, block);
+    if (!pilot || pilot->watch)
+        return;
+    pilot->follow_ups = FOLLOW_UPS;
+    poll_hurry(pilot->place);
+}
+
+static void providers_read_script(struct providers *providers, uint32_t block,
+                                  provider_text_fn *give, void *context)
+{
+    files_read_script(providers->files, block, give, context);
+}
+
+static void providers_read_log(struct providers *providers, uint32_t block, provider_text_fn *give,
+                               void *context)
+{
+    files_read_log(providers->files, block, give, context);
+}
+
+const struct provider_ops provider_ops = {
+    .open = providers_open,
+    .close = providers_close,
+    .site_change = providers_site_change,
+    .submit = providers_submit,
+    .adopt = providers_adopt,
+    .cancel = providers_cancel,
+    .forget = providers_forget,
+    .poll_soon = providers_poll_soon,
+    .read_script = providers_read_script,
+    .read_log = providers_read_log,
+};
