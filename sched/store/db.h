@@ -1,0 +1,79 @@
+/*
+ * SQLite with kept statements and one sticky failure. After a failure every call does nothing and
+ * finds nothing, so a sequence of them needs one check, db_status, at its end.
+ */
+#ifndef SCHED_STORE_DB_H
+#define SCHED_STORE_DB_H
+
+#include "pilotfs/base.h"
+
+#include <sqlite3.h>
+
+struct db {
+    sqlite3 *handle;
+    const char *directory; /* borrowed, for messages */
+    struct statement *statements;
+    int status;
+    struct error error;
+};
+
+/* A value for a statement's parameter. Text and blobs are borrowed until the statement ends. */
+struct cell {
+    enum {
+        CELL_NULL,
+        CELL_NUMBER,
+        CELL_TEXT,
+        CELL_BLOB,
+    } type;
+    int64_t number;
+    struct bytes bytes;
+};
+
+#define CELLS(...) ((const struct cell[]){ __VA_ARGS__ })
+#define NUMBER(value) ((struct cell){ .type = CELL_NUMBER, .number = (int64_t)(value) })
+#define BLOB(value) ((struct cell){ .type = CELL_BLOB, .bytes = (value) })
+struct cell text_cell(const char *text); /* NULL gives SQL's NULL */
+
+/* Opens a file of the directory that exists, for this process alone and without locks. */
+void db_open(struct db *db, const char *directory, const char *name);
+
+/* Without checkpoint, the files are left exactly as they are. */
+void db_close(struct db *db, bool checkpoint);
+
+/* Each records a failure unless there is one already. doing is "read", "write" or the like. */
+void db_fail(struct db *db, int code, const char *doing);
+void db_damaged(struct db *db, const char *what);
+
+/* Returns 0 or the failure's negative errno, and lets calls work again. db->error stays. */
+int db_status(struct db *db);
+
+void db_script(struct db *db, const char *sql);
+void db_sync(struct db *db);
+
+/* Commits, or rolls back if anything has failed since BEGIN. */
+void db_end_transaction(struct db *db);
+
+/*
+ * sql must be a literal, as its address finds the kept statement. db_run gives the number of rows
+ * that it changed; db_number the first column of the first row, or 0.
+ */
+int db_run(struct db *db, const char *sql, const struct cell *cells);
+int64_t db_number(struct db *db, const char *sql, const struct cell *cells);
+
+struct rows {
+    struct db *db;
+    sqlite3_stmt *statement;
+};
+
+struct rows db_select(struct db *db, const char *sql, const struct cell *cells);
+bool rows_next(struct rows *rows);
+int64_t rows_number(const struct rows *rows, int column);
+const char *rows_text(const struct rows *rows, int column);
+struct bytes rows_bytes(const struct rows *rows, int column);
+void rows_end(struct rows *rows);
+
+/* Ends a reader's walk: gives the database's failure if there is one, else the callback's result.
+ */
+int rows_finish(struct rows *rows, int result);
+
+#endif

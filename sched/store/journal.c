@@ -1,0 +1,204 @@
+/* Opening and closing a state directory, and the frame of every transaction. */
+#include "sched/store/journal.h"
+
+#include "sched/store/writes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The log is folded into the database when it has this many pages, which costs two syncs. */
+#define CHECKPOINT_PAGES 2000
+
+static int directory_make(const char *path)
+{
+    char *parent = xstrdup(path);
+    for (char *slash = parent; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(parent, 0700);
+        *slash = '/';
+    }
+    free(parent);
+    return mkdir(path, 0700) && errno != EEXIST ? -1 : 0;
+}
+
+static int journal_enter(struct journal *journal, const char *path, struct error *error)
+{
+    if (!directory_make(path) && (journal->path = realpath(path, NULL)))
+        journal->directory = open(journal->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (journal->directory < 0)
+        return error_set(error, errno, "cannot use %s as a state directory: %s", path,
+                         strerror(errno));
+    return 0;
+}
+
+static int journal_take_lease(struct journal *journal, const char *mount_path, struct error *error)
+{
+    int status = lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
+    if (status != -ENOSPC && status != -EDQUOT)
+        return status;
+    journal_spend_reserve(journal);
+    return lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
+}
+
+static int journal_load(struct journal *journal, const char *mount_path, struct error *error)
+{
+    /* A directory that cannot be used is refused before the lease changes anything in it. */
+    int status = format_check(journal->directory, journal->path, error);
+    if (status && status != -ENOENT)
+        return status;
+    status = journal_take_lease(journal, mount_path, error);
+    if (status)
+        return status;
+    status = format_check(journal->directory, journal->path, error);
+    if (status && status != -ENOENT)
+        return status;
+
+    struct db *db = &journal->db;
+    format_open_database(journal, !status);
+    journal->is_new = !db_number(
+        db, "SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM sources)", NULL);
+    /* Packs are cut to fit the database, so a power cut must not take that back to an older one. */
+    db_sync(db);
+    packs_open(&journal->packs, db, journal->directory);
+    packs_sync(&journal->packs);
+    *error = db->error;
+    return db_status(db);
+}
+
+static void journal_free(struct journal *journal, bool checkpoint)
+{
+    packs_close(&journal->packs);
+    db_close(&journal->db, checkpoint);
+    lease_release(&journal->lease);
+    if (journal->directory >= 0)
+        close(journal->directory);
+    buf_free(&journal->environment);
+    free(journal->path);
+    free(journal);
+}
+
+/* A checkpoint makes commits last, so the pack bytes that they speak of must last first. */
+static int journal_checkpoint_if_due(void *context, sqlite3 *handle, const char *name, int pages)
+{
+    struct journal *journal = context;
+    if (pages < CHECKPOINT_PAGES)
+        return SQLITE_OK;
+    packs_sync(&journal->packs);
+    if (!db_status(&journal->db))
+        sqlite3_wal_checkpoint(handle, name);
+    return SQLITE_OK; /* the commit stands; a failure here shows at the next sync or commit */
+}
+
+int journal_open(const char *directory, const char *mount_path, struct journal **opened,
+                 struct error *error)
+{
+    struct journal *journal = xmalloc(sizeof *journal);
+    *journal = (struct journal){
+        .directory = -1,
+        .packs = { .directory = -1, .fd = -1 },
+        .is_untidy = true,
+    };
+    int status = journal_enter(journal, directory, error);
+    if (!status)
+        status = journal_load(journal, mount_path, error);
+    if (status) {
+        journal_free(journal, false);
+        return status;
+    }
+    sqlite3_wal_hook(journal->db.handle, journal_checkpoint_if_due, journal);
+    *opened = journal;
+    return 0;
+}
+
+int journal_close(struct journal *journal, struct error *error)
+{
+    int status = journal_sync(journal);
+    if (status)
+        *error = journal->db.error;
+    journal_free(journal, !status && journal->has_committed);
+    return status;
+}
+
+bool journal_is_new(const struct journal *journal)
+{
+    return journal->is_new;
+}
+
+const struct error *journal_error(const struct journal *journal)
+{
+    return &journal->db.error;
+}
+
+/* Fails the work in hand unless this process may still write. */
+static void journal_guard(struct journal *journal)
+{
+    struct db *db = &journal->db;
+    if (db->status)
+        return;
+    if (journal->fatal)
+        db->error = journal->fatal_error;
+    db->status = journal->fatal ? journal->fatal : lease_renew(&journal->lease, &db->error);
+}
+
+static int journal_write_status(struct journal *journal)
+{
+    int status = db_status(&journal->db);
+    if (status == -EBADMSG || status == -ESTALE) {
+        journal->fatal = status;
+        journal->fatal_error = journal->db.error;
+    }
+    return status;
+}
+
+int journal_renew_lease(struct journal *journal)
+{
+    journal_guard(journal);
+    return journal_write_status(journal);
+}
+
+void journal_begin(struct journal *journal)
+{
+    journal_guard(journal);
+    db_run(&journal->db, "BEGIN", NULL);
+}
+
+int journal_end(struct journal *journal)
+{
+    journal_guard(journal); /* again, as the transaction may have stalled for longer than a lease */
+    db_end_transaction(&journal->db);
+    if (!journal->fatal && journal->db.status != -ESTALE)
+        packs_end_transaction(&journal->packs);
+    int status = journal_write_status(journal);
+    if (status) {
+        journal->live_run = journal->bookmark.run = 0;
+        journal->environment_id = 0;
+    } else {
+        journal->has_committed = journal->is_unsynced = true;
+    }
+    return status;
+}
+
+int journal_commit(struct journal *journal, const struct writes *writes)
+{
+    journal_begin(journal);
+    writes_apply(writes, journal);
+    int status = journal_end(journal);
+    journal->is_new &= status != 0;
+    return status;
+}
+
+int journal_sync(struct journal *journal)
+{
+    journal_guard(journal);
+    if (journal->is_unsynced) {
+        packs_sync(&journal->packs);
+        db_sync(&journal->db);
+    }
+    int status = journal_write_status(journal);
+    journal->is_unsynced &= status != 0;
+    return status;
+}

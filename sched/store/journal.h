@@ -1,0 +1,126 @@
+/* The inside of a journal. Functions that return nothing leave their failure in journal->db. */
+#ifndef SCHED_STORE_JOURNAL_H
+#define SCHED_STORE_JOURNAL_H
+
+#include "sched/store/lease.h"
+#include "sched/store/packs.h"
+
+/* A task of a joined output, and where its bytes begin there. */
+struct bookmark {
+    uint64_t run; /* 0: none */
+    enum stream stream;
+    uint32_t task;
+    uint64_t offset;
+};
+
+struct journal {
+    char *path;
+    int directory;
+    struct lease lease;
+    struct db db;
+    struct packs packs;
+    bool is_new;
+    bool has_committed; /* since it was opened */
+    bool is_unsynced;
+    bool is_untidy;   /* something removed may still take space */
+    bool has_reserve; /* see journal_keep_reserve */
+    int fatal;        /* -EBADMSG or -ESTALE: nothing more is ever written */
+    struct error fatal_error;
+
+    /* What saves a query while it is true. A failed transaction forgets them all. */
+    uint64_t live_run;
+    struct bookmark bookmark;
+    struct buf environment;
+    int64_t environment_id;
+};
+
+/* ---- journal.c ---- */
+
+void journal_begin(struct journal *journal);
+int journal_end(struct journal *journal);
+int journal_renew_lease(struct journal *journal);
+
+/* ---- format.c ---- */
+
+/* Gives -EPROTO for a newer format, -EBADMSG, or -ENOENT if the directory has none yet. */
+int format_check(int directory, const char *path, struct error *error);
+
+/* Opens and checks the database, or makes it if the directory has no format. */
+void format_open_database(struct journal *journal, bool has_format);
+
+/* ---- census.c ---- */
+
+int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]);
+
+/* ---- sources.c ---- */
+
+bool source_exists(struct journal *journal, uint64_t run);
+void source_put(struct journal *journal, const struct source *source, struct bytes changes);
+void source_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes);
+void source_rename_job(struct journal *journal, uint32_t job, const char *name);
+void source_set_file(struct journal *journal, uint64_t run, struct file_facts file);
+void changes_pack(struct buf *out, const struct pairs *changes);
+
+/* The runs of a job are those from job_runs_from(job) up to job_runs_from(job + 1). */
+static inline uint64_t job_runs_from(uint64_t job)
+{
+    return job << RUN_SERIAL_BITS;
+}
+
+/* ---- lists.c ---- */
+
+/* Stores the source's command list or each_line file. Gives what its own row keeps of its text. */
+struct bytes list_put(struct journal *journal, const struct source *source);
+void list_read(struct journal *journal, uint64_t run, uint64_t offset, size_t len, struct buf *out);
+
+/* ---- records.c ---- */
+
+void record_put(struct journal *journal, const struct record *record);
+void report_put(struct journal *journal, const struct attempt_report *report);
+void log_put(struct journal *journal, enum log_kind log, uint64_t position, struct bytes piece,
+             uint64_t keep_from);
+
+/* ---- chunks.c ---- */
+
+/* Names a sequence of bytes: an attempt's output, or with STREAM_LIST a run's list. */
+struct sequence {
+    struct attempt_id attempt;
+    int stream;
+};
+
+#define STREAM_LIST (-1)
+
+/* The columns that chunk_read needs first in its row. */
+#define CHUNK_COLUMNS "start, length, pack, at, data"
+
+/* Returns by how much the sequence grew. */
+uint64_t chunks_append(struct journal *journal, struct sequence sequence, uint64_t offset,
+                       struct bytes data);
+uint64_t chunks_size(struct journal *journal, struct sequence sequence);
+void chunks_read(struct journal *journal, struct sequence sequence, uint64_t offset, size_t len,
+                 struct buf *out);
+
+/* Adds the sequence's bytes from offset to the end of the row's chunk, or the first len of them. */
+void chunk_read(struct journal *journal, const struct rows *row, uint64_t offset, size_t len,
+                struct buf *out);
+
+/* ---- output.c ---- */
+
+void output_begin(struct journal *journal, struct attempt_id id);
+void output_put(struct journal *journal, struct attempt_id id, enum stream stream, uint64_t offset,
+                struct bytes data);
+
+/* ---- removal.c ---- */
+
+void job_remove(struct journal *journal, uint32_t job, uint64_t but_run);
+void run_finish_removal(struct journal *journal, uint64_t run); /* before its number is reused */
+
+/*
+ * On a full disk even a removal cannot commit. So a reserve file is kept, which journal_make_room
+ * spends on freeing, ahead of their turn, the output of the jobs that writes remove.
+ */
+void journal_keep_reserve(struct journal *journal);
+void journal_spend_reserve(struct journal *journal);
+void journal_make_room(struct journal *journal, const struct writes *writes);
+
+#endif

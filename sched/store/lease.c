@@ -1,0 +1,227 @@
+/*
+ * The lease is the file lease.N with the greatest N. It names its holder, who touches it while it
+ * lives and sets its time to 0 on leaving. Taking over is creating lease.N+1, which only one
+ * process can do, and removing the older ones, which is how a stalled holder finds out.
+ */
+#include "sched/store/lease.h"
+
+#include "sched/store/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PREFIX "lease."
+#define LOOK_AGAIN_MS 20
+#define DYING_MS (2 * SECOND_MS)       /* a killed process takes a moment to end */
+#define CLOCK_SKEW_MS (10 * MINUTE_MS) /* no two hosts of a cluster differ by as much */
+
+struct holder {
+    char host[256];
+    char pid_space[80]; /* the boot and the pid namespace */
+    int pid;
+    unsigned long long birth; /* tells it from a later process with that pid */
+    char mount_path[PATH_MAX];
+    struct timespec touched;
+};
+
+int64_t lease_clock_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
+}
+
+/* 0 if there is no such process, or none of its threads can still write. */
+static unsigned long long process_birth(const char *pid)
+{
+    enum {
+        THREADS_FIELD = 20,
+        BIRTH_FIELD = 22
+    };
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%s/stat", pid);
+    struct buf text = { 0 };
+    note_read(AT_FDCWD, path, &text);
+    const char *field = strrchr(buf_text(&text), ')');
+    bool is_zombie = field && field[1] && field[2] == 'Z';
+    unsigned long long threads = 0, birth = 0;
+    for (int number = 3; field && (field = strchr(field + 1, ' ')); number++) {
+        if (number == THREADS_FIELD)
+            threads = strtoull(field, NULL, 10);
+        if (number == BIRTH_FIELD)
+            birth = strtoull(field, NULL, 10) + 1;
+    }
+    buf_free(&text);
+    return is_zombie && threads <= 1 ? 0 : birth;
+}
+
+static void holder_of_self(struct holder *self)
+{
+    *self = (struct holder){ .pid = getpid(), .birth = process_birth("self") };
+    gethostname(self->host, sizeof self->host - 1);
+    struct buf boot = { 0 };
+    struct stat space = { 0 };
+    note_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot);
+    stat("/proc/self/ns/pid", &space);
+    snprintf(self->pid_space, sizeof self->pid_space, "%.36s/%ju", buf_text(&boot),
+             (uintmax_t)space.st_ino);
+    buf_free(&boot);
+}
+
+static const char *line_take(char **rest)
+{
+    return *rest ? strsep(rest, "\n") : "";
+}
+
+/* A lease that is still being written, or was cut short, names a holder that is nowhere near. */
+static int holder_read(int directory, uint64_t number, struct holder *holder)
+{
+    struct word name = numbered_file_name(PREFIX, number);
+    struct buf text = { 0 };
+    struct stat file;
+    /* Opening it first makes NFS fetch its time afresh. */
+    int status = note_read(directory, name.text, &text);
+    if (!status && fstatat(directory, name.text, &file, 0))
+        status = -errno;
+    if (!status) {
+        char *rest = text.data;
+        *holder = (struct holder){ .touched = file.st_mtim };
+        snprintf(holder->host, sizeof holder->host, "%s", line_take(&rest));
+        snprintf(holder->pid_space, sizeof holder->pid_space, "%s", line_take(&rest));
+        holder->pid = (int)strtol(line_take(&rest), NULL, 10);
+        holder->birth = strtoull(line_take(&rest), NULL, 10);
+        snprintf(holder->mount_path, sizeof holder->mount_path, "%s", rest ? rest : "");
+    }
+    buf_free(&text);
+    return status;
+}
+
+static bool holder_is_local(const struct holder *holder, const struct holder *self)
+{
+    return !strcmp(holder->pid_space, self->pid_space);
+}
+
+/* A holder elsewhere counts as alive if it has touched the lease within silence_ms. */
+static bool holder_seems_alive(const struct holder *holder, const struct holder *self,
+                               int64_t silence_ms)
+{
+    if (!holder->touched.tv_sec)
+        return false;
+    if (!holder_is_local(holder, self))
+        return (time(NULL) - holder->touched.tv_sec) * SECOND_MS <= silence_ms;
+    return process_birth(numbered_file_name("", (uint64_t)holder->pid).text) == holder->birth;
+}
+
+/* Returns 0 once the holder is known to be dead, or -EBUSY once it is known to live. */
+static int holder_watch(int directory, uint64_t number, const struct holder *self,
+                        struct holder *holder)
+{
+    int64_t began_ms = lease_clock_ms();
+    int status = holder_read(directory, number, holder);
+    while (!status && holder_seems_alive(holder, self, CLOCK_SKEW_MS)) {
+        bool is_local = holder_is_local(holder, self);
+        if (lease_clock_ms() - began_ms > (is_local ? DYING_MS : LEASE_EXPIRY_MS))
+            return is_local ? -EBUSY : 0;
+        struct timespec before = holder->touched;
+        usleep(LOOK_AGAIN_MS * 1000);
+        status = holder_read(directory, number, holder);
+        bool was_touched =
+            holder->touched.tv_sec != before.tv_sec || holder->touched.tv_nsec != before.tv_nsec;
+        if (!status && was_touched && holder->touched.tv_sec)
+            return -EBUSY;
+    }
+    return status;
+}
+
+static int lease_create(int directory, uint64_t number, const struct holder *self,
+                        const char *mount_path)
+{
+    char *text = xasprintf("%s\n%s\n%d\n%llu\n%s", self->host, self->pid_space, self->pid,
+                           self->birth, mount_path);
+    int status =
+        note_create(directory, numbered_file_name(PREFIX, number).text, bytes_of(text), false);
+    free(text);
+    /* The name may have been free only because a later holder had removed it. */
+    uint64_t last = number;
+    if (!status)
+        status = numbered_files_last(directory, PREFIX, &last);
+    if (!status)
+        status = numbered_files_keep(directory, PREFIX, last, UINT64_MAX);
+    return !status && last != number ? -EEXIST : status;
+}
+
+int lease_take(struct lease *lease, int directory, const char *path, const char *mount_path,
+               struct error *error)
+{
+    struct holder self, holder = { 0 };
+    holder_of_self(&self);
+    uint64_t last = 0;
+    int status, races = 0;
+    do {
+        status = numbered_files_last(directory, PREFIX, &last);
+        if (!status && last)
+            status = holder_watch(directory, last, &self, &holder);
+        if (!status)
+            status = lease_create(directory, last + 1, &self, mount_path);
+    } while ((status == -EEXIST || status == -ENOENT) && ++races < 10);
+    if (status == -EBUSY)
+        return error_set(error, EBUSY,
+                         "the state directory %s is in use by the mount at %s (pid %d on host %s)",
+                         path, holder.mount_path, holder.pid, holder.host);
+    if (status)
+        return error_set(error, -status, "cannot write to the state directory %s: %s", path,
+                         strerror(-status));
+    *lease = (struct lease){ directory, path, last + 1, lease_clock_ms() };
+    return 0;
+}
+
+int lease_renew(struct lease *lease, struct error *error)
+{
+    int64_t now_ms = lease_clock_ms();
+    if (now_ms - lease->renewed_ms < LEASE_RENEW_MS)
+        return 0;
+    if (!utimensat(lease->directory, numbered_file_name(PREFIX, lease->number).text, NULL, 0)) {
+        lease->renewed_ms = now_ms;
+        return 0;
+    }
+    if (errno == ENOENT || errno == ESTALE)
+        return error_set(error, ESTALE,
+                         "the state directory %s was removed, or taken over by another mount",
+                         lease->path);
+    return error_set(error, errno, "cannot renew the lease on the state directory %s: %s",
+                     lease->path, strerror(errno));
+}
+
+/* Setting a time needs no room on the disk. */
+void lease_release(struct lease *lease)
+{
+    static const struct timespec epoch[2];
+    if (lease->number)
+        utimensat(lease->directory, numbered_file_name(PREFIX, lease->number).text, epoch, 0);
+    lease->number = 0;
+}
+
+int lease_glance(int directory, struct state_glance *glance)
+{
+    struct holder self, holder;
+    uint64_t last = 0;
+    int status = numbered_files_last(directory, PREFIX, &last);
+    if (status || !last)
+        return status;
+    status = holder_read(directory, last, &holder);
+    if (status)
+        return status;
+    holder_of_self(&self);
+    memcpy(glance->mount_path, holder.mount_path, sizeof glance->mount_path);
+    memcpy(glance->host, holder.host, sizeof glance->host);
+    glance->pid = holder.pid;
+    glance->is_local = holder_is_local(&holder, &self);
+    glance->is_mounted = holder_seems_alive(&holder, &self, LEASE_EXPIRY_MS);
+    return 0;
+}

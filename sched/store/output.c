@@ -1,0 +1,190 @@
+/*
+ * Captured output, by attempt and joined over a run's tasks. The table retries says which attempt
+ * of a task is its latest, and totals adds up the latest attempts of each group of tasks, so that
+ * a size or a seek looks at the tasks of one group only.
+ */
+#include "sched/store/journal.h"
+
+#define GROUP_TASKS 256
+
+static uint32_t group_first(uint32_t task)
+{
+    return task - task % GROUP_TASKS;
+}
+
+static struct sequence latest_sequence(struct journal *journal, uint64_t run, uint32_t task,
+                                       enum stream stream)
+{
+    int64_t number =
+        db_number(&journal->db, "SELECT number FROM retries WHERE run = ? AND task = ?",
+                  CELLS(NUMBER(run), NUMBER(task)));
+    return (struct sequence){ { run, task, (uint32_t)MAX(number, 1) }, (int)stream };
+}
+
+/* ---- Writing ---- */
+
+static void total_add(struct journal *journal, struct sequence latest, int64_t bytes)
+{
+    if (!bytes)
+        return;
+    if (latest.attempt.run == journal->bookmark.run && latest.attempt.task < journal->bookmark.task)
+        journal->bookmark.run = 0;
+    db_run(&journal->db,
+           "INSERT INTO totals VALUES (?1, ?2, ?3, ?4)"
+           " ON CONFLICT (run, stream, task) DO UPDATE SET bytes = bytes + ?4",
+           CELLS(NUMBER(latest.attempt.run), NUMBER(latest.stream),
+                 NUMBER(group_first(latest.attempt.task)), NUMBER(bytes)));
+}
+
+/* Makes id the task's latest attempt, unless there is a later one. Returns whether it is. */
+static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
+{
+    struct sequence old = latest_sequence(journal, id.run, id.task, STREAM_STDOUT);
+    if (id.number <= old.attempt.number)
+        return id.number == old.attempt.number;
+    for (; old.stream <= STREAM_STDERR; old.stream++)
+        total_add(journal, old, -(int64_t)chunks_size(journal, old));
+    db_run(&journal->db, "INSERT OR REPLACE INTO retries VALUES (?, ?, ?)",
+           CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
+    return true;
+}
+
+void output_begin(struct journal *journal, struct attempt_id id)
+{
+    if (source_exists(journal, id.run))
+        attempt_make_latest(journal, id);
+}
+
+void output_put(struct journal *journal, struct attempt_id id, enum stream stream, uint64_t offset,
+                struct bytes data)
+{
+    if (!source_exists(journal, id.run))
+        return;
+    struct sequence sequence = { id, (int)stream };
+    bool is_latest = attempt_make_latest(journal, id);
+    uint64_t grew = chunks_append(journal, sequence, offset, data);
+    if (is_latest)
+        total_add(journal, sequence, (int64_t)grew);
+}
+
+/* ---- Reading ---- */
+
+int journal_output_size(struct journal *journal, struct attempt_id id, enum stream stream,
+                        uint64_t *size)
+{
+    *size = chunks_size(journal, (struct sequence){ id, (int)stream });
+    return db_status(&journal->db);
+}
+
+int journal_read_output(struct journal *journal, struct attempt_id id, enum stream stream,
+                        uint64_t offset, size_t len, struct buf *out)
+{
+    chunks_read(journal, (struct sequence){ id, (int)stream }, offset, len, out);
+    return db_status(&journal->db);
+}
+
+/* Moves the mark on over whole groups, as far as it can without passing end or offset. */
+static void bookmark_skip_groups(struct journal *journal, struct bookmark *mark, uint32_t end,
+                                 uint64_t offset)
+{
+    struct rows rows = db_select(&journal->db,
+                                 "SELECT task, bytes FROM totals WHERE run = ? AND stream = ?"
+                                 " AND task >= ? AND task < ? ORDER BY task",
+                                 CELLS(NUMBER(mark->run), NUMBER(mark->stream), NUMBER(mark->task),
+                                       NUMBER(group_first(end))));
+    mark->task = group_first(end);
+    while (rows_next(&rows)) {
+        uint64_t bytes = (uint64_t)rows_number(&rows, 1);
+        if (mark->offset + bytes > offset) {
+            mark->task = (uint32_t)rows_number(&rows, 0);
+            break;
+        }
+        mark->offset += bytes;
+    }
+    rows_end(&rows);
+}
+
+/* The first task from the mark's on, and below end, that has any output; else end. */
+static uint32_t task_with_output(struct journal *journal, const struct bookmark *mark, uint32_t end)
+{
+    return (uint32_t)db_number(
+        &journal->db,
+        "SELECT ifnull(min(task), ?4) FROM chunks WHERE run = ?1 AND stream = ?2"
+        " AND task >= ?3 AND task < ?4",
+        CELLS(NUMBER(mark->run), NUMBER(mark->stream), NUMBER(mark->task), NUMBER(end)));
+}
+
+/* Likewise over tasks. Returns whether it stopped at the one that holds offset. */
+static bool bookmark_skip_tasks(struct journal *journal, struct bookmark *mark, uint32_t end,
+                                uint64_t offset)
+{
+    for (; !journal->db.status && (mark->task = task_with_output(journal, mark, end)) < end;
+         mark->task++) {
+        uint64_t bytes =
+            chunks_size(journal, latest_sequence(journal, mark->run, mark->task, mark->stream));
+        if (mark->offset + bytes > offset)
+            return true;
+        mark->offset += bytes;
+    }
+    return false;
+}
+
+/* Finds the task that holds offset, or else end. A reader that goes on starts at its last place. */
+static struct bookmark joined_seek(struct journal *journal, uint64_t run, uint32_t end,
+                                   enum stream stream, uint64_t offset)
+{
+    struct bookmark mark = journal->bookmark;
+    if (mark.run != run || mark.stream != stream || mark.offset > offset || mark.task > end)
+        mark = (struct bookmark){ .run = run, .stream = stream };
+    uint32_t group_end = (uint32_t)MIN(roundup((uint64_t)mark.task, GROUP_TASKS), end);
+    if (bookmark_skip_tasks(journal, &mark, group_end, offset) || mark.task == end)
+        return mark;
+    bookmark_skip_groups(journal, &mark, end, offset);
+    bookmark_skip_tasks(journal, &mark, end, offset);
+    return mark;
+}
+
+int journal_joined_size(struct journal *journal, uint64_t run, uint32_t end, enum stream stream,
+                        uint64_t *size)
+{
+    *size = joined_seek(journal, run, end, stream, UINT64_MAX).offset;
+    return db_status(&journal->db);
+}
+
+/* Adds the outputs of the tasks from first on, until out is goal long. */
+static void tasks_read(struct journal *journal, struct bookmark first, uint32_t end, size_t goal,
+                       struct buf *out)
+{
+    struct rows rows = db_select(
+        &journal->db,
+        "SELECT " CHUNK_COLUMNS ", task FROM chunks"
+        " WHERE run = ?1 AND stream = ?2 AND task >= ?3 AND task < ?4 AND attempt = ifnull("
+        "(SELECT number FROM retries WHERE run = ?1 AND retries.task = chunks.task), 1)"
+        " ORDER BY task, attempt, start",
+        CELLS(NUMBER(first.run), NUMBER(first.stream), NUMBER(first.task), NUMBER(end)));
+    int64_t task = -1;
+    size_t task_began = 0;
+    while (out->len < goal && rows_next(&rows)) {
+        if (rows_number(&rows, 5) != task) {
+            task = rows_number(&rows, 5);
+            task_began = out->len;
+        }
+        chunk_read(journal, &rows, out->len - task_began, goal - out->len, out);
+    }
+    rows_end(&rows);
+}
+
+int journal_read_joined(struct journal *journal, uint64_t run, uint32_t end, enum stream stream,
+                        uint64_t offset, size_t len, struct buf *out)
+{
+    struct bookmark mark = joined_seek(journal, run, end, stream, offset);
+    if (!journal->db.status && mark.task < end) {
+        size_t goal = out->len + MIN(len, SIZE_MAX - out->len);
+        journal->bookmark = mark;
+        chunks_read(journal, latest_sequence(journal, run, mark.task, stream), offset - mark.offset,
+                    len, out);
+        mark.task++;
+        tasks_read(journal, mark, end, goal, out);
+    }
+    return db_status(&journal->db);
+}

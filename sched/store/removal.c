@@ -1,0 +1,192 @@
+/*
+ * Removing runs and giving their space back. A removal deletes at once only what a restart reads,
+ * and lists the run in the table removed. Its history and output, which may be millions of rows,
+ * go later in slices between commits.
+ */
+#include "sched/store/journal.h"
+
+#include "sched/store/writes.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define SLICE_ROWS 2000
+#define SLICE_HOLES 64
+#define RESERVE_FILE "reserve"
+#define RESERVE_BYTES (512 * KIB)
+
+#define DELETE_SOME(table, key)                                                         \
+    "DELETE FROM " table " WHERE run = ?1 AND (" key ") IN (SELECT " key " FROM " table \
+    " WHERE run = ?1 LIMIT ?2)"
+
+static const char *const slice_deletions[] = {
+    DELETE_SOME("chunks", "stream, task, attempt, start"),
+    DELETE_SOME("attempts", "task, number"),
+    DELETE_SOME("totals", "stream, task"),
+    DELETE_SOME("retries", "task"),
+    DELETE_SOME("items", "task"),
+};
+
+static void run_remove(struct journal *journal, uint64_t run)
+{
+    struct db *db = &journal->db;
+    const struct cell *key = CELLS(NUMBER(run), NUMBER(RECORD_RUN), NUMBER(RECORD_PAGE));
+    int64_t environment = db_number(db, "SELECT environment FROM sources WHERE run = ?", key);
+    db_run(db, "DELETE FROM sources WHERE run = ?", key);
+    db_run(db, "DELETE FROM changes WHERE run = ?", key);
+    db_run(db, "DELETE FROM records WHERE key = ? AND kind IN (?, ?)", key);
+    db_run(db, "INSERT OR IGNORE INTO removed VALUES (?)", key);
+    if (db_run(db,
+               "DELETE FROM environments WHERE id = ?1"
+               " AND NOT EXISTS (SELECT 1 FROM sources WHERE environment = ?1)",
+               CELLS(NUMBER(environment))))
+        journal->environment_id = 0;
+    journal->live_run = journal->bookmark.run = 0;
+    journal->is_untidy = true;
+}
+
+void job_remove(struct journal *journal, uint32_t job, uint64_t but_run)
+{
+    const struct cell *runs =
+        CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)), NUMBER(but_run));
+    for (int64_t run;
+         (run =
+              db_number(&journal->db,
+                        "SELECT run FROM sources WHERE run >= ? AND run < ? AND run != ?", runs));)
+        run_remove(journal, (uint64_t)run);
+}
+
+/* Deletes up to most rows of a removed run, and returns how many; fewer mean that it is gone. */
+static int run_purge(struct db *db, uint64_t run, int most)
+{
+    int deleted = 0;
+    for (size_t i = 0; i < COUNT_OF(slice_deletions) && deleted < most; i++)
+        deleted += db_run(db, slice_deletions[i], CELLS(NUMBER(run), NUMBER(most - deleted)));
+    if (deleted < most)
+        db_run(db, "DELETE FROM removed WHERE run = ?", CELLS(NUMBER(run)));
+    return deleted;
+}
+
+void run_finish_removal(struct journal *journal, uint64_t run)
+{
+    if (db_number(&journal->db, "SELECT 1 FROM removed WHERE run = ?", CELLS(NUMBER(run))))
+        run_purge(&journal->db, run, INT_MAX);
+}
+
+/* ---- Tidying: each step returns whether it found anything to do ---- */
+
+static bool tidy_holes(struct journal *journal)
+{
+    int freed = 0;
+    for (; freed < SLICE_HOLES; freed++) {
+        struct rows rows = db_select(&journal->db, "SELECT pack, at FROM holes LIMIT 1", NULL);
+        struct place hole = { 0 };
+        if (rows_next(&rows))
+            hole =
+                (struct place){ (uint64_t)rows_number(&rows, 0), (uint64_t)rows_number(&rows, 1) };
+        rows_end(&rows);
+        if (!hole.pack)
+            break;
+        if (!freed && journal->is_unsynced)
+            db_sync(&journal->db);
+        packs_free_around(&journal->packs, hole);
+    }
+    return freed;
+}
+
+static bool tidy_runs(struct journal *journal)
+{
+    const int run_cost_rows = 10;
+    int left = SLICE_ROWS;
+    for (int64_t run; left > 0 && (run = db_number(&journal->db, "SELECT run FROM removed", NULL));)
+        left -= run_cost_rows + run_purge(&journal->db, (uint64_t)run, left);
+    return left < SLICE_ROWS;
+}
+
+/* The database file shrinks only when the log is folded into it. */
+static void journal_shrink(struct journal *journal)
+{
+    packs_sync(&journal->packs);
+    db_script(&journal->db, "PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
+int journal_tidy(struct journal *journal)
+{
+    if (!journal->is_untidy)
+        return 0;
+    struct db *db = &journal->db;
+    if (db_number(db,
+                  "SELECT EXISTS (SELECT 1 FROM holes) OR EXISTS (SELECT 1 FROM removed)"
+                  " OR (SELECT freelist_count FROM pragma_freelist_count)",
+                  NULL)) {
+        journal_begin(journal);
+        if (!tidy_holes(journal) && !tidy_runs(journal))
+            db_script(db, "PRAGMA incremental_vacuum(1000)");
+        int status = journal_end(journal);
+        return status ? status : 1;
+    }
+    if (journal->has_committed && !journal->fatal)
+        journal_shrink(journal);
+    int status = db_status(db);
+    journal->is_untidy = status != 0;
+    return status;
+}
+
+/* ---- A full disk ---- */
+
+void journal_keep_reserve(struct journal *journal)
+{
+    if (journal->has_reserve || journal->fatal)
+        return;
+    int fd = openat(journal->directory, RESERVE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return;
+    journal->has_reserve = !posix_fallocate(fd, 0, RESERVE_BYTES);
+    close(fd);
+    if (!journal->has_reserve)
+        journal_spend_reserve(journal);
+}
+
+void journal_spend_reserve(struct journal *journal)
+{
+    unlinkat(journal->directory, RESERVE_FILE, 0);
+    journal->has_reserve = false;
+}
+
+/* Gets room for the next slice: from the reserve the first time, and then from the log. */
+static void journal_scrape(struct journal *journal)
+{
+    journal_spend_reserve(journal);
+    journal_shrink(journal);
+    db_status(&journal->db);
+}
+
+static void job_free_output(struct journal *journal, uint32_t job)
+{
+    const struct cell *runs = CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)),
+                                    NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
+    for (int deleted = SLICE_ROWS; deleted == SLICE_ROWS;) {
+        journal_scrape(journal);
+        journal_begin(journal);
+        db_run(&journal->db, "DELETE FROM totals WHERE run >= ? AND run < ?", runs);
+        deleted = db_run(&journal->db,
+                         "DELETE FROM chunks WHERE (run, stream, task, attempt, start) IN"
+                         " (SELECT run, stream, task, attempt, start FROM chunks"
+                         " WHERE run >= ? AND run < ? AND stream != ? LIMIT ?)",
+                         runs);
+        journal->bookmark.run = 0;
+        journal->is_untidy = true;
+        if (journal_end(journal))
+            return;
+    }
+}
+
+void journal_make_room(struct journal *journal, const struct writes *writes)
+{
+    writes_each_removal(writes, job_free_output, journal);
+    while (journal->is_untidy) {
+        journal_scrape(journal);
+        if (journal_tidy(journal) < 0)
+            return;
+    }
+}

@@ -1,0 +1,212 @@
+/* What users wrote: the text of each run, its writer's environment, and keys changed since. */
+#include "sched/store/journal.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sodium.h>
+#include <string.h>
+
+#define SELECT_SOURCES                                                                         \
+    "SELECT sources.run, previous, name, suffix, mtime_ns, size, mode, submitted_ms, problem," \
+    " cwd, item_count, text, pairs FROM sources"                                               \
+    " LEFT JOIN changes ON changes.run = sources.run AND task = ?1"
+
+/* ---- Writing ---- */
+
+bool source_exists(struct journal *journal, uint64_t run)
+{
+    if (run && run == journal->live_run)
+        return true;
+    if (!db_number(&journal->db, "SELECT 1 FROM sources WHERE run = ?", CELLS(NUMBER(run))))
+        return false;
+    journal->live_run = run;
+    return true;
+}
+
+/* Gives its id. One writer's files come in a row, so the last one is remembered. */
+static int64_t environment_put(struct journal *journal, struct bytes data)
+{
+    struct db *db = &journal->db;
+    struct buf *last = &journal->environment;
+    if (!data.len)
+        return 0;
+    if (journal->environment_id && data.len == last->len &&
+        !memcmp(data.data, last->data, data.len))
+        return journal->environment_id;
+
+    unsigned char digest[crypto_generichash_BYTES];
+    crypto_generichash(digest, sizeof digest, (const unsigned char *)data.data, data.len, NULL, 0);
+    struct bytes hash = { (const char *)digest, sizeof digest };
+    db_run(db, "INSERT OR IGNORE INTO environments (hash, data) VALUES (?, ?)",
+           CELLS(BLOB(hash), BLOB(data)));
+    journal->environment_id =
+        db_number(db, "SELECT id FROM environments WHERE hash = ?", CELLS(BLOB(hash)));
+    buf_clear(last);
+    buf_add(last, data.data, data.len);
+    return journal->environment_id;
+}
+
+void source_put(struct journal *journal, const struct source *source, struct bytes changes)
+{
+    job_remove(journal, run_job(source->run), source->previous);
+    run_finish_removal(journal, source->run);
+    struct bytes text = list_put(journal, source);
+    int64_t environment = environment_put(journal, source->environment);
+    db_run(&journal->db,
+           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           CELLS(NUMBER(source->run), NUMBER(source->previous), text_cell(source->name),
+                 NUMBER(source->suffix), NUMBER(source->file.mtime_ns), NUMBER(source->file.size),
+                 NUMBER(source->file.mode), NUMBER(source->submitted_ms),
+                 text_cell(source->problem), text_cell(source->cwd), NUMBER(source->item_count),
+                 NUMBER(environment), BLOB(text)));
+    journal->live_run = source->run;
+    if (changes.len)
+        source_put_changes(journal, source->run, ALL_TASKS, changes);
+}
+
+void changes_pack(struct buf *out, const struct pairs *changes)
+{
+    VEC_FOREACH(change, changes) {
+        pack_string(out, change->name);
+        pack_string(out, change->value);
+    }
+}
+
+void source_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
+{
+    if (source_exists(journal, run))
+        db_run(&journal->db, "INSERT OR REPLACE INTO changes VALUES (?, ?, ?)",
+               CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
+}
+
+void source_rename_job(struct journal *journal, uint32_t job, const char *name)
+{
+    db_run(&journal->db, "UPDATE sources SET name = ? WHERE run >= ? AND run < ?",
+           CELLS(text_cell(name), NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL))));
+}
+
+void source_set_file(struct journal *journal, uint64_t run, struct file_facts file)
+{
+    db_run(&journal->db, "UPDATE sources SET mtime_ns = ?, size = ?, mode = ? WHERE run = ?",
+           CELLS(NUMBER(file.mtime_ns), NUMBER(file.size), NUMBER(file.mode), NUMBER(run)));
+}
+
+/* ---- Reading ---- */
+
+static void changes_unpack(struct db *db, struct bytes packed, struct pairs *changes)
+{
+    struct unpack in = { .rest = packed };
+    while (in.rest.len) {
+        const char *name = unpack_string(&in);
+        const char *value = unpack_string(&in);
+        if (name && value)
+            pairs_set(changes, name, value);
+        else
+            db_damaged(db, "the changed keys of a job cannot be read");
+    }
+}
+
+static int source_give(const struct rows *row, source_fn *take, void *context)
+{
+    struct source source = {
+        .run = (uint64_t)rows_number(row, 0),
+        .previous = (uint64_t)rows_number(row, 1),
+        .name = rows_text(row, 2),
+        .suffix = (enum suffix)rows_number(row, 3),
+        .file = { rows_number(row, 4), (uint32_t)rows_number(row, 5),
+                  (uint16_t)rows_number(row, 6) },
+        .submitted_ms = rows_number(row, 7),
+        .problem = rows_text(row, 8),
+        .cwd = rows_text(row, 9),
+        .item_count = (uint32_t)rows_number(row, 10),
+        .text = rows_bytes(row, 11),
+    };
+    if (!source.name || (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
+        db_damaged(row->db, "the file of a job cannot be read");
+    changes_unpack(row->db, rows_bytes(row, 12), &source.changes);
+    int result = row->db->status ? 0 : take(context, &source);
+    pairs_free(&source.changes);
+    return result;
+}
+
+int journal_each_source(struct journal *journal, source_fn *each, void *context)
+{
+    struct rows rows =
+        db_select(&journal->db, SELECT_SOURCES " ORDER BY sources.run", CELLS(NUMBER(ALL_TASKS)));
+    int result = 0;
+    while (!result && rows_next(&rows))
+        result = source_give(&rows, each, context);
+    return rows_finish(&rows, result);
+}
+
+static int run_is_missing(struct journal *journal, uint64_t run)
+{
+    if (journal->db.status)
+        return journal->db.status;
+    return error_set(&journal->db.error, ENOENT, "job %" PRIu32 " has been removed or replaced",
+                     run_job(run));
+}
+
+int journal_source(struct journal *journal, uint64_t run, source_fn *take, void *context)
+{
+    struct rows rows = db_select(&journal->db, SELECT_SOURCES " WHERE sources.run = ?2",
+                                 CELLS(NUMBER(ALL_TASKS), NUMBER(run)));
+    bool found = rows_next(&rows);
+    return rows_finish(&rows,
+                       found ? source_give(&rows, take, context) : run_is_missing(journal, run));
+}
+
+int journal_environment(struct journal *journal, uint64_t run, struct buf *out)
+{
+    struct rows rows = db_select(
+        &journal->db,
+        "SELECT data FROM sources LEFT JOIN environments ON id = environment WHERE run = ?",
+        CELLS(NUMBER(run)));
+    if (!rows_next(&rows))
+        return rows_finish(&rows, run_is_missing(journal, run));
+    struct bytes data = rows_bytes(&rows, 0);
+    buf_add(out, data.data, data.len);
+    return rows_finish(&rows, 0);
+}
+
+int journal_read_text(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
+                      struct buf *out)
+{
+    struct rows rows = db_select(&journal->db, "SELECT suffix, text FROM sources WHERE run = ?",
+                                 CELLS(NUMBER(run)));
+    if (!rows_next(&rows))
+        return rows_finish(&rows, run_is_missing(journal, run));
+    struct bytes text = rows_bytes(&rows, 1);
+    if (rows_number(&rows, 0) == SUFFIX_CMDS)
+        list_read(journal, run, offset, len, out);
+    else if (offset < text.len)
+        buf_add(out, text.data + offset, MIN(len, text.len - offset));
+    return rows_finish(&rows, 0);
+}
+
+int journal_changes(struct journal *journal, uint64_t run, uint32_t task, struct pairs *changes)
+{
+    struct rows rows =
+        db_select(&journal->db, "SELECT pairs FROM changes WHERE run = ? AND task = ?",
+                  CELLS(NUMBER(run), NUMBER(task)));
+    if (rows_next(&rows))
+        changes_unpack(&journal->db, rows_bytes(&rows, 0), changes);
+    return rows_finish(&rows, 0);
+}
+
+int journal_each_task_change(struct journal *journal, changes_fn *each, void *context)
+{
+    struct rows rows = db_select(
+        &journal->db, "SELECT run, task, pairs FROM changes WHERE task != ? ORDER BY run, task",
+        CELLS(NUMBER(ALL_TASKS)));
+    int result = 0;
+    while (!result && rows_next(&rows)) {
+        struct pairs changes = { 0 };
+        changes_unpack(&journal->db, rows_bytes(&rows, 2), &changes);
+        if (!journal->db.status)
+            result = each(context, (uint64_t)rows_number(&rows, 0), (uint32_t)rows_number(&rows, 1),
+                          &changes);
+        pairs_free(&changes);
+    }
+    return rows_finish(&rows, result);
+}
