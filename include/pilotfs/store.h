@@ -26,6 +26,7 @@ struct source {
     int64_t submitted_ms;
     const char *problem; /* NULL if it is valid */
     const char *cwd;     /* may be NULL */
+    bool is_whole;       /* it came by a rename, so no close is awaited */
     uint32_t item_count; /* of a valid command list or each_line file; else 0 */
 
     /*

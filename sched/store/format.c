@@ -16,7 +16,7 @@ static const char schema[] =
     "BEGIN;"
     "CREATE TABLE sources (run INTEGER PRIMARY KEY, previous INT, name TEXT, suffix INT,"
     " mtime_ns INT, size INT, mode INT, submitted_ms INT, problem TEXT, cwd TEXT,"
-    " item_count INT, environment INT, text BLOB);"
+    " is_whole INT, item_count INT, environment INT, text BLOB);"
     "CREATE INDEX sources_by_environment ON sources (environment);"
     "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash BLOB UNIQUE, data BLOB);"
     "CREATE TABLE changes (run INT, task INT, pairs BLOB, PRIMARY KEY (run, task)) WITHOUT ROWID;"

@@ -8,7 +8,7 @@
 
 #define SELECT_SOURCES                                                                         \
     "SELECT sources.run, previous, name, suffix, mtime_ns, size, mode, submitted_ms, problem," \
-    " cwd, item_count, text, pairs FROM sources"                                               \
+    " cwd, item_count, text, pairs, is_whole FROM sources"                                     \
     " LEFT JOIN changes ON changes.run = sources.run AND task = ?1"
 
 /* ---- Writing ---- */
@@ -53,12 +53,12 @@ void source_put(struct journal *journal, const struct source *source, struct byt
     struct bytes text = list_put(journal, source);
     int64_t environment = environment_put(journal, source->environment);
     db_run(&journal->db,
-           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
            CELLS(NUMBER(source->run), NUMBER(source->previous), text_cell(source->name),
                  NUMBER(source->suffix), NUMBER(source->file.mtime_ns), NUMBER(source->file.size),
                  NUMBER(source->file.mode), NUMBER(source->submitted_ms),
-                 text_cell(source->problem), text_cell(source->cwd), NUMBER(source->item_count),
-                 NUMBER(environment), BLOB(text)));
+                 text_cell(source->problem), text_cell(source->cwd), NUMBER(source->is_whole),
+                 NUMBER(source->item_count), NUMBER(environment), BLOB(text)));
     journal->live_run = source->run;
     if (changes.len)
         source_put_changes(journal, source->run, ALL_TASKS, changes);
@@ -120,6 +120,7 @@ static int source_give(const struct rows *row, source_fn *take, void *context)
         .cwd = rows_text(row, 9),
         .item_count = (uint32_t)rows_number(row, 10),
         .text = rows_bytes(row, 11),
+        .is_whole = rows_number(row, 13),
     };
     if (!source.name || (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
         db_damaged(row->db, "the file of a job cannot be read");
