@@ -1,0 +1,149 @@
+/* Turns a job spec, a script or a command list into a job_spec. */
+#include "sched/spec/keys.h"
+#include "sched/spec/sbatch.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int changes_apply(const struct pair *changes, size_t count, struct job_spec *spec,
+                         struct error *error)
+{
+    struct settings settings = { 0 };
+    int rc = 0;
+    for (size_t i = 0; i < count && rc == 0; i++) {
+        struct setting place = { 0 };
+        struct bytes entry;
+        rc = key_resolve(&job_keys, bytes_of(changes[i].name), &place.key, &entry, error);
+        if (rc == 0)
+            rc = settings_add(&settings, place, entry, bytes_of(changes[i].value), error);
+    }
+    if (rc == 0)
+        rc = settings_apply(&job_keys, &settings, 0, spec, error);
+    settings_free(&settings);
+    return rc;
+}
+
+int job_key_check_value(const char *name, const char *value, struct error *error)
+{
+    struct job_spec scratch = { 0 };
+    struct pair change = { (char *)name, (char *)value };
+    int rc = changes_apply(&change, 1, &scratch, error);
+    job_spec_free(&scratch);
+    return rc;
+}
+
+/* The script is run as it is, and neither the kernel nor a shell would make sense of these. */
+static int script_check(struct bytes text, struct error *error)
+{
+    if (bytes_start_with(text, BYTE_ORDER_MARK))
+        return error_at(error, 1, EINVAL,
+                        "the script starts with a byte-order mark: remove it, as dos2unix does");
+    const char *end = text.len ? memchr(text.data, '\n', text.len) : NULL;
+    if (end && end > text.data && end[-1] == '\r')
+        return error_at(error, 1, EINVAL,
+                        "the script has DOS line breaks (CRLF): convert it, as dos2unix does");
+    return 0;
+}
+
+static void note_late_directive(struct bytes script, struct job_spec *spec)
+{
+    struct lines lines = { .rest = script };
+    struct bytes line, rest;
+    bool is_late = false;
+    while (lines_next(&lines, &line)) {
+        is_late |= line_is_command(line);
+        if (is_late && line_is_directive(line, &rest)) {
+            *VEC_PUSH(&spec->notes) = xasprintf(
+                "#PILOTFS on line %d is ignored: it comes after the first command.", lines.number);
+            return;
+        }
+    }
+}
+
+static int text_read(enum suffix suffix, struct bytes text, struct settings *settings,
+                     struct job_spec *spec, struct error *error)
+{
+    int rc;
+    if (suffix == SUFFIX_JOB) {
+        rc = text_check(text, MAX_SPEC_BYTES, "a job spec", error);
+        return rc < 0 ? rc : settings_read(&job_keys, text, settings, error);
+    }
+    if (suffix == SUFFIX_CMDS) {
+        rc = job_spec_count_commands(spec, text, error);
+    } else {
+        spec->sbatch.wanted = suffix != SUFFIX_SH;
+        rc = text_check(text, MAX_SPEC_BYTES, "a script", error);
+        rc = rc < 0 ? rc : script_check(text, error);
+        rc = rc < 0 ? rc : sbatch_read(text, spec, error);
+    }
+    if (rc < 0)
+        return rc;
+    note_late_directive((struct bytes){ text.data, MIN(text.len, MAX_SPEC_BYTES) }, spec);
+    return settings_read_directives(&job_keys, text, settings, error);
+}
+
+/* Keys that are each valid, but not together or not in this kind of file. */
+static int job_check(enum suffix suffix, const struct job_spec *spec,
+                     const struct settings *settings, struct error *error)
+{
+    bool is_spec = suffix == SUFFIX_JOB, is_list = suffix == SUFFIX_CMDS;
+    bool is_script = !is_spec && !is_list;
+    const struct rule rules[] = {
+        { is_spec && !spec->command && pairs_get(&spec->env, "command"), "env",
+          "command is under [env], where it is a variable: move it to the top" },
+        { is_spec && !spec->command, "", "command is missing: write command = ..." },
+        { !is_spec && spec->command, "command",
+          "command is only for a .job file: this file holds its own commands" },
+        { !is_script && spec->args.count, "args",
+          "args is only for a script: put the arguments in the command" },
+        { is_script && spec->shell, "shell",
+          "shell is not for a script, which runs by its #! line" },
+        { is_list && spec->is_array, "array",
+          "a command list has a task for each line, so no array" },
+        { is_list && spec->each_line, "each_line",
+          "a command list has a task for each line, so no each_line" },
+        { spec->is_array && spec->each_line, "each_line",
+          "array and each_line exclude each other" },
+        { spec->policy.preemptible && !spec->policy.rerun, "preemptible",
+          "rerun = no excludes preemptible, since a preempted task runs again" },
+    };
+    return rules_check(rules, COUNT_OF(rules), settings, 0, error);
+}
+
+int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                   struct job_spec *spec, struct error *error)
+{
+    struct settings settings = { 0 };
+    *spec = (struct job_spec){ 0 };
+    keys_apply_defaults(&job_keys, spec);
+    int rc = text_read(suffix, text, &settings, spec, error);
+    if (rc == 0)
+        rc = settings_apply(&job_keys, &settings, 0, spec, error);
+    if (rc == 0 && changes && changes->count)
+        rc = changes_apply(changes->items, changes->count, spec, error);
+    if (rc == 0)
+        rc = job_check(suffix, spec, &settings, error);
+    VEC_FOREACH(note, &settings.notes)
+        strings_add(&spec->notes, *note);
+    settings_free(&settings);
+    spec->is_array |= suffix == SUFFIX_CMDS || spec->each_line;
+    sbatch_yield_to_keys(spec);
+    if (rc < 0)
+        job_spec_free(spec);
+    return rc;
+}
+
+void job_spec_free(struct job_spec *spec)
+{
+    keys_free(&job_keys, spec);
+    free(spec->needs.partition);
+    free(spec->indexes.items);
+    strings_free(&spec->inherit_only);
+    free(spec->sbatch.job_name);
+    free(spec->sbatch.input);
+    free(spec->sbatch.output);
+    free(spec->sbatch.error);
+    strings_free(&spec->notes);
+    *spec = (struct job_spec){ 0 };
+}

@@ -1,0 +1,110 @@
+/* The keys of a job. */
+#include "sched/spec/keys.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int parse_array(const char *value, void *target, struct error *error)
+{
+    struct job_spec *spec = target;
+    spec->is_array = true;
+    return indexes_parse(value, &spec->indexes, &spec->policy.max_running, error);
+}
+
+static int check_shell(const char *text, struct error *error)
+{
+    struct strings words = { 0 };
+    int rc = words_split(text, &words, error);
+    if (rc == 0 && (!words.count || !*words.items[0]))
+        rc = error_set(error, EINVAL, "expected a program, such as bash -eo pipefail");
+    strings_free(&words);
+    return rc;
+}
+
+static int check_job_name(const char *name, struct error *error)
+{
+    if (strchr(name, '/'))
+        return error_set(error, EINVAL, "%s is a path; give the name of the job", quote(name).text);
+    return 0;
+}
+
+static int check_staged_path(const char *path, struct error *error)
+{
+    bool leaves = path[0] == '/';
+    for (const char *part = path; *part && !leaves; part += strspn(part, "/")) {
+        size_t len = strcspn(part, "/");
+        leaves = len == 2 && strncmp(part, "..", len) == 0;
+        part += len;
+    }
+    if (leaves)
+        return error_set(error, EINVAL, "%s is outside the job's directory: give a path within cwd",
+                         quote(path).text);
+    return 0;
+}
+
+#define KEY(key_name, key_type, field) \
+    .name = (key_name), .type = (key_type), .offset = offsetof(struct job_spec, field)
+
+static const struct key keys[] = {
+    { KEY("command", KEY_SHELL_TEXT, command), .mistakes = "cmd run exec executable script" },
+    { KEY("walltime", KEY_DURATION, needs.walltime_ms), .aliases = "maxwalltime", .min = 1,
+      .may_be_none = true, .mistakes = "time timeout time_limit max_time runtime" },
+    { KEY("cpus", KEY_INTEGER, needs.size.cpus), .fallback = "1", .min = 1, .max = MAX_CPUS,
+      .mistakes = "cores threads cpus_per_task" },
+    { KEY("memory", KEY_SIZE, needs.size.memory_bytes), .min = MIB, .mistakes = "mem ram" },
+    { KEY("gpus", KEY_INTEGER, needs.size.gpus), .max = MAX_GPUS, .mistakes = "gres" },
+    { KEY("nodes", KEY_INTEGER, needs.nodes), .fallback = "1", .min = 1, .max = MAX_NODES },
+    { KEY("grace", KEY_DURATION, grace_ms), .fallback = "10s" },
+    { KEY("shell", KEY_TEXT, shell), .check = check_shell },
+    { KEY("args", KEY_WORDS, args), .is_raw = true, .mistakes = "arguments" },
+    { KEY("cwd", KEY_TEXT, cwd), .mistakes = "chdir dir directory workdir" },
+    { KEY("stdin", KEY_TEXT, stdin_path), .mistakes = "input" },
+    { KEY("stdout", KEY_TEXT, stdout_path), .mistakes = "output log" },
+    { KEY("stderr", KEY_TEXT, stderr_path), .mistakes = "error" },
+    { KEY("max_output", KEY_SIZE, max_output_bytes), .fallback = "1G" },
+    { KEY("inherit_env", KEY_FLAG, inherit_env), .fallback = "yes", .mistakes = "export getenv" },
+    { KEY("array", KEY_CUSTOM, indexes), .parse = parse_array, .is_fixed = true },
+    { KEY("each_line", KEY_TEXT, each_line), .is_fixed = true },
+    { KEY("after", KEY_LIST, after), .check = check_job_name, .is_fixed = true,
+      .mistakes = "afterok depends depends_on dependency" },
+    { KEY("after_any", KEY_LIST, after_any), .check = check_job_name, .is_fixed = true },
+    { KEY("after_each", KEY_LIST, after_each), .check = check_job_name, .is_fixed = true,
+      .mistakes = "aftercorr" },
+    { KEY("retries", KEY_INTEGER, policy.retries), .max = MAX_RETRIES, .mistakes = "retry" },
+    { KEY("max_failures", KEY_INTEGER, policy.max_failures), .min = 1, .max = MAX_TASKS,
+      .may_be_none = true },
+    { KEY("rerun", KEY_FLAG, policy.rerun), .fallback = "yes", .mistakes = "requeue" },
+    { KEY("priority", KEY_INTEGER, policy.priority), .min = -1e9, .max = 1e9, .mistakes = "nice" },
+    { KEY("preemptible", KEY_FLAG, policy.preemptible) },
+    { KEY("hold", KEY_FLAG, hold), .is_fixed = true },
+    { KEY("site", KEY_LIST, needs.sites) },
+    { KEY("queue", KEY_LIST, needs.queues), .mistakes = "partition" },
+    { KEY("stage_in", KEY_LIST, stage_in), .check = check_staged_path },
+    { KEY("stage_out", KEY_LIST, stage_out), .check = check_staged_path },
+    { KEY("env", KEY_VARIABLES, env), .is_raw = true, .mistakes = "environment" },
+    { KEY("resources", KEY_AMOUNTS, needs.resources) },
+    { KEY("require", KEY_CHOICES, needs.require), .mistakes = "attributes constraints" },
+    { KEY("limit", KEY_AMOUNTS, needs.limit), .min = 1 },
+};
+_Static_assert(COUNT_OF(keys) <= MAX_KEYS, "raise MAX_KEYS");
+
+const struct key_table job_keys = { .section = "job", .keys = keys, .count = COUNT_OF(keys) };
+
+const char *job_key_name(const char *key)
+{
+    const struct key *found = key_find(&job_keys, bytes_of(key));
+    return found && !key_is_section(found) ? found->name : NULL;
+}
+
+int job_key_check_settable(const char *key, struct error *error)
+{
+    const struct key *found;
+    struct bytes entry;
+    int rc = key_resolve(&job_keys, bytes_of(key), &found, &entry, error);
+    if (rc == 0 && found->is_fixed)
+        return error_set(error, EINVAL, "%s cannot be set once a job is submitted: %s", found->name,
+                         found->type == KEY_FLAG ? "use the verbs hold and release"
+                                                 : "cancel it and write its file again");
+    return rc;
+}

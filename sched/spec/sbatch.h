@@ -1,0 +1,40 @@
+/* The #SBATCH lines of a script. */
+#ifndef SCHED_SPEC_SBATCH_H
+#define SCHED_SPEC_SBATCH_H
+
+#include "sched/spec/text.h"
+
+/* Applies them to spec, which has its defaults. */
+int sbatch_read(struct bytes script, struct job_spec *spec, struct error *error);
+
+/* Drops what the job's own keys have since overridden. */
+void sbatch_yield_to_keys(struct job_spec *spec);
+
+/* What has been asked so far. Counts are 0 until they are given. */
+struct sbatch_request {
+    struct job_spec *spec;
+    int nodes, gpus_in_all, gpus_per_node;
+    bool has_mem;
+};
+
+enum sbatch_argument {
+    ARGUMENT_REQUIRED,
+    ARGUMENT_OPTIONAL,
+    ARGUMENT_NONE,
+};
+
+/* With neither apply nor instead, an option does nothing here, and `why` says so. */
+struct sbatch_option {
+    const char *name;
+    char letter;
+    enum sbatch_argument argument;
+    int (*apply)(struct sbatch_request *request, const char *value, struct error *error);
+    const char *instead; /* it is refused, with this advice */
+};
+
+extern const struct sbatch_option sbatch_options[]; /* ends with one that has no name */
+
+/* Turns the counts of request into the needs of its job. */
+int sbatch_request_finish(struct sbatch_request *request, struct error *error);
+
+#endif

@@ -1,0 +1,159 @@
+/* Text as people save it, cut into lines; and their names and values, compared and quoted. */
+#include "sched/spec/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static int line_number_at(struct bytes text, const char *at)
+{
+    struct lines lines = { .rest = { text.data, at - text.data + 1 } };
+    struct bytes line;
+    while (lines_next(&lines, &line))
+        continue;
+    return lines.number;
+}
+
+int text_check(struct bytes text, int64_t max_bytes, const char *what, struct error *error)
+{
+    if (text.len > (size_t)max_bytes)
+        return error_set(error, EFBIG, "%s may hold at most %s", what,
+                         max_bytes == GIB ? "1 GiB" : "1 MiB");
+    if (!text.len)
+        return 0;
+    const char *nul = memchr(text.data, 0, text.len);
+    if (nul)
+        return error_at(error, line_number_at(text, nul), EINVAL,
+                        "there is a NUL byte, so this is binary or UTF-16: save it as UTF-8 text");
+    if (!memchr(text.data, '\n', text.len) && memchr(text.data, '\r', text.len - 1))
+        return error_at(error, 1, EINVAL,
+                        "lines end with a carriage return alone: save it with LF or CRLF");
+    return 0;
+}
+
+bool lines_next(struct lines *lines, struct bytes *line)
+{
+    if (!lines->rest.len)
+        return false;
+    const char *end = memchr(lines->rest.data, '\n', lines->rest.len);
+    *line = lines->rest;
+    if (end)
+        line->len = end - line->data;
+    lines->rest = bytes_after(lines->rest, line->len + (end != NULL));
+    lines->number++;
+    /* Files that were joined with cat have marks past their first line. */
+    if (bytes_start_with(*line, BYTE_ORDER_MARK))
+        *line = bytes_after(*line, strlen(BYTE_ORDER_MARK));
+    while (line->len && line->data[line->len - 1] == '\r')
+        line->len--;
+    return true;
+}
+
+bool line_is_command(struct bytes line)
+{
+    line = bytes_skip_blanks(line);
+    return line.len && line.data[0] != '#';
+}
+
+bool char_is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+struct bytes bytes_after(struct bytes text, size_t len)
+{
+    return len ? (struct bytes){ text.data + len, text.len - len } : text;
+}
+
+struct bytes bytes_skip_blanks(struct bytes text)
+{
+    while (text.len && char_is_blank(text.data[0]))
+        text = bytes_after(text, 1);
+    return text;
+}
+
+struct bytes bytes_trim(struct bytes text)
+{
+    text = bytes_skip_blanks(text);
+    while (text.len && char_is_blank(text.data[text.len - 1]))
+        text.len--;
+    return text;
+}
+
+struct bytes bytes_unquote(struct bytes text)
+{
+    if (text.len < 2 || (text.data[0] != '"' && text.data[0] != '\''))
+        return text;
+    if (memchr(text.data + 1, text.data[0], text.len - 1) != text.data + text.len - 1)
+        return text;
+    return (struct bytes){ text.data + 1, text.len - 2 };
+}
+
+bool bytes_start_with(struct bytes text, const char *prefix)
+{
+    size_t len = strlen(prefix);
+    return text.len >= len && memcmp(text.data, prefix, len) == 0;
+}
+
+/* The next letter that counts, in lower case, or -1. */
+static int name_take(struct bytes *name)
+{
+    while (name->len) {
+        unsigned char c = (unsigned char)name->data[0];
+        *name = bytes_after(*name, 1);
+        if (c != '_' && c != '-')
+            return tolower(c);
+    }
+    return -1;
+}
+
+bool names_match(struct bytes a, struct bytes b)
+{
+    int letter;
+    do {
+        letter = name_take(&a);
+        if (letter != name_take(&b))
+            return false;
+    } while (letter >= 0);
+    return true;
+}
+
+void entry_fold(char *name)
+{
+    for (; *name; name++)
+        *name = (char)(*name == '-' ? '_' : tolower((unsigned char)*name));
+}
+
+bool names_include(const char *names, struct bytes name)
+{
+    if (!names)
+        return false;
+    struct bytes rest = bytes_of(names), item;
+    while (list_next(&rest, BLANKS, &item))
+        if (names_match(item, name))
+            return true;
+    return false;
+}
+
+struct quoted quote_bytes(struct bytes text)
+{
+    enum {
+        SHOWN = 60
+    };
+    struct buf escaped = { 0 };
+    buf_add_escaped(&escaped, (struct bytes){ text.data, MIN(text.len, SHOWN + 1) });
+    size_t len = MIN(escaped.len, SHOWN);
+    while (len && len < escaped.len && (escaped.data[len] & 0xc0) == 0x80)
+        len--; /* not within a UTF-8 character */
+    struct quoted quoted;
+    snprintf(quoted.text, sizeof quoted.text, "\"%.*s%s\"", (int)len, buf_text(&escaped),
+             len < escaped.len ? "..." : "");
+    buf_free(&escaped);
+    return quoted;
+}
+
+struct quoted quote(const char *text)
+{
+    return quote_bytes(bytes_of(text));
+}

@@ -1,0 +1,181 @@
+/* The lines that are written to ctl files. */
+#include "sched/spec/keys.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define ON(object) (1U << (object))
+#define ON_JOBS (ON(OBJECT_ROOT) | ON(OBJECT_JOB) | ON(OBJECT_TASK))
+
+/* Reads what follows the verb's name from *rest. At the root, globs come after that. */
+typedef int arguments_fn(struct bytes *rest, bool at_root, struct verb *verb, struct error *error);
+
+static int argument_take(struct bytes *rest, const char *what, char **argument, struct error *error)
+{
+    struct buf word = { 0 };
+    int rc = word_next(rest, DIALECT_SH, &word, error);
+    *argument = xstrdup(buf_text(&word));
+    buf_free(&word);
+    if (rc == 0)
+        return error_set(error, EINVAL, "%s is missing", what);
+    return MIN(rc, 0);
+}
+
+static int take_priority(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    verb->key = xstrdup("priority");
+    int rc = argument_take(rest, "the priority", &verb->value, error);
+    return rc < 0 ? rc : job_key_check_value(verb->key, verb->value, error);
+}
+
+/* "KEY VALUE", or "KEY = VALUE" as in a spec. Where no globs follow, the value needs no quotes. */
+static int take_setting(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    struct bytes name, entry;
+    const struct key *key;
+    if (!list_next(rest, BLANKS "=", &name))
+        return error_set(error, EINVAL, "the key is missing: write set KEY VALUE");
+    int rc = key_resolve(&job_keys, name, &key, &entry, error);
+    if (rc < 0)
+        return rc;
+    verb->key = xasprintf("%s%s%.*s", key->name, key_is_section(key) ? "." : "", (int)entry.len,
+                          entry.data);
+    *rest = bytes_skip_blanks(*rest);
+    if (bytes_start_with(*rest, "=") && char_is_blank(rest->data[-1]))
+        *rest = bytes_after(*rest, 1);
+    if (at_root) {
+        rc = argument_take(rest, "the value", &verb->value, error);
+    } else {
+        struct bytes value = key_value_in(key, *rest);
+        verb->value = xstrndup(value.data, value.len);
+        rest->len = 0;
+    }
+    rc = rc < 0 ? rc : job_key_check_settable(verb->key, error);
+    return rc < 0 ? rc : job_key_check_value(verb->key, verb->value, error);
+}
+
+static int signal_number(const char *name)
+{
+    int64_t number;
+    struct error unused;
+    if (integer_parse(name, 1, NSIG - 1, &number, &unused) == 0)
+        return (int)number;
+    if (strncasecmp(name, "SIG", 3) == 0)
+        name += 3;
+    for (int each = 1; each < NSIG; each++)
+        if (sigabbrev_np(each) && strcasecmp(sigabbrev_np(each), name) == 0)
+            return each;
+    return 0;
+}
+
+static int take_signal(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    char *name;
+    int rc = argument_take(rest, "the signal", &name, error);
+    verb->signal = signal_number(name);
+    if (rc == 0 && !verb->signal)
+        rc = error_set(error, EINVAL, "%s is not a signal, such as TERM, SIGUSR1 or 9",
+                       quote(name).text);
+    free(name);
+    return rc;
+}
+
+static const struct verb_form {
+    const char *name, *arguments;
+    enum verb_kind kind;
+    unsigned objects;
+    arguments_fn *take;
+    const char *meaning;
+} forms[] = {
+    { "cancel", "", VERB_CANCEL, ON_JOBS, NULL, "end what has not ended" },
+    { "hold", "", VERB_HOLD, ON_JOBS, NULL, "start no more tasks until released" },
+    { "release", "", VERB_RELEASE, ON_JOBS, NULL, "let held tasks start" },
+    { "retry", "", VERB_RETRY, ON_JOBS, NULL, "run again what failed or was cancelled" },
+    { "priority", " N", VERB_SET, ON_JOBS, take_priority, "higher runs first" },
+    { "set", " KEY VALUE", VERB_SET, ON_JOBS, take_setting, "change a key for attempts to come" },
+    { "signal", " SIG", VERB_SIGNAL, ON_JOBS, take_signal, "send a signal to what is running" },
+    { "remove", "", VERB_REMOVE, ON(OBJECT_ROOT), NULL, "forget ended jobs and their output" },
+    { "drain", "", VERB_DRAIN, ON(OBJECT_WORKER) | ON(OBJECT_BLOCK), NULL,
+      "finish running tasks, take no more, and leave" },
+    { "stop", "", VERB_STOP, ON(OBJECT_WORKER), NULL, "leave now; running tasks are lost" },
+    { "cancel", "", VERB_CANCEL, ON(OBJECT_BLOCK), NULL, "end now; running tasks are lost" },
+    { "pause", "", VERB_PAUSE, ON(OBJECT_SITE), NULL, "request no blocks and start no tasks" },
+    { "resume", "", VERB_RESUME, ON(OBJECT_SITE), NULL, "end a pause or a back-off" },
+    { "probe", "", VERB_PROBE, ON(OBJECT_SITE), NULL, "try one small block, and report in why" },
+};
+
+void verbs_describe(enum object_kind object, struct buf *out)
+{
+    const char *globs = object == OBJECT_ROOT ? " GLOB..." : "";
+    for (const struct verb_form *form = forms; form < forms + COUNT_OF(forms); form++) {
+        if (!(form->objects & ON(object)))
+            continue;
+        int padding = 15 - (int)(strlen(form->name) + strlen(form->arguments));
+        buf_printf(out, "%s%s%s%*s%s\n", form->name, form->arguments, globs, padding, "",
+                   form->meaning);
+    }
+}
+
+static int form_find(enum object_kind object, struct bytes name, const struct verb_form **found,
+                     struct error *error)
+{
+    struct buf names = { 0 };
+    *found = NULL;
+    for (const struct verb_form *form = forms; form < forms + COUNT_OF(forms); form++) {
+        if (!(form->objects & ON(object)))
+            continue;
+        if (names_include(form->name, name))
+            *found = form;
+        buf_printf(&names, "%s%s", names.len ? ", " : "", form->name);
+    }
+    int rc = *found ? 0
+                    : error_set(error, EINVAL, "unknown verb %s; here the verbs are %s",
+                                quote_bytes(name).text, buf_text(&names));
+    buf_free(&names);
+    return rc;
+}
+
+static int form_read(const struct verb_form *form, bool at_root, struct bytes rest,
+                     struct verb *verb, struct error *error)
+{
+    verb->kind = form->kind;
+    int rc = form->take ? form->take(&rest, at_root, verb, error) : 0;
+    if (rc == 0)
+        rc = words_split_as(rest, DIALECT_GLOB, &verb->globs, error);
+    if (rc == 0 && at_root && !verb->globs.count)
+        return error_set(error, EINVAL, "name the jobs, as in: %s%s sweep-*", form->name,
+                         form->arguments);
+    if (rc == 0 && !at_root && verb->globs.count)
+        return error_set(error, EINVAL, "unexpected %s after %s%s",
+                         quote(verb->globs.items[0]).text, form->name, form->arguments);
+    return rc;
+}
+
+int verb_parse(enum object_kind object, struct bytes line, struct verb *verb, struct error *error)
+{
+    *verb = (struct verb){ 0 };
+    if (line.len > MAX_SPEC_BYTES || (line.len && memchr(line.data, 0, line.len)))
+        return error_set(error, EINVAL, "a verb is a line of text of at most 1 MiB");
+    struct lines lines = { .rest = line };
+    struct bytes name = { 0 };
+    const struct verb_form *form;
+    if (lines_next(&lines, &line))
+        list_next(&line, BLANKS, &name);
+    int rc = form_find(object, name, &form, error);
+    if (form)
+        rc = form_read(form, object == OBJECT_ROOT, line, verb, error);
+    if (rc < 0)
+        verb_free(verb);
+    return rc;
+}
+
+void verb_free(struct verb *verb)
+{
+    free(verb->key);
+    free(verb->value);
+    strings_free(&verb->globs);
+    *verb = (struct verb){ 0 };
+}
