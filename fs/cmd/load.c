@@ -1,0 +1,143 @@
+/* Reads job and site files from disk, as a mount would if they were copied in from here. */
+#include "fs/cmd/load.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int file_complain(const char *path, int rc, const struct error *error)
+{
+    fflush(stdout);
+    if (error->line)
+        fprintf(stderr, "%s:%d: %s\n", path, error->line, error->text);
+    else
+        fprintf(stderr, "%s: %s\n", path, error->text);
+    return rc;
+}
+
+static int descriptor_map(int fd, struct bytes *text, struct error *error)
+{
+    struct stat facts;
+    if (fstat(fd, &facts) < 0 || !S_ISREG(facts.st_mode))
+        return error_set(error, EINVAL, "not a regular file");
+    if (facts.st_size == 0)
+        return 0;
+    void *data = mmap(NULL, facts.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED)
+        return error_set(error, EIO, "%m");
+    *text = (struct bytes){ data, facts.st_size };
+    return 0;
+}
+
+static int file_map(const char *path, struct bytes *text, struct error *error)
+{
+    *text = bytes_of("");
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return error_set(error, EIO, "%m");
+    int rc = descriptor_map(fd, text, error);
+    close(fd);
+    return rc;
+}
+
+static void file_unmap(struct bytes text)
+{
+    if (text.len)
+        munmap((void *)text.data, text.len);
+}
+
+static int items_count(struct job_spec *job, struct error *error)
+{
+    struct bytes items;
+    int rc = file_map(job->each_line, &items, error);
+    if (rc == 0)
+        rc = job_spec_count_items(job, items, error);
+    file_unmap(items);
+    if (rc < 0 && error->line)
+        return error_set(error, -rc, "each_line: %s:%d: %s", job->each_line, error->line,
+                         error->text);
+    return rc < 0 ? error_set(error, -rc, "each_line: %s: %s", job->each_line, error->text) : 0;
+}
+
+static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error *error)
+{
+    struct pairs env = { 0 };
+    for (char **entry = environ; *entry; entry++) {
+        char *name = xstrndup(*entry, strcspn(*entry, "="));
+        pairs_set(&env, name, getenv(name));
+        free(name);
+    }
+    int rc = swift_sites_convert(xml, &env, sites, error);
+    pairs_free(&env);
+    return rc;
+}
+
+static int site_load(const char *name, int name_len, struct bytes text, struct pairs *sites,
+                     struct error *error)
+{
+    struct site_spec site;
+    int rc = site_spec_parse(text, &site, error);
+    if (rc < 0)
+        return rc;
+    site_spec_free(&site);
+    *VEC_PUSH(sites) = (struct pair){ xstrndup(name, name_len), xstrndup(text.data, text.len) };
+    return 0;
+}
+
+static int text_load(const char *name, struct bytes text, struct loaded *loaded,
+                     struct error *error)
+{
+    int len = site_file_name_parse(name, &loaded->is_swift_xml, error);
+    if (len >= 0)
+        return loaded->is_swift_xml ? swift_sites_load(text, &loaded->sites, error)
+                                    : site_load(name, len, text, &loaded->sites, error);
+    len = job_file_name_parse(name, &loaded->suffix, error);
+    if (len < 0)
+        return error_set(error, EINVAL, "%s; that of a site file, in .site or .xml", error->text);
+    loaded->job_name = xstrndup(name, len);
+    int rc = job_spec_parse(loaded->suffix, text, NULL, &loaded->job, error);
+    return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
+}
+
+/* A pool may convert to a site that is not valid, such as one behind Globus. */
+static int pools_check(const struct loaded *loaded, struct error *error)
+{
+    VEC_FOREACH(pool, &loaded->sites) {
+        struct site_spec site;
+        int rc = site_spec_parse(bytes_of(pool->value), &site, error);
+        if (rc < 0)
+            return error_set(error, -rc, "pool %s: %s", pool->name, error->text);
+        site_spec_free(&site);
+    }
+    return 0;
+}
+
+int file_load(const char *path, struct loaded *loaded)
+{
+    struct error error;
+    struct bytes text;
+    *loaded = (struct loaded){ 0 };
+    int rc = file_map(path, &text, &error);
+    if (rc == 0)
+        rc = text_load(basename(path), text, loaded, &error);
+    if (rc == 0 && loaded->is_swift_xml)
+        rc = pools_check(loaded, &error);
+    file_unmap(text);
+    if (rc == 0)
+        return 0;
+    loaded_free(loaded);
+    return file_complain(path, rc, &error);
+}
+
+void loaded_free(struct loaded *loaded)
+{
+    free(loaded->job_name);
+    job_spec_free(&loaded->job);
+    pairs_free(&loaded->sites);
+    *loaded = (struct loaded){ 0 };
+}
