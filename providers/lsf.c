@@ -2,6 +2,7 @@
 #include "providers/driver.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -100,42 +101,51 @@ static enum batch_state state_of(const char *state)
     return text_is_among(state, "DONE EXIT ZOMBI") ? BATCH_GONE : BATCH_RUNNING;
 }
 
+static const char *field(const json_t *record, const char *name)
+{
+    const char *value = json_string_value(json_object_get(record, name));
+    return value ? value : "";
+}
+
+static void add_record(struct sightings *sightings, const json_t *record)
+{
+    const char *state = field(record, "STAT");
+    struct sighting *job = sightings_add(sightings, field(record, "JOBID"),
+                                         field(record, "JOB_NAME"), state_of(state));
+    const char *reason = field(record, job->state == BATCH_GONE ? "EXIT_REASON" : "PEND_REASON");
+    if (*reason)
+        job->words = xasprintf("%s (%s)", state, reason);
+    else if (strcmp(state, "RUN") != 0)
+        job->words = xstrdup(state);
+}
+
+/* JSON, since a reason may run over several lines. */
 static bool parse_poll(char *text, struct sightings *sightings)
 {
-    enum {
-        ID,
-        NAME,
-        STATE,
-        EXIT_REASON,
-        PENDING_REASON,
-        FIELDS
-    };
-    for (char *line, *fields[FIELDS]; (line = text_next_line(&text));) {
-        if (!text_split(line, '|', fields, FIELDS) || !text_is_number(fields[ID]))
-            return false;
-        struct sighting *job =
-            sightings_add(sightings, fields[ID], fields[NAME], state_of(fields[STATE]));
-        const char *reason = fields[job->state == BATCH_GONE ? EXIT_REASON : PENDING_REASON];
-        if (*reason && strcmp(reason, "-") != 0)
-            job->words = xasprintf("%s (%s)", fields[STATE], reason);
-        else if (strcmp(fields[STATE], "RUN") != 0)
-            job->words = xstrdup(fields[STATE]);
-    }
-    return true;
+    const char *start = strchr(text, '{'); /* after "LSF is processing your request" */
+    json_t *answer = json_loads(start ? start : text, JSON_DISABLE_EOF_CHECK, NULL), *record;
+    const json_t *records = json_object_get(answer, "RECORDS");
+    bool is_read = json_is_array(records);
+    for (size_t i = 0; (record = json_array_get(records, i)); i++)
+        if (text_is_number(field(record, "JOBID")) && *field(record, "STAT"))
+            add_record(sightings, record);
+    json_decref(answer);
+    return is_read;
 }
 
 /* With no job to list, bjobs complains, and some versions fail. */
 const struct driver lsf_driver = {
     .survey = { "bqueues", "bqueues -l" },
     .submit = { "bsub", "bsub -J \"$name\" <\"$script\"" },
-    .poll = { "bjobs",
-              "{ errors=$(bjobs -a -noheader -J \"$prefix*\""
-              " -o \"jobid job_name stat exit_reason pend_reason delimiter='|'\" 2>&1 >&3); } "
-              "3>&1\n"
-              "status=$?\n"
-              "[[ $errors != *'is not found'* && $errors != *'No '*'job found'* ]] || exit 0\n"
-              "echo \"$errors\" >&2\n"
-              "exit $status" },
+    .poll = { "bjobs", "fields='jobid job_name stat exit_reason pend_reason'\n"
+                       "said=$(bjobs -a -json -J \"$prefix*\" -o \"$fields\" 2>&1)\n"
+                       "status=$?\n"
+                       "case $said in\n"
+                       "*'\"RECORDS\"'*) ;;\n"
+                       "*'> is not found'* | *'No '*'job found'*) said='{\"RECORDS\": []}' ;;\n"
+                       "*) echo \"$said\"; exit $status ;;\n"
+                       "esac\n"
+                       "echo \"$said\"" },
     .cancel = { "bkill", "bkill \"$@\"" },
     .prefix = "#BSUB",
     .writes_own_log = true,
