@@ -1,0 +1,96 @@
+/* What the providers tell, and the reconciling of blocks at start. */
+#include "sched/service/private.h"
+
+/* A block that is gone, while its workers' spools are collected. */
+struct ending {
+    struct service *service;
+    uint32_t block;
+    char *batch_id, *words;
+    LIST_ENTRY(ending) others;
+};
+
+static void ending_free(struct ending *ending)
+{
+    free(ending->batch_id);
+    free(ending->words);
+    free(ending);
+}
+
+static void ending_collected(void *context)
+{
+    struct ending *ending = context;
+    struct service *service = ending->service;
+    core_block_update(service->core, service_now_ms(service), ending->block, BATCH_GONE,
+                      ending->batch_id, ending->words);
+    service_wake(service);
+    LIST_REMOVE(ending, others);
+    ending_free(ending);
+}
+
+static void block_updated(void *context, uint32_t block, enum batch_state state,
+                          const char *batch_id, const char *words)
+{
+    struct service *service = context;
+    if (state != BATCH_GONE) {
+        core_block_update(service->core, service_now_ms(service), block, state, batch_id, words);
+        service_wake(service);
+        return;
+    }
+    struct ending *ending = xmalloc(sizeof *ending);
+    *ending = (struct ending){
+        .service = service, .block = block, .batch_id = xstrdup(batch_id), .words = xstrdup(words)
+    };
+    LIST_INSERT_HEAD(&service->endings, ending, others);
+    service->link_ops->collect(service->link, ending_collected, ending);
+}
+
+static void site_learned(void *context, uint32_t site, const struct queue_facts *queues,
+                         size_t count)
+{
+    struct service *service = context;
+    core_site_learn(service->core, service_now_ms(service), site, queues, count);
+    service_wake(service);
+}
+
+static void site_noted(void *context, uint32_t site, const char *note)
+{
+    struct service *service = context;
+    core_site_note(service->core, service_now_ms(service), site, note);
+    service_wake(service);
+}
+
+const struct provider_events block_events = {
+    .site_learned = site_learned,
+    .site_noted = site_noted,
+    .block_updated = block_updated,
+};
+
+void blocks_resume(struct service *service)
+{
+    struct site_info site = { 0 };
+    while (core_site_after(service->core, service_now_ms(service), site.id, &site))
+        service->provider_ops->site_change(service->providers, &site);
+    struct block_info block = { 0 };
+    while (core_block_after(service->core, block.id, &block))
+        if (block.is_at_provider)
+            service->provider_ops->adopt(service->providers, &block);
+}
+
+void blocks_close(struct service *service)
+{
+    struct ending *ending, *later;
+    LIST_FOREACH_SAFE(ending, &service->endings, others, later)
+        ending_free(ending);
+    LIST_INIT(&service->endings);
+}
+
+void service_block_file(struct service *service, uint32_t block, enum block_file which,
+                        service_text_fn *give, void *context)
+{
+    if (service->phase == PHASE_CLOSED)
+        give(context, bytes_of(""));
+    else if (which == BLOCK_FILE_SCRIPT)
+        service->provider_ops->read_script(service->providers, block, give, context);
+    else
+        service->provider_ops->read_log(service->providers, block, give, context);
+}

@@ -1,0 +1,147 @@
+/*
+ * `set` and `priority`: the job is parsed again with the new key, the key is committed, and then
+ * the core is told. Setting a key of a job also sets it for the tasks with changes of their own.
+ */
+#include "sched/service/private.h"
+
+/* The part of a change that is about the job (ALL_TASKS), or about one task. */
+struct edit {
+    struct change *change;
+    uint32_t task;
+    struct pairs changes;
+    bool has_spec;
+    struct job_spec spec;
+};
+
+struct change {
+    struct request request;
+    uint32_t task;
+    const char *key, *value;
+    uint64_t run;
+    VEC(struct edit) edits;
+    size_t uncommitted;
+    struct journal *journal; /* while on the store's thread */
+    int status;
+    struct error error;
+};
+
+static void change_end(struct change *change)
+{
+    request_end(&change->request, change->status, &change->error);
+    VEC_FOREACH(edit, &change->edits) {
+        pairs_free(&edit->changes);
+        if (edit->has_spec)
+            job_spec_free(&edit->spec);
+    }
+    free(change->edits.items);
+    free(change);
+}
+
+static void edit_committed(void *context, int status, const struct error *error)
+{
+    struct edit *edit = context;
+    struct change *change = edit->change;
+    struct service *service = change->request.service;
+    if (status) {
+        change->status = status;
+        change->error = *error;
+    } else {
+        core_job_change(service->core, service_now_ms(service), change->run, edit->task,
+                        &edit->spec);
+        if (edit->task != ALL_TASKS)
+            changed_tasks_add(service, change->run, edit->task);
+        launches_forget_job(service, change->request.job);
+        service_wake(service);
+    }
+    if (!--change->uncommitted)
+        change_end(change);
+}
+
+static void change_parsed(void *context, int status, const struct error *error)
+{
+    struct change *change = context;
+    struct service *service = change->request.service;
+    if (status) {
+        if (!change->status)
+            change->error = *error;
+        change->status = status;
+        change_end(change);
+        return;
+    }
+    change->uncommitted = change->edits.count;
+    VEC_FOREACH(edit, &change->edits)
+        writes_put_changes(store_writes(service->store), change->run, edit->task, &edit->changes,
+                           edit_committed, edit);
+    service_wake(service);
+}
+
+static int change_take_source(void *context, const struct source *source)
+{
+    struct change *change = context;
+    VEC_FOREACH(edit, &change->edits) {
+        int status = journal_changes(change->journal, change->run, edit->task, &edit->changes);
+        if (status)
+            return status;
+        pairs_set(&edit->changes, change->key, change->value);
+        change->status = source_parse(source, &edit->changes, &edit->spec, &change->error);
+        if (change->status)
+            return change->status;
+        edit->has_spec = true;
+    }
+    return 0;
+}
+
+static int change_read(void *context, struct journal *journal)
+{
+    struct change *change = context;
+    change->journal = journal;
+    return journal_source(journal, change->run, change_take_source, change);
+}
+
+static int change_check(struct change *change, struct error *error)
+{
+    struct service *service = change->request.service;
+    struct job_info job;
+    int status = service_check_intake(service, error);
+    if (!status)
+        status = job_find(service, change->request.job, &job, error);
+    if (status)
+        return status;
+    if (!job.needs)
+        return error_set(error, EINVAL, "%s is invalid: write its file again", job.name);
+    if (change->task != ALL_TASKS && change->task >= job.task_count)
+        return error_set(error, ENOENT, "%s no longer has this task", job.name);
+    if (!job.is_array)
+        change->task = ALL_TASKS;
+    change->run = job.run;
+    return 0;
+}
+
+static void change_start(struct request *request)
+{
+    struct change *change = CONTAINER_OF(request, struct change, request);
+    change->status = change_check(change, &change->error);
+    if (change->status) {
+        change_end(change);
+        return;
+    }
+    *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = change->task };
+    struct task_list others = changed_tasks_of(request->service, change->run);
+    if (change->task == ALL_TASKS)
+        VEC_FOREACH(task, &others)
+            *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = *task };
+    store_read(request->service->store, change_read, change_parsed, change);
+}
+
+void change_key(struct service *service, uint32_t job, uint32_t task, const char *key,
+                const char *value, service_done_fn *done, void *context)
+{
+    struct change *change = xcalloc(1, sizeof *change);
+    change->request = (struct request){
+        .service = service, .job = job, .start = change_start, .done = done, .context = context
+    };
+    change->task = task;
+    change->key = key;
+    change->value = value;
+    request_queue(&change->request);
+}

@@ -1,0 +1,67 @@
+/* Reading the file that a job's each_line names. Whatever goes wrong makes the job invalid. */
+#include "sched/base/fence.h"
+#include "sched/service/private.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define READ_BYTES MIB
+
+static int each_line_fail(struct error *error, const char *path, int code)
+{
+    if (code == EXDEV)
+        return error_set(error, EINVAL, "each_line: %s is inside the mount: copy it elsewhere",
+                         path);
+    if (code == EFBIG)
+        return error_set(error, EFBIG, "each_line: %s is larger than the limit of %s", path,
+                         size_word(MAX_LIST_BYTES).text);
+    return error_set(error, EINVAL, "each_line: cannot read %s: %s", path,
+                     code == ESPIPE ? "it is not a regular file" : strerror(code));
+}
+
+static int descriptor_read(int fd, struct buf *text)
+{
+    struct stat facts;
+    if (fstat(fd, &facts))
+        return -errno;
+    if (!S_ISREG(facts.st_mode))
+        return -ESPIPE;
+    if (facts.st_size > MAX_LIST_BYTES)
+        return -EFBIG;
+    buf_reserve(text, (size_t)facts.st_size + READ_BYTES);
+    while (text->len <= MAX_LIST_BYTES) {
+        ssize_t len = read(fd, buf_reserve(text, READ_BYTES), READ_BYTES);
+        if (len == 0)
+            return 0;
+        if (len < 0 && errno != EINTR)
+            return -errno;
+        buf_grew(text, (size_t)MAX(len, 0));
+    }
+    return -EFBIG;
+}
+
+static int file_read(const char *path, struct buf *text)
+{
+    /* Without O_NONBLOCK, a FIFO would wait for a writer before it could be refused. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return -errno;
+    int status = descriptor_read(fd, text);
+    close(fd);
+    return status;
+}
+
+int each_line_read(const struct service *service, const char *writer_cwd, const char *path,
+                   struct buf *text, struct error *error)
+{
+    char *absolute = service_path(service, writer_cwd, path), *resolved = NULL;
+    int status = path_resolve_outside(absolute, service->mount_path, &resolved);
+    if (!status)
+        status = file_read(resolved, text);
+    if (status)
+        status = each_line_fail(error, absolute, -status);
+    free(resolved);
+    free(absolute);
+    return status;
+}

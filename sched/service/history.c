@@ -1,0 +1,88 @@
+/* `events` and `errors`: kept in memory, and saved a little later so that no commit waits. */
+#include "sched/service/private.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define MAX_EVENT_BYTES (4 * MIB)
+#define MAX_ERROR_BYTES (256 * KIB)
+#define SAVE_AFTER_MS 500
+
+void history_init(struct service *service)
+{
+    int64_t now_ms = service_now_ms(service);
+    service->events =
+        (struct log){ .kind = LOG_EVENTS, .max_bytes = MAX_EVENT_BYTES, .changed_ms = now_ms };
+    service->errors =
+        (struct log){ .kind = LOG_ERRORS, .max_bytes = MAX_ERROR_BYTES, .changed_ms = now_ms };
+}
+
+void history_save(struct service *service)
+{
+    /* The store would hold every piece until the disk mends; the logs themselves are bounded. */
+    if (service->trouble)
+        return;
+    log_save(&service->events, store_writes(service->store));
+    log_save(&service->errors, store_writes(service->store));
+    service_wake(service);
+}
+
+static void history_save_due(uv_timer_t *timer)
+{
+    history_save(CONTAINER_OF(timer, struct service, history_timer));
+}
+
+void history_add(struct service *service, enum log_kind kind, struct object about,
+                 struct bytes line)
+{
+    struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
+    log_add(log, about, line);
+    log->changed_ms = service_now_ms(service);
+    if (service->phase != PHASE_CLOSED && !uv_is_active((uv_handle_t *)&service->history_timer))
+        uv_timer_start(&service->history_timer, history_save_due, SAVE_AFTER_MS, 0);
+}
+
+void history_add_error(struct service *service, const char *format, ...)
+{
+    char text[2 * KIB];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    struct buf line = { 0 };
+    buf_printf(&line, "%s ", time_word(service_now_ms(service)).text);
+    buf_add_escaped(&line, bytes_of(text));
+    history_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
+    buf_free(&line);
+}
+
+void service_refuse(struct service *service, const char *path, const struct error *error)
+{
+    char *problem = problem_text(path, error);
+    history_add_error(service, "%s", problem);
+    free(problem);
+}
+
+char *problem_text(const char *path, const struct error *error)
+{
+    if (!error->line)
+        return xasprintf("%s: %s", path, error->text);
+    return xasprintf("%s:%d: %s", path, error->line, error->text);
+}
+
+struct log_window service_log(const struct service *service, enum log_kind kind)
+{
+    const struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
+    return (struct log_window){
+        .text = buf_bytes(&log->text),
+        .generation = log->generation,
+        .dropped_bytes = log->dropped_bytes,
+        .changed_ms = log->changed_ms,
+    };
+}
+
+void service_events_of(const struct service *service, struct object object, struct buf *out)
+{
+    log_select(&service->events, object, out);
+}

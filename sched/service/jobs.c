@@ -1,0 +1,165 @@
+/* What else can happen to a job's file: its last close, a rename, removal, new times or mode. */
+#include "sched/service/private.h"
+
+uint32_t service_new_job_id(struct service *service)
+{
+    return core_new_job_id(service->core);
+}
+
+void job_refuse(struct service *service, const char *name, enum suffix suffix,
+                const struct error *error)
+{
+    char *path = xasprintf("jobs/%s%s", name, suffix_text(suffix));
+    service_refuse(service, path, error);
+    free(path);
+}
+
+void job_report_problem(struct service *service, uint32_t id)
+{
+    struct job_info job;
+    if (core_job(service->core, id, &job) && job.problem)
+        history_add_error(service, "jobs/%s", job.problem);
+}
+
+int job_check_replaceable(const struct job_info *job, struct error *error)
+{
+    if (job->is_replaceable)
+        return 0;
+    return error_set(error, EBUSY, "%s is %s: cancel it, or wait until it has ended", job->name,
+                     state_name(job->state));
+}
+
+int job_check_name_free(const struct service *service, const char *name, struct error *error)
+{
+    struct job_info other;
+    if (core_job_named(service->core, name, &other) || save_has_name(service, name))
+        return error_set(error, EEXIST, "there is a job named %s already", name);
+    return 0;
+}
+
+int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error)
+{
+    if (core_job(service->core, id, job))
+        return 0;
+    return error_set(error, ENOENT, "the job has been removed");
+}
+
+/* ---- The last close ---- */
+
+struct closing {
+    struct request request;
+    bool writer_was_killed;
+};
+
+static void closing_start(struct request *request)
+{
+    struct closing *closing = CONTAINER_OF(request, struct closing, request);
+    struct service *service = request->service;
+    struct job_info job;
+    if (core_job(service->core, request->job, &job) && job.is_being_written) {
+        core_job_close(service->core, service_now_ms(service), job.run, closing->writer_was_killed);
+        job_report_problem(service, request->job);
+    }
+    request_end(request, 0, NULL);
+    free(closing);
+}
+
+void service_job_close(struct service *service, uint32_t job, bool writer_was_killed)
+{
+    struct closing *closing = xmalloc(sizeof *closing);
+    *closing = (struct closing){
+        .request = { .service = service, .job = job, .start = closing_start },
+        .writer_was_killed = writer_was_killed,
+    };
+    request_queue(&closing->request);
+}
+
+/* ---- Changes that take effect at once ---- */
+
+/* A failing disk does not stand in their way: removing jobs is how a user makes room. */
+static int job_check_movable(const struct service *service, const struct job_info *job,
+                             struct error *error)
+{
+    if (service->phase != PHASE_RUNNING)
+        return service_check_intake(service, error);
+    if (lane_is_busy(service, job->id))
+        return error_set(error, EBUSY, "%s is being saved", job->name);
+    return job_check_replaceable(job, error);
+}
+
+int service_job_rename(struct service *service, uint32_t id, const char *name)
+{
+    struct job_info job;
+    struct error error;
+    if (!core_job(service->core, id, &job))
+        return -ENOENT;
+    int status = job_check_movable(service, &job, &error);
+    if (!status)
+        status = job_check_name_free(service, name, &error);
+    if (status) {
+        job_refuse(service, job.name, job.suffix, &error);
+        return status;
+    }
+    writes_rename_job(store_writes(service->store), id, name);
+    core_job_rename(service->core, service_now_ms(service), id, name);
+    launches_forget_job(service, id);
+    service_wake(service);
+    return 0;
+}
+
+int job_remove(struct service *service, const struct job_info *job, struct error *error)
+{
+    int status = job_check_movable(service, job, error);
+    if (status)
+        return status;
+    writes_remove_job(store_writes(service->store), job->id);
+    core_job_remove(service->core, service_now_ms(service), job->id);
+    launches_forget_job(service, job->id);
+    changed_tasks_forget_job(service, job->id);
+    service_wake(service);
+    return 0;
+}
+
+int service_job_remove(struct service *service, uint32_t id)
+{
+    struct job_info job;
+    struct error error;
+    if (!core_job(service->core, id, &job))
+        return -ENOENT;
+    int status = job_remove(service, &job, &error);
+    if (status)
+        job_refuse(service, job.name, job.suffix, &error);
+    return status;
+}
+
+/* ---- Times and mode ---- */
+
+struct touch {
+    struct request request;
+    struct file_facts file;
+};
+
+/* It takes its turn, or a save under way would bring back the facts that it was given. */
+static void touch_start(struct request *request)
+{
+    struct touch *touch = CONTAINER_OF(request, struct touch, request);
+    struct service *service = request->service;
+    struct job_info job;
+    if (service->phase != PHASE_CLOSED && core_job(service->core, request->job, &job)) {
+        touch->file.size = job.file.size;
+        writes_set_file(store_writes(service->store), job.run, touch->file);
+        core_job_set_file(service->core, job.id, touch->file);
+    }
+    request_end(request, 0, NULL);
+    free(touch);
+}
+
+void service_job_set_file(struct service *service, uint32_t job, struct file_facts file)
+{
+    struct touch *touch = xmalloc(sizeof *touch);
+    *touch = (struct touch){
+        .request = { .service = service, .job = job, .start = touch_start },
+        .file = file,
+    };
+    request_queue(&touch->request);
+}

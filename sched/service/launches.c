@@ -1,0 +1,172 @@
+/*
+ * The launches of the jobs that started tasks lately. One is read and parsed on the store's thread,
+ * in the batch of its first start, and never changes afterwards.
+ */
+#include "sched/service/private.h"
+
+#define MAX_CACHED_LAUNCHES 64
+
+struct launch_key {
+    uint64_t run;
+    uint64_t task; /* ALL_TASKS, unless it has changes of its own */
+};
+
+struct cached_launch {
+    const struct service *service;
+    struct launch_key key;
+    size_t holders; /* the cache is one */
+    bool is_cached;
+    UT_hash_handle hh;
+
+    bool is_loaded, has_items;
+    int status;
+    struct error error;
+    struct launch launch;
+    struct job_spec spec;
+    char *job, *submit_dir, *cwd;
+    struct buf writer_env, script;
+};
+
+void launch_release(struct cached_launch *cached)
+{
+    if (--cached->holders)
+        return;
+    if (cached->launch.spec)
+        job_spec_free(&cached->spec);
+    free(cached->job);
+    free(cached->submit_dir);
+    free(cached->cwd);
+    buf_free(&cached->writer_env);
+    buf_free(&cached->script);
+    free(cached);
+}
+
+static void launch_evict(struct service *service, struct cached_launch *cached)
+{
+    HASH_DEL(service->launches, cached);
+    cached->is_cached = false;
+    launch_release(cached);
+}
+
+static struct cached_launch *launch_new(struct service *service, struct launch_key key)
+{
+    if (HASH_COUNT(service->launches) == MAX_CACHED_LAUNCHES)
+        launch_evict(service, service->launches);
+    struct cached_launch *cached = xmalloc(sizeof *cached);
+    *cached = (struct cached_launch){
+        .service = service,
+        .key = key,
+        .holders = 1,
+        .is_cached = true,
+        .launch.id = ++service->launches_made,
+    };
+    HASH_ADD(hh, service->launches, key, sizeof key, cached);
+    return cached;
+}
+
+struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task)
+{
+    struct launch_key key = { run, changed_tasks_have(service, run, task) ? task : ALL_TASKS };
+    struct cached_launch *cached;
+    HASH_FIND(hh, service->launches, &key, sizeof key, cached);
+    if (!cached) {
+        cached = launch_new(service, key);
+    } else if (cached->hh.next) {
+        HASH_DEL(service->launches, cached);
+        HASH_ADD(hh, service->launches, key, sizeof key, cached);
+    }
+    cached->holders++;
+    return cached;
+}
+
+void launches_forget_job(struct service *service, uint32_t job)
+{
+    struct cached_launch *cached, *later;
+    HASH_ITER(hh, service->launches, cached, later)
+        if (run_job(cached->key.run) == job)
+            launch_evict(service, cached);
+}
+
+void launches_free(struct service *service)
+{
+    while (service->launches)
+        launch_evict(service, service->launches);
+}
+
+int launch_get(struct service *service, struct cached_launch *cached, const char *item,
+               const struct launch **launch, struct error *error)
+{
+    if (cached->status) {
+        if (cached->is_cached)
+            launch_evict(service, cached);
+        return error_set(error, -cached->status,
+                         "the job could not be read from the state directory: %s",
+                         cached->error.text);
+    }
+    if (cached->has_items && !item)
+        return error_set(error, EIO, "the task's line could not be read from the state directory");
+    *launch = &cached->launch;
+    return 0;
+}
+
+/* ---- On the store's thread ---- */
+
+struct loading {
+    struct cached_launch *cached;
+    struct journal *journal;
+};
+
+static int launch_take_source(void *context, const struct source *source)
+{
+    struct loading *loading = context;
+    struct cached_launch *cached = loading->cached;
+    int status = source_parse_stored(loading->journal, source, (uint32_t)cached->key.task,
+                                     &cached->spec, &cached->error);
+    if (status)
+        return status;
+    cached->has_items = source->item_count > 0;
+    cached->job = xstrdup(source->name);
+    cached->submit_dir = service_job_directory(cached->service, source->cwd, NULL);
+    cached->cwd = service_job_directory(cached->service, source->cwd, cached->spec.cwd);
+    if (source->suffix != SUFFIX_JOB && source->suffix != SUFFIX_CMDS)
+        buf_add(&cached->script, source->text.data, source->text.len);
+
+    struct launch *launch = &cached->launch;
+    launch->job = cached->job;
+    launch->submitted_ms = source->submitted_ms;
+    launch->submit_dir = cached->submit_dir;
+    launch->cwd = cached->cwd;
+    launch->suffix = source->suffix;
+    launch->script = buf_bytes(&cached->script);
+    launch->spec = &cached->spec;
+    return 0;
+}
+
+void launch_load(struct cached_launch *cached, struct journal *journal)
+{
+    if (cached->is_loaded)
+        return;
+    cached->is_loaded = true;
+    struct loading loading = { cached, journal };
+    int status = journal_source(journal, cached->key.run, launch_take_source, &loading);
+    if (!status && (cached->spec.inherit_env || cached->spec.inherit_only.count))
+        status = journal_environment(journal, cached->key.run, &cached->writer_env);
+    if (status && !cached->error.text[0])
+        cached->error = *journal_error(journal);
+    cached->launch.writer_env = buf_bytes(&cached->writer_env);
+    cached->status = status;
+}
+
+static int item_take(void *context, uint32_t task, struct bytes item)
+{
+    *(char **)context = xstrndup(item.data, item.len);
+    return 0;
+}
+
+char *launch_read_item(const struct cached_launch *cached, struct journal *journal, uint32_t task)
+{
+    char *item = NULL;
+    if (cached->has_items)
+        journal_items(journal, cached->key.run, task, task + 1, item_take, &item);
+    return item;
+}

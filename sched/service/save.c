@@ -1,0 +1,170 @@
+/* Saving a job's file: parse it, commit its source, and only then tell the core. */
+#include "sched/service/private.h"
+
+/* A longer text is parsed off the loop. */
+#define MAX_QUICK_BYTES (64 * KIB)
+
+struct save {
+    struct request request;
+    struct source source; /* its strings are those below */
+    char *name, *cwd, *problem;
+    struct buf environment, each_line;
+
+    bool has_spec;
+    struct job_spec spec;
+    int verdict; /* on the text, which is saved whatever this is */
+    struct error error;
+    uv_work_t work;
+    UT_hash_handle hh;
+};
+
+bool save_has_name(const struct service *service, const char *name)
+{
+    struct save *save;
+    HASH_FIND_STR(service->saves, name, save);
+    return save != NULL;
+}
+
+static void save_end(struct save *save, int status, const struct error *error)
+{
+    request_end(&save->request, status, error);
+    if (save->has_spec)
+        job_spec_free(&save->spec);
+    pairs_free(&save->source.changes);
+    buf_free(&save->environment);
+    buf_free(&save->each_line);
+    free(save->name);
+    free(save->cwd);
+    free(save->problem);
+    free(save);
+}
+
+static void save_refuse(struct save *save, int status, const struct error *error)
+{
+    job_refuse(save->request.service, save->name, save->source.suffix, error);
+    save_end(save, status, error);
+}
+
+static void save_committed(void *context, int status, const struct error *error)
+{
+    struct save *save = context;
+    struct service *service = save->request.service;
+    HASH_DEL(service->saves, save);
+    if (status) {
+        save_refuse(save, status, error);
+        return;
+    }
+    changed_tasks_forget_job(service, save->request.job);
+    source_submit(service, &save->source, &save->spec);
+    if (save->source.is_whole) {
+        core_job_close(service->core, service_now_ms(service), save->source.run, false);
+        job_report_problem(service, save->request.job);
+    }
+    save_end(save, save->verdict, &save->error);
+}
+
+static void save_propose(struct save *save)
+{
+    struct service *service = save->request.service;
+    struct source *source = &save->source;
+    if (save->verdict) {
+        char *file_name = xasprintf("%s%s", save->name, suffix_text(source->suffix));
+        source->problem = save->problem = problem_text(file_name, &save->error);
+        free(file_name);
+    } else if (source->suffix == SUFFIX_CMDS || save->spec.each_line) {
+        source->item_count = indexes_size(&save->spec.indexes);
+        source->each_line = buf_bytes(&save->each_line);
+    }
+    writes_put_source(store_writes(service->store), source, save_committed, save);
+    service_wake(service);
+}
+
+static void save_parse(struct save *save)
+{
+    save->verdict = source_parse(&save->source, NULL, &save->spec, &save->error);
+    save->has_spec = !save->verdict;
+}
+
+static void save_work(uv_work_t *work)
+{
+    struct save *save = CONTAINER_OF(work, struct save, work);
+    if (!save->has_spec)
+        save_parse(save);
+    if (!save->has_spec || !save->spec.each_line)
+        return;
+    save->verdict = each_line_read(save->request.service, save->cwd, save->spec.each_line,
+                                   &save->each_line, &save->error);
+    if (!save->verdict)
+        save->verdict =
+            job_spec_count_items(&save->spec, buf_bytes(&save->each_line), &save->error);
+}
+
+static void save_worked(uv_work_t *work, int status)
+{
+    save_propose(CONTAINER_OF(work, struct save, work));
+}
+
+static int save_number_run(struct save *save, struct error *error)
+{
+    struct service *service = save->request.service;
+    struct job_info job;
+    if (!core_job(service->core, save->request.job, &job)) {
+        save->source.run = run_first(save->request.job);
+        return job_check_name_free(service, save->name, error);
+    }
+    save->source.run = job.run + 1;
+    save->source.previous = job.next_previous;
+    if (run_job(save->source.run) != job.id)
+        return error_set(error, EOVERFLOW, "it has been written too many times: remove it first");
+    int status = job_check_replaceable(&job, error);
+    if (!status && strcmp(job.name, save->name) != 0)
+        status = job_check_name_free(service, save->name, error);
+    return status;
+}
+
+static void save_start(struct request *request)
+{
+    struct save *save = CONTAINER_OF(request, struct save, request);
+    struct service *service = request->service;
+    struct error error;
+    int status = service_check_intake(service, &error);
+    if (!status)
+        status = save_number_run(save, &error);
+    if (status) {
+        save_refuse(save, status, &error);
+        return;
+    }
+    HASH_ADD_KEYPTR(hh, service->saves, save->name, strlen(save->name), save);
+    save->source.submitted_ms = service_now_ms(service);
+
+    bool is_quick = save->source.text.len <= MAX_QUICK_BYTES;
+    if (is_quick)
+        save_parse(save);
+    if (!is_quick || (save->has_spec && save->spec.each_line))
+        uv_queue_work(service->loop, &save->work, save_work, save_worked);
+    else
+        save_propose(save);
+}
+
+void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
+                      void *context)
+{
+    struct save *save = xcalloc(1, sizeof *save);
+    save->request = (struct request){
+        .service = service, .job = file->id, .start = save_start, .done = done, .context = context
+    };
+    save->name = xstrdup(file->name);
+    save->cwd = xstrdup(file->cwd);
+    buf_add(&save->environment, file->environment.data, file->environment.len);
+    save->source = (struct source){
+        .name = save->name,
+        .suffix = file->suffix,
+        .file = file->file,
+        .cwd = save->cwd,
+        .text = file->text,
+        .environment = buf_bytes(&save->environment),
+        .is_whole = file->is_whole,
+    };
+    pairs_set_all(&save->source.changes, file->changes);
+    request_queue(&save->request);
+}

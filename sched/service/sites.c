@@ -1,0 +1,154 @@
+/* Site files, Swift's sites.xml, and the site that a new state directory starts with. */
+#include "sched/service/private.h"
+
+static const char default_site[] = "# This machine.\nprovider = local\n";
+
+uint32_t service_new_site_id(struct service *service)
+{
+    return core_new_site_id(service->core);
+}
+
+void sites_add_default(struct service *service)
+{
+    int64_t now_ms = service_now_ms(service);
+    struct site_file local = {
+        .id = core_new_site_id(service->core),
+        .name = "local",
+        .text = bytes_of(default_site),
+        .file = { .mtime_ns = now_ms * 1000000, .size = sizeof default_site - 1, .mode = 0600 },
+        .is_default = true,
+    };
+    struct error error;
+    core_site_put(service->core, now_ms, &local, &error);
+}
+
+static void environment_split(struct bytes environment, struct pairs *variables)
+{
+    for (size_t at = 0; at < environment.len;) {
+        char *entry =
+            xstrndup(environment.data + at, strnlen(environment.data + at, environment.len - at));
+        at += strlen(entry) + 1;
+        char *equals = strchr(entry, '=');
+        if (equals) {
+            *equals = '\0';
+            pairs_set(variables, entry, equals + 1);
+        }
+        free(entry);
+    }
+}
+
+static int swift_convert(const struct site_source *source, struct pairs *sites, struct error *error)
+{
+    struct pairs variables = { 0 };
+    environment_split(source->environment, &variables);
+    int status = swift_sites_convert(source->text, &variables, sites, error);
+    pairs_free(&variables);
+    return status;
+}
+
+static int site_text_check(struct bytes text, struct error *error)
+{
+    struct site_spec spec;
+    int status = site_spec_parse(text, &spec, error);
+    if (!status)
+        site_spec_free(&spec);
+    return status;
+}
+
+int service_site_check(const struct service *service, const struct site_source *source,
+                       struct error *error)
+{
+    bool is_swift_xml;
+    int status = service_check_intake(service, error);
+    if (!status)
+        status = site_file_name_parse(source->file_name, &is_swift_xml, error);
+    if (status < 0)
+        return status;
+    if (!is_swift_xml)
+        return site_text_check(source->text, error);
+    struct pairs sites = { 0 };
+    status = swift_convert(source, &sites, error);
+    pairs_free(&sites);
+    return status;
+}
+
+static int site_put(struct service *service, struct site_file file, struct error *error)
+{
+    if (!file.id)
+        file.id = core_new_site_id(service->core);
+    file.file.size = (uint32_t)file.text.len;
+    service_wake(service);
+    return core_site_put(service->core, service_now_ms(service), &file, error);
+}
+
+static int swift_put(struct service *service, const struct site_source *source, struct error *error)
+{
+    struct pairs sites = { 0 };
+    int status = swift_convert(source, &sites, error);
+    for (size_t i = 0; i < sites.count && !status; i++) {
+        struct site_file file = {
+            .name = sites.items[i].name,
+            .text = bytes_of(sites.items[i].value),
+            .file = source->file,
+        };
+        status = site_put(service, file, error);
+    }
+    pairs_free(&sites);
+    return status;
+}
+
+static int source_put(struct service *service, const struct site_source *source,
+                      struct error *error)
+{
+    bool is_swift_xml;
+    int name_len = site_file_name_parse(source->file_name, &is_swift_xml, error);
+    if (name_len < 0)
+        return name_len;
+    if (is_swift_xml)
+        return swift_put(service, source, error);
+    char *name = xstrndup(source->file_name, (size_t)name_len);
+    struct site_file file = {
+        .id = source->id, .name = name, .text = source->text, .file = source->file
+    };
+    int status = site_put(service, file, error);
+    free(name);
+    return status;
+}
+
+int service_site_put(struct service *service, const struct site_source *source, struct error *error)
+{
+    int status = service_check_intake(service, error);
+    if (!status)
+        status = source_put(service, source, error);
+    if (status) {
+        char *path = xasprintf("sites/%s", source->file_name);
+        service_refuse(service, path, error);
+        free(path);
+    }
+    return status;
+}
+
+int service_site_remove(struct service *service, uint32_t id)
+{
+    int64_t now_ms = service_now_ms(service);
+    struct site_info site;
+    if (service->phase != PHASE_RUNNING)
+        return -ESHUTDOWN;
+    if (!core_site(service->core, now_ms, id, &site) || site.is_removed)
+        return -ENOENT;
+    core_site_remove(service->core, now_ms, id);
+    service_wake(service);
+    return 0;
+}
+
+void service_site_set_file(struct service *service, uint32_t site, struct file_facts file)
+{
+    core_site_set_file(service->core, site, file);
+    service_wake(service);
+}
+
+void service_join_file(const struct service *service, uint32_t site, struct buf *out)
+{
+    if (service->phase != PHASE_CLOSED)
+        service->link_ops->join_text(service->link, site, out);
+}
