@@ -81,17 +81,26 @@ static int site_put(struct service *service, struct site_file file, struct error
     return core_site_put(service->core, service_now_ms(service), &file, error);
 }
 
+static void site_refuse(struct service *service, const char *name, const char *suffix,
+                        const struct error *error)
+{
+    char *path = xasprintf("sites/%s%s", name, suffix);
+    service_refuse(service, path, error);
+    free(path);
+}
+
+/* A pool that cannot be used becomes an invalid site, which says what to set instead. */
 static int swift_put(struct service *service, const struct site_source *source, struct error *error)
 {
     struct pairs sites = { 0 };
     int status = swift_convert(source, &sites, error);
-    for (size_t i = 0; i < sites.count && !status; i++) {
-        struct site_file file = {
-            .name = sites.items[i].name,
-            .text = bytes_of(sites.items[i].value),
-            .file = source->file,
-        };
-        status = site_put(service, file, error);
+    VEC_FOREACH(site, &sites) {
+        struct site_file file = { .name = site->name,
+                                  .text = bytes_of(site->value),
+                                  .file = source->file };
+        struct error problem;
+        if (site_put(service, file, &problem))
+            site_refuse(service, site->name, ".site", &problem);
     }
     pairs_free(&sites);
     return status;
@@ -120,11 +129,8 @@ int service_site_put(struct service *service, const struct site_source *source, 
     int status = service_check_intake(service, error);
     if (!status)
         status = source_put(service, source, error);
-    if (status) {
-        char *path = xasprintf("sites/%s", source->file_name);
-        service_refuse(service, path, error);
-        free(path);
-    }
+    if (status)
+        site_refuse(service, source->file_name, "", error);
     return status;
 }
 

@@ -22,10 +22,10 @@ void service_hand_over(struct service *service)
     service->needs_handover = false;
     core_take_records(service->core, record_take, service);
     core_take_effects(service->core, effect_take, service);
-    if (service->needs_census)
-        census_update(service);
     batch_hand_over(service);
     store_flush(service->store);
+    if (service->needs_census)
+        census_update(service);
 }
 
 struct store *service_store(struct service *service)
