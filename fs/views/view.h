@@ -61,7 +61,7 @@ void snapshot_drop(struct snapshot *snapshot); /* takes NULL; safe while a reque
 uint64_t snapshot_size(const struct snapshot *snapshot);
 int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
 
-/* Gives all len bytes, or fewer only at the snapshot's end. */
+/* Gives len bytes; fewer only at the end, or if a new attempt has since started the output anew. */
 void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
                    void *context);
 
@@ -80,8 +80,8 @@ uint64_t view_generation(const struct views *views, struct subject subject, enum
 
 /*
  * Moves when the subject changes state. While it stays, a snapshot is at worst a little behind,
- * and may be shared for a moment between a stat and the open that follows. It costs one lookup.
+ * and may be shared for a moment between a stat and the open that follows. It answers from memory.
  */
-uint64_t view_stamp(const struct views *views, struct subject subject, enum view view);
+uint64_t view_stamp(struct views *views, struct subject subject, enum view view);
 
 #endif

@@ -1,0 +1,105 @@
+/* Holding and reading snapshots, and keeping a reader's place in a log that loses old lines. */
+#include "fs/views/snapshot.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot)
+{
+    snapshot->holders++;
+    return snapshot;
+}
+
+void snapshot_drop(struct snapshot *snapshot)
+{
+    if (!snapshot || --snapshot->holders)
+        return;
+    if (snapshot->ops)
+        snapshot->ops->free(snapshot->own);
+    buf_free(&snapshot->text);
+    free(snapshot);
+}
+
+uint64_t snapshot_size(const struct snapshot *snapshot)
+{
+    return snapshot->ops ? snapshot->size : snapshot->text_offset + snapshot->text.len;
+}
+
+int64_t snapshot_mtime_ms(const struct snapshot *snapshot)
+{
+    return snapshot->mtime_ms;
+}
+
+/* A log loses bytes only at its start and gains them only at its end, so the rest overlaps. */
+static size_t bytes_dropped_between(struct bytes older, struct bytes newer)
+{
+    size_t dropped = older.len - MIN(older.len, newer.len);
+    while (memcmp(older.data + dropped, newer.data, older.len - dropped) != 0)
+        dropped++;
+    return dropped;
+}
+
+void snapshot_finish(struct snapshot *snapshot, int status)
+{
+    struct snapshot *older = snapshot->older;
+    if (older)
+        snapshot->text_offset =
+            older->text_offset +
+            bytes_dropped_between(buf_bytes(&older->text), buf_bytes(&snapshot->text));
+    snapshot->older = NULL;
+    snapshot_drop(older);
+    if (status == 0) {
+        snapshot->done(snapshot->context, 0, snapshot);
+        return;
+    }
+    snapshot->done(snapshot->context, status, NULL);
+    snapshot_drop(snapshot);
+}
+
+void reading_finish(struct reading *reading, int status)
+{
+    reading->done(reading->context, status, buf_bytes(&reading->data));
+    snapshot_drop(reading->snapshot);
+    buf_free(&reading->data);
+    free(reading);
+}
+
+/* Lines that were dropped from a followed log read as blank ones. */
+static void text_read(struct reading *reading)
+{
+    const struct snapshot *snapshot = reading->snapshot;
+    uint64_t start = MAX(reading->offset, snapshot->text_offset);
+    size_t blanks = MIN(start - reading->offset, reading->len);
+    memset(buf_reserve(&reading->data, reading->len), '\n', blanks);
+    buf_grew(&reading->data, blanks);
+    buf_add(&reading->data, buf_text(&snapshot->text) + (start - snapshot->text_offset),
+            reading->len - blanks);
+    reading_finish(reading, 0);
+}
+
+void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
+                   void *context)
+{
+    uint64_t size = snapshot_size(snapshot);
+    if (offset >= size) {
+        done(context, 0, bytes_of(""));
+        return;
+    }
+    struct reading *reading = xmalloc(sizeof *reading);
+    *reading = (struct reading){
+        .snapshot = snapshot_hold(snapshot),
+        .offset = offset,
+        .len = MIN(len, size - offset),
+        .done = done,
+        .context = context,
+    };
+    if (snapshot->ops)
+        snapshot->ops->read(reading);
+    else
+        text_read(reading);
+}
+
+void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, void *context)
+{
+    store_read(service_store(views->service), read, done, context);
+}

@@ -1,0 +1,134 @@
+/* `status` and `status.json` of all that the core holds whole: workers, blocks, sites, the root. */
+#include "fs/views/takers.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int64_t time_left_ms(const struct scene *scene, int64_t ends_ms)
+{
+    return scene->is_ended || ends_ms == NEVER_MS ? UNKNOWN : MAX(ends_ms - scene->now_ms, 0);
+}
+
+static void status_finish(struct facts *facts, struct snapshot *snapshot)
+{
+    facts_end(facts);
+    snapshot_finish(snapshot, 0);
+}
+
+void worker_status_take(const struct scene *scene, struct snapshot *snapshot)
+{
+    const struct worker_info *worker = &scene->worker;
+    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
+    fact_count(&facts, "id", worker->id);
+    fact_text(&facts, "state", scene->state);
+    fact_flag(&facts, "connected", worker->is_connected);
+    fact_text(&facts, "site", worker->site_name);
+    fact_count(&facts, "block", nonzero(worker->block));
+    fact_text(&facts, "host", worker->host);
+    fact_text(&facts, "arch", worker->arch);
+    fact_count(&facts, "pid", nonzero(worker->pid));
+    fact_count(&facts, "cpus", worker->size.cpus);
+    fact_count(&facts, "cpus_free", worker->free.cpus);
+    fact_size(&facts, "memory", worker->size.memory_bytes);
+    fact_size(&facts, "memory_free", worker->free.memory_bytes);
+    fact_count(&facts, "gpus", worker->size.gpus);
+    fact_count(&facts, "gpus_free", worker->free.gpus);
+    fact_time(&facts, "joined", worker->joined_ms);
+    fact_duration(&facts, "time_left", time_left_ms(scene, worker->ends_ms));
+    fact_count(&facts, "tasks_running", worker->tasks_running);
+    fact_count(&facts, "tasks_run", (int64_t)worker->tasks_run);
+    fact_count(&facts, "wakeups", (int64_t)worker->wakeups);
+    status_finish(&facts, snapshot);
+}
+
+void block_status_take(const struct scene *scene, struct snapshot *snapshot)
+{
+    const struct block_info *block = &scene->block;
+    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
+    fact_count(&facts, "id", block->id);
+    fact_text(&facts, "state", scene->state);
+    fact_text(&facts, "site", block->site_name);
+    fact_text(&facts, "queue", block->queue);
+    fact_text(&facts, "batch_id", block->batch_id);
+    fact_count(&facts, "nodes", block->nodes);
+    fact_count(&facts, "cpus", nonzero(block->cpus));
+    fact_duration(&facts, "walltime", nonzero(block->walltime_ms));
+    fact_duration(&facts, "time_left", time_left_ms(scene, block->ends_ms));
+    fact_time(&facts, "submitted", block->requested_ms);
+    fact_time(&facts, "started", block->started_ms);
+    fact_time(&facts, "ended", block->ended_ms);
+    fact_count(&facts, "workers", block->workers);
+    fact_count(&facts, "tasks_running", block->tasks_running);
+    fact_count(&facts, "tasks_run", (int64_t)block->tasks_run);
+    status_finish(&facts, snapshot);
+}
+
+void site_status_take(const struct scene *scene, struct snapshot *snapshot)
+{
+    const struct site_info *site = &scene->site;
+    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
+    fact_text(&facts, "name", site->name);
+    fact_text(&facts, "state", scene->state);
+    fact_text(&facts, "provider", site->spec ? provider_name(site->spec->provider) : NULL);
+    fact_real(&facts, "score", site->score);
+    fact_count(&facts, "task_limit", nonzero(site->task_limit));
+    fact_count(&facts, "blocks", (int64_t)site->blocks_queued + site->blocks_running);
+    fact_count(&facts, "blocks_queued", site->blocks_queued);
+    fact_count(&facts, "blocks_running", site->blocks_running);
+    fact_count(&facts, "workers", site->workers);
+    fact_count(&facts, "cpus", site->cpus);
+    fact_count(&facts, "cpus_busy", site->cpus_busy);
+    fact_count(&facts, "tasks_running", site->tasks_running);
+    fact_count(&facts, "tasks_run", (int64_t)site->tasks_run);
+    fact_real(&facts, "node_hours", site->node_hours);
+    fact_real(&facts, "idle_node_hours", site->idle_node_hours);
+    status_finish(&facts, snapshot);
+}
+
+/* Held tasks are left out: they will not run unless the user acts. */
+int64_t root_time_to_finish_ms(const struct summary *summary)
+{
+    const uint64_t *tasks = summary->tasks;
+    uint64_t left = tasks[STATE_WAITING] + tasks[STATE_QUEUED] + tasks[STATE_RUNNING];
+    if (!tasks[STATE_RUNNING] || summary->tasks_per_second <= 0)
+        return UNKNOWN;
+    return (int64_t)MIN((double)left / summary->tasks_per_second * SECOND_MS, 9999.0 * DAY_MS);
+}
+
+/* The facts that the dashboard opens with. */
+void root_facts_add(const struct scene *scene, struct facts *facts)
+{
+    const char *states[STATE_COUNT], *workers[WORKER_STATE_COUNT], *blocks[BLOCK_STATE_COUNT];
+    for (int state = 0; state < STATE_COUNT; state++)
+        states[state] = state_name(state);
+    for (int state = 0; state < WORKER_STATE_COUNT; state++)
+        workers[state] = worker_state_name(state);
+    for (int state = 0; state < BLOCK_STATE_COUNT; state++)
+        blocks[state] = block_state_name(state);
+    fact_count(facts, "pid", getpid());
+    fact_counts(facts, "jobs", states, scene->summary.jobs, STATE_COUNT);
+    fact_counts(facts, "tasks", states, scene->summary.tasks, STATE_COUNT);
+    fact_counts(facts, "workers", workers, scene->summary.workers, WORKER_STATE_COUNT);
+    fact_counts(facts, "blocks", blocks, scene->summary.blocks, BLOCK_STATE_COUNT);
+}
+
+void root_status_take(const struct scene *scene, struct snapshot *snapshot)
+{
+    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
+    root_facts_add(scene, &facts);
+    fact_text(&facts, "state_directory", service_state_directory(scene->service));
+    fact_time(&facts, "mounted", scene->views->mounted_ms);
+    fact_count(&facts, "cpus", scene->summary.cpus);
+    fact_count(&facts, "cpus_busy", scene->summary.cpus_busy);
+    fact_real(&facts, "tasks_per_second", scene->summary.tasks_per_second);
+    fact_duration(&facts, "time_to_finish", root_time_to_finish_ms(&scene->summary));
+    fact_text(&facts, "trouble", service_trouble(scene->service));
+    struct buf bottleneck = { 0 };
+    core_explain_bottleneck(scene->core, scene->now_ms, &bottleneck);
+    char *sentence = xstrndup(buf_text(&bottleneck), strcspn(buf_text(&bottleneck), "\n"));
+    fact_text(&facts, "bottleneck", sentence);
+    free(sentence);
+    buf_free(&bottleneck);
+    status_finish(&facts, snapshot);
+}
