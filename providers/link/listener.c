@@ -1,0 +1,177 @@
+/* Listening sockets. */
+#include "providers/link/listener.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define BACKLOG 4096
+#define ACCEPTS_A_TURN 32
+#define ACCEPTS_A_WINDOW 256
+#define WINDOW_MS 100
+
+struct listener {
+    uv_poll_t poll;
+    uv_timer_t window;
+    int fd, open_handles;
+    int accepted; /* in this window */
+    struct address address;
+    accept_fn *take;
+    void *context;
+};
+
+/* The limit is raised only when workers need it, since children inherit it. */
+static void make_room_above(int fd)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || (rlim_t)fd < limit.rlim_cur / 2)
+        return;
+    limit.rlim_cur = MIN(4 * limit.rlim_cur, limit.rlim_max);
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events);
+
+static void on_window_ended(uv_timer_t *window)
+{
+    struct listener *listener = window->data;
+    listener->accepted = 0;
+    uv_poll_start(&listener->poll, UV_READABLE, on_ready);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct listener *listener = poll->data;
+    if (!uv_is_active((uv_handle_t *)&listener->window))
+        uv_timer_start(&listener->window, on_window_ended, WINDOW_MS, 0);
+    for (int i = 0; i < ACCEPTS_A_TURN && listener->accepted < ACCEPTS_A_WINDOW; i++) {
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0 && errno == EAGAIN)
+            return;
+        /* Failures count too, or running out of descriptors would spin the loop. */
+        listener->accepted++;
+        if (fd < 0)
+            continue;
+        make_room_above(fd);
+        if (socket_prepare(fd, &listener->address))
+            listener->take(listener->context, fd);
+        else
+            close(fd);
+    }
+    if (listener->accepted == ACCEPTS_A_WINDOW)
+        uv_poll_stop(poll);
+}
+
+struct address listener_any_address(void)
+{
+    struct address any = { .v6.sin6_family = AF_INET6, .len = sizeof any.v6 };
+    int fd = socket_open(&any);
+    if (fd < 0)
+        return (struct address){ .v4.sin_family = AF_INET, .len = sizeof any.v4 };
+    close(fd);
+    return any;
+}
+
+/* Fills in the port that was chosen. */
+static int listen_at(struct address *address)
+{
+    int fd = socket_open(address);
+    if (fd < 0)
+        return fd;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+    if (address->any.sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+    if (bind(fd, &address->any, address->len) == 0 && listen(fd, BACKLOG) == 0 &&
+        getsockname(fd, &address->any, &address->len) == 0)
+        return fd;
+    int result = -errno;
+    close(fd);
+    return result;
+}
+
+int listener_open(uv_loop_t *loop, const struct address *address, accept_fn *take, void *context,
+                  struct listener **listener, struct error *error)
+{
+    struct address bound = *address;
+    int fd = listen_at(&bound);
+    if (fd < 0) {
+        char *text = address_text(address);
+        error_set(error, -fd, "cannot listen for workers on %s: %s", text, strerror(-fd));
+        free(text);
+        return fd;
+    }
+    struct listener *new = xmalloc(sizeof *new);
+    *new = (struct listener){
+        .fd = fd, .open_handles = 2, .address = bound, .take = take, .context = context
+    };
+    uv_poll_init(loop, &new->poll, fd);
+    uv_timer_init(loop, &new->window);
+    new->poll.data = new->window.data = new;
+    uv_poll_start(&new->poll, UV_READABLE, on_ready);
+    *listener = new;
+    return 0;
+}
+
+int listener_port(const struct listener *listener)
+{
+    return address_port(&listener->address);
+}
+
+static bool address_is_wildcard(const struct address *address)
+{
+    if (address->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+    return address->any.sa_family == AF_INET && address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
+/* A link-local address means nothing without an interface name, which is the other host's own. */
+static void add_interface(const struct listener *listener, const struct ifaddrs *interface,
+                          struct strings *out)
+{
+    struct address address = { 0 };
+    int family = interface->ifa_addr ? interface->ifa_addr->sa_family : AF_UNSPEC;
+    if ((interface->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP ||
+        (family != AF_INET && family != listener->address.any.sa_family))
+        return;
+    address.len = family == AF_INET ? sizeof address.v4 : sizeof address.v6;
+    memcpy(&address, interface->ifa_addr, address.len);
+    if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr))
+        return;
+    address_set_port(&address, listener_port(listener));
+    *VEC_PUSH(out) = address_text(&address);
+}
+
+void listener_add_addresses(const struct listener *listener, struct strings *out)
+{
+    if (!address_is_wildcard(&listener->address)) {
+        *VEC_PUSH(out) = address_text(&listener->address);
+        return;
+    }
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) == 0) {
+        for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next)
+            add_interface(listener, each, out);
+        freeifaddrs(interfaces);
+    }
+    *VEC_PUSH(out) = address_join("127.0.0.1", listener_port(listener));
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct listener *listener = handle->data;
+    if (--listener->open_handles == 0)
+        free(listener);
+}
+
+void listener_close(struct listener *listener)
+{
+    if (!listener)
+        return;
+    uv_close((uv_handle_t *)&listener->poll, on_closed);
+    uv_close((uv_handle_t *)&listener->window, on_closed);
+    close(listener->fd);
+}
