@@ -107,7 +107,7 @@ typedef void link_result_fn(void *argument, const char *failure);
  */
 void link_publish(struct link *link, uint32_t site, const char *name, bool needs_tcp,
                   link_result_fn *done, void *argument);
-void link_unpublish(struct link *link, uint32_t site);
+void link_unpublish(struct link *link, uint32_t site); /* no done follows for the site */
 
 /* The argument of --join, which the caller frees. It is the same at each mount. */
 char *link_join_path(const struct link *link, uint32_t site);
