@@ -35,6 +35,7 @@ enum record_kind {
     RECORD_RUN,
     RECORD_PAGE,
     RECORD_WORKER,
+    RECORD_ATTEMPTS,
 };
 
 struct record {
@@ -127,6 +128,7 @@ struct submission {
     int64_t submitted_ms;
     const struct job_spec *spec; /* NULL if the file is not valid */
     const char *problem;         /* then "file:line: cause" */
+    bool is_whole;               /* it came by a rename, so it needs no core_job_close */
 };
 
 uint32_t core_new_job_id(struct core *core);
