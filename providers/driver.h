@@ -100,6 +100,9 @@ extern const struct driver local_driver, ssh_driver, slurm_driver, sge_driver, p
 
 const struct driver *driver_of(enum provider_kind provider); /* passive has no commands */
 
+/* Adds the driver's share and the site's own directives. A failure is the block's refusal. */
+int script_shape(struct script *script, const struct driver *driver, struct error *error);
+
 /* ---- Reading answers ---- */
 
 char *text_trim(char *text);
