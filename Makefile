@@ -1,7 +1,19 @@
-# Builds pilotfs and pilotfs-worker into $(BUILD).
+# Builds pilotfs and pilotfs-worker into $(BUILD). `make help` lists the other targets.
 VERSION := 0.1.0
+PREFIX ?= /usr/local
+
+ifdef SANITIZE
+BUILD ?= build/asan
+CFLAGS ?= -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+endif
 BUILD ?= build
 CFLAGS ?= -O2 -g
+
+# Targets that install packages then build in a second make, which finds what they installed.
+NEED := .dist/need-packages
+REMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+BUILD_PACKAGES := gcc libc6-dev pkg-config fuse3 libfuse3-dev libuv1-dev libinih-dev \
+	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev uthash-dev libbsd-dev
 
 LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter
@@ -10,7 +22,7 @@ PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSI
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 MOUNT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm -pthread
 # The worker is copied to other machines, so it carries its libraries with it.
-WORKER_LIBS := -l:libuv_a.a -l:libsodium.a -ldl -lm -pthread
+WORKER_LIBS ?= -l:libuv_a.a -l:libsodium.a -ldl -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -18,11 +30,20 @@ WORKER_SOURCES := $(call sources,providers/worker)
 FS_SOURCES := $(call sources,fs)
 SHARED_SOURCES := $(filter-out $(WORKER_SOURCES),$(call sources,sched providers))
 ARCHIVE := $(BUILD)/libpilotfs.a
+PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker
 
-.PHONY: all clean
-all: $(BUILD)/pilotfs $(BUILD)/pilotfs-worker
+# Not through the archive, where two functions of one name would go unnoticed.
+MOUNT_INPUTS := $(call objects,$(FS_SOURCES) $(SHARED_SOURCES))
+WORKER_INPUTS := $(call objects,$(WORKER_SOURCES)) $(ARCHIVE)
 
-$(BUILD)/obj/%.o: %.c
+.PHONY: all libraries demo install uninstall clean help
+all: $(PROGRAMS) ## build the two programs
+
+libraries:
+	@pkg-config --exists --print-errors --short-errors $(LIBRARIES) || { \
+	    echo 'On Debian, `make demo` installs what is missing: $(BUILD_PACKAGES)' >&2; exit 1; }
+
+$(BUILD)/obj/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
@@ -30,26 +51,46 @@ $(ARCHIVE): $(call objects,$(SHARED_SOURCES))
 	@rm -f $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/pilotfs: $(call objects,$(FS_SOURCES)) $(ARCHIVE)
+$(BUILD)/pilotfs: $(MOUNT_INPUTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
 
-$(BUILD)/pilotfs-worker: $(call objects,$(WORKER_SOURCES)) $(ARCHIVE)
+$(BUILD)/pilotfs-worker: $(WORKER_INPUTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(WORKER_LIBS)
 
-# Each tests/unit/test_*.c is a program; the other files there are linked into all of them.
-UNIT_MAINS := $(wildcard tests/unit/test_*.c)
-UNIT_SUPPORT := $(filter-out $(UNIT_MAINS),$(wildcard tests/unit/*.c))
+demo: ## mount in a temporary folder, run a few jobs, and unmount
+	@$(NEED) $(BUILD_PACKAGES)
+	@echo 'Building into $(BUILD)/'
+	@+$(REMAKE) -s all
+	@PATH='$(abspath $(BUILD))':"$$PATH" examples/demo
 
-$(BUILD)/libunit.a: $(call objects,$(UNIT_SUPPORT))
-	@rm -f $@
-	$(AR) qcs $@ $^
+# install-into FOLDER, PROGRAMS
+define install-into
+	install -D -m 755 -t '$(1)/bin' $(2)
+	install -D -m 644 -t '$(1)/share/man/man1' docs/man/*.1
+	install -D -m 644 -t '$(1)/share/man/man5' docs/man/*.5
+	install -D -m 644 docs/completion.bash '$(1)/share/bash-completion/completions/pilotfs'
+	install -D -m 644 -t '$(1)/share/doc/pilotfs' README.md
+	install -D -m 644 -t '$(1)/share/doc/pilotfs/docs' docs/*.md
+	cp -R examples '$(1)/share/doc/pilotfs/'
+	chmod -R u=rwX,go=rX '$(1)/share/doc/pilotfs'
+endef
 
-$(BUILD)/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/libunit.a $(ARCHIVE)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka $(MOUNT_LIBS)
+install: $(PROGRAMS) ## install under DESTDIR and PREFIX (/usr/local)
+	$(call install-into,$(DESTDIR)$(PREFIX),$^)
 
-clean:
+uninstall: ## remove what install put there
+	cd '$(DESTDIR)$(PREFIX)' && rm -rf $(addprefix bin/,$(notdir $(PROGRAMS))) share/doc/pilotfs \
+	    share/bash-completion/completions/pilotfs \
+	    $(foreach n,1 5,$(patsubst docs/man/%,share/man/man$(n)/%,$(wildcard docs/man/*.$(n))))
+
+clean: ## remove all that was built
 	rm -rf $(BUILD)
 
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(filter-out %.d,$(MAKEFILE_LIST)) | \
+	    awk -F '|' '{ printf "%-15s%s\n", $$1, $$2 }'
+
 .SECONDARY:
--include $(wildcard tests/*/rules.mk)
+.DELETE_ON_ERROR:
+include .dist/rules.mk tests/rules.mk .ci/lint.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -85,7 +85,8 @@ static int value_read(const struct converter *converter, const char *text, char 
     int rc = variables_fill(converter, text + strspn(text, spaces), &filled);
     while (filled.len && strchr(spaces, filled.data[filled.len - 1]))
         filled.data[--filled.len] = '\0';
-    string_replace(value, buf_text(&filled));
+    free(*value);
+    *value = xstrndup(filled.data, filled.len);
     buf_free(&filled);
     if (rc == 0 && strpbrk(*value, "\r\n"))
         return error_set(converter->error, EINVAL, "%s must be on one line", quote(*value).text);

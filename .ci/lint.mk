@@ -1,0 +1,36 @@
+# The checks that need no running program. Each C file has a stamp, so a second run is quick.
+LINT_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang-format clang-tidy flake8 shellcheck
+LINT_FOLDERS := .ci .dist docs examples fs include providers sched tests
+PRODUCT_SOURCES := $(FS_SOURCES) $(SHARED_SOURCES) $(WORKER_SOURCES) $(STATIC_SOURCES)
+
+# scripts PATTERN: the files whose first line matches.
+scripts = $(shell find $(LINT_FOLDERS) -type f -not -path 'tests/fuzz/seeds/*' -not -name '*.pyc' \
+	-exec awk 'FNR == 1 && /$(1)/ { print FILENAME } { nextfile }' {} +)
+
+.PHONY: lint lint-format lint-warnings lint-tidy lint-python lint-shell lint-layers
+lint: ## check format, warnings, clang-tidy, flake8, ShellCheck, and what each folder includes
+	@$(NEED) $(LINT_PACKAGES)
+	@+$(REMAKE) -s -k BUILD=$(BUILD)/lint CFLAGS='-O2 -Werror' \
+	    lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
+	@echo 'lint: clean'
+
+lint-format:
+	clang-format --dry-run -Werror $(shell find $(LINT_FOLDERS) -name '*.[ch]')
+
+lint-warnings: $(call objects,$(PRODUCT_SOURCES) $(call sources,tests/unit tests/fuzz))
+
+lint-tidy: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(PRODUCT_SOURCES))
+
+# The object stands for the headers that the source includes.
+$(BUILD)/obj/%.tidy: %.c $(BUILD)/obj/%.o .clang-tidy
+	clang-tidy --quiet $< -- $(PROJECT_FLAGS) -fno-caret-diagnostics
+	touch $@
+
+lint-python:
+	flake8 $(sort $(shell find $(LINT_FOLDERS) -name '*.py') $(call scripts,^.!.*python))
+
+lint-shell:
+	shellcheck -x $(call scripts,^(.!.*[ \/](ba)?sh( |$$)|. shellcheck shell=))
+
+lint-layers:
+	.ci/check-layers

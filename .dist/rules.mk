@@ -1,0 +1,35 @@
+# What is handed to users: a tarball that needs no root and no libraries, and a Debian package.
+DIST_NAME := pilotfs-$(VERSION)-linux-$(shell uname -m)
+DIST_TREE := $(BUILD)/dist/$(DIST_NAME)
+DEB_TREE := $(BUILD)/deb/debian/pilotfs
+STATIC_SOURCES := .dist/static_lookup.c
+STATIC_LIBS := $(patsubst -luv,-luv_a,$(MOUNT_LIBS)) -ldl
+STATIC_LICENCES := libc6 libfuse3-3 libuv1 libinih1 libsqlite3-0 libsodium23 libjansson4 libexpat1
+
+# glibc warns of each lookup function, which static_lookup.c makes safe.
+define link-static
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -static -s -o $@ $^ $(1) 2>$@.log || { cat $@.log >&2; exit 1; }
+endef
+
+$(BUILD)/static/pilotfs: $(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)
+	$(call link-static,$(STATIC_LIBS))
+
+$(BUILD)/static/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
+	$(call link-static,$(WORKER_LIBS))
+
+.PHONY: dist deb
+dist: $(BUILD)/static/pilotfs $(BUILD)/static/pilotfs-worker ## build a tarball of static programs
+	rm -rf $(DIST_TREE)
+	$(call install-into,$(DIST_TREE),$^)
+	for notice in $(wildcard $(STATIC_LICENCES:%=/usr/share/doc/%/copyright)); do \
+	    install -D -m 644 $$notice \
+	        $(DIST_TREE)/share/doc/pilotfs/licences/$$(basename $$(dirname $$notice)); \
+	done
+	tar -C $(BUILD)/dist --owner=0 --group=0 --sort=name -czf $(BUILD)/$(DIST_NAME).tar.gz $(DIST_NAME)
+	@echo 'Built $(BUILD)/$(DIST_NAME).tar.gz'
+
+deb: $(PROGRAMS) ## build a Debian package
+	rm -rf $(BUILD)/deb
+	$(call install-into,$(DEB_TREE)/usr,$^)
+	.dist/make-deb $(VERSION) $(BUILD)

@@ -1,0 +1,20 @@
+# Each fuzz_NAME.c is a libFuzzer target. It starts from the files in seeds/NAME/, if there are any,
+# and keeps what it learns in build/fuzz/corpus/NAME/. `make fuzz FUZZERS=NAME` runs one.
+FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_FLAGS ?= -max_total_time=60
+
+.PHONY: fuzz
+fuzz: ## fuzz each parser for a minute, or as FUZZ_FLAGS says
+	@$(NEED) $(BUILD_PACKAGES) clang libclang-rt-dev
+	@+$(REMAKE) -s BUILD=$(BUILD)/fuzz CC=clang \
+	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all' \
+	    $(FUZZERS:%=fuzz-%)
+
+$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(ARCHIVE)
+	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
+
+fuzz-%: $(BUILD)/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$*
+	@$< -timeout=30 -artifact_prefix=$<- $(FUZZ_FLAGS) $(BUILD)/corpus/$* \
+	    $(wildcard tests/fuzz/seeds/$*) >$<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
+	@echo "$*: $$(tail -n 1 $<.log)"
