@@ -32,9 +32,10 @@ void db_damaged(struct db *db, const char *what)
                                db->directory, what);
 }
 
+/* SQLite does not note the errno of a failed commit, so callers clear errno and this reads it. */
 static void db_check(struct db *db, int result)
 {
-    int system = sqlite3_system_errno(db->handle);
+    int system = errno == ENOENT ? sqlite3_system_errno(db->handle) : errno;
     switch (result & 0xff) {
     case SQLITE_OK:
     case SQLITE_ROW:
@@ -70,6 +71,7 @@ int db_status(struct db *db)
 
 void db_script(struct db *db, const char *sql)
 {
+    errno = 0;
     if (!db->status)
         db_check(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
 }
@@ -128,6 +130,7 @@ static sqlite3_stmt *db_prepare(struct db *db, const char *sql)
     if (kept)
         return kept->prepared;
     sqlite3_stmt *prepared;
+    errno = 0;
     db_check(db,
              sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, NULL));
     if (prepared) {
@@ -170,6 +173,7 @@ bool rows_next(struct rows *rows)
 {
     if (rows->db->status)
         return false;
+    errno = 0;
     int result = sqlite3_step(rows->statement);
     db_check(rows->db, result);
     return result == SQLITE_ROW;

@@ -1,0 +1,138 @@
+/*
+ * A disk that fails on demand. A program that includes this, in one file, replaces libc's calls
+ * that change files, for SQLite too; that is why it is not part of the tests' library.
+ */
+#ifndef TESTS_UNIT_FAILING_DISK_H
+#define TESTS_UNIT_FAILING_DISK_H
+
+#include "pilotfs/base.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static struct failing_disk {
+    _Atomic int fail_at; /* the first write, truncation or sync that fails, from 1; 0: none */
+    int error;
+    bool recovers;   /* only that one fails */
+    bool tears;      /* half of it is written first */
+    bool has_cache;  /* what was not synced is lost in a power cut */
+    bool only_syncs; /* writes go on working */
+    _Atomic int writes, syncs;
+} failing_disk;
+
+/* What each file held when it was last synced. */
+static VEC(struct synced_file {
+    ino_t inode;
+    struct buf data;
+}) synced_files;
+
+static bool disk_fails(void)
+{
+    int number = ++failing_disk.writes, first = failing_disk.fail_at;
+    if (!first || number < first || (number > first && failing_disk.recovers))
+        return false;
+    errno = failing_disk.error;
+    return true;
+}
+
+static struct buf *synced_data(ino_t inode)
+{
+    VEC_FOREACH(file, &synced_files) {
+        if (file->inode == inode)
+            return &file->data;
+    }
+    struct synced_file *file = VEC_PUSH(&synced_files);
+    file->inode = inode;
+    return &file->data;
+}
+
+static void disk_keep(int fd)
+{
+    struct stat file;
+    if (!failing_disk.has_cache || fstat(fd, &file) || !S_ISREG(file.st_mode))
+        return;
+    char path[40];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    int readable = open(path, O_RDONLY);
+    struct buf *data = synced_data(file.st_ino);
+    buf_clear(data);
+    buf_grew(data,
+             (size_t)read(readable, buf_reserve(data, (size_t)file.st_size), (size_t)file.st_size));
+    close(readable);
+}
+
+ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
+{
+    if (failing_disk.only_syncs || !disk_fails())
+        return syscall(SYS_pwrite64, fd, data, len, offset);
+    if (failing_disk.tears && failing_disk.writes == failing_disk.fail_at && len > 1)
+        return syscall(SYS_pwrite64, fd, data, len / 2, offset);
+    return -1;
+}
+
+int ftruncate(int fd, off_t len)
+{
+    return !failing_disk.only_syncs && disk_fails() ? -1 : (int)syscall(SYS_ftruncate, fd, len);
+}
+
+/* The worst case: a hole reaches the disk at once. */
+int fallocate(int fd, int mode, off_t offset, off_t len)
+{
+    if (!failing_disk.only_syncs && disk_fails())
+        return -1;
+    int result = (int)syscall(SYS_fallocate, fd, mode, offset, len);
+    disk_keep(fd);
+    return result;
+}
+
+int fdatasync(int fd)
+{
+    if (disk_fails())
+        return -1;
+    failing_disk.syncs++;
+    disk_keep(fd);
+    return 0;
+}
+
+int fsync(int fd)
+{
+    return fdatasync(fd);
+}
+
+static inline void failing_disk_mend(void)
+{
+    failing_disk.fail_at = 0;
+    failing_disk.has_cache = false;
+    VEC_FOREACH(file, &synced_files)
+        buf_free(&file->data);
+    free(synced_files.items);
+    memset(&synced_files, 0, sizeof synced_files);
+}
+
+static inline int file_lose_cache(const char *path, const struct stat *file, int type,
+                                  struct FTW *at)
+{
+    if (type != FTW_F)
+        return 0;
+    const struct buf *data = synced_data(file->st_ino);
+    int fd = open(path, O_WRONLY | O_TRUNC);
+    bool failed = write(fd, buf_text(data), data->len) != (ssize_t)data->len;
+    futimens(fd, (struct timespec[2]){ 0 }); /* the lease is from long ago */
+    close(fd);
+    return failed;
+}
+
+static inline void failing_disk_cut_power(const char *directory)
+{
+    if (nftw(directory, file_lose_cache, 4, FTW_PHYS))
+        abort();
+}
+
+#endif
