@@ -56,10 +56,8 @@ static void save_committed(void *context, int status, const struct error *error)
     }
     changed_tasks_forget_job(service, save->request.job);
     source_submit(service, &save->source, &save->spec);
-    if (save->source.is_whole) {
-        core_job_close(service->core, service_now_ms(service), save->source.run, false);
+    if (save->source.is_whole)
         job_report_problem(service, save->request.job);
-    }
     save_end(save, save->verdict, &save->error);
 }
 

@@ -47,6 +47,7 @@ void source_submit(struct service *service, const struct source *source,
         .submitted_ms = source->submitted_ms,
         .spec = source->problem ? NULL : spec,
         .problem = source->problem,
+        .is_whole = source->is_whole,
     };
     core_job_put(service->core, service_now_ms(service), &submission);
 }
