@@ -18,7 +18,7 @@ int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]
     struct buf text = { 0 };
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
-    int status = note_replace(journal->directory, CENSUS_FILE, buf_bytes(&text), false);
+    int status = note_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
     buf_free(&text);
     return status;
 }

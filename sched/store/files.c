@@ -1,5 +1,7 @@
-/* Whole reads and writes of the state directory's files. */
+/* The state directory's small and numbered files. */
 #include "sched/store/files.h"
+
+#include "sched/base/disk.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -13,36 +15,12 @@
 
 #define MAX_NOTE_BYTES (8 * KIB)
 
-int file_write_at(int fd, struct bytes data, uint64_t offset)
-{
-    for (size_t done = 0; done < data.len;) {
-        ssize_t written = pwrite(fd, data.data + done, data.len - done, (off_t)(offset + done));
-        if (written < 0)
-            return -errno;
-        done += (size_t)written;
-    }
-    return 0;
-}
-
-int file_read_at(int fd, char *data, size_t len, uint64_t offset)
-{
-    for (size_t done = 0; done < len;) {
-        ssize_t got = pread(fd, data + done, len - done, (off_t)(offset + done));
-        if (got <= 0)
-            return got ? -errno : -ENODATA;
-        done += (size_t)got;
-    }
-    return 0;
-}
-
-int note_create(int directory, const char *name, struct bytes text, bool sync)
+int note_create(int directory, const char *name, struct bytes text)
 {
     int fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
-    int status = file_write_at(fd, text, 0);
-    if (!status && sync && fdatasync(fd))
-        status = -errno;
+    int status = disk_write_at(fd, text, 0);
     if (close(fd) && !status)
         status = -errno;
     if (status)
@@ -50,12 +28,12 @@ int note_create(int directory, const char *name, struct bytes text, bool sync)
     return status;
 }
 
-int note_replace(int directory, const char *name, struct bytes text, bool sync)
+int note_replace(int directory, const char *name, struct bytes text)
 {
     char *draft = xasprintf("%s.new", name);
     unlinkat(directory, draft, 0);
-    int status = note_create(directory, draft, text, sync);
-    if (!status && (renameat(directory, draft, directory, name) || (sync && fsync(directory))))
+    int status = note_create(directory, draft, text);
+    if (!status && renameat(directory, draft, directory, name))
         status = -errno;
     free(draft);
     return status;

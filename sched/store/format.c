@@ -1,4 +1,5 @@
 /* The stored format: its version, its tables, and the checks before a directory is trusted. */
+#include "sched/base/disk.h"
 #include "sched/store/files.h"
 #include "sched/store/journal.h"
 
@@ -97,7 +98,9 @@ static void database_create(struct journal *journal)
     if (db->status)
         return;
     char *text = xasprintf(FORMAT_WORDS "%d\n", STATE_FORMAT);
-    int status = note_replace(journal->directory, FORMAT_FILE, bytes_of(text), true);
+    char *path = xasprintf("%s/" FORMAT_FILE, journal->path);
+    int status = disk_replace_file(path, bytes_of(text));
+    free(path);
     free(text);
     if (status)
         db_fail(db, -status, "write to");
@@ -110,7 +113,7 @@ void format_open_database(struct journal *journal, bool has_format)
     db->directory = journal->path;
     if (!has_format) {
         /* SQLite would make it readable by all. Its log gets the same mode. */
-        int status = note_create(journal->directory, DATABASE, bytes_of(""), false);
+        int status = note_create(journal->directory, DATABASE, bytes_of(""));
         if (status && status != -EEXIST)
             db_fail(db, -status, "write to");
     } else if (fstatat(journal->directory, DATABASE, &file, 0) ? errno == ENOENT : !file.st_size) {

@@ -1,33 +1,23 @@
 /* Opening and closing a state directory, and the frame of every transaction. */
 #include "sched/store/journal.h"
 
+#include "sched/base/disk.h"
 #include "sched/store/writes.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The log is folded into the database when it has this many pages, which costs two syncs. */
 #define CHECKPOINT_PAGES 2000
 
-static int directory_make(const char *path)
-{
-    char *parent = xstrdup(path);
-    for (char *slash = parent; *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(parent, 0700);
-        *slash = '/';
-    }
-    free(parent);
-    return mkdir(path, 0700) && errno != EEXIST ? -1 : 0;
-}
-
 static int journal_enter(struct journal *journal, const char *path, struct error *error)
 {
-    if (!directory_make(path) && (journal->path = realpath(path, NULL)))
+    errno = -disk_make_dirs(path, 0700);
+    journal->path = errno ? NULL : realpath(path, NULL);
+    if (journal->path)
         journal->directory = open(journal->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (journal->directory < 0)
         return error_set(error, errno, "cannot use %s as a state directory: %s", path,

@@ -54,11 +54,12 @@ int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]
 
 /* ---- sources.c ---- */
 
-bool source_exists(struct journal *journal, uint64_t run);
-void source_put(struct journal *journal, const struct source *source, struct bytes changes);
-void source_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes);
-void source_rename_job(struct journal *journal, uint32_t job, const char *name);
-void source_set_file(struct journal *journal, uint64_t run, struct file_facts file);
+bool journal_has_run(struct journal *journal, uint64_t run);
+void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes);
+void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task,
+                         struct bytes changes);
+void journal_rename_job(struct journal *journal, uint32_t job, const char *name);
+void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file);
 void changes_pack(struct buf *out, const struct pairs *changes);
 
 /* The runs of a job are those from job_runs_from(job) up to job_runs_from(job + 1). */
@@ -70,15 +71,16 @@ static inline uint64_t job_runs_from(uint64_t job)
 /* ---- lists.c ---- */
 
 /* Stores the source's command list or each_line file. Gives what its own row keeps of its text. */
-struct bytes list_put(struct journal *journal, const struct source *source);
-void list_read(struct journal *journal, uint64_t run, uint64_t offset, size_t len, struct buf *out);
+struct bytes journal_put_list(struct journal *journal, const struct source *source);
+void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
+                       struct buf *out);
 
 /* ---- records.c ---- */
 
-void record_put(struct journal *journal, const struct record *record);
-void report_put(struct journal *journal, const struct attempt_report *report);
-void log_put(struct journal *journal, enum log_kind log, uint64_t position, struct bytes piece,
-             uint64_t keep_from);
+void journal_put_record(struct journal *journal, const struct record *record);
+void journal_put_report(struct journal *journal, const struct attempt_report *report);
+void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
+                     struct bytes piece, uint64_t keep_from);
 
 /* ---- chunks.c ---- */
 
@@ -106,14 +108,15 @@ void chunk_read(struct journal *journal, const struct rows *row, uint64_t offset
 
 /* ---- output.c ---- */
 
-void output_begin(struct journal *journal, struct attempt_id id);
-void output_put(struct journal *journal, struct attempt_id id, enum stream stream, uint64_t offset,
-                struct bytes data);
+void journal_begin_attempt(struct journal *journal, struct attempt_id id);
+void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,
+                        uint64_t offset, struct bytes data);
 
 /* ---- removal.c ---- */
 
-void job_remove(struct journal *journal, uint32_t job, uint64_t but_run);
-void run_finish_removal(struct journal *journal, uint64_t run); /* before its number is reused */
+void journal_remove_job(struct journal *journal, uint32_t job, uint64_t but_run);
+void journal_finish_removal(struct journal *journal,
+                            uint64_t run); /* before its number is reused */
 
 /*
  * On a full disk even a removal cannot commit. So a reserve file is kept, which journal_make_room

@@ -144,8 +144,7 @@ static int lease_create(int directory, uint64_t number, const struct holder *sel
 {
     char *text = xasprintf("%s\n%s\n%d\n%llu\n%s", self->host, self->pid_space, self->pid,
                            self->birth, mount_path);
-    int status =
-        note_create(directory, numbered_file_name(PREFIX, number).text, bytes_of(text), false);
+    int status = note_create(directory, numbered_file_name(PREFIX, number).text, bytes_of(text));
     free(text);
     /* The name may have been free only because a later holder had removed it. */
     uint64_t last = number;

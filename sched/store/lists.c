@@ -38,7 +38,7 @@ static void list_index(struct journal *journal, uint64_t run, struct item_reader
     }
 }
 
-struct bytes list_put(struct journal *journal, const struct source *source)
+struct bytes journal_put_list(struct journal *journal, const struct source *source)
 {
     bool is_commands = source->suffix == SUFFIX_CMDS;
     struct item_reader reader = { .rest = is_commands ? source->text : source->each_line,
@@ -60,7 +60,8 @@ struct bytes list_put(struct journal *journal, const struct source *source)
     return (struct bytes){ source->text.data, source->text.len - reader.rest.len };
 }
 
-void list_read(struct journal *journal, uint64_t run, uint64_t offset, size_t len, struct buf *out)
+void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
+                       struct buf *out)
 {
     chunks_read(journal, list_sequence(run), offset, len, out);
 }
@@ -78,8 +79,8 @@ int journal_items(struct journal *journal, uint64_t run, uint32_t first, uint32_
     int result = 0;
     while (!result && rows_next(&pages)) {
         buf_clear(&text);
-        list_read(journal, run, (uint64_t)rows_number(&pages, 1), (size_t)rows_number(&pages, 2),
-                  &text);
+        journal_read_list(journal, run, (uint64_t)rows_number(&pages, 1),
+                          (size_t)rows_number(&pages, 2), &text);
         struct item_reader reader = { buf_bytes(&text), rows_number(&pages, 4) == SUFFIX_CMDS,
                                       (int)rows_number(&pages, 3) };
         struct bytes item;

@@ -49,16 +49,16 @@ static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
     return true;
 }
 
-void output_begin(struct journal *journal, struct attempt_id id)
+void journal_begin_attempt(struct journal *journal, struct attempt_id id)
 {
-    if (source_exists(journal, id.run))
+    if (journal_has_run(journal, id.run))
         attempt_make_latest(journal, id);
 }
 
-void output_put(struct journal *journal, struct attempt_id id, enum stream stream, uint64_t offset,
-                struct bytes data)
+void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,
+                        uint64_t offset, struct bytes data)
 {
-    if (!source_exists(journal, id.run))
+    if (!journal_has_run(journal, id.run))
         return;
     struct sequence sequence = { id, (int)stream };
     bool is_latest = attempt_make_latest(journal, id);

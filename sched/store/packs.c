@@ -4,6 +4,7 @@
  */
 #include "sched/store/packs.h"
 
+#include "sched/base/disk.h"
 #include "sched/store/files.h"
 
 #include <errno.h>
@@ -109,7 +110,7 @@ struct place packs_append(struct packs *packs, struct bytes data)
         packs->fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
         packs->has_new_name = true;
     }
-    int status = packs->fd < 0 ? -errno : file_write_at(packs->fd, data, place.at);
+    int status = packs->fd < 0 ? -errno : disk_write_at(packs->fd, data, (int64_t)place.at);
     if (status)
         db_fail(packs->db, -status, "write to");
     packs->end.at += data.len;
@@ -132,15 +133,14 @@ void packs_read(struct packs *packs, struct place place, size_t len, struct buf 
 {
     bool is_open = place.pack == packs->end.pack && packs->fd >= 0;
     int fd = is_open ? packs->fd : pack_open(packs, place.pack, O_RDONLY);
-    int status = fd < 0 ? -errno : file_read_at(fd, buf_reserve(out, len), len, place.at);
+    size_t goal = out->len + len;
+    int status = fd < 0 ? -errno : disk_read_at(fd, len, (int64_t)place.at, out);
     if (fd >= 0 && !is_open)
         close(fd);
-    if (status == -ENOENT || status == -ENODATA)
+    if (status == -ENOENT || (!status && out->len < goal))
         db_damaged(packs->db, "a file in packs/ is missing or too short");
     else if (status)
         db_fail(packs->db, -status, "read");
-    else
-        buf_grew(out, len);
 }
 
 static void pack_remove(struct packs *packs, uint64_t pack)

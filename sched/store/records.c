@@ -1,14 +1,14 @@
 /* What the scheduler keeps: the core's records, the history of attempts, and the logs. */
 #include "sched/store/journal.h"
 
-void record_put(struct journal *journal, const struct record *record)
+void journal_put_record(struct journal *journal, const struct record *record)
 {
     const struct cell *cells =
         CELLS(NUMBER(record->kind), NUMBER(record->key), NUMBER(record->part), BLOB(record->value));
     bool is_of_run = record->kind == RECORD_RUN || record->kind == RECORD_PAGE;
     if (!record->value.len)
         db_run(&journal->db, "DELETE FROM records WHERE kind = ? AND key = ? AND part = ?", cells);
-    else if (!is_of_run || source_exists(journal, record->key))
+    else if (!is_of_run || journal_has_run(journal, record->key))
         db_run(&journal->db, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", cells);
 }
 
@@ -29,10 +29,10 @@ int journal_each_record(struct journal *journal, stored_record_fn *each, void *c
     return rows_finish(&rows, result);
 }
 
-void report_put(struct journal *journal, const struct attempt_report *report)
+void journal_put_report(struct journal *journal, const struct attempt_report *report)
 {
     const struct outcome *outcome = &report->outcome;
-    if (!source_exists(journal, report->id.run))
+    if (!journal_has_run(journal, report->id.run))
         return;
     db_run(&journal->db,
            "INSERT OR REPLACE INTO attempts"
@@ -87,14 +87,14 @@ int journal_reports(struct journal *journal, struct attempt_id first, struct att
         if ((unsigned)report.state >= STATE_COUNT ||
             (unsigned)report.outcome.reason >= REASON_COUNT)
             db_damaged(&journal->db, "the history of a task cannot be read");
-        else if (source_exists(journal, report.id.run))
+        else if (journal_has_run(journal, report.id.run))
             result = each(context, &report);
     }
     return rows_finish(&rows, result);
 }
 
-void log_put(struct journal *journal, enum log_kind log, uint64_t position, struct bytes piece,
-             uint64_t keep_from)
+void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
+                     struct bytes piece, uint64_t keep_from)
 {
     db_run(&journal->db, "DELETE FROM logs WHERE log = ? AND position < ?",
            CELLS(NUMBER(log), NUMBER(keep_from)));

@@ -45,7 +45,7 @@ static void run_remove(struct journal *journal, uint64_t run)
     journal->is_untidy = true;
 }
 
-void job_remove(struct journal *journal, uint32_t job, uint64_t but_run)
+void journal_remove_job(struct journal *journal, uint32_t job, uint64_t but_run)
 {
     const struct cell *runs =
         CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)), NUMBER(but_run));
@@ -67,7 +67,7 @@ static int run_purge(struct db *db, uint64_t run, int most)
     return deleted;
 }
 
-void run_finish_removal(struct journal *journal, uint64_t run)
+void journal_finish_removal(struct journal *journal, uint64_t run)
 {
     if (db_number(&journal->db, "SELECT 1 FROM removed WHERE run = ?", CELLS(NUMBER(run))))
         run_purge(&journal->db, run, INT_MAX);

@@ -13,7 +13,7 @@
 
 /* ---- Writing ---- */
 
-bool source_exists(struct journal *journal, uint64_t run)
+bool journal_has_run(struct journal *journal, uint64_t run)
 {
     if (run && run == journal->live_run)
         return true;
@@ -46,11 +46,11 @@ static int64_t environment_put(struct journal *journal, struct bytes data)
     return journal->environment_id;
 }
 
-void source_put(struct journal *journal, const struct source *source, struct bytes changes)
+void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes)
 {
-    job_remove(journal, run_job(source->run), source->previous);
-    run_finish_removal(journal, source->run);
-    struct bytes text = list_put(journal, source);
+    journal_remove_job(journal, run_job(source->run), source->previous);
+    journal_finish_removal(journal, source->run);
+    struct bytes text = journal_put_list(journal, source);
     int64_t environment = environment_put(journal, source->environment);
     db_run(&journal->db,
            "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -61,7 +61,7 @@ void source_put(struct journal *journal, const struct source *source, struct byt
                  NUMBER(source->item_count), NUMBER(environment), BLOB(text)));
     journal->live_run = source->run;
     if (changes.len)
-        source_put_changes(journal, source->run, ALL_TASKS, changes);
+        journal_put_changes(journal, source->run, ALL_TASKS, changes);
 }
 
 void changes_pack(struct buf *out, const struct pairs *changes)
@@ -72,20 +72,20 @@ void changes_pack(struct buf *out, const struct pairs *changes)
     }
 }
 
-void source_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
+void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
 {
-    if (source_exists(journal, run))
+    if (journal_has_run(journal, run))
         db_run(&journal->db, "INSERT OR REPLACE INTO changes VALUES (?, ?, ?)",
                CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
 }
 
-void source_rename_job(struct journal *journal, uint32_t job, const char *name)
+void journal_rename_job(struct journal *journal, uint32_t job, const char *name)
 {
     db_run(&journal->db, "UPDATE sources SET name = ? WHERE run >= ? AND run < ?",
            CELLS(text_cell(name), NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL))));
 }
 
-void source_set_file(struct journal *journal, uint64_t run, struct file_facts file)
+void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file)
 {
     db_run(&journal->db, "UPDATE sources SET mtime_ns = ?, size = ?, mode = ? WHERE run = ?",
            CELLS(NUMBER(file.mtime_ns), NUMBER(file.size), NUMBER(file.mode), NUMBER(run)));
@@ -179,7 +179,7 @@ int journal_read_text(struct journal *journal, uint64_t run, uint64_t offset, si
         return rows_finish(&rows, run_is_missing(journal, run));
     struct bytes text = rows_bytes(&rows, 1);
     if (rows_number(&rows, 0) == SUFFIX_CMDS)
-        list_read(journal, run, offset, len, out);
+        journal_read_list(journal, run, offset, len, out);
     else if (offset < text.len)
         buf_add(out, text.data + offset, MIN(len, text.len - offset));
     return rows_finish(&rows, 0);

@@ -193,7 +193,7 @@ static void report_apply(struct attempt_report *report, struct bytes strings,
     report->outcome.detail = unpack_string(&in);
     report->site = unpack_string(&in);
     report->host = unpack_string(&in);
-    report_put(journal, report);
+    journal_put_report(journal, report);
 }
 
 static void write_apply(struct write *write, struct bytes bytes, struct journal *journal)
@@ -201,28 +201,29 @@ static void write_apply(struct write *write, struct bytes bytes, struct journal 
     switch (write->kind) {
     case WRITE_RECORD:
         write->record.value = bytes;
-        record_put(journal, &write->record);
+        journal_put_record(journal, &write->record);
         break;
     case WRITE_REPORT:
         report_apply(&write->report, bytes, journal);
         break;
     case WRITE_BEGIN:
-        output_begin(journal, write->output.id);
+        journal_begin_attempt(journal, write->output.id);
         break;
     case WRITE_OUTPUT:
-        output_put(journal, write->output.id, write->output.stream, write->output.offset, bytes);
+        journal_put_output(journal, write->output.id, write->output.stream, write->output.offset,
+                           bytes);
         break;
     case WRITE_RENAME:
-        source_rename_job(journal, write->job, bytes.data);
+        journal_rename_job(journal, write->job, bytes.data);
         break;
     case WRITE_FILE:
-        source_set_file(journal, write->file.run, write->file.facts);
+        journal_set_file(journal, write->file.run, write->file.facts);
         break;
     case WRITE_REMOVE:
-        job_remove(journal, write->job, 0);
+        journal_remove_job(journal, write->job, 0);
         break;
     case WRITE_LOG:
-        log_put(journal, write->log.kind, write->log.position, bytes, write->log.keep_from);
+        journal_put_log(journal, write->log.kind, write->log.position, bytes, write->log.keep_from);
         break;
     }
 }
@@ -245,9 +246,9 @@ void writes_apply(const struct writes *writes, struct journal *journal)
         applied = proposal->at;
         struct bytes changes = buf_bytes(&proposal->changes);
         if (proposal->is_source)
-            source_put(journal, &proposal->source, changes);
+            journal_put_source(journal, &proposal->source, changes);
         else
-            source_put_changes(journal, proposal->source.run, proposal->task, changes);
+            journal_put_changes(journal, proposal->source.run, proposal->task, changes);
     }
     writes_apply_between(writes, applied, writes->packed.len, journal);
 }
