@@ -1,0 +1,157 @@
+/* Scripts and their #SBATCH lines. */
+#include "tests/unit/spec_cases.h"
+
+#include <stdlib.h>
+
+static void script(const char *text, struct buf *out)
+{
+    describe_job(SUFFIX_SH, text, NULL, out);
+}
+
+static void options(const char *text, struct buf *out)
+{
+    char *whole = xasprintf("#!/bin/sh\n#SBATCH %s\ntrue\n", text);
+    script(whole, out);
+    free(whole);
+}
+
+static void an_option_has_many_spellings(void **state)
+{
+    static const char same[] = "seconds=600";
+    CASES(options, { "--time=10", same }, { "--time 10", same }, { "-t10", same },
+          { "-t 10", same }, { "\t-t\t'10'  # ten", same }, { "--time=\"1\"0#ten", same },
+          { "-t 1 -t 10", same }, { "-t\n#SBATCH 10", same }, { "-Ht10", "seconds=600 hold=1" },
+          { "--cpus-per-t=2 --part x", "cpus=2 partition=<x> per_task=2" },
+          { "-J a\\ b\\#'\\''", "name=<a b#'>" });
+}
+
+static void times_have_slurms_meaning(void **state)
+{
+    CASES(options, { "-t 10:00", "seconds=600" }, { "-t 1:00:00", "seconds=3600" },
+          { "-t 1-2", "seconds=93600" }, { "-t 0-1:30", "seconds=5400" },
+          { "-t 1-0:0:60", "seconds=86460" }, { "-t 0:01", "seconds=60" }, { "-t 0", "" },
+          { "-t UNLIMITED", "" }, { "--time=-1", "" },
+          { "-t 5m", "EINVAL 2: #SBATCH --time: \"5m\" is not MM, MM:SS" });
+}
+
+static void counts_become_needs_on_each_node(void **state)
+{
+    CASES(options, { "-N2 -n5 -c2", "cpus=6 nodes=2 ntasks=5 per_task=2" }, { "-N 2-4", "nodes=2" },
+          { "-N4 -n2", "nodes=2 ntasks=2" },
+          { "-N2 --ntasks-per-node=3", "cpus=3 nodes=2 ntasks=6 per_node=3" },
+          { "-n8 --tasks-per-node 2", "cpus=2 nodes=4 ntasks=8 per_node=2" },
+          { "-n2", "cpus=2 ntasks=2 note=<#SBATCH --ntasks is met on one node; --nodes would "
+                   "spread it.>" },
+          { "--mem=100", "mib=100" }, { "--mem 2gb", "mib=2048" }, { "--mem=1025K", "mib=2" },
+          { "-c4 --mem-per-cpu=1G", "cpus=4 mib=4096 per_task=4" },
+          { "--mem=0", "note=<#SBATCH --mem=0 sets no limit, and reserves no memory.>" },
+          { "--gres=gpu", "gpus=1" },
+          { "--gres=gpu:2,Scratch:1k", "gpus=2 resources.scratch=1024" },
+          { "--gres=gpu:2 --gres=none", "" }, { "-N2 -G3", "gpus=2 nodes=2" },
+          { "--gres=gpu:2080ti", "gpus=1 note=<The type of GPU that #SBATCH names is not checked: "
+                                 "choose by site, queue or [require].>" },
+          { "-a 0-15:4%2", "tasks=4 max_running=2" });
+}
+
+static void files_and_the_environment(void **state)
+{
+    CASES(options, { "-o %j.out", "output=<%j.out> error=<%j.out>" }, { "-e e", "error=<e>" },
+          { "-o none -e e -i i --open-mode=append",
+            "input=<i> output=</dev/null> error=<e> append=1" },
+          { "-D /d --no-requeue", "rerun=0 cwd=</d>" }, { "--export=ALL", "" },
+          { "--export=NONE", "inherit_env=0" }, { "--export=ALL,A=b=c", "env.A=<b=c>" },
+          { "--export=A,B=", "inherit_env=0 only=<A> env.B=<>" });
+}
+
+static void other_options_are_noted_or_refused(void **state)
+{
+    CASES(options,
+          { "-A x --mail-type END -v -v",
+            "note=<#SBATCH --account, --mail-type, --verbose have no effect within a block.>" },
+          { "-d afterok:1", "EINVAL 2: #SBATCH --dependency cannot be honoured within a block: use "
+                            "#PILOTFS after" },
+          { "--exclusive", "EINVAL 2: #SBATCH --exclusive cannot be honoured" },
+          { "--tiem=5", "EINVAL 2: #SBATCH has no option \"--tiem\"" },
+          { "-z", "EINVAL 2: #SBATCH has no option \"-z\"" },
+          { "--ntask=2", "EINVAL 2: #SBATCH \"--ntask\" is ambiguous" },
+          { "--time", "EINVAL 2: #SBATCH --time needs a value" },
+          { "--hold=1", "EINVAL 2: #SBATCH --hold takes no value" },
+          { "-t 5 minutes", "EINVAL 2: #SBATCH expects an option, not \"minutes\"" },
+          { "-J 'a", "EINVAL 2: a ' quote is not closed" },
+          { "hetjob", "EINVAL 2: a heterogeneous" }, { "-N 4-2", "EINVAL 2: #SBATCH --nodes" },
+          { "-c 0", "EINVAL 2: #SBATCH --cpus-per-task" },
+          { "--mem=lots", "EINVAL 2: #SBATCH --mem: \"lots\" is not a size" },
+          { "--mem=1 --mem-per-cpu=1", "EINVAL 2: #SBATCH --mem and --mem-per-cpu exclude" },
+          { "-N1 -n4 --ntasks-per-node=2", "EINVAL 2: #SBATCH --ntasks is more than" },
+          { "-n 10000000 -c 100000", "EINVAL 2: #SBATCH asks for more than" });
+}
+
+static void directives_end_at_the_first_command(void **state)
+{
+    CASES(script,
+          { "#!/bin/sh\n\n  # a\n##SBATCH -c9\n# SBATCH -c9\n#SBATCH -t1\nb", "seconds=60" },
+          { "#!/bin/sh\na\n#SBATCH -c2",
+            "note=<Line 3 is ignored: as with sbatch, #SBATCH lines end at the first command.>" },
+          { " #SBATCH -c2\na",
+            "note=<Line 1 is ignored: as with sbatch, #SBATCH must start its line.>" },
+          { "#PBS -l ncpus=2\na",
+            "note=<Line 1 is ignored: only #SBATCH and #PILOTFS lines are read.>" });
+}
+
+static void keys_win_over_sbatch(void **state)
+{
+    CASES(script, { "#PILOTFS cpus = 4\n#SBATCH -c2 -t1\na", "seconds=60 cpus=4 per_task=4" },
+          { "#PILOTFS queue = a\n#SBATCH -p b\na", "queue=<a>" },
+          { "#PILOTFS stdout = a\n#SBATCH -o b\na", "stdout=<a> stderr=<a>" },
+          { "#PILOTFS stderr = a\n#SBATCH -o b\na", "stderr=<a> output=<b>" },
+          { "#PILOTFS args = 'a b' ; c\na", "arg=<a b> arg=<;> arg=<c>" },
+          { "#PILOTFS shell = sh\na", "EINVAL 1: shell is not for a script" });
+}
+
+static void a_script_from_windows_is_refused_as_sbatch_does(void **state)
+{
+    CASES(script, { "#!/bin/sh\r\na\r\n", "EINVAL 1: the script has DOS line breaks" },
+          { "\xef\xbb\xbf#!/bin/sh\n", "EINVAL 1: the script starts with a byte-order mark" });
+}
+
+static void name_with(const char *pattern, int64_t index, struct buf *out)
+{
+    struct sbatch_facts facts = { 42, 40, index, "%j", "me", "n1.cluster" };
+    char *name = sbatch_file_name(pattern, &facts);
+    buf_puts(out, name);
+    free(name);
+}
+
+static void name_in_array(const char *pattern, struct buf *out)
+{
+    name_with(pattern, 17, out);
+}
+
+static void name_alone(const char *pattern, struct buf *out)
+{
+    name_with(pattern, -1, out);
+}
+
+static void patterns_are_filled_in(void **state)
+{
+    CASES(name_in_array, { "%A_%a.%j", "40_17.42" }, { "%x-%u-%N-%n%t", "%j-me-n1-00" },
+          { "%4a %99j %4u", "0017 0000000042 me" }, { "%%j 5% %q %", "%j 5% %q %" },
+          { "\\%j%a", "%j%a" });
+    CASES(name_alone, { "%A_%a", "42_4294967294" });
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_option_has_many_spellings),
+        cmocka_unit_test(times_have_slurms_meaning),
+        cmocka_unit_test(counts_become_needs_on_each_node),
+        cmocka_unit_test(files_and_the_environment),
+        cmocka_unit_test(other_options_are_noted_or_refused),
+        cmocka_unit_test(directives_end_at_the_first_command),
+        cmocka_unit_test(keys_win_over_sbatch),
+        cmocka_unit_test(a_script_from_windows_is_refused_as_sbatch_does),
+        cmocka_unit_test(patterns_are_filled_in),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
