@@ -75,7 +75,6 @@ enum message_kind {
     MESSAGE_STOPPING,   /* the mount stops cleanly: do not wait for it once the tasks have ended */
 
     /* The link's own, which its users never see. */
-    MESSAGE_HEARTBEAT,
     MESSAGE_STAGE_CALL,  /* stage */
     MESSAGE_STAGE_REPLY, /* stage */
 };

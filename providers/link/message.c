@@ -136,7 +136,6 @@ static void code_message(struct codec *codec, struct message *message)
     case MESSAGE_RESULT_ACK:
     case MESSAGE_DISMISS:
     case MESSAGE_STOPPING:
-    case MESSAGE_HEARTBEAT:
         break;
     }
 }

@@ -12,29 +12,24 @@
 #define MAX_LISTED_BYTES (WIRE_MAX_FRAME_BYTES - 2 * MIB)
 #define ENTRY_BYTES 80
 
+#define WILDCARDS "*?["
+
 static const char *walk_key(const struct walk *walk)
 {
     return walk->direction == STAGE_IN ? "stage_in" : "stage_out";
 }
 
+/* The empty name stands for the directory itself. */
 static char *path_below(const char *folder, const char *name)
 {
-    bool needs_slash = *folder && *name && folder[strlen(folder) - 1] != '/';
-    return xasprintf("%s%s%s", folder, needs_slash ? "/" : "", name);
+    return xasprintf("%s%s%s", folder, *folder && *name ? "/" : "", name);
 }
 
-static char *walk_source(const struct walk *walk, const char *path)
-{
-    return path_below(*path == '/' ? "" : walk->directory, path);
-}
-
-/* The names in a pattern, but for `.`; an absolute one starts with "/". */
+/* The names in a pattern, but for `.`. */
 static struct strings pattern_parts(const char *pattern)
 {
     struct strings parts = { 0 };
     char *copy = xstrdup(pattern);
-    if (*pattern == '/')
-        strings_add(&parts, "/");
     for (char *rest = copy, *part; (part = strsep(&rest, "/"));)
         if (*part && strcmp(part, ".") != 0)
             strings_add(&parts, part);
@@ -67,7 +62,7 @@ static void add_matches_in(const struct walk *walk, const char *path, const char
                            struct strings *matches)
 {
     struct strings names = { 0 };
-    char *source = walk_source(walk, path);
+    char *source = path_below(walk->directory, path);
     if (!stage_path_is_fenced(source, walk->fence))
         folder_list(source, &names);
     VEC_FOREACH(name, &names)
@@ -78,24 +73,22 @@ static void add_matches_in(const struct walk *walk, const char *path, const char
 }
 
 /* Paths that need not exist, for the parts with no wildcard are taken as they are. */
-static struct strings pattern_expand(const struct walk *walk, const struct strings *parts,
-                                     bool *has_wildcard)
+static struct strings pattern_expand(const struct walk *walk, const char *pattern)
 {
-    struct strings paths = { 0 };
+    struct strings parts = pattern_parts(pattern), paths = { 0 };
     strings_add(&paths, "");
-    VEC_FOREACH(part, parts) {
+    VEC_FOREACH(part, &parts) {
         struct strings longer = { 0 };
-        bool is_wild = strpbrk(*part, "*?[");
         VEC_FOREACH(path, &paths) {
-            if (is_wild)
+            if (strpbrk(*part, WILDCARDS))
                 add_matches_in(walk, *path, *part, &longer);
             else
                 *VEC_PUSH(&longer) = path_below(*path, *part);
         }
         strings_free(&paths);
         paths = longer;
-        *has_wildcard |= is_wild;
     }
+    strings_free(&parts);
     return paths;
 }
 
@@ -110,18 +103,21 @@ void entry_set_facts(struct entry *entry, const struct stat *facts)
         (int64_t)((uint64_t)facts->st_ctim.tv_sec * 1000000000 + (uint64_t)facts->st_ctim.tv_nsec);
 }
 
-/* A result's folder on the node is gone by the time that anyone reads of it. */
-static int walk_fail(const struct walk *walk, const char *name, const char *source, int code,
-                     const char *cause, struct error *error)
+/* A result's folder on the node is gone by the time that anyone reads of it, so it goes unnamed. */
+static int walk_fail(const struct walk *walk, const char *name, int code, const char *cause,
+                     struct error *error)
 {
-    return error_set(error, code, "%s: %s: %s", walk_key(walk),
-                     walk->direction == STAGE_IN ? source : name, cause ? cause : strerror(code));
+    char *path = path_below(walk->direction == STAGE_IN ? walk->directory : "", name);
+    error_set(error, code, "%s: %s: %s", walk_key(walk), path, cause ? cause : strerror(code));
+    free(path);
+    return -code;
 }
 
-/* Takes over name and source. What is fenced fails with -EXDEV. */
-static int walk_add(struct walk *walk, char *name, char *source, struct error *error)
+/* Takes over name. What is fenced fails with -EXDEV. */
+static int walk_add(struct walk *walk, char *name, struct error *error)
 {
     struct stat facts;
+    char *source = path_below(walk->directory, name);
     *VEC_PUSH(&walk->texts) = name;
     *VEC_PUSH(&walk->texts) = source;
     walk->listed_bytes += strlen(name) + strlen(source) + ENTRY_BYTES;
@@ -130,58 +126,32 @@ static int walk_add(struct walk *walk, char *name, char *source, struct error *e
                          "%s: too many files, whose list passes %s: pack them with tar",
                          walk_key(walk), size_word(MAX_LISTED_BYTES).text);
     if (stage_path_is_fenced(source, walk->fence))
-        return walk_fail(walk, name, source, EXDEV, "it is inside the mount", error);
+        return walk_fail(walk, name, EXDEV, "it is inside the mount", error);
     if (stat(source, &facts) < 0)
-        return walk_fail(walk, name, source, errno, NULL, error);
+        return walk_fail(walk, name, errno, NULL, error);
     if (!S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode))
-        return walk_fail(walk, name, source, EINVAL, "it is neither a file nor a folder", error);
+        return walk_fail(walk, name, EINVAL, "it is neither a file nor a folder", error);
     struct entry *entry = VEC_PUSH(&walk->entries);
     *entry = (struct entry){ .name = name, .source = source };
     entry_set_facts(entry, &facts);
     return 0;
 }
 
-/* The empty name stands for the directory itself. */
-static char *walk_name(const struct walk *walk, const char *path)
+/* The job's parser has seen to it that no pattern leaves the directory. */
+static int walk_add_pattern(struct walk *walk, const char *pattern, struct error *error)
 {
-    size_t len = strlen(walk->directory);
-    if (strncmp(path, walk->directory, len) == 0 && path[len] == '/')
-        path += len + 1;
-    if (entry_name_is_safe(path))
-        return xstrdup(path);
-    const char *slash = strrchr(path, '/');
-    return xstrdup(slash && entry_name_is_safe(slash + 1) ? slash + 1 : "");
-}
-
-static int walk_add_matches(struct walk *walk, const struct strings *parts, struct error *error)
-{
-    bool has_wildcard = false;
-    struct strings paths = pattern_expand(walk, parts, &has_wildcard);
+    bool has_wildcard = strpbrk(pattern, WILDCARDS);
+    struct strings names = pattern_expand(walk, pattern);
+    size_t before = walk->entries.count;
     int result = 0;
-    for (size_t i = 0; i < paths.count && result == 0; i++) {
-        result = walk_add(walk, walk_name(walk, paths.items[i]), walk_source(walk, paths.items[i]),
-                          error);
+    for (size_t i = 0; i < names.count && result == 0; i++) {
+        result = walk_add(walk, xstrdup(names.items[i]), error);
         if (has_wildcard && (result == -ENOENT || result == -ENOTDIR || result == -EXDEV))
             result = 0;
     }
-    strings_free(&paths);
-    return result;
-}
-
-static int walk_add_pattern(struct walk *walk, const char *pattern, struct error *error)
-{
-    struct strings parts = pattern_parts(pattern);
-    size_t before = walk->entries.count;
-    int result =
-        walk->direction == STAGE_OUT && (*pattern == '/' || strings_has(&parts, ".."))
-            ? walk_fail(walk, pattern, NULL, EINVAL, "it is outside the job's directory", error)
-            : walk_add_matches(walk, &parts, error);
-    if (result == 0 && walk->entries.count == before) {
-        char *source = walk_source(walk, pattern);
-        result = walk_fail(walk, pattern, source, ENOENT, "nothing matches it", error);
-        free(source);
-    }
-    strings_free(&parts);
+    strings_free(&names);
+    if (result == 0 && walk->entries.count == before)
+        return walk_fail(walk, pattern, ENOENT, "nothing matches it", error);
     return result;
 }
 
@@ -190,10 +160,9 @@ static int walk_add_children(struct walk *walk, struct entry folder, struct erro
     struct strings names = { 0 };
     int result = folder_list(folder.source, &names);
     if (result < 0)
-        walk_fail(walk, folder.name, folder.source, -result, NULL, error);
+        walk_fail(walk, folder.name, -result, NULL, error);
     for (size_t i = 0; i < names.count && result == 0; i++) {
-        result = walk_add(walk, path_below(folder.name, names.items[i]),
-                          path_below(folder.source, names.items[i]), error);
+        result = walk_add(walk, path_below(folder.name, names.items[i]), error);
         if (result == -EXDEV)
             result = 0;
     }
@@ -206,24 +175,16 @@ static int entry_compare(const void *a, const void *b)
     return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
 }
 
-/* Patterns may overlap, but two different files may not take one name. */
-static int walk_sort(struct walk *walk, struct error *error)
+/* Patterns may overlap, and the directory itself is no entry. */
+static void entries_sort(struct entries *entries)
 {
-    struct entry *items = walk->entries.items;
     size_t kept = 0;
-    if (items)
-        qsort(items, walk->entries.count, sizeof *items, entry_compare);
-    VEC_FOREACH(entry, &walk->entries) {
-        const struct entry *last = kept ? &items[kept - 1] : NULL;
-        if (*entry->name && (!last || strcmp(last->name, entry->name) != 0))
-            items[kept++] = *entry;
-        else if (*entry->name && strcmp(last->source, entry->source) != 0 &&
-                 !(S_ISDIR(last->mode) && S_ISDIR(entry->mode)))
-            return error_set(error, EEXIST, "%s: both %s and %s would arrive as %s", walk_key(walk),
-                             last->source, entry->source, entry->name);
-    }
-    walk->entries.count = kept;
-    return 0;
+    if (entries->items)
+        qsort(entries->items, entries->count, sizeof *entries->items, entry_compare);
+    VEC_FOREACH(entry, entries)
+        if (strcmp(entry->name, kept ? entries->items[kept - 1].name : "") != 0)
+            entries->items[kept++] = *entry;
+    entries->count = kept;
 }
 
 int walk_run(struct walk *walk, const struct strings *patterns, struct error *error)
@@ -234,7 +195,8 @@ int walk_run(struct walk *walk, const struct strings *patterns, struct error *er
     for (size_t i = 0; i < walk->entries.count && result == 0; i++)
         if (S_ISDIR(walk->entries.items[i].mode))
             result = walk_add_children(walk, walk->entries.items[i], error);
-    return result < 0 ? result : walk_sort(walk, error);
+    entries_sort(&walk->entries);
+    return result;
 }
 
 void walk_free(struct walk *walk)

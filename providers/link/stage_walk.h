@@ -9,7 +9,7 @@
 
 struct walk {
     enum stage_direction direction;
-    const char *directory; /* where relative patterns start */
+    const char *directory; /* where the patterns start */
     const char *fence;     /* never entered; may be NULL */
 
     struct entries entries; /* by name, so each folder comes before what it holds */
@@ -17,10 +17,7 @@ struct walk {
     size_t listed_bytes;
 };
 
-/*
- * Blocks. Links are followed. An input outside the directory is named by its last part, and such a
- * result is refused. Fails if a pattern matches nothing. Free the walk either way.
- */
+/* Blocks, and follows links. Fails if a pattern matches nothing. Free the walk either way. */
 int walk_run(struct walk *walk, const struct strings *patterns, struct error *error);
 void walk_free(struct walk *walk);
 
