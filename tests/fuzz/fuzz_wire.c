@@ -1,0 +1,138 @@
+/* All that the link parses. The first byte chooses the parser, and the rest is its input. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "providers/link/address.h"
+#include "providers/link/join.h"
+#include "providers/link/message.h"
+#include "providers/link/spool.h"
+#include "providers/link/stage.h"
+#include "providers/link/tunnel.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static const struct key key = { { 1 } };
+
+static void require(bool holds)
+{
+    if (!holds)
+        abort();
+}
+
+static void require_same(struct buf *first, struct buf *second)
+{
+    require(first->len == second->len && memcmp(first->data, second->data, first->len) == 0);
+    buf_free(first);
+    buf_free(second);
+}
+
+/* Whatever is accepted can be sent on, and then arrives the same. */
+static void fuzz_message(struct bytes input)
+{
+    struct message message, again;
+    struct buf first = { 0 }, second = { 0 };
+    if (!message_unpack(input, &message))
+        return;
+    message_add_frame(&message, &first);
+    require(message_unpack((struct bytes){ first.data + 4, first.len - 4 }, &again));
+    message_add_frame(&again, &second);
+    require_same(&first, &second);
+    message_release(&message);
+    message_release(&again);
+}
+
+static void fuzz_launch(struct bytes input)
+{
+    struct buf first = { 0 }, second = { 0 };
+    struct launch *launch = launch_unpack(input);
+    if (!launch)
+        return;
+    launch_pack(launch, &first);
+    struct launch *again = launch_unpack(buf_bytes(&first));
+    require(again);
+    launch_pack(again, &second);
+    require_same(&first, &second);
+    launch_free(launch);
+    launch_free(again);
+}
+
+static void fuzz_stranger(struct bytes input)
+{
+    struct channel channel;
+    struct buf answer = { 0 };
+    struct error error;
+    channel_init(&channel, CHANNEL_ENCRYPTED, false, &key, &answer);
+    int result = channel_receive(&channel, input, &answer, &error);
+    require(answer.len == 0 && channel.step == CHANNEL_AWAITS_GREETING);
+    require(result < 0 || input.len < CHANNEL_OPENING_BYTES);
+    channel_free(&channel);
+}
+
+static void fuzz_tunnel(struct bytes input)
+{
+    struct channel channel;
+    struct buf out = { 0 };
+    struct error error;
+    struct bytes frame;
+    struct parcel parcel;
+    struct spool_answer answer;
+    channel_init(&channel, CHANNEL_TUNNEL, false, NULL, &out);
+    if (channel_receive(&channel, input, &out, &error) == 0)
+        while (frames_take(&channel.frames, WIRE_MAX_FRAME_BYTES, &frame) > 0)
+            if (parcel_unpack(frame, &parcel))
+                spool_answer_unpack(parcel.data, &answer);
+    channel_free(&channel);
+    buf_free(&out);
+}
+
+static void require_names_stay_inside(struct entries entries)
+{
+    VEC_FOREACH(entry, &entries) {
+        char *path = xasprintf("/%s/", entry->name);
+        require(!strstr(path, "/../") && !strstr(path, "//"));
+        free(path);
+    }
+    free(entries.items);
+}
+
+static void fuzz_staging(struct bytes input)
+{
+    struct stage_call call;
+    struct stage_reply reply;
+    struct ticket ticket;
+    if (stage_call_unpack(input, &call))
+        require_names_stay_inside(call.entries);
+    if (stage_reply_unpack(input, &reply))
+        require_names_stay_inside(reply.entries);
+    require(!ticket_open(input, &key, &ticket));
+    if (ticket_open(input, NULL, &ticket))
+        ticket_free(&ticket);
+}
+
+static void fuzz_join_file(struct bytes input)
+{
+    struct join join, again;
+    struct buf first = { 0 }, second = { 0 };
+    struct error error;
+    int port;
+    if (join_parse(input, &join, &error) < 0)
+        return;
+    free(address_split(join.addresses.items[0], &port));
+    join_format(&join, &first);
+    require(join_parse(buf_bytes(&first), &again, &error) == 0);
+    join_format(&again, &second);
+    require_same(&first, &second);
+    join_free(&join);
+    join_free(&again);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static void (*const parsers[])(struct bytes) = {
+        fuzz_join_file, fuzz_tunnel, fuzz_message, fuzz_launch, fuzz_stranger, fuzz_staging,
+    };
+    require(sodium_init() >= 0);
+    if (size)
+        parsers[data[0] % COUNT_OF(parsers)]((struct bytes){ (const char *)data + 1, size - 1 });
+    return 0;
+}
