@@ -24,7 +24,8 @@ static struct failing_disk {
     bool tears;      /* half of it is written first */
     bool has_cache;  /* what was not synced is lost in a power cut */
     bool only_syncs; /* writes go on working */
-    _Atomic int writes, syncs;
+    _Atomic int writes;
+    bool (*_Atomic is_full)(void); /* if it says so, no file grows */
 } failing_disk;
 
 /* What each file held when it was last synced. */
@@ -70,6 +71,12 @@ static void disk_keep(int fd)
 
 ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
 {
+    struct stat file;
+    if (failing_disk.is_full && !fstat(fd, &file) && offset + (off_t)len > file.st_size &&
+        failing_disk.is_full()) {
+        errno = ENOSPC;
+        return -1;
+    }
     if (failing_disk.only_syncs || !disk_fails())
         return syscall(SYS_pwrite64, fd, data, len, offset);
     if (failing_disk.tears && failing_disk.writes == failing_disk.fail_at && len > 1)
@@ -96,7 +103,6 @@ int fdatasync(int fd)
 {
     if (disk_fails())
         return -1;
-    failing_disk.syncs++;
     disk_keep(fd);
     return 0;
 }

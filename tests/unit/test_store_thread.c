@@ -198,6 +198,43 @@ static void stopping_on_a_failing_disk_answers_everyone(void **state)
     assert_left(rig_stop("a:EIO waiter:EIO stopped:EIO "), "", "source");
 }
 
+static bool is_over_quota(void)
+{
+    return scratch_disk_bytes(rig.scratch) >= 3 * MIB;
+}
+
+static void put_output(uint32_t job, size_t len)
+{
+    char *data = pattern_new(len, job);
+    writes_put_output(store_writes(rig.store), (struct attempt_id){ run_first(job), 0, 1 },
+                      STREAM_STDOUT, 0, (struct bytes){ data, len });
+    free(data);
+}
+
+/* The removal is behind output that does not fit, and needs room itself. */
+static void removing_a_job_ends_a_full_disk(void **state)
+{
+    struct scratch *scratch = *state;
+    rig_start(scratch);
+    submit(1, "big");
+    submit(2, "late");
+    put_output(1, 5 * MIB / 2);
+    store_then(rig.store, STORE_SYNCED_LATER, NULL, hear, "synced");
+    store_flush(rig.store);
+    await_heard("big late synced ");
+    AWAIT(is_over_quota()); /* once the reserve has been made */
+
+    failing_disk.is_full = is_over_quota;
+    put_output(2, MIB);
+    store_then(rig.store, STORE_COMMITTED, NULL, hear, "kept");
+    store_flush(rig.store);
+    await_heard("trouble:ENOSPC ");
+    writes_remove_job(store_writes(rig.store), 1);
+    store_flush(rig.store);
+    await_heard("mended kept ");
+    assert_left(rig_stop("stopped "), " 1048576:", "big");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -206,6 +243,7 @@ int main(void)
         SCRATCH_TEST(a_long_read_lets_commits_through),
         SCRATCH_TEST(failing_writes_refuse_submissions_and_keep_the_rest),
         SCRATCH_TEST(failing_syncs_do_the_same),
+        SCRATCH_TEST(removing_a_job_ends_a_full_disk),
         SCRATCH_TEST(stopping_on_a_failing_disk_answers_everyone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
