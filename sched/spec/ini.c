@@ -7,6 +7,7 @@
  */
 #include "sched/spec/keys.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <stdio.h>
@@ -259,7 +260,9 @@ static char *feed(char *room, int size, void *context)
                                quote_bytes(bytes_trim(reader->line)).text);
     if (reader->rc < 0 || !reader_advance(reader))
         return NULL;
-    struct bytes line = bytes_skip_blanks(reader->line);
+    struct bytes line = reader->line;
+    while (line.len > 1 && isspace((unsigned char)line.data[0]))
+        line = bytes_after(line, 1);
     reader->stage = line.data[0] == '[' ? STAGE_HEADER_FED : STAGE_AWAITS_KEY;
     snprintf(room, size, "%.*s\n", (int)MIN(line.len, (size_t)size - 3), line.data);
     return room;

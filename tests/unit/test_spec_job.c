@@ -125,6 +125,7 @@ static void mistakes_get_a_line_and_a_cause(void **state)
           { "evn.A = 1", "EINVAL 2: unknown key \"evn.A\"; did you mean \"env.NAME\"?" },
           { "env = A=1", "EINVAL 2: env is a section" }, { "= 1", "EINVAL 2: unknown key \"\"" },
           { "[limits]", "EINVAL 2: unknown section [limits]; did you mean [limit]?" },
+          { "\fword", "EINVAL 2: expected key = value" },
           { "[queue a]", "EINVAL 2: unknown section" }, { "[env", "EINVAL 2: expected [section]" },
           { "[env]\n[env", "EINVAL 3: expected [section]" },
           { "[env] A = 1", "EINVAL 2: [env] must be alone on its line" },
