@@ -67,7 +67,6 @@ demo: ## mount in a temporary folder, run a few jobs, and unmount
 define install-into
 	install -D -m 755 -t '$(1)/bin' $(2)
 	install -D -m 644 -t '$(1)/share/man/man1' docs/man/*.1
-	install -D -m 644 -t '$(1)/share/man/man5' docs/man/*.5
 	install -D -m 644 docs/completion.bash '$(1)/share/bash-completion/completions/pilotfs'
 	install -D -m 644 -t '$(1)/share/doc/pilotfs' README.md
 	install -D -m 644 -t '$(1)/share/doc/pilotfs/docs' docs/*.md
@@ -81,7 +80,7 @@ install: $(PROGRAMS) ## install under DESTDIR and PREFIX (/usr/local)
 uninstall: ## remove what install put there
 	cd '$(DESTDIR)$(PREFIX)' && rm -rf $(addprefix bin/,$(notdir $(PROGRAMS))) share/doc/pilotfs \
 	    share/bash-completion/completions/pilotfs \
-	    $(foreach n,1 5,$(patsubst docs/man/%,share/man/man$(n)/%,$(wildcard docs/man/*.$(n))))
+	    $(patsubst docs/man/%,share/man/man1/%,$(wildcard docs/man/*.1))
 
 clean: ## remove all that was built
 	rm -rf $(BUILD)
