@@ -1,0 +1,98 @@
+/* Finds mounts in the kernel's table, clears stale ones, and explains why one was refused. */
+#include "fs/mountpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int mountpoint_resolve(const char *directory, char **path, struct error *error)
+{
+    int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return error_set(error, errno, "%s: %m", directory);
+    char link[32], target[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t len = readlink(link, target, sizeof target);
+    int status = len < 0 ? error_set(error, errno, "%s: %m", link) : 0;
+    close(fd);
+    if (status == 0)
+        *path = xstrndup(target, len);
+    return status;
+}
+
+bool mountpoint_is_listed(const char *path)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    bool is_on_top = false;
+    struct mntent row;
+    char line[4 * PATH_MAX];
+    while (getmntent_r(table, &row, line, sizeof line))
+        if (strcmp(row.mnt_dir, path) == 0)
+            is_on_top = strcmp(row.mnt_type, "fuse." MOUNT_SUBTYPE) == 0;
+    endmntent(table);
+    return is_on_top;
+}
+
+/* ECONNABORTED is for a mount that died while it was being asked. */
+bool mountpoint_is_stale(const char *path)
+{
+    struct statfs unused;
+    return statfs(path, &unused) < 0 && (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
+/* Returns the errno of a fusermount3 that cannot be run. */
+static int fusermount(char *const argv[])
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    pid_t child;
+    int code = posix_spawnp(&child, argv[0], &actions, NULL, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (code == 0)
+        waitpid(child, NULL, 0);
+    return code;
+}
+
+int mountpoint_clear(const char *path, struct error *error)
+{
+    if (geteuid() == 0)
+        umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW);
+    else
+        fusermount((char *[]){ "fusermount3", "-uz", "--", (char *)path, NULL });
+    if (mountpoint_is_listed(path) && mountpoint_is_stale(path))
+        return error_set(error, EBUSY, "cannot clear the stale mount at %s; try fusermount3 -uz",
+                         path);
+    return 0;
+}
+
+int mountpoint_explain_failure(const char *path, struct error *error)
+{
+    if (access("/dev/fuse", F_OK) < 0)
+        return error_set(error, ENODEV,
+                         "this machine has no /dev/fuse. Ask its administrator to run `modprobe "
+                         "fuse`, or start the container with --device /dev/fuse");
+    if (access("/dev/fuse", R_OK | W_OK) < 0)
+        return error_set(error, EACCES,
+                         "you may not open /dev/fuse. Ask the administrator to give it mode 0666, "
+                         "as most systems do, or try another login node");
+    if (geteuid() != 0 && fusermount((char *[]){ "fusermount3", "-V", NULL }) != 0)
+        return error_set(error, ENOENT,
+                         "fusermount3 is not in PATH. Ask the administrator to install the "
+                         "package fuse3");
+    return error_set(error, EPERM,
+                     "FUSE refused to mount on %s. Use a directory that you own on a local disk, "
+                     "such as one under /tmp: many machines allow no mounts on NFS, Lustre or "
+                     "BeeGFS, though --state may be there. A container needs CAP_SYS_ADMIN",
+                     path);
+}

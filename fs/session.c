@@ -1,0 +1,217 @@
+/* Serves the kernel's requests from the loop, and stops in order whatever the cause. */
+#include "fs/session.h"
+
+#include "fs/filesystem.h"
+#include "fs/ioctls.h"
+#include "fs/mountpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Workers and commits get their turn after this many requests. */
+#define REQUESTS_A_TURN 64
+
+static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
+
+struct session {
+    const struct session_options *options;
+    uv_loop_t loop;
+    struct fuse_session *fuse;
+    struct fuse_buf request;
+    struct filesystem fs;
+    uv_poll_t poll;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_prepare_t drain;
+
+    bool is_stopping, are_files_closed, cancel;
+    fuse_req_t stop_request; /* of `pilotfs unmount` */
+    int status;
+    struct error *error;
+};
+
+static void session_fail(struct session *session, int status, const struct error *error)
+{
+    if (status == 0 || session->status < 0)
+        return;
+    session->status = status;
+    *session->error = *error;
+}
+
+/* ---- Stopping ---- */
+
+static void on_service_stopped(void *context, int status, const struct error *error)
+{
+    struct session *session = context;
+    session_fail(session, status, error);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        uv_close((uv_handle_t *)&session->signals[i], NULL);
+}
+
+static void on_drain(uv_prepare_t *drain)
+{
+    struct session *session = drain->data;
+    if (session->fs.errands > 0)
+        return;
+    uv_close((uv_handle_t *)drain, NULL);
+    filesystem_close(&session->fs, session->are_files_closed);
+    service_stop(session->fs.service, session->cancel, on_service_stopped, session);
+}
+
+static void session_stop(struct session *session)
+{
+    if (session->is_stopping)
+        return;
+    session->is_stopping = true;
+    uv_close((uv_handle_t *)&session->poll, NULL);
+    uv_prepare_init(&session->loop, &session->drain);
+    session->drain.data = session;
+    uv_prepare_start(&session->drain, on_drain);
+}
+
+static void on_must_stop(struct filesystem *fs, fuse_req_t req, bool cancel)
+{
+    struct session *session = CONTAINER_OF(fs, struct session, fs);
+    if (req) {
+        session->stop_request = req;
+        session->cancel = cancel;
+    } else {
+        session_fail(session, -ESTALE,
+                     &(struct error){ .text = "another mount has taken the state directory over" });
+    }
+    session_stop(session);
+}
+
+/* ---- Serving ---- */
+
+/* A plain unmount needs every file closed, but it drops the RELEASEs that were still queued. */
+static void on_disconnected(struct session *session)
+{
+    session->are_files_closed = !mountpoint_is_listed(session->options->service.mount_path);
+    session_stop(session);
+}
+
+static void serve(struct session *session, int most)
+{
+    for (int served = 0; served < most && !session->is_stopping; served++) {
+        int got = fuse_session_receive_buf(session->fuse, &session->request);
+        if (got == -EAGAIN || got == -EINTR)
+            return;
+        if (got > 0)
+            fuse_session_process_buf(session->fuse, &session->request);
+        else
+            on_disconnected(session);
+    }
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events)
+{
+    if (status < 0)
+        on_disconnected(poll->data);
+    else
+        serve(poll->data, REQUESTS_A_TURN);
+}
+
+/* A file that was closed before the signal came may have its RELEASE in the queue still. */
+static void on_stop_signal(uv_signal_t *signal, int number)
+{
+    serve(signal->data, REQUESTS_A_TURN * REQUESTS_A_TURN);
+    session_stop(signal->data);
+}
+
+static void on_sites_saved(void *context, int status, const struct error *error)
+{
+    struct session *session = context;
+    session_fail(session, status, error);
+    if (session->status < 0)
+        session_stop(session);
+    if (session->is_stopping)
+        return;
+    session->options->ready(session->options->context);
+    uv_poll_start(&session->poll, UV_READABLE, on_readable);
+}
+
+static void put_site(struct session *session, const struct pair *site)
+{
+    char *file_name = xasprintf("%s.site", site->name);
+    struct site_source source = {
+        .file_name = file_name,
+        .text = bytes_of(site->value),
+        .file = { clock_now_ns(), strlen(site->value), S_IRUSR | S_IWUSR },
+    };
+    struct error error;
+    session_fail(session, service_site_put(session->fs.service, &source, &error), &error);
+    free(file_name);
+}
+
+/* Without sites to save, even a full disk does not keep the mount from answering. */
+static void session_start(struct session *session, struct service *service)
+{
+    filesystem_init(&session->fs, &session->loop, service);
+    session->fs.must_stop = on_must_stop;
+    uv_poll_init(&session->loop, &session->poll, fuse_session_fd(session->fuse));
+    session->poll.data = session;
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_signal_init(&session->loop, &session->signals[i]);
+        session->signals[i].data = session;
+        uv_signal_start(&session->signals[i], on_stop_signal, stop_signals[i]);
+    }
+    VEC_FOREACH(site, &session->options->sites)
+        put_site(session, site);
+    if (session->options->sites.count)
+        service_flush(service, false, on_sites_saved, session);
+    else
+        on_sites_saved(session, 0, NULL);
+}
+
+static void session_serve(struct session *session)
+{
+    struct service_options options = session->options->service;
+    options.loop = &session->loop;
+    struct service *service = NULL;
+    session->status = service_open(&options, &service, session->error);
+    if (session->status < 0) {
+        uv_run(&session->loop, UV_RUN_DEFAULT);
+        return;
+    }
+    session_start(session, service);
+    uv_run(&session->loop, UV_RUN_DEFAULT);
+    filesystem_free(&session->fs);
+    uv_run(&session->loop, UV_RUN_DEFAULT);
+    service_free(service);
+}
+
+static void answer_stop_request(struct session *session)
+{
+    struct stop_order answer = { .status = session->status };
+    if (session->status < 0)
+        answer.error = *session->error;
+    fuse_reply_ioctl(session->stop_request, 0, &answer, sizeof answer);
+}
+
+int session_run(const struct session_options *options, struct error *error)
+{
+    struct session session = { .options = options, .error = error };
+    char *words[] = { "pilotfs", "-o", "fsname=pilotfs,subtype=" MOUNT_SUBTYPE };
+    struct fuse_args args = FUSE_ARGS_INIT(COUNT_OF(words), words);
+    session.fuse = fuse_session_new(&args, &filesystem_ops, sizeof filesystem_ops, &session.fs);
+    fuse_opt_free_args(&args);
+    if (!session.fuse)
+        return error_set(error, EIO, "libfuse cannot start a session");
+    if (fuse_session_mount(session.fuse, options->service.mount_path) != 0) {
+        fuse_session_destroy(session.fuse);
+        return mountpoint_explain_failure(options->service.mount_path, error);
+    }
+    fcntl(fuse_session_fd(session.fuse), F_SETFD, FD_CLOEXEC);
+    uv_loop_init(&session.loop);
+    session_serve(&session);
+    uv_loop_close(&session.loop);
+    if (session.stop_request)
+        answer_stop_request(&session);
+    fuse_session_unmount(session.fuse);
+    fuse_session_destroy(session.fuse);
+    free(session.request.mem);
+    return session.status;
+}
