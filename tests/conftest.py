@@ -1,0 +1,31 @@
+"""The fixtures that every folder of tests shares."""
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Mount  # noqa: E402
+
+
+@pytest.fixture
+def new_mount(tmp_path):
+    """Makes mounts that have not started yet, each in a folder of its own."""
+    with contextlib.ExitStack() as closing:
+        def make(name="mount"):
+            made = Mount(tmp_path / name)
+            closing.callback(made.close)
+            return made
+        yield make
+
+
+@pytest.fixture
+def mount(new_mount):
+    """A running mount with the default site, `local`."""
+    return new_mount().start()
+
+
+@pytest.fixture
+def bare_mount(new_mount):
+    """A running mount with no site: nothing runs until one is added."""
+    return new_mount().start("--no-local")
