@@ -1,0 +1,148 @@
+/* Running attempts, and the shares of workers that they hold. */
+#include "sched/core/target.h"
+
+#include <inttypes.h>
+
+struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task)
+{
+    struct attempt_id id = { .run = run, .task = task };
+    struct attempt *attempt;
+    HASH_FIND(hh, core->attempts, &id, ATTEMPT_KEY_BYTES, attempt);
+    return attempt;
+}
+
+/* change is 1 as the attempt begins and -1 as it ends. */
+static void attempt_count(struct core *core, const struct attempt *attempt, int change)
+{
+    struct worker *first = attempt->holds[0].worker;
+    struct block *block = first->block;
+    attempt->shape->running += change;
+    core->preemptible_running += attempt->shape->policy.preemptible ? change : 0;
+    block->tasks_running += change;
+    block->site->tasks_running += change;
+    attempts_mark(core, first);
+}
+
+static void hold_take(struct hold *hold, struct attempt *attempt, struct worker *worker)
+{
+    *hold = (struct hold){ .attempt = attempt, .worker = worker };
+    if (!worker)
+        return;
+    TAILQ_INSERT_TAIL(&worker->holds, hold, link);
+    room_take(&worker->free, worker->block->queue, attempt->shape, 1);
+    worker->gpus_taken |= attempt->gpus;
+    worker->tasks_running++;
+}
+
+void hold_release(struct core *core, struct hold *hold)
+{
+    struct worker *worker = hold->worker;
+    if (!worker)
+        return;
+    TAILQ_REMOVE(&worker->holds, hold, link);
+    room_take(&worker->free, worker->block->queue, hold->attempt->shape, -1);
+    worker->gpus_taken &= ~hold->attempt->gpus;
+    worker->tasks_running--;
+    hold->worker = NULL;
+    worker_wake(core, worker);
+}
+
+/* Takes over the reference to shape. */
+struct attempt *attempt_add(struct core *core, struct job *job, struct attempt_id id,
+                            struct shape *shape, struct worker *const *workers, uint64_t gpus)
+{
+    struct attempt *attempt =
+        xcalloc(1, sizeof *attempt + shape->needs.nodes * sizeof(struct hold));
+    attempt->id = id;
+    attempt->job = job;
+    attempt->shape = shape;
+    attempt->gpus = gpus;
+    attempt->is_keeper = block_is_kept_for(workers[0]->block, shape);
+    workers[0]->block->keepers_running += attempt->is_keeper;
+    for (int node = 0; node < shape->needs.nodes; node++)
+        hold_take(&attempt->holds[node], attempt, workers[node]);
+    HASH_ADD(hh, core->attempts, id, ATTEMPT_KEY_BYTES, attempt);
+    LIST_INSERT_HEAD(&job->attempts, attempt, link);
+    attempt_count(core, attempt, 1);
+    return attempt;
+}
+
+void attempt_remove(struct core *core, struct attempt *attempt)
+{
+    struct shape *shape = attempt->shape;
+    struct block *block = attempt->holds[0].worker->block;
+    attempt_count(core, attempt, -1);
+    if (attempt->is_keeper && !--block->keepers_running)
+        block_begin_idle(core, block);
+    for (int node = 0; node < shape->needs.nodes; node++)
+        hold_release(core, &attempt->holds[node]);
+    HASH_DEL(core->attempts, attempt);
+    LIST_REMOVE(attempt, link);
+    if (shape->needs.limit.count || site_task_limit(block->site)) {
+        queue_offer_all(core); /* a limit may have lifted for other workers too */
+        plan_later(core);
+    }
+    preempt_soon(core);
+    shape_release(core, shape);
+    free(attempt);
+}
+
+static const char *attempt_hosts(struct core *core, const struct attempt *attempt)
+{
+    if (attempt->shape->needs.nodes == 1)
+        return NULL;
+    buf_clear(&core->scratch);
+    for (int node = 0; node < attempt->shape->needs.nodes; node++)
+        if (attempt->holds[node].worker)
+            buf_printf(&core->scratch, "%s\n", attempt->holds[node].worker->host->name);
+    return effect_keep(core, buf_text(&core->scratch));
+}
+
+void attempt_send(struct core *core, const struct attempt *attempt)
+{
+    struct effect *effect = effect_add_for_attempt(core, EFFECT_START, attempt);
+    effect->needs_sync = !attempt->shape->policy.rerun;
+    effect->start.index = indexes_at(tasks_indexes(attempt->job), attempt->id.task);
+    effect->start.walltime_ms = attempt->walltime_ms;
+    effect->start.gpus = attempt->gpus;
+    effect->start.hosts = attempt_hosts(core, attempt);
+}
+
+void attempt_start(struct core *core, struct lane *lane, struct worker *const *workers,
+                   uint64_t gpus)
+{
+    struct job *job = lane->job;
+    struct shape *shape = lane->shape;
+    uint32_t position = lane_next_task(lane);
+    struct task task = task_get(job, position);
+    task.state = STATE_RUNNING;
+    job->epoch += task.attempts > 0;
+    task.attempts++;
+    task_put(core, job, position, task);
+
+    struct attempt_id id = { job->run, position, task.attempts };
+    struct attempt *attempt = attempt_add(core, job, id, shape_keep(shape), workers, gpus);
+    struct offer offer = offer_of_worker(workers[0], core->now_ms);
+    attempt->started_ms = shape->last_start_ms = core->now_ms;
+    attempt->walltime_ms = MIN(shape->needs.walltime_ms, offer.time_ms);
+    attempt->expected_end_ms =
+        core->now_ms + (attempt->walltime_ms ? attempt->walltime_ms : shape_need_ms(shape, &offer));
+    if (!job->started_ms)
+        job->started_ms = core->now_ms;
+    attempt_send(core, attempt);
+    log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
+            workers[0]->entry.id);
+    reservation_use(core, workers[0], shape);
+    job_refresh(core, job);
+    preempt_soon(core);
+}
+
+/* The attempt stays until its worker answers. Cancelling overrides any other reason to stop. */
+void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate)
+{
+    if (attempt->fate == FATE_NONE)
+        effect_add_for_attempt(core, EFFECT_STOP, attempt);
+    if (attempt->fate == FATE_NONE || fate == FATE_CANCEL)
+        attempt->fate = fate;
+    attempts_mark(core, attempt->holds[0].worker);
+}

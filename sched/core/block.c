@@ -1,0 +1,307 @@
+/* A block's life: requested, queued, running, draining, ended, and at last forgotten. */
+#include "sched/core/target.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#define MAX_SPENT_BLOCKS 500
+
+bool block_is_pending(const struct block *block)
+{
+    return block->state < BLOCK_DRAINING && !block->joined;
+}
+
+/* Batch systems end a job up to some seconds early, to give it notice. */
+bool block_is_over(const struct block *block, int64_t now_ms)
+{
+    int64_t notice_ms = MIN(MAX(block->queue->reserve_ms, 2 * SECOND_MS), block->walltime_ms / 4);
+    return block->ends_ms != NEVER_MS && now_ms >= block->ends_ms - MAX(notice_ms, SECOND_MS);
+}
+
+struct block *block_add(struct core *core, uint32_t id, struct site *site,
+                        struct settings *settings, const struct queue_spec *queue)
+{
+    struct block *block = xcalloc(1, sizeof *block);
+    block->entry.id = id;
+    block->site = site;
+    block->settings = settings;
+    block->queue = queue;
+    block->ask = queue->node;
+    block->ends_ms = NEVER_MS;
+    block->end_state = BLOCK_DONE;
+    block->is_listed_live = true;
+    settings->references++;
+    site->blocks_listed++;
+    TAILQ_INIT(&block->workers);
+    TAILQ_INSERT_TAIL(&site->live, block, link);
+    entry_add(&core->blocks, &block->entry);
+    return block;
+}
+
+struct block *block_new(struct core *core, const struct target *target)
+{
+    struct site *site = entry_find(&core->sites, target->site->entry.id);
+    uint32_t id = record_new_id(core, &core->last_id.block);
+    struct block *block = block_add(core, id, site, site->settings, target->queue);
+    block->queue_name = xstrdup(target->offer.queue_name);
+    block->span = target->offer.span;
+    block->requested_ms = core->now_ms;
+    block_mark(core, block);
+    return block;
+}
+
+void block_send(struct core *core, const struct block *block, enum effect_kind kind)
+{
+    struct effect *effect = effect_add(core, kind);
+    effect->block = block->entry.id;
+    effect->site = block->site->entry.id;
+    effect->needs_sync = kind == EFFECT_SUBMIT_BLOCK;
+    effect->repeated = block->was_restored;
+}
+
+void block_submit(struct core *core, struct block *block)
+{
+    block->is_at_provider = true;
+    block_send(core, block, EFFECT_SUBMIT_BLOCK);
+    log_id(core, OBJECT_BLOCK, block->entry.id, "submitting nodes=%d walltime=%s", block->nodes,
+           block->walltime_ms ? duration_word(block->walltime_ms).text : "none");
+    due_by(&core->due.tick_ms, core->now_ms);
+}
+
+void block_set_state(struct core *core, struct block *block, enum block_state state)
+{
+    block->state = state;
+    log_id(core, OBJECT_BLOCK, block->entry.id, "%s", block_state_name(state));
+    block_mark(core, block);
+    plan_soon(core);
+}
+
+void block_forget(struct core *core, struct block *block)
+{
+    struct worker *worker, *next;
+    TAILQ_FOREACH_SAFE(worker, &core->lost, rest_link, next)
+        if (worker->block == block)
+            worker_forget(core, worker);
+    if (block->is_listed_live)
+        TAILQ_REMOVE(&block->site->live, block, link);
+    else
+        core->spent_blocks--;
+    block_mark(core, block);
+    block_send(core, block, EFFECT_FORGET_BLOCK);
+    entry_remove(&core->blocks, &block->entry);
+    settings_release(core, block->settings);
+    if (!--block->site->blocks_listed && block->site->is_removed)
+        site_forget(core, block->site);
+    free(block->queue_name);
+    free(block->host);
+    free(block->batch_id);
+    free(block->words);
+    free(block->cause);
+    free(block);
+}
+
+void blocks_trim(struct core *core)
+{
+    struct block *block =
+        core->spent_blocks > MAX_SPENT_BLOCKS ? entry_after(&core->blocks, 0) : NULL;
+    while (block && core->spent_blocks > MAX_SPENT_BLOCKS) {
+        struct block *next = entry_next(&block->entry);
+        if (!block->is_listed_live)
+            block_forget(core, block);
+        block = next;
+    }
+}
+
+/* An ended block counts against max_blocks until the batch system has let go of it too. */
+void block_retire(struct core *core, struct block *block)
+{
+    if (!block->is_listed_live || block->is_at_provider || !block_state_is_ended(block->state))
+        return;
+    block->is_listed_live = false;
+    TAILQ_REMOVE(&block->site->live, block, link);
+    core->spent_blocks++;
+    plan_soon(core);
+}
+
+static void block_withdraw(struct core *core, struct block *block)
+{
+    if (block->is_at_provider && !block->is_cancelling)
+        block_send(core, block, EFFECT_CANCEL_BLOCK);
+    block->is_cancelling = true;
+    block_mark(core, block);
+}
+
+static void block_account(struct core *core, const struct block *block)
+{
+    struct site *site = block->site;
+    int64_t node_ms = block_node_ms(block, core->now_ms);
+    site->used_node_ms += node_ms;
+    site->idle_node_ms += block_idle_node_ms(block, core->now_ms);
+    queue_memory_get(site, block->queue->name)->used_node_ms += node_ms;
+    site_mark(core, site);
+}
+
+/* Its workers must be gone, or have nothing to lose. A cause that was given earlier stands. */
+void block_end(struct core *core, struct block *block, enum block_state state, const char *cause)
+{
+    struct worker *worker;
+    while ((worker = TAILQ_FIRST(&block->workers))) {
+        worker_dismiss(core, worker);
+        worker_depart(core, worker, DEPARTURE_KILLED);
+    }
+    if (!block->cause || state == BLOCK_FAILED)
+        string_replace(&block->cause, cause);
+    block->ended_ms = core->now_ms;
+    block_set_state(core, block, state);
+    block_account(core, block);
+    block_withdraw(core, block);
+    block_retire(core, block);
+    if (state == BLOCK_FAILED)
+        site_note_failed_block(core, block);
+}
+
+static void block_end_without_workers(struct core *core, struct block *block)
+{
+    bool is_over = block_is_over(block, core->now_ms);
+    if (block->state == BLOCK_DRAINING)
+        block_end(core, block, block->end_state, NULL);
+    else if (!block->joined)
+        block_end(core, block, BLOCK_FAILED, "it ended before any worker had joined");
+    else if (block->has_lost_worker && !is_over)
+        block_end(core, block, BLOCK_FAILED, "its worker was killed or fell silent");
+    else
+        block_end(core, block, BLOCK_DONE,
+                  is_over ? "it reached its walltime" : "its workers left");
+}
+
+static bool block_has_connected_worker(const struct block *block)
+{
+    const struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link)
+        if (worker->is_connected)
+            return true;
+    return false;
+}
+
+/* Takes the step that a change in its workers calls for. */
+void block_review(struct core *core, struct block *block)
+{
+    if (block_state_is_ended(block->state))
+        return;
+    if (TAILQ_EMPTY(&block->workers) && (block->joined || block->state == BLOCK_DRAINING)) {
+        block_end_without_workers(core, block);
+    } else if (block->is_probe && block->state == BLOCK_RUNNING && block->joined >= block->nodes) {
+        site_note_result(core, block->site, false);
+        block_drain(core, block, "it was a probe, and a worker joined on each of its nodes");
+    } else if (block->state == BLOCK_DRAINING && !block->tasks_running &&
+               !block_has_connected_worker(block)) {
+        block_withdraw(core, block);
+    }
+}
+
+void block_dismiss_idle(struct core *core, struct block *block)
+{
+    struct worker *worker;
+    if (block->has_draining_worker || core->is_stopping)
+        TAILQ_FOREACH(worker, &block->workers, block_link)
+            worker_review(core, worker);
+}
+
+void block_drain(struct core *core, struct block *block, const char *cause)
+{
+    if (block->state >= BLOCK_DRAINING)
+        return;
+    if (!block->joined) {
+        block_end(core, block, BLOCK_CANCELLED, cause);
+        return;
+    }
+    string_replace(&block->cause, cause);
+    block_set_state(core, block, BLOCK_DRAINING);
+    struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link)
+        worker_drain(core, worker);
+    if (!block->tasks_running && !block_has_connected_worker(block))
+        block_withdraw(core, block);
+}
+
+/* Its tasks return to the queue only when their workers have gone, so none runs twice at once. */
+void block_cancel(struct core *core, struct block *block, const char *cause)
+{
+    if (block_state_is_ended(block->state))
+        return;
+    block->end_state = BLOCK_CANCELLED;
+    block_drain(core, block, cause);
+    string_replace(&block->cause, cause);
+    struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link)
+        worker_dismiss(core, worker);
+    block_withdraw(core, block);
+}
+
+static void block_note_gone(struct core *core, struct block *block)
+{
+    block->is_at_provider = false;
+    struct worker *worker;
+    while ((worker = TAILQ_FIRST(&block->workers)))
+        worker_depart(core, worker, DEPARTURE_KILLED);
+    if (!block_state_is_ended(block->state))
+        block_end_without_workers(core, block);
+    block_retire(core, block);
+}
+
+static void block_note_state(struct core *core, struct block *block, enum batch_state state)
+{
+    switch (state) {
+    case BATCH_QUEUED:
+        if (block->state == BLOCK_SUBMITTING)
+            block_set_state(core, block, BLOCK_QUEUED);
+        break;
+    case BATCH_RUNNING:
+        if (block->state < BLOCK_RUNNING) {
+            block->started_ms = core->now_ms;
+            block_set_state(core, block, BLOCK_RUNNING);
+        }
+        break;
+    case BATCH_REFUSED:
+        if (block_is_pending(block))
+            block_end(core, block, BLOCK_FAILED, "it was refused, or could never start");
+        break;
+    case BATCH_GONE:
+        block_note_gone(core, block);
+        break;
+    }
+}
+
+void core_block_update(struct core *core, int64_t now_ms, uint32_t id, enum batch_state state,
+                       const char *batch_id, const char *words)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = entry_find(&core->blocks, id);
+    if (!block)
+        return;
+    bool was_refused = block->state == BLOCK_FAILED && !block->started_ms && block->words;
+    if (batch_id)
+        string_replace(&block->batch_id, batch_id);
+    if (!block->queued_ms && (batch_id || state <= BATCH_RUNNING))
+        block->queued_ms = core->now_ms;
+    if (block_state_is_ended(block->state) ? words && state == BATCH_GONE && !was_refused : true)
+        string_replace(&block->words, words && *words ? words : NULL);
+    block_note_state(core, block, state);
+    block_mark(core, block);
+}
+
+int core_block_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
+                    struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = entry_find(&core->blocks, id);
+    if (!block || block_state_is_ended(block->state))
+        return error_set(error, ESRCH, "block %" PRIu32 " has ended", id);
+    if (verb->kind == VERB_DRAIN)
+        block_drain(core, block, "it was told to drain");
+    else if (verb->kind == VERB_CANCEL)
+        block_cancel(core, block, "it was cancelled through its ctl");
+    else
+        return error_set(error, EINVAL, "that is not a verb of a block");
+    return 0;
+}

@@ -1,0 +1,172 @@
+/* The core as a whole: its start and stop, and the order in which it settles after events. */
+#include "sched/core/parts.h"
+
+struct core *core_new(void)
+{
+    struct core *core = xcalloc(1, sizeof *core);
+    core->is_restoring = true;
+    TAILQ_INIT(&core->awake);
+    TAILQ_INIT(&core->asleep);
+    TAILQ_INIT(&core->lost);
+    core->due.tick_ms = core->due.plan_ms = core->due.replan_ms = NEVER_MS;
+    core->due.preempt_ms = core->due.tally_ms = NEVER_MS;
+    return core;
+}
+
+void core_free(struct core *core)
+{
+    if (!core)
+        return;
+    core->is_restoring = true; /* so that tearing down is neither logged nor recorded */
+    while (!RB_EMPTY(&core->jobs))
+        job_discard(core, (struct job *)RB_ROOT(&core->jobs));
+    while (!RB_EMPTY(&core->workers))
+        worker_forget(core, (struct worker *)RB_ROOT(&core->workers));
+    while (!RB_EMPTY(&core->blocks))
+        block_forget(core, (struct block *)RB_ROOT(&core->blocks));
+    while (!RB_EMPTY(&core->sites))
+        site_forget(core, (struct site *)RB_ROOT(&core->sites));
+    while (!RB_EMPTY(&core->settings))
+        settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
+    free(core->reviews.items);
+    free(core->announcements.items);
+    free(core->effects.items);
+    free(core->dirty.items);
+    strings_free(&core->effect_texts);
+    buf_free(&core->scratch);
+    free(core);
+}
+
+void core_begin_event(struct core *core, int64_t now_ms)
+{
+    core->now_ms = MAX(core->now_ms, now_ms);
+    core->version++;
+}
+
+void due_by(int64_t *due_ms, int64_t when_ms)
+{
+    *due_ms = MIN(*due_ms, when_ms);
+}
+
+static bool take_if_due(struct core *core, int64_t *due_ms)
+{
+    if (*due_ms > core->now_ms)
+        return false;
+    *due_ms = NEVER_MS;
+    core->version++;
+    return true;
+}
+
+static void sites_tick(struct core *core)
+{
+    ENTRY_FOREACH(site, site, &core->sites)
+    {
+        blocks_tick(core, site);
+        hosts_tick(core, site);
+    }
+}
+
+static void core_schedule(struct core *core)
+{
+    match(core);
+    if (take_if_due(core, &core->due.tick_ms)) {
+        sites_tick(core);
+        match(core);
+    }
+    if (take_if_due(core, &core->due.preempt_ms)) {
+        preempt(core);
+        match(core);
+    }
+    if (take_if_due(core, &core->due.plan_ms) || take_if_due(core, &core->due.replan_ms))
+        plan_and_request(core);
+}
+
+int64_t core_settle(struct core *core, int64_t now_ms)
+{
+    core->now_ms = MAX(core->now_ms, now_ms);
+    depend_review(core);
+    if (!core->is_stopping)
+        core_schedule(core);
+    jobs_announce(core);
+    blocks_trim(core);
+    if (take_if_due(core, &core->due.tally_ms) || core->is_stopping)
+        tally_flush(core);
+    if (core->is_stopping)
+        return NEVER_MS;
+    if (!TAILQ_EMPTY(&core->awake))
+        return core->now_ms;
+    return MIN(MIN(MIN(core->due.tick_ms, core->due.plan_ms), core->due.replan_ms),
+               MIN(core->due.preempt_ms, core->due.tally_ms));
+}
+
+static void job_resume(struct core *core, struct job *job)
+{
+    job->announced = job->state;
+    if (job->phase == PHASE_WRITING && job->lane.shape && !job->is_whole) {
+        job_set_phase(core, job, PHASE_MOUNT_DIED);
+        job_refresh(core, job);
+    } else if (job->phase == PHASE_WRITING) {
+        job_submit(core, job);
+    }
+    job->lane.since_ms = core->now_ms;
+    if (job->is_watched)
+        depend_notify(core, job->name, job);
+    depend_review_later(core, job, ALL_TASKS);
+}
+
+static void block_resume(struct core *core, struct block *block)
+{
+    block->was_restored = true;
+    block->idle_since_ms = core->now_ms;
+    if (block->is_at_provider && block->is_cancelling)
+        block_send(core, block, EFFECT_CANCEL_BLOCK);
+    else if (block->state == BLOCK_SUBMITTING)
+        block_send(core, block, EFFECT_SUBMIT_BLOCK);
+}
+
+void core_resume(struct core *core, int64_t now_ms)
+{
+    core_begin_event(core, now_ms);
+    core->is_restoring = false;
+    ENTRY_FOREACH(site, site, &core->sites)
+    if (site->settings && !site->is_removed)
+        site_ask_provider(core, site);
+    ENTRY_FOREACH(block, block, &core->blocks)
+    block_resume(core, block);
+    ENTRY_FOREACH(job, job, &core->jobs)
+    job_resume(core, job);
+    sites_changed(core);
+}
+
+static void block_wind_down(struct core *core, struct block *block, bool cancel)
+{
+    if (cancel)
+        block_cancel(core, block, "the mount was stopped with --cancel");
+    else if (!block->tasks_running)
+        block_drain(core, block, "the mount was stopped");
+    else
+        block_dismiss_idle(core, block);
+}
+
+void core_stop(struct core *core, int64_t now_ms, bool cancel)
+{
+    core_begin_event(core, now_ms);
+    core->is_stopping = true;
+    if (cancel)
+        ENTRY_FOREACH(job, job, &core->jobs)
+    if (!state_is_ended(job->state))
+        job_cancel(core, job, ALL_TASKS);
+    ENTRY_FOREACH(block, block, &core->blocks)
+    block_wind_down(core, block, cancel);
+}
+
+bool core_is_stopped(const struct core *core)
+{
+    ENTRY_FOREACH(block, block, &core->blocks)
+    if (block->is_at_provider && block->is_cancelling)
+        return false;
+    ENTRY_FOREACH(worker, worker, &core->workers)
+    if (worker->is_dismissed && worker->is_connected)
+        return false;
+    return core->is_stopping;
+}

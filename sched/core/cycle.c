@@ -1,0 +1,82 @@
+/* Finds dependencies that lead back to their own job, and makes the jobs on that path invalid. */
+#include "sched/core/parts.h"
+
+#define MAX_NAMES_SHOWN 8
+
+struct step {
+    struct job *job;
+    size_t next_edge;
+};
+
+struct path {
+    struct step *items;
+    size_t count, cap;
+};
+
+/* A job that has run to its end waits for nothing, so no cycle goes through it. */
+static bool job_may_wait(const struct job *job)
+{
+    return job && job->extras && job->extras->edge_count && job->phase == PHASE_CLOSED &&
+           job->state != STATE_DONE && job->state != STATE_FAILED;
+}
+
+/* Leaves the cycle in path, or leaves path empty. */
+static void cycle_find(struct core *core, struct job *start, struct path *path)
+{
+    core->visit++;
+    VEC_PUSH(path)->job = start;
+    while (path->count) {
+        struct step *step = &path->items[path->count - 1];
+        if (step->next_edge == step->job->extras->edge_count) {
+            path->count--;
+            continue;
+        }
+        struct job *next = job_named(core, step->job->extras->edges[step->next_edge++].watch->name);
+        if (next == start)
+            return;
+        if (job_may_wait(next) && next->extras->visit != core->visit) {
+            next->extras->visit = core->visit;
+            VEC_PUSH(path)->job = next;
+        }
+    }
+}
+
+static char *cycle_describe(const struct path *path, size_t from)
+{
+    struct buf text = { 0 };
+    buf_puts(&text, "its dependencies form a cycle: ");
+    for (size_t i = 0; i < MIN(path->count, MAX_NAMES_SHOWN); i++)
+        buf_printf(&text, "%s -> ", path->items[(from + i) % path->count].job->name);
+    buf_printf(&text, "%s%s", path->count > MAX_NAMES_SHOWN ? "... -> " : "",
+               path->items[from].job->name);
+    return buf_take(&text);
+}
+
+static struct task task_invalidate(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_RUNNING ||
+        (state_is_ended(task.state) && task.reason != REASON_DEPENDENCY))
+        return task;
+    return task_ended(task, STATE_INVALID, REASON_DEPENDENCY, 0);
+}
+
+/* Whether the job is on a cycle. Its reason, dependency, lets it return once the cycle is broken.
+ */
+bool cycle_check(struct core *core, struct job *job)
+{
+    if (!job_may_wait(job))
+        return false;
+    string_replace(&job->extras->problem, NULL);
+    struct path path = { 0 };
+    if (job->is_watched)
+        cycle_find(core, job, &path);
+    for (size_t i = 0; i < path.count; i++) {
+        struct job *member = path.items[i].job;
+        if (!member->extras->problem)
+            member->extras->problem = cycle_describe(&path, i);
+        if (tasks_map(core, member, ALL_TASKS, task_invalidate, NULL))
+            job_refresh(core, member);
+    }
+    free(path.items);
+    return path.count;
+}

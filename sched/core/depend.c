@@ -1,0 +1,218 @@
+/*
+ * Dependencies. Jobs wait for names, so they may arrive in any order. A change only notes which
+ * jobs to review; the reviews run from a list, so a long chain needs no deep recursion.
+ */
+#include "sched/core/parts.h"
+
+static struct watch *watch_find(const struct core *core, const char *name)
+{
+    struct watch *watch;
+    HASH_FIND_STR(core->watches, name, watch);
+    return watch;
+}
+
+static struct watch *watch_get(struct core *core, const char *name)
+{
+    struct watch *watch = watch_find(core, name);
+    if (!watch) {
+        size_t len = strlen(name);
+        watch = xcalloc(1, sizeof *watch + len + 1);
+        memcpy(watch->name, name, len + 1);
+        HASH_ADD_KEYPTR(hh, core->watches, watch->name, len, watch);
+    }
+    return watch;
+}
+
+static enum verdict verdict_on_state(enum edge_kind kind, enum state state)
+{
+    if (!state_is_ended(state))
+        return VERDICT_PENDING;
+    return state == STATE_DONE || kind == EDGE_AFTER_ANY ? VERDICT_MET : VERDICT_BROKEN;
+}
+
+static enum verdict verdict_on(enum edge_kind kind, const struct job *target)
+{
+    /* Nothing of a job that has not begun is settled, not even which indexes it has. */
+    if (target->phase != PHASE_CLOSED || (target->state == STATE_HELD && !target->started_ms))
+        return VERDICT_PENDING;
+    return kind == EDGE_AFTER_EACH ? VERDICT_BY_TASK : verdict_on_state(kind, target->state);
+}
+
+static void edges_attach(struct core *core, struct job *job, enum edge_kind kind,
+                         const struct strings *names)
+{
+    VEC_FOREACH(name, names) {
+        struct edge *edge = &job->extras->edges[job->extras->edge_count++];
+        struct job *target = job_named(core, *name);
+        *edge = (struct edge){ .job = job, .watch = watch_get(core, *name), .kind = kind };
+        edge->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
+        LIST_INSERT_HEAD(&edge->watch->edges, edge, link);
+        if (target)
+            target->is_watched = true;
+    }
+}
+
+void depend_attach(struct core *core, struct job *job, const struct job_spec *spec)
+{
+    size_t count = spec->after.count + spec->after_any.count + spec->after_each.count;
+    if (!count)
+        return;
+    job_extras(job)->edges = xcalloc(count, sizeof(struct edge));
+    edges_attach(core, job, EDGE_AFTER, &spec->after);
+    edges_attach(core, job, EDGE_AFTER_ANY, &spec->after_any);
+    edges_attach(core, job, EDGE_AFTER_EACH, &spec->after_each);
+}
+
+void depend_detach(struct core *core, struct job *job)
+{
+    struct extras *extras = job->extras;
+    if (!extras)
+        return;
+    for (size_t i = 0; i < extras->edge_count; i++) {
+        struct watch *watch = extras->edges[i].watch;
+        LIST_REMOVE(&extras->edges[i], link);
+        if (LIST_EMPTY(&watch->edges)) {
+            HASH_DEL(core->watches, watch);
+            free(watch);
+        }
+    }
+    free(extras->edges);
+    extras->edges = NULL;
+    extras->edge_count = 0;
+}
+
+void depend_review_later(struct core *core, struct job *job, uint32_t task)
+{
+    if (!job->extras || !job->extras->edge_count || job->needs_review || core->is_restoring)
+        return;
+    job->needs_review = task == ALL_TASKS;
+    *VEC_PUSH(&core->reviews) = (struct review){ job->entry.id, task };
+}
+
+/* The job of that name has changed or, if job is NULL, has gone, leaving its verdicts as they are.
+ */
+void depend_notify(struct core *core, const char *name, struct job *job)
+{
+    struct watch *watch = watch_find(core, name);
+    if (job)
+        job->is_watched = watch;
+    if (!watch)
+        return;
+    struct edge *edge;
+    LIST_FOREACH(edge, &watch->edges, link) {
+        enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
+        if (!job)
+            job_mark(core, edge->job);
+        if (verdict != edge->verdict || edge->job->state == STATE_INVALID)
+            depend_review_later(core, edge->job, ALL_TASKS);
+        edge->verdict = verdict;
+    }
+}
+
+void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
+{
+    const struct watch *watch = job->is_watched ? watch_find(core, job->name) : NULL;
+    if (!watch)
+        return;
+    const struct edge *edge;
+    LIST_FOREACH(edge, &watch->edges, link) {
+        uint32_t own = ALL_TASKS;
+        if (edge->kind == EDGE_AFTER_EACH &&
+            (task == ALL_TASKS ||
+             indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(job), task), &own)))
+            depend_review_later(core, edge->job, own);
+    }
+}
+
+static enum verdict verdict_on_task(const struct job *target, const struct job *job, uint32_t task)
+{
+    if (!target) { /* removed: the task stays as that job left it */
+        bool is_broken = task_get(job, task).reason == REASON_DEPENDENCY;
+        return is_broken ? VERDICT_BROKEN : VERDICT_MET;
+    }
+    uint32_t theirs;
+    if (!indexes_find(tasks_indexes(target), indexes_at(tasks_indexes(job), task), &theirs))
+        return VERDICT_BROKEN;
+    return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
+}
+
+enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task)
+{
+    if (edge->verdict != VERDICT_BY_TASK)
+        return edge->verdict;
+    return verdict_on_task(job_named(core, edge->watch->name), edge->job, task);
+}
+
+static struct task task_judge(const struct job *job, struct task task, const void *argument)
+{
+    enum verdict verdict = *(const enum verdict *)argument;
+    if (task.state == STATE_RUNNING ||
+        (state_is_ended(task.state) && task.reason != REASON_DEPENDENCY))
+        return task;
+    if (verdict == VERDICT_BROKEN)
+        return task_ended(task, STATE_CANCELLED, REASON_DEPENDENCY, 0);
+    if (state_is_ended(task.state))
+        task = task_pending(job, task);
+    if (task.state != STATE_HELD)
+        task.state = verdict == VERDICT_MET ? STATE_QUEUED : STATE_WAITING;
+    return task;
+}
+
+/* What a job's edges say: `whole` for every task, and `targets` for each in turn. */
+struct hearing {
+    enum verdict whole;
+    VEC(const struct job *) targets;
+};
+
+static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
+                             const struct hearing *hearing)
+{
+    uint32_t first = only == ALL_TASKS ? 0 : only;
+    uint32_t end = only == ALL_TASKS ? tasks_size(job) : only + 1;
+    bool has_changed = false;
+    for (uint32_t task = first; task < end; task++) {
+        enum verdict verdict = hearing->whole;
+        VEC_FOREACH(target, &hearing->targets)
+            verdict = MAX(verdict, verdict_on_task(*target, job, task));
+        struct task old = task_get(job, task), new = task_judge(job, old, &verdict);
+        has_changed |= new.state != old.state;
+        task_put(core, job, task, new);
+    }
+    if (has_changed)
+        depend_notify_task(core, job, only);
+}
+
+static void job_review(struct core *core, struct job *job, uint32_t task)
+{
+    if (job->phase != PHASE_CLOSED || (job->state == STATE_INVALID && cycle_check(core, job)))
+        return;
+    struct hearing hearing = { .whole = VERDICT_MET };
+    for (size_t i = 0; i < job->extras->edge_count; i++) {
+        const struct edge *edge = &job->extras->edges[i];
+        if (edge->verdict == VERDICT_BY_TASK)
+            *VEC_PUSH(&hearing.targets) = job_named(core, edge->watch->name);
+        else
+            hearing.whole = MAX(hearing.whole, edge->verdict);
+    }
+    if (hearing.targets.count)
+        tasks_judge_each(core, job, task, &hearing);
+    else
+        tasks_map(core, job, task, task_judge, &hearing.whole);
+    free(hearing.targets.items);
+    job_refresh(core, job);
+}
+
+void depend_review(struct core *core)
+{
+    for (size_t i = 0; i < core->reviews.count; i++) {
+        struct review review = core->reviews.items[i];
+        struct job *job = entry_find(&core->jobs, review.job);
+        if (!job || !job->extras || !job->extras->edge_count)
+            continue;
+        if (review.task == ALL_TASKS)
+            job->needs_review = false;
+        if (review.task == ALL_TASKS || review.task < tasks_size(job))
+            job_review(core, job, review.task);
+    }
+    core->reviews.count = 0;
+}

@@ -1,0 +1,165 @@
+/* cancel, hold, release, retry and signal, for a job or one of its tasks. */
+#include "sched/core/parts.h"
+
+#include <errno.h>
+
+static bool attempt_is_of(const struct attempt *attempt, uint32_t task)
+{
+    return task == ALL_TASKS || attempt->id.task == task;
+}
+
+/* What was cancelled for a dependency would come back with it, so that is cancelled as well. */
+static struct task task_cancel(const struct job *job, struct task task, const void *unused)
+{
+    bool may_return = task.state == STATE_CANCELLED && task.reason == REASON_DEPENDENCY;
+    if (task.state == STATE_RUNNING || (state_is_ended(task.state) && !may_return))
+        return task;
+    return task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+}
+
+static void tasks_cancel(struct core *core, struct job *job, uint32_t task)
+{
+    tasks_map(core, job, task, task_cancel, NULL);
+    struct attempt *attempt;
+    LIST_FOREACH(attempt, &job->attempts, link)
+        if (attempt_is_of(attempt, task))
+            attempt_stop(core, attempt, FATE_CANCEL);
+    job_refresh(core, job);
+}
+
+void job_cancel(struct core *core, struct job *job, uint32_t task)
+{
+    if (task == ALL_TASKS && !state_is_ended(job->state)) {
+        job->was_cancelled = true;
+        job_set_phase(core, job, PHASE_CLOSED);
+    }
+    tasks_cancel(core, job, task);
+}
+
+/* For max_failures: the rest is cancelled, but the job has failed. */
+void job_give_up(struct core *core, struct job *job)
+{
+    tasks_cancel(core, job, ALL_TASKS);
+}
+
+static struct task task_hold(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_QUEUED || task.state == STATE_WAITING)
+        task.state = STATE_HELD;
+    return task;
+}
+
+static struct task task_release(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state != STATE_HELD)
+        return task;
+    task.state = job->extras && job->extras->edge_count ? STATE_WAITING : STATE_QUEUED;
+    return task;
+}
+
+static struct task task_retry(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state != STATE_FAILED && task.state != STATE_CANCELLED)
+        return task;
+    task.failures = task.losses = 0;
+    return task_pending(job, task);
+}
+
+static int job_hold(struct core *core, struct job *job, uint32_t task, struct error *error)
+{
+    enum state state = task == ALL_TASKS ? job->state : task_get(job, task).state;
+    if (state_is_ended(state) || (state == STATE_RUNNING && (task != ALL_TASKS || !job->array)))
+        return error_set(error, EINVAL, "nothing is left to hold: it is %s", state_name(state));
+    job->is_held |= task == ALL_TASKS;
+    tasks_map(core, job, task, task_hold, NULL);
+    return 0;
+}
+
+static int job_release(struct core *core, struct job *job, uint32_t task, struct error *error)
+{
+    bool was_held = job->is_held && task == ALL_TASKS;
+    if (task == ALL_TASKS)
+        job->is_held = false;
+    if (job->phase != PHASE_CLOSED) {
+        if (task != ALL_TASKS)
+            return error_set(error, EINVAL, "its file may be incomplete: release the whole job");
+        job_submit(core, job);
+    } else if (!tasks_map(core, job, task, task_release, NULL) && !was_held) {
+        return error_set(error, EINVAL, "nothing is held");
+    }
+    return 0;
+}
+
+static int job_retry(struct core *core, struct job *job, uint32_t task, struct error *error)
+{
+    if (!job->lane.shape)
+        return error_set(error, EINVAL, "its file is not valid: write it again");
+    if (state_is_ended(job->state))
+        job->is_held = false;
+    if (!tasks_map(core, job, task, task_retry, NULL))
+        return error_set(error, EINVAL, "nothing has failed or been cancelled");
+    job->was_cancelled = false;
+    job_refresh(core, job);
+    cycle_check(core, job);
+    return 0;
+}
+
+static int job_signal(struct core *core, struct job *job, uint32_t task, int signal,
+                      struct error *error)
+{
+    bool was_sent = false;
+    const struct attempt *attempt;
+    LIST_FOREACH(attempt, &job->attempts, link) {
+        if (attempt_is_of(attempt, task) && attempt->holds[0].worker->is_connected) {
+            effect_add_for_attempt(core, EFFECT_SIGNAL, attempt)->signal = signal;
+            was_sent = true;
+        }
+    }
+    return was_sent ? 0 : error_set(error, ESRCH, "nothing is running on a connected worker");
+}
+
+static int job_apply(struct core *core, struct job *job, uint32_t task, const struct verb *verb,
+                     struct error *error)
+{
+    switch (verb->kind) {
+    case VERB_CANCEL:
+        job_cancel(core, job, task);
+        return 0;
+    case VERB_HOLD:
+        return job_hold(core, job, task, error);
+    case VERB_RELEASE:
+        return job_release(core, job, task, error);
+    case VERB_RETRY:
+        return job_retry(core, job, task, error);
+    case VERB_SIGNAL:
+        return job_signal(core, job, task, verb->signal, error);
+    case VERB_SET:
+    case VERB_REMOVE:
+    case VERB_DRAIN:
+    case VERB_STOP:
+    case VERB_PAUSE:
+    case VERB_RESUME:
+    case VERB_PROBE:
+        break;
+    }
+    return error_set(error, EINVAL, "that is not a verb of a job");
+}
+
+int core_job_verb(struct core *core, int64_t now_ms, uint32_t id, uint32_t task,
+                  const struct verb *verb, struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct job *job = entry_find(&core->jobs, id);
+    if (!job || (task != ALL_TASKS && task >= tasks_size(job)))
+        return error_set(error, ENOENT, "there is no such job or task");
+    if (!job->array)
+        task = ALL_TASKS;
+    if (job->phase == PHASE_WRITING && (verb->kind != VERB_CANCEL || task != ALL_TASKS))
+        return error_set(error, EBUSY, "its file is still being written");
+    int status = job_apply(core, job, task, verb, error);
+    if (status < 0)
+        return status;
+    depend_review_later(core, job, task);
+    job_refresh(core, job);
+    return 0;
+}

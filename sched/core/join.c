@@ -1,0 +1,247 @@
+/* A worker's hello: who it is, what its block turned out to be, and what it still runs. */
+#include "sched/core/target.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+static struct node_size size_offered(struct node_size granted, const struct queue_spec *queue)
+{
+    struct node_size set = queue->node;
+    int gpus = set.gpus && (!granted.gpus || set.gpus < granted.gpus) ? set.gpus : granted.gpus;
+    return (struct node_size){
+        .cpus = set.cpus ? set.cpus : MAX(granted.cpus, 1),
+        .gpus = MIN(gpus, MAX_GPUS),
+        .memory_bytes = set.memory_bytes ? set.memory_bytes : granted.memory_bytes,
+    };
+}
+
+static bool size_holds(struct node_size size, struct node_size need)
+{
+    return size.cpus >= need.cpus && size.gpus >= need.gpus &&
+           size.memory_bytes >= need.memory_bytes;
+}
+
+static void queue_learn_from(struct core *core, const struct worker *worker)
+{
+    struct block *block = worker->block;
+    struct queue_memory *memory = queue_memory_get(block->site, block->queue->name);
+    if (block->settings != block->site->settings)
+        return;
+    struct node_size before = memory->seen;
+    memory->seen.cpus = MAX(before.cpus, worker->size.cpus);
+    memory->seen.gpus = MAX(before.gpus, worker->size.gpus);
+    memory->seen.memory_bytes = MAX(before.memory_bytes, worker->size.memory_bytes);
+    string_replace(&memory->host, worker->host->name);
+    string_replace(&memory->arch, worker->arch);
+    site_mark(core, block->site);
+    if (!size_holds(before, memory->seen))
+        sites_changed(core);
+}
+
+static int64_t worker_end_ms(const struct block *block, int64_t time_left_ms, int64_t now_ms)
+{
+    if (block->walltime_ms)
+        time_left_ms = MIN(time_left_ms, block->walltime_ms);
+    return time_left_ms >= NEVER_MS - now_ms ? NEVER_MS : now_ms + time_left_ms;
+}
+
+/* Asking again for what the batch system said its nodes have would fail for ever. */
+static void block_fail_too_small(struct core *core, struct block *block, struct node_size size)
+{
+    struct queue_memory *memory = queue_memory_get(block->site, block->queue->name);
+    memory->seen = size;
+    memory->reported = (struct node_size){ 0 };
+    char *cause =
+        xasprintf("its node has %d cpus, %s of memory and %d GPUs: less than its tasks need",
+                  size.cpus, size_word(size.memory_bytes).text, size.gpus);
+    block_end(core, block, BLOCK_FAILED, cause);
+    free(cause);
+    sites_changed(core);
+}
+
+static void block_fail_too_late(struct core *core, struct block *block, int64_t time_ms)
+{
+    struct site *site = block->site;
+    int64_t startup_ms = block->walltime_ms - (block->ends_ms - core->now_ms);
+    site->startup_ms = MAX(site->startup_ms, roundup(2 * startup_ms, SECOND_MS));
+    char *cause =
+        xasprintf("its worker took %s to start, which left %s for tasks that need %s; "
+                  "the site now allows %s for start-up",
+                  duration_word(startup_ms).text, duration_word(time_ms).text,
+                  duration_word(block->meant_ms).text, duration_word(site->startup_ms).text);
+    block_end(core, block, BLOCK_FAILED, cause);
+    free(cause);
+    sites_changed(core);
+}
+
+/* The first worker shows whether the block is what was asked for. This may end both. */
+static void block_check(struct core *core, struct block *block, const struct worker *first)
+{
+    int64_t time_ms = offer_of_worker(first, core->now_ms).time_ms;
+    bool was_promised = provider_is_batch(block->settings->spec.provider) &&
+                        queue_memory_get(block->site, block->queue->name)->reported.cpus;
+    if (was_promised && !size_holds(first->size, block->least))
+        block_fail_too_small(core, block, first->size);
+    else if (block->meant_ms && time_ms < block->meant_ms && !block->was_restored)
+        block_fail_too_late(core, block, time_ms);
+}
+
+static void block_note_join(struct core *core, struct block *block, const struct worker *worker)
+{
+    if (!block->joined++) {
+        block->joined_ms = core->now_ms;
+        block->ends_ms = worker->ends_ms;
+        if (block->walltime_ms)
+            block->started_ms = MAX(block->ends_ms - block->walltime_ms, block->requested_ms);
+        else if (!block->started_ms)
+            block->started_ms = core->now_ms;
+    }
+    block->cpus += worker->size.cpus;
+    if (block->state < BLOCK_RUNNING)
+        block_set_state(core, block, BLOCK_RUNNING);
+    if (!block->keepers_running)
+        block_begin_idle(core, block);
+    block_mark(core, block);
+}
+
+static struct worker *worker_admit(struct core *core, struct block *block,
+                                   const struct worker_hello *hello)
+{
+    struct worker_hello offered = *hello;
+    offered.size = size_offered(hello->size, block->queue);
+    if (block->host)
+        offered.host = block->host; /* the name that the user knows it by */
+    uint32_t id = record_new_id(core, &core->last_id.worker);
+    struct worker *worker = worker_add(core, id, block, &offered);
+    worker->joined_ms = core->now_ms;
+    worker->ends_ms = worker_end_ms(block, hello->time_left_ms, core->now_ms);
+    worker->is_draining = block->state == BLOCK_DRAINING;
+    worker_mark(core, worker);
+    log_id(core, OBJECT_WORKER, id, "joined block=%" PRIu32 " host=%s cpus=%d", block->entry.id,
+           worker->host->name, worker->size.cpus);
+    block_note_join(core, block, worker);
+    queue_learn_from(core, worker);
+    if (block->joined == 1)
+        block_check(core, block, worker);
+    return entry_find(&core->workers, id);
+}
+
+static struct block *block_by_hand(struct core *core, const char *site_name, struct error *error)
+{
+    struct site *site = site_named(core, site_name ? site_name : "");
+    if (!site || !site->settings) {
+        error_set(error, ENOENT, "the mount has no valid site named %s",
+                  site_name ? site_name : "");
+        return NULL;
+    }
+    const struct queue_spec *queue = site->settings->spec.queues.items;
+    struct target target = target_of(site, site->settings, queue);
+    struct block *block = block_new(core, &target);
+    block->is_by_hand = true;
+    block->nodes = 1;
+    if (queue->block_walltime_ms || queue->max_time_ms)
+        block->walltime_ms = target.longest_ms;
+    return block;
+}
+
+static struct block *block_to_join(struct core *core, const struct worker_hello *hello,
+                                   struct error *error)
+{
+    if (core->is_stopping) {
+        error_set(error, ESHUTDOWN, "the mount is stopping");
+        return NULL;
+    }
+    if (!hello->block)
+        return block_by_hand(core, hello->site, error);
+    struct block *block = entry_find(&core->blocks, hello->block);
+    if (block && !block_state_is_ended(block->state) && !block->is_cancelling)
+        return block;
+    error_set(error, ESRCH, "block %" PRIu32 " has ended%s%s", hello->block,
+              block && block->cause ? ": " : "", block && block->cause ? block->cause : "");
+    return NULL;
+}
+
+static bool hello_has(const struct worker_hello *hello, struct attempt_id id)
+{
+    for (size_t i = 0; i < hello->attempt_count; i++)
+        if (attempt_id_equal(hello->attempts[i], id))
+            return true;
+    return false;
+}
+
+static void worker_drop_stale(struct core *core, const struct worker *worker,
+                              const struct worker_hello *hello)
+{
+    for (size_t i = 0; i < hello->attempt_count; i++) {
+        struct attempt_id id = hello->attempts[i];
+        const struct attempt *attempt = attempt_find(core, id.run, id.task);
+        if (attempt && attempt->id.number == id.number && attempt->holds[0].worker == worker)
+            continue;
+        struct effect *effect = effect_add(core, EFFECT_DROP);
+        effect->worker = worker->entry.id;
+        effect->attempt = id;
+        effect->needs_sync = true; /* it may be a result that was committed but not yet synced */
+    }
+}
+
+static bool attempt_may_still_start(const struct attempt *attempt, int64_t now_ms)
+{
+    const struct worker *worker = attempt->holds[0].worker;
+    struct offer offer = offer_of_worker(worker, now_ms);
+    return !attempt->fate && !worker->is_dismissed &&
+           MAX(shape_need_ms(attempt->shape, &offer), attempt->walltime_ms) <= offer.time_ms;
+}
+
+/* Says again whatever the worker may have missed while it was away. */
+static void worker_catch_up(struct core *core, struct worker *worker,
+                            const struct worker_hello *hello)
+{
+    bool was_dismissed = worker->is_dismissed;
+    worker_drop_stale(core, worker, hello);
+    struct hold *hold, *next;
+    TAILQ_FOREACH_SAFE(hold, &worker->holds, link, next) {
+        struct attempt *attempt = hold->attempt;
+        if (hold != attempt->holds)
+            continue;
+        if (hello_has(hello, attempt->id)) {
+            if (attempt->fate)
+                effect_add_for_attempt(core, EFFECT_STOP, attempt);
+        } else if (attempt_may_still_start(attempt, core->now_ms)) {
+            attempt_send(core, attempt);
+        } else {
+            attempt_undo(core, attempt);
+        }
+    }
+    if (was_dismissed)
+        effect_add(core, EFFECT_DISMISS)->worker = worker->entry.id;
+}
+
+int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hello *hello,
+                     uint32_t *id, struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct worker *worker = worker_with_token(core, hello->token);
+    if (worker && !worker->lost_ms) {
+        log_id(core, OBJECT_WORKER, worker->entry.id, "rejoined");
+    } else {
+        struct block *block = block_to_join(core, hello, error);
+        if (!block)
+            return -ESRCH;
+        if (worker) { /* given up as lost, it comes as a newcomer: all that it runs is stale */
+            worker->block->joined -= worker->block == block && block->joined > 1;
+            worker->block->cpus -= worker->block == block ? worker->size.cpus : 0;
+            worker_forget(core, worker);
+        }
+        worker = worker_admit(core, block, hello);
+        if (!worker)
+            return error_set(error, ESRCH, "%s", block->cause);
+    }
+    *id = worker->entry.id;
+    worker->is_connected = true;
+    worker_catch_up(core, worker, hello);
+    worker_review(core, worker);
+    worker_wake(core, worker);
+    plan_soon(core);
+    block_review(core, worker->block);
+    return 0;
+}

@@ -1,0 +1,361 @@
+/* What the core knows. core.h and inspect.h are its outside; parts.h lists what works on it. */
+#ifndef CORE_MODEL_H
+#define CORE_MODEL_H
+
+#include "pilotfs/inspect.h"
+
+#include <bsd/sys/queue.h>
+#include <bsd/sys/tree.h>
+#include <uthash.h>
+
+/* Jobs, workers, blocks and sites begin with one of these, and are kept in order of id. */
+struct entry {
+    RB_ENTRY(entry) node;
+    uint32_t id;
+    bool is_dirty; /* its record is waiting to be taken */
+};
+
+RB_HEAD(entries, entry);
+
+/* ---- Tasks and jobs ---- */
+
+/* All that is kept of a task that is not running. It has no padding, so memcmp compares it. */
+struct task {
+    uint64_t state : 3, reason : 4, exit : 8;
+    uint64_t losses : 3, failures : 14; /* since the last `retry` */
+    uint64_t preemptions : 12, attempts : 20;
+};
+
+#define PAGE_TASKS 1024
+
+/* Tasks that are all alike, as queued ones are, share one value. */
+struct page {
+    struct task *tasks; /* NULL if every one is `same` */
+    struct task same;
+    uint16_t queued, unended;
+    bool is_dirty;
+};
+
+/* A job's place in the queue, or that of one task with needs of its own. */
+struct lane {
+    RB_ENTRY(lane) node;
+    struct job *job;
+    struct shape *shape;
+    int64_t since_ms;  /* when it last went from having nothing to start to having something */
+    uint32_t task;     /* or ALL_TASKS */
+    uint32_t eligible; /* tasks that may start now; it is in its shape's queue unless 0 */
+};
+
+struct array {
+    struct indexes indexes;
+    struct page *pages;
+    uint32_t size, counts[STATE_COUNT];
+    uint32_t queued_from; /* no task before this one is queued */
+    uint64_t attempts, preemptions;
+    VEC(struct lane *) own_lanes;
+};
+
+enum edge_kind {
+    EDGE_AFTER,
+    EDGE_AFTER_ANY,
+    EDGE_AFTER_EACH
+};
+
+/* Stored, since a verdict outlasts the removal of the job that it is about. */
+enum verdict {
+    VERDICT_MET,
+    VERDICT_PENDING,
+    VERDICT_BROKEN,
+    VERDICT_BY_TASK
+};
+
+struct edge {
+    LIST_ENTRY(edge) link;
+    struct job *job; /* the one that waits */
+    struct watch *watch;
+    enum edge_kind kind;
+    enum verdict verdict;
+};
+
+/* The jobs that wait for a name, whether or not a job has it yet. */
+struct watch {
+    UT_hash_handle hh;
+    LIST_HEAD(, edge) edges;
+    char name[];
+};
+
+/* What few jobs have, kept apart so that a plain queued job stays small. */
+struct extras {
+    struct job *previous;
+    char *problem;
+    struct edge *edges;
+    size_t edge_count;
+    uint64_t visit; /* of the search for cycles */
+};
+
+enum phase {
+    PHASE_WRITING,
+    PHASE_WRITER_KILLED,
+    PHASE_MOUNT_DIED,
+    PHASE_CLOSED
+};
+
+/* One run of a job. */
+struct job {
+    struct entry entry;
+    UT_hash_handle hh; /* by name */
+    struct lane lane;  /* has no shape if the file is not valid */
+    uint64_t run;
+    char *name;
+    struct file_facts file;
+    int64_t submitted_ms, started_ms, ended_ms, cpu_ms, max_rss_bytes;
+    struct task only; /* unless it is an array */
+    struct array *array;
+    struct extras *extras;
+    LIST_HEAD(, attempt) attempts; /* newest first */
+    uint32_t version, epoch;
+    enum state state : 3, announced : 3;
+    enum phase phase : 2;
+    enum suffix suffix : 3;
+    bool is_whole : 1, is_held : 1, was_cancelled : 1;
+    bool is_watched : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
+};
+
+/* What tasks that are matched alike have in common. There is one for each distinct key. */
+struct shape {
+    UT_hash_handle hh;
+    char *key;
+    size_t key_len, references;
+    struct needs needs;
+    struct policy policy;
+    int64_t estimate_ms; /* for tasks without a walltime: what was learned, or 0 */
+
+    bool has_partition; /* some site has needs.partition */
+    bool is_trimmed;    /* no site holds all of its walltime */
+
+    RB_ENTRY(shape) node; /* in the queue while it has a first lane */
+    RB_HEAD(lanes, lane) lanes;
+    struct lane *first;
+    uint64_t eligible, running;
+    uint64_t sequence; /* the queue's, when it last became worth offering to sleepers */
+    int64_t last_start_ms;
+    LIST_HEAD(, reservation) reservations;
+};
+
+/* ---- Attempts and workers ---- */
+
+/* Why an attempt has been told to stop. Stored. */
+enum fate {
+    FATE_NONE,
+    FATE_CANCEL,
+    FATE_PREEMPT,
+    FATE_PEER_LOST
+};
+
+struct hold {
+    TAILQ_ENTRY(hold) link;
+    struct attempt *attempt;
+    struct worker *worker; /* NULL once a node other than the first has gone */
+};
+
+struct attempt {
+    UT_hash_handle hh; /* by run and task */
+    LIST_ENTRY(attempt) link;
+    struct attempt_id id;
+    struct job *job;
+    struct shape *shape;
+    int64_t started_ms, walltime_ms, expected_end_ms;
+    uint64_t gpus;
+    enum fate fate;
+    bool is_keeper;      /* its block is kept for it */
+    struct hold holds[]; /* one a node; the command runs on the first */
+};
+
+#define ATTEMPT_KEY_BYTES offsetof(struct attempt_id, number)
+#define MAX_NAMED_RESOURCES 16
+
+/* What is free on a node. named follows the order of its queue's [resources]. */
+struct room {
+    struct node_size size;
+    int64_t named[MAX_NAMED_RESOURCES];
+};
+
+/* Room kept for tasks of one shape, on as many workers as one of them has nodes. */
+struct reservation {
+    LIST_ENTRY(reservation) link;
+    struct shape *shape;
+    uint32_t tasks;
+    bool is_preemption;
+    struct worker *workers[];
+};
+
+TAILQ_HEAD(worker_list, worker);
+
+struct worker {
+    struct entry entry;
+    UT_hash_handle hh; /* by token */
+    TAILQ_ENTRY(worker) block_link, rest_link;
+    struct worker_list *rest; /* the core's list that rest_link is in: awake, asleep or lost */
+    uint64_t token;
+    struct block *block;
+    struct host *host;
+    char *arch;
+    int pid;
+    struct node_size size;
+    struct room free;
+    uint64_t gpus_taken;
+    int64_t joined_ms, ends_ms, lost_ms;
+    TAILQ_HEAD(, hold) holds;
+    uint32_t tasks_running;
+    uint64_t tasks_run, wakeups;
+    uint64_t sequence; /* the queue's, when it last found nothing */
+    struct reservation *reservation;
+    bool is_connected, is_draining, is_dismissed, is_silent, has_dirty_attempts, has_new_tally;
+};
+
+/* ---- Blocks and sites ---- */
+
+/* One version of a site's file. A block keeps the one that it was made with. */
+struct settings {
+    struct entry entry;
+    size_t references;
+    struct buf text;
+    struct site_spec spec;
+};
+
+/* How long a queue's blocks can be; NEVER_MS where there is no bound. */
+struct span {
+    int64_t limit_ms;      /* the most that a task may ask for and still be trimmed to fit */
+    int64_t holds_ms;      /* the longest task that the longest block holds */
+    int64_t open_holds_ms; /* the same, for a block meant for tasks without a walltime */
+};
+
+struct block {
+    struct entry entry;
+    TAILQ_ENTRY(block) link; /* in its site's live list, until it has ended and is gone */
+    struct site *site;
+    struct settings *settings;
+    const struct queue_spec *queue;
+    char *queue_name, *host;
+    enum block_state state, end_state; /* end_state: what draining leads to */
+    char *batch_id, *words, *cause;    /* cause: our own sentence on its draining or end */
+    int nodes, joined, cpus;
+    struct node_size ask, least;
+    struct span span;
+    int64_t walltime_ms, meant_ms; /* meant_ms: the longest task that it was requested for */
+    int64_t requested_ms, queued_ms, started_ms, joined_ms, ends_ms, ended_ms;
+    int64_t idle_since_ms, unneeded_since_ms;
+    struct worker_list workers;              /* but not lost ones */
+    uint32_t tasks_running, keepers_running; /* keepers: tasks that it is kept for */
+    uint64_t tasks_run;
+    int64_t busy_cpu_ms;
+    bool is_at_provider, is_cancelling, is_probe, is_by_hand, has_lost_worker, has_draining_worker;
+    bool is_stale; /* it has waited for replicate_after */
+    bool is_listed_live, was_restored, has_new_tally;
+};
+
+/* What has been learned of a queue, from the batch system and from workers. */
+struct queue_memory {
+    char *name; /* NULL for the default queue of a site that names none */
+    char *real_name;
+    int64_t max_time_ms;
+    int max_nodes;
+    struct node_size reported, seen;
+    char *host, *arch; /* of the latest worker */
+    int64_t used_node_ms;
+};
+
+#define HOST_MEMORY 8
+
+struct host {
+    UT_hash_handle hh;
+    LIST_ENTRY(host) link; /* among the suspects, while failures is not 0 */
+    struct site *site;
+    size_t references;
+    uint32_t failures, strikes, times_aside; /* all since its last success */
+    struct attempt_id failed[HOST_MEMORY];
+    int64_t first_failure_ms, last_failure_ms, aside_until_ms;
+    char name[];
+};
+
+struct site {
+    struct entry entry;
+    char *name, *problem, *note;
+    struct buf text;
+    struct file_facts file;
+    struct settings *settings; /* NULL if it has never been valid */
+    bool is_default, is_paused, was_displaced, is_removed, is_learning, wants_probe;
+    bool has_new_tally;
+    double score;
+    uint32_t failures; /* rounds of failed blocks since a task last got a result here */
+    int64_t retry_ms, next_pass_ms;
+    uint32_t last_failed_block;
+    int64_t startup_ms; /* what it allows once a block has joined too late, else 0 */
+    VEC(struct queue_memory) queues;
+    struct host *hosts;
+    size_t next_host;
+    TAILQ_HEAD(, block) live;
+    uint32_t blocks_listed, probe, tasks_running;
+    uint64_t tasks_run;
+    int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */
+};
+
+/* ---- The whole ---- */
+
+struct record_key {
+    enum record_kind kind;
+    uint64_t key;
+    uint32_t part;
+};
+
+struct review {
+    uint32_t job, task;
+};
+
+#define RATE_SECONDS 60
+
+struct core {
+    int64_t now_ms;
+    bool is_restoring, is_stopping;
+
+    struct entries jobs, workers, blocks, sites, settings;
+    struct {
+        uint32_t job, worker, block, site, settings;
+        bool is_dirty;
+    } last_id;
+    struct job *jobs_by_name;
+    struct watch *watches;
+    struct shape *shapes;
+    struct attempt *attempts;
+    struct worker *workers_by_token;
+    LIST_HEAD(, host) suspects;
+
+    RB_HEAD(queue, shape) queue;
+    uint64_t sequence, offered; /* the queue's number, and the last that sleepers were offered */
+    struct worker_list awake, asleep, lost;
+
+    VEC(struct review) reviews;
+    VEC(uint32_t) announcements;
+    VEC(struct effect) effects;
+    struct strings effect_texts;
+    VEC(struct record_key) dirty;
+    struct buf scratch;
+
+    /* When each piece of periodic work is next worth doing, or NEVER_MS. */
+    struct {
+        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms;
+    } due;
+    int64_t plan_by_ms, planned_ms;
+
+    uint64_t version, visit, victims_examined;
+    uint64_t job_counts[STATE_COUNT], task_counts[STATE_COUNT];
+    uint32_t jobs_being_written, preemptible_running, worker_count, lost_count, spent_blocks;
+    struct {
+        int64_t second;
+        uint32_t tasks;
+    } rate[RATE_SECONDS];
+    struct failure failures[RECENT_FAILURES];
+    size_t failure_count;
+};
+
+#endif

@@ -1,0 +1,197 @@
+/* What becomes of a task when one of its attempts ends. */
+#include "sched/core/parts.h"
+
+#include <inttypes.h>
+
+#define MAX_PREEMPTIONS_COUNTED 4095
+
+static bool is_own_ending(enum reason reason)
+{
+    return reason != REASON_USER && reason != REASON_LOST;
+}
+
+static struct task task_after_loss(const struct attempt *attempt, struct task task, int exit)
+{
+    if (!attempt->shape->policy.rerun || task.losses >= MAX_LOSSES)
+        return task_ended(task, STATE_FAILED, REASON_LOST, exit);
+    task.losses++;
+    return task_pending(attempt->job, task);
+}
+
+static struct task task_after_failure(const struct attempt *attempt, struct task task,
+                                      const struct outcome *outcome)
+{
+    const struct shape *now = lane_of_task(attempt->job, attempt->id.task)->shape;
+    if (attempt->fate == FATE_CANCEL || (int)task.failures >= now->policy.retries)
+        return task_ended(task, STATE_FAILED, outcome->reason, outcome->exit);
+    task.failures++;
+    return task_pending(attempt->job, task);
+}
+
+static struct task task_after(const struct attempt *attempt, const struct outcome *outcome)
+{
+    struct task task = task_get(attempt->job, attempt->id.task);
+    if (outcome->reason == REASON_NONE)
+        return task_ended(task, STATE_DONE, REASON_NONE, 0);
+    if (is_own_ending(outcome->reason) && attempt->fate != FATE_PEER_LOST)
+        return task_after_failure(attempt, task, outcome);
+    switch (attempt->fate) {
+    case FATE_CANCEL:
+        return task_ended(task, STATE_CANCELLED, REASON_USER, outcome->exit);
+    case FATE_PREEMPT:
+        task.preemptions += task.preemptions < MAX_PREEMPTIONS_COUNTED;
+        return task_pending(attempt->job, task);
+    case FATE_NONE:
+    case FATE_PEER_LOST:
+        break;
+    }
+    return task_after_loss(attempt, task, outcome->exit);
+}
+
+static struct attempt_report attempt_describe(struct core *core, const struct attempt *attempt,
+                                              const struct outcome *outcome)
+{
+    const struct worker *worker = attempt->holds[0].worker;
+    struct attempt_report report = {
+        .id = attempt->id,
+        .state = outcome->reason == REASON_NONE ? STATE_DONE : STATE_FAILED,
+        .outcome = *outcome,
+        .started_ms = attempt->started_ms,
+        .ended_ms = MIN(attempt->started_ms + outcome->elapsed_ms, core->now_ms),
+        .worker = worker->entry.id,
+        .block = worker->block->entry.id,
+        .cpus = attempt->shape->needs.size.cpus,
+        .nodes = attempt->shape->needs.nodes,
+        .site = effect_keep(core, worker->block->site->name),
+        .host = effect_keep(core, worker->host->name),
+    };
+    report.outcome.detail = effect_keep(core, outcome->detail);
+    if (report.state == STATE_DONE)
+        return report;
+    report.outcome.exit = MAX(outcome->exit, 1);
+    if (is_own_ending(outcome->reason) && attempt->fate != FATE_PEER_LOST)
+        return report;
+    report.preempted = attempt->fate == FATE_PREEMPT;
+    if (attempt->fate == FATE_CANCEL || report.preempted)
+        report.state = STATE_CANCELLED;
+    report.outcome.reason = report.state == STATE_CANCELLED ? REASON_USER : REASON_LOST;
+    return report;
+}
+
+static void report_log(struct core *core, const struct job *job,
+                       const struct attempt_report *report)
+{
+    const char *reason = report->preempted ? NULL : reason_name(report->outcome.reason);
+    log_job(core, job, report->id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
+            report->preempted ? "preempted" : state_name(report->state), report->id.number,
+            report->outcome.exit, reason ? " reason=" : "", reason ? reason : "");
+}
+
+static void report_tally(struct core *core, struct worker *worker,
+                         const struct attempt_report *report)
+{
+    struct block *block = worker->block;
+    worker->tasks_run++;
+    block->tasks_run++;
+    block->site->tasks_run++;
+    block->busy_cpu_ms += (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
+    tally_mark(core, worker);
+    if (!is_own_ending(report->outcome.reason))
+        return;
+    site_note_result(core, block->site, report->state == STATE_DONE);
+    if (report->state == STATE_DONE)
+        host_note_success(core, worker->host, report->id);
+    else
+        host_note_failure(core, worker->host, report->id);
+}
+
+static void summary_note_end(struct core *core, struct attempt_id id, struct task task)
+{
+    int64_t second = core->now_ms / SECOND_MS;
+    __auto_type rate = &core->rate[second % RATE_SECONDS];
+    rate->tasks = rate->second == second ? rate->tasks + 1 : 1;
+    rate->second = second;
+    if (task.state != STATE_FAILED)
+        return;
+    core->failure_count = MIN(core->failure_count + 1, RECENT_FAILURES);
+    memmove(core->failures + 1, core->failures, (core->failure_count - 1) * sizeof *core->failures);
+    core->failures[0] = (struct failure){ id, task.reason, task.exit, core->now_ms };
+}
+
+/* Tasks without a walltime are taken to need twice what has been seen of them. */
+static void job_learn(struct core *core, struct job *job, const struct attempt_report *report,
+                      bool was_cut_short)
+{
+    int64_t elapsed_ms = report->ended_ms - report->started_ms;
+    job->cpu_ms += report->outcome.cpu_ms;
+    job->max_rss_bytes = MAX(job->max_rss_bytes, report->outcome.max_rss_bytes);
+    if (was_cut_short || (job->array && report->state == STATE_DONE))
+        job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
+}
+
+/* Puts the task in its next state, and frees what the attempt held. */
+static void attempt_close(struct core *core, struct attempt *attempt, struct task task)
+{
+    struct job *job = attempt->job;
+    struct block *block = attempt->holds[0].worker->block;
+    uint32_t position = attempt->id.task;
+    attempt_remove(core, attempt);
+    task_put(core, job, position, task);
+    if (state_is_ended(task.state))
+        depend_notify_task(core, job, position);
+    else
+        depend_review_later(core, job, position);
+    uint32_t max_failures = job->lane.shape->policy.max_failures;
+    if (task.state == STATE_FAILED && max_failures &&
+        tasks_count(job, STATE_FAILED) >= max_failures)
+        job_give_up(core, job);
+    job_refresh(core, job);
+    block_dismiss_idle(core, block);
+}
+
+static void attempt_end(struct core *core, struct attempt *attempt, const struct outcome *outcome)
+{
+    struct worker *worker = attempt->holds[0].worker;
+    struct attempt_report report = attempt_describe(core, attempt, outcome);
+    struct task task = task_after(attempt, outcome);
+    struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
+    effect->report = report;
+    report_log(core, attempt->job, &report);
+    report_tally(core, worker, &report);
+    if (state_is_ended(task.state))
+        summary_note_end(core, attempt->id, task);
+    bool was_cut_short =
+        report.outcome.reason == REASON_LOST && block_is_over(worker->block, report.ended_ms);
+    job_learn(core, attempt->job, &report, was_cut_short);
+    attempt_close(core, attempt, task);
+}
+
+void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
+                      const struct outcome *outcome)
+{
+    core_begin_event(core, now_ms);
+    struct attempt *attempt = attempt_find(core, id.run, id.task);
+    if (attempt && attempt->id.number == id.number && attempt->holds[0].worker->entry.id == worker)
+        attempt_end(core, attempt, outcome);
+}
+
+void attempt_lose(struct core *core, struct attempt *attempt)
+{
+    int64_t ended_ms = MIN(core->now_ms, attempt->holds[0].worker->ends_ms);
+    struct outcome outcome = {
+        .reason = REASON_LOST,
+        .elapsed_ms = MAX(ended_ms - attempt->started_ms, 0),
+        .detail = "its worker went away without a result",
+    };
+    attempt_end(core, attempt, &outcome);
+}
+
+/* For an attempt that never reached its worker: it does not count, and its number is free again. */
+void attempt_undo(struct core *core, struct attempt *attempt)
+{
+    struct task task = task_get(attempt->job, attempt->id.task);
+    task.attempts--;
+    attempt_close(core, attempt,
+                  attempt->fate == FATE_CANCEL ? task_ended(task, STATE_CANCELLED, REASON_USER, 0)
+                                               : task_pending(attempt->job, task));
+}

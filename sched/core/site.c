@@ -1,0 +1,333 @@
+/* Sites: their files and settings, what is learned of their queues, and their verbs. */
+#include "sched/core/target.h"
+
+#include <errno.h>
+
+struct site *site_named(const struct core *core, const char *name)
+{
+    ENTRY_FOREACH(site, site, &core->sites)
+    if (!site->is_removed && strcmp(site->name, name) == 0)
+        return site;
+    return NULL;
+}
+
+enum site_state site_state(const struct site *site, int64_t now_ms)
+{
+    if (!site->settings)
+        return SITE_INVALID;
+    if (site->is_paused)
+        return SITE_PAUSED;
+    return site->retry_ms > now_ms ? SITE_BACKOFF : SITE_READY;
+}
+
+/* Whether tasks may run there without the user's doing anything. */
+bool site_is_usable(const struct site *site)
+{
+    return site->settings && !site->is_paused && !site->is_removed;
+}
+
+static int settings_check(const struct site_spec *spec, struct error *error)
+{
+    VEC_FOREACH(queue, &spec->queues)
+        if (queue->resources.count > MAX_NAMED_RESOURCES)
+            return error_set(error, EINVAL, "a site may offer at most %d named resources",
+                             MAX_NAMED_RESOURCES);
+    return 0;
+}
+
+/* The caller takes a reference. */
+int settings_add(struct core *core, uint32_t id, struct bytes text, struct settings **added,
+                 struct error *error)
+{
+    struct site_spec spec;
+    int status = site_spec_parse(text, &spec, error);
+    if (status < 0)
+        return status;
+    status = settings_check(&spec, error);
+    if (status < 0) {
+        site_spec_free(&spec);
+        return status;
+    }
+    struct settings *settings = *added = xcalloc(1, sizeof *settings);
+    settings->entry.id = id ? id : record_new_id(core, &core->last_id.settings);
+    settings->spec = spec;
+    buf_add(&settings->text, text.data, text.len);
+    entry_add(&core->settings, &settings->entry);
+    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
+    return 0;
+}
+
+void settings_forget(struct core *core, struct settings *settings)
+{
+    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
+    entry_remove(&core->settings, &settings->entry);
+    site_spec_free(&settings->spec);
+    buf_free(&settings->text);
+    free(settings);
+}
+
+void settings_release(struct core *core, struct settings *settings)
+{
+    if (settings && !--settings->references)
+        settings_forget(core, settings);
+}
+
+uint32_t core_new_site_id(struct core *core)
+{
+    return record_new_id(core, &core->last_id.site);
+}
+
+struct site *site_add(struct core *core, uint32_t id, const char *name)
+{
+    struct site *site = xcalloc(1, sizeof *site);
+    site->entry.id = id;
+    site->name = xstrdup(name);
+    TAILQ_INIT(&site->live);
+    entry_add(&core->sites, &site->entry);
+    core->last_id.site = MAX(core->last_id.site, id);
+    return site;
+}
+
+void site_forget(struct core *core, struct site *site)
+{
+    site_mark(core, site);
+    entry_remove(&core->sites, &site->entry);
+    settings_release(core, site->settings);
+    hosts_pardon(site);
+    VEC_FOREACH(memory, &site->queues) {
+        free(memory->name);
+        free(memory->real_name);
+        free(memory->host);
+        free(memory->arch);
+    }
+    free(site->queues.items);
+    buf_free(&site->text);
+    free(site->name);
+    free(site->problem);
+    free(site->note);
+    free(site);
+}
+
+/* Any veto may have lifted, and any task may have a new place to go. */
+void sites_changed(struct core *core)
+{
+    shapes_assess(core);
+    queue_offer_all(core);
+    plan_soon(core);
+    due_by(&core->due.tick_ms, core->now_ms);
+}
+
+void site_ask_provider(struct core *core, struct site *site)
+{
+    site->is_learning = site->settings && !site->is_removed;
+    effect_add(core, EFFECT_SITE_CHANGED)->site = site->entry.id;
+}
+
+void site_cancel_pending(struct core *core, struct site *site, const char *cause)
+{
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        if (block_is_pending(block))
+            block_drain(core, block, cause);
+}
+
+/* The user has stepped in, so what went wrong before may be mended. */
+static void site_start_afresh(struct site *site)
+{
+    site->failures = 0;
+    site->retry_ms = site->next_pass_ms = 0;
+    hosts_pardon(site);
+}
+
+static void site_pause(struct core *core, struct site *site)
+{
+    site->is_paused = true;
+    log_site(core, site, "paused");
+    site_cancel_pending(core, site, "its site was paused");
+    site_mark(core, site);
+}
+
+/* Cluster work must not land on the login node by accident. It happens once. */
+static void sites_pause_default(struct core *core)
+{
+    ENTRY_FOREACH(site, site, &core->sites)
+    {
+        if (site->is_default && !site->is_removed) {
+            site->is_default = false;
+            site->was_displaced = true;
+            site_pause(core, site);
+        }
+    }
+}
+
+static void site_take_settings(struct core *core, struct site *site, struct settings *settings)
+{
+    if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
+        site->score = settings->spec.initial_score;
+    if (!site->settings && !site->is_default)
+        sites_pause_default(core);
+    settings->references++;
+    settings_release(core, site->settings);
+    site->settings = settings;
+    site->startup_ms = 0;
+    VEC_FOREACH(memory, &site->queues) {
+        memory->seen = (struct node_size){ 0 };
+        string_replace(&memory->host, NULL);
+        string_replace(&memory->arch, NULL);
+    }
+}
+
+static bool site_has_settings(const struct site *site, struct bytes text)
+{
+    return site->settings && site->settings->text.len == text.len &&
+           memcmp(buf_text(&site->settings->text), text.data, text.len) == 0;
+}
+
+static int site_parse(struct core *core, struct site *site, struct error *error)
+{
+    string_replace(&site->problem, NULL);
+    if (site_has_settings(site, buf_bytes(&site->text)))
+        return 0;
+    struct settings *settings;
+    int status = settings_add(core, 0, buf_bytes(&site->text), &settings, error);
+    if (status < 0)
+        site->problem = error->line
+                            ? xasprintf("%s.site:%d: %s", site->name, error->line, error->text)
+                            : xasprintf("%s.site: %s", site->name, error->text);
+    else
+        site_take_settings(core, site, settings);
+    return status;
+}
+
+int core_site_put(struct core *core, int64_t now_ms, const struct site_file *file,
+                  struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = site_named(core, file->name);
+    bool is_new = !site;
+    if (is_new) {
+        bool is_free = file->id && !entry_find(&core->sites, file->id);
+        site = site_add(core, is_free ? file->id : core_new_site_id(core), file->name);
+        site->is_default = file->is_default;
+    }
+    struct buf text = { 0 };
+    buf_add(&text, file->text.data, file->text.len);
+    buf_free(&site->text);
+    site->text = text;
+    site->file = file->file;
+    site_mark(core, site);
+    int status = site_parse(core, site, error);
+    log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
+    if (status < 0)
+        return status;
+    site_start_afresh(site);
+    site_ask_provider(core, site);
+    sites_changed(core);
+    return 0;
+}
+
+void core_site_set_file(struct core *core, uint32_t id, struct file_facts file)
+{
+    struct site *site = entry_find(&core->sites, id);
+    if (!site)
+        return;
+    site->file = file;
+    site_mark(core, site);
+}
+
+void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = entry_find(&core->sites, id);
+    if (!site || site->is_removed)
+        return;
+    site->is_removed = true;
+    log_site(core, site, "removed");
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        block_drain(core, block, "its site was removed");
+    site_mark(core, site);
+    site_ask_provider(core, site);
+    if (!site->blocks_listed)
+        site_forget(core, site);
+    sites_changed(core);
+}
+
+static const struct queue_facts *facts_for(const char *name, const struct queue_facts *queues,
+                                           size_t count)
+{
+    static const struct queue_facts nothing = { 0 };
+    for (size_t i = 0; i < count; i++)
+        if (name ? same_name(queues[i].name, name) : queues[i].is_default)
+            return &queues[i];
+    /* Without a batch system, queues are only names for the one machine. */
+    return count == 1 && !queues->name ? queues : &nothing;
+}
+
+void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
+                     const struct queue_facts *queues, size_t count)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = entry_find(&core->sites, id);
+    if (!site || !site->settings)
+        return;
+    site->is_learning = false;
+    VEC_FOREACH(queue, &site->settings->spec.queues) {
+        const struct queue_facts *facts = facts_for(queue->name, queues, count);
+        struct queue_memory *memory = queue_memory_get(site, queue->name);
+        if (!count)
+            break; /* it could not be asked: what was learned before still holds */
+        string_replace(&memory->real_name, facts->name);
+        memory->max_time_ms = facts->max_time_ms;
+        memory->max_nodes = facts->max_nodes;
+        memory->reported = facts->node;
+    }
+    site_mark(core, site);
+    sites_changed(core);
+}
+
+void core_site_note(struct core *core, int64_t now_ms, uint32_t id, const char *note)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = entry_find(&core->sites, id);
+    if (site)
+        string_replace(&site->note, note);
+}
+
+static int site_probe(struct core *core, struct site *site, struct error *error)
+{
+    const struct block *running = entry_find(&core->blocks, site->probe);
+    if (site->settings->spec.provider == PROVIDER_PASSIVE)
+        return error_set(error, EINVAL, "a passive site starts no block: join a worker by hand");
+    if (site->wants_probe || (running && !block_state_is_ended(running->state)))
+        return error_set(error, EBUSY, "a probe is under way");
+    site->wants_probe = true;
+    site_ask_provider(core, site);
+    return 0;
+}
+
+int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
+                   struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = entry_find(&core->sites, id);
+    if (!site || site->is_removed)
+        return error_set(error, ENOENT, "there is no such site");
+    if (!site->settings)
+        return error_set(error, EINVAL, "the site is not valid: %s", site->problem);
+    if (verb->kind == VERB_PROBE)
+        return site_probe(core, site, error);
+    if (verb->kind != VERB_PAUSE && verb->kind != VERB_RESUME)
+        return error_set(error, EINVAL, "that is not a verb of a site");
+    site->was_displaced = false;
+    if (verb->kind == VERB_PAUSE) {
+        site_pause(core, site);
+    } else {
+        site->is_paused = false;
+        site_start_afresh(site);
+        log_site(core, site, "resumed");
+        site_mark(core, site);
+    }
+    sites_changed(core);
+    return 0;
+}

@@ -1,0 +1,241 @@
+/* What a queue's blocks could be, from its settings and from what has been learned of it. */
+#include "sched/core/target.h"
+
+#include <limits.h>
+#include <math.h>
+
+#define UNKNOWN_COUNT (INT_MAX / 2)
+#define UNKNOWN_BYTES (INT64_MAX / 2)
+
+bool same_name(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static struct queue_memory *queue_memory_find(const struct site *site, const char *name)
+{
+    VEC_FOREACH(memory, &site->queues)
+        if (same_name(memory->name, name))
+            return memory;
+    return NULL;
+}
+
+struct queue_memory *queue_memory_get(struct site *site, const char *name)
+{
+    struct queue_memory *memory = queue_memory_find(site, name);
+    if (!memory) {
+        memory = VEC_PUSH(&site->queues);
+        memory->name = xstrdup(name);
+    }
+    return memory;
+}
+
+static int64_t or_else(int64_t value, int64_t fallback)
+{
+    return value ? value : fallback;
+}
+
+static int64_t less_overhead_ms(const struct target *target, int64_t walltime_ms)
+{
+    return walltime_ms == NEVER_MS ? NEVER_MS : walltime_ms - target->overhead_ms;
+}
+
+/* Batch systems count in minutes. */
+int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms)
+{
+    int64_t step_ms = provider_is_batch(target->spec->provider) ? MINUTE_MS : SECOND_MS;
+    return MIN(roundup(walltime_ms, step_ms), target->longest_ms);
+}
+
+static void target_set_times(struct target *target)
+{
+    const struct queue_spec *queue = target->queue;
+    bool is_batch = provider_is_batch(target->spec->provider);
+    int64_t limit_ms =
+        MIN(or_else(queue->max_time_ms, NEVER_MS), or_else(target->memory.max_time_ms, NEVER_MS));
+    target->overhead_ms = MAX(queue->startup_time_ms, target->site->startup_ms) + queue->reserve_ms;
+    target->longest_ms = limit_ms;
+    if (is_batch && limit_ms != NEVER_MS && limit_ms > MINUTE_MS)
+        target->longest_ms -= limit_ms % MINUTE_MS;
+    bool is_fixed = queue->block_walltime_ms && queue->block_walltime_ms < target->longest_ms;
+    if (is_fixed)
+        target->longest_ms = target_round_walltime_ms(target, queue->block_walltime_ms);
+    target->open_ms = target->longest_ms;
+    if (is_batch && !queue->max_time_ms && !queue->block_walltime_ms)
+        target->open_ms = MIN(target->open_ms, DAY_MS);
+    target->offer.span = (struct span){
+        .limit_ms = is_fixed ? 0 : limit_ms,
+        .holds_ms = less_overhead_ms(target, target->longest_ms),
+        .open_holds_ms = less_overhead_ms(target, target->open_ms),
+    };
+    target->offer.time_ms = target->offer.span.holds_ms;
+}
+
+static void target_set_size(struct target *target)
+{
+    struct node_size set = target->queue->node, seen = target->memory.seen;
+    struct node_size reported = target->memory.reported;
+    enum provider_kind provider = target->spec->provider;
+    struct node_size known = {
+        .cpus = (int)or_else(set.cpus, MAX(seen.cpus, reported.cpus)),
+        .gpus = (int)or_else(set.gpus, MAX(seen.gpus, reported.gpus)),
+        .memory_bytes = or_else(set.memory_bytes, MAX(seen.memory_bytes, reported.memory_bytes)),
+    };
+    target->known = known;
+    if (provider == PROVIDER_PASSIVE) /* the next worker may be anything */
+        known = set;
+    /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
+    bool may_have_gpus =
+        provider == PROVIDER_PASSIVE || (!provider_is_batch(provider) && !seen.cpus);
+    target->offer.size = (struct node_size){
+        .cpus = (int)or_else(known.cpus, UNKNOWN_COUNT),
+        .gpus = (int)or_else(known.gpus, may_have_gpus ? MAX_GPUS : 0),
+        .memory_bytes = or_else(known.memory_bytes, UNKNOWN_BYTES),
+    };
+}
+
+static int target_most_nodes(const struct target *target)
+{
+    if (!provider_is_batch(target->spec->provider))
+        return 1;
+    int most = (int)MIN(or_else(target->queue->max_nodes, UNKNOWN_COUNT),
+                        or_else(target->memory.max_nodes, UNKNOWN_COUNT));
+    return most - most % target->queue->node_granularity;
+}
+
+struct target target_of(const struct site *site, const struct settings *settings,
+                        const struct queue_spec *queue)
+{
+    const struct queue_memory *memory = queue_memory_find(site, queue->name);
+    struct target target = { .site = site, .spec = &settings->spec, .queue = queue };
+    if (memory)
+        target.memory = *memory;
+    bool is_one_host = target.spec->provider == PROVIDER_LOCAL;
+    target.offer = (struct offer){
+        .site = site,
+        .queue = queue,
+        .queue_name = queue->name ? queue->name : target.memory.real_name,
+        .host = is_one_host ? target.memory.host : NULL,
+        .arch = target.spec->provider != PROVIDER_PASSIVE ? target.memory.arch : NULL,
+        .nodes = target_most_nodes(&target),
+    };
+    target_set_times(&target);
+    target_set_size(&target);
+    return target;
+}
+
+bool veto_is_nearer(struct veto a, struct veto b)
+{
+    return a.cause != b.cause ? a.cause > b.cause : a.need - a.have < b.need - b.have;
+}
+
+static bool shape_wants_gpu_site(const struct shape *shape)
+{
+    const struct needs *needs = &shape->needs;
+    return needs->size.gpus || needs->sites.count || needs->queues.count || shape->has_partition;
+}
+
+bool block_is_kept_for(const struct block *block, const struct shape *shape)
+{
+    bool is_for_gpus = (block->ask.gpus && !block->is_by_hand) ||
+                       (block->least.gpus && provider_is_batch(block->settings->spec.provider));
+    return !is_for_gpus || shape_wants_gpu_site(shape);
+}
+
+static bool target_has_host_for(const struct target *target, const struct shape *shape)
+{
+    const char *choices = pairs_get(&shape->needs.require, "host");
+    if (!choices || target->spec->provider != PROVIDER_SSH)
+        return true;
+    VEC_FOREACH(host, &target->spec->hosts)
+        if (require_accepts(choices, *host))
+            return true;
+    return false;
+}
+
+static struct veto veto_target(const struct target *target, const struct shape *shape)
+{
+    struct veto veto = veto_offer(&target->offer, shape);
+    if (veto.cause)
+        return veto;
+    if (!target_has_host_for(target, shape))
+        return (struct veto){ .cause = VETO_REQUIRE, .name = "host" };
+    if (target->queue->node.gpus && !shape_wants_gpu_site(shape) &&
+        target->spec->provider != PROVIDER_PASSIVE)
+        return (struct veto){ .cause = VETO_GPUS_ONLY };
+    return veto;
+}
+
+struct veto target_choose(const struct site *site, const struct shape *shape, struct target *best)
+{
+    struct veto best_veto = { 0 };
+    VEC_FOREACH(queue, &site->settings->spec.queues) {
+        struct target target = target_of(site, site->settings, queue);
+        struct veto veto = veto_target(&target, shape);
+        bool is_better = queue == site->settings->spec.queues.items ||
+                         (veto.cause ? best_veto.cause && veto_is_nearer(veto, best_veto)
+                                     : best_veto.cause || target.longest_ms < best->longest_ms);
+        if (is_better) {
+            *best = target;
+            best_veto = veto;
+        }
+    }
+    return best_veto;
+}
+
+struct node_size target_node_size(const struct target *target, struct node_size least)
+{
+    bool gets_gpus =
+        target->queue->node.gpus || least.gpus || !provider_is_batch(target->spec->provider);
+    return (struct node_size){
+        .cpus = (int)or_else(target->known.cpus, least.cpus),
+        .gpus = gets_gpus ? MAX(target->known.gpus, least.gpus) : 0,
+        .memory_bytes = or_else(target->known.memory_bytes, UNKNOWN_BYTES),
+    };
+}
+
+/* The fewest nodes that a block for this shape can have. */
+int target_unit_nodes(const struct target *target, const struct shape *shape)
+{
+    if (!provider_is_batch(target->spec->provider))
+        return 1;
+    return roundup(shape->needs.nodes, target->queue->node_granularity);
+}
+
+int target_block_nodes(const struct target *target, int unit_nodes)
+{
+    if (!target->queue->max_nodes)
+        return unit_nodes;
+    return target->offer.nodes - target->offer.nodes % unit_nodes;
+}
+
+bool target_has_block(const struct target *target, const struct block *block)
+{
+    return block->site == target->site && same_name(block->queue->name, target->queue->name);
+}
+
+/* How many tasks of that length a block is to run in a row on one cpu. */
+int64_t overallocation(const struct queue_spec *queue, int64_t task_ms)
+{
+    double low = queue->low_overallocation, high = queue->high_overallocation;
+    double decay = exp(-queue->overallocation_decay_factor * (double)task_ms / SECOND_MS);
+    return (int64_t)fmin(fmax(floor((low - high) * decay + high), 1), MAX_TASKS);
+}
+
+double tasks_per_slot(const struct queue_spec *queue, int64_t in_a_row)
+{
+    return pow((double)MAX(in_a_row, 1), queue->parallelism);
+}
+
+bool sites_have_queue(const struct core *core, const char *name)
+{
+    ENTRY_FOREACH(site, site, &core->sites)
+    {
+        if (!site->settings || site->is_removed)
+            continue;
+        VEC_FOREACH(queue, &site->settings->spec.queues)
+            if (same_name(target_of(site, site->settings, queue).offer.queue_name, name))
+                return true;
+    }
+    return false;
+}

@@ -1,0 +1,195 @@
+/* Why a task may not run on a node, if it may not. */
+#include "sched/core/veto.h"
+
+static const struct veto none = { .cause = VETO_NONE };
+
+static int64_t time_for_tasks_ms(int64_t ends_ms, const struct queue_spec *queue, int64_t now_ms)
+{
+    return ends_ms == NEVER_MS ? NEVER_MS : ends_ms - now_ms - queue->reserve_ms;
+}
+
+/* Its size, host and arch are left for the caller, who knows them better. */
+struct offer offer_of_block(const struct block *block, int64_t now_ms)
+{
+    struct offer offer = {
+        .site = block->site,
+        .queue = block->queue,
+        .queue_name = block->queue_name,
+        .nodes = block->nodes,
+        .span = block->span,
+        .time_ms = time_for_tasks_ms(block->ends_ms, block->queue, now_ms),
+    };
+    if (!block->joined && block->walltime_ms) {
+        int64_t startup_ms = MAX(block->queue->startup_time_ms, block->site->startup_ms);
+        offer.time_ms =
+            MAX(block->walltime_ms - startup_ms - block->queue->reserve_ms, block->meant_ms);
+    }
+    return offer;
+}
+
+struct offer offer_of_worker(const struct worker *worker, int64_t now_ms)
+{
+    struct offer offer = offer_of_block(worker->block, now_ms);
+    offer.host = worker->host->name;
+    offer.arch = worker->arch;
+    offer.size = worker->size;
+    offer.time_ms = time_for_tasks_ms(worker->ends_ms, offer.queue, now_ms);
+    return offer;
+}
+
+/* "" for one that the node lacks, and NULL for one that is not known yet. */
+const char *offer_attribute(const struct offer *offer, const char *name)
+{
+    const char *value = pairs_get(&offer->queue->attributes, name);
+    if (value)
+        return value;
+    if (strcmp(name, "host") == 0)
+        return offer->host;
+    if (strcmp(name, "arch") == 0)
+        return offer->arch;
+    return strcmp(name, "site") == 0 ? offer->site->name : "";
+}
+
+/* The value must be none of the "!" choices, and one of the others if there are any. */
+bool require_accepts(const char *choices, const char *value)
+{
+    bool has_wanted = false, is_wanted = false;
+    while (*choices) {
+        bool is_negated = *choices == '!';
+        choices += is_negated;
+        size_t len = strcspn(choices, ",");
+        bool is_same = strncmp(choices, value, len) == 0 && !value[len];
+        if (is_same && is_negated)
+            return false;
+        has_wanted |= !is_negated;
+        is_wanted |= is_same;
+        choices += len + (choices[len] == ',');
+    }
+    return is_wanted || !has_wanted;
+}
+
+/* Whether it takes luck for a node of this offer to meet [require]. */
+bool offer_is_gamble(const struct offer *offer, const struct shape *shape)
+{
+    VEC_FOREACH(rule, &shape->needs.require)
+        if (!offer_attribute(offer, rule->name) && !require_accepts(rule->value, ""))
+            return true;
+    return false;
+}
+
+int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
+{
+    const struct span *span = &offer->span;
+    int64_t walltime_ms = shape->needs.walltime_ms;
+    if (!walltime_ms) {
+        int64_t guess_ms =
+            shape->estimate_ms ? shape->estimate_ms : offer->queue->default_walltime_ms;
+        return MAX(MIN(guess_ms, span->open_holds_ms), 1);
+    }
+    if (shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
+        return MIN(walltime_ms, span->holds_ms);
+    return walltime_ms;
+}
+
+static struct veto veto_constraints(const struct offer *offer, const struct shape *shape)
+{
+    const struct needs *needs = &shape->needs;
+    const char *queue = offer->queue_name ? offer->queue_name : "";
+    if (needs->sites.count && !strings_has(&needs->sites, offer->site->name))
+        return (struct veto){ .cause = VETO_SITE };
+    if (needs->queues.count ? !strings_has(&needs->queues, queue)
+                            : shape->has_partition && strcmp(needs->partition, queue) != 0)
+        return (struct veto){ .cause = VETO_QUEUE };
+    VEC_FOREACH(rule, &needs->require) {
+        const char *value = offer_attribute(offer, rule->name);
+        if (value && !require_accepts(rule->value, value))
+            return (struct veto){ .cause = VETO_REQUIRE, .name = rule->name };
+    }
+    return none;
+}
+
+/* What no task's ending would change. */
+struct veto veto_offer(const struct offer *offer, const struct shape *shape)
+{
+    struct veto veto = veto_constraints(offer, shape);
+    if (veto.cause)
+        return veto;
+    if (shape->needs.nodes > offer->nodes)
+        return (struct veto){ VETO_NODES, "nodes", shape->needs.nodes, offer->nodes };
+    struct room empty = room_of(offer->size, offer->queue);
+    veto = veto_room(&empty, offer->queue, shape);
+    if (veto.cause)
+        return (struct veto){ VETO_TOO_SMALL, veto.name, veto.need, veto.have };
+    int64_t need_ms = shape_need_ms(shape, offer);
+    if (need_ms > offer->time_ms)
+        return (struct veto){ VETO_TIME, "time", need_ms, MAX(offer->time_ms, 0) };
+    return none;
+}
+
+static const char *worker_unavailability(const struct worker *worker, int64_t now_ms)
+{
+    if (!worker->is_connected)
+        return "not connected";
+    if (worker->is_draining)
+        return "draining";
+    if (worker->block->is_probe)
+        return "only a probe";
+    if (worker->block->site->is_paused)
+        return "on a paused site";
+    return worker->host->aside_until_ms > now_ms ? "on a host that is set aside" : NULL;
+}
+
+struct veto veto_worker(const struct worker *worker, const struct shape *shape, int64_t now_ms)
+{
+    struct offer offer = offer_of_worker(worker, now_ms);
+    struct veto veto = veto_offer(&offer, shape);
+    const char *condition = worker_unavailability(worker, now_ms);
+    if (condition && (!veto.cause || veto.cause > VETO_UNAVAILABLE))
+        return (struct veto){ .cause = VETO_UNAVAILABLE, .name = condition };
+    return veto;
+}
+
+int64_t limit_left(const struct offer *offer, const struct job *job, const struct amount *limit)
+{
+    const char *value = offer_attribute(offer, limit->name);
+    int64_t left = limit->value;
+    const struct attempt *attempt;
+    LIST_FOREACH(attempt, &job->attempts, link) {
+        bool is_there = false;
+        for (int node = 0; value && node < attempt->shape->needs.nodes && !is_there; node++) {
+            if (!attempt->holds[node].worker)
+                continue;
+            struct offer theirs = offer_of_worker(attempt->holds[node].worker, 0);
+            is_there = strcmp(offer_attribute(&theirs, limit->name), value) == 0;
+        }
+        left -= is_there;
+    }
+    return MAX(left, 0);
+}
+
+struct veto veto_job_limit(const struct offer *offer, const struct lane *lane)
+{
+    VEC_FOREACH(limit, &lane->shape->needs.limit)
+        if (!limit_left(offer, lane->job, limit))
+            return (struct veto){ VETO_JOB_LIMIT, limit->name, 1, limit->value };
+    return none;
+}
+
+struct veto veto_start(const struct worker *worker, const struct lane *lane, int64_t now_ms)
+{
+    const struct site *site = worker->block->site;
+    struct veto veto = veto_worker(worker, lane->shape, now_ms);
+    if (!veto.cause && lane->shape->needs.limit.count) {
+        struct offer offer = offer_of_worker(worker, now_ms);
+        veto = veto_job_limit(&offer, lane);
+    }
+    if (veto.cause)
+        return veto;
+    int64_t task_limit = site_task_limit(site);
+    if (task_limit && site->tasks_running >= task_limit)
+        return (struct veto){ VETO_THROTTLE, "tasks", 1, task_limit };
+    veto = veto_room(&worker->free, worker->block->queue, lane->shape);
+    if (!veto.cause && !reservation_allows(worker, lane->shape, now_ms))
+        veto.cause = VETO_RESERVED;
+    return veto;
+}
