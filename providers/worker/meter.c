@@ -1,0 +1,116 @@
+/*
+ * Samples the memory of every running task's tree, and kills those that outgrow their job's. One
+ * pass over /proc, off the loop, serves them all: a pass for each would swamp a large node.
+ */
+#include "providers/worker/census.h"
+#include "providers/worker/system.h"
+#include "providers/worker/worker.h"
+
+#include <stdlib.h>
+
+#define LIMITED_INTERVAL_MS 100
+#define UNLIMITED_INTERVAL_MS 2000 /* only to learn the peak */
+#define REST_PER_WORK 25           /* so sampling takes at most 4% of one cpu */
+
+struct reading {
+    struct attempt_id id;
+    pid_t shepherd;
+    int64_t peak_bytes;
+};
+
+struct sample {
+    uv_work_t work;
+    struct worker *worker;
+    VEC(struct reading) readings;
+    int64_t cost_ms;
+};
+
+static int64_t tree_bytes(const struct census *tree, int64_t (*measure)(const struct process *))
+{
+    int64_t bytes = 0;
+    VEC_FOREACH(process, tree)
+        bytes += measure(process);
+    return bytes;
+}
+
+static void reading_take(struct reading *reading, const struct census *all)
+{
+    struct census tree = { 0 };
+    census_descendants(all, reading->shepherd, &tree);
+    int64_t bytes = tree_bytes(&tree, process_resident_bytes);
+    /* Forked processes share pages. Dividing those is costly, so it is done only for a new peak. */
+    if (bytes > reading->peak_bytes && tree.count > 1)
+        bytes = tree_bytes(&tree, process_proportional_bytes);
+    reading->peak_bytes = MAX(reading->peak_bytes, bytes);
+    census_free(&tree);
+}
+
+static void sample_take(uv_work_t *work)
+{
+    struct sample *sample = CONTAINER_OF(work, struct sample, work);
+    int64_t before_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID);
+    struct census all = { 0 };
+    census_take(&all);
+    VEC_FOREACH(reading, &sample->readings)
+        reading_take(reading, &all);
+    census_free(&all);
+    sample->cost_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID) - before_ms;
+}
+
+static int64_t limit_bytes(const struct task *task)
+{
+    return task->job->launch->spec->needs.size.memory_bytes;
+}
+
+static void reading_apply(struct worker *worker, const struct reading *reading)
+{
+    struct task *task = task_find(worker, reading->id);
+    if (!task || task->phase != TASK_RUNNING)
+        return;
+    task->peak_bytes = reading->peak_bytes;
+    if (limit_bytes(task) && task->peak_bytes > limit_bytes(task))
+        task_stop(task, ORDER_KILL, REASON_MEMORY);
+}
+
+static void sample_end(uv_work_t *work, int status)
+{
+    struct sample *sample = CONTAINER_OF(work, struct sample, work);
+    struct worker *worker = sample->worker;
+    VEC_FOREACH(reading, &sample->readings)
+        reading_apply(worker, reading);
+    worker->meter.is_sampling = false;
+    worker->meter.rest_ms = sample->cost_ms * REST_PER_WORK;
+    struct task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link)
+        if (task->phase == TASK_RUNNING)
+            meter_watch(task);
+    free(sample->readings.items);
+    free(sample);
+}
+
+static void sample_begin(uv_timer_t *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, meter.timer);
+    if (TAILQ_EMPTY(&worker->active))
+        return;
+    struct sample *sample = xcalloc(1, sizeof *sample);
+    sample->worker = worker;
+    const struct task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link)
+        if (task->phase == TASK_RUNNING)
+            *VEC_PUSH(&sample->readings) =
+                (struct reading){ task->id, slot_shepherd(task->slot), task->peak_bytes };
+    worker->meter.is_sampling = true;
+    uv_queue_work(worker->loop, &sample->work, sample_take, sample_end);
+}
+
+void meter_watch(struct task *task)
+{
+    struct meter *meter = &task->worker->meter;
+    int64_t wanted_ms = limit_bytes(task) ? LIMITED_INTERVAL_MS : UNLIMITED_INTERVAL_MS;
+    uint64_t delay_ms = (uint64_t)MAX(wanted_ms, meter->rest_ms);
+    bool is_due_sooner = uv_is_active((uv_handle_t *)&meter->timer) &&
+                         uv_timer_get_due_in(&meter->timer) <= delay_ms;
+    if (!meter->is_sampling && !is_due_sooner)
+        uv_timer_start(&meter->timer, sample_begin, delay_ms, 0);
+}

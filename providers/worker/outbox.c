@@ -1,0 +1,128 @@
+/* Delivers each task's output within the window, and then its result. */
+#include "providers/worker/worker.h"
+
+#include <unistd.h>
+
+struct message task_result(const struct task *task)
+{
+    return (
+        struct message){ .kind = MESSAGE_RESULT, .attempt = task->id, .outcome = task->outcome };
+}
+
+/* Sent alone, such a result would make the mount start the task again on this same worker. */
+bool task_is_lost_with_worker(const struct task *task)
+{
+    return task->worker->leave.stay != STAY_ON && task->outcome.reason == REASON_LOST;
+}
+
+static bool has_unsent(const struct task *task)
+{
+    return task->backlogs[0].unsent || task->backlogs[1].unsent;
+}
+
+static bool window_is_open(const struct worker *worker)
+{
+    return worker->is_joined && worker->outbox.totals.in_flight_bytes + WIRE_MAX_OUTPUT_BYTES <=
+                                    WIRE_OUTPUT_WINDOW_BYTES;
+}
+
+/* stderr goes first, so that a flood on stdout does not hold it up. */
+static bool piece_take(struct task *task, struct message *message)
+{
+    int stream = task->backlogs[1].unsent ? 1 : 0;
+    struct backlog *backlog = &task->backlogs[stream];
+    *message = (struct message){ .kind = MESSAGE_OUTPUT,
+                                 .attempt = task->id,
+                                 .output.stream = STDOUT_FILENO + stream };
+    int failure = backlog_next(backlog, &task->worker->outbox.spare, &message->output);
+    if (failure) {
+        worker_log(task->worker, "output that was kept in %s is lost: %s", task->worker->scratch,
+                   strerror(-failure));
+        task->output_room_bytes = 0;
+        backlog_free(backlog);
+    }
+    return !failure;
+}
+
+static void piece_send(struct task *task)
+{
+    struct message message;
+    if (piece_take(task, &message))
+        uplink_send(task->worker->uplink, &message);
+}
+
+static void queue_leave(struct task *task)
+{
+    if (task->is_in_outbox)
+        TAILQ_REMOVE(&task->worker->outbox.tasks, task, outbox_link);
+    task->is_in_outbox = false;
+}
+
+/* Puts it in line if it has output to send, and otherwise sends its result if that is due. */
+static void task_route(struct task *task)
+{
+    struct worker *worker = task->worker;
+    if (has_unsent(task)) {
+        if (!task->is_in_outbox)
+            TAILQ_INSERT_TAIL(&worker->outbox.tasks, task, outbox_link);
+        task->is_in_outbox = true;
+        return;
+    }
+    queue_leave(task);
+    if (task->phase != TASK_ENDED || task->is_result_sent || !worker->is_joined ||
+        task_is_lost_with_worker(task))
+        return;
+    struct message result = task_result(task);
+    uplink_send(worker->uplink, &result);
+    task->is_result_sent = true;
+}
+
+void outbox_flush(struct worker *worker)
+{
+    for (struct task *task;
+         window_is_open(worker) && (task = TAILQ_FIRST(&worker->outbox.tasks));) {
+        queue_leave(task);
+        piece_send(task);
+        task_route(task);
+    }
+}
+
+void outbox_post(struct task *task)
+{
+    task_route(task);
+    outbox_flush(task->worker);
+}
+
+void outbox_withdraw(struct task *task)
+{
+    queue_leave(task);
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        backlog_free(&task->backlogs[stream]);
+}
+
+static void task_rewind(struct task *task)
+{
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        backlog_rewind(&task->backlogs[stream]);
+    task->is_result_sent = false;
+}
+
+void outbox_resend(struct worker *worker)
+{
+    for (struct task *task = worker->tasks; task; task = task->hh.next) {
+        task_rewind(task);
+        task_route(task);
+    }
+    outbox_flush(worker);
+}
+
+void outbox_spool(struct task *task, struct spool *spool)
+{
+    struct message message;
+    task_rewind(task);
+    while (has_unsent(task))
+        if (piece_take(task, &message))
+            spool_add(spool, &message);
+    message = task_result(task);
+    spool_add(spool, &message);
+}

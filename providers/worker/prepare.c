@@ -1,0 +1,108 @@
+/* Puts a task's recipe together. */
+#include "providers/worker/prepare.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+const char *draft_keep(struct draft *draft, char *text)
+{
+    *VEC_PUSH(&draft->owned) = text;
+    return text;
+}
+
+void draft_export(struct draft *draft, const char *format, ...)
+{
+    char *entry;
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&entry, format, args) < 0)
+        abort();
+    va_end(args);
+    env_put(&draft->recipe.env, draft_keep(draft, entry));
+}
+
+void draft_free(struct draft *draft)
+{
+    recipe_free(&draft->recipe);
+    strings_free(&draft->owned);
+}
+
+/* The first literal_len bytes are not the user's pattern, and stay as they are. */
+static const char *path_fill_in(struct draft *draft, const char *path, size_t literal_len)
+{
+    if (!path || !strchr(path, '{'))
+        return path;
+    struct buf filled = { 0 };
+    buf_add(&filled, path, literal_len);
+    launch_fill_in(draft->task->job->launch, draft->task->start.index, path + literal_len, &filled);
+    return draft_keep(draft, buf_take(&filled));
+}
+
+static const char *cwd_choose(struct draft *draft)
+{
+    const struct launch *launch = draft->task->job->launch;
+    if (draft->task->fresh_cwd)
+        return draft->task->fresh_cwd;
+    size_t len = launch->submit_dir ? strlen(launch->submit_dir) : 0;
+    bool is_below_writer = len && strncmp(launch->cwd, launch->submit_dir, len) == 0;
+    return path_fill_in(draft, launch->cwd, is_below_writer ? len : 0);
+}
+
+static void files_prepare(struct draft *draft)
+{
+    const struct job_spec *spec = draft_spec(draft);
+    struct recipe *recipe = &draft->recipe;
+    recipe->cwd = cwd_choose(draft);
+    recipe->input_path = path_fill_in(draft, spec->stdin_path, 0);
+    recipe->output_paths[0] = path_fill_in(draft, spec->stdout_path, 0);
+    recipe->output_paths[1] = path_fill_in(draft, spec->stderr_path, 0);
+}
+
+static void identity_export(struct draft *draft)
+{
+    const struct task *task = draft->task;
+    const struct launch *launch = task->job->launch;
+    int cpus = launch->spec->needs.size.cpus;
+    int threads = launch->spec->sbatch.cpus_per_task;
+    draft_export(draft, "PWD=%s", draft->recipe.cwd);
+    draft_export(draft, "PILOTFS_JOB=%s", launch->job);
+    draft_export(draft, "PILOTFS_INDEX=%" PRId64, task->start.index);
+    draft_export(draft, "PILOTFS_ATTEMPT=%" PRIu32, task->id.number);
+    draft_export(draft, "PILOTFS_SITE=%s", task->worker->site.site);
+    draft_export(draft, "PILOTFS_CPUS=%d", cpus);
+    if (task->start.item && launch->suffix != SUFFIX_CMDS)
+        draft_export(draft, "PILOTFS_ITEM=%s", task->start.item);
+    /* A script that asks for several Slurm tasks divides its cpus among them. */
+    if (!threads)
+        threads = launch->spec->sbatch.ntasks || launch->spec->sbatch.ntasks_per_node ? 1 : cpus;
+    if (!env_get(&draft->recipe.env, "OMP_NUM_THREADS"))
+        draft_export(draft, "OMP_NUM_THREADS=%d", threads);
+}
+
+static int environment_prepare(struct draft *draft, struct error *error)
+{
+    const struct task *task = draft->task;
+    const struct worker *worker = task->worker;
+    environment_inherit(&draft->recipe.env, &worker->heritage, &worker->site, task->job->launch);
+    VEC_FOREACH(pair, &draft_spec(draft)->env)
+        draft_export(draft, "%s=%s", pair->name, pair->value);
+    identity_export(draft);
+
+    struct share share;
+    share_init(&share, task);
+    int failure = share_prepare(draft, &share, error);
+    if (!failure)
+        failure = slurm_prepare(draft, &share, error);
+    strings_free(&share.hosts);
+    return failure;
+}
+
+int draft_prepare(struct draft *draft, struct error *error)
+{
+    draft->recipe.walltime_ms = draft->task->start.walltime_ms;
+    draft->recipe.grace_ms = draft_spec(draft)->grace_ms;
+    files_prepare(draft);
+    int failure = environment_prepare(draft, error);
+    return failure ? failure : command_prepare(draft, error);
+}

@@ -1,0 +1,95 @@
+/* The worker's own folder: scripts, host files, spilled output, and the folders of tasks. */
+#include "providers/worker/srun.h"
+#include "providers/worker/system.h"
+#include "providers/worker/worker.h"
+#include "sched/base/disk.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int scratch_make_folder(const char *path, struct error *error)
+{
+    if (mkdir(path, 0700) < 0 && errno != EEXIST)
+        return error_set(error, errno, "cannot make the folder %s: %s", path, strerror(errno));
+    return 0;
+}
+
+int scratch_write(const char *path, struct bytes text, int mode, struct error *error)
+{
+    int failure = file_create(path, text, mode);
+    return failure ? error_set(error, -failure, "cannot write %s: %s", path, strerror(-failure))
+                   : 0;
+}
+
+/* A relative work_directory is in the home directory, as it is for ssh. */
+static char *parent_choose(const struct welcome *site)
+{
+    const char *work = site->shared_filesystem ? NULL : site->work_directory;
+    const char *home = getenv("HOME"), *temporary = getenv("TMPDIR");
+    if (!work)
+        return xstrdup(temporary && *temporary == '/' ? temporary : "/tmp");
+    if (*work == '/')
+        return xstrdup(work);
+    bool has_tilde = work[0] == '~' && (work[1] == '/' || !work[1]);
+    return xasprintf("%s/%s", home ? home : "", work + has_tilde);
+}
+
+static int srun_install(const char *scratch, struct error *error)
+{
+    char *folder = xasprintf("%s/bin", scratch), *link = xasprintf("%s/" SRUN_NAME, folder);
+    char *self = realpath("/proc/self/exe", NULL);
+    int failure = scratch_make_folder(folder, error);
+    if (!failure && (!self || symlink(self, link) < 0))
+        failure = error_set(error, errno, "cannot make the link %s: %s", link, strerror(errno));
+    free(self);
+    free(link);
+    free(folder);
+    return failure;
+}
+
+int scratch_create(struct worker *worker, struct error *error)
+{
+    char *parent = parent_choose(&worker->site);
+    char *path = xasprintf("%s/pilotfs-XXXXXX", parent);
+    int failure = disk_make_dirs(parent, 0700);
+    if (!failure && !mkdtemp(path))
+        failure = -errno;
+    if (!failure)
+        worker->scratch = xstrdup(path);
+    else
+        failure = error_set(error, -failure,
+                            "cannot make a folder in %s: %s; set TMPDIR in the site's setup, or "
+                            "its work_directory if it has no shared file system",
+                            parent, strerror(-failure));
+    free(path);
+    free(parent);
+    return failure ? failure : srun_install(worker->scratch, error);
+}
+
+static void discard_work(uv_work_t *work)
+{
+    folder_remove(work->data);
+}
+
+static void discard_done(uv_work_t *work, int status)
+{
+    free(work->data);
+    free(work);
+}
+
+void scratch_discard(struct worker *worker, char *folder)
+{
+    uv_work_t *work = xmalloc(sizeof *work);
+    work->data = folder;
+    uv_queue_work(worker->loop, work, discard_work, discard_done);
+}
+
+void scratch_remove(struct worker *worker)
+{
+    if (worker->scratch)
+        folder_remove(worker->scratch);
+    free(worker->scratch);
+    strings_free(&worker->shares);
+}

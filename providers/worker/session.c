@@ -1,0 +1,209 @@
+/* The worker's side of the conversation with its mount, over any number of connections. */
+#include "providers/worker/system.h"
+#include "providers/worker/worker.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void worker_log(struct worker *worker, const char *format, ...)
+{
+    char text[2000];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    fprintf(stderr, WORKER_NAME " on %s: %s\n", worker->node.host, text);
+    if (worker->is_joined)
+        uplink_send(worker->uplink, &(struct message){ .kind = MESSAGE_LOG, .text = text });
+}
+
+struct message session_hello(const struct worker *worker)
+{
+    VEC(struct attempt_id) attempts = { 0 };
+    for (const struct task *task = worker->tasks; task; task = task->hh.next)
+        if (!task->is_dropped)
+            *VEC_PUSH(&attempts) = task->id;
+    int64_t deadline_ms = worker->options.deadline_ms;
+    int64_t left_ms = deadline_ms - clock_read_ms(CLOCK_REALTIME);
+    return (struct message){
+        .kind = MESSAGE_HELLO,
+        .hello = { .token = worker->token,
+                   .block = worker->options.block,
+                   .site = worker->site.site,
+                   .host = worker->node.host,
+                   .arch = worker->node.arch,
+                   .pid = getpid(),
+                   .size = worker->node.size,
+                   .time_left_ms = deadline_ms == NEVER_MS ? NEVER_MS : MAX(left_ms, 0),
+                   .attempts = attempts.items,
+                   .attempt_count = attempts.count },
+    };
+}
+
+static void on_connected(void *context)
+{
+    struct worker *worker = context;
+    struct message message = session_hello(worker);
+    uplink_send(worker->uplink, &message);
+    free((void *)message.hello.attempts);
+}
+
+static void site_free(struct welcome *site)
+{
+    free((void *)site->site);
+    free((void *)site->work_directory);
+    free((void *)site->env.data);
+}
+
+static void site_keep(struct welcome *site, const struct welcome *welcome)
+{
+    struct buf env = { 0 };
+    buf_add(&env, welcome->env.data, welcome->env.len);
+    site_free(site);
+    *site = *welcome;
+    site->site = xstrdup(welcome->site ? welcome->site : "");
+    site->work_directory = xstrdup(welcome->work_directory);
+    site->env.data = buf_take(&env);
+}
+
+static void on_welcome(struct worker *worker, const struct welcome *welcome)
+{
+    struct error error;
+    bool is_first = !worker->site.worker;
+    site_keep(&worker->site, welcome);
+    worker->is_joined = true;
+    worker->is_mount_stopping = false;
+    if (is_first)
+        worker_log(worker, "joined site %s as worker %u with %d cpu%s, %s of memory and %d GPU%s",
+                   worker->site.site, welcome->worker, welcome->size.cpus,
+                   plural(welcome->size.cpus), size_word(welcome->size.memory_bytes).text,
+                   welcome->size.gpus, plural(welcome->size.gpus));
+    else
+        worker_log(worker, "rejoined with %u task%s", HASH_COUNT(worker->tasks),
+                   plural(HASH_COUNT(worker->tasks)));
+    string_replace(&worker->trouble, NULL);
+    leave_on_joined(worker);
+    if (!worker->scratch && scratch_create(worker, &error) < 0) {
+        worker_log(worker, "%s", error.text);
+        leave_at_once(worker);
+        return;
+    }
+    outbox_resend(worker);
+    captures_resume(worker, false);
+}
+
+static void on_disconnected(void *context, const char *why, bool is_final)
+{
+    struct worker *worker = context;
+    bool was_joined = worker->is_joined;
+    worker->is_joined = false;
+    if (!worker->trouble || strcmp(worker->trouble, why) != 0)
+        worker_log(worker, "%s: %s", was_joined ? "lost the mount" : "cannot join the mount", why);
+    string_replace(&worker->trouble, why);
+    jobs_forget(worker);
+    captures_resume(worker, true);
+    if (is_final)
+        worker->leave.exit_status = 1;
+    leave_on_parted(worker, is_final || worker->is_mount_stopping);
+}
+
+static void output_acknowledge(struct task *task, const struct output *ack)
+{
+    backlog_ack(&task->backlogs[ack->stream == STDERR_FILENO], ack->offset);
+    outbox_post(task);
+}
+
+/* The mount waits for the result of what it stops, even if the START never came. */
+static void stranger_stop(struct worker *worker, struct attempt_id id)
+{
+    struct outcome outcome = { .reason = REASON_USER, .exit = EXIT_SIGNAL_BASE + SIGTERM };
+    uplink_send(worker->uplink,
+                &(struct message){ .kind = MESSAGE_RESULT, .attempt = id, .outcome = outcome });
+}
+
+static void room_grew(struct worker *worker)
+{
+    outbox_flush(worker);
+    captures_resume(worker, false);
+    leave_review(worker);
+}
+
+static void on_message(void *context, const struct message *message)
+{
+    struct worker *worker = context;
+    struct task *task = task_find(worker, message->attempt);
+    switch (message->kind) {
+    case MESSAGE_WELCOME:
+        on_welcome(worker, &message->welcome);
+        break;
+    case MESSAGE_REFUSAL:
+        worker->is_joined = false;
+        worker_log(worker, "the mount refused this worker: %s", message->text);
+        leave_at_once(worker);
+        break;
+    case MESSAGE_LAUNCH:
+        job_learn(worker, message->launch.id, message->launch.packed);
+        break;
+    case MESSAGE_FORGET:
+        job_forget(worker, message->launch.id);
+        break;
+    case MESSAGE_START:
+        if (!task && worker->is_joined && worker->leave.stay == STAY_ON)
+            task_begin(worker, message->attempt, &message->start);
+        break;
+    case MESSAGE_STOP:
+        if (task)
+            task_stop(task, ORDER_STOP, REASON_USER);
+        else
+            stranger_stop(worker, message->attempt);
+        break;
+    case MESSAGE_SIGNAL:
+        if (task && task->slot)
+            slot_order(task->slot, ORDER_SIGNAL, (uint32_t)message->signal);
+        break;
+    case MESSAGE_DROP:
+    case MESSAGE_RESULT_ACK:
+        if (task)
+            task_drop(task);
+        room_grew(worker);
+        break;
+    case MESSAGE_OUTPUT_ACK:
+        if (task)
+            output_acknowledge(task, &message->output);
+        room_grew(worker);
+        break;
+    case MESSAGE_DISMISS:
+        if (worker->leave.stay == STAY_ON)
+            worker_log(worker, "leaving, as the mount asks");
+        leave_begin(worker, DEPARTURE_FINISHED);
+        break;
+    case MESSAGE_STOPPING:
+        worker->is_mount_stopping = true;
+        break;
+    case MESSAGE_HELLO:
+    case MESSAGE_OUTPUT:
+    case MESSAGE_RESULT:
+    case MESSAGE_LOG:
+    case MESSAGE_BYE:
+    case MESSAGE_STAGE_CALL:
+    case MESSAGE_STAGE_REPLY:
+        break;
+    }
+}
+
+void session_open(struct worker *worker)
+{
+    static const struct uplink_events events = { on_connected, on_message, on_disconnected };
+    worker->uplink = uplink_open(worker->loop, worker->options.join_path, &events, worker);
+}
+
+void session_close(struct worker *worker)
+{
+    worker->is_joined = false;
+    uplink_close(worker->uplink);
+    jobs_forget(worker);
+    site_free(&worker->site);
+    free(worker->trouble);
+}

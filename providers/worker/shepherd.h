@@ -1,0 +1,76 @@
+/*
+ * What a worker and one of its shepherds say to each other. A shepherd is this same program under
+ * another name. It runs one task at a time, is the subreaper of that task's whole tree, and kills
+ * the tree when its socket closes, as it does when the worker dies.
+ */
+#ifndef WORKER_SHEPHERD_H
+#define WORKER_SHEPHERD_H
+
+#include "pilotfs/life.h"
+
+#define SHEPHERD_NAME "pilotfs-shepherd"
+#define SHEPHERD_SOCKET 3
+
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128
+};
+
+/* Standard output and standard error, in that order. */
+#define OUTPUT_COUNT 2
+
+/* Borrowed strings, with NULL after the last unless there are none. */
+struct words {
+    const char **items;
+    size_t count, cap;
+};
+
+/* Everything that it takes to run a task. It owns its two lists and none of the strings. */
+struct recipe {
+    struct words argv, env;
+    const char *search_path;   /* for argv[0] */
+    const char *shell_command; /* if argv stands in for bash running this; else NULL */
+    const char *cwd;
+    const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
+    bool append;
+    int64_t walltime_ms, grace_ms;
+};
+
+void recipe_pack(struct buf *out, const struct recipe *recipe);
+void recipe_unpack(struct bytes packed, struct recipe *recipe); /* its lists are used again */
+void recipe_free(struct recipe *recipe);
+
+/* From the worker. One that comes after its task has ended is ignored. */
+enum order_kind {
+    ORDER_RUN,    /* value bytes of a packed recipe follow */
+    ORDER_SIGNAL, /* value is the signal */
+    ORDER_STOP,   /* SIGTERM, grace, SIGKILL; value is the enum reason to report */
+    ORDER_KILL,   /* likewise, with no grace */
+};
+
+struct order {
+    enum order_kind kind;
+    uint32_t value;
+};
+
+/* From the shepherd. */
+enum notice_kind {
+    NOTICE_OUTPUT, /* the task wrote to this stream, whose pipe is attached for the worker to read
+                    */
+    NOTICE_END,    /* the tree is gone, so all of its output is in the pipes */
+};
+
+struct notice {
+    enum notice_kind kind;
+    int stream;
+    struct outcome outcome; /* but for its detail, which follows */
+    struct error detail;
+    bool was_signalled; /* someone else signalled the task: the batch system may be ending us all */
+    bool is_spent;      /* some process cannot be killed, so the shepherd leaves */
+};
+
+/* scratch is the worker's folder, which the shepherd removes once the worker has gone. */
+int shepherd_main(const char *scratch);
+
+#endif

@@ -1,0 +1,260 @@
+/* The worker's shepherds: one is started when all are busy, and kept until the worker leaves. */
+#include "providers/worker/census.h"
+#include "providers/worker/system.h"
+#include "providers/worker/worker.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define STRAY_PASSES 20
+#define STRAY_PAUSE_MS 5
+
+struct slot {
+    uv_poll_t poll;
+    LIST_ENTRY(slot) all_link;
+    SLIST_ENTRY(slot) idle_link;
+    struct worker *worker;
+    struct task *task; /* NULL while idle */
+    int socket;
+    pid_t pid;
+    uint64_t born_ticks;
+};
+
+pid_t slot_shepherd(const struct slot *slot)
+{
+    return slot->pid;
+}
+
+/* If the shepherd has died, that shows when its socket is read. */
+void slot_order(struct slot *slot, enum order_kind kind, uint32_t value)
+{
+    struct order order = { kind, value };
+    fd_write_all(slot->socket, (struct bytes){ (const char *)&order, sizeof order });
+}
+
+static void on_slot_closed(uv_handle_t *handle)
+{
+    free(CONTAINER_OF(handle, struct slot, poll));
+}
+
+static void slot_close(struct slot *slot)
+{
+    LIST_REMOVE(slot, all_link);
+    uv_close((uv_handle_t *)&slot->poll, on_slot_closed);
+    close(slot->socket);
+}
+
+static void children_reap(void)
+{
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+}
+
+static bool is_shepherd(const struct worker *worker, pid_t pid)
+{
+    const struct slot *slot;
+    LIST_FOREACH(slot, &worker->slots.all, all_link)
+        if (slot->pid == pid)
+            return true;
+    return false;
+}
+
+/* Older children are not the task's: the site's setup started them, before its shell became us. */
+static bool strays_kill(const struct worker *worker, uint64_t since_ticks)
+{
+    struct census all = { 0 }, strays = { 0 };
+    pid_t self = getpid();
+    census_take(&all);
+    VEC_FOREACH(process, &all) {
+        if (process->parent != self || process->born_ticks < since_ticks ||
+            is_shepherd(worker, process->pid))
+            continue;
+        *VEC_PUSH(&strays) = *process;
+        census_descendants(&all, process->pid, &strays);
+    }
+    VEC_FOREACH(process, &strays)
+        process_signal(process, SIGKILL);
+    bool found = strays.count;
+    census_free(&strays);
+    census_free(&all);
+    return found;
+}
+
+/* The worker is a subreaper too, so the task of a shepherd that was killed falls to it. */
+static void shepherd_mourn(struct slot *slot)
+{
+    struct worker *worker = slot->worker;
+    slot_close(slot);
+    if (!slot->task) {
+        SLIST_REMOVE(&worker->slots.idle, slot, slot, idle_link);
+        return;
+    }
+    waitpid(slot->pid, NULL, 0);
+    for (int pass = 0; pass < STRAY_PASSES && strays_kill(worker, slot->born_ticks); pass++) {
+        uv_sleep(STRAY_PAUSE_MS);
+        children_reap();
+    }
+    struct notice end = { .outcome = { .reason = REASON_LOST, .exit = EXIT_SIGNAL_BASE + SIGKILL },
+                          .detail.text = "the " SHEPHERD_NAME " process that ran it was killed",
+                          .was_signalled = true };
+    task_exited(slot->task, &end);
+}
+
+static ssize_t notice_receive(int socket, struct notice *notice, int *fd)
+{
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof *fd)];
+    } control;
+    struct iovec body = { notice, sizeof *notice };
+    struct msghdr message = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control
+    };
+    ssize_t len = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (len > 0 && CMSG_FIRSTHDR(&message))
+        memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
+    return len;
+}
+
+static void slot_vacate(struct slot *slot, const struct notice *end)
+{
+    struct task *task = slot->task;
+    slot->task = NULL;
+    if (end->is_spent)
+        slot_close(slot);
+    else
+        SLIST_INSERT_HEAD(&slot->worker->slots.idle, slot, idle_link);
+    task_exited(task, end);
+}
+
+static void on_notice(uv_poll_t *poll, int status, int events)
+{
+    struct slot *slot = CONTAINER_OF(poll, struct slot, poll);
+    struct notice notice;
+    int pipe = -1;
+    ssize_t len = notice_receive(slot->socket, &notice, &pipe);
+    if (len < 0 && errno == EAGAIN)
+        return;
+    if (len != sizeof notice) {
+        shepherd_mourn(slot);
+        return;
+    }
+    /* libuv stops polling at an error, which the notices before it must not hide. */
+    if (status < 0)
+        uv_poll_start(poll, UV_READABLE, on_notice);
+    if (notice.kind == NOTICE_END)
+        slot_vacate(slot, &notice);
+    else
+        capture_begin(slot->task, notice.stream, pipe);
+}
+
+/* In a group of its own, so that what kills the worker's group leaves it to clean up. */
+static void attributes_init(posix_spawnattr_t *attributes)
+{
+    sigset_t all;
+    sigfillset(&all);
+    posix_spawnattr_init(attributes);
+    posix_spawnattr_setsigmask(attributes, &all);
+    posix_spawnattr_setsigdefault(attributes, &all);
+    posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                             POSIX_SPAWN_SETSIGDEF);
+}
+
+/* Returns an errno. */
+static int shepherd_spawn(const struct worker *worker, int socket, pid_t *pid)
+{
+    char *const argv[] = { SHEPHERD_NAME, worker->scratch, NULL };
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t actions;
+    attributes_init(&attributes);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, SHEPHERD_SOCKET);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    int code = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (!code)
+        prlimit(*pid, RLIMIT_NOFILE, &worker->slots.task_files, NULL);
+    return code;
+}
+
+static int slot_add(struct worker *worker, struct error *error)
+{
+    int ends[2];
+    pid_t pid;
+    uint64_t born_ticks =
+        (uint64_t)(clock_read_ms(CLOCK_BOOTTIME) * sysconf(_SC_CLK_TCK) / SECOND_MS);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(error, errno, "the worker cannot make a socket: %s", strerror(errno));
+    int code = shepherd_spawn(worker, ends[1], &pid);
+    close(ends[1]);
+    if (code) {
+        close(ends[0]);
+        return error_set(error, code, "the worker cannot make a process: %s", strerror(code));
+    }
+    struct slot *slot = xmalloc(sizeof *slot);
+    *slot =
+        (struct slot){ .worker = worker, .socket = ends[0], .pid = pid, .born_ticks = born_ticks };
+    uv_poll_init(worker->loop, &slot->poll, slot->socket);
+    uv_poll_start(&slot->poll, UV_READABLE, on_notice);
+    /* Writing may block: a recipe goes only to an idle shepherd, which does nothing but read. */
+    fcntl(slot->socket, F_SETFL, 0);
+    LIST_INSERT_HEAD(&worker->slots.all, slot, all_link);
+    SLIST_INSERT_HEAD(&worker->slots.idle, slot, idle_link);
+    return 0;
+}
+
+int slot_run(struct task *task, const struct recipe *recipe, struct error *error)
+{
+    struct slots *slots = &task->worker->slots;
+    int failure = SLIST_EMPTY(&slots->idle) ? slot_add(task->worker, error) : 0;
+    struct slot *slot = SLIST_FIRST(&slots->idle);
+    if (!slot)
+        return failure;
+    SLIST_REMOVE_HEAD(&slots->idle, idle_link);
+    slot->task = task;
+    task->slot = slot;
+
+    struct order order = { .kind = ORDER_RUN };
+    buf_clear(&slots->order);
+    buf_add(&slots->order, &order, sizeof order);
+    recipe_pack(&slots->order, recipe);
+    order.value = (uint32_t)(slots->order.len - sizeof order);
+    memcpy(slots->order.data, &order, sizeof order);
+    fd_write_all(slot->socket, buf_bytes(&slots->order));
+    return 0;
+}
+
+static void on_child(uv_signal_t *handle, int signal)
+{
+    children_reap();
+}
+
+void slots_open(struct worker *worker)
+{
+    struct slots *slots = &worker->slots;
+    getrlimit(RLIMIT_NOFILE, &slots->task_files);
+    rlim_t most = slots->task_files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ most, most });
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    uv_signal_init(worker->loop, &slots->child_signal);
+    uv_signal_start(&slots->child_signal, on_child, SIGCHLD);
+}
+
+void slots_close(struct worker *worker)
+{
+    struct slot *slot, *next;
+    LIST_FOREACH(slot, &worker->slots.all, all_link)
+        shutdown(slot->socket, SHUT_WR);
+    LIST_FOREACH_SAFE(slot, &worker->slots.all, all_link, next) {
+        while (waitpid(slot->pid, NULL, 0) < 0 && errno == EINTR)
+            continue;
+        slot_close(slot);
+    }
+    uv_close((uv_handle_t *)&worker->slots.child_signal, NULL);
+    buf_free(&worker->slots.order);
+}

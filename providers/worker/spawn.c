@@ -1,0 +1,130 @@
+/*
+ * Turns a recipe into a process. All but spawn_task runs in a child that may share the shepherd's
+ * memory, so it allocates nothing and writes only to its own stack and to *failure.
+ */
+#include "providers/worker/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+static int fd_redirect(int fd, const char *path, int flags, struct error *failure)
+{
+    static const char *const names[] = { "stdin", "stdout", "stderr" };
+    int opened = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
+    if (opened < 0 || dup2(opened, fd) < 0)
+        return error_set(failure, errno, "cannot open %s for %s: %s", path, names[fd],
+                         strerror(errno));
+    return 0;
+}
+
+static int streams_connect(const struct recipe *recipe, const int pipes[], struct error *failure)
+{
+    const char *const *paths = recipe->output_paths;
+    int flags = O_WRONLY | O_CREAT | (recipe->append ? O_APPEND : O_TRUNC);
+    if (recipe->input_path && fd_redirect(STDIN_FILENO, recipe->input_path, O_RDONLY, failure) < 0)
+        return -1;
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        int fd = STDOUT_FILENO + stream;
+        if (!paths[stream])
+            dup2(pipes[stream], fd);
+        else if (fd == STDERR_FILENO && paths[0] && strcmp(paths[0], paths[1]) == 0)
+            dup2(STDOUT_FILENO, fd);
+        else if (fd_redirect(fd, paths[stream], flags, failure) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Returns only if it fails, with the errno. Unlike execvp, it never resorts to /bin/sh. */
+static int program_exec(const char *const argv[], const char *const env[], const char *search_path)
+{
+    if (strchr(argv[0], '/')) {
+        execve(argv[0], (char *const *)argv, (char *const *)env);
+        return errno;
+    }
+    int code = ENOENT;
+    for (const char *folder = search_path, *end;; folder = end + 1) {
+        end = strchrnul(folder, ':');
+        char path[PATH_MAX];
+        int len = snprintf(path, sizeof path, "%.*s%s%s", (int)(end - folder), folder,
+                           end > folder ? "/" : "", argv[0]);
+        /* Asking first is much cheaper than an execve that fails. */
+        if ((size_t)len < sizeof path && access(path, F_OK) == 0) {
+            execve(path, (char *const *)argv, (char *const *)env);
+            code = errno;
+            if (code != EACCES)
+                return code;
+        }
+        if (!*end)
+            return code;
+    }
+}
+
+static int exec_explain(const struct recipe *recipe, int code, struct error *failure)
+{
+    const char *program = recipe->argv.items[0];
+    bool is_path = strchr(program, '/');
+    if (code == ENOENT && !is_path)
+        error_set(failure, code, "%s: command not found in PATH (%s)", program,
+                  recipe->search_path);
+    else if (code == ENOENT && access(program, F_OK) == 0)
+        error_set(failure, code,
+                  "cannot run %s: its interpreter is missing (is its #! line wrong, or does it end "
+                  "in a carriage return?)",
+                  program);
+    else if (code == E2BIG)
+        error_set(failure, code,
+                  "cannot run %s: its command, item or variables are too long for the kernel, "
+                  "which takes each only below 128K",
+                  program);
+    else
+        error_set(failure, code, "cannot run %s: %s", program, strerror(code));
+    return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+/* Returns only if it fails, with the exit code that a shell would give. */
+static __attribute__((noinline)) int task_become(const struct recipe *recipe, const int pipes[],
+                                                 struct error *failure)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (chdir(recipe->cwd) < 0) {
+        error_set(failure, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
+        return EXIT_CANNOT_RUN;
+    }
+    if (streams_connect(recipe, pipes, failure) < 0)
+        return EXIT_CANNOT_RUN;
+    int code = program_exec(recipe->argv.items, recipe->env.items, recipe->search_path);
+    if (code == ENOEXEC && recipe->shell_command) {
+        /* bash runs a file with no #! line itself. */
+        const char *const argv[] = { "bash", "--norc", "-c", recipe->shell_command, NULL };
+        program_exec(argv, recipe->env.items, SYSTEM_PATH);
+    }
+    return exec_explain(recipe, code, failure);
+}
+
+pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT], struct error *failure)
+{
+    /* Opening a named pipe can block for ever, and vfork would keep the shepherd from ending it. */
+    bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
+    failure->text[0] = '\0';
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t pid = may_block ? fork() : vfork();
+    if (pid == 0)
+        _exit(task_become(recipe, pipes, failure));
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    if (pid < 0)
+        return error_set(failure, errno, "cannot make a process: %s", strerror(errno));
+    if (may_block)
+        setpgid(pid, pid);
+    return pid;
+}

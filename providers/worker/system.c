@@ -1,0 +1,57 @@
+/* Clocks and files, as the worker and its shepherds both need them. */
+#include "providers/worker/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <unistd.h>
+
+int64_t clock_read_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
+}
+
+bool file_head_read(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t len = read(fd, text, size - 1);
+    close(fd);
+    text[MAX(len, 0)] = '\0';
+    return len > 0;
+}
+
+int fd_write_all(int fd, struct bytes data)
+{
+    for (size_t done = 0; done < data.len;) {
+        ssize_t len = write(fd, data.data + done, data.len - done);
+        if (len < 0 && errno != EINTR)
+            return -errno;
+        done += (size_t)MAX(len, 0);
+    }
+    return 0;
+}
+
+int file_create(const char *path, struct bytes text, int mode)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    if (fd < 0)
+        return -errno;
+    int failure = fd_write_all(fd, text);
+    return close(fd) < 0 && !failure ? -errno : failure;
+}
+
+static int entry_remove(const char *path, const struct stat *facts, int kind, struct FTW *place)
+{
+    remove(path);
+    return 0;
+}
+
+void folder_remove(const char *path)
+{
+    nftw(path, entry_remove, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}

@@ -1,0 +1,21 @@
+/* Clocks and files, as the worker and its shepherds both need them. */
+#ifndef WORKER_SYSTEM_H
+#define WORKER_SYSTEM_H
+
+#include "pilotfs/base.h"
+
+#include <time.h>
+
+int64_t clock_read_ms(clockid_t clock);
+
+/* Reads the start of a small file as a string; false if it is missing or empty. */
+bool file_head_read(const char *path, char *text, size_t size);
+
+/* The rest return 0 or a negative errno. */
+int fd_write_all(int fd, struct bytes data);
+int file_create(const char *path, struct bytes text, int mode);
+
+/* Removes what it can of a folder, following no link and entering no mount. */
+void folder_remove(const char *path);
+
+#endif

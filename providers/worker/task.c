@@ -1,0 +1,285 @@
+/* The life of an attempt on a worker: stage in, run, stage out, and wait to be acknowledged. */
+#include "providers/worker/prepare.h"
+#include "providers/worker/worker.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+/* How long after a task the worker may get its own share of a batch system's signals. */
+#define DOUBT_MS 500
+
+struct task *task_find(const struct worker *worker, struct attempt_id id)
+{
+    struct task *task;
+    HASH_FIND(hh, worker->tasks, &id, sizeof id, task);
+    return task;
+}
+
+void task_explain(struct task *task, const char *format, ...)
+{
+    struct error more;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(more.text, sizeof more.text, format, args);
+    va_end(args);
+    char *before = (char *)task->outcome.detail;
+    task->outcome.detail = before ? xasprintf("%s; %s", before, more.text) : xstrdup(more.text);
+    free(before);
+}
+
+static void task_free(struct task *task)
+{
+    outbox_withdraw(task);
+    HASH_DEL(task->worker->tasks, task);
+    free((void *)task->outcome.detail);
+    free(task);
+}
+
+/* From here on it is only a result, and may be gone when this returns. */
+static void task_end(struct task *task)
+{
+    struct worker *worker = task->worker;
+    if (task->transfer)
+        transfer_cancel(task->transfer);
+    if (task->folder)
+        scratch_discard(worker, task->folder);
+    free(task->fresh_cwd);
+    free((void *)task->start.item);
+    free((void *)task->start.hosts);
+    free((void *)task->start.ticket.data);
+    job_release(task->job);
+    task->phase = TASK_ENDED;
+    TAILQ_REMOVE(&worker->active, task, active_link);
+    if (task->is_dropped)
+        task_free(task);
+    else
+        outbox_post(task);
+    leave_review(worker);
+}
+
+static void task_fail(struct task *task, enum reason reason, int exit, const char *detail)
+{
+    task->outcome.reason = reason;
+    task->outcome.exit = exit;
+    if (detail)
+        task_explain(task, "%s", detail);
+    task_end(task);
+}
+
+static void task_run(struct task *task)
+{
+    struct draft draft = { .task = task };
+    struct error error;
+    task->phase = TASK_RUNNING;
+    bool is_running =
+        draft_prepare(&draft, &error) == 0 && slot_run(task, &draft.recipe, &error) == 0;
+    draft_free(&draft);
+    if (is_running)
+        meter_watch(task);
+    else
+        task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
+}
+
+/* ---- Staging ---- */
+
+static void on_staged(void *context, const char *failure)
+{
+    struct task *task = context;
+    task->transfer = NULL;
+    if (failure)
+        task_fail(task, REASON_STAGE, 1, failure);
+    else if (task->phase == TASK_STAGING_IN)
+        task_run(task);
+    else
+        task_end(task);
+}
+
+static void staging_begin(struct task *task, enum stage_direction direction)
+{
+    char *cache = xasprintf("%s/inputs", task->worker->scratch);
+    struct stage_request request = { direction, task->start.ticket, task->fresh_cwd, cache };
+    task->phase = direction == STAGE_IN ? TASK_STAGING_IN : TASK_STAGING_OUT;
+    task->transfer = uplink_stage(task->worker->uplink, &request, on_staged, task);
+    free(cache);
+    leave_review(task->worker);
+}
+
+static bool task_is_staged(const struct task *task, const struct strings *files)
+{
+    return task->fresh_cwd && task->start.ticket.len && files->count;
+}
+
+void task_spool_files(struct task *task, struct spool *spool)
+{
+    struct stage_request request = { STAGE_OUT, task->start.ticket, task->fresh_cwd, NULL };
+    struct error error;
+    transfer_cancel(task->transfer);
+    on_staged(task, spool_add_stage_out(spool, &request, &error) < 0 ? error.text : NULL);
+}
+
+/* ---- Starting ---- */
+
+static struct start start_copy(const struct start *start)
+{
+    struct start copy = *start;
+    struct buf ticket = { 0 };
+    if (start->ticket.len)
+        buf_add(&ticket, start->ticket.data, start->ticket.len);
+    copy.ticket.data = ticket.data;
+    copy.item = xstrdup(start->item);
+    copy.hosts = xstrdup(start->hosts);
+    return copy;
+}
+
+static struct task *task_new(struct worker *worker, struct attempt_id id, const struct start *start)
+{
+    struct task *task = xmalloc(sizeof *task);
+    *task = (struct task){ .worker = worker,
+                           .id = id,
+                           .serial = ++worker->task_count,
+                           .job = job_hold(worker, start->launch),
+                           .start = start_copy(start) };
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        backlog_init(&task->backlogs[stream], &worker->outbox.totals);
+    HASH_ADD(hh, worker->tasks, id, sizeof id, task);
+    TAILQ_INSERT_TAIL(&worker->active, task, active_link);
+    return task;
+}
+
+/* Most tasks need no folder, and so cost no work on any disk. */
+static int folders_make(struct task *task, struct error *error)
+{
+    bool is_shared = task->worker->site.shared_filesystem;
+    if (is_shared && !task->start.hosts && !task->job->launch->spec->sbatch.wanted)
+        return 0;
+    task->folder = xasprintf("%s/%llu", task->worker->scratch, (unsigned long long)task->serial);
+    int failure = scratch_make_folder(task->folder, error);
+    if (failure || is_shared)
+        return failure;
+    task->fresh_cwd = xasprintf("%s/work", task->folder);
+    return scratch_make_folder(task->fresh_cwd, error);
+}
+
+void task_begin(struct worker *worker, struct attempt_id id, const struct start *start)
+{
+    struct task *task = task_new(worker, id, start);
+    struct error error;
+    int failure = task->job ? folders_make(task, &error)
+                            : error_set(&error, EPROTO, "the worker could not read the job");
+    if (failure) {
+        task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
+        return;
+    }
+    const struct job_spec *spec = task->job->launch->spec;
+    task->output_room_bytes = spec->max_output_bytes;
+    if (task_is_staged(task, &spec->stage_in))
+        staging_begin(task, STAGE_IN);
+    else
+        task_run(task);
+}
+
+/* ---- Ending ---- */
+
+static void task_conclude(struct task *task)
+{
+    bool succeeded = task->outcome.reason == REASON_NONE && !task->is_dropped;
+    if (succeeded && task_is_staged(task, &task->job->launch->spec->stage_out))
+        staging_begin(task, STAGE_OUT);
+    else
+        task_end(task);
+}
+
+static void doubts_resolve(uv_timer_t *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, doubt_timer);
+    struct task *task, *next;
+    TAILQ_FOREACH_SAFE(task, &worker->active, active_link, next) {
+        if (task->phase != TASK_IN_DOUBT)
+            continue;
+        if (task->doubt_ends_ms <= uv_now(worker->loop))
+            task_conclude(task);
+        else
+            uv_timer_start(timer, doubts_resolve, DOUBT_MS / 10, 0);
+    }
+}
+
+static void doubt_begin(struct task *task)
+{
+    struct worker *worker = task->worker;
+    task->phase = TASK_IN_DOUBT;
+    task->doubt_ends_ms = uv_now(worker->loop) + DOUBT_MS;
+    if (!uv_is_active((uv_handle_t *)&worker->doubt_timer))
+        uv_timer_start(&worker->doubt_timer, doubts_resolve, DOUBT_MS, 0);
+}
+
+/* What the task seemed to die of was the end of its block. */
+static void doubt_lose(struct task *task)
+{
+    free((void *)task->outcome.detail);
+    task->outcome.detail = NULL;
+    task_fail(task, REASON_LOST, task->outcome.exit, NULL);
+}
+
+static void outcome_take(struct task *task, const struct notice *end)
+{
+    const struct job_spec *spec = task->job->launch->spec;
+    task->outcome = end->outcome;
+    task->outcome.detail = NULL;
+    task->outcome.max_rss_bytes = MAX(end->outcome.max_rss_bytes, task->peak_bytes);
+    if (end->outcome.reason == REASON_MEMORY)
+        task_explain(task, "it used %s of memory, and its job allows %s",
+                     size_word(task->peak_bytes).text,
+                     size_word(spec->needs.size.memory_bytes).text);
+    if (end->detail.text[0])
+        task_explain(task, "%s", end->detail.text);
+    if (task->output_cut_bytes)
+        task_explain(task, "its output passed max_output = %s, so the last %lld bytes were cut",
+                     size_word(spec->max_output_bytes).text, (long long)task->output_cut_bytes);
+}
+
+void task_exited(struct task *task, const struct notice *end)
+{
+    task->slot = NULL;
+    captures_finish(task);
+    outcome_take(task, end);
+    enum reason reason = task->outcome.reason;
+    bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;
+    if (!end->was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
+        task_conclude(task);
+    else if (task->worker->leave.stay != STAY_ON)
+        doubt_lose(task);
+    else
+        doubt_begin(task);
+}
+
+void task_stop(struct task *task, enum order_kind how, enum reason reason)
+{
+    switch (task->phase) {
+    case TASK_STAGING_IN:
+    case TASK_STAGING_OUT:
+        task_fail(task, reason, EXIT_SIGNAL_BASE + SIGTERM, NULL);
+        break;
+    case TASK_RUNNING:
+        slot_order(task->slot, how, reason);
+        break;
+    case TASK_IN_DOUBT:
+        if (reason == REASON_LOST)
+            doubt_lose(task);
+        break;
+    case TASK_ENDED:
+        break;
+    }
+}
+
+void task_drop(struct task *task)
+{
+    task->is_dropped = true;
+    task->output_room_bytes = 0;
+    outbox_withdraw(task);
+    if (task->phase == TASK_ENDED)
+        task_free(task);
+    else
+        task_stop(task, ORDER_KILL, REASON_LOST);
+}
