@@ -105,7 +105,7 @@ static int versions_differ(int theirs, struct error *error)
 
 static int hear_greeting(struct channel *channel, struct buf *out, struct error *error)
 {
-    struct greeting greeting;
+    struct greeting greeting = { 0 };
     int heard = step_hear(channel, &greeting, sizeof greeting, error);
     if (heard <= 0)
         return heard;
@@ -123,7 +123,7 @@ static int hear_greeting(struct channel *channel, struct buf *out, struct error 
 
 static int hear_answer(struct channel *channel, struct buf *out, struct error *error)
 {
-    struct answer answer;
+    struct answer answer = { 0 };
     int heard = step_hear(channel, &answer, sizeof answer, error);
     if (heard <= 0)
         return heard;

@@ -205,8 +205,9 @@ static void published_remove(struct doors *doors, uint32_t site)
     struct published *published = published_find(doors, site);
     if (!published)
         return;
-    free(published->name);
+    char *name = published->name;
     *published = doors->sites.items[--doors->sites.count];
+    free(name);
 }
 
 void link_publish(struct link *link, uint32_t site, const char *name, bool needs_tcp,
@@ -232,7 +233,7 @@ void link_unpublish(struct link *link, uint32_t site)
         if (writing->site == site)
             writing->done = NULL;
     published_remove(link->doors, site);
-    lane_add(link->files, &writing_of_site(link, site)->chore);
+    lane_add(link->files, &writing_new(link, link_join_path(link, site))->chore);
 }
 
 /* ---- Opening ---- */

@@ -89,7 +89,7 @@ void stager_close(struct stager *stager);
 struct collector *collector_new(void);
 void collector_request(struct link *link, link_done_fn *done,
                        void *argument);                                    /* done may be NULL */
-void collector_take_answer(struct link *link, const struct bytes *answer); /* NULL: there is none */
+void collector_take_answer(struct link *link, const struct bytes *packed); /* NULL: none comes */
 void collector_synced(struct link *link);
 void collector_free(struct collector *collector);
 

@@ -143,6 +143,15 @@ static void code_reply(struct codec *codec, struct stage_reply *reply)
     codec_bytes(codec, &reply->data);
 }
 
+static bool keep_if_whole(const struct codec *codec, struct entries *entries)
+{
+    if (codec_is_whole(codec))
+        return true;
+    free(entries->items);
+    *entries = (struct entries){ 0 };
+    return false;
+}
+
 void stage_call_pack(const struct stage_call *call, struct buf *out)
 {
     struct stage_call copy = *call;
@@ -154,9 +163,7 @@ bool stage_call_unpack(struct bytes packed, struct stage_call *call)
     struct codec codec = { .in.rest = packed };
     *call = (struct stage_call){ 0 };
     code_call(&codec, call);
-    if (!codec_is_whole(&codec))
-        free(call->entries.items);
-    return codec_is_whole(&codec);
+    return keep_if_whole(&codec, &call->entries);
 }
 
 void stage_reply_pack(const struct stage_reply *reply, struct buf *out)
@@ -170,9 +177,7 @@ bool stage_reply_unpack(struct bytes packed, struct stage_reply *reply)
     struct codec codec = { .in.rest = packed };
     *reply = (struct stage_reply){ 0 };
     code_reply(&codec, reply);
-    if (!codec_is_whole(&codec))
-        free(reply->entries.items);
-    return codec_is_whole(&codec);
+    return keep_if_whole(&codec, &reply->entries);
 }
 
 bool stage_path_is_fenced(const char *path, const char *fence)

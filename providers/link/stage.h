@@ -79,7 +79,7 @@ struct stage_reply {
     struct bytes data;
 };
 
-/* What is unpacked points into packed, but for entries.items, to be freed if they return true. */
+/* What is unpacked points into packed, but for entries.items, which is to be freed. */
 void stage_call_pack(const struct stage_call *call, struct buf *out);
 bool stage_call_unpack(struct bytes packed, struct stage_call *call);
 void stage_reply_pack(const struct stage_reply *reply, struct buf *out);

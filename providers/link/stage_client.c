@@ -21,6 +21,7 @@ struct client {
     stage_call_fn *call;
     void *context;
     struct buf packed, answer; /* of the latest call */
+    struct stage_reply reply;  /* points into answer */
     struct error *error;
 };
 
@@ -31,9 +32,10 @@ static int client_fail(struct client *client, const char *name, int code)
                      strerror(code));
 }
 
-/* The reply points into client->answer. STAGE_ANEW is -ERESTART. */
-static int client_call(struct client *client, struct stage_call call, struct stage_reply *reply)
+/* STAGE_ANEW is -ERESTART. */
+static int client_call(struct client *client, struct stage_call call)
 {
+    struct stage_reply *reply = &client->reply;
     call.ticket = client->request->ticket;
     buf_clear(&client->packed);
     stage_call_pack(&call, &client->packed);
@@ -42,11 +44,9 @@ static int client_call(struct client *client, struct stage_call call, struct sta
         int result = client->call(client->context, buf_bytes(&client->packed), &client->answer);
         if (result < 0)
             return client_fail(client, "a transfer", -result);
+        free(reply->entries.items);
         if (!stage_reply_unpack(buf_bytes(&client->answer), reply))
             return client_fail(client, "the mount's reply", EBADMSG);
-        if (reply->answer == STAGE_DONE && call.verb == STAGE_LIST)
-            return 0;
-        free(reply->entries.items);
         if (reply->answer == STAGE_DONE)
             return 0;
         if (reply->answer != STAGE_BUSY)
@@ -64,14 +64,14 @@ static int input_fetch(struct client *client, struct entry *input, int fd)
     struct stage_call call = { .verb = STAGE_READ, .entries = { .items = input, .count = 1 } };
     call.offset = lseek(fd, 0, SEEK_END);
     while (call.offset < input->size) {
-        struct stage_reply reply;
-        int result = client_call(client, call, &reply);
+        int result = client_call(client, call);
         if (result < 0)
             return result;
-        result = reply.data.len ? disk_write_at(fd, reply.data, call.offset) : -ENODATA;
+        struct bytes chunk = client->reply.data;
+        result = chunk.len ? disk_write_at(fd, chunk, call.offset) : -ENODATA;
         if (result < 0)
             return client_fail(client, input->name, -result);
-        call.offset += (int64_t)reply.data.len;
+        call.offset += (int64_t)chunk.len;
     }
     return 0;
 }
@@ -127,14 +127,15 @@ static int input_put(struct client *client, struct entry *input, int root)
 
 static int inputs_put(struct client *client, int root)
 {
-    struct stage_reply listed;
-    int result = client_call(client, (struct stage_call){ .verb = STAGE_LIST }, &listed);
+    int result = client_call(client, (struct stage_call){ .verb = STAGE_LIST });
     if (result < 0)
         return result;
     char *listing = buf_take(&client->answer);
-    for (size_t i = 0; i < listed.entries.count && result == 0; i++)
-        result = input_put(client, &listed.entries.items[i], root);
-    free(listed.entries.items);
+    struct entries inputs = client->reply.entries;
+    client->reply.entries = (struct entries){ 0 };
+    for (size_t i = 0; i < inputs.count && result == 0; i++)
+        result = input_put(client, &inputs.items[i], root);
+    free(inputs.items);
     free(listing);
     return result;
 }
@@ -167,7 +168,7 @@ static int result_send(struct client *client, const struct entry *file, uint64_t
         if (result < 0 || chunk.len < len)
             result = client_fail(client, file->name, result < 0 ? -result : ENODATA);
         else
-            result = client_call(client, call, &(struct stage_reply){ 0 });
+            result = client_call(client, call);
         call.offset += (int64_t)len;
     } while (result == 0 && call.offset < file->size);
     buf_free(&chunk);
@@ -184,7 +185,7 @@ static int stage_out(struct client *client, const struct ticket *ticket)
             result = result_send(client, &walk.entries.items[i], i);
     struct stage_call place = { .verb = STAGE_PLACE, .entries = walk.entries };
     if (result == 0)
-        result = client_call(client, place, &(struct stage_reply){ 0 });
+        result = client_call(client, place);
     walk_free(&walk);
     return result;
 }
@@ -211,5 +212,6 @@ int stage_run(const struct stage_request *request, struct stage_cache *cache, st
     ticket_free(&ticket);
     buf_free(&client.packed);
     buf_free(&client.answer);
+    free(client.reply.entries.items);
     return result;
 }

@@ -58,9 +58,8 @@ static struct errand *errand_new(struct stager *stager, uint32_t worker, struct 
     struct stage_order *order = &errand->order;
     order->mount_path = errand->mount_path;
     buf_add(&errand->body, body.data, body.len);
-    if (!stage_call_unpack(buf_bytes(&errand->body), &order->call))
-        order->call.entries.items = NULL;
-    else if (ticket_open(order->call.ticket, &order->secret, &order->ticket))
+    if (stage_call_unpack(buf_bytes(&errand->body), &order->call) &&
+        ticket_open(order->call.ticket, &order->secret, &order->ticket))
         return errand;
     errand_free(&errand->chore);
     return NULL;

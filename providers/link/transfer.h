@@ -12,10 +12,10 @@ struct transfers;
 typedef void send_call_fn(void *context, const struct message *call);
 
 struct transfers *transfers_open(uv_loop_t *loop, send_call_fn *send, void *context);
-struct transfer *transfers_add(struct transfers *transfers, const struct stage_request *request,
+struct transfer *transfers_add(struct transfers *all, const struct stage_request *request,
                                stage_done_fn *done, void *context);
-void transfers_take_reply(struct transfers *transfers, const struct message *reply);
-void transfers_call_again(struct transfers *transfers);
-void transfers_close(struct transfers *transfers); /* it may be called from done */
+void transfers_take_reply(struct transfers *all, const struct message *reply);
+void transfers_call_again(struct transfers *all);
+void transfers_close(struct transfers *all); /* it may be called from done */
 
 #endif

@@ -8,20 +8,13 @@
 #include "providers/link/spool.h"
 #include "providers/link/stage.h"
 #include "providers/link/tunnel.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "tests/fuzz/fuzzer.h"
 
 static const struct key key = { { 1 } };
 
-static void require(bool holds)
+static void assert_same(struct buf *first, struct buf *second)
 {
-    if (!holds)
-        abort();
-}
-
-static void require_same(struct buf *first, struct buf *second)
-{
-    require(first->len == second->len && memcmp(first->data, second->data, first->len) == 0);
+    assert(first->len == second->len && memcmp(first->data, second->data, first->len) == 0);
     buf_free(first);
     buf_free(second);
 }
@@ -34,9 +27,9 @@ static void fuzz_message(struct bytes input)
     if (!message_unpack(input, &message))
         return;
     message_add_frame(&message, &first);
-    require(message_unpack((struct bytes){ first.data + 4, first.len - 4 }, &again));
+    assert(message_unpack((struct bytes){ first.data + 4, first.len - 4 }, &again));
     message_add_frame(&again, &second);
-    require_same(&first, &second);
+    assert_same(&first, &second);
     message_release(&message);
     message_release(&again);
 }
@@ -49,9 +42,9 @@ static void fuzz_launch(struct bytes input)
         return;
     launch_pack(launch, &first);
     struct launch *again = launch_unpack(buf_bytes(&first));
-    require(again);
+    assert(again);
     launch_pack(again, &second);
-    require_same(&first, &second);
+    assert_same(&first, &second);
     launch_free(launch);
     launch_free(again);
 }
@@ -63,8 +56,8 @@ static void fuzz_stranger(struct bytes input)
     struct error error;
     channel_init(&channel, CHANNEL_ENCRYPTED, false, &key, &answer);
     int result = channel_receive(&channel, input, &answer, &error);
-    require(answer.len == 0 && channel.step == CHANNEL_AWAITS_GREETING);
-    require(result < 0 || input.len < CHANNEL_OPENING_BYTES);
+    assert(answer.len == 0 && channel.step == CHANNEL_AWAITS_GREETING);
+    assert(result < 0 || input.len < CHANNEL_OPENING_BYTES);
     channel_free(&channel);
 }
 
@@ -85,11 +78,11 @@ static void fuzz_tunnel(struct bytes input)
     buf_free(&out);
 }
 
-static void require_names_stay_inside(struct entries entries)
+static void assert_names_stay_inside(struct entries entries)
 {
     VEC_FOREACH(entry, &entries) {
         char *path = xasprintf("/%s/", entry->name);
-        require(!strstr(path, "/../") && !strstr(path, "//"));
+        assert(!strstr(path, "/../") && !strstr(path, "//"));
         free(path);
     }
     free(entries.items);
@@ -101,10 +94,10 @@ static void fuzz_staging(struct bytes input)
     struct stage_reply reply;
     struct ticket ticket;
     if (stage_call_unpack(input, &call))
-        require_names_stay_inside(call.entries);
+        assert_names_stay_inside(call.entries);
     if (stage_reply_unpack(input, &reply))
-        require_names_stay_inside(reply.entries);
-    require(!ticket_open(input, &key, &ticket));
+        assert_names_stay_inside(reply.entries);
+    assert(!ticket_open(input, &key, &ticket));
     if (ticket_open(input, NULL, &ticket))
         ticket_free(&ticket);
 }
@@ -119,9 +112,9 @@ static void fuzz_join_file(struct bytes input)
         return;
     free(address_split(join.addresses.items[0], &port));
     join_format(&join, &first);
-    require(join_parse(buf_bytes(&first), &again, &error) == 0);
+    assert(join_parse(buf_bytes(&first), &again, &error) == 0);
     join_format(&again, &second);
-    require_same(&first, &second);
+    assert_same(&first, &second);
     join_free(&join);
     join_free(&again);
 }
@@ -131,7 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static void (*const parsers[])(struct bytes) = {
         fuzz_join_file, fuzz_tunnel, fuzz_message, fuzz_launch, fuzz_stranger, fuzz_staging,
     };
-    require(sodium_init() >= 0);
+    assert(sodium_init() >= 0);
     if (size)
         parsers[data[0] % COUNT_OF(parsers)]((struct bytes){ (const char *)data + 1, size - 1 });
     return 0;
