@@ -114,7 +114,7 @@ struct journal;
  * process holds it (watching one on another host takes up to 20 seconds), -EPROTO if its format
  * is newer, and -EBADMSG if it is damaged. Other components may keep files of their own in it.
  */
-int journal_open(const char *directory, const char *mount_path, struct journal **journal,
+int journal_open(const char *directory, const char *mount_path, struct journal **opened,
                  struct error *error);
 bool journal_is_new(const struct journal *journal); /* nothing has ever been committed */
 
@@ -247,6 +247,6 @@ struct state_glance {
 };
 
 /* Opens no database, and waits for nothing. -ENOENT: it is not a state directory. */
-int state_glance(const char *directory, struct state_glance *glance, struct error *error);
+int state_glance(const char *path, struct state_glance *glance, struct error *error);
 
 #endif
