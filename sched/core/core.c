@@ -128,6 +128,7 @@ void core_resume(struct core *core, int64_t now_ms)
 {
     core_begin_event(core, now_ms);
     core->is_restoring = false;
+    records_finish_restoring(core);
     ENTRY_FOREACH(site, site, &core->sites)
     if (site->settings && !site->is_removed)
         site_ask_provider(core, site);

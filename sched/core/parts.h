@@ -44,9 +44,12 @@ void block_mark(struct core *core, struct block *block);
 void site_mark(struct core *core, struct site *site);
 void tally_mark(struct core *core, struct worker *worker);
 void tally_flush(struct core *core);
-void node_size_pack(struct buf *out, struct node_size size);
 
 /* records_load.c */
+void records_finish_restoring(struct core *core);
+
+/* layout.c */
+void node_size_pack(struct buf *out, struct node_size size);
 struct node_size node_size_unpack(struct unpack *in);
 
 /* tasks.c: each change is followed by job_refresh. */
