@@ -1,0 +1,75 @@
+/*
+ * Virtual batch systems and workers that drive the real core on a virtual clock. Nothing here does
+ * I/O, and the same input always gives the same forecast.
+ */
+#ifndef PILOTFS_VIRTUAL_H
+#define PILOTFS_VIRTUAL_H
+
+#include "pilotfs/inspect.h"
+
+/* A time, or else a share of the task's walltime. */
+struct length {
+    int64_t ms;
+    double share;
+};
+
+/* How long the tasks of some jobs really take: spread evenly between the two. */
+struct task_time {
+    char *glob;
+    struct length least, most;
+};
+
+/* What a forecast cannot read from job and site files. */
+struct assumptions {
+    int64_t queue_wait_ms;
+    int64_t wait_per_hour_ms;          /* more, for each hour of walltime that a block asks for */
+    int64_t startup_ms;                /* from a batch job's start until its workers join */
+    struct node_size node, local_node; /* where the site does not say */
+    VEC(struct task_time) task_times;  /* the last that matches; else tasks use their walltime */
+};
+
+/* Times count from the submission of the jobs. */
+struct block_forecast {
+    uint32_t id;
+    char *site, *queue;
+    enum block_state state;
+    int nodes, cpus;
+    int64_t walltime_ms;                        /* 0: no end */
+    int64_t requested_ms, started_ms, ended_ms; /* started_ms is negative if it never did */
+    uint64_t tasks_run;
+    int64_t busy_cpu_ms;
+};
+
+struct site_forecast {
+    char *name;
+    uint32_t blocks;
+    uint64_t tasks_run;
+    double node_hours, idle_node_hours;
+};
+
+struct forecast {
+    int64_t makespan_ms; /* until the last task that ran has ended */
+    uint64_t tasks, tasks_done, tasks_failed;
+    uint64_t attempts_cut_short; /* by a block's end or by preemption */
+    double node_hours, idle_node_hours;
+    VEC(struct block_forecast) blocks;
+    VEC(struct site_forecast) sites;
+    struct pairs unfinished; /* each job that does not end `done`, and its `why` */
+};
+
+struct world;
+
+/* The assumptions must outlive the world. */
+struct world *world_new(const struct assumptions *assumptions);
+void world_free(struct world *world);
+
+/* Both fail with -EEXIST if the name is taken. */
+int world_add_site(struct world *world, const char *name, const char *text, struct error *error);
+int world_add_job(struct world *world, const char *name, enum suffix suffix,
+                  const struct job_spec *spec, struct error *error);
+
+/* Runs, once, until nothing more can run and the blocks have gone. */
+void world_run(struct world *world, struct forecast *forecast);
+void forecast_free(struct forecast *forecast);
+
+#endif
