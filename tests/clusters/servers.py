@@ -1,89 +1,90 @@
 """Private Slurm, sshd and Grid Engine servers, started by the scripts beside this file."""
+import contextlib
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+from harness import is_alive, kill, until
+
 HERE = Path(__file__).parent
-
-
-def first_port():
-    """Each pytest process has a hundred ports of its own, below those that the kernel gives out."""
-    return 16800 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+FIRST_PORT = 16800 + 100 * PROCESS  # below those that the kernel gives out
 
 
 class Server:
+    """`env` is what its clients need. `prefix` runs a command on its host."""
+
     kind = None
 
-    def __init__(self, **settings):
+    def __init__(self, prefix=(), **settings):
         # Not under pytest's own folder, whose long paths do not fit a socket's name.
         self.directory = Path(tempfile.mkdtemp(prefix=f"pilotfs-{self.kind}-"))
-        env = {**os.environ, **{name: str(value) for name, value in settings.items()}}
-        exports = subprocess.run([HERE / f"{self.kind}-up", self.directory], env=env, check=True,
-                                 stdout=subprocess.PIPE, text=True, timeout=180).stdout
+        self.prefix = prefix
+        self.env = {name: str(value) for name, value in settings.items()}
+        exports = self.run(HERE / f"{self.kind}-up", self.directory)
         self.env = dict(shlex.split(line)[1].split("=", 1) for line in exports.splitlines())
 
-    def stop(self):
-        subprocess.run([HERE / f"{self.kind}-down", self.directory], check=True, timeout=180)
+    def close(self):
+        self.run(HERE / f"{self.kind}-down", self.directory)
         shutil.rmtree(self.directory)
 
     def run(self, *command, **options):
         """Gives the output of a client command, which must succeed."""
-        return subprocess.run(command, env={**os.environ, **self.env}, check=True, text=True,
-                              stdout=subprocess.PIPE, timeout=120, **options).stdout
+        return subprocess.run([*self.prefix, *command], env={**os.environ, **self.env}, check=True,
+                              text=True, stdout=subprocess.PIPE, timeout=180, **options).stdout
 
 
 class Slurm(Server):
-    """Nodes n1 to n10 with 2 cpus and 1000M each; partitions fast (30m, default) and long (24h)."""
+    """Nodes n1, n2... with 2 cpus and 1000M each; partitions fast (30m, default) and long (24h)."""
 
     kind = "slurm"
 
-    def __init__(self):
-        super().__init__(PORT=first_port() + 1)
+    def __init__(self, nodes=10, prefix=()):
+        super().__init__(prefix, PORT=FIRST_PORT + 1, NODES=nodes)
         self.last_old_job = 0
 
     def squeue(self, fields="%i"):
         """A line for each job that has not ended."""
         return self.run("squeue", "-h", "-o", fields).splitlines()
 
+    def until_empty(self):
+        until(lambda: not self.squeue(), lambda: f"the end of {self.squeue('%i %j %T %r')}")
+
     def submitted(self):
         """The ids of all jobs of this test, ended or not."""
         ids = map(int, self.run("squeue", "-h", "-t", "all", "-o", "%A").split())
         return sorted(job for job in ids if job > self.last_old_job)
 
+    def set_partition(self, name, state):
+        """One that is DOWN takes jobs, and starts none."""
+        self.run("scontrol", "update", f"PartitionName={name}", f"State={state}")
+
     def clear(self):
         self.start_controller()
         self.last_old_job = max(self.submitted(), default=self.last_old_job)
         self.run("scancel", "--me")
-        self.await_(lambda: not self.squeue(), "jobs outlive scancel")
+        for name in ("fast", "long"):
+            self.set_partition(name, "UP")
+        self.until_empty()
+        return self
 
     def controller(self):
-        try:
+        with contextlib.suppress(FileNotFoundError, ValueError):
             return int((self.directory / "run/slurmctld.pid").read_text())
-        except (FileNotFoundError, ValueError):
-            return None
 
     def stop_controller(self):
         pid = self.controller()
-        assert pid > 1
-        os.kill(pid, signal.SIGTERM)
-        self.await_(lambda: not self.controller(), "slurmctld does not stop")
+        kill(pid, signal.SIGTERM)
+        until(lambda: not is_alive(pid), "slurmctld to stop")
 
     def start_controller(self):
-        if not self.controller():
+        if not (self.controller() and is_alive(self.controller())):
             self.run("/usr/sbin/slurmctld")
-            self.await_(self.controller, "slurmctld does not start")
-
-    @staticmethod
-    def await_(condition, complaint):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, complaint
-            time.sleep(0.1)
+            until(self.controller, "slurmctld to start")
 
 
 class Sshd(Server):
@@ -91,8 +92,8 @@ class Sshd(Server):
 
     kind = "sshd"
 
-    def __init__(self):
-        super().__init__(PORT=first_port())
+    def __init__(self, address="127.0.0.1", prefix=()):
+        super().__init__(prefix, ADDRESS=address, PORT=FIRST_PORT)
         self.ssh_options = f"-F {self.env['SSH_TEST_CONFIG']}"
         self.home = self.directory / "home"
 
@@ -108,3 +109,40 @@ class GridEngine(Server):
 
     def jobs(self):
         return self.run(self.env["SGE_RUN"], "qstat").splitlines()[2:]
+
+
+class Faraway:
+    """A Slurm of three nodes behind a login node's sshd, in namespaces of their own.
+
+    From there, no port on the mount's loopback can be reached, and the hidden folders are empty.
+    """
+
+    def __init__(self, hidden):
+        with contextlib.ExitStack() as closing:
+            address = self.make_host(closing, hidden)
+            self.slurm = closing.enter_context(contextlib.closing(Slurm(3, self.prefix)))
+            self.sshd = closing.enter_context(contextlib.closing(Sshd(address, self.prefix)))
+            (self.sshd.home / "slurm.conf").symlink_to(self.slurm.env["SLURM_CONF"])
+            self.close = closing.pop_all().close
+        self.keys = {"provider": "slurm", "via": "login", "ssh_options": self.sshd.ssh_options}
+
+    def make_host(self, closing, hidden):
+        """A process that waits for its input keeps the namespaces alive. Gives the address."""
+        holder = closing.enter_context(subprocess.Popen(
+            ["unshare", "--net", "--mount", "sh", "-c", "echo && exec cat"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        assert holder.stdout.readline()
+        self.prefix = ("nsenter", f"--target={holder.pid}", "--net", "--mount")
+        net, device = f"10.78.{PROCESS}", f"faraway{PROCESS}"
+        shell(f"ip link add {device} type veth peer name eth0 netns {holder.pid}\n"
+              f"ip address add {net}.1/24 dev {device}; ip link set {device} up")
+        # A copy of another test's mount would keep it alive after its unmount.
+        shell("umount --all --lazy --no-canonicalize --types fuse,fuse.pilotfs || true\n"
+              f"ip address add {net}.2/24 dev eth0; ip link set eth0 up; ip link set lo up\n"
+              'for folder; do mount -t tmpfs -o ro hidden "$folder"; done', self.prefix, hidden)
+        return f"{net}.2"
+
+
+def shell(script, prefix=(), arguments=()):
+    subprocess.run([*prefix, "sh", "-ec", f"PATH=$PATH:/usr/sbin\n{script}", "sh", *arguments],
+                   check=True, timeout=60)

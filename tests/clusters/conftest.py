@@ -1,0 +1,52 @@
+"""Each server starts when a test first needs it, and each test finds its queue empty."""
+import contextlib
+import os
+
+import pytest
+
+from harness import BUILD
+from servers import Faraway, GridEngine, Slurm, Sshd
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Starts one server of each kind, and stops them all at the end."""
+    assert os.geteuid() == 0, "the clusters run in namespaces of their own, which needs root"
+    started = {}
+    with contextlib.ExitStack() as closing:
+        def get(kind, *arguments):
+            if kind not in started:
+                started[kind] = closing.enter_context(contextlib.closing(kind(*arguments)))
+            return started[kind]
+        yield get
+
+
+@pytest.fixture
+def slurm(servers):
+    return servers(Slurm).clear()
+
+
+@pytest.fixture
+def sshd(servers):
+    return servers(Sshd)
+
+
+@pytest.fixture
+def gridengine(servers):
+    return servers(GridEngine)
+
+
+@pytest.fixture
+def faraway(servers, tmp_path_factory):
+    """It sees neither the tests' folders nor the programs."""
+    cluster = servers(Faraway, [tmp_path_factory.getbasetemp(), BUILD])
+    cluster.slurm.clear()
+    return cluster
+
+
+@pytest.fixture
+def slurm_mount(slurm, new_mount):
+    """A running mount with no site yet, on the login node of `slurm`."""
+    mount = new_mount()
+    mount.extra_env = dict(slurm.env)
+    return mount.start("--no-local")

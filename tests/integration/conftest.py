@@ -1,0 +1,19 @@
+"""Keeps these tests from the batch systems and ssh hosts of the machine that runs them."""
+import os
+
+import pytest
+
+COMMANDS = ("sinfo sbatch squeue scancel qconf qsub qselect qstat qdel bqueues bsub bjobs bkill "
+            "condor_submit condor_q condor_rm ssh").split()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_batch_system(tmp_path_factory):
+    """Each such command fails, unless a test puts its own before it on the PATH."""
+    folder = tmp_path_factory.mktemp("no-batch-system")
+    for name in COMMANDS:
+        (folder / name).write_text(f"#!/bin/sh\necho '{name}: not in this test' >&2\nexit 127\n")
+        (folder / name).chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        yield
