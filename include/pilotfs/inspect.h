@@ -27,7 +27,7 @@ struct job_info {
     uint32_t epoch;      /* moves when an ended task stops being so, or output starts anew */
     int64_t submitted_ms, started_ms, ended_ms;
     uint32_t task_count, tasks[STATE_COUNT];
-    uint32_t first_failed; /* the task that exit and reason speak of, or ALL_TASKS */
+    uint32_t first_failed; /* the lowest failed task, else the lowest cancelled, or ALL_TASKS */
     uint64_t attempts, preemptions;
     int64_t cpu_ms, max_rss_bytes; /* the sum and the most over ended attempts */
     const struct needs *needs;     /* NULL if its file is not valid */

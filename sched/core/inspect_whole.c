@@ -1,0 +1,115 @@
+/* The core at a glance, and whether anything can still run. Nothing here walks the jobs. */
+#include "sched/core/target.h"
+
+/* Over the part of the last minute in which tasks were ending, so a new campaign reads true. */
+static double tasks_per_second(const struct core *core, int64_t now_ms)
+{
+    int64_t now = now_ms / SECOND_MS, since_ms = now_ms;
+    uint64_t tasks = 0;
+    for (size_t i = 0; i < RATE_SECONDS; i++) {
+        if (core->rate[i].second <= now - RATE_SECONDS)
+            continue;
+        tasks += core->rate[i].tasks;
+        since_ms = MIN(since_ms, core->rate[i].second * SECOND_MS);
+    }
+    return (double)tasks * SECOND_MS / (double)MAX(now_ms - since_ms, SECOND_MS);
+}
+
+static void summary_count_worker(struct summary *summary, const struct worker *worker)
+{
+    summary->workers[worker_state(worker)]++;
+    if (worker->lost_ms)
+        return;
+    summary->cpus += worker->size.cpus;
+    summary->cpus_busy += worker->size.cpus - worker->free.size.cpus;
+}
+
+void core_summary(const struct core *core, int64_t now_ms, struct summary *summary)
+{
+    *summary = (struct summary){
+        .version = core->version,
+        .tasks_per_second = tasks_per_second(core, now_ms),
+        .failure_count = core->failure_count,
+        .victims_examined = core->victims_examined,
+    };
+    memcpy(summary->jobs, core->job_counts, sizeof summary->jobs);
+    memcpy(summary->tasks, core->task_counts, sizeof summary->tasks);
+    memcpy(summary->failures, core->failures, sizeof summary->failures);
+    ENTRY_FOREACH(worker, worker, &core->workers)
+        summary_count_worker(summary, worker);
+    ENTRY_FOREACH(block, block, &core->blocks)
+        summary->blocks[block->state]++;
+}
+
+/* Keeps the least max ids in order, each once. Returns the new count. */
+static size_t ids_insert(uint32_t *ids, size_t count, size_t max, uint32_t id)
+{
+    size_t at = 0;
+    while (at < count && ids[at] < id)
+        at++;
+    if (at == max || (at < count && ids[at] == id))
+        return count;
+    count = MIN(count + 1, max);
+    memmove(ids + at + 1, ids + at, (count - at - 1) * sizeof *ids);
+    ids[at] = id;
+    return count;
+}
+
+size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max)
+{
+    size_t count = 0;
+    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
+        count = ids_insert(jobs, count, max, attempt->job->entry.id);
+    return count;
+}
+
+/* It may have been made with other settings than the site has now. */
+static bool block_may_run(const struct block *block, const struct shape *shape, int64_t now_ms)
+{
+    if (block->state >= BLOCK_DRAINING)
+        return false;
+    if (block->joined < block->nodes && !block->unneeded_since_ms && !block->is_probe)
+        return true;
+    const struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link) {
+        struct offer offer = offer_of_worker(worker, now_ms);
+        if (!worker->is_draining && !veto_offer(&offer, shape).cause)
+            return true;
+    }
+    return false;
+}
+
+static bool site_may_run(const struct site *site, const struct shape *shape, int64_t now_ms)
+{
+    if (!site_is_usable(site))
+        return false;
+    struct target target;
+    if (site->is_learning || !target_choose(site, shape, &target).cause)
+        return true;
+    const struct block *block;
+    TAILQ_FOREACH(block, &site->live, link)
+        if (block_may_run(block, shape, now_ms))
+            return true;
+    return false;
+}
+
+static bool queue_may_run(const struct core *core, int64_t now_ms)
+{
+    QUEUE_FOREACH(shape, core)
+        ENTRY_FOREACH(site, site, &core->sites)
+            if (site_may_run(site, shape, now_ms))
+                return true;
+    return false;
+}
+
+enum outlook core_outlook(const struct core *core, int64_t now_ms)
+{
+    const uint64_t *jobs = core->job_counts;
+    if (jobs[STATE_RUNNING] || core->jobs_being_written || queue_may_run(core, now_ms))
+        return OUTLOOK_BUSY;
+    if (jobs[STATE_HELD] || jobs[STATE_WAITING] || jobs[STATE_QUEUED])
+        return OUTLOOK_STUCK;
+    if (jobs[STATE_FAILED] || jobs[STATE_CANCELLED] || jobs[STATE_INVALID])
+        return OUTLOOK_FAILED;
+    return OUTLOOK_DONE;
+}
