@@ -2,7 +2,6 @@
  * Takes in a task's results. They gather in a hidden folder of the job's directory, and are renamed
  * into place once all are whole and synced. Each is marked with its task, in an extended attribute.
  */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,21 +11,23 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "providers/link/stage_server.h"
+#include "providers/link/gathering.h"
 #include "providers/link/stage_walk.h"
 #include "sched/base/disk.h"
 
 #define MARK_NAME "user.pilotfs.task"
-#define MARK_BYTES (NAME_MAX + 40)
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define FILE_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
-struct gathering {
-    const struct stage_order *order;
-    struct word name;
-    int root, folder; /* the job's directory, and the hidden folder in it */
-    char mark[MARK_BYTES];
+struct mark {
+    char text[NAME_MAX + 40];
 };
+
+static struct mark mark_of(const struct ticket *ticket)
+{
+    struct mark mark;
+    snprintf(mark.text, sizeof mark.text, "task %" PRId64 " of job %s", ticket->index, ticket->job);
+    return mark;
+}
 
 static int results_fail(const struct stage_order *order, const char *name, int code,
                         struct error *error)
@@ -36,45 +37,6 @@ static int results_fail(const struct stage_order *order, const char *name, int c
                         : code == ENOTDIR  ? "a file or a link stands where a folder must be"
                                            : strerror(code);
     return error_set(error, code, "stage_out: %s/%s: %s", order->ticket.directory, name, cause);
-}
-
-static int gathering_open_folders(struct gathering *gathering, bool creates)
-{
-    const char *directory = gathering->order->ticket.directory;
-    if (stage_path_is_fenced(directory, gathering->order->mount_path))
-        return -EXDEV;
-    int result =
-        creates && access(directory, F_OK) < 0 ? disk_make_dirs(directory, ACCESSPERMS) : 0;
-    if (result < 0)
-        return result;
-    gathering->root = open(directory, FOLDER_FLAGS);
-    if (gathering->root < 0 ||
-        (creates && mkdirat(gathering->root, gathering->name.text, S_IRWXU) < 0 && errno != EEXIST))
-        return -errno;
-    gathering->folder = openat(gathering->root, gathering->name.text, FOLDER_FLAGS | O_NOFOLLOW);
-    return gathering->folder < 0 ? -errno : 0;
-}
-
-/* Close it whether or not this fails. */
-static int gathering_open(struct gathering *gathering, const struct stage_order *order,
-                          bool creates)
-{
-    uint64_t id;
-    memcpy(&id, ticket_seal(order->call.ticket).data, sizeof id);
-    *gathering = (struct gathering){ .order = order, .root = -1, .folder = -1 };
-    snprintf(gathering->name.text, sizeof gathering->name.text, STAGE_FOLDER_PREFIX "%016" PRIx64,
-             id);
-    snprintf(gathering->mark, sizeof gathering->mark, "task %" PRId64 " of job %s",
-             order->ticket.index, order->ticket.job);
-    return gathering_open_folders(gathering, creates);
-}
-
-static void gathering_close(const struct gathering *gathering)
-{
-    if (gathering->folder >= 0)
-        close(gathering->folder);
-    if (gathering->root >= 0)
-        close(gathering->root);
 }
 
 static struct word draft_name(const struct gathering *gathering, uint64_t number)
@@ -109,21 +71,21 @@ static int draft_write(const struct gathering *gathering, const struct stage_cal
 int results_write(const struct stage_order *order, struct error *error)
 {
     struct gathering gathering;
-    int result = gathering_open(&gathering, order, true);
+    int result = gathering_open(&gathering, order);
     if (result == 0)
         result = draft_write(&gathering, &order->call);
     gathering_close(&gathering);
     return result < 0 ? results_fail(order, "", -result, error) : 0;
 }
 
-/* Where there are no extended attributes, the time of a file's last change is all there is to go
- * by. */
+/* Without extended attributes, the time of a file's last change is all there is to go by. */
 static int draft_finish(const struct gathering *gathering, const struct entry *file, size_t number)
 {
     int fd = draft_open(gathering, number, O_WRONLY);
     if (fd < 0)
         return fd;
-    fsetxattr(fd, MARK_NAME, gathering->mark, strlen(gathering->mark), 0);
+    struct mark mark = mark_of(&gathering->order->ticket);
+    fsetxattr(fd, MARK_NAME, mark.text, strlen(mark.text), 0);
     int result = 0;
     if (lseek(fd, 0, SEEK_END) != file->size)
         result = -ERESTART;
@@ -159,16 +121,17 @@ enum claim {
 
 /* A task replaces its own earlier results, and unmarked files that are older than its job. */
 static enum claim claim_on(const struct gathering *gathering, size_t number, int parent,
-                           const char *leaf, char *mark)
+                           const char *leaf, struct mark *mark)
 {
+    const struct ticket *ticket = &gathering->order->ticket;
     struct stat facts;
     if (fstatat(parent, leaf, &facts, AT_SYMLINK_NOFOLLOW) < 0)
         return CLAIM_NONE;
     int old = S_ISREG(facts.st_mode) ? openat(parent, leaf, O_RDONLY | FILE_FLAGS) : -1;
-    bool is_marked = old >= 0 && fgetxattr(old, MARK_NAME, mark, MARK_BYTES - 1) > 0;
+    bool is_marked = old >= 0 && fgetxattr(old, MARK_NAME, mark->text, sizeof mark->text - 1) > 0;
     int64_t changed_ms = facts.st_ctim.tv_sec * SECOND_MS + facts.st_ctim.tv_nsec / 1000000;
-    bool is_free = is_marked ? strcmp(mark, gathering->mark) == 0
-                             : changed_ms <= gathering->order->ticket.submitted_ms;
+    bool is_free = is_marked ? strcmp(mark->text, mark_of(ticket).text) == 0
+                             : changed_ms <= ticket->submitted_ms;
     int new = is_free || old < 0 ? -1 : draft_open(gathering, number, O_RDONLY);
     bool is_equal = new >= 0 && files_are_equal(old, new);
     if (new >= 0)
@@ -199,10 +162,10 @@ static int file_place(const struct gathering *gathering, size_t number, int pare
                       const char *leaf, struct error *error)
 {
     const struct stage_order *order = gathering->order;
-    char mark[MARK_BYTES] = "";
-    enum claim claim = claim_on(gathering, number, parent, leaf, mark);
+    struct mark mark = { "" };
+    enum claim claim = claim_on(gathering, number, parent, leaf, &mark);
     if (claim == CLAIM_OTHER)
-        return file_keep_beside(gathering, number, parent, leaf, mark, error);
+        return file_keep_beside(gathering, number, parent, leaf, mark.text, error);
     if (claim == CLAIM_NONE &&
         renameat(gathering->folder, draft_name(gathering, number).text, parent, leaf) < 0)
         return results_fail(order, order->call.entries.items[number].name, errno, error);
@@ -276,25 +239,10 @@ static int entries_place(const struct gathering *gathering, struct error *error)
 int results_place(const struct stage_order *order, struct error *error)
 {
     struct gathering gathering;
-    int result = gathering_open(&gathering, order, true);
+    int result = gathering_open(&gathering, order);
     result =
         result < 0 ? results_fail(order, "", -result, error) : entries_place(&gathering, error);
     gathering_close(&gathering);
-    results_discard(order);
+    gathering_discard(order);
     return result;
-}
-
-void results_discard(const struct stage_order *order)
-{
-    struct gathering gathering;
-    DIR *drafts =
-        gathering_open(&gathering, order, false) == 0 ? fdopendir(gathering.folder) : NULL;
-    if (drafts) {
-        for (const struct dirent *draft; (draft = readdir(drafts));)
-            unlinkat(gathering.folder, draft->d_name, 0);
-        closedir(drafts);
-        gathering.folder = -1;
-        unlinkat(gathering.root, gathering.name.text, AT_REMOVEDIR);
-    }
-    gathering_close(&gathering);
 }

@@ -7,9 +7,9 @@
 struct stage_order {
     struct key secret;
     const char *mount_path;
+    const char *ledger; /* the folder that names each gathering */
 
-    /* Differs with each mount, since a power cut may have taken what the last one had not synced.
-     */
+    /* Differs with each mount: a power cut may have taken what the last one had not synced. */
     uint64_t epoch;
     struct ticket ticket; /* its seal has been checked */
     struct stage_call call;
@@ -21,8 +21,5 @@ void stage_serve(const struct stage_order *order, struct buf *reply);
 /* The parts of it that deal with results. -ERESTART stands for STAGE_ANEW. */
 int results_write(const struct stage_order *order, struct error *error);
 int results_place(const struct stage_order *order, struct error *error);
-
-/* Removes what has gathered for the call's ticket. */
-void results_discard(const struct stage_order *order);
 
 #endif

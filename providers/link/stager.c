@@ -1,12 +1,12 @@
 /*
  * Staging calls take turns on one thread, so no two tasks can both find a name free. Results that
- * were on their way when their attempt ended are swept up.
+ * were on their way when their attempt or the last mount ended are swept up.
  */
 #include <stdlib.h>
 #include <uthash.h>
 
+#include "providers/link/gathering.h"
 #include "providers/link/hub.h"
-#include "providers/link/stage_server.h"
 
 #define MAX_HELD_BYTES (64 * MIB) /* of calls that wait, and of replies that have not left */
 #define SWEEP_MS 500
@@ -19,7 +19,7 @@ struct errand {
     stage_reply_fn *reply;
     struct buf body, answer;
     struct stage_order order; /* points into body */
-    char *mount_path;
+    char *mount_path, *ledger;
     UT_hash_handle hh; /* while it waits to be a sweep */
 };
 
@@ -41,22 +41,29 @@ static void errand_free(struct chore *chore)
     buf_free(&errand->body);
     buf_free(&errand->answer);
     free(errand->mount_path);
+    free(errand->ledger);
     free(errand);
 }
 
-/* NULL if the call is malformed or its ticket is not this mount's. */
-static struct errand *errand_new(struct stager *stager, uint32_t worker, struct bytes body)
+static struct errand *errand_blank(struct stager *stager)
 {
     struct errand *errand = xmalloc(sizeof *errand);
     *errand = (struct errand){
         .chore.free = errand_free,
         .stager = stager,
-        .worker = worker,
         .order = { .secret = stager->link->keys.secret, .epoch = stager->epoch },
-        .mount_path = xstrdup(stager->mount_path),
     };
+    errand->order.mount_path = errand->mount_path = xstrdup(stager->mount_path);
+    errand->order.ledger = errand->ledger = xasprintf("%s/gatherings", stager->link->dir);
+    return errand;
+}
+
+/* NULL if the call is malformed or its ticket is not this mount's. */
+static struct errand *errand_new(struct stager *stager, uint32_t worker, struct bytes body)
+{
+    struct errand *errand = errand_blank(stager);
     struct stage_order *order = &errand->order;
-    order->mount_path = errand->mount_path;
+    errand->worker = worker;
     buf_add(&errand->body, body.data, body.len);
     if (stage_call_unpack(buf_bytes(&errand->body), &order->call) &&
         ticket_open(order->call.ticket, &order->secret, &order->ticket))
@@ -73,7 +80,12 @@ static bool errand_is_current(const struct errand *errand)
 
 static void sweep_work(struct chore *chore)
 {
-    results_discard(&CONTAINER_OF(chore, struct errand, chore)->order);
+    gathering_discard(&CONTAINER_OF(chore, struct errand, chore)->order);
+}
+
+static void first_sweep_work(struct chore *chore)
+{
+    gatherings_discard_all(&CONTAINER_OF(chore, struct errand, chore)->order);
 }
 
 static void on_sweep(uv_timer_t *timer)
@@ -168,6 +180,9 @@ struct stager *stager_open(struct link *link, const char *mount_path)
     randombytes_buf(&stager->epoch, sizeof stager->epoch);
     uv_timer_init(link->loop, &stager->timer);
     stager->timer.data = stager;
+    struct errand *sweep = errand_blank(stager);
+    sweep->chore.work = first_sweep_work;
+    lane_add(stager->lane, &sweep->chore);
     return stager;
 }
 

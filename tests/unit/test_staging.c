@@ -1,5 +1,4 @@
-/* Both ends of staging, joined by a function call. job/ is at the mount, and task/ at the worker.
- */
+/* Both ends of staging, joined by a call. job/ is at the mount, and task/ at the worker. */
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -32,6 +31,7 @@ static int rig_open(void **state)
     rig->root = tree_enter();
     rig->job = xasprintf("%s/job", rig->root);
     rig->order.mount_path = rig->mount_path = xasprintf("%s/job/q", rig->root);
+    rig->order.ledger = "ledger";
     rig->cache = stage_cache_new();
     rig->index = 1;
     rig->submitted_ms = (time(NULL) + 60) * SECOND_MS;
