@@ -59,8 +59,7 @@ static bool take_if_due(struct core *core, int64_t *due_ms)
 
 static void sites_tick(struct core *core)
 {
-    ENTRY_FOREACH(site, site, &core->sites)
-    {
+    ENTRY_FOREACH(site, site, &core->sites) {
         blocks_tick(core, site);
         hosts_tick(core, site);
     }
@@ -130,12 +129,12 @@ void core_resume(struct core *core, int64_t now_ms)
     core->is_restoring = false;
     records_finish_restoring(core);
     ENTRY_FOREACH(site, site, &core->sites)
-    if (site->settings && !site->is_removed)
-        site_ask_provider(core, site);
+        if (site->settings && !site->is_removed)
+            site_ask_provider(core, site);
     ENTRY_FOREACH(block, block, &core->blocks)
-    block_resume(core, block);
+        block_resume(core, block);
     ENTRY_FOREACH(job, job, &core->jobs)
-    job_resume(core, job);
+        job_resume(core, job);
     sites_changed(core);
 }
 
@@ -155,19 +154,19 @@ void core_stop(struct core *core, int64_t now_ms, bool cancel)
     core->is_stopping = true;
     if (cancel)
         ENTRY_FOREACH(job, job, &core->jobs)
-    if (!state_is_ended(job->state))
-        job_cancel(core, job, ALL_TASKS);
+            if (!state_is_ended(job->state))
+                job_cancel(core, job, ALL_TASKS);
     ENTRY_FOREACH(block, block, &core->blocks)
-    block_wind_down(core, block, cancel);
+        block_wind_down(core, block, cancel);
 }
 
 bool core_is_stopped(const struct core *core)
 {
     ENTRY_FOREACH(block, block, &core->blocks)
-    if (block->is_at_provider && block->is_cancelling)
-        return false;
+        if (block->is_at_provider && block->is_cancelling)
+            return false;
     ENTRY_FOREACH(worker, worker, &core->workers)
-    if (worker->is_dismissed && worker->is_connected)
-        return false;
+        if (worker->is_dismissed && worker->is_connected)
+            return false;
     return core->is_stopping;
 }

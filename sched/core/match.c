@@ -83,8 +83,7 @@ static bool placement_find(struct placement *placement, struct worker *worker,
 
 static bool worker_choose(struct core *core, struct worker *worker, struct placement *placement)
 {
-    QUEUE_FOREACH(shape, core)
-    {
+    QUEUE_FOREACH(shape, core) {
         const struct reservation *reservation = worker->reservation;
         if (reservation && shape->policy.priority <= reservation->shape->policy.priority &&
             placement_find(placement, worker, reservation->shape, core->now_ms))
@@ -126,8 +125,8 @@ static void offer_to_sleepers(struct core *core, struct placement *placement)
     VEC(struct shape *) offered = { 0 };
     if (!TAILQ_EMPTY(&core->asleep))
         QUEUE_FOREACH(shape, core)
-    if (shape->sequence > core->offered)
-        *VEC_PUSH(&offered) = shape; /* starting tasks reorders the queue */
+            if (shape->sequence > core->offered)
+                *VEC_PUSH(&offered) = shape; /* starting tasks reorders the queue */
     core->offered = core->sequence;
     VEC_FOREACH(shape, &offered)
         shape_offer_to_sleepers(core, *shape, placement);

@@ -170,8 +170,7 @@ static bool lane_preempt(struct core *core, const struct lane *lane)
 {
     size_t last = lane->shape->needs.nodes - 1;
     struct evictions best = { 0 };
-    ENTRY_FOREACH(block, block, &core->blocks)
-    {
+    ENTRY_FOREACH(block, block, &core->blocks) {
         if (block->state != BLOCK_RUNNING || !block->tasks_running)
             continue;
         int64_t allowed_ms = lane->since_ms + block->queue->preempt_after_ms;
@@ -209,8 +208,7 @@ void preempt(struct core *core)
     for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
         if (attempt->shape->policy.preemptible && !attempt->fate)
             lowest = MIN(lowest, attempt_priority(attempt));
-    QUEUE_FOREACH(shape, core)
-    {
+    QUEUE_FOREACH(shape, core) {
         if (shape->policy.priority <= lowest)
             break;
         shape_preempt(core, shape);

@@ -59,7 +59,7 @@ void queue_offer(struct core *core, struct shape *shape)
 void queue_offer_all(struct core *core)
 {
     QUEUE_FOREACH(shape, core)
-    queue_offer(core, shape);
+        queue_offer(core, shape);
 }
 
 static void shape_set_first(struct core *core, struct shape *shape, struct lane *first)

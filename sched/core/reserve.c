@@ -181,8 +181,7 @@ bool reserve_for_starving(struct core *core, struct worker *worker, const struct
 {
     if (worker->reservation)
         return false;
-    QUEUE_FOREACH(shape, core)
-    {
+    QUEUE_FOREACH(shape, core) {
         if (shape->policy.priority < rival->policy.priority)
             break;
         if (shape_is_starving(shape, worker, rival, core->now_ms) &&

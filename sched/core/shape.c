@@ -92,8 +92,7 @@ static void shape_assess(const struct core *core, struct shape *shape)
     shape->has_partition = shape->needs.partition && sites_have_queue(core, shape->needs.partition);
     shape->is_trimmed = false;
     bool is_held_whole = false;
-    ENTRY_FOREACH(site, site, &core->sites)
-    {
+    ENTRY_FOREACH(site, site, &core->sites) {
         struct target target;
         if (site->settings && !site->is_removed && !site->was_displaced)
             is_held_whole |= !target_choose(site, shape, &target).cause;

@@ -6,8 +6,8 @@
 struct site *site_named(const struct core *core, const char *name)
 {
     ENTRY_FOREACH(site, site, &core->sites)
-    if (!site->is_removed && strcmp(site->name, name) == 0)
-        return site;
+        if (!site->is_removed && strcmp(site->name, name) == 0)
+            return site;
     return NULL;
 }
 
@@ -150,8 +150,7 @@ static void site_pause(struct core *core, struct site *site)
 /* Cluster work must not land on the login node by accident. It happens once. */
 static void sites_pause_default(struct core *core)
 {
-    ENTRY_FOREACH(site, site, &core->sites)
-    {
+    ENTRY_FOREACH(site, site, &core->sites) {
         if (site->is_default && !site->is_removed) {
             site->is_default = false;
             site->was_displaced = true;
@@ -170,6 +169,7 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
     settings_release(core, site->settings);
     site->settings = settings;
     site->startup_ms = 0;
+    site->next_host = 0;
     VEC_FOREACH(memory, &site->queues) {
         memory->seen = (struct node_size){ 0 };
         string_replace(&memory->host, NULL);

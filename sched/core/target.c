@@ -82,11 +82,13 @@ static void target_set_size(struct target *target)
         .memory_bytes = or_else(set.memory_bytes, MAX(seen.memory_bytes, reported.memory_bytes)),
     };
     target->known = known;
-    if (provider == PROVIDER_PASSIVE) /* the next worker may be anything */
+    bool has_new_host =
+        provider == PROVIDER_SSH && target->site->next_host < target->spec->hosts.count;
+    if (provider == PROVIDER_PASSIVE || has_new_host) /* the next worker may be anything */
         known = set;
     /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
     bool may_have_gpus =
-        provider == PROVIDER_PASSIVE || (!provider_is_batch(provider) && !seen.cpus);
+        provider == PROVIDER_PASSIVE || has_new_host || (provider == PROVIDER_LOCAL && !seen.cpus);
     target->offer.size = (struct node_size){
         .cpus = (int)or_else(known.cpus, UNKNOWN_COUNT),
         .gpus = (int)or_else(known.gpus, may_have_gpus ? MAX_GPUS : 0),
@@ -227,15 +229,16 @@ double tasks_per_slot(const struct queue_spec *queue, int64_t in_a_row)
     return pow((double)MAX(in_a_row, 1), queue->parallelism);
 }
 
-bool sites_have_queue(const struct core *core, const char *name)
+bool sites_have_queue(const struct core *core, const char *names)
 {
-    ENTRY_FOREACH(site, site, &core->sites)
-    {
+    ENTRY_FOREACH(site, site, &core->sites) {
         if (!site->settings || site->is_removed)
             continue;
-        VEC_FOREACH(queue, &site->settings->spec.queues)
-            if (same_name(target_of(site, site->settings, queue).offer.queue_name, name))
+        VEC_FOREACH(queue, &site->settings->spec.queues) {
+            const char *name = target_of(site, site->settings, queue).offer.queue_name;
+            if (name && require_accepts(names, name))
                 return true;
+        }
     }
     return false;
 }

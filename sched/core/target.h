@@ -35,7 +35,7 @@ int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_m
 int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
 double tasks_per_slot(const struct queue_spec *queue, int64_t in_a_row);
 
-bool sites_have_queue(const struct core *core, const char *name);
+bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
 struct queue_memory *queue_memory_get(struct site *site, const char *name);
 bool same_name(const char *a, const char *b); /* either may be NULL */
 

@@ -98,7 +98,7 @@ static struct veto veto_constraints(const struct offer *offer, const struct shap
     if (needs->sites.count && !strings_has(&needs->sites, offer->site->name))
         return (struct veto){ .cause = VETO_SITE };
     if (needs->queues.count ? !strings_has(&needs->queues, queue)
-                            : shape->has_partition && strcmp(needs->partition, queue) != 0)
+                            : shape->has_partition && !require_accepts(needs->partition, queue))
         return (struct veto){ .cause = VETO_QUEUE };
     VEC_FOREACH(rule, &needs->require) {
         const char *value = offer_attribute(offer, rule->name);
