@@ -11,6 +11,13 @@ bool block_is_pending(const struct block *block)
     return block->state < BLOCK_DRAINING && !block->joined;
 }
 
+/* A node that has not joined within worker_timeout of the first is not counted on. */
+bool block_awaits_nodes(const struct block *block, int64_t now_ms)
+{
+    return block->state < BLOCK_DRAINING && block->joined < block->nodes &&
+           (!block->joined || now_ms < block->joined_ms + block->queue->worker_timeout_ms);
+}
+
 /* Batch systems end a job up to some seconds early, to give it notice. */
 bool block_is_over(const struct block *block, int64_t now_ms)
 {

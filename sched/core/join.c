@@ -226,7 +226,7 @@ int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hell
     } else {
         struct block *block = block_to_join(core, hello, error);
         if (!block)
-            return -ESRCH;
+            return core->is_stopping ? -ESHUTDOWN : -ESRCH;
         if (worker) { /* given up as lost, it comes as a newcomer: all that it runs is stale */
             worker->block->joined -= worker->block == block && block->joined > 1;
             worker->block->cpus -= worker->block == block ? worker->size.cpus : 0;

@@ -9,6 +9,8 @@ RB_PROTOTYPE(entries, entry, node, entry_compare)
 RB_PROTOTYPE(lanes, lane, node, lane_compare)
 RB_PROTOTYPE(queue, shape, node, shape_compare)
 
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* entries.c */
 void entry_add(struct entries *entries, struct entry *entry);
 void entry_remove(struct entries *entries, struct entry *entry);
@@ -187,6 +189,7 @@ void block_drain(struct core *core, struct block *block, const char *cause);
 void block_cancel(struct core *core, struct block *block, const char *cause);
 void block_review(struct core *core, struct block *block);
 bool block_is_pending(const struct block *block);
+bool block_awaits_nodes(const struct block *block, int64_t now_ms);
 bool block_is_over(const struct block *block, int64_t now_ms);
 bool block_is_spare(const struct block *block);
 int64_t block_node_ms(const struct block *block, int64_t now_ms);
@@ -227,7 +230,7 @@ void host_note_success(struct core *core, struct host *host, struct attempt_id i
 void hosts_tick(struct core *core, struct site *site);
 void hosts_pardon(struct site *site);
 
-/* plan.c */
+/* request.c */
 void plan_soon(struct core *core);
 void plan_later(struct core *core);
 void plan_and_request(struct core *core);

@@ -8,8 +8,6 @@
  */
 #define UNKNOWN_LENGTH_MS (10 * MINUTE_MS)
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int lane_compare(const struct lane *a, const struct lane *b)
 {
     if (a->job->submitted_ms != b->job->submitted_ms)

@@ -41,9 +41,14 @@ static int64_t less_overhead_ms(const struct target *target, int64_t walltime_ms
 }
 
 /* Batch systems count in minutes. */
+int64_t target_walltime_step_ms(const struct target *target)
+{
+    return provider_is_batch(target->spec->provider) ? MINUTE_MS : SECOND_MS;
+}
+
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms)
 {
-    int64_t step_ms = provider_is_batch(target->spec->provider) ? MINUTE_MS : SECOND_MS;
+    int64_t step_ms = target_walltime_step_ms(target);
     return MIN(roundup(walltime_ms, step_ms), target->longest_ms);
 }
 
@@ -196,12 +201,12 @@ struct node_size target_node_size(const struct target *target, struct node_size 
     };
 }
 
-/* The fewest nodes that a block for this shape can have. */
+/* The fewest nodes that a block for this shape, or for no task, can have. */
 int target_unit_nodes(const struct target *target, const struct shape *shape)
 {
     if (!provider_is_batch(target->spec->provider))
         return 1;
-    return roundup(shape->needs.nodes, target->queue->node_granularity);
+    return roundup(shape ? shape->needs.nodes : 1, target->queue->node_granularity);
 }
 
 int target_block_nodes(const struct target *target, int unit_nodes)
@@ -222,11 +227,6 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms)
     double low = queue->low_overallocation, high = queue->high_overallocation;
     double decay = exp(-queue->overallocation_decay_factor * (double)task_ms / SECOND_MS);
     return (int64_t)fmin(fmax(floor((low - high) * decay + high), 1), MAX_TASKS);
-}
-
-double tasks_per_slot(const struct queue_spec *queue, int64_t in_a_row)
-{
-    return pow((double)MAX(in_a_row, 1), queue->parallelism);
 }
 
 bool sites_have_queue(const struct core *core, const char *names)

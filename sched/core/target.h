@@ -30,10 +30,10 @@ int target_unit_nodes(const struct target *target, const struct shape *shape);
 int target_block_nodes(const struct target *target, int unit_nodes);
 bool target_has_block(const struct target *target, const struct block *block);
 bool block_is_kept_for(const struct block *block, const struct shape *shape);
+int64_t target_walltime_step_ms(const struct target *target);
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms);
 
 int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
-double tasks_per_slot(const struct queue_spec *queue, int64_t in_a_row);
 
 bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
 struct queue_memory *queue_memory_get(struct site *site, const char *name);

@@ -1,0 +1,239 @@
+/* The limits of a site and of its queues, and how much of each is left. */
+#include "sched/core/order.h"
+
+#include <math.h>
+
+/* Live blocks and orders. */
+struct usage {
+    int blocks, ordered, standing, coming, unused;
+    int64_t nodes, node_ms;
+};
+
+static void usage_add_block(struct usage *usage, const struct block *block, int64_t now_ms)
+{
+    usage->blocks += !block->is_by_hand;
+    if (block_state_is_ended(block->state))
+        return;
+    usage->node_ms +=
+        block->walltime_ms ? block->nodes * block->walltime_ms : block_node_ms(block, now_ms);
+    if (block->state == BLOCK_DRAINING)
+        return;
+    usage->nodes += block->nodes;
+    usage->standing += !block->is_probe;
+    usage->coming += !block->joined;
+    usage->unused += !block->tasks_running;
+}
+
+static void usage_add_order(struct usage *usage, const struct order *order)
+{
+    usage->blocks += order->blocks;
+    usage->ordered += order->blocks;
+    usage->standing += order->is_probe ? 0 : order->blocks;
+    usage->coming += order->blocks;
+    usage->unused += order->blocks;
+    usage->nodes += order->nodes;
+    if (order->walltime_ms != NEVER_MS)
+        usage->node_ms += order->nodes * order->walltime_ms;
+}
+
+/* Of one queue, or with NULL of the whole site. */
+static struct usage usage_of(const struct site_plan *plan, const struct queue_spec *queue)
+{
+    struct usage usage = { 0 };
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link)
+        if (!queue || same_name(block->queue->name, queue->name))
+            usage_add_block(&usage, block, plan->now_ms);
+    VEC_FOREACH(order, &plan->orders)
+        if (!queue || order->target.queue == queue)
+            usage_add_order(&usage, order);
+    return usage;
+}
+
+int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue)
+{
+    return usage_of(plan, queue).standing;
+}
+
+struct site_plan site_plan_of(const struct site *site, int64_t now_ms)
+{
+    int64_t task_limit = site_task_limit(site);
+    return (struct site_plan){
+        .site = site,
+        .now_ms = now_ms,
+        .slots_left = task_limit ? MAX(task_limit - site->tasks_running, 0) : INT64_MAX,
+        .next_host = site->next_host,
+    };
+}
+
+static bool host_is_taken(const struct site_plan *plan, const char *name)
+{
+    const struct host *host = host_find(plan->site, name);
+    if (host && host->aside_until_ms)
+        return true;
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link)
+        if (same_name(block->host, name))
+            return true;
+    VEC_FOREACH(order, &plan->orders)
+        if (same_name(order->host, name))
+            return true;
+    return false;
+}
+
+/* An ssh site's hosts take turns. position counts on past the last, so it tells if all had one. */
+bool host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position)
+{
+    const struct strings *hosts = &plan->site->settings->spec.hosts;
+    const char *choices = shape ? pairs_get(&shape->needs.require, "host") : NULL;
+    for (*position = plan->next_host; *position < plan->next_host + hosts->count; ++*position) {
+        const char *name = hosts->items[*position % hosts->count];
+        if ((!choices || require_accepts(choices, name)) && !host_is_taken(plan, name))
+            return true;
+    }
+    return false;
+}
+
+/* The shortest block that is of use. */
+int64_t least_walltime_ms(const struct target *target, const struct shape *shape)
+{
+    if (target->queue->block_walltime_ms)
+        return target->longest_ms;
+    int64_t need_ms = shape ? shape_need_ms(shape, &target->offer) : MINUTE_MS;
+    return target_round_walltime_ms(target, need_ms + target->overhead_ms);
+}
+
+static int64_t budget_left_ms(double node_hours, int64_t used_ms)
+{
+    return node_hours > 0 ? (int64_t)fmin(node_hours * HOUR_MS, 1e18) - used_ms : NEVER_MS;
+}
+
+static void allow_at_most(struct allowance *allowance, int blocks, enum hindrance hindrance)
+{
+    if (MAX(blocks, 0) >= allowance->blocks)
+        return;
+    allowance->blocks = MAX(blocks, 0);
+    allowance->hindrance = hindrance;
+}
+
+static bool target_size_is_unknown(const struct target *target, const struct shape *shape)
+{
+    struct room room = room_of(target_node_size(target, (struct node_size){ 0 }), target->queue);
+    if (provider_is_batch(target->spec->provider) || !shape)
+        return !target->known.cpus;
+    return veto_room(&room, target->queue, shape).cause;
+}
+
+/* The limits that lift by themselves, as workers join or passes go by. */
+static void allow_with_caution(struct allowance *allowance, const struct site_plan *plan,
+                               const struct target *target, const struct shape *shape,
+                               const struct usage *site, const struct usage *queue)
+{
+    int free_before = allowance->blocks + site->ordered;
+    if (target_size_is_unknown(target, shape))
+        allow_at_most(allowance, 1 - queue->coming, HINDRANCE_UNKNOWN_SIZE);
+    if (plan->site->failures)
+        allow_at_most(allowance, 1 - site->coming, HINDRANCE_TRIAL);
+    if (shape && target->spec->provider != PROVIDER_SSH && offer_is_gamble(&target->offer, shape))
+        allow_at_most(allowance, 1 - queue->unused, HINDRANCE_GAMBLE);
+    int step = MAX((int)(target->queue->allocation_step_size * free_before), 1);
+    bool is_between_passes = plan->site->next_pass_ms > plan->now_ms && !plan->is_supposed;
+    allow_at_most(allowance, is_between_passes ? 0 : step - site->ordered, HINDRANCE_STEP);
+}
+
+struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
+                              const struct shape *shape)
+{
+    struct usage site = usage_of(plan, NULL), queue = usage_of(plan, target->queue);
+    int64_t site_ms = plan->site->used_node_ms + site.node_ms;
+    int64_t queue_ms = target->memory.used_node_ms + queue.node_ms;
+    struct allowance allowance = {
+        .blocks = INT32_MAX,
+        .node_ms = MIN(budget_left_ms(target->spec->max_node_hours, site_ms),
+                       budget_left_ms(target->queue->max_node_hours, queue_ms)),
+    };
+    size_t position;
+    if (allowance.node_ms / target_unit_nodes(target, shape) < least_walltime_ms(target, shape))
+        allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
+    allow_at_most(&allowance, target->spec->max_blocks - site.blocks, HINDRANCE_MAX_BLOCKS);
+    allow_at_most(&allowance, target->queue->max_blocks - queue.blocks, HINDRANCE_MAX_BLOCKS);
+    if (allowance.blocks && target->spec->provider == PROVIDER_SSH &&
+        !host_pick(plan, shape, &position))
+        allow_at_most(&allowance, 0, HINDRANCE_NO_HOST);
+    allow_with_caution(&allowance, plan, target, shape, &site, &queue);
+    return allowance;
+}
+
+/* The most tasks of a shape that the site's limits would ever let run at once; 0 if not known. */
+int64_t demand_most_slots(const struct site_plan *plan, const struct demand *demand)
+{
+    const struct target *target = &demand->target;
+    if (demand->veto.cause || !target->known.cpus || target->spec->provider == PROVIDER_PASSIVE)
+        return 0;
+    const struct shape *shape = demand->shape;
+    struct usage queue = usage_of(plan, target->queue);
+    int blocks = MIN(target->spec->max_blocks, target->queue->max_blocks);
+    if (target->spec->provider == PROVIDER_SSH)
+        blocks = MIN(blocks, (int)target->spec->hosts.count);
+    int64_t nodes = queue.nodes + (int64_t)MAX(blocks - queue.standing, 0) *
+                                      target_block_nodes(target, target_unit_nodes(target, shape));
+    struct room room = room_of(target_node_size(target, shape->needs.size), target->queue);
+    int64_t slots = nodes / shape->needs.nodes * slots_per_node(&target->offer, &room, shape);
+    int64_t task_limit = site_task_limit(plan->site);
+    return task_limit ? MIN(slots, task_limit) : slots;
+}
+
+/* What holds however many blocks the site has. demand->shape may be NULL. */
+enum hindrance demand_hindrance(const struct site_plan *plan, const struct demand *demand)
+{
+    const struct site *site = plan->site;
+    if (demand->target.spec->provider == PROVIDER_PASSIVE)
+        return HINDRANCE_PASSIVE;
+    if (!site_is_usable(site) && !plan->is_supposed)
+        return HINDRANCE_PAUSED;
+    if (site->retry_ms > plan->now_ms && !plan->is_supposed)
+        return HINDRANCE_BACKOFF;
+    if (site->is_learning)
+        return HINDRANCE_LEARNING;
+    if (demand->shape && !plan->slots_left)
+        return HINDRANCE_THROTTLE;
+    return demand->shape && !demand->slots_left ? HINDRANCE_JOB_LIMIT : HINDRANCE_NONE;
+}
+
+enum hindrance target_hindrance(const struct target *target, const struct shape *shape,
+                                int64_t now_ms)
+{
+    struct site_plan plan = site_plan_of(target->site, now_ms);
+    struct demand demand = {
+        .shape = shape,
+        .target = *target,
+        .slots_left = shape->first ? slots_within_limit(&target->offer, shape) : INT64_MAX,
+    };
+    enum hindrance hindrance = demand_hindrance(&plan, &demand);
+    if (hindrance)
+        return hindrance;
+    struct allowance allowance = allowance_of(&plan, target, shape);
+    return allowance.blocks ? HINDRANCE_NONE : allowance.hindrance;
+}
+
+const char *hindrance_text(enum hindrance hindrance)
+{
+    static const char *const texts[] = {
+        [HINDRANCE_NONE] = "nothing stands in the way",
+        [HINDRANCE_PASSIVE] = "its workers are started by hand",
+        [HINDRANCE_PAUSED] = "it is paused",
+        [HINDRANCE_BACKOFF] = "it is backing off after a block failed",
+        [HINDRANCE_LEARNING] = "the batch system has yet to tell its limits",
+        [HINDRANCE_THROTTLE] = "job_throttle could use no more cpus",
+        [HINDRANCE_JOB_LIMIT] = "the job's [limit] could use no more cpus",
+        [HINDRANCE_BUDGET] = "another block could pass max_node_hours",
+        [HINDRANCE_MAX_BLOCKS] = "max_blocks is reached",
+        [HINDRANCE_NO_HOST] = "every host that would do is in use or set aside",
+        [HINDRANCE_UNKNOWN_SIZE] = "a first worker has yet to show the size of a node",
+        [HINDRANCE_TRIAL] = "blocks have failed, so it tries one at a time",
+        [HINDRANCE_GAMBLE] = "only a worker can show if a node meets [require], so it tries one "
+                             "block at a time",
+        [HINDRANCE_STEP] = "allocation_step_size leaves the rest to the next pass",
+    };
+    return texts[hindrance];
+}
