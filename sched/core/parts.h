@@ -235,12 +235,4 @@ void plan_soon(struct core *core);
 void plan_later(struct core *core);
 void plan_and_request(struct core *core);
 
-/* explain_job.c */
-void explain_shape(const struct core *core, int64_t now_ms, const struct shape *shape,
-                   const struct job *job, struct buf *out);
-
-/* explain_site.c */
-void explain_block_briefly(const struct block *block, int64_t now_ms, struct buf *out);
-void explain_site_trouble(const struct site *site, int64_t now_ms, struct buf *out);
-
 #endif

@@ -1,0 +1,212 @@
+/* Each kind of veto in words. A clause that starts with a verb has the task as its subject. */
+#include "sched/core/explain.h"
+
+void target_clause(struct buf *out, const struct target *target)
+{
+    if (target->spec->queues.count > 1 && target->offer.queue_name)
+        buf_printf(out, "queue %s of ", target->offer.queue_name);
+    buf_printf(out, "site %s", target->site->name);
+}
+
+static void queues_wanted_clause(struct buf *out, const struct needs *needs)
+{
+    buf_puts(out, "asks for queue ");
+    if (needs->queues.count)
+        names_clause(out, &needs->queues, "or");
+    else
+        buf_puts(out, needs->partition);
+}
+
+static void queues_offered_clause(struct buf *out, const struct site *site)
+{
+    const struct site_spec *spec = &site->settings->spec;
+    buf_printf(out, "site %s has ", site->name);
+    for (size_t i = 0; i < spec->queues.count; i++) {
+        const char *name = target_of(site, site->settings, &spec->queues.items[i]).offer.queue_name;
+        series_separate(out, i, spec->queues.count, "and");
+        buf_puts(out, name ? name : "no named queue");
+    }
+}
+
+static void required_clause(struct buf *out, const struct shape *shape, const char *attribute)
+{
+    buf_printf(out, "requires %s = %s; ", attribute, pairs_get(&shape->needs.require, attribute));
+}
+
+static void attribute_clause(struct buf *out, const struct offer *offer, const char *attribute)
+{
+    const char *value = offer_attribute(offer, attribute);
+    if (!value)
+        buf_printf(out, " has no such %s", attribute);
+    else if (*value)
+        buf_printf(out, " has %s = %s", attribute, value);
+    else
+        buf_printf(out, " has no attribute %s", attribute);
+}
+
+static void time_miss_clause(struct buf *out, const struct target *target, struct veto veto)
+{
+    int64_t limit_ms = target->offer.span.limit_ms;
+    bool is_past_limit = limit_ms && veto.need > limit_ms;
+    if (veto.have)
+        buf_printf(out, "needs %s; ", duration_word(veto.need).text);
+    else
+        buf_puts(out, "needs time to run; ");
+    target_clause(out, target);
+    buf_printf(out, " allows %s", duration_word(is_past_limit ? limit_ms : veto.have).text);
+    if (!is_past_limit)
+        buf_printf(out, " (%s of %s, less %s for startup_time and reserve)",
+                   limit_ms ? "blocks" : "a block_walltime", duration_word(target->longest_ms).text,
+                   duration_word(target->overhead_ms).text);
+}
+
+static void needed_clause(struct buf *out, struct veto veto)
+{
+    buf_puts(out, "needs ");
+    amount_clause(out, veto.name, veto.need);
+    buf_puts(out, "; ");
+}
+
+/* Why no block of that target could hold the shape. */
+void miss_clause(struct buf *out, const struct target *target, const struct shape *shape,
+                 struct veto veto)
+{
+    switch (veto.cause) {
+    case VETO_SITE:
+        buf_puts(out, "asks for site ");
+        names_clause(out, &shape->needs.sites, "or");
+        buf_puts(out, "; no valid site has that name");
+        break;
+    case VETO_QUEUE:
+        queues_wanted_clause(out, &shape->needs);
+        buf_puts(out, "; ");
+        queues_offered_clause(out, target->site);
+        break;
+    case VETO_GPUS_ONLY:
+        buf_puts(out, "needs no GPU; ");
+        target_clause(out, target);
+        buf_puts(out, " is asked only for tasks that need GPUs or name it");
+        break;
+    case VETO_REQUIRE:
+        required_clause(out, shape, veto.name);
+        target_clause(out, target);
+        attribute_clause(out, &target->offer, veto.name);
+        break;
+    case VETO_NODES:
+        buf_printf(out, "needs %" PRId64 " node%s; ", veto.need, plural(veto.need));
+        target_clause(out, target);
+        buf_printf(out, " allows %" PRId64 " a block", veto.have);
+        break;
+    case VETO_TOO_SMALL:
+        needed_clause(out, veto);
+        target_clause(out, target);
+        buf_puts(out, " offers ");
+        amount_clause(out, veto.name, veto.have);
+        buf_puts(out, " a node");
+        break;
+    case VETO_TIME:
+        time_miss_clause(out, target, veto);
+        break;
+    case VETO_NONE:
+    case VETO_UNAVAILABLE:
+    case VETO_JOB_LIMIT:
+    case VETO_THROTTLE:
+    case VETO_RESERVED:
+    case VETO_TAKEN:
+        break; /* only a worker has these */
+    }
+}
+
+void throttle_clause(struct buf *out, const struct site *site)
+{
+    int64_t limit = site_task_limit(site);
+    buf_printf(out,
+               "site %s runs at most %" PRId64 " task%s at once (job_throttle = %g, score %.4g); "
+               "to lift that, raise job_throttle or initial_score, or remove job_throttle",
+               site->name, limit, plural(limit), site->settings->spec.job_throttle, site->score);
+}
+
+static void worker_clause(struct buf *out, const struct worker *worker)
+{
+    buf_printf(out, "worker %" PRIu32 " of site %s", worker->entry.id, worker->block->site->name);
+}
+
+static void taken_clause(struct buf *out, const struct worker *worker, struct veto veto)
+{
+    needed_clause(out, veto);
+    if (strcmp(veto.name, "nodes") == 0) {
+        buf_printf(out, "block %" PRIu32 " of site %s has room on %" PRId64,
+                   worker->block->entry.id, worker->block->site->name, veto.have);
+        return;
+    }
+    if (!veto.have) {
+        buf_printf(out, "none is free on site %s", worker->block->site->name);
+        return;
+    }
+    worker_clause(out, worker);
+    buf_puts(out, " comes nearest, with ");
+    amount_clause(out, veto.name, veto.have);
+    buf_puts(out, " free");
+}
+
+/* Why a worker that is there does not start a task of the shape. */
+void worker_veto_clause(struct buf *out, const struct worker *worker, const struct shape *shape,
+                        struct veto veto)
+{
+    struct offer offer = offer_of_worker(worker, 0);
+    switch (veto.cause) {
+    case VETO_NONE:
+        buf_puts(out, "is about to start on ");
+        worker_clause(out, worker);
+        break;
+    case VETO_SITE:
+    case VETO_GPUS_ONLY:
+    case VETO_QUEUE:
+        buf_puts(out, "asks for another site or queue than that of ");
+        worker_clause(out, worker);
+        break;
+    case VETO_REQUIRE:
+        required_clause(out, shape, veto.name);
+        worker_clause(out, worker);
+        attribute_clause(out, &offer, veto.name);
+        break;
+    case VETO_UNAVAILABLE:
+        buf_puts(out, "cannot use ");
+        worker_clause(out, worker);
+        buf_printf(out, ", which is %s", veto.name);
+        break;
+    case VETO_NODES:
+        buf_printf(out, "needs %" PRId64 " nodes; block %" PRIu32 " of site %s has %" PRId64,
+                   veto.need, worker->block->entry.id, offer.site->name, veto.have);
+        break;
+    case VETO_TOO_SMALL:
+        needed_clause(out, veto);
+        worker_clause(out, worker);
+        buf_puts(out, " has ");
+        amount_clause(out, veto.name, veto.have);
+        break;
+    case VETO_TIME:
+        buf_printf(out, "%s %s; ", shape->needs.walltime_ms ? "needs" : "is taken to need",
+                   duration_word(veto.need).text);
+        worker_clause(out, worker);
+        buf_printf(out, " has %s left for tasks", duration_word(veto.have).text);
+        break;
+    case VETO_JOB_LIMIT:
+        buf_printf(out, "is held back by its [limit] of %" PRId64 " running task%s a %s", veto.have,
+                   plural(veto.have), veto.name);
+        break;
+    case VETO_THROTTLE:
+        buf_puts(out, "is held back because ");
+        throttle_clause(out, offer.site);
+        break;
+    case VETO_RESERVED:
+        buf_puts(out, "would delay job ");
+        buf_printf(out, "%s, for which ", worker->reservation->shape->first->job->name);
+        worker_clause(out, worker);
+        buf_puts(out, " is reserved");
+        break;
+    case VETO_TAKEN:
+        taken_clause(out, worker, veto);
+        break;
+    }
+}
