@@ -207,7 +207,7 @@ void sites_changed(struct core *core);
 void site_ask_provider(struct core *core, struct site *site);
 enum site_state site_state(const struct site *site, int64_t now_ms);
 bool site_is_usable(const struct site *site);
-int settings_add(struct core *core, uint32_t id, struct bytes text, struct settings **settings,
+int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **settings,
                  struct error *error);
 void settings_forget(struct core *core, struct settings *settings);
 void settings_release(struct core *core, struct settings *settings);

@@ -33,7 +33,7 @@ static bool settings_load(struct core *core, struct coder *coder, uint64_t id)
     struct settings *settings;
     struct error error;
     return id_is_valid(id, core->last_id.settings) &&
-           !settings_add(core, (uint32_t)id, unpack_bytes(&coder->in), &settings, &error);
+           !settings_new(core, (uint32_t)id, unpack_bytes(&coder->in), &settings, &error);
 }
 
 static bool site_load(struct core *core, struct coder *coder, uint64_t id)

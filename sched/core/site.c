@@ -36,7 +36,7 @@ static int settings_check(const struct site_spec *spec, struct error *error)
 }
 
 /* The caller takes a reference. */
-int settings_add(struct core *core, uint32_t id, struct bytes text, struct settings **added,
+int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **added,
                  struct error *error)
 {
     struct site_spec spec;
@@ -189,7 +189,7 @@ static int site_parse(struct core *core, struct site *site, struct error *error)
     if (site_has_settings(site, buf_bytes(&site->text)))
         return 0;
     struct settings *settings;
-    int status = settings_add(core, 0, buf_bytes(&site->text), &settings, error);
+    int status = settings_new(core, 0, buf_bytes(&site->text), &settings, error);
     if (status < 0)
         site->problem = error->line
                             ? xasprintf("%s.site:%d: %s", site->name, error->line, error->text)
