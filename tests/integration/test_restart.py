@@ -1,0 +1,185 @@
+"""What the next mount has, after a clean stop and after kill -9."""
+import os
+import signal
+
+import pytest
+
+from harness import is_alive, kill, spec, until
+
+GATE = "until [ -e gate ]; do sleep 0.05; done"
+
+
+def crash(mount):
+    mount.kill()
+
+
+def unmount(mount):
+    mount.unmount()
+
+
+either_stop = pytest.mark.parametrize("stop", [crash, unmount])
+
+
+def open_gate(mount):
+    (mount.work / "gate").touch()
+
+
+def read_jobs(mount):
+    """Every file of every job that says nothing of the present moment."""
+    timeless = {"state", "stdout", "stderr", "exit", "env", "tasks.tsv"}
+    return {
+        str(path): path.read_bytes()
+        for path in mount.jobs.rglob("*")
+        if path.name in timeless or path.suffix in (".job", ".cmds")
+    }
+
+
+@either_stop
+def test_jobs_are_as_they_were(mount, stop):
+    mount.run("twice", "echo first")
+    mount.run("twice", "echo second; echo noise >&2")
+    mount.submit("failed", "echo try $PILOTFS_ATTEMPT; exit 3", retries=1).wait()
+    mount.put("list.cmds", "echo a\nfalse\nhead -c 70000 /dev/urandom\n").wait()
+    with pytest.raises(OSError):
+        mount.submit("invalid", "true", cpus="many")
+    mount.submit("held", "true", hold="yes", array="1-5").until("held")
+    mount.submit("waiting", "true", after="held").until("waiting")
+    mount.submit("queued", "true", site="elsewhere").until("queued")
+    mount.job("held").task(2).ctl("cancel")
+    before, counts = read_jobs(mount), mount.status["jobs"]
+
+    stop(mount)
+    mount.start()
+
+    assert read_jobs(mount) == before
+    assert mount.status["jobs"] == counts
+    assert mount.job("twice").read("previous/stdout") == "first\n"
+    assert mount.job("failed").read("tasks/1/attempts/1/stdout") == "try 1\n"
+    assert "invalid.job:2:" in mount.job("invalid").why
+
+
+@either_stop
+def test_sites_are_as_they_were(bare_mount, stop):
+    mount = bare_mount
+    mount.add_site("edited", cpus_per_node=3)
+    with pytest.raises(OSError):
+        mount.add_site("edited", cpus_per_node="three")
+    mount.add_site("paused").ctl("pause")
+
+    stop(mount)
+    mount.start()
+
+    assert sorted(os.listdir(mount.sites)) == ["edited", "edited.site", "paused", "paused.site"]
+    assert "three" in (mount.sites / "edited.site").read_text()
+    assert mount.site("paused").state == "paused"
+    assert mount.run("wide", "echo $PILOTFS_SITE", cpus=3).stdout == "edited\n"
+
+
+def test_an_acknowledged_verb_survives_a_crash(bare_mount):
+    mount = bare_mount
+    job = mount.submit("job", "echo $PILOTFS_CPUS", array="1-3").until("queued")
+    job.ctl("set cpus 2")
+    job.task(2).ctl("set cpus 3")
+    job.task(3).ctl("hold")
+
+    crash(mount)
+    mount.start()
+
+    assert job.task(3).state == "held"
+    job.task(3).ctl("release")
+    mount.add_site("here", cpus_per_node=4)
+    assert job.done().stdout == "2\n3\n2\n"
+
+
+def test_a_dependency_stays_satisfied_after_its_removal_and_a_crash(mount):
+    job = mount.submit("second", "true", after="first", hold="yes")
+    mount.run("first", "true")
+    (mount.jobs / "first.job").unlink()
+
+    crash(mount)
+    mount.start()
+
+    assert not mount.job("first").path.exists()
+    job.ctl("release")
+    job.done()
+
+
+def test_a_job_whose_file_was_open_in_a_crash_is_held(mount):
+    file = os.open(mount.jobs / "open.job", os.O_WRONLY | os.O_CREAT)
+    os.write(file, spec("echo ran").encode())
+    os.close(os.dup(file))
+    crash(mount)
+    with pytest.raises(OSError):
+        os.close(file)
+
+    job = mount.start().job("open")
+    assert job.state == "held"
+    assert "may be incomplete" in job.why
+    assert mount.restart().job("open").state == "held"
+    job.ctl("release")
+    assert job.done().stdout == "ran\n"
+
+
+@either_stop
+def test_a_running_task_is_taken_up_as_it_is(mount, stop):
+    job = mount.submit("job", f"echo before; {GATE}; echo after", rerun="no")
+    until(lambda: job.stdout == "before\n", job.describe)
+    worker = job.status["worker"]
+
+    stop(mount)
+    mount.start()
+
+    assert job.state == "running"
+    open_gate(mount)
+    assert job.done().stdout == "before\nafter\n"
+    assert (job.status["attempts"], job.status["worker"]) == (1, worker)
+
+
+def test_a_task_can_be_cancelled_by_the_next_mount(mount):
+    job = mount.submit("job", "echo $$; exec sleep 1000")
+    pid = int(until(lambda: job.stdout, job.describe))
+
+    crash(mount)
+    mount.start()
+
+    job.ctl("cancel")
+    assert job.wait() == "cancelled"
+    assert not is_alive(pid)
+
+
+@either_stop
+def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
+    mount = bare_mount
+    mount.add_site("here", worker_timeout="2s", cpus_per_node=2)
+    good = mount.submit("good", f"echo before; {GATE}; seq 100000; echo aside >&2")
+    bad = mount.submit("bad", f"echo before; {GATE}; exit 7")
+    until(lambda: good.stdout and bad.stdout, mount.describe)
+
+    stop(mount)
+    open_gate(mount)
+    until(lambda: not mount.processes(), "the worker to leave")
+    mount.start()
+
+    assert good.done().stdout == "before\n" + "".join(f"{n + 1}\n" for n in range(100000))
+    assert good.stderr == "aside\n"
+    assert (bad.wait(), bad.read("exit")) == ("failed", "7\n")
+    assert good.status["attempts"] == bad.status["attempts"] == 1
+
+
+def test_when_the_host_reboots_running_tasks_run_again_unless_they_may_not(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=2)
+    again = mount.submit("again", f"echo attempt $PILOTFS_ATTEMPT; {GATE}")
+    once = mount.submit("once", f"echo began; {GATE}", rerun="no")
+    until(lambda: again.stdout and once.stdout, mount.describe)
+
+    everything = mount.processes()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in everything:
+            kill(pid, number)
+    until(lambda: not is_alive(mount.pid), "the mount's process to end")
+    open_gate(mount)
+    mount.start()
+
+    assert again.done().stdout == "attempt 2\n"
+    assert (once.wait(), once.status["reason"], once.stdout) == ("failed", "lost", "began\n")

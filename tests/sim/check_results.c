@@ -1,0 +1,132 @@
+/* What must hold of jobs and results, whatever has failed. */
+#include "tests/sim/sim.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- No accepted job is missing, and none forgets a result ---- */
+
+static void check_job(struct sim *sim, const struct sim_job *job)
+{
+    struct job_info info;
+    if (!core_job_named(sim->core, job->name, &info) || info.run != job->run)
+        sim_fail(sim, "job %s was accepted, and is missing", job->name);
+    uint32_t tasks[STATE_COUNT] = { 0 };
+    for (uint32_t task = 0; task < info.task_count; task++) {
+        struct task_info about;
+        if (!core_task(sim->core, job->run, task, &about))
+            sim_fail(sim, "job %s has no task %u", job->name, task);
+        if (job->tasks[task].is_done && about.state != STATE_DONE)
+            sim_fail(sim, "task %u of %s was done, and is %s", task, job->name,
+                     state_name(about.state));
+        tasks[about.state]++;
+    }
+    if (memcmp(tasks, info.tasks, sizeof tasks) != 0)
+        sim_fail(sim, "the counts of job %s are not those of its tasks", job->name);
+}
+
+void check_jobs(struct sim *sim)
+{
+    if (!sim->core || sim->is_touched)
+        return;
+    uint64_t expected = 0, found = 0;
+    for (const struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
+        if (job->run && !job->is_removing) {
+            check_job(sim, job);
+            expected++;
+        }
+    }
+    struct summary summary;
+    core_summary(sim->core, sim->now_ms, &summary);
+    for (enum state state = 0; state < STATE_COUNT; state++)
+        found += summary.jobs[state];
+    if (found != expected)
+        sim_fail(sim, "there are %" PRIu64 " jobs, not %" PRIu64, found, expected);
+}
+
+/* ---- A restart changes nothing that was committed ---- */
+
+static void describe_job(struct sim *sim, const struct job_info *job, struct buf *text)
+{
+    buf_printf(text, "%s %" PRIx64 " %" PRIx64 " %s %s %d %" PRId64 " %" PRId64 ":", job->name,
+               job->run, job->previous, state_name(job->state), reason_name(job->reason) ?: "-",
+               job->exit, job->started_ms, job->ended_ms);
+    struct task_info task;
+    for (uint32_t at = 0; core_task(sim->core, job->run, at, &task); at++)
+        buf_printf(text, " %s/%u/%u", state_name(task.state), task.attempts, task.preemptions);
+    buf_puts(text, "\n");
+}
+
+static void describe_worker(const struct worker_info *worker, struct buf *text)
+{
+    buf_printf(text, "worker %u %s %s %u %d %d %" PRId64 " %" PRId64 "\n", worker->id,
+               worker_state_name(worker->state), worker->host, worker->block, worker->free.cpus,
+               worker->free.gpus, worker->free.memory_bytes, worker->ends_ms);
+}
+
+static void describe_block(const struct block_info *block, struct buf *text)
+{
+    buf_printf(text, "block %u %s %s %d %d %u %" PRId64 " %" PRId64 "\n", block->id,
+               block_state_name(block->state), block->site_name, block->is_at_provider,
+               block->nodes, block->tasks_running, block->walltime_ms, block->ends_ms);
+}
+
+char *describe_core(struct sim *sim)
+{
+    struct buf text = { 0 };
+    for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);)
+        describe_job(sim, &job, &text);
+    for (struct worker_info worker = { 0 }; core_worker_after(sim->core, worker.id, &worker);)
+        describe_worker(&worker, &text);
+    for (struct block_info block = { 0 }; core_block_after(sim->core, block.id, &block);)
+        describe_block(&block, &text);
+    for (struct site_info site = { 0 }; core_site_after(sim->core, 0, site.id, &site);)
+        buf_printf(&text, "site %s %s %" PRId64 "\n", site.name, site_state_name(site.state),
+                   site.retry_ms);
+    return buf_take(&text);
+}
+
+void check_restart(struct sim *sim)
+{
+    char *after = describe_core(sim);
+    if (sim->before_crash && strcmp(sim->before_crash, after) != 0)
+        sim_fail(sim, "a restart changed the core from\n%sto\n%s", sim->before_crash, after);
+    string_replace(&sim->before_crash, NULL);
+    free(after);
+}
+
+/* ---- No task has two results ---- */
+
+void check_report(struct sim *sim, const struct attempt_report *report)
+{
+    struct attempt_id id = report->id;
+    struct sim_job *job = job_with_run(sim, id.run);
+    sim->tally->attempts++;
+    if (!job)
+        return;
+    struct sim_task *task = &job->tasks[id.task];
+    if (task->is_done || id.number <= task->reported)
+        sim_fail(sim, "task %u of %s has a second result, of attempt %u", id.task, job->name,
+                 id.number);
+    if (report->state == STATE_DONE && task->executed < id.number)
+        sim_fail(sim, "task %u of %s is done, and never ran", id.task, job->name);
+    task->reported = id.number;
+    task->is_done = report->state == STATE_DONE;
+    task->was_lost = report->outcome.reason == REASON_LOST && task->executed >= id.number;
+    sim->tally->losses += task->was_lost;
+}
+
+/* A crash of the mount is no reason to lose a task whose worker lives. */
+void check_loss(struct sim *sim, const struct attempt_report *report)
+{
+    if (report->outcome.reason != REASON_LOST || report->nodes > 1)
+        return;
+    VEC_FOREACH(worker, &sim->workers) {
+        VEC_FOREACH(execution, &worker->executions) {
+            if (attempt_id_equal(execution->id, report->id) && !worker->has_left &&
+                !worker->was_given_up && !worker->was_stopped)
+                sim_fail(sim, "an attempt is called lost while it is safe on %s", worker->host);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+/* What must hold whenever a task starts or a block is requested. */
+#include "tests/sim/sim.h"
+
+#include <string.h>
+
+/* ---- No task starts without the time, or against a constraint ---- */
+
+bool site_suits(const struct sim_site *site, const struct needs *needs)
+{
+    const char *rack = pairs_get(&needs->require, "rack");
+    return (!needs->sites.count || strings_has(&needs->sites, site->name)) &&
+           (!rack || !strcmp(rack, site->rack)) && needs->size.cpus <= site->node.cpus &&
+           needs->size.gpus <= site->node.gpus && needs->nodes <= site->max_nodes &&
+           needs->walltime_ms <= site->max_time_ms;
+}
+
+/* A job that satisfied a dependency may since have been removed, and its name used again. */
+static void check_dependencies(struct sim *sim, const struct strings *names, uint32_t task,
+                               bool any_end)
+{
+    VEC_FOREACH(name, names) {
+        const struct sim_job *job = &sim->jobs[**name - 'a'];
+        struct job_info info;
+        struct task_info about = { .state = STATE_WAITING };
+        if (job->was_removed)
+            continue;
+        if (core_job_named(sim->core, *name, &info) &&
+            (task >= info.task_count || !core_task(sim->core, info.run, task, &about)))
+            about.state = info.state;
+        if (any_end ? !state_is_ended(about.state) : about.state != STATE_DONE)
+            sim_fail(sim, "a task starts while %s is %s", *name, state_name(about.state));
+    }
+}
+
+static void check_running_limits(struct sim *sim, const struct effect *effect,
+                                 const struct job_spec *spec)
+{
+    int running = 0, here = 0;
+    for (uint32_t task = 0; task < indexes_size(&spec->indexes); task++) {
+        struct attempt_info attempt;
+        if (core_attempt(sim->core, effect->attempt.run, task, &attempt)) {
+            running++;
+            here += attempt.worker == effect->worker;
+        }
+    }
+    int64_t host_limit = amounts_get(&spec->needs.limit, "host");
+    if ((spec->policy.max_running && running > spec->policy.max_running) ||
+        (host_limit && here > host_limit))
+        sim_fail(sim, "%d tasks of a job run, %d on one host: past its limit", running, here);
+}
+
+void check_start(struct sim *sim, const struct effect *effect, const struct job_spec *spec)
+{
+    struct attempt_id id = effect->attempt;
+    const struct sim_job *job = job_with_run(sim, id.run);
+    const struct sim_worker *worker = worker_with_id(sim, effect->worker);
+    struct attempt_info attempt;
+    if (!worker || !core_attempt(sim->core, id.run, id.task, &attempt))
+        return; /* it has been taken back already */
+    bool is_repeat = attempt.started_ms != sim->now_ms;
+    int64_t left_ms = worker->ends_ms - sim->now_ms - (is_repeat ? 0 : RESERVE_MS);
+    if (effect->start.walltime_ms > MAX(left_ms, 0))
+        sim_fail(sim, "task %u of %s needs %s, and starts on %s with %s", id.task, job->name,
+                 duration_word(effect->start.walltime_ms).text, worker->host,
+                 duration_word(MAX(left_ms, 0)).text);
+    if (!site_suits(worker->site, &spec->needs))
+        sim_fail(sim, "task %u of %s starts on site %s", id.task, job->name, worker->site->name);
+    if (is_repeat)
+        return;
+    if (job->tasks[id.task].is_done)
+        sim_fail(sim, "task %u of %s is done, and starts again", id.task, job->name);
+    if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried)
+        sim_fail(sim, "task %u of %s runs again despite rerun = no", id.task, job->name);
+    check_dependencies(sim, &spec->after, ALL_TASKS, false);
+    check_dependencies(sim, &spec->after_any, ALL_TASKS, true);
+    check_dependencies(sim, &spec->after_each, id.task, false);
+    check_running_limits(sim, effect, spec);
+}
+
+/* ---- No worker is oversubscribed ---- */
+
+static bool execution_is_current(struct sim *sim, const struct execution *execution)
+{
+    struct attempt_info attempt;
+    return core_attempt(sim->core, execution->id.run, execution->id.task, &attempt) &&
+           attempt_id_equal(attempt.id, execution->id);
+}
+
+/* A stale attempt counts only where its DROP would have come before the new one's START. */
+static void check_node(struct sim *sim, const struct sim_worker *node,
+                       const struct sim_worker *receiver, const struct execution *new)
+{
+    struct node_size used = new->size;
+    VEC_FOREACH(worker, &sim->workers) {
+        VEC_FOREACH(other, &worker->executions) {
+            bool is_here = worker == node || strstr(other->hosts, node->host);
+            if (!is_here || other->has_ended || worker->has_left ||
+                !((worker == node && node == receiver) || execution_is_current(sim, other)))
+                continue;
+            used.cpus += other->size.cpus;
+            used.memory_bytes += other->size.memory_bytes;
+            if (other->gpus & new->gpus)
+                sim_fail(sim, "two tasks share a GPU of %s", node->host);
+        }
+    }
+    const struct node_size *size = &node->site->node;
+    if (used.cpus > size->cpus || used.memory_bytes > size->memory_bytes ||
+        new->gpus >> size->gpus || __builtin_popcountll(new->gpus) != new->size.gpus)
+        sim_fail(sim, "%s is oversubscribed: %d cpus, %s", node->host, used.cpus,
+                 size_word(used.memory_bytes).text);
+}
+
+void check_execution(struct sim *sim, const struct sim_worker *worker, const struct execution *new)
+{
+    struct sim_job *job = job_with_run(sim, new->id.run);
+    struct sim_task *task = job ? &job->tasks[new->id.task] : NULL;
+    if (task && new->id.number < 64 && task->executions >> new->id.number & 1)
+        sim_fail(sim, "attempt %u of task %u of %s runs twice", new->id.number, new->id.task,
+                 job->name);
+    if (task) {
+        task->executed = MAX(task->executed, new->id.number);
+        task->executions |= UINT64_C(1) << new->id.number % 64;
+    }
+    if (!execution_is_current(sim, new))
+        return;
+    VEC_FOREACH(node, &sim->workers) {
+        if (node == worker || strstr(new->hosts, node->host))
+            check_node(sim, node, worker, new);
+    }
+}
+
+/* ---- No limit of a site is passed ---- */
+
+void check_request(struct sim *sim, const struct sim_block *block)
+{
+    const struct sim_site *site = block->site;
+    if (block->nodes < 1 || block->nodes > site->max_nodes || block->nodes % site->granularity ||
+        block->walltime_ms <= 0 || block->walltime_ms > site->max_time_ms)
+        sim_fail(sim, "block %u asks site %s for %d nodes and %s", block->id, site->name,
+                 block->nodes, duration_word(block->walltime_ms).text);
+    int blocks = 0;
+    int64_t node_ms = site->used_node_ms;
+    VEC_FOREACH(other, &sim->blocks) {
+        if (other->site != site || other->state > BATCH_RUNNING)
+            continue;
+        blocks++;
+        node_ms += other->nodes * other->walltime_ms;
+    }
+    if (blocks > site->max_blocks)
+        sim_fail(sim, "site %s has %d blocks, past max_blocks", site->name, blocks);
+    if (site->max_node_hours && (double)node_ms > site->max_node_hours * HOUR_MS)
+        sim_fail(sim, "site %s may use %s of nodes, past its budget", site->name,
+                 duration_word(node_ms).text);
+}

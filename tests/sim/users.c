@@ -1,0 +1,101 @@
+/* Users act at random. A refusal is as good an answer as any. */
+#include "tests/sim/sim.h"
+
+typedef int object_verb_fn(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
+                           struct error *error);
+
+static void object_verb(struct sim *sim, object_verb_fn *apply, uint32_t id, enum verb_kind kind,
+                        const char *words)
+{
+    struct error error;
+    VEC_FOREACH(worker, &sim->workers)
+        worker->was_stopped |= kind == VERB_STOP || (kind == VERB_CANCEL && worker->block == id);
+    int status = apply(mount_core(sim), sim->now_ms, id, &(struct verb){ .kind = kind }, &error);
+    sim_trace(sim, "%s %u: %s", words, id, status ? error.text : "done");
+}
+
+static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const char *line)
+{
+    struct verb verb;
+    struct error error;
+    if (verb_parse(OBJECT_JOB, bytes_of(line), &verb, &error))
+        sim_fail(sim, "%s", error.text);
+    int status =
+        core_job_verb(mount_core(sim), sim->now_ms, run_job(job->run), task, &verb, &error);
+    sim_trace(sim, "%s %s %d: %s", line, job->name, (int)task, status ? error.text : "done");
+    job->was_retried |= verb.kind == VERB_RETRY;
+    verb_free(&verb);
+}
+
+static void user_act_on_job(struct sim *sim, struct sim_job *job)
+{
+    struct job_info info;
+    if (job->is_busy)
+        return;
+    if (!job->run || !core_job(sim->core, run_job(job->run), &info)) {
+        job_save(sim, job, NULL);
+        return;
+    }
+    bool is_one = info.is_array && info.task_count && sim_chance(sim, 40);
+    uint32_t task = is_one ? (uint32_t)sim_below(sim, info.task_count) : ALL_TASKS;
+    if (info.is_replaceable && sim_chance(sim, 40))
+        job_save(sim, job, &info);
+    else if (info.is_replaceable && sim_chance(sim, 25))
+        job_remove_file(sim, job);
+    else if (info.needs && sim_chance(sim, 15))
+        job_set(sim, job, task);
+    else if (sim_chance(sim, 50))
+        job_verb(
+            sim, job, task,
+            PICK(sim, "cancel", "hold", "release", "release", "retry", "retry", "signal USR1"));
+}
+
+static void user_act_on_site(struct sim *sim, const struct sim_site *site)
+{
+    struct site_info info;
+    core_site_named(sim->core, sim->now_ms, site->name, &info);
+    if (sim_chance(sim, 20))
+        site_write(sim, site);
+    else if (sim_chance(sim, 20))
+        object_verb(sim, core_site_verb, info.id, VERB_PROBE, "probe site");
+    else if (sim_chance(sim, 30))
+        object_verb(sim, core_site_verb, info.id, VERB_PAUSE, "pause site");
+    else
+        object_verb(sim, core_site_verb, info.id, VERB_RESUME, "resume site");
+}
+
+void user_act(struct sim *sim)
+{
+    uint32_t after = (uint32_t)sim_below(sim, (int64_t)sim->workers.count + 1);
+    struct worker_info worker;
+    struct block_info block;
+    if (sim_chance(sim, 5))
+        user_act_on_site(sim, &sim->sites[sim_below(sim, sim->site_count)]);
+    else if (sim_chance(sim, 3) && core_worker_after(sim->core, after, &worker))
+        object_verb(sim, core_worker_verb, worker.id, sim_chance(sim, 50) ? VERB_DRAIN : VERB_STOP,
+                    "drain or stop worker");
+    else if (sim_chance(sim, 3) && core_block_after(sim->core, after, &block))
+        object_verb(sim, core_block_verb, block.id, sim_chance(sim, 50) ? VERB_DRAIN : VERB_CANCEL,
+                    "drain or cancel block");
+    else
+        user_act_on_job(sim, &sim->jobs[sim_below(sim, MAX_SIM_NAMES)]);
+}
+
+void user_release_all(struct sim *sim)
+{
+    struct site_info site = { 0 };
+    while (core_site_after(sim->core, sim->now_ms, site.id, &site))
+        object_verb(sim, core_site_verb, site.id, VERB_RESUME, "resume site");
+    for (int i = 0; i < MAX_SIM_NAMES; i++) {
+        if (sim->jobs[i].run)
+            job_verb(sim, &sim->jobs[i], ALL_TASKS, "release");
+    }
+}
+
+void users_free(struct sim *sim)
+{
+    for (int i = 0; i < MAX_SIM_NAMES; i++)
+        job_forget(&sim->jobs[i]);
+    for (int i = 0; i < sim->site_count; i++)
+        buf_free(&sim->sites[i].text);
+}

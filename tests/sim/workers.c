@@ -1,0 +1,246 @@
+/* Workers, and their links: each way in order, but late, repeated, or cut at any moment. */
+#include "tests/sim/sim.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REDIAL_MS (5 * SECOND_MS)
+#define GRACE_MS (10 * SECOND_MS)
+
+struct sim_worker *worker_with_id(struct sim *sim, uint32_t id)
+{
+    struct worker_info info;
+    return core_worker(sim->core, id, &info) ? &sim->workers.items[info.token - 1] : NULL;
+}
+
+static struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id id)
+{
+    VEC_FOREACH(execution, &worker->executions) {
+        if (attempt_id_equal(execution->id, id))
+            return execution;
+    }
+    return NULL;
+}
+
+/* ---- The link ---- */
+
+static void orders_add(struct sim *sim, struct orders *orders, struct order order)
+{
+    order.due_ms = sim->now_ms + sim_below(sim, sim_fault(sim, 5) ? 5 * SECOND_MS : 3);
+    *VEC_PUSH(orders) = order;
+    if (sim_fault(sim, 5))
+        *VEC_PUSH(orders) = order;
+}
+
+static bool orders_take(struct sim *sim, struct orders *orders, struct order *order,
+                        int64_t *next_ms)
+{
+    if (!orders->count || !sim_is_due(sim, orders->items[0].due_ms, next_ms))
+        return false;
+    *order = orders->items[0];
+    VEC_REMOVE(orders, orders->items);
+    return true;
+}
+
+void workers_send(struct sim *sim, uint32_t id, struct order order)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        if (worker->id == id)
+            orders_add(sim, &worker->inbox, order);
+    }
+}
+
+static void worker_send_result(struct sim *sim, struct sim_worker *worker,
+                               const struct execution *execution)
+{
+    if (worker->id)
+        orders_add(sim, &worker->outbox,
+                   (struct order){ .kind = ORDER_RESULT, .execution = *execution });
+}
+
+static void worker_disconnect(struct sim *sim, struct sim_worker *worker, int64_t for_ms)
+{
+    worker->dials_ms = sim->now_ms + sim_below(sim, for_ms);
+    if (!worker->id)
+        return;
+    if (sim->core)
+        mount_miss_worker(sim, worker->id);
+    worker->id = 0;
+    worker->inbox.count = worker->outbox.count = 0;
+    worker->alone_since_ms = sim->now_ms;
+}
+
+void workers_cut_off(struct sim *sim)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        worker->is_collected = false;
+        worker_disconnect(sim, worker, REDIAL_MS);
+    }
+}
+
+/* ---- Leaving ---- */
+
+static void worker_die(struct sim *sim, struct sim_worker *worker)
+{
+    worker_disconnect(sim, worker, 1);
+    worker->has_left = true;
+}
+
+/* Its results go over the link if that is up, and to a spool in any case until they are safe. */
+static void worker_leave(struct sim *sim, struct sim_worker *worker, enum departure how)
+{
+    sim_trace(sim, "%s leaves (%s)", worker->host, how == DEPARTURE_KILLED ? "killed" : "finished");
+    VEC_FOREACH(execution, &worker->executions) {
+        if (!execution->has_ended)
+            execution->outcome = (struct outcome){ .reason = REASON_LOST, .exit = 143 };
+        execution->has_ended = true;
+    }
+    worker->departure = how;
+    worker->has_left = worker->has_spool = true;
+    if (worker->id) {
+        VEC_FOREACH(execution, &worker->executions)
+            mount_take_result(sim, worker->id, execution);
+        core_worker_gone(mount_core(sim), sim->now_ms, worker->id, how);
+        worker->is_collected = true;
+    }
+    worker->id = 0;
+}
+
+void workers_kill(struct sim *sim, uint32_t block)
+{
+    bool without_warning = sim_fault(sim, 30);
+    VEC_FOREACH(worker, &sim->workers) {
+        if (worker->block != block || worker->has_left)
+            continue;
+        if (without_warning)
+            worker_die(sim, worker);
+        else
+            worker_leave(sim, worker, DEPARTURE_KILLED);
+    }
+}
+
+bool workers_remain(const struct sim *sim, uint32_t block)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        if (worker->block == block && !worker->has_left)
+            return true;
+    }
+    return false;
+}
+
+/* ---- Running ---- */
+
+void workers_launch(struct sim *sim, const struct sim_block *block)
+{
+    for (int node = 0; node < block->nodes; node++) {
+        struct sim_worker *worker = VEC_PUSH(&sim->workers);
+        *worker = (struct sim_worker){
+            .token = sim->workers.count,
+            .block = block->id,
+            .site = block->site,
+            .ends_ms = block->ends_ms,
+            .dials_ms =
+                sim->now_ms + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),
+            .alone_since_ms = sim->now_ms,
+            .has_left = sim_fault(sim, 3),
+        };
+        snprintf(worker->host, sizeof worker->host, "n%04u", (unsigned)worker->token);
+    }
+}
+
+static void worker_start(struct sim *sim, struct sim_worker *worker, struct execution execution)
+{
+    struct attempt_id id = execution.id;
+    sim_trace(sim, "%s starts %" PRIx64 " %u %u", worker->host, id.run, id.task, id.number);
+    check_execution(sim, worker, &execution);
+    execution.ends_ms = sim->now_ms + execution.outcome.elapsed_ms;
+    *VEC_PUSH(&worker->executions) = execution;
+}
+
+static void worker_obey(struct sim *sim, struct sim_worker *worker, const struct order *order)
+{
+    struct execution *execution = execution_with_id(worker, order->execution.id);
+    if (order->kind == ORDER_DISMISS) {
+        worker_leave(sim, worker, DEPARTURE_FINISHED);
+    } else if (order->kind == ORDER_START && !execution) {
+        worker_start(sim, worker, order->execution);
+    } else if (order->kind == ORDER_STOP && execution && !execution->has_ended) {
+        int64_t dies_ms = sim->now_ms + sim_below(sim, GRACE_MS);
+        if (dies_ms < execution->ends_ms)
+            execution->outcome = (struct outcome){ .reason = REASON_SIGNAL, .exit = 143 };
+        execution->ends_ms = MIN(execution->ends_ms, dies_ms);
+    } else if ((order->kind == ORDER_DROP || order->kind == ORDER_ACK) && execution) {
+        VEC_REMOVE(&worker->executions, execution);
+    }
+}
+
+static void worker_dial(struct sim *sim, struct sim_worker *worker)
+{
+    if (!mount_join(sim, worker)) {
+        worker_die(sim, worker);
+        return;
+    }
+    VEC_FOREACH(execution, &worker->executions) {
+        if (execution->has_ended)
+            worker_send_result(sim, worker, execution);
+    }
+}
+
+static void worker_step(struct sim *sim, struct sim_worker *worker, int64_t *next_ms)
+{
+    bool is_busy = false;
+    VEC_FOREACH(execution, &worker->executions) {
+        if (!execution->has_ended && sim_is_due(sim, execution->ends_ms, next_ms)) {
+            execution->has_ended = true;
+            worker_send_result(sim, worker, execution);
+        }
+        is_busy |= !execution->has_ended;
+    }
+    struct order order;
+    while (orders_take(sim, &worker->outbox, &order, next_ms))
+        mount_take_result(sim, worker->id, &order.execution);
+    while (worker->id && orders_take(sim, &worker->inbox, &order, next_ms))
+        worker_obey(sim, worker, &order);
+    if (worker->id || worker->has_left)
+        return;
+    if (sim->core && sim_is_due(sim, worker->dials_ms, next_ms))
+        worker_dial(sim, worker);
+    else if (!is_busy && sim_is_due(sim, worker->alone_since_ms + WORKER_TIMEOUT_MS, next_ms))
+        worker_leave(sim, worker, DEPARTURE_FINISHED);
+}
+
+void workers_step(struct sim *sim, int64_t *next_ms)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        if (!worker->has_left)
+            worker_step(sim, worker, next_ms);
+    }
+}
+
+void workers_break(struct sim *sim)
+{
+    size_t back = (size_t)sim_below(sim, 5);
+    struct sim_worker *worker =
+        back < sim->workers.count ? &sim->workers.items[sim->workers.count - 1 - back] : NULL;
+    if (!worker || worker->has_left)
+        return;
+    sim_trace(sim, "%s is hit", worker->host);
+    if (sim_chance(sim, 20))
+        worker_die(sim, worker);
+    else if (sim_chance(sim, 15))
+        worker_leave(sim, worker, DEPARTURE_KILLED);
+    else
+        worker_disconnect(sim, worker, sim_chance(sim, 40) ? 3 * WORKER_TIMEOUT_MS : REDIAL_MS);
+}
+
+void workers_free(struct sim *sim)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        free(worker->executions.items);
+        free(worker->inbox.items);
+        free(worker->outbox.items);
+    }
+    free(sim->workers.items);
+}
