@@ -7,6 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = (REPOSITORY / os.environ.get("PILOTFS_BUILD", "build")).resolve()
 PILOTFS = BUILD / "pilotfs"
@@ -26,6 +28,14 @@ def until(condition, what="the condition", timeout=DEADLINE):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
+
+
+@contextlib.contextmanager
+def refused(*codes):
+    """Fails unless its body raises one of these errnos."""
+    with pytest.raises(OSError) as caught:
+        yield
+    assert caught.value.errno in codes, caught.value
 
 
 def is_alive(pid):
@@ -144,6 +154,7 @@ class Mount(Folder):
         self.options = ()
         self.pid = None
         self.extra_env = {}
+        self._spawned = []
 
     @property
     def env(self):
@@ -179,6 +190,20 @@ class Mount(Folder):
     def shell(self, script, **options):
         """Runs bash -e, where $Q is the mount."""
         return self.command(["bash", "-ec", script], **options)
+
+    def spawn(self, argv, **options):
+        """Starts a command whose stdout is a pipe. It is killed when the test ends."""
+        options = {"cwd": self.work, "env": self.env, "text": True, "stdin": subprocess.DEVNULL,
+                   "stdout": subprocess.PIPE, **options}
+        self._spawned.append(subprocess.Popen(argv, **options))
+        return self._spawned[-1]
+
+    def blocked_reader(self, path):
+        """A cat of path, once it sleeps with the file open."""
+        with open(path) as file:
+            cat = self.spawn(["cat"], stdin=file)
+        until(lambda: ") S " in Path(f"/proc/{cat.pid}/stat").read_text(), f"{path} to block")
+        return cat
 
     # ---- Its life ----
 
@@ -263,6 +288,9 @@ class Mount(Folder):
 
     def close(self):
         """Ends all that it started, and fails if that takes force or a sanitizer has spoken."""
+        for process in self._spawned:
+            with process:
+                process.kill()
         try:
             if not (self.pid and is_alive(self.pid)) and self.pid and self.processes():
                 self.start()
