@@ -13,6 +13,7 @@
 
 #define LINGER_MS SECOND_MS
 #define KILL_AGAIN_MS 100
+#define SRUN_PATIENCE_MS (10 * SECOND_MS)
 #define UNKILLABLE_MS (30 * SECOND_MS)
 
 static int64_t now_ms(void)
@@ -52,30 +53,54 @@ void brood_start(struct brood *brood, const struct recipe *recipe, const int pip
     };
 }
 
-/* The leader's group is signalled as one, which no fork can outrun; the others one by one. */
-static size_t tree_signal(const struct brood *brood, int signal, bool wake)
+static struct census tree_take(void)
 {
     struct census all = { 0 }, tree = { 0 };
     census_take(&all);
     census_descendants(&all, getpid(), &tree);
-    for (int pass = 0; pass <= wake; pass++) {
-        int sent = pass ? SIGCONT : signal;
-        if (brood->leader > 1)
-            kill(-brood->leader, sent);
-        VEC_FOREACH(process, &tree)
-            if (process->group != brood->leader || !brood->leader)
-                process_signal(process, sent);
-    }
-    size_t count = tree.count;
-    census_free(&tree);
     census_free(&all);
-    return count;
+    return tree;
+}
+
+/* The leader's group is signalled as one, which no fork can outrun; the others one by one. */
+static void tree_signal(const struct brood *brood, const struct census *tree, int signal)
+{
+    bool has_group = brood->leader > 1;
+    if (has_group)
+        kill(-brood->leader, signal);
+    VEC_FOREACH(process, tree)
+        if (!has_group || process->group != brood->leader)
+            process_signal(process, signal);
+}
+
+static bool tree_has_srun(const struct census *tree)
+{
+    VEC_FOREACH(process, tree)
+        if (process->is_srun)
+            return true;
+    return false;
+}
+
+/* The ranks of Slurm's srun are not its descendants: only while it lives can it end them. */
+static void tree_kill(const struct brood *brood, const struct census *tree, bool spares_srun)
+{
+    if (!spares_srun || !tree_has_srun(tree)) {
+        tree_signal(brood, tree, SIGKILL);
+        return;
+    }
+    VEC_FOREACH(process, tree)
+        process_signal(process, process->is_srun ? SIGTERM : SIGKILL);
 }
 
 void brood_signal(struct brood *brood, int signal)
 {
     brood->sent_signals |= signal_bit(signal);
-    tree_signal(brood, signal, false);
+    struct census tree = tree_take();
+    if (signal == SIGKILL)
+        tree_kill(brood, &tree, true);
+    else
+        tree_signal(brood, &tree, signal);
+    census_free(&tree);
 }
 
 /* The first cause stands, and none counts once the command has ended by itself. */
@@ -89,7 +114,12 @@ static size_t grace_begin(struct brood *brood)
 {
     brood->phase = BROOD_STOPPING;
     brood->due_ms = now_ms() + brood->grace_ms;
-    return tree_signal(brood, SIGTERM, true);
+    struct census tree = tree_take();
+    size_t count = tree.count;
+    tree_signal(brood, &tree, SIGTERM);
+    tree_signal(brood, &tree, SIGCONT);
+    census_free(&tree);
+    return count;
 }
 
 void brood_stop(struct brood *brood, enum reason reason)
@@ -103,10 +133,12 @@ void brood_kill(struct brood *brood, enum reason reason)
 {
     reason_note(brood, reason);
     if (brood->phase != BROOD_KILLING)
-        brood->give_up_ms = now_ms() + UNKILLABLE_MS;
+        brood->killed_ms = now_ms();
     brood->phase = BROOD_KILLING;
     brood->due_ms = now_ms() + KILL_AGAIN_MS;
-    tree_signal(brood, SIGKILL, false);
+    struct census tree = tree_take();
+    tree_kill(brood, &tree, now_ms() - brood->killed_ms < SRUN_PATIENCE_MS);
+    census_free(&tree);
 }
 
 /* What batch systems end a job with; a shell passes them on as exit codes. */
@@ -210,7 +242,7 @@ void brood_tick(struct brood *brood)
         brood_kill(brood, REASON_NONE);
         break;
     case BROOD_KILLING:
-        if (now_ms() < brood->give_up_ms)
+        if (now_ms() - brood->killed_ms < UNKILLABLE_MS)
             brood_kill(brood, REASON_NONE);
         else
             unkillable_abandon(brood);

@@ -18,8 +18,8 @@ struct brood {
     enum brood_phase phase;
     pid_t leader; /* 0 once reaped */
     int64_t started_ms, grace_ms;
-    int64_t due_ms;     /* when to call brood_tick, or NEVER_MS */
-    int64_t give_up_ms; /* BROOD_KILLING */
+    int64_t due_ms;    /* when to call brood_tick, or NEVER_MS */
+    int64_t killed_ms; /* when BROOD_KILLING began */
     int64_t cpu_us;
     uint64_t sent_signals; /* bit n - 1: signal n was passed on */
     struct error *failure; /* shared with the child */

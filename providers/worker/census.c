@@ -1,6 +1,7 @@
 /* Finds process trees and their memory in /proc, which needs neither root nor a cgroup. */
 #include "providers/worker/census.h"
 
+#include "providers/worker/srun.h"
 #include "providers/worker/system.h"
 
 #include <dirent.h>
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
 enum {
@@ -37,8 +39,11 @@ static bool process_read(pid_t pid, struct process *process)
             return false;
         values[i] = strtoull(field, NULL, 10);
     }
-    *process = (struct process){ pid, (pid_t)values[STAT_PARENT], (pid_t)values[STAT_GROUP],
-                                 values[STAT_BORN] };
+    *process = (struct process){ .pid = pid,
+                                 .parent = (pid_t)values[STAT_PARENT],
+                                 .group = (pid_t)values[STAT_GROUP],
+                                 .born_ticks = values[STAT_BORN],
+                                 .is_srun = strstr(text, " (" SRUN_NAME ") ") };
     return true;
 }
 
@@ -47,9 +52,16 @@ static int parent_compare(const void *a, const void *b)
     return ((const struct process *)a)->parent - ((const struct process *)b)->parent;
 }
 
+/* In the /proc of another pid namespace, our pid is a stranger's, and so are its descendants. */
+static bool proc_is_ours(void)
+{
+    char self[16] = "";
+    return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
+}
+
 void census_take(struct census *all)
 {
-    DIR *proc = opendir("/proc");
+    DIR *proc = proc_is_ours() ? opendir("/proc") : NULL;
     if (!proc)
         return;
     for (const struct dirent *entry; (entry = readdir(proc));) {

@@ -9,6 +9,7 @@
 struct process {
     pid_t pid, parent, group;
     uint64_t born_ticks; /* since boot */
+    bool is_srun;
 };
 
 /* A whole census is sorted by parent. Zombies are in it, since threads may outlive their leader. */

@@ -2,7 +2,7 @@
 #include "providers/worker/prepare.h"
 #include "providers/worker/spawn.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define BLANKS " \t"
@@ -133,22 +133,14 @@ static bool interpreter_add(struct draft *draft, struct bytes script)
     return true;
 }
 
-static int script_write(struct task *task, struct error *error)
-{
-    struct job *job = task->job;
-    char *path = xasprintf("%s/script-%llu%s", task->worker->scratch,
-                           (unsigned long long)task->serial, suffix_text(job->launch->suffix));
-    int failure = scratch_write(path, job->launch->script, 0700, error);
-    if (!failure)
-        job->script_path = xstrdup(path);
-    free(path);
-    return failure;
-}
-
 static int script_add(struct draft *draft, struct error *error)
 {
-    const struct job *job = draft->task->job;
-    int failure = job->script_path ? 0 : script_write(draft->task, error);
+    const struct task *task = draft->task;
+    struct job *job = task->job;
+    if (!job->script_path)
+        job->script_path = xasprintf("%s/script-%" PRIu64 "%s", task->worker->scratch, task->serial,
+                                     suffix_text(job->launch->suffix));
+    int failure = scratch_provide(job->script_path, job->launch->script, 0700, error);
     if (!failure && !interpreter_add(draft, job->launch->script))
         failure = shell_add(draft, error);
     argument_add(draft, job->script_path);

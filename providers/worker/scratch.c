@@ -5,6 +5,7 @@
 #include "sched/base/disk.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,11 +17,19 @@ int scratch_make_folder(const char *path, struct error *error)
     return 0;
 }
 
-int scratch_write(const char *path, struct bytes text, int mode, struct error *error)
+static bool entry_exists(const char *path)
 {
-    int failure = file_create(path, text, mode);
-    return failure ? error_set(error, -failure, "cannot write %s: %s", path, strerror(-failure))
-                   : 0;
+    struct stat facts;
+    return lstat(path, &facts) == 0;
+}
+
+int scratch_provide(const char *path, struct bytes text, int mode, struct error *error)
+{
+    int failure = entry_exists(path) ? 0 : file_create(path, text, mode);
+    if (!failure)
+        return 0;
+    unlink(path);
+    return error_set(error, -failure, "cannot write %s: %s", path, strerror(-failure));
 }
 
 /* A relative work_directory is in the home directory, as it is for ssh. */
@@ -36,16 +45,47 @@ static char *parent_choose(const struct welcome *site)
     return xasprintf("%s/%s", home ? home : "", work + has_tilde);
 }
 
-static int srun_install(const char *scratch, struct error *error)
+static int folder_renew(const char *path, struct error *error)
 {
-    char *folder = xasprintf("%s/bin", scratch), *link = xasprintf("%s/" SRUN_NAME, folder);
-    char *self = realpath("/proc/self/exe", NULL);
+    char *parent = xstrdup(path);
+    int failure = disk_make_dirs(dirname(parent), 0700);
+    free(parent);
+    if (!failure && mkdir(path, 0700) < 0)
+        failure = -errno;
+    if (failure)
+        return error_set(error, -failure, "cannot make %s again: %s", path, strerror(-failure));
+    return 0;
+}
+
+/* Once its name is known, another user could make a folder of that name in /tmp. */
+static int scratch_reclaim(const char *scratch, struct error *error)
+{
+    struct stat facts;
+    bool is_there = lstat(scratch, &facts) == 0;
+    if (is_there && (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid()))
+        return error_set(error, EPERM, "the worker's folder %s is no longer its own", scratch);
+    return is_there ? 0 : folder_renew(scratch, error);
+}
+
+static int srun_install(const char *scratch, const char *link, struct error *error)
+{
+    char *folder = xasprintf("%s/bin", scratch);
+    char self[PATH_MAX];
+    size_t size = sizeof self;
     int failure = scratch_make_folder(folder, error);
-    if (!failure && (!self || symlink(self, link) < 0))
+    if (!failure && (uv_exepath(self, &size) < 0 || symlink(self, link) < 0))
         failure = error_set(error, errno, "cannot make the link %s: %s", link, strerror(errno));
-    free(self);
-    free(link);
     free(folder);
+    return failure;
+}
+
+int scratch_mend(const struct worker *worker, struct error *error)
+{
+    char *link = xasprintf("%s/bin/" SRUN_NAME, worker->scratch);
+    int failure = scratch_reclaim(worker->scratch, error);
+    if (!failure && !entry_exists(link))
+        failure = srun_install(worker->scratch, link, error);
+    free(link);
     return failure;
 }
 
@@ -65,7 +105,7 @@ int scratch_create(struct worker *worker, struct error *error)
                             parent, strerror(-failure));
     free(path);
     free(parent);
-    return failure ? failure : srun_install(worker->scratch, error);
+    return failure;
 }
 
 static void discard_work(uv_work_t *work)
@@ -91,5 +131,4 @@ void scratch_remove(struct worker *worker)
     if (worker->scratch)
         folder_remove(worker->scratch);
     free(worker->scratch);
-    strings_free(&worker->shares);
 }

@@ -7,6 +7,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define OPEN_MPI_BINDING "OMPI_MCA_hwloc_base_binding_policy"
+
 void share_init(struct share *share, const struct task *task)
 {
     const struct job_spec *spec = task->job->launch->spec;
@@ -48,45 +50,31 @@ static void sge_line_add(struct buf *out, const char *host, int ranks)
     buf_printf(out, "%s %d pilotfs UNDEFINED\n", host, ranks);
 }
 
-static const struct host_file {
+struct host_file {
     const char *name;
     void (*add)(struct buf *out, const char *host, int ranks);
-} host_files[] = {
-    { "hosts", node_line_add },
-    { "ranks", rank_lines_add },
-    { "pe_hostfile", sge_line_add },
 };
 
-static int host_file_write(const struct host_file *file, const struct share *share,
-                           const char *folder, struct error *error)
+static const struct host_file node_file = { "hosts", node_line_add },
+                              rank_file = { "ranks", rank_lines_add },
+                              sge_file = { "pe_hostfile", sge_line_add };
+
+/* Tasks with as many ranks on this node alone use the same file, which is written once. */
+static int host_file_export(struct draft *draft, const struct share *share, const char *variable,
+                            const struct host_file *file, struct error *error)
 {
+    const struct task *task = draft->task;
     struct buf text = { 0 };
     for (size_t node = 0; node < share->hosts.count; node++)
         file->add(&text, share->hosts.items[node], share_ranks_on(share, node));
-    char *path = xasprintf("%s/%s", folder, file->name);
-    int failure = scratch_write(path, buf_bytes(&text), 0600, error);
+    char *path = share->hosts.count == 1
+                     ? xasprintf("%s/%s-%d", task->worker->scratch, file->name, share->ranks)
+                     : xasprintf("%s/%s", task->folder, file->name);
+    int failure = scratch_provide(path, buf_bytes(&text), 0600, error);
+    draft_export(draft, "%s=%s", variable, path);
     free(path);
     buf_free(&text);
     return failure;
-}
-
-/* Tasks with as many ranks on this node alone use the same files, which are written once. */
-static const char *host_files_write(struct draft *draft, const struct share *share,
-                                    struct error *error)
-{
-    struct worker *worker = draft->task->worker;
-    bool is_common = share->hosts.count == 1;
-    const char *folder =
-        is_common ? draft_keep(draft, xasprintf("%s/share-%d", worker->scratch, share->ranks))
-                  : draft->task->folder;
-    if (is_common && strings_has(&worker->shares, folder))
-        return folder;
-    int failure = scratch_make_folder(folder, error);
-    for (size_t i = 0; !failure && i < COUNT_OF(host_files); i++)
-        failure = host_file_write(&host_files[i], share, folder, error);
-    if (!failure && is_common)
-        strings_add(&worker->shares, folder);
-    return failure ? NULL : folder;
 }
 
 /* ---- Variables ---- */
@@ -96,7 +84,7 @@ static bool has(const struct draft *draft, const char *name)
     return env_get(&draft->recipe.env, name);
 }
 
-static void lsf_export(struct draft *draft, const struct share *share, const char *folder)
+static int lsf_export(struct draft *draft, const struct share *share, struct error *error)
 {
     struct buf counts = { 0 }, ranks = { 0 };
     for (size_t node = 0; node < share->hosts.count; node++) {
@@ -108,50 +96,54 @@ static void lsf_export(struct draft *draft, const struct share *share, const cha
     draft_export(draft, "LSB_MCPU_HOSTS=%s", buf_text(&counts));
     if (has(draft, "LSB_HOSTS"))
         draft_export(draft, "LSB_HOSTS=%s", buf_text(&ranks));
-    draft_export(draft, "LSB_DJOB_HOSTFILE=%s/ranks", folder);
     draft_export(draft, "LSB_DJOB_NUMPROC=%d", share->ranks);
     env_drop(&draft->recipe.env, "LSB_AFFINITY_HOSTFILE");
     buf_free(&counts);
     buf_free(&ranks);
+    return host_file_export(draft, share, "LSB_DJOB_HOSTFILE", &rank_file, error);
 }
 
-/* Returns whether a batch system's variables now say it all. */
-static bool batch_export(struct draft *draft, const struct share *share, const char *folder)
+static int pbs_export(struct draft *draft, const struct share *share, struct error *error)
 {
-    bool is_pbs = has(draft, "PBS_NODEFILE"), is_lsf = has(draft, "LSB_MCPU_HOSTS");
-    bool is_sge = has(draft, "PE_HOSTFILE");
-    if (is_pbs) {
-        draft_export(draft, "PBS_NODEFILE=%s/ranks", folder);
-        draft_export(draft, "NCPUS=%d", share->cpus);
-    }
-    if (is_lsf)
-        lsf_export(draft, share, folder);
-    if (is_sge)
-        draft_export(draft, "PE_HOSTFILE=%s/pe_hostfile", folder);
-    if (has(draft, "NSLOTS")) {
-        draft_export(draft, "NSLOTS=%d", share->ranks);
-        draft_export(draft, "NHOSTS=%zu", share->hosts.count);
-    }
-    return is_pbs || is_lsf || is_sge || has(draft, "SLURM_JOB_ID");
+    draft_export(draft, "NCPUS=%d", share->cpus);
+    return host_file_export(draft, share, "PBS_NODEFILE", &rank_file, error);
 }
 
-static void default_export(struct draft *draft, const char *name, const char *value)
+static int sge_export(struct draft *draft, const struct share *share, struct error *error)
 {
-    if (!has(draft, name))
-        draft_export(draft, "%s=%s", name, value);
+    draft_export(draft, "NSLOTS=%d", share->ranks);
+    draft_export(draft, "NHOSTS=%zu", share->hosts.count);
+    return has(draft, "PE_HOSTFILE")
+               ? host_file_export(draft, share, "PE_HOSTFILE", &sge_file, error)
+               : 0;
 }
 
-static void mpi_export(struct draft *draft, const struct share *share, const char *folder)
+/* With no batch system, each launcher has a variable of its own. */
+static int launchers_export(struct draft *draft, const struct share *share, struct error *error)
 {
-    if (!batch_export(draft, share, folder) && share->hosts.count > 1) {
-        const char *ranks = draft_keep(draft, xasprintf("%s/ranks", folder));
-        default_export(draft, "HYDRA_HOST_FILE", ranks);
-        default_export(draft, "OMPI_MCA_orte_default_hostfile", ranks);
-        default_export(draft, "PRTE_MCA_prte_default_hostfile", ranks);
-    }
+    static const char *const variables[] = { "HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile",
+                                             "PRTE_MCA_prte_default_hostfile" };
+    int failure = 0;
+    for (size_t i = 0; !failure && i < COUNT_OF(variables); i++)
+        if (!has(draft, variables[i]))
+            failure = host_file_export(draft, share, variables[i], &rank_file, error);
+    return failure;
+}
+
+static int mpi_export(struct draft *draft, const struct share *share, struct error *error)
+{
     /* Open MPI would pin the ranks of every task on a node to the same first cores. */
-    if (share->ranks > 1 && share->cpus < draft->task->worker->site.size.cpus)
-        default_export(draft, "OMPI_MCA_hwloc_base_binding_policy", "none");
+    if (share->ranks > 1 && share->cpus < draft->task->worker->site.size.cpus &&
+        !has(draft, OPEN_MPI_BINDING))
+        draft_export(draft, OPEN_MPI_BINDING "=none");
+    if (has(draft, "PBS_NODEFILE"))
+        return pbs_export(draft, share, error);
+    if (has(draft, "LSB_MCPU_HOSTS"))
+        return lsf_export(draft, share, error);
+    if (has(draft, "NSLOTS"))
+        return sge_export(draft, share, error);
+    bool is_on_slurm = has(draft, "SLURM_JOB_ID");
+    return is_on_slurm || share->hosts.count == 1 ? 0 : launchers_export(draft, share, error);
 }
 
 /* A site may declare GPUs that the worker could not detect; those go by their positions. */
@@ -186,10 +178,10 @@ static int gpus_export(struct draft *draft, struct error *error)
 int share_prepare(struct draft *draft, const struct share *share, struct error *error)
 {
     const struct worker *worker = draft->task->worker;
-    const char *folder = host_files_write(draft, share, error);
-    if (!folder)
-        return -EIO;
-    draft_export(draft, "PILOTFS_HOSTFILE=%s/hosts", folder);
-    mpi_export(draft, share, folder);
-    return worker->site.size.gpus || worker->node.size.gpus ? gpus_export(draft, error) : 0;
+    int failure = host_file_export(draft, share, "PILOTFS_HOSTFILE", &node_file, error);
+    if (!failure)
+        failure = mpi_export(draft, share, error);
+    if (!failure && (worker->site.size.gpus || worker->node.size.gpus))
+        failure = gpus_export(draft, error);
+    return failure;
 }

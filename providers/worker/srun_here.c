@@ -42,7 +42,7 @@ static void label_attach(int fd, int rank, int ranks)
         int width = snprintf(NULL, 0, "%d", ranks - 1);
         char *line = NULL;
         for (size_t size = 0; in && getline(&line, &size, in) > 0;)
-            dprintf(fd, "%*d: %s", width, rank, line);
+            dprintf(fd, "%*d: %.*s\n", width, rank, (int)strcspn(line, "\n"), line);
         _exit(0);
     }
     dup2(ends[1], fd);

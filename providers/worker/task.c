@@ -3,6 +3,7 @@
 #include "providers/worker/worker.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -154,7 +155,7 @@ static int folders_make(struct task *task, struct error *error)
     bool is_shared = task->worker->site.shared_filesystem;
     if (is_shared && !task->start.hosts && !task->job->launch->spec->sbatch.wanted)
         return 0;
-    task->folder = xasprintf("%s/%llu", task->worker->scratch, (unsigned long long)task->serial);
+    task->folder = xasprintf("%s/%" PRIu64, task->worker->scratch, task->serial);
     int failure = scratch_make_folder(task->folder, error);
     if (failure || is_shared)
         return failure;
@@ -166,8 +167,10 @@ void task_begin(struct worker *worker, struct attempt_id id, const struct start 
 {
     struct task *task = task_new(worker, id, start);
     struct error error;
-    int failure = task->job ? folders_make(task, &error)
+    int failure = task->job ? scratch_mend(worker, &error)
                             : error_set(&error, EPROTO, "the worker could not read the job");
+    if (!failure)
+        failure = folders_make(task, &error);
     if (failure) {
         task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
         return;

@@ -33,7 +33,7 @@ struct job {
     uint64_t id;
     int users;
     struct launch *launch;
-    char *script_path; /* written for its first task */
+    char *script_path; /* named for its first task */
 };
 
 enum task_phase {
@@ -134,8 +134,7 @@ struct worker {
     uint64_t task_count;
     uv_timer_t doubt_timer;
 
-    char *scratch;         /* the worker's own folder */
-    struct strings shares; /* the folders in it that describe a share of this node alone */
+    char *scratch; /* the worker's own folder */
     struct outbox outbox;
     struct slots slots;
     struct meter meter;
@@ -172,8 +171,12 @@ void task_spool_files(struct task *task, struct spool *spool);
 /* ---- scratch.c ---- */
 
 int scratch_create(struct worker *worker, struct error *error);
+
+/* A cleaner of /tmp, or a task's `rm -r $TMPDIR`, may remove any of it: so each task checks. */
+int scratch_mend(const struct worker *worker, struct error *error);
 int scratch_make_folder(const char *path, struct error *error);
-int scratch_write(const char *path, struct bytes text, int mode, struct error *error);
+int scratch_provide(const char *path, struct bytes text, int mode, struct error *error);
+
 void scratch_discard(struct worker *worker, char *folder); /* takes folder; works off the loop */
 void scratch_remove(struct worker *worker);
 
