@@ -215,25 +215,3 @@ enum hindrance target_hindrance(const struct target *target, const struct shape 
     struct allowance allowance = allowance_of(&plan, target, shape);
     return allowance.blocks ? HINDRANCE_NONE : allowance.hindrance;
 }
-
-const char *hindrance_text(enum hindrance hindrance)
-{
-    static const char *const texts[] = {
-        [HINDRANCE_NONE] = "nothing stands in the way",
-        [HINDRANCE_PASSIVE] = "its workers are started by hand",
-        [HINDRANCE_PAUSED] = "it is paused",
-        [HINDRANCE_BACKOFF] = "it is backing off after a block failed",
-        [HINDRANCE_LEARNING] = "the batch system has yet to tell its limits",
-        [HINDRANCE_THROTTLE] = "job_throttle could use no more cpus",
-        [HINDRANCE_JOB_LIMIT] = "the job's [limit] could use no more cpus",
-        [HINDRANCE_BUDGET] = "another block could pass max_node_hours",
-        [HINDRANCE_MAX_BLOCKS] = "max_blocks is reached",
-        [HINDRANCE_NO_HOST] = "every host that would do is in use or set aside",
-        [HINDRANCE_UNKNOWN_SIZE] = "a first worker has yet to show the size of a node",
-        [HINDRANCE_TRIAL] = "blocks have failed, so it tries one at a time",
-        [HINDRANCE_GAMBLE] = "only a worker can show if a node meets [require], so it tries one "
-                             "block at a time",
-        [HINDRANCE_STEP] = "allocation_step_size leaves the rest to the next pass",
-    };
-    return texts[hindrance];
-}

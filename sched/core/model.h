@@ -294,7 +294,7 @@ struct site {
     VEC(struct queue_memory) queues;
     struct host *hosts;
     size_t next_host;
-    TAILQ_HEAD(, block) live;
+    TAILQ_HEAD(block_list, block) live;
     uint32_t blocks_listed, probe, tasks_running;
     uint64_t tasks_run;
     int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */

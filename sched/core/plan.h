@@ -25,7 +25,4 @@ enum hindrance {
 enum hindrance target_hindrance(const struct target *target, const struct shape *shape,
                                 int64_t now_ms);
 
-/* A clause, such as "max_blocks is reached". */
-const char *hindrance_text(enum hindrance hindrance);
-
 #endif

@@ -1,7 +1,7 @@
 /* A site's `plan`: the blocks that it would request now, and the arithmetic. */
+#include "sched/core/explain.h"
 #include "sched/core/order.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #define SHAPES_SHOWN 20
@@ -90,16 +90,20 @@ static void show_cpus(const struct demand *demand, struct buf *out)
 
 static void show_cover(const struct site_plan *plan, const struct demand *demand, struct buf *out)
 {
-    buf_printf(out, "  Its blocks cover %.0f, and those above %.0f.", floor(demand->covered),
-               ceil(demand->ordered));
+    buf_printf(out, "  Its blocks cover %.0f of them, and the request above %.0f.\n",
+               floor(demand->covered), ceil(demand->ordered));
+    if (demand->covered + demand->ordered >= (double)demand->shape->eligible)
+        return;
     struct allowance allowance = allowance_of(plan, &demand->target, demand->shape);
     enum hindrance hindrance = demand_hindrance(plan, demand);
     if (!hindrance && !allowance.blocks)
         hindrance = allowance.hindrance;
-    if (demand->covered + demand->ordered < (double)demand->shape->eligible)
-        buf_printf(out, " It asks for no more: %s.",
-                   hindrance ? hindrance_text(hindrance) : "other sites cover the rest");
-    buf_puts(out, "\n");
+    buf_puts(out, "  No more is requested: ");
+    if (hindrance)
+        hindrance_clause(out, &demand->target, hindrance, plan->now_ms);
+    else
+        buf_puts(out, "other sites cover the rest");
+    buf_puts(out, ".\n");
 }
 
 static void show_demand(const struct site_plan *plan, const struct demand *demand, struct buf *out)

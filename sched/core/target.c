@@ -76,6 +76,14 @@ static void target_set_times(struct target *target)
     target->offer.time_ms = target->offer.span.holds_ms;
 }
 
+static bool target_has_untried_host(const struct target *target)
+{
+    const struct site *site = target->site;
+    const struct block *last = TAILQ_LAST(&site->live, block_list);
+    size_t hosts = target->spec->hosts.count;
+    return site->next_host < hosts || (site->next_host == hosts && last && block_is_pending(last));
+}
+
 static void target_set_size(struct target *target)
 {
     struct node_size set = target->queue->node, seen = target->memory.seen;
@@ -87,8 +95,7 @@ static void target_set_size(struct target *target)
         .memory_bytes = or_else(set.memory_bytes, MAX(seen.memory_bytes, reported.memory_bytes)),
     };
     target->known = known;
-    bool has_new_host =
-        provider == PROVIDER_SSH && target->site->next_host < target->spec->hosts.count;
+    bool has_new_host = provider == PROVIDER_SSH && target_has_untried_host(target);
     if (provider == PROVIDER_PASSIVE || has_new_host) /* the next worker may be anything */
         known = set;
     /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
@@ -195,9 +202,9 @@ struct node_size target_node_size(const struct target *target, struct node_size 
     bool gets_gpus =
         target->queue->node.gpus || least.gpus || !provider_is_batch(target->spec->provider);
     return (struct node_size){
-        .cpus = (int)or_else(target->known.cpus, least.cpus),
+        .cpus = MAX(target->known.cpus, least.cpus),
         .gpus = gets_gpus ? MAX(target->known.gpus, least.gpus) : 0,
-        .memory_bytes = or_else(target->known.memory_bytes, UNKNOWN_BYTES),
+        .memory_bytes = MAX(or_else(target->known.memory_bytes, UNKNOWN_BYTES), least.memory_bytes),
     };
 }
 

@@ -1,0 +1,73 @@
+/* The core on a virtual clock, with batch systems and workers that a test steps by hand. */
+#ifndef TESTS_RIG_H
+#define TESTS_RIG_H
+
+#include "pilotfs/inspect.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+struct rig_attempt {
+    struct attempt_id id;
+    uint32_t worker;
+    int64_t started_ms, walltime_ms;
+};
+
+struct rig {
+    struct core *core;
+    int64_t now_ms, wake_ms;
+
+    /* What the world is like. */
+    struct node_size node;    /* what each worker finds */
+    struct queue_facts facts; /* what batch systems tell of their default queue */
+    const char *prompt_site;  /* its blocks start at once; the others' wait for rig_start_block */
+    int64_t task_ms;          /* how long a task takes; 0: until the test ends it */
+
+    /* What has happened. */
+    struct buf requests; /* "site/queue 2x52m@host", with a comma between blocks */
+    struct buf log, text;
+    uint32_t blocks, stops;
+    uint64_t workers;
+    VEC(struct rig_attempt) running;
+    VEC(struct effect) effects;
+};
+
+int rig_set_up(void **state);
+int rig_tear_down(void **state);
+#define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
+
+/* Each of these lets the core settle, and answers its effects. */
+void rig_pass(struct rig *rig, int64_t ms);
+void rig_site(struct rig *rig, const char *name, const char *text);
+void rig_site_verb(struct rig *rig, const char *name, const char *line);
+void rig_job(struct rig *rig, const char *name, const char *keys);
+void rig_job_verb(struct rig *rig, const char *name, const char *line);
+void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms);
+void rig_refuse_block(struct rig *rig, uint32_t block, const char *words);
+void rig_join_by_hand(struct rig *rig, const char *site, const char *host, int64_t time_left_ms);
+void rig_end_attempt(struct rig *rig, size_t position, enum reason reason);
+
+/* The blocks requested since the last call, once a burst of submissions is over. */
+const char *rig_requests(struct rig *rig);
+
+struct job_info rig_job_info(const struct rig *rig, const char *name);
+struct site_info rig_site_info(const struct rig *rig, const char *name);
+struct block_info rig_block_info(const struct rig *rig, uint32_t block);
+struct worker_info rig_worker_info(const struct rig *rig, uint32_t worker);
+struct summary rig_summary(const struct rig *rig);
+
+/* Valid until the next of these three. */
+const char *rig_why_job(struct rig *rig, const char *name);
+const char *rig_why_site(struct rig *rig, const char *name);
+const char *rig_plan(struct rig *rig, const char *name);
+
+#define assert_says(text, part)                              \
+    do {                                                     \
+        const char *said = (text);                           \
+        if (!strstr(said, part))                             \
+            fail_msg("\"%s\" is not in:\n%s", (part), said); \
+    } while (0)
+
+#endif
