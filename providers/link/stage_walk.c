@@ -1,5 +1,4 @@
-/* Patterns are matched here, not by glob(3), which would look inside the mount's own mount point.
- */
+/* Patterns are matched here, not by glob(3), which would look inside the mount. */
 #include "providers/link/stage_walk.h"
 
 #include <dirent.h>
