@@ -39,9 +39,9 @@ static int script_check(struct bytes text, struct error *error)
     if (bytes_start_with(text, BYTE_ORDER_MARK))
         return error_at(error, 1, EINVAL,
                         "the script starts with a byte-order mark: remove it, as dos2unix does");
-    const char *end = text.len ? memchr(text.data, '\n', text.len) : NULL;
-    if (end && end > text.data && end[-1] == '\r')
-        return error_at(error, 1, EINVAL,
+    const char *dos = text.len ? memmem(text.data, text.len, "\r\n", 2) : NULL;
+    if (dos)
+        return error_at(error, line_number_at(text, dos), EINVAL,
                         "the script has DOS line breaks (CRLF): convert it, as dos2unix does");
     return 0;
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static int line_number_at(struct bytes text, const char *at)
+int line_number_at(struct bytes text, const char *at)
 {
     struct lines lines = { .rest = { text.data, at - text.data + 1 } };
     struct bytes line;

@@ -20,6 +20,7 @@ struct lines {
 
 /* Gives the next line, without its ending and without a byte-order mark. */
 bool lines_next(struct lines *lines, struct bytes *line);
+int line_number_at(struct bytes text, const char *at);
 
 /* Whether a script or a command list would run this line: it is neither blank nor a comment. */
 bool line_is_command(struct bytes line);

@@ -111,6 +111,7 @@ static void keys_win_over_sbatch(void **state)
 static void a_script_from_windows_is_refused_as_sbatch_does(void **state)
 {
     CASES(script, { "#!/bin/sh\r\na\r\n", "EINVAL 1: the script has DOS line breaks" },
+          { "#!/bin/sh\n\na\r\n", "EINVAL 3: the script has DOS line breaks" },
           { "\xef\xbb\xbf#!/bin/sh\n", "EINVAL 1: the script starts with a byte-order mark" });
 }
 
