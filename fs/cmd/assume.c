@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 #include <uv.h>
 
 #define MAX_WAIT_MS (30 * DAY_MS)
@@ -16,8 +17,7 @@ struct assumptions assumptions_default(void)
         .queue_wait_ms = MINUTE_MS,
         .startup_ms = 10 * SECOND_MS,
         .node = { .cpus = 32, .memory_bytes = 128 * GIB },
-        .local_node = { .cpus = (int)uv_available_parallelism(),
-                        .memory_bytes = (int64_t)uv_get_total_memory() },
+        .local_node = { .cpus = get_nprocs(), .memory_bytes = (int64_t)uv_get_total_memory() },
     };
 }
 

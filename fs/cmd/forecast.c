@@ -1,6 +1,8 @@
 /* Prints what `pilotfs simulate` found, for people or for programs. */
 #include "fs/cmd/forecast.h"
 
+#include "fs/views/text.h"
+
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -25,7 +27,7 @@ static void block_print(const struct block_forecast *block)
     buf_puts(&place, block->site);
     if (block->queue)
         buf_printf(&place, "/%s", block->queue);
-    printf("%5" PRIu32 " %-14s %5d %6d %8s %9s %8s %8s %7" PRIu64, block->id, place.data,
+    printf("%5" PRIu32 " %-11s %5d %6d %8s %9s %8s %8s %7" PRIu64, block->id, place.data,
            block->nodes, block->cpus,
            block->walltime_ms ? duration_word(block->walltime_ms).text : "none",
            duration_word(block->requested_ms).text,
@@ -40,7 +42,7 @@ static void block_print(const struct block_forecast *block)
 
 static void blocks_print(const struct forecast *forecast)
 {
-    printf("%5s %-14s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", "site", "nodes", "cpus",
+    printf("%5s %-11s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", "site", "nodes", "cpus",
            "walltime", "requested", "started", "ended", "tasks", "busy");
     for (size_t i = 0; i < MIN(forecast->blocks.count, MAX_ROWS); i++)
         block_print(&forecast->blocks.items[i]);
@@ -102,11 +104,10 @@ static json_t *text_json(const char *text)
     json_t *value = text ? json_string(text) : json_null();
     if (value)
         return value;
-    struct buf ascii = { 0 };
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        buf_printf(&ascii, *at < 0x80 ? "%c" : "\\x%02x", *at);
-    value = json_string(ascii.data);
-    buf_free(&ascii);
+    struct buf escaped = { 0 };
+    text_add_escaped(&escaped, bytes_of(text));
+    value = json_string(escaped.data);
+    buf_free(&escaped);
     return value;
 }
 

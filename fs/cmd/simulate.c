@@ -21,8 +21,9 @@ static const char usage[] =
     "      --task-time [GLOB=]TIME   how long tasks really take: 90s, 40% of their walltime,\n"
     "                                or a range such as 1m..5m or 20%..90% (100%). Repeat it\n"
     "                                with a glob of job names; the last that matches wins.\n"
-    "      --cpus N, --memory SIZE, --gpus N\n"
-    "                                a node, where its site does not say (32, 128G, 0)\n"
+    "      --cpus N                  of a node, where its site does not say (32)\n"
+    "      --memory SIZE             likewise (128G)\n"
+    "      --gpus N                  likewise (0)\n"
     "      --json                    print JSON\n";
 
 static const struct option options[] = {
