@@ -25,7 +25,8 @@ struct demand {
     const struct shape *shape;
     struct target target;
     struct veto veto;
-    int64_t slots_left; /* that job_throttle and [limit] could still use */
+    int64_t slots_left;   /* that job_throttle and [limit] could still use */
+    int64_t followers_ms; /* of the jobs that wait for these tasks */
     double covered, ordered;
 };
 

@@ -4,7 +4,7 @@
  */
 #include "sched/core/parts.h"
 
-static struct watch *watch_find(const struct core *core, const char *name)
+struct watch *watch_find(const struct core *core, const char *name)
 {
     struct watch *watch;
     HASH_FIND_STR(core->watches, name, watch);

@@ -1,40 +1,5 @@
-/* Turns tasks that nothing covers into orders for nodes, with a walltime that suits them. */
+/* Turns tasks that nothing covers into orders for nodes. */
 #include "sched/core/order.h"
-
-#include <math.h>
-
-/* With `%N`, the tasks that are held back will follow on the same cpus. */
-static int64_t rounds_behind_max_running(const struct shape *shape)
-{
-    int most = shape->policy.max_running;
-    return most ? howmany(tasks_count(shape->first->job, STATE_QUEUED), most) : 1;
-}
-
-/* n: by the formula, or more where limits cap the width. */
-int64_t demand_in_a_row(const struct site_plan *plan, const struct demand *demand)
-{
-    const struct target *target = &demand->target;
-    const struct backlog *backlog = &plan->backlogs[target->queue - target->spec->queues.items];
-    int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
-    int64_t rounds = rounds_behind_max_running(demand->shape);
-    if (backlog->width > 1)
-        rounds = MAX(rounds, (int64_t)ceil(backlog->ms / (double)need_ms - 1e-9));
-    rounds = MIN(rounds, target->offer.span.open_holds_ms / need_ms + 1);
-    return MAX(overallocation(target->queue, need_ms), rounds);
-}
-
-int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
-{
-    const struct target *target = &demand->target;
-    if (!provider_is_batch(target->spec->provider) || target->queue->block_walltime_ms)
-        return target->longest_ms;
-    if (!demand->shape || !demand->shape->needs.walltime_ms)
-        return target->open_ms;
-    int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
-    int64_t formula_ms = overallocation(target->queue, need_ms) * need_ms + target->overhead_ms;
-    int64_t grown_ms = demand_in_a_row(plan, demand) * need_ms + target->overhead_ms;
-    return target_round_walltime_ms(target, MAX(formula_ms, MIN(grown_ms, target->open_ms)));
-}
 
 static int order_most_nodes(const struct order *order)
 {

@@ -63,7 +63,10 @@ int64_t least_walltime_ms(const struct target *target, const struct shape *shape
 /* order.c */
 double order_for(struct site_plan *plan, struct demand *demand, double tasks);
 void order_without_tasks(struct site_plan *plan);
-int64_t demand_in_a_row(const struct site_plan *plan, const struct demand *demand);
+
+/* walltime.c */
+int64_t demand_followers_ms(const struct core *core, const struct demand *demand);
+int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand);
 int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand);
 
 /* spread.c */

@@ -112,6 +112,7 @@ void job_cancel(struct core *core, struct job *job, uint32_t task);
 void job_give_up(struct core *core, struct job *job);
 
 /* depend.c */
+struct watch *watch_find(const struct core *core, const char *name);
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec);
 void depend_detach(struct core *core, struct job *job);
 void depend_notify(struct core *core, const char *name, struct job *job);

@@ -31,6 +31,7 @@ static void site_plan_gather_demands(struct site_plan *plan, const struct core *
         demand->shape = shape;
         demand->veto = target_choose(plan->site, shape, &demand->target);
         demand->slots_left = slots_within_limit(&demand->target.offer, shape);
+        demand->followers_ms = demand_followers_ms(core, demand);
     }
 }
 

@@ -46,14 +46,14 @@ static void show_walltime(const struct site_plan *plan, const struct demand *dem
     const struct target *target = &demand->target;
     const struct queue_spec *queue = target->queue;
     int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
-    int64_t formula = overallocation(queue, need_ms), in_a_row = demand_in_a_row(plan, demand);
+    int64_t formula = overallocation(queue, need_ms), rounds = demand_rounds(plan, demand);
     int64_t walltime_ms = demand_walltime_ms(plan, demand);
     buf_printf(out, "  n        = floor((%g - %g) * exp(-%g * %g) + %g) = %" PRId64,
                queue->low_overallocation, queue->high_overallocation,
                queue->overallocation_decay_factor, (double)need_ms / SECOND_MS,
                queue->high_overallocation, formula);
-    if (in_a_row > formula)
-        buf_printf(out, ", grown to %" PRId64 " since limits cap the width", in_a_row);
+    if (rounds > formula)
+        buf_printf(out, ", grown to %" PRId64 " since limits cap the width", rounds);
     buf_puts(out, "\n  walltime = ");
     if (walltime_ms == NEVER_MS) {
         buf_puts(out, "no end\n");
@@ -64,10 +64,13 @@ static void show_walltime(const struct site_plan *plan, const struct demand *dem
     else if (!demand->shape->needs.walltime_ms || !provider_is_batch(target->spec->provider))
         buf_puts(out, "the longest allowed");
     else
-        buf_printf(out, "%" PRId64 " * %s + %s start-up + %s reserve", in_a_row,
+        buf_printf(out, "%" PRId64 " * %s + %s start-up + %s reserve", MAX(formula, rounds),
                    duration_word(need_ms).text,
                    duration_word(target->overhead_ms - queue->reserve_ms).text,
                    duration_word(queue->reserve_ms).text);
+    if (demand->followers_ms)
+        buf_printf(out, ", with room for %s of jobs that wait for them",
+                   duration_word(demand->followers_ms).text);
     if (target->longest_ms != NEVER_MS)
         buf_printf(out, ", at most %s", duration_word(target->longest_ms).text);
     buf_printf(out, ": %" PRId64 " min\n", howmany(walltime_ms, MINUTE_MS));

@@ -251,6 +251,16 @@ static void blocks_grow_longer_for_an_array_that_caps_its_own_width(void **state
     expect_requests(*state, KNOWN, "walltime = 1h\narray = 1-12%4", "hpc 1x182m");
 }
 
+static void blocks_have_room_for_the_jobs_that_follow(void **state)
+{
+    struct rig *rig = *state;
+    rig_job(rig, "second", "walltime = 2h\nafter = work");
+    rig_job(rig, "third", "walltime = 30m\nafter_any = second");
+    rig_job(rig, "beside", "walltime = 1h\nafter = work");
+    rig_job(rig, "elsewhere", "walltime = 9h\nafter = work\nsite = other");
+    expect_requests(rig, KNOWN, "walltime = 1h", "hpc 1x212m");
+}
+
 static void no_block_could_pass_the_budget(void **state)
 {
     struct rig *rig = *state;
@@ -318,6 +328,7 @@ int main(void)
         RIG_TEST(blocks_grow_longer_when_limits_cap_the_width),
         RIG_TEST(blocks_grow_to_a_day_at_most),
         RIG_TEST(blocks_grow_longer_for_an_array_that_caps_its_own_width),
+        RIG_TEST(blocks_have_room_for_the_jobs_that_follow),
         RIG_TEST(no_block_could_pass_the_budget),
         RIG_TEST(min_blocks_stay_and_other_idle_ones_go),
         RIG_TEST(the_plan_of_a_paused_site_shows_its_arithmetic),
