@@ -61,7 +61,7 @@ static void site_print(const char *path, const struct pair *file)
 static bool file_check(const char *path)
 {
     struct loaded loaded;
-    if (file_load(path, &loaded) < 0)
+    if (file_load(path, NULL, &loaded) < 0)
         return false;
     if (loaded.job_name)
         job_print(path, &loaded.job);

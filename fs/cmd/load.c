@@ -89,8 +89,8 @@ static int site_load(const char *name, int name_len, struct bytes text, struct p
     return 0;
 }
 
-static int text_load(const char *name, struct bytes text, struct loaded *loaded,
-                     struct error *error)
+static int text_load(const char *name, struct bytes text, const struct pairs *changes,
+                     struct loaded *loaded, struct error *error)
 {
     int len = site_file_name_parse(name, &loaded->is_swift_xml, error);
     if (len >= 0)
@@ -100,7 +100,7 @@ static int text_load(const char *name, struct bytes text, struct loaded *loaded,
     if (len < 0)
         return error_set(error, EINVAL, "%s; that of a site file, in .site or .xml", error->text);
     loaded->job_name = xstrndup(name, len);
-    int rc = job_spec_parse(loaded->suffix, text, NULL, &loaded->job, error);
+    int rc = job_spec_parse(loaded->suffix, text, changes, &loaded->job, error);
     return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
 }
 
@@ -117,14 +117,14 @@ static int pools_check(const struct loaded *loaded, struct error *error)
     return 0;
 }
 
-int file_load(const char *path, struct loaded *loaded)
+int file_load(const char *path, const struct pairs *changes, struct loaded *loaded)
 {
     struct error error;
     struct bytes text;
     *loaded = (struct loaded){ 0 };
     int rc = file_map(path, &text, &error);
     if (rc == 0)
-        rc = text_load(basename(path), text, loaded, &error);
+        rc = text_load(basename(path), text, changes, loaded, &error);
     if (rc == 0 && loaded->is_swift_xml)
         rc = pools_check(loaded, &error);
     file_unmap(text);

@@ -13,8 +13,11 @@ struct loaded {
     bool is_swift_xml;
 };
 
-/* Prints "file:line: cause" on stderr if it fails, and leaves nothing to free. */
-int file_load(const char *path, struct loaded *loaded);
+/*
+ * changes, which may be NULL, win over the text of a job. If it fails, it prints "file:line: cause"
+ * on stderr and leaves nothing to free.
+ */
+int file_load(const char *path, const struct pairs *changes, struct loaded *loaded);
 void loaded_free(struct loaded *loaded);
 
 #endif

@@ -15,7 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -48,7 +48,7 @@ struct mounting {
 static int add_sites(struct pairs *sites, const char *path)
 {
     struct loaded loaded;
-    if (file_load(path, &loaded) < 0)
+    if (file_load(path, NULL, &loaded) < 0)
         return EXIT_FAILURE;
     int status =
         loaded.job_name ? command_fail("%s: --site takes a site file, not a job", path) : 0;
@@ -185,9 +185,6 @@ static int settle_process(const char *mount_path, struct error *error)
     sigaction(SIGPIPE, &action, NULL);
     sigaction(SIGXFSZ, &action, NULL);
     signal(SIGCHLD, SIG_DFL);
-    struct rlimit files; /* each worker takes a socket */
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
     keep_path_outside(mount_path);
     return chdir("/") < 0 ? error_set(error, errno, "/: %m") : 0;
 }

@@ -49,7 +49,7 @@ struct simulation {
 static bool file_add(struct simulation *simulation, const char *path)
 {
     struct loaded loaded;
-    if (file_load(path, &loaded) < 0)
+    if (file_load(path, NULL, &loaded) < 0)
         return false;
     struct error error;
     int status = 0;

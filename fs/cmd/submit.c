@@ -202,7 +202,7 @@ static int explain_refusal(const struct submitting *submitting, const char *path
 static int check_file(struct submitting *submitting, const char *path)
 {
     struct loaded loaded;
-    if (file_load(path, &loaded) < 0)
+    if (file_load(path, &submitting->changes, &loaded) < 0)
         return EXIT_FAILURE;
     submitting->name = xstrdup(loaded.job_name);
     submitting->suffix = suffix_text(loaded.suffix);
