@@ -1,44 +1,37 @@
 /* The table that the service calls. Each call finds a place or a pilot, and leaves a mark on it. */
 #include "providers/batch/place.h"
+#include "sched/base/disk.h"
 #include "sched/base/fence.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <sodium.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define FOLLOW_UPS 3 /* a batch job outlasts its last worker by a few seconds */
 
 /* ---- Start and stop ---- */
 
-static int make_tag(const char *path, char *tag, size_t size)
+/* The tag is made once for a state directory, and is in the names of all its batch jobs. */
+static int load_tag(struct providers *providers)
 {
-    snprintf(tag, size, "%08x", randombytes_random());
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_SYNC | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return -errno;
-    int status = dprintf(fd, "%s", tag) < 0 ? -errno : 0;
-    close(fd);
-    return status;
-}
-
-static int load_tag(const char *folder, char *tag, size_t size)
-{
-    if (mkdir(folder, 0700) < 0 && errno != EEXIST)
-        return -errno;
-    char *path = xasprintf("%s/tag", folder);
+    const size_t len = sizeof providers->tag - 1;
+    char *path = xasprintf("%s/tag", providers->folder);
     struct buf text = { 0 };
-    int status = file_read_end(path, (int64_t)size - 1, &text);
-    if (strspn(buf_text(&text), "0123456789abcdef") == size - 1)
-        memcpy(tag, text.data, size);
-    else if (status == 0 || status == -ENOENT)
-        status = make_tag(path, tag, size);
+    int status = disk_read_file(path, len, &text);
+    if (status == -ENOENT) {
+        buf_printf(&text, "%08x", randombytes_random());
+        status = disk_make_dirs(providers->folder, 0700);
+        if (status == 0)
+            status = disk_replace_file(path, buf_bytes(&text));
+    }
+    if (status == 0 && strspn(buf_text(&text), "0123456789abcdef") != len)
+        status = -EBADMSG;
+    if (status == 0)
+        memcpy(providers->tag, text.data, len + 1);
     buf_free(&text);
     free(path);
     return status;
@@ -73,16 +66,11 @@ static void load_worker(struct providers *providers)
     size_t len = sizeof self;
     uv_exepath(self, &len);
     providers->worker_path = xasprintf("%s/pilotfs-worker", dirname(self));
-    int status = file_read_end(providers->worker_path, GIB, &providers->worker);
+    int status = disk_read_file(providers->worker_path, GIB, &providers->worker);
     if (status < 0)
         providers->worker_problem =
             xasprintf("cannot read %s: %s", providers->worker_path, strerror(-status));
-    uint64_t hash[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
-    crypto_generichash((unsigned char *)hash, sizeof hash,
-                       (const unsigned char *)buf_text(&providers->worker), providers->worker.len,
-                       NULL, 0);
-    snprintf(providers->worker_name.text, sizeof providers->worker_name.text,
-             "pilotfs-worker-%016llx", (unsigned long long)hash[0]);
+    providers->worker_name = name_by_content("pilotfs-worker", buf_bytes(&providers->worker));
 }
 
 static void providers_close(struct providers *providers)
@@ -113,9 +101,13 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
     };
     TAILQ_INIT(&providers->sites);
     providers->files = files_open(loop, providers->folder);
-    int status = load_tag(providers->folder, providers->tag, sizeof providers->tag);
+    int status = load_tag(providers);
     if (status < 0) {
-        error_set(error, -status, "cannot use %s: %s", providers->folder, strerror(-status));
+        bool is_damaged = status == -EBADMSG || status == -EFBIG;
+        error_set(error, -status, "cannot use %s/tag: %s", providers->folder,
+                  is_damaged ? "it is damaged; it must hold the TAG of batch jobs named "
+                               "pilotfs-TAG-ID, or be removed if there are none"
+                             : strerror(-status));
         providers_close(providers);
         return status;
     }

@@ -4,23 +4,28 @@
  */
 #include "providers/batch/place.h"
 
+#include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define FIRST_RETRY_MS SECOND_MS
 #define LAST_RETRY_MS MINUTE_MS
 
+struct word name_by_content(const char *stem, struct bytes content)
+{
+    uint64_t hash[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
+    crypto_generichash((unsigned char *)hash, sizeof hash, (const unsigned char *)content.data,
+                       content.len, NULL, 0);
+    struct word name;
+    snprintf(name.text, sizeof name.text, "%s-%016" PRIx64, stem, hash[0]);
+    return name;
+}
+
 /* Unique to the place and the same at each mount, since its workers find the relay through it. */
 static struct word remote_join_name(const struct place *place)
 {
-    uint64_t hash[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
-    crypto_generichash((unsigned char *)hash, sizeof hash, (const unsigned char *)place->key,
-                       strlen(place->key), NULL, 0);
-    struct word name;
-    snprintf(name.text, sizeof name.text, "join-%08x", (uint32_t)hash[0]);
-    return name;
+    return name_by_content("join", bytes_of(place->key));
 }
 
 char *access_join_path(const struct place *place)

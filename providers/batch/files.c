@@ -1,12 +1,11 @@
 /* The files of blocks in the state directory: see files.h. */
 #include "providers/batch/files.h"
 
+#include "sched/base/disk.h"
+
 #include <bsd/sys/queue.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <uv.h>
 
@@ -30,25 +29,18 @@ struct files {
     bool is_closed;
 };
 
-int file_read_end(const char *path, int64_t max_bytes, struct buf *out)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    off_t size = MAX(lseek(fd, 0, SEEK_END), 0);
-    size_t want = (size_t)MIN(size, max_bytes);
-    ssize_t len = pread(fd, buf_reserve(out, want), want, size - (off_t)want);
-    int status = len < 0 ? -errno : 0;
-    buf_grew(out, (size_t)MAX(len, 0));
-    close(fd);
-    return status;
-}
-
+/* Adds the last max_bytes of one of the block's files, if it exists. */
 static void read_end(struct errand *errand, const char *suffix, int64_t max_bytes)
 {
     char *path = xasprintf("%s%s", errand->stem, suffix);
-    file_read_end(path, max_bytes, &errand->text);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
     free(path);
+    if (fd < 0)
+        return;
+    int64_t size = lseek(fd, 0, SEEK_END), len = MIN(size, max_bytes);
+    if (len > 0)
+        disk_read_at(fd, (size_t)len, size - len, &errand->text);
+    close(fd);
 }
 
 static void read_script(struct errand *errand)
@@ -65,12 +57,8 @@ static void read_log(struct errand *errand)
 static void save(struct errand *errand)
 {
     char *path = xasprintf("%s%s", errand->stem, errand->suffix);
-    FILE *file = fopen(path, "we");
+    disk_replace_file(path, buf_bytes(&errand->text));
     free(path);
-    if (!file)
-        return;
-    fwrite(buf_text(&errand->text), 1, errand->text.len, file);
-    fclose(file);
 }
 
 static void remove_all(struct errand *errand)

@@ -15,7 +15,4 @@ void files_remove(struct files *files, uint32_t block);
 void files_read_script(struct files *files, uint32_t block, provider_text_fn *give, void *context);
 void files_read_log(struct files *files, uint32_t block, provider_text_fn *give, void *context);
 
-/* Appends the last max_bytes of a file, here and now. */
-int file_read_end(const char *path, int64_t max_bytes, struct buf *out);
-
 #endif

@@ -187,6 +187,7 @@ void access_resume(struct place *place); /* at once, for spools */
 void access_end(struct place *place);
 char *access_join_path(const struct place *place);
 char *access_worker_path(const struct place *place);
+struct word name_by_content(const char *stem, struct bytes content); /* STEM-HASH */
 
 bool survey_step(struct place *place);
 bool cancel_step(struct place *place);
