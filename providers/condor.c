@@ -83,11 +83,11 @@ static bool parse_poll(char *text, struct sightings *sightings)
 }
 
 const struct driver condor_driver = {
-    .submit = { "condor_submit", "{ sed -n 's/^#CONDOR //p' \"$script\"; echo queue; } |\n"
-                                 "    condor_submit -terse -batch-name \"$name\" -" },
-    .poll = { "condor_q", "condor_q -constraint \"regexp(\\\"^$prefix\\\", JobBatchName)\""
-                          " -af ClusterId JobBatchName JobStatus HoldReason" },
-    .cancel = { "condor_rm", "condor_rm ${insist:+-forcex} \"$@\"" },
+    .submit = { "`condor_submit`", "{ sed -n 's/^#CONDOR //p' \"$script\"; echo queue; } |\n"
+                                   "    condor_submit -terse -batch-name \"$name\" -" },
+    .poll = { "`condor_q`", "condor_q -constraint \"regexp(\\\"^$prefix\\\", JobBatchName)\""
+                            " -af ClusterId JobBatchName JobStatus HoldReason" },
+    .cancel = { "`condor_rm`", "condor_rm ${insist:+-forcex} \"$@\"" },
     .prefix = "#CONDOR",
     .writes_own_log = true,
     .shape = shape,

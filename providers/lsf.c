@@ -135,18 +135,18 @@ static bool parse_poll(char *text, struct sightings *sightings)
 
 /* With no job to list, bjobs complains, and some versions fail. */
 const struct driver lsf_driver = {
-    .survey = { "bqueues", "bqueues -l" },
-    .submit = { "bsub", "bsub -J \"$name\" <\"$script\"" },
-    .poll = { "bjobs", "fields='jobid job_name stat exit_reason pend_reason'\n"
-                       "said=$(bjobs -a -json -J \"$prefix*\" -o \"$fields\" 2>&1)\n"
-                       "status=$?\n"
-                       "case $said in\n"
-                       "*'\"RECORDS\"'*) ;;\n"
-                       "*'> is not found'* | *'No '*'job found'*) said='{\"RECORDS\": []}' ;;\n"
-                       "*) echo \"$said\"; exit $status ;;\n"
-                       "esac\n"
-                       "echo \"$said\"" },
-    .cancel = { "bkill", "bkill \"$@\"" },
+    .survey = { "`bqueues`", "bqueues -l" },
+    .submit = { "`bsub`", "bsub -J \"$name\" <\"$script\"" },
+    .poll = { "`bjobs`", "fields='jobid job_name stat exit_reason pend_reason'\n"
+                         "said=$(bjobs -a -json -J \"$prefix*\" -o \"$fields\" 2>&1)\n"
+                         "status=$?\n"
+                         "case $said in\n"
+                         "*'\"RECORDS\"'*) ;;\n"
+                         "*'> is not found'* | *'No '*'job found'*) said='{\"RECORDS\": []}' ;;\n"
+                         "*) echo \"$said\"; exit $status ;;\n"
+                         "esac\n"
+                         "echo \"$said\"" },
+    .cancel = { "`bkill`", "bkill \"$@\"" },
     .prefix = "#BSUB",
     .writes_own_log = true,
     .parse_survey = parse_survey,

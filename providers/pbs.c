@@ -167,14 +167,14 @@ static bool parse_poll(char *text, struct sightings *sightings)
 
 /* 153 and 35 are PBSE_UNKJOBID and PBSE_HISTJOBID in one byte: a job ended between the two. */
 const struct driver pbs_driver = {
-    .survey = { "qstat", "qstat --version 2>&1\nqstat -Bf && qstat -Qf" },
-    .submit = { "qsub", "qsub -N \"$name\" \"$script\"" },
-    .poll = { "qstat",
+    .survey = { "`qstat`", "qstat --version 2>&1\nqstat -Bf && qstat -Qf" },
+    .submit = { "`qsub`", "qsub -N \"$name\" \"$script\"" },
+    .poll = { "`qstat`",
               "ids=$(qselect -u \"$(id -un)\") || exit\n"
               "[ -n \"$ids\" ] || exit 0\n"
               "set -f\n"
               "qstat -f $ids || { status=$?; [[ $status =~ ^(153|35)$ ]] || exit $status; }" },
-    .cancel = { "qdel", "qdel \"$@\"" },
+    .cancel = { "`qdel`", "qdel \"$@\"" },
     .prefix = "#PBS",
     .writes_own_log = true,
     .parse_survey = parse_survey,

@@ -280,22 +280,22 @@ static bool parse_poll(char *text, struct sightings *sightings)
 }
 
 const struct driver sge_driver = {
-    .survey = { "qconf", "export SGE_SINGLE_LINE=1\n"
-                         "queues=$(qconf -sql) || exit\n"
-                         "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
-                         "for queue in $queues; do\n"
-                         "    qconf -sq \"$queue\" || exit\n"
-                         "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
-                         "done" },
-    .submit = { "qsub", "qsub -terse -N \"$name\" \"$script\"" },
-    .poll = { "qstat", "jobs=$(qstat -xml -s prs -u \"$(id -un)\") || {\n"
-                       "    status=$?; echo \"$jobs\"; exit $status\n"
-                       "}\n"
-                       "printf '%s\\f' \"$jobs\"\n"
-                       "[[ $jobs != *'<state>E'* ]] ||\n"
-                       "    qstat -j \"$names\" 2>&1 | grep -E '^(job_number|error reason)'\n"
-                       "true" },
-    .cancel = { "qdel", "qdel \"$@\"" },
+    .survey = { "`qconf`", "export SGE_SINGLE_LINE=1\n"
+                           "queues=$(qconf -sql) || exit\n"
+                           "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
+                           "for queue in $queues; do\n"
+                           "    qconf -sq \"$queue\" || exit\n"
+                           "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
+                           "done" },
+    .submit = { "`qsub`", "qsub -terse -N \"$name\" \"$script\"" },
+    .poll = { "`qstat`", "jobs=$(qstat -xml -s prs -u \"$(id -un)\") || {\n"
+                         "    status=$?; echo \"$jobs\"; exit $status\n"
+                         "}\n"
+                         "printf '%s\\f' \"$jobs\"\n"
+                         "[[ $jobs != *'<state>E'* ]] ||\n"
+                         "    qstat -j \"$names\" 2>&1 | grep -E '^(job_number|error reason)'\n"
+                         "true" },
+    .cancel = { "`qdel`", "qdel \"$@\"" },
     .prefix = "#$",
     .parse_survey = parse_survey,
     .shape = shape,

@@ -193,16 +193,16 @@ static bool parse_poll(char *text, struct sightings *sightings)
 
 /* The variables that users set for these tools would hide jobs, or change what is printed. */
 const struct driver slurm_driver = {
-    .survey = { "sinfo", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
-    .submit = { "sbatch",
+    .survey = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
+    .submit = { "`sbatch`",
                 FORGET_OWN_JOB "unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_OUTPUT SBATCH_ERROR"
                                " SBATCH_TIMELIMIT\n"
                                "[ -z \"$queue\" ] || unset SBATCH_PARTITION\n"
                                "[ -z \"$account\" ] || unset SBATCH_ACCOUNT\n"
                                "sbatch --parsable --job-name=\"$name\" \"$script\"" },
-    .poll = { "squeue", "unset \"${!SQUEUE_@}\"\n"
-                        "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
-    .cancel = { "scancel", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },
+    .poll = { "`squeue`", "unset \"${!SQUEUE_@}\"\n"
+                          "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
+    .cancel = { "`scancel`", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },
     .prefix = "#SBATCH",
     .parse_survey = parse_survey,
     .shape = shape,

@@ -25,6 +25,16 @@ static void on_cancelled(struct place *place, struct answer *answer)
         poll_hurry(place);
 }
 
+void cancel_note_failure(struct place *place)
+{
+    const char *failure = NULL;
+    struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &place->pilots, entry)
+        if (pilot->stage == PILOT_LISTED && pilot->failure)
+            failure = pilot->failure;
+    place_set_trouble(place, TROUBLE_CANCEL, failure);
+}
+
 static void add_ids(struct buf *body, const struct pilot *pilot)
 {
     if (!pilot->live_ids.count) {

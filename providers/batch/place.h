@@ -40,9 +40,8 @@ struct pilot {
     int64_t cancelled_ms; /* when a cancel command last ended; 0: none has */
     int follow_ups;       /* early polls that it is still owed */
     char *batch_id;
-    struct strings
-        live_ids;  /* as of the last poll: more than one if its name was submitted twice */
-    char *failure; /* of its submission or cancellation */
+    struct strings live_ids; /* at the last poll: several if its name was submitted twice */
+    char *failure;           /* of its submission or cancellation */
     bool is_told;
     enum batch_state state; /* this and words: as last told */
     char *words;
@@ -61,12 +60,13 @@ enum trouble {
     TROUBLE_ACCESS,
     TROUBLE_SUBMIT,
     TROUBLE_POLL,
+    TROUBLE_CANCEL,
     TROUBLE_SURVEY,
     TROUBLE_COUNT
 };
 
 struct answer {
-    char *text; /* what the command printed; the taker may change it */
+    const char *text; /* what the command printed */
     size_t len;
     const char *failure; /* a sentence, or NULL if it exited with 0 */
     bool never_ran;      /* it failed before it could do anything */
@@ -156,8 +156,8 @@ void shell_set_number(struct buf *text, const char *name, int64_t value);
 void place_run(struct place *place, const char *tool, struct buf *body, struct bytes input,
                answer_fn *take);
 int64_t place_check_slow(struct place *place); /* notes a slow command; gives when to call again */
-char *answer_nonsense(const struct place *place, const char *text); /* a sentence, to be freed */
-void buf_add_last_lines(struct buf *out, struct bytes text);        /* as one short line */
+char *answer_nonsense(const struct place *place, const struct answer *answer); /* to be freed */
+void buf_add_last_lines(struct buf *out, struct bytes text); /* as one short line */
 
 /* ---- pilot.c ---- */
 
@@ -191,6 +191,7 @@ struct word name_by_content(const char *stem, struct bytes content); /* STEM-HAS
 
 bool survey_step(struct place *place);
 bool cancel_step(struct place *place);
+void cancel_note_failure(struct place *place); /* after a poll, of a job that is still there */
 bool logs_step(struct place *place);
 bool recall_step(struct place *place);
 bool submit_step(struct place *place);

@@ -118,7 +118,7 @@ static void settle(struct pilot *pilot, const struct sighting *sighting)
         return;
     }
     pilot->place->wants_logs |= pilot->place->host && sighting->state == BATCH_RUNNING;
-    pilot_tell(pilot, sighting->state, pilot->failure ? pilot->failure : sighting->words);
+    pilot_tell(pilot, sighting->state, sighting->words);
 }
 
 static void endure(struct pilot *pilot, const struct answer *answer)
@@ -135,7 +135,7 @@ static void on_polled(struct place *place, struct answer *answer)
     struct sightings sightings = { 0 };
     char *trouble = xstrdup(answer->failure), *copy = xstrdup(answer->text);
     if (!trouble && (strlen(copy) != answer->len || !place->driver->parse_poll(copy, &sightings)))
-        trouble = answer_nonsense(place, answer->text);
+        trouble = answer_nonsense(place, answer);
     place_set_trouble(place, TROUBLE_POLL, trouble);
     for (struct pilot *pilot; (pilot = place_asked_pilot(place));) {
         if (trouble)
@@ -143,6 +143,7 @@ static void on_polled(struct place *place, struct answer *answer)
         else
             settle(pilot, find_sighting(pilot, &sightings));
     }
+    cancel_note_failure(place);
     plan_next(place);
     sightings_free(&sightings);
     free(trouble);

@@ -33,10 +33,21 @@ void shell_set_number(struct buf *text, const char *name, int64_t value)
     buf_printf(text, "%s=%" PRId64 "\n", name, value);
 }
 
+/* The last bytes of text, from the start of a character and without NULs. To be freed. */
+static char *quotable_end(struct bytes text)
+{
+    struct buf end = { 0 };
+    size_t at = text.len - MIN(text.len, QUOTED_BYTES);
+    while (at && at < text.len && (text.data[at] & 0xc0) == 0x80)
+        at++;
+    for (; at < text.len; at++)
+        buf_add(&end, text.data[at] ? &text.data[at] : "?", 1);
+    return buf_take(&end);
+}
+
 void buf_add_last_lines(struct buf *out, struct bytes text)
 {
-    size_t len = MIN(text.len, QUOTED_BYTES);
-    char *end = xstrndup(text.data + text.len - len, len), *rest = end;
+    char *end = quotable_end(text), *rest = end;
     VEC(char *) lines = { 0 };
     for (char *line; (line = text_next_line(&rest));)
         *VEC_PUSH(&lines) = line;
@@ -56,13 +67,13 @@ static void add_subject(struct buf *sentence, const struct place *place)
         buf_printf(sentence, " on %s", place->host);
 }
 
-char *answer_nonsense(const struct place *place, const char *text)
+char *answer_nonsense(const struct place *place, const struct answer *answer)
 {
     struct buf sentence = { 0 };
     add_subject(&sentence, place);
-    if (text[strspn(text, " \t\r\n")]) {
+    if (strspn(answer->text, " \t\r\n") < answer->len) {
         buf_puts(&sentence, " gave an answer that cannot be read: ");
-        buf_add_last_lines(&sentence, bytes_of(text));
+        buf_add_last_lines(&sentence, (struct bytes){ answer->text, answer->len });
     } else {
         buf_puts(&sentence, " printed nothing");
     }
@@ -117,9 +128,9 @@ static char *failure_sentence(const struct place *place, const struct run_result
     if (began)
         add_subject(&sentence, place);
     else if (place->host)
-        buf_printf(&sentence, "ssh to %s", place->host);
+        buf_printf(&sentence, "`ssh` to %s", place->host);
     else
-        buf_puts(&sentence, "bash");
+        buf_puts(&sentence, "`bash`");
     add_ending(&sentence, place, result);
     const struct buf *said = result->errors.len ? &result->errors : &result->output;
     if (said->len) {
@@ -137,9 +148,8 @@ static void on_done(void *context, struct run_result *result)
     bool exited = result->end == RUN_EXITED;
     bool worked = began && exited && result->status == 0;
     char *failure = worked ? NULL : failure_sentence(place, result, began);
-    buf_reserve(&result->output, 0);
     struct answer answer = {
-        .text = result->output.data,
+        .text = buf_text(&result->output),
         .len = result->output.len,
         .failure = failure,
         .is_tool_missing = began && exited &&

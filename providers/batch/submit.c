@@ -71,7 +71,7 @@ static void on_submitted(struct place *place, struct answer *answer)
     } else if (answer->failure || !take_id(pilot, answer->text)) {
         free(pilot->failure);
         pilot->failure =
-            answer->failure ? xstrdup(answer->failure) : answer_nonsense(place, answer->text);
+            answer->failure ? xstrdup(answer->failure) : answer_nonsense(place, answer);
         place_set_trouble(place, TROUBLE_SUBMIT, pilot->failure);
     }
 }

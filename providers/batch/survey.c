@@ -31,7 +31,7 @@ static void on_surveyed(struct place *place, struct answer *answer)
 {
     char *trouble = xstrdup(answer->failure);
     if (!trouble && !keep_survey(place, answer->text))
-        trouble = answer_nonsense(place, answer->text);
+        trouble = answer_nonsense(place, answer);
     place_set_trouble(place, TROUBLE_SURVEY, trouble);
     free(trouble);
     give_facts(place);

@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from toy_batch import ToyBatch
+
 COMMANDS = ("sinfo sbatch squeue scancel qconf qsub qselect qstat qdel bqueues bsub bjobs bkill "
             "condor_submit condor_q condor_rm ssh").split()
 
@@ -17,3 +19,12 @@ def no_batch_system(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(folder), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Ask for it after the mount, so that it is mended before that has to cancel its blocks."""
+    made = ToyBatch(tmp_path / "toy")
+    yield made
+    for fault in made.folder.glob("*.fault"):
+        fault.unlink()
