@@ -1,5 +1,5 @@
 /* The core at a glance, and whether anything can still run. Nothing here walks the jobs. */
-#include "sched/core/target.h"
+#include "sched/core/explain.h"
 
 /* Over the part of the last minute in which tasks were ending, so a new campaign reads true. */
 static double tasks_per_second(const struct core *core, int64_t now_ms)
@@ -63,19 +63,13 @@ size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max)
     return count;
 }
 
-/* It may have been made with other settings than the site has now. */
-static bool block_may_run(const struct block *block, const struct shape *shape, int64_t now_ms)
+/* When a block goes, its place in max_blocks and the rest of its walltime are free again. */
+static bool site_has_leaving_block(const struct site *site)
 {
-    if (block->state >= BLOCK_DRAINING)
-        return false;
-    if (block->joined < block->nodes && !block->unneeded_since_ms && !block->is_probe)
-        return true;
-    const struct worker *worker;
-    TAILQ_FOREACH(worker, &block->workers, block_link) {
-        struct offer offer = offer_of_worker(worker, now_ms);
-        if (!worker->is_draining && !veto_offer(&offer, shape).cause)
+    const struct block *block;
+    TAILQ_FOREACH(block, &site->live, link)
+        if (block->state >= BLOCK_DRAINING || block_is_spare(block))
             return true;
-    }
     return false;
 }
 
@@ -83,14 +77,15 @@ static bool site_may_run(const struct site *site, const struct shape *shape, int
 {
     if (!site_is_usable(site))
         return false;
-    struct target target;
-    if (site->is_learning || !target_choose(site, shape, &target).cause)
+    struct prospect prospect = prospect_of(site, shape->first, now_ms);
+    bool awaits_worker = prospect.worker && !prospect.worker->is_connected;
+    if (site->is_learning || awaits_worker || prospect.pending || prospect_has_worker(&prospect))
         return true;
-    const struct block *block;
-    TAILQ_FOREACH(block, &site->live, link)
-        if (block_may_run(block, shape, now_ms))
-            return true;
-    return false;
+    if (prospect.miss.cause)
+        return false;
+    enum hindrance hindrance = target_hindrance(&prospect.target, shape, now_ms);
+    bool is_exhausted = hindrance == HINDRANCE_BUDGET || hindrance == HINDRANCE_MAX_BLOCKS;
+    return !is_exhausted || site_has_leaving_block(site);
 }
 
 static bool queue_may_run(const struct core *core, int64_t now_ms)
