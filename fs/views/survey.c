@@ -108,8 +108,10 @@ static int report_note(void *context, const struct attempt_report *report)
     struct surveyor *surveyor = context;
     if (surveyor->reports_left-- == 0)
         return STORE_AGAIN;
-    wait_count(surveyor, report);
     surveyor->last_seen = report->id;
+    if (report->ended_ms > surveyor->survey.span.to_ms)
+        return 0; /* it was running when the survey began, and has been placed as that */
+    wait_count(surveyor, report);
     surveyor->last_seen_ended_ms = report->ended_ms;
     attempt_place(&surveyor->survey, report->block,
                   (struct placed_attempt){ report->id,
