@@ -4,10 +4,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#define SHOWN_JOBS 4
-#define SHOWN_SITES 6
-#define SHOWN_FAILURES 3
+#define SCREEN_ROWS 22 /* of a terminal's 24, `watch` takes two */
+#define TABLE_MARGIN 2 /* a blank line and the heading */
 #define NAME_COLUMNS 20
 #define BAR_COLUMNS 20
 
@@ -42,122 +42,200 @@ static void bar_add(struct buf *out, struct tally tally)
     buf_puts(out, "]");
 }
 
-/* Ends the line. */
-static void progress_add(struct buf *out, const char *name, struct tally tally, double per_second,
-                         int64_t to_finish_ms)
+/* Its rows are in the order in which they matter, and the screen takes as many as it can. */
+struct table {
+    const char *title, *headings;
+    struct strings rows;
+    size_t shown;
+    bool is_counted; /* the title says so when rows are left out */
+};
+
+static void row_end(struct table *table, struct buf *row)
 {
-    uint64_t ended = tally.done + tally.bad;
-    text_add_cell(out, name, NAME_COLUMNS);
-    buf_puts(out, " ");
-    bar_add(out, tally);
+    strings_add(&table->rows, buf_text(row));
+    buf_free(row);
+}
+
+static void progress_add(struct table *table, const char *name, struct tally tally,
+                         double per_second, int64_t to_finish_ms)
+{
+    struct buf row = { 0 };
+    text_add_cell(&row, name, NAME_COLUMNS);
+    buf_puts(&row, " ");
+    bar_add(&row, tally);
     struct word count;
-    snprintf(count.text, sizeof count.text, "%" PRIu64 "/%" PRIu64, ended, tally.all);
-    buf_printf(out, " %17s", count.text);
-    if (per_second > 0)
-        buf_printf(out, " %7.*f/s", per_second < 1 ? 3 : per_second < 100, per_second);
-    if (per_second > 0 && to_finish_ms >= 0)
-        buf_printf(out, " %8s", duration_word(to_finish_ms).text);
-    buf_puts(out, "\n");
+    snprintf(count.text, sizeof count.text, "%" PRIu64 "/%" PRIu64, tally.done + tally.bad,
+             tally.all);
+    buf_printf(&row, " %17s", count.text);
+    if (per_second > 0 && tally.running)
+        buf_printf(&row, " %7.*f/s %8s", per_second < 1 ? 3 : per_second < 100, per_second,
+                   duration_word(roundup(to_finish_ms, SECOND_MS)).text);
+    row_end(table, &row);
 }
 
 /* A job's rate is its average since it started. */
-static void job_progress_add(const struct scene *scene, const struct job_info *job, struct buf *out)
+static void job_progress_add(const struct scene *scene, const struct job_info *job,
+                             struct table *table)
 {
     uint64_t tasks[STATE_COUNT];
     for (int state = 0; state < STATE_COUNT; state++)
         tasks[state] = job->tasks[state];
     struct tally tally = tally_of(tasks);
     uint64_t ran = tasks[STATE_DONE] + tasks[STATE_FAILED];
-    double ms_each = (double)MAX(scene->now_ms - job->started_ms, 1) / (double)MAX(ran, 1);
-    progress_add(out, job->name, tally, ran ? SECOND_MS / ms_each : 0,
-                 (int64_t)(ms_each * (double)(tally.all - tally.done - tally.bad)));
+    double per_second = (double)ran * SECOND_MS / (double)MAX(scene->now_ms - job->started_ms, 1);
+    progress_add(table, job->name, tally, per_second, time_to_finish_ms(tasks, per_second));
 }
 
-static void jobs_add(const struct scene *scene, struct buf *out)
+static struct table jobs_table(const struct scene *scene)
 {
     const struct summary *summary = &scene->summary;
+    struct table table = {
+        .title = "JOB",
+        .headings = "PROGRESS                     TASKS ENDED      RATE    TO GO",
+    };
     struct tally all = tally_of(summary->tasks);
-    if (!all.all)
-        return;
-    buf_printf(out, "\n%-*s %-*s %17s %9s %8s\n", NAME_COLUMNS, "JOB", BAR_COLUMNS + 2, "PROGRESS",
-               "TASKS ENDED", "RATE", "TO GO");
-    uint32_t ids[SHOWN_JOBS];
-    size_t count = core_running_jobs(scene->core, ids, SHOWN_JOBS);
+    if (all.all)
+        progress_add(&table, "(all jobs)", all, summary->tasks_per_second,
+                     time_to_finish_ms(summary->tasks, summary->tasks_per_second));
+    uint32_t ids[SCREEN_ROWS];
+    size_t count = core_running_jobs(scene->core, ids, COUNT_OF(ids));
     struct job_info job;
     for (size_t i = 0; i < count; i++)
         if (core_job(scene->core, ids[i], &job))
-            job_progress_add(scene, &job, out);
-    progress_add(out, "(all jobs)", all, summary->tasks_per_second,
-                 root_time_to_finish_ms(summary));
+            job_progress_add(scene, &job, &table);
+    return table;
 }
 
-static void site_add(const struct site_info *site, struct buf *out)
+static void site_add(const struct site_info *site, struct table *table)
 {
-    text_add_cell(out, site->name, NAME_COLUMNS);
-    buf_printf(out, " %-8s %7" PRIu32 " %6" PRIu32 " %7" PRIu32 " %7" PRId64,
+    struct buf row = { 0 };
+    text_add_cell(&row, site->name, NAME_COLUMNS);
+    buf_printf(&row, " %-8s %7" PRIu32 " %6" PRIu32 " %7" PRIu32 " %8" PRId64,
                site_state_name(site->state), site->blocks_running, site->blocks_queued,
                site->workers, site->cpus);
     if (site->cpus)
-        buf_printf(out, " %5" PRId64 "%%", 100 * site->cpus_busy / site->cpus);
+        buf_printf(&row, " %5" PRId64 "%%", 100 * site->cpus_busy / site->cpus);
     else
-        buf_printf(out, " %6s", "-");
-    buf_printf(out, " %11.2f\n", site->node_hours);
+        buf_printf(&row, " %6s", "-");
+    buf_printf(&row, " %11.2f", site->node_hours);
+    row_end(table, &row);
 }
 
-static void sites_add(const struct scene *scene, struct buf *out)
+static bool site_is_quiet(const struct site_info *site)
+{
+    return !site->blocks_queued && !site->blocks_running &&
+           (site->state == SITE_READY || site->state == SITE_PAUSED);
+}
+
+static void sites_add(const struct scene *scene, bool quiet_ones, struct table *table)
 {
     struct site_info site = { 0 };
-    int64_t count = 0;
-    while (core_site_after(scene->core, scene->now_ms, site.id, &site)) {
-        if (count == 0)
-            buf_printf(out, "\n%-*s %-8s %7s %6s %7s %7s %6s %11s\n", NAME_COLUMNS, "SITE", "STATE",
-                       "BLOCKS", "QUEUED", "WORKERS", "CPUS", "BUSY", "NODE-HOURS");
-        if (++count <= SHOWN_SITES)
-            site_add(&site, out);
-    }
-    if (count > SHOWN_SITES)
-        buf_printf(out, "and %" PRId64 " more in sites/\n", count - SHOWN_SITES);
+    while (core_site_after(scene->core, scene->now_ms, site.id, &site))
+        if (site_is_quiet(&site) == quiet_ones)
+            site_add(&site, table);
 }
 
-static void failure_add(const struct scene *scene, const struct job_info *job,
-                        const struct failure *failure, struct buf *out)
+static struct table sites_table(const struct scene *scene)
 {
-    text_add_cell(out, job->name, NAME_COLUMNS);
-    const char *reason = reason_name(failure->reason);
-    buf_printf(out, " %-12" PRId64 " %-10s %4d %8s ago\n",
-               indexes_at(job->indexes, failure->id.task), reason ? reason : "", failure->exit,
+    struct table table = {
+        .title = "SITE",
+        .headings = "STATE     BLOCKS QUEUED WORKERS     CPUS   BUSY  NODE-HOURS",
+        .is_counted = true,
+    };
+    sites_add(scene, false, &table);
+    sites_add(scene, true, &table);
+    return table;
+}
+
+static void failure_add(const struct scene *scene, const struct failure *failure,
+                        struct table *table)
+{
+    struct job_info job;
+    if (!core_run(scene->core, failure->id.run, &job))
+        return;
+    struct buf row = { 0 };
+    text_add_cell(&row, job.name, NAME_COLUMNS);
+    buf_printf(&row, " %-12" PRId64 " %-10s %4d %8s ago", indexes_at(job.indexes, failure->id.task),
+               reason_name(failure->reason), failure->exit,
                duration_word((scene->now_ms - failure->ended_ms) / SECOND_MS * SECOND_MS).text);
+    row_end(table, &row);
 }
 
-static void failures_add(const struct scene *scene, struct buf *out)
+static struct table failures_table(const struct scene *scene)
 {
-    int shown = 0;
-    for (size_t i = 0; i < scene->summary.failure_count && shown < SHOWN_FAILURES; i++) {
-        const struct failure *failure = &scene->summary.failures[i];
-        struct job_info job;
-        if (!core_run(scene->core, failure->id.run, &job) || !job.indexes)
-            continue;
-        if (shown++ == 0)
-            buf_printf(out, "\n%-*s %-12s %-10s %4s %12s\n", NAME_COLUMNS, "RECENT FAILURES",
-                       "TASK", "REASON", "EXIT", "WHEN");
-        failure_add(scene, &job, failure, out);
+    struct table table = {
+        .title = "RECENT FAILURES",
+        .headings = "TASK         REASON     EXIT         WHEN",
+    };
+    for (size_t i = 0; i < scene->summary.failure_count; i++)
+        failure_add(scene, &scene->summary.failures[i], &table);
+    return table;
+}
+
+/* The tables take a row in turn. Each gets its first, however little room there is. */
+static void tables_share(struct table *tables, size_t count, int spare_rows)
+{
+    for (size_t i = 0; i < count; i++) {
+        tables[i].shown = MIN(tables[i].rows.count, 1);
+        spare_rows -= tables[i].shown ? TABLE_MARGIN + 1 : 0;
     }
+    for (size_t turn = 0; turn < SCREEN_ROWS * count && spare_rows > 0; turn++) {
+        struct table *table = &tables[turn % count];
+        if (table->shown < table->rows.count) {
+            table->shown++;
+            spare_rows--;
+        }
+    }
+}
+
+/* Frees its rows. */
+static void table_add(struct buf *out, struct table *table)
+{
+    char *title = table->is_counted && table->shown < table->rows.count
+                      ? xasprintf("%s (%zu of %zu)", table->title, table->shown, table->rows.count)
+                      : xstrdup(table->title);
+    if (table->shown)
+        buf_printf(out, "\n%-*s %s\n", NAME_COLUMNS, title, table->headings);
+    free(title);
+    for (size_t i = 0; i < table->shown; i++)
+        buf_printf(out, "%s\n", table->rows.items[i]);
+    strings_free(&table->rows);
+}
+
+static void head_show(const struct scene *scene, struct buf *out)
+{
+    struct facts facts = facts_begin(VIEW_STATUS, out);
+    root_facts_add(scene, &facts);
+    facts_end(&facts);
+}
+
+static void foot_show(const struct scene *scene, struct buf *out)
+{
+    buf_puts(out, "\n");
+    if (service_trouble(scene->service))
+        trouble_explain(scene, out);
+    else
+        core_explain_bottleneck(scene->core, scene->now_ms, out);
+}
+
+/* Returns how many rows it took. */
+static int folded_show(const struct scene *scene, show_fn *show, struct buf *out)
+{
+    struct buf text = { 0 };
+    show(scene, &text);
+    int rows = text_add_folded(out, buf_text(&text));
+    buf_free(&text);
+    return rows;
 }
 
 void dashboard_show(const struct scene *scene, struct buf *out)
 {
-    struct buf screen = { 0 };
-    struct facts facts = facts_begin(VIEW_STATUS, &screen);
-    root_facts_add(scene, &facts);
-    facts_end(&facts);
-    jobs_add(scene, &screen);
-    sites_add(scene, &screen);
-    failures_add(scene, &screen);
-    buf_puts(&screen, "\n");
-    if (service_trouble(scene->service))
-        trouble_explain(scene, &screen);
-    else
-        core_explain_bottleneck(scene->core, scene->now_ms, &screen);
-    text_add_folded(out, buf_text(&screen));
-    buf_free(&screen);
+    struct buf foot = { 0 };
+    int rows = folded_show(scene, head_show, out) + folded_show(scene, foot_show, &foot);
+    struct table tables[] = { jobs_table(scene), sites_table(scene), failures_table(scene) };
+    tables_share(tables, COUNT_OF(tables), SCREEN_ROWS - rows);
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        table_add(out, &tables[i]);
+    buf_puts(out, buf_text(&foot));
+    buf_free(&foot);
 }

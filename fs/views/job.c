@@ -186,7 +186,7 @@ static void attempt_explain(const struct scene *scene, const struct history *his
     if (!last->id.number || (last->state == STATE_DONE && !last->outcome.detail))
         return;
     buf_printf(out, "Attempt %" PRIu32, last->id.number);
-    if (scene_task(scene) == ALL_TASKS && scene->job.indexes)
+    if (scene_task(scene) == ALL_TASKS)
         buf_printf(out, " of task %" PRId64, indexes_at(scene->job.indexes, last->id.task));
     buf_printf(out, " ran for %s on ", duration_word(last->outcome.elapsed_ms).text);
     text_add_escaped(out, bytes_of(last->host ? last->host : "its worker"));

@@ -63,7 +63,7 @@ void task_name_add(const struct scene *scene, struct attempt_id id, struct buf *
         return;
     }
     text_add_html(out, job.name);
-    if (job.is_array && job.indexes)
+    if (job.is_array)
         buf_printf(out, ", task %" PRId64, indexes_at(job.indexes, id.task));
 }
 

@@ -1,6 +1,7 @@
 /* Putting users' text, which may be any bytes, into lines, columns and pages. */
 #include "fs/views/text.h"
 
+#include <ctype.h>
 #include <jansson.h>
 #include <locale.h>
 #include <string.h>
@@ -31,10 +32,17 @@ void text_add_escaped(struct buf *out, struct bytes text)
         byte_add_escaped(out, &text.data[i], is_utf8);
 }
 
+static bool text_is_ascii(const char *text)
+{
+    while (*text && isascii(*text))
+        text++;
+    return !*text;
+}
+
 /* The length in bytes of as much of text as fits in *columns, which then is what is left over. */
 static size_t text_fit(const char *text, int *columns)
 {
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t utf8 = text_is_ascii(text) ? NULL : newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
     locale_t usual = uselocale(utf8);
     size_t len = 0;
     while (text[len]) {
@@ -67,13 +75,14 @@ void text_add_cell(struct buf *out, const char *text, int columns)
     buf_free(&escaped);
 }
 
-void text_add_folded(struct buf *out, const char *text)
+int text_add_folded(struct buf *out, const char *text)
 {
     const char *indent = "";
-    while (*text) {
+    int rows = 0;
+    for (; *text; rows++) {
         int columns = SCREEN_COLUMNS - (int)strlen(indent);
         size_t line_len = strcspn(text, "\n");
-        size_t len = MIN(text_fit(text, &columns), line_len);
+        size_t fitting = text_fit(text, &columns), len = MIN(fitting, line_len);
         const char *blank = len < line_len ? memrchr(text, ' ', len + 1) : NULL;
         if (blank)
             len = blank - text;
@@ -81,6 +90,7 @@ void text_add_folded(struct buf *out, const char *text)
         indent = len < line_len ? FOLD_INDENT : "";
         text += len + (text[len] == ' ' || text[len] == '\n');
     }
+    return rows;
 }
 
 void text_add_html(struct buf *out, const char *text)

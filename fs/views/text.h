@@ -12,8 +12,8 @@ void text_add_escaped(struct buf *out, struct bytes text);
 /* Escaped, and padded or cut to fill that many columns of a terminal. */
 void text_add_cell(struct buf *out, const char *text, int columns);
 
-/* Each line of text, folded to the screen with a hanging indent. */
-void text_add_folded(struct buf *out, const char *text);
+/* Each line of text, folded to the screen with a hanging indent. Returns the rows. */
+int text_add_folded(struct buf *out, const char *text);
 
 /* As the content of an element. Newlines and backslashes are kept. */
 void text_add_html(struct buf *out, const char *text);
