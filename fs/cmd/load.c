@@ -99,6 +99,8 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
     len = job_file_name_parse(name, &loaded->suffix, error);
     if (len < 0)
         return error_set(error, EINVAL, "%s; that of a site file, in .site or .xml", error->text);
+    if (!text.len)
+        return error_set(error, EINVAL, "the file is empty, so it submits nothing");
     loaded->job_name = xstrndup(name, len);
     int rc = job_spec_parse(loaded->suffix, text, changes, &loaded->job, error);
     return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;

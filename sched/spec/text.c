@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 int line_number_at(struct bytes text, const char *at)
 {
     struct lines lines = { .rest = { text.data, at - text.data + 1 } };
@@ -136,13 +138,24 @@ bool names_include(const char *names, struct bytes name)
     return false;
 }
 
+/* Text that is pasted from a page often has no-break spaces, which look like blanks. */
+static void escaped_add(struct buf *out, struct bytes text)
+{
+    while (text.len) {
+        bool is_space = bytes_start_with(text, NO_BREAK_SPACE);
+        buf_add_escaped(out,
+                        is_space ? bytes_of("<no-break space>") : (struct bytes){ text.data, 1 });
+        text = bytes_after(text, is_space ? strlen(NO_BREAK_SPACE) : 1);
+    }
+}
+
 struct quoted quote_bytes(struct bytes text)
 {
     enum {
         SHOWN = 60
     };
     struct buf escaped = { 0 };
-    buf_add_escaped(&escaped, (struct bytes){ text.data, MIN(text.len, SHOWN + 1) });
+    escaped_add(&escaped, (struct bytes){ text.data, MIN(text.len, SHOWN + 1) });
     size_t len = MIN(escaped.len, SHOWN);
     while (len && len < escaped.len && (escaped.data[len] & 0xc0) == 0x80)
         len--; /* not within a UTF-8 character */
