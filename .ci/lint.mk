@@ -1,5 +1,7 @@
 # The checks that need no running program. Each C file has a stamp, so a second run is quick.
-LINT_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang-format clang-tidy flake8 shellcheck
+LINT_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang-format clang-tidy flake8 mypy shellcheck
+# Apart from $(BUILD), where an object that was built with warnings would not be built again.
+LINT_BUILD ?= $(BUILD)/lint
 LINT_FOLDERS := .ci .dist docs examples fs include providers sched tests
 PRODUCT_SOURCES := $(FS_SOURCES) $(SHARED_SOURCES) $(WORKER_SOURCES) $(STATIC_SOURCES)
 
@@ -8,16 +10,16 @@ scripts = $(shell find $(LINT_FOLDERS) -type f -not -path 'tests/fuzz/seeds/*' -
 	-exec awk 'FNR == 1 && /$(1)/ { print FILENAME } { nextfile }' {} +)
 
 .PHONY: lint lint-format lint-warnings lint-tidy lint-python lint-shell lint-layers
-lint: ## check format, warnings, clang-tidy, flake8, ShellCheck, and what each folder includes
+lint: ## check format, warnings, clang-tidy, flake8, mypy, ShellCheck, and what each folder includes
 	@$(NEED) $(LINT_PACKAGES)
-	@+$(REMAKE) -s -k BUILD=$(BUILD)/lint CFLAGS='-O2 -Werror' \
+	@+$(REMAKE) -s -k BUILD=$(LINT_BUILD) CFLAGS='$(CFLAGS) -Werror' \
 	    lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
 	@echo 'lint: clean'
 
 lint-format:
 	clang-format --dry-run -Werror $(shell find $(LINT_FOLDERS) -name '*.[ch]')
 
-lint-warnings: $(call objects,$(PRODUCT_SOURCES) $(call sources,tests/unit tests/fuzz))
+lint-warnings: $(call objects,$(PRODUCT_SOURCES) $(call sources,tests))
 
 lint-tidy: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(PRODUCT_SOURCES))
 
@@ -26,8 +28,12 @@ $(BUILD)/obj/%.tidy: %.c $(BUILD)/obj/%.o .clang-tidy
 	clang-tidy --quiet $< -- $(PROJECT_FLAGS) -fno-caret-diagnostics
 	touch $@
 
+PYTHON_FILES = $(sort $(shell find $(LINT_FOLDERS) -name '*.py') $(call scripts,^.!.*python))
+
 lint-python:
-	flake8 $(sort $(shell find $(LINT_FOLDERS) -name '*.py') $(call scripts,^.!.*python))
+	flake8 $(PYTHON_FILES)
+	mypy --strict --no-error-summary --scripts-are-modules --cache-dir=$(BUILD)/mypy \
+	    $(filter-out tests/%,$(PYTHON_FILES))
 
 lint-shell:
 	shellcheck -x $(call scripts,^(.!.*[ \/](ba)?sh( |$$)|. shellcheck shell=))

@@ -18,8 +18,16 @@ $(BUILD)/static/pilotfs: $(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)
 $(BUILD)/static/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
 	$(call link-static,$(WORKER_LIBS))
 
-.PHONY: dist deb
-dist: $(BUILD)/static/pilotfs $(BUILD)/static/pilotfs-worker ## build a tarball of static programs
+.PHONY: dist deb pack-dist pack-deb
+dist: ## build a tarball of static programs
+	@$(NEED) $(BUILD_PACKAGES)
+	@+$(REMAKE) -s pack-dist
+
+deb: ## build a Debian package
+	@$(NEED) $(BUILD_PACKAGES) dpkg-dev
+	@+$(REMAKE) -s pack-deb
+
+pack-dist: $(BUILD)/static/pilotfs $(BUILD)/static/pilotfs-worker
 	rm -rf $(DIST_TREE)
 	$(call install-into,$(DIST_TREE),$^)
 	for notice in $(wildcard $(STATIC_LICENCES:%=/usr/share/doc/%/copyright)); do \
@@ -29,7 +37,7 @@ dist: $(BUILD)/static/pilotfs $(BUILD)/static/pilotfs-worker ## build a tarball 
 	tar -C $(BUILD)/dist --owner=0 --group=0 --sort=name -czf $(BUILD)/$(DIST_NAME).tar.gz $(DIST_NAME)
 	@echo 'Built $(BUILD)/$(DIST_NAME).tar.gz'
 
-deb: $(PROGRAMS) ## build a Debian package
+pack-deb: $(PROGRAMS)
 	rm -rf $(BUILD)/deb
 	$(call install-into,$(DEB_TREE)/usr,$^)
 	.dist/make-deb $(VERSION) $(BUILD)

@@ -1,8 +1,8 @@
 # The tests. A folder's own rules.mk may add to TEST_PROGRAMS, which `make test` builds and runs
 # with no arguments, and to TEST_TOOLS, which it only builds.
 TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-timeout \
-	python3-pytest-xdist python3-hypothesis git iproute2 procps rsync vim perl man-db dpkg-dev \
-	chromium
+	python3-pytest-xdist python3-hypothesis git iproute2 procps rsync vim perl man-db \
+	chromium fonts-dejavu-core
 CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge openssh-server openssh-client \
 	gridengine-master gridengine-exec gridengine-client mpich libmpich-dev
 
@@ -27,7 +27,7 @@ $(BUILD)/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/libunit.a $(ARCHIVE)
 
 include $(wildcard tests/*/rules.mk)
 
-.PHONY: test test-unit test-clusters test-inputs
+.PHONY: test test-unit test-clusters test-install test-inputs
 test-inputs: $(PROGRAMS) $(TEST_PROGRAMS) $(TEST_TOOLS)
 
 test: ## run the unit tests, and the integration tests on real mounts; SANITIZE=1 adds ASan and UBSan
@@ -41,12 +41,18 @@ test-unit: $(TEST_PROGRAMS:%=%.run) ## run only the tests that are written in C
 
 $(BUILD)/%.run: $(BUILD)/%
 	@tests/isolate $< >$<.log 2>&1 || { cat $<.log; exit 1; }
-	@echo 'passed: $<'
+	@echo "$(<F): $$(sed -n '$${s/^\[  PASSED  \] \([0-9]*\).*/\1 passed/;p}' $<.log)"
 
 CLUSTER_PYTEST_FLAGS ?=
 
 test-clusters: ## run the tests on a private Slurm, Grid Engine and sshd
+	@echo 'The tests start their own servers. Debian also enables those of any server package that'
+	@echo 'is installed now, so use a container or a spare machine if that matters.'
 	@$(NEED) $(TEST_PACKAGES) $(CLUSTER_PACKAGES)
 	@echo 'Building into $(BUILD)/'
 	@+$(REMAKE) -s all $(TEST_TOOLS)
 	$(PYTEST) $(CLUSTER_PYTEST_FLAGS) tests/clusters
+
+test-install: ## clone, then test demo, install, dist and deb as an unprivileged user
+	@$(NEED) $(TEST_PACKAGES) dpkg-dev
+	$(PYTEST) tests/install

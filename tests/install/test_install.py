@@ -1,4 +1,4 @@
-"""From a clone of the repository's last commit to a job that an unprivileged user has run."""
+"""From a clone of the source to a job that an unprivileged user has run."""
 import os
 import shutil
 import subprocess
@@ -37,9 +37,15 @@ def make(clone, *arguments, **env):
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     """Only its owner can reach it, so what is installed from it must stand alone."""
-    path = tmp_path_factory.mktemp("source") / "pilotfs"
-    run("git", "clone", "--depth=1", REPOSITORY.as_uri(), path)
-    return path
+    folder = tmp_path_factory.mktemp("source")
+    origin = folder / "origin.git"
+    run("git", "init", "--bare", origin)
+    git = ["git", f"--git-dir={origin}", f"--work-tree={REPOSITORY}",
+           "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run(*git, "add", "--all", cwd=REPOSITORY)
+    run(*git, "commit", "--no-gpg-sign", "--message=The working tree", cwd=REPOSITORY)
+    run("git", "clone", origin.as_uri(), folder / "pilotfs")
+    return folder / "pilotfs"
 
 
 @pytest.fixture(scope="module")
