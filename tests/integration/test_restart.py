@@ -1,12 +1,12 @@
 """What the next mount has, after a clean stop and after kill -9."""
+import errno
 import os
 import signal
 
 import pytest
 
-from harness import is_alive, kill, spec, until
-
-GATE = "until [ -e gate ]; do sleep 0.05; done"
+from harness import is_alive, kill, refused, spec, until
+from puppets import Gate, until_output
 
 
 def crash(mount):
@@ -18,10 +18,6 @@ def unmount(mount):
 
 
 either_stop = pytest.mark.parametrize("stop", [crash, unmount])
-
-
-def open_gate(mount):
-    (mount.work / "gate").touch()
 
 
 def read_jobs(mount):
@@ -40,7 +36,7 @@ def test_jobs_are_as_they_were(mount, stop):
     mount.run("twice", "echo second; echo noise >&2")
     mount.submit("failed", "echo try $PILOTFS_ATTEMPT; exit 3", retries=1).wait()
     mount.put("list.cmds", "echo a\nfalse\nhead -c 70000 /dev/urandom\n").wait()
-    with pytest.raises(OSError):
+    with refused(errno.EINVAL):
         mount.submit("invalid", "true", cpus="many")
     mount.submit("held", "true", hold="yes", array="1-5").until("held")
     mount.submit("waiting", "true", after="held").until("waiting")
@@ -62,7 +58,7 @@ def test_jobs_are_as_they_were(mount, stop):
 def test_sites_are_as_they_were(bare_mount, stop):
     mount = bare_mount
     mount.add_site("edited", cpus_per_node=3)
-    with pytest.raises(OSError):
+    with refused(errno.EINVAL):
         mount.add_site("edited", cpus_per_node="three")
     mount.add_site("paused").ctl("pause")
 
@@ -109,7 +105,7 @@ def test_a_job_whose_file_was_open_in_a_crash_is_held(mount):
     os.write(file, spec("echo ran").encode())
     os.close(os.dup(file))
     crash(mount)
-    with pytest.raises(OSError):
+    with refused(errno.ENOTCONN):
         os.close(file)
 
     job = mount.start().job("open")
@@ -122,15 +118,15 @@ def test_a_job_whose_file_was_open_in_a_crash_is_held(mount):
 
 @either_stop
 def test_a_running_task_is_taken_up_as_it_is(mount, stop):
-    job = mount.submit("job", f"echo before; {GATE}; echo after", rerun="no")
-    until(lambda: job.stdout == "before\n", job.describe)
+    job = mount.submit("job", f"echo before; {Gate(mount).wait}; echo after", rerun="no")
+    until_output(job, "before\n")
     worker = job.status["worker"]
 
     stop(mount)
     mount.start()
 
     assert job.state == "running"
-    open_gate(mount)
+    Gate(mount).open()
     assert job.done().stdout == "before\nafter\n"
     assert (job.status["attempts"], job.status["worker"]) == (1, worker)
 
@@ -151,12 +147,12 @@ def test_a_task_can_be_cancelled_by_the_next_mount(mount):
 def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
     mount = bare_mount
     mount.add_site("here", worker_timeout="2s", cpus_per_node=2)
-    good = mount.submit("good", f"echo before; {GATE}; seq 100000; echo aside >&2")
-    bad = mount.submit("bad", f"echo before; {GATE}; exit 7")
+    good = mount.submit("good", f"echo before; {Gate(mount).wait}; seq 100000; echo aside >&2")
+    bad = mount.submit("bad", f"echo before; {Gate(mount).wait}; exit 7")
     until(lambda: good.stdout and bad.stdout, mount.describe)
 
     stop(mount)
-    open_gate(mount)
+    Gate(mount).open()
     until(lambda: not mount.processes(), "the worker to leave")
     mount.start()
 
@@ -169,8 +165,8 @@ def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
 def test_when_the_host_reboots_running_tasks_run_again_unless_they_may_not(bare_mount):
     mount = bare_mount
     mount.add_site("here", cpus_per_node=2)
-    again = mount.submit("again", f"echo attempt $PILOTFS_ATTEMPT; {GATE}")
-    once = mount.submit("once", f"echo began; {GATE}", rerun="no")
+    again = mount.submit("again", f"echo attempt $PILOTFS_ATTEMPT; {Gate(mount).wait}")
+    once = mount.submit("once", f"echo began; {Gate(mount).wait}", rerun="no")
     until(lambda: again.stdout and once.stdout, mount.describe)
 
     everything = mount.processes()
@@ -178,7 +174,7 @@ def test_when_the_host_reboots_running_tasks_run_again_unless_they_may_not(bare_
         for pid in everything:
             kill(pid, number)
     until(lambda: not is_alive(mount.pid), "the mount's process to end")
-    open_gate(mount)
+    Gate(mount).open()
     mount.start()
 
     assert again.done().stdout == "attempt 2\n"

@@ -5,7 +5,7 @@
 
 #define POLL_MS (20 * SECOND_MS)
 
-static struct sim_block *block_with_id(struct sim *sim, uint32_t id)
+struct sim_block *block_with_id(struct sim *sim, uint32_t id)
 {
     VEC_FOREACH(block, &sim->blocks) {
         if (block->id == id)
@@ -16,15 +16,14 @@ static struct sim_block *block_with_id(struct sim *sim, uint32_t id)
 
 static void block_tell_later(struct sim *sim, struct sim_block *block)
 {
-    block->tell_ms = MIN(block->tell_ms, sim->now_ms + sim_below(sim, POLL_MS));
+    int64_t poll_ms = sim->now_ms + sim_below(sim, POLL_MS);
+    block->tell_ms = MIN(block->tell_ms, poll_ms);
 }
 
 static void block_enter(struct sim *sim, struct sim_block *block, enum batch_state state)
 {
     static const char *const words[] = { "queues", "runs", "refuses", "ends" };
     sim_trace(sim, "the batch system %s block %u", words[state], block->id);
-    if (block->state == BATCH_RUNNING)
-        block->site->used_node_ms += block->nodes * (sim->now_ms - block->starts_ms);
     block->state = state;
     block_tell_later(sim, block);
 }

@@ -139,12 +139,13 @@ void check_request(struct sim *sim, const struct sim_block *block)
         sim_fail(sim, "block %u asks site %s for %d nodes and %s", block->id, site->name,
                  block->nodes, duration_word(block->walltime_ms).text);
     int blocks = 0;
-    int64_t node_ms = site->used_node_ms;
+    int64_t node_ms = 0;
     VEC_FOREACH(other, &sim->blocks) {
-        if (other->site != site || other->state > BATCH_RUNNING)
+        if (other->site != site)
             continue;
-        blocks++;
-        node_ms += other->nodes * other->walltime_ms;
+        bool is_live = other->state <= BATCH_RUNNING;
+        blocks += is_live;
+        node_ms += other->nodes * (is_live ? other->walltime_ms : other->used_ms);
     }
     if (blocks > site->max_blocks)
         sim_fail(sim, "site %s has %d blocks, past max_blocks", site->name, blocks);

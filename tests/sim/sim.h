@@ -31,7 +31,6 @@ struct sim_site {
     int max_blocks, max_nodes, granularity;
     int64_t max_time_ms; /* of the site's file or of its queue */
     double max_node_hours;
-    int64_t used_node_ms;
     bool is_queue_limited; /* the file does not give the limits: the batch system does */
 };
 
@@ -64,6 +63,7 @@ struct sim_block {
     int nodes;
     enum batch_state state;
     int64_t walltime_ms, starts_ms, ends_ms, tell_ms;
+    int64_t used_ms; /* until its last task began: between polls, the mount cannot know of more */
 };
 
 /* Its node is part of the attempt from START until its result. */
@@ -226,6 +226,7 @@ void mount_close(struct sim *sim);
 
 /* ---- batch.c ---- */
 
+struct sim_block *block_with_id(struct sim *sim, uint32_t id);
 void batch_submit(struct sim *sim, const struct effect *effect);
 void batch_cancel(struct sim *sim, uint32_t block);
 void batch_adopt(struct sim *sim);

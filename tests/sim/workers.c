@@ -155,6 +155,8 @@ static void worker_start(struct sim *sim, struct sim_worker *worker, struct exec
     struct attempt_id id = execution.id;
     sim_trace(sim, "%s starts %" PRIx64 " %u %u", worker->host, id.run, id.task, id.number);
     check_execution(sim, worker, &execution);
+    struct sim_block *block = block_with_id(sim, worker->block);
+    block->used_ms = sim->now_ms - block->starts_ms;
     execution.ends_ms = sim->now_ms + execution.outcome.elapsed_ms;
     *VEC_PUSH(&worker->executions) = execution;
 }
