@@ -5,10 +5,13 @@
 
 #include <glob.h>
 #include <limits.h>
+#include <pwd.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 #include <uv.h>
 
 static int64_t number_of(const char *text)
@@ -203,18 +206,34 @@ static void gpus_detect(struct strings *gpus)
         *VEC_PUSH(gpus) = xasprintf("%zu", i);
 }
 
+/* The set is large enough for any machine, which a plain cpu_set_t is not. */
+static int64_t affinity_cpus(void)
+{
+    cpu_set_t sets[16];
+    return sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets) : 1;
+}
+
+/* A static build knows only the users of /etc/passwd. */
+static char *user_detect(void)
+{
+    const struct passwd *account = getpwuid(getuid());
+    const char *name = account ? account->pw_name : getenv("USER");
+    return name ? xstrdup(name) : xasprintf("%u", getuid());
+}
+
 void node_detect(struct node *node, const struct node_options *options)
 {
     struct utsname system;
     uname(&system);
     const char *host = options->host ? options->host : getenv("SLURMD_NODENAME");
     *node = (struct node){ .host = xstrdup(host ? host : system.nodename),
-                           .arch = xstrdup(system.machine) };
+                           .arch = xstrdup(system.machine),
+                           .user = user_detect() };
     int64_t cpus = options->cpus;
     if (!cpus && !options->is_whole)
         cpus = granted_cpus(node->host);
     if (!cpus)
-        cpus = limit_min(uv_available_parallelism(), cgroup_limit(group_cpus));
+        cpus = limit_min(affinity_cpus(), cgroup_limit(group_cpus));
     node->size.cpus = (int)MIN(cpus, INT_MAX);
     node->size.memory_bytes = memory_detect(node->size.cpus);
     gpus_detect(&node->gpus);
@@ -225,5 +244,6 @@ void node_free(struct node *node)
 {
     free(node->host);
     free(node->arch);
+    free(node->user);
     strings_free(&node->gpus);
 }

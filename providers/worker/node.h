@@ -5,7 +5,7 @@
 #include "pilotfs/life.h"
 
 struct node {
-    char *host, *arch;
+    char *host, *arch, *user;
     struct node_size size;
     struct strings gpus; /* as CUDA_VISIBLE_DEVICES names them */
 };

@@ -97,14 +97,14 @@ static struct sbatch_facts facts_gather(struct draft *draft)
     uint32_t job = run_job(task->id.run);
     uint64_t job_id = task->worker->site.worker * JOB_ID_STRIDE + task->serial % JOB_ID_STRIDE;
     uint64_t run_id = (task->id.run - run_first(job) + 1) * JOB_ID_STRIDE - job % JOB_ID_STRIDE;
-    const char *name = spec->sbatch.job_name, *user = env_get(&draft->recipe.env, "USER");
+    const char *name = spec->sbatch.job_name;
     if (!name)
         name = draft_keep(draft, xasprintf("%s%s", launch->job, suffix_text(launch->suffix)));
     return (struct sbatch_facts){ .job_id = job_id,
                                   .array_job_id = spec->is_array ? run_id : job_id,
                                   .index = spec->is_array ? task->start.index : -1,
                                   .job_name = name,
-                                  .user = user ? user : "nobody",
+                                  .user = task->worker->node.user,
                                   .host = task->worker->node.host };
 }
 

@@ -1,5 +1,5 @@
 /*
- * Turns a recipe into a process. All but spawn_task runs in a child that may share the shepherd's
+ * Turns a recipe into a process. task_become runs in a child that may share the shepherd's
  * memory, so it allocates nothing and writes only to its own stack and to *failure.
  */
 #include "providers/worker/spawn.h"
@@ -112,19 +112,33 @@ static __attribute__((noinline)) int task_become(const struct recipe *recipe, co
     return exec_explain(recipe, code, failure);
 }
 
-pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT], struct error *failure)
+/* vfork copies no page table, but the shepherd sleeps until the child has reached exec. */
+static pid_t child_start_quickly(const struct recipe *recipe, const int pipes[],
+                                 struct error *failure)
 {
-    /* Opening a named pipe can block for ever, and vfork would keep the shepherd from ending it. */
-    bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
-    failure->text[0] = '\0';
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = may_block ? fork() : vfork();
+    pid_t pid = vfork();
     if (pid == 0)
         _exit(task_become(recipe, pipes, failure));
     /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    if (pid < 0)
-        return error_set(failure, errno, "cannot make a process: %s", strerror(errno));
-    if (may_block)
+    return pid;
+}
+
+static pid_t child_start(const struct recipe *recipe, const int pipes[], struct error *failure)
+{
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(task_become(recipe, pipes, failure));
+    if (pid > 0)
         setpgid(pid, pid);
     return pid;
+}
+
+pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT], struct error *failure)
+{
+    /* Opening a named pipe can block for ever, and the shepherd must be awake to end that. */
+    bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
+    failure->text[0] = '\0';
+    pid_t pid = (may_block ? child_start : child_start_quickly)(recipe, pipes, failure);
+    return pid < 0 ? error_set(failure, errno, "cannot make a process: %s", strerror(errno)) : pid;
 }

@@ -1,0 +1,100 @@
+"""Tasks inside real Slurm blocks: MPI over several nodes, srun, and a pipeline."""
+import subprocess
+
+import pytest
+
+from harness import REPOSITORY, is_alive, until
+from puppets import Gate, hog, until_output
+
+
+@pytest.fixture
+def four_nodes(slurm_mount):
+    """A mount whose one block has four nodes of two cpus."""
+    slurm_mount.add_site("hpc", "slurm", node_granularity=4, max_blocks=1, poll_interval="1s")
+    return slurm_mount
+
+
+def test_mpi_jobs_share_a_block_and_each_keeps_to_its_own_nodes(four_nodes, slurm):
+    subprocess.run(["mpicc.mpich", "-o", four_nodes.work / "ranks",
+                    REPOSITORY / "examples/mpi/ranks.c"], check=True)
+    gate = Gate(four_nodes)
+    command = ("cat $PILOTFS_HOSTFILE >hosts.$PILOTFS_JOB; "
+               "mpirun.mpich -genvnone printenv SLURMD_NODENAME >ranks.$PILOTFS_JOB; "
+               f"mpirun.mpich ./ranks; {gate.wait}")
+    jobs = [four_nodes.submit(name, command, nodes=2, cpus=2, walltime="5m") for name in "ab"]
+    held = []
+    for job in jobs:
+        until_output(job, "4 ranks, whose numbers add up to 6\n")
+        hosts = (four_nodes.work / f"hosts.{job.name}").read_text().split()
+        assert hosts[0] == job.status["host"]
+        assert sorted((four_nodes.work / f"ranks.{job.name}").read_text().split()) == \
+            sorted(hosts * 2)
+        held += hosts
+    assert len(set(held)) == len(held) == 4
+    assert {worker.status["cpus_free"] for worker in four_nodes.workers()} == {0}
+    gate.open()
+    assert [job.done().stderr for job in jobs] == ["", ""]
+    assert len(slurm.submitted()) == 1
+
+
+def test_the_srun_of_a_script_stays_within_its_share(four_nodes, slurm):
+    where = "srun printenv SLURMD_NODENAME | sort"
+    wide = four_nodes.put("wide.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2 --ntasks-per-node=2\n"
+                          f"sort $PILOTFS_HOSTFILE $PILOTFS_HOSTFILE >expected; {where}\n"
+                          "srun -N 3 true || echo refused\n")
+    narrow = four_nodes.put("narrow.sbatch", "#!/bin/bash\n#SBATCH -t 5 -n 2\n"
+                            f"{where}; echo $SLURM_JOB_ID\n")
+    plain = four_nodes.submit("plain", where, walltime="5m")
+    assert wide.done().stdout == (four_nodes.work / "expected").read_text() + "refused\n"
+    *hosts, job_id = narrow.done().stdout.split()
+    assert hosts == [narrow.status["host"]] * 2
+    assert int(job_id) not in slurm.submitted()
+    assert plain.done().stdout == plain.status["host"] + "\n"
+
+
+def test_ranks_on_other_nodes_end_with_their_task(four_nodes):
+    gate = Gate(four_nodes)
+    ranks = "srun -N 2 sh -c 'echo $$; exec sleep 600'"
+    keys = {"nodes": 2, "walltime": "5m"}
+    cancelled = four_nodes.submit("cancelled", ranks, **keys)
+    greedy = four_nodes.submit("greedy", f"{ranks} & {gate.wait}; {hog(200)}",
+                               memory="100M", **keys)
+    pids = []
+    for job in (cancelled, greedy):
+        until(lambda: len(job.stdout.split()) == 2, job.describe)
+        pids += job.stdout.split()
+    cancelled.ctl("cancel")
+    gate.open()
+    assert (cancelled.wait(), greedy.wait(), greedy.status["reason"]) == \
+        ("cancelled", "failed", "memory")
+    until(lambda: not any(map(is_alive, pids)), "the ranks to end")
+    assert [block.state for block in four_nodes.blocks()] == ["running"]
+
+
+def test_a_pipeline_survives_samples_that_run_out_of_memory(slurm_mount, slurm):
+    mount = slurm_mount
+    mount.add_site("hpc", "slurm", max_blocks=2, max_nodes=2, poll_interval="1s")
+    samples, large = range(1, 1001), (7, 500, 993)
+    (mount.work / "samples").write_text("".join(f"s{n}\n" for n in samples))
+    for folder in ("trimmed", "aligned"):
+        (mount.work / folder).mkdir()
+    measured = Gate(mount)
+    hold = hog(100, f"os.system({measured.wait!r})")
+    keys = {"each_line": "samples", "walltime": "1m", "memory": "50M"}
+    total = mount.submit("total", "cat aligned/* | sort", after="align", walltime="1m")
+    align = mount.submit("align", 'read -r n <trimmed/$PILOTFS_ITEM; '
+                         'echo $((n * n)) >>aligned/$PILOTFS_ITEM', after_each="trim", **keys)
+    trim = mount.submit("trim", f"case $PILOTFS_INDEX in {'|'.join(map(str, large))}) {hold};; "
+                        "esac; echo $PILOTFS_INDEX >>trimmed/$PILOTFS_ITEM", **keys)
+    assert mount.wait(timeout=240) == "failed"
+    assert (trim.status["tasks_failed"], align.status["tasks_done"]) == (3, 997)
+    assert {trim.task(index).status["reason"] for index in large} == {"memory"}
+    assert (total.state, total.status["reason"]) == ("cancelled", "dependency")
+
+    measured.open()
+    trim.ctl("set memory 300M")
+    trim.ctl("retry")
+    mount.done(timeout=240)
+    assert sorted(map(int, total.stdout.split())) == [n * n for n in samples]
+    assert (trim.status["attempts"], align.status["attempts"]) == (1003, 1000)
+    assert len(slurm.submitted()) <= 2

@@ -1,0 +1,95 @@
+"""Scripts on a site with no Slurm: their interpreter, the job that they see, and their srun."""
+import os
+
+import pytest
+
+from harness import until
+from puppets import Gate, variables
+
+
+@pytest.fixture
+def node(bare_mount):
+    bare_mount.add_site("here", cpus_per_node=8)
+    return bare_mount
+
+
+def sbatch(mount, options, body, name="j"):
+    return mount.put(f"{name}.sbatch", f"#!/bin/bash\n#SBATCH {options}\n{body}\n")
+
+
+def test_a_script_runs_by_its_first_line(node):
+    perl = node.put("a.sh", "#! /usr/bin/env perl \n#PILOTFS args = 'a b' $c\n"
+                    "print join '|', @ARGV;\n")
+    assert perl.done().stdout == "a b|$c"
+    assert node.put("b.sh", "#!/bin/sh -e\nfalse\ntrue\n").wait() == "failed"
+    assert node.put("c.sh", "echo ${BASH_VERSION:+bash} ${SLURM_JOB_ID-none}").done().stdout == \
+        "bash none\n"
+    lost = node.put("d.sh", "#!/no/such/python\n")
+    assert (lost.wait(), lost.status["reason"]) == ("failed", "start")
+    assert "/no/such/python" in lost.why
+
+
+def test_a_batch_script_sees_a_job_of_its_own(node):
+    job = sbatch(node, "--array=2-6:4 -c 3 --mem=200M -J sweep", "touch $TMPDIR/file; env -0")
+    first, second = variables(job.done().task(2)), variables(job.task(6))
+    expected = {
+        "SLURM_JOB_NAME": "sweep", "SLURM_SUBMIT_DIR": str(node.work), "SLURM_CPUS_PER_TASK": "3",
+        "SLURM_MEM_PER_NODE": "200", "SLURM_JOB_NUM_NODES": "1", "SLURM_ARRAY_TASK_ID": "6",
+        "SLURM_ARRAY_TASK_MIN": "2", "SLURM_ARRAY_TASK_MAX": "6", "SLURM_ARRAY_TASK_STEP": "4",
+        "SLURM_ARRAY_TASK_COUNT": "2", "SLURM_ARRAY_JOB_ID": first["SLURM_ARRAY_JOB_ID"],
+        "OMP_NUM_THREADS": "3",
+    }
+    assert {name: second.get(name) for name in expected} == expected
+    assert first["SLURM_JOB_ID"] != second["SLURM_JOB_ID"]
+    assert first["TMPDIR"] != second["TMPDIR"]
+    until(lambda: not os.path.exists(first["TMPDIR"]), "TMPDIR to be removed")
+
+
+def test_each_attempt_has_its_own_id_and_tmpdir(node):
+    sbatch(node, "-o log-%j", "#PILOTFS retries = 1\n"
+           "echo $SLURM_JOB_ID $(ls $TMPDIR); touch $TMPDIR/old; [ $PILOTFS_ATTEMPT = 2 ]").done()
+    logs = {path.name: path.read_text().strip() for path in node.work.glob("log-*")}
+    assert len(logs) == 2
+    assert all(name == f"log-{text}" for name, text in logs.items())
+
+
+def test_srun_starts_the_ranks_of_the_job(node):
+    job = sbatch(node, "-n 3 -c 2", "srun sh -c 'echo $SLURM_PROCID of $SLURM_NTASKS' | sort\n"
+                 "srun -l -n2 --mpi pmi2 echo -n -l | sort\n"
+                 "echo input | srun --ntasks=1 --cpu-bind=none --chdir / -- sh -c 'cat; pwd'\n"
+                 "srun sh -c 'exit $SLURM_PROCID'")
+    assert (job.wait(), job.status["exit"]) == ("failed", 2)
+    assert job.stdout == "0 of 3\n1 of 3\n2 of 3\n0: -l\n1: -l\ninput\n/\n"
+
+
+def test_srun_refuses_what_passes_the_share(node):
+    refusals = {
+        "-n 3 true": "the step needs 3 cpus on a node, and this task has 2",
+        "-N 2 true": "the step needs 2 nodes",
+        "-w elsewhere true": "elsewhere is not one of this task's nodes",
+        "-n many true": '--ntasks takes a number above 0, not "many"',
+        "-n": "-n needs a value",
+        "-n 1": "no program was given",
+        "-o file true": "--output works only on a Slurm site",
+        "-n 1 no-such-program": "no-such-program: No such file or directory",
+    }
+    job = sbatch(node, "-n 2", "\n".join(f"srun {words} && exit 9" for words in refusals) + "\n:")
+    lines = job.done().stderr.splitlines()
+    assert len(lines) == len(refusals)
+    for line, cause in zip(lines, refusals.values()):
+        assert line.startswith(f"srun: error: {cause}")
+
+
+def test_steps_wait_for_the_cpus_of_their_own_task(node):
+    gate = Gate(node)
+    log = node.work / "steps"
+    log.touch()
+    step = f"srun -n 1 sh -c 'echo + >>steps; {gate.wait}; echo - >>steps' &\n"
+    job = sbatch(node, "-n 2", step * 5 + "wait")
+    until(lambda: len(log.read_text().split()) >= 2, "two steps")
+    sbatch(node, "-n 2", "srun true", "other").done()
+    gate.open()
+    job.done()
+    marks = "".join(log.read_text().split())
+    assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(11)) == 2
+    assert len(marks) == 10
