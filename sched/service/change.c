@@ -108,7 +108,7 @@ static int change_check(struct change *change, struct error *error)
     if (status)
         return status;
     if (!job.needs)
-        return error_set(error, EINVAL, "%s is invalid: write its file again", job.name);
+        return error_set(error, EINVAL, "it is invalid: write its file again");
     if (change->task != ALL_TASKS && change->task >= job.task_count)
         return error_set(error, ENOENT, "%s no longer has this task", job.name);
     if (!job.is_array)

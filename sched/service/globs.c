@@ -10,13 +10,19 @@
 /* After this many jobs the changes are committed, and the loop serves others. */
 #define SLICE_JOBS 1024
 
+struct swept {
+    struct sweep *sweep;
+    uint32_t job;
+    bool is_named;
+};
+
 struct sweep {
     struct service *service;
     const struct verb *verb;
     service_done_fn *done;
     void *context;
 
-    VEC(uint32_t) jobs; /* those named outright come first */
+    VEC(struct swept) jobs; /* those named outright come first */
     size_t named_count, next, awaited;
     bool has_succeeded, must_fail;
     int status; /* of the refusal to tell, if one is told */
@@ -28,7 +34,7 @@ struct sweep {
 static bool sweep_has_named(const struct sweep *sweep, uint32_t job)
 {
     for (size_t i = 0; i < sweep->named_count; i++)
-        if (sweep->jobs.items[i] == job)
+        if (sweep->jobs.items[i].job == job)
             return true;
     return false;
 }
@@ -41,7 +47,7 @@ static void sweep_add_named(struct sweep *sweep, struct strings *patterns)
         if (!core_job_named(sweep->service->core, *glob, &job)) {
             strings_add(patterns, *glob);
         } else if (!sweep_has_named(sweep, job.id)) {
-            *VEC_PUSH(&sweep->jobs) = job.id;
+            *VEC_PUSH(&sweep->jobs) = (struct swept){ sweep, job.id, .is_named = true };
             sweep->named_count++;
         }
     }
@@ -57,7 +63,7 @@ static int sweep_add_matching(struct sweep *sweep, const struct strings *pattern
             if (fnmatch(patterns->items[i], job.name, 0) == 0)
                 matches = has_matched[i] = true;
         if (matches && !sweep_has_named(sweep, job.id))
-            *VEC_PUSH(&sweep->jobs) = job.id;
+            *VEC_PUSH(&sweep->jobs) = (struct swept){ sweep, job.id, .is_named = false };
     }
     int status = 0;
     for (size_t i = 0; i < patterns->count && !status; i++)
@@ -89,28 +95,27 @@ static void sweep_release(struct sweep *sweep)
         service_flush(sweep->service, false, sweep_slice, sweep);
 }
 
-static void sweep_note(struct sweep *sweep, int status, const struct error *error, bool is_grave)
+/* These errnos say that the verb does not suit the job; any other, that it could not be saved. */
+static bool verb_is_unsuited(int status)
 {
+    return status == -EINVAL || status == -EBUSY || status == -ENOENT || status == -ESRCH;
+}
+
+static void swept_done(void *context, int status, const struct error *error)
+{
+    const struct swept *swept = context;
+    struct sweep *sweep = swept->sweep;
+    bool is_grave = swept->is_named || !verb_is_unsuited(status);
     if (!status) {
         sweep->has_succeeded = true;
     } else if (!sweep->status || (is_grave && !sweep->must_fail)) {
-        sweep->status = status;
-        sweep->error = *error;
+        struct job_info job;
+        bool exists = core_job(sweep->service->core, swept->job, &job);
+        sweep->status = error_set(&sweep->error, -status, "%s%s%s", exists ? job.name : "",
+                                  exists ? ": " : "", error->text);
         sweep->must_fail = is_grave;
     }
     sweep_release(sweep);
-}
-
-static void sweep_named_done(void *sweep, int status, const struct error *error)
-{
-    sweep_note(sweep, status, error, true);
-}
-
-/* These errnos say that the verb does not suit the job; any other, that it could not be saved. */
-static void sweep_matched_done(void *sweep, int status, const struct error *error)
-{
-    bool is_unsuited = status == -EINVAL || status == -EBUSY || status == -ENOENT;
-    sweep_note(sweep, status, error, !is_unsuited);
 }
 
 /* A failing disk commits nothing, so the rest is done at once: it may be what makes room. */
@@ -120,10 +125,9 @@ static void sweep_slice(void *context, int status, const struct error *error)
     size_t end = status ? sweep->jobs.count : MIN(sweep->next + SLICE_JOBS, sweep->jobs.count);
     sweep->awaited = 1 + end - sweep->next;
     while (sweep->next < end) {
-        size_t at = sweep->next++;
-        struct object job = { .kind = OBJECT_JOB, .id = sweep->jobs.items[at] };
-        verb_run(sweep->service, job, sweep->verb,
-                 at < sweep->named_count ? sweep_named_done : sweep_matched_done, sweep);
+        struct swept *swept = &sweep->jobs.items[sweep->next++];
+        struct object job = { .kind = OBJECT_JOB, .id = swept->job };
+        verb_run(sweep->service, job, sweep->verb, swept_done, swept);
     }
     sweep_release(sweep);
 }

@@ -25,7 +25,7 @@ static int job_remove_ended(struct service *service, uint32_t id, struct error *
     if (status)
         return status;
     if (!state_is_ended(job.state))
-        return error_set(error, EBUSY, "%s is %s: only ended jobs are removed", job.name,
+        return error_set(error, EBUSY, "it is %s: only ended jobs are removed",
                          state_name(job.state));
     return job_remove(service, &job, error);
 }

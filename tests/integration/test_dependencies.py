@@ -1,0 +1,145 @@
+"""after, after_any and after_each."""
+import itertools
+import os
+
+import pytest
+
+from harness import spec
+from puppets import Gate
+from workloads import column, until_states, until_why
+
+
+def test_a_pipeline_runs_in_order_whatever_order_it_arrives_in(mount):
+    needs = {"first": None, "second": "first", "third": "second"}
+    for number, order in enumerate(itertools.permutations(needs)):
+        for name in order:
+            keys = {"after": f"{needs[name]}{number}"} if needs[name] else {}
+            mount.submit(f"{name}{number}", f"echo {name} >>log{number}", **keys)
+    assert mount.wait() == "done"
+    for number in range(6):
+        assert (mount.work / f"log{number}").read_text().split() == list(needs)
+
+
+def test_one_cp_submits_a_whole_pipeline(mount):
+    (mount.work / "a-sum.job").write_text(spec("cat b.1 b.2 b.3 c", after="b-square, c side"))
+    (mount.work / "b-square.job").write_text(spec(
+        "n=$(<z.$PILOTFS_INDEX); echo $((n * n)) >b.$PILOTFS_INDEX", array="1-3", after_each="z"))
+    (mount.work / "c side.job").write_text(spec("echo side >c"))
+    (mount.work / "z.job").write_text(spec("echo $PILOTFS_INDEX", array="1-3", stdout="z.{index}"))
+    mount.shell("cp *.job $Q/jobs/")
+    assert mount.job("a-sum").done().stdout.split() == ["1", "4", "9", "side"]
+
+
+def test_a_job_that_waits_says_for_what(mount):
+    gate = Gate(mount)
+    mount.submit("slow", gate.wait).until("running")
+    job = mount.submit("j", "true", after="slow", after_any="later").until("waiting")
+    assert "job slow, which is running" in job.why
+    assert "job later, which has not been submitted" in job.why
+    gate.open()
+    assert mount.wait() == "stuck"
+    assert "slow" not in job.why
+    mount.submit("later", "false")
+    job.done()
+
+
+def test_a_failure_cancels_its_dependents_and_a_retry_brings_them_back(mount):
+    last = mount.submit("last", "true", after="middle")
+    middle = mount.submit("middle", "true", after="first")
+    cleanup = mount.submit("cleanup", "true", after_any="first")
+    first = mount.submit("first", "test -e mended")
+    assert last.wait() == middle.wait() == "cancelled"
+    assert last.status["reason"] == "dependency"
+    assert "job first, which has failed" in middle.why
+    assert "job middle, which was cancelled" in last.why
+    cleanup.done()
+    assert mount.wait() == "failed"
+    (mount.work / "mended").touch()
+    first.ctl("retry")
+    last.done()
+    assert cleanup.status["attempts"] == 1
+
+
+def test_writing_a_dependency_anew_brings_back_and_holds_back_its_dependents(mount):
+    gate = Gate(mount)
+    cancelled = mount.submit("cancelled", "true", after="first")
+    held = mount.submit("held", "true", after="first, good", hold="yes")
+    mount.run("good", "true")
+    mount.submit("first", "false")
+    assert cancelled.wait() == "cancelled"
+    mount.submit("good", gate.wait)
+    mount.run("first", "true")
+    cancelled.done()
+    held.ctl("release")
+    until_why(held, "waiting", "job good")
+    gate.open()
+    held.done()
+
+
+def test_what_the_user_cancelled_does_not_come_back(mount):
+    job = mount.submit("j", "true", after="first")
+    job.ctl("cancel")
+    mount.run("first", "true")
+    assert mount.wait() == "failed"
+    assert (job.state, job.status["reason"]) == ("cancelled", "user")
+
+
+def test_a_dependency_stays_satisfied_after_its_job_is_removed(mount):
+    job = mount.submit("j", "true", after="first, second")
+    each = mount.submit("each", "true", array="1-2", after_each="first", after="second")
+    mount.run("first", "true", array="1-2")
+    os.unlink(mount.jobs / "first.job")
+    mount.restart().run("second", "true")
+    job.done()
+    each.done()
+
+
+def test_each_task_waits_only_for_its_own(bare_mount):
+    bare_mount.add_site("here", cpus_per_node=4)
+    gate = Gate(bare_mount)
+    second = bare_mount.submit("second", "true", array="1-4", after_each="first")
+    first = bare_mount.submit(
+        "first", f"case $PILOTFS_INDEX in 2) {gate.wait};; 3) test -e mended;; esac", array="1-3")
+    until_states(second, "done", "waiting", "cancelled", "cancelled")
+    assert "task 2 of job first, which is running" in second.task(2).why
+    assert "task 3 of job first, which has failed" in second.task(3).why
+    assert "task 4 of job first, which that job does not have" in second.task(4).why
+    gate.open()
+    (bare_mount.work / "mended").touch()
+    first.ctl("retry")
+    until_states(second, "done", "done", "done", "cancelled")
+    assert column(second, "attempts") == ["1", "1", "1", "0"]
+
+
+def test_one_retry_finishes_two_stages_and_a_reduce(mount):
+    total = mount.submit("total", "cat out.* | wc -l", after="b")
+    second = mount.submit("b", "echo x", array="1-12", after_each="a", stdout="out.{index}")
+    first = mount.submit("a", "[ $((PILOTFS_INDEX % 5)) != 0 ]", array="1-12")
+    assert mount.wait() == "failed"
+    assert second.status["tasks_done"] == 10
+    assert total.state == "cancelled"
+    first.ctl("set command true")
+    first.ctl("retry")
+    assert mount.wait() == "done"
+    assert total.stdout == "12\n"
+    assert second.status["attempts"] == 12
+
+
+@pytest.mark.parametrize("names", ["a", "ab", "abc"])
+def test_a_cycle_is_invalid_until_one_of_its_jobs_is_written_anew(mount, names):
+    jobs = [mount.submit(name, "true", after=other)
+            for name, other in zip(names, names[1:] + names[0])]
+    for job in jobs:
+        assert job.wait() == "invalid"
+    assert f"cycle: {' -> '.join(names)} -> a" in jobs[0].why
+    mount.run("other", "true")
+    assert mount.restart().job("a").state == "invalid"
+    mount.submit("a", "true")
+    assert mount.wait() == "done"
+
+
+def test_renaming_a_job_gives_waiters_the_name_that_they_need(mount):
+    job = mount.submit("j", "true", after="right")
+    mount.run("wrong", "true")
+    os.rename(mount.jobs / "wrong.job", mount.jobs / "right.job")
+    job.done()
