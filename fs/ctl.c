@@ -15,9 +15,11 @@ struct ctl_file {
     struct handle handle;
     struct object object;
     struct buf unfinished;
+    pid_t writer; /* the process that left it unfinished, and whose close alone ends it */
 };
 
 struct ctl_write {
+    struct ctl_file *file;
     fuse_req_t req;
     size_t len;
 };
@@ -25,10 +27,12 @@ struct ctl_write {
 static void on_written(void *context, int status, const struct error *error)
 {
     struct ctl_write *write = context;
-    if (status < 0)
+    if (status < 0) {
+        buf_clear(&write->file->unfinished);
         fuse_reply_err(write->req, -status);
-    else
+    } else {
         fuse_reply_write(write->req, write->len);
+    }
     free(write);
 }
 
@@ -51,20 +55,23 @@ static void ctl_write(struct handle *handle, fuse_req_t req, size_t offset, stru
     if (data.len >= LEAST_STDIO_BUFFER && len <= MAX_SPEC_BYTES) {
         const char *newline = memrchr(text->data, '\n', len);
         len = newline ? newline + 1 - text->data : 0;
+        file->writer = process_of_thread(request_thread(req));
     }
     if (len == 0) {
         fuse_reply_write(req, data.len);
         return;
     }
     struct ctl_write *write = xmalloc(sizeof *write);
-    *write = (struct ctl_write){ req, data.len };
+    *write = (struct ctl_write){ file, req, data.len };
     run_lines(file, len, on_written, write);
 }
 
 static void ctl_flush(struct handle *handle, fuse_req_t req)
 {
     struct ctl_file *file = CONTAINER_OF(handle, struct ctl_file, handle);
-    if (file->unfinished.len && !thread_is_killed(request_thread(req)))
+    pid_t thread = request_thread(req);
+    if (file->unfinished.len && process_of_thread(thread) == file->writer &&
+        !thread_is_killed(thread))
         run_lines(file, file->unfinished.len, request_finish, req);
     else
         fuse_reply_err(req, 0);

@@ -119,11 +119,16 @@ bool upload_has_author(const struct upload *upload, pid_t process)
     return false;
 }
 
+void upload_note_origin(struct upload *upload, pid_t thread)
+{
+    origin_read(&upload->origin, thread, service_mount_path(upload->inbox->fs->service));
+}
+
 /* The job runs where the first of them stood. */
 static void note_author(struct upload *upload, pid_t thread)
 {
     if (upload->authors.count == 0)
-        origin_read(&upload->origin, thread);
+        upload_note_origin(upload, thread);
     if (upload_has_author(upload, thread))
         return;
     pid_t process = process_of_thread(thread);

@@ -179,13 +179,20 @@ static bool state_after(struct filesystem *fs, const struct place *folder, uint6
     return true;
 }
 
-static bool state_job_after(struct filesystem *fs, const struct place *folder, uint64_t cookie,
-                            struct entry *entry)
+static bool state_is_empty(struct filesystem *fs, enum state state)
 {
     struct summary summary;
     core_summary(fs->core, service_now_ms(fs->service), &summary);
+    return summary.jobs[state] == 0;
+}
+
+static bool state_job_after(struct filesystem *fs, const struct place *folder, uint64_t cookie,
+                            struct entry *entry)
+{
+    if (cookie == 0 && state_is_empty(fs, folder->object.id))
+        return false;
     struct job_info job = { .id = cookie };
-    while (summary.jobs[folder->object.id] && core_job_after(fs->core, job.id, &job)) {
+    while (core_job_after(fs->core, job.id, &job)) {
         if (job.state == folder->object.id) {
             entry->cookie = job.id;
             entry->place = place_of(NODE_JOB_LINK, OBJECT_JOB, job.id);

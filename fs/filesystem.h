@@ -35,6 +35,12 @@ struct inbox {
     struct filesystem *fs;
     RB_HEAD(upload_tree, upload) by_id;
     struct upload *by_name;
+
+    /* The rename that is under way, if upload is set. The kernel makes one a folder at a time. */
+    struct {
+        struct upload *upload;
+        char new_name[NAME_MAX + 1];
+    } renaming;
 };
 
 /* The snapshot that a thread's last stat was answered from, kept for the open that may follow. */

@@ -6,6 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 
+/* vim makes this file to test a folder. Refused, it writes in place; no user needs to hear of it.
+ */
+#define VIM_PROBE "4913"
+
 struct inbox *inbox_at(struct filesystem *fs, enum node_id node)
 {
     if (node == NODE_JOBS || node == NODE_JOB_FILE)
@@ -79,6 +83,8 @@ int inbox_refuse_size(struct inbox *inbox, const char *file_name)
 
 int inbox_admit(struct inbox *inbox, const char *file_name)
 {
+    if (strcmp(file_name, VIM_PROBE) == 0)
+        return -EINVAL;
     if (strlen(file_name) > NAME_MAX)
         return -ENAMETOOLONG;
     if (file_name_is_draft(file_name))

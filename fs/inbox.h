@@ -21,7 +21,8 @@ struct step {
     int fields; /* FUSE_SET_ATTR_*: which of file's to set */
     struct file_facts file;
     struct snapshot *snapshot; /* of a load */
-    service_done_fn *saved;    /* how a step that saves goes on */
+    const char *file_name;     /* of a step that saves: as what, */
+    service_done_fn *saved;    /* and how it goes on */
     STAILQ_ENTRY(step) link;
 };
 
@@ -76,7 +77,7 @@ struct inbox_ops {
     enum object_kind object;
     enum node_id folder_node, file_node;
 
-    /* Gives the length of NAME in a file's name, and the most that such a file may hold. */
+    /* Gives the length of NAME in a file's name (0: none), and the most that it may hold. */
     int (*parse_name)(const char *file_name, size_t *max_bytes, struct error *error);
     bool (*named)(struct filesystem *fs, const char *name, struct stored *stored);
     bool (*after)(struct filesystem *fs, uint32_t id, struct stored *stored);
@@ -148,6 +149,7 @@ void upload_step_reply(struct upload *upload, int status); /* and is done */
 
 /* The steps that follow see the text of the stored file, unless it has been truncated away. */
 void upload_load(struct upload *upload);
+void upload_note_origin(struct upload *upload, pid_t thread);
 bool upload_has_author(const struct upload *upload, pid_t process);
 void step_read(struct upload *upload, struct step *step);
 void step_write(struct upload *upload, struct step *step);
@@ -159,7 +161,8 @@ void file_facts_apply(struct file_facts *file, const struct step *step);
 void step_flush(struct upload *upload, struct step *step);
 void step_fsync(struct upload *upload, struct step *step);
 void step_release(struct upload *upload, struct step *step);
-void step_rename(struct upload *upload, struct step *step); /* to the name in data */
+void upload_start_rename(struct upload *upload, fuse_req_t req, const char *new_name);
+bool inbox_is_renaming(const struct inbox *inbox, const char *name); /* from it, or to it */
 
 /* ---- writing.c ---- */
 

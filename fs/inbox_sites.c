@@ -7,7 +7,8 @@ static int parse_name(const char *file_name, size_t *max_bytes, struct error *er
 {
     bool is_swift_xml;
     *max_bytes = MAX_SPEC_BYTES;
-    return site_file_name_parse(file_name, &is_swift_xml, error);
+    int len = site_file_name_parse(file_name, &is_swift_xml, error);
+    return len > 0 && is_swift_xml ? 0 : len; /* its pools give the names */
 }
 
 static bool describe(const struct site_info *site, struct stored *stored)

@@ -15,12 +15,12 @@ int refuse_change(struct filesystem *fs, const struct place *folder, const char 
 {
     struct job_info job;
     struct error error;
+    if (!place_is_of_job(folder)) {
+        error_set(&error, EACCES, "only ctl files and those in jobs/ and sites/ can be written");
+        return filesystem_refuse(fs, "", name, -EACCES, &error);
+    }
     if (!job_around(fs, folder, &job))
-        return filesystem_refuse(fs, "", name,
-                                 error_set(&error, EACCES,
-                                           "only ctl files and those directly in jobs/ and sites/ "
-                                           "can be written"),
-                                 &error);
+        return -ENOENT;
     int status = job.is_replaceable
                      ? error_set(&error, EACCES, "%s cannot be written: only its ctl can", name)
                      : error_set(&error, EBUSY, "%s cannot change: the job has not ended", name);
@@ -137,11 +137,7 @@ static void rename_file(fuse_req_t req, struct inbox *inbox, const char *name, c
     if (status == 0 && is_stored && !file_name_is_draft(new_name))
         status = rename_stored(inbox, &stored, new_name);
     else if (status == 0) {
-        struct step step = { .run = step_rename, .req = req };
-        buf_puts(&step.data, new_name);
-        upload = upload ?: upload_over(inbox, &stored);
-        upload_load(upload);
-        upload_enqueue(upload, step);
+        upload_start_rename(upload ?: upload_over(inbox, &stored), req, new_name);
         return;
     }
     fuse_reply_err(req, -status);

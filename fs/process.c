@@ -1,15 +1,19 @@
 /* Reads a writer's directory, environment and fate from /proc. */
 #include "fs/process.h"
 
+#include "sched/base/fence.h"
+
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define PF_SIGNALED 0x400 /* of the kernel's include/linux/sched.h */
-#define SPACES_BEFORE_FLAGS 7
+#define STAT_FLAGS 9
+#define STAT_EXIT_STATUS 52
 
 static struct word proc_path(pid_t thread, const char *name)
 {
@@ -47,16 +51,37 @@ pid_t process_of_thread(pid_t thread)
     return process;
 }
 
-static unsigned long thread_flags(pid_t thread)
+/* NULL for a process that /proc hides. The caller frees it. */
+static char *thread_directory(pid_t thread)
+{
+    char cwd[PATH_MAX];
+    ssize_t len = readlink(proc_path(thread, "cwd").text, cwd, sizeof cwd);
+    return len > 0 && len < (ssize_t)sizeof cwd ? xstrndup(cwd, len) : NULL;
+}
+
+/* Fields are numbered as in proc(5). The second, which ends with ')', may hold blanks. */
+static unsigned long stat_field(const struct buf *stat, int field)
+{
+    const char *at = strrchr(buf_text(stat), ')');
+    for (int passed = 2; at && passed < field; passed++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoul(at, NULL, 10) : 0;
+}
+
+/*
+ * When one thread calls exit, the kernel ends the others with a signal, and any of them may be the
+ * one to close the files. The exit status tells that apart, unless /proc hides it.
+ */
+static bool thread_died_of_signal(pid_t thread)
 {
     struct buf stat = { 0 };
     proc_read(thread, "stat", &stat);
-    const char *at = strrchr(buf_text(&stat), ')');
-    for (int space = 0; at && space < SPACES_BEFORE_FLAGS; space++)
-        at = strchr(at + 1, ' ');
-    unsigned long flags = at ? strtoul(at, NULL, 10) : 0;
+    char *visible = thread_directory(thread);
+    bool is_killed = stat_field(&stat, STAT_FLAGS) & PF_SIGNALED &&
+                     (!visible || WIFSIGNALED(stat_field(&stat, STAT_EXIT_STATUS)));
+    free(visible);
     buf_free(&stat);
-    return flags;
+    return is_killed;
 }
 
 /*
@@ -69,17 +94,28 @@ bool thread_is_killed(pid_t thread)
     proc_read(thread, "statm", &sizes);
     bool is_dying = buf_text(&sizes)[0] == '0';
     buf_free(&sizes);
-    return is_dying && thread_flags(thread) & PF_SIGNALED;
+    return is_dying && thread_died_of_signal(thread);
 }
 
-void origin_read(struct origin *origin, pid_t thread)
+static const char *starting_directory(const struct buf *environment)
+{
+    const char *text = buf_text(environment), prefix[] = "PWD=/";
+    for (size_t at = 0; at < environment->len; at += strlen(text + at) + 1)
+        if (strncmp(text + at, prefix, strlen(prefix)) == 0)
+            return strchr(text + at, '/');
+    return NULL;
+}
+
+void origin_read(struct origin *origin, pid_t thread, const char *mount_path)
 {
     origin_free(origin);
-    char cwd[PATH_MAX];
-    ssize_t len = readlink(proc_path(thread, "cwd").text, cwd, sizeof cwd);
-    if (len > 0 && len < (ssize_t)sizeof cwd)
-        origin->cwd = xstrndup(cwd, len);
+    origin->cwd = thread_directory(thread);
     proc_read(thread, "environ", &origin->environment);
+    if (!origin->cwd || !path_is_fenced(origin->cwd, mount_path))
+        return;
+    const char *start = starting_directory(&origin->environment);
+    if (start && !path_is_fenced(start, mount_path))
+        string_replace(&origin->cwd, start);
 }
 
 void origin_free(struct origin *origin)

@@ -18,7 +18,8 @@ struct origin {
     struct buf environment;
 };
 
-void origin_read(struct origin *origin, pid_t thread);
+/* For one that has moved into the mount, as rsync does, cwd is where it started, if it tells. */
+void origin_read(struct origin *origin, pid_t thread, const char *mount_path);
 void origin_free(struct origin *origin);
 
 #endif

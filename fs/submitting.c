@@ -6,6 +6,8 @@
 #include "fs/inbox.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <string.h>
 
 static bool needs_saving(const struct upload *upload)
 {
@@ -17,17 +19,19 @@ static void on_text_ready(void *context, int status, struct bytes text)
 {
     struct upload *upload = context;
     struct step *step = upload_step(upload);
-    const char *name = step->data.len ? step->data.data : upload->name;
     if (!upload->origin.cwd)
-        origin_read(&upload->origin, request_thread(step->req));
+        upload_note_origin(upload, request_thread(step->req));
+    status =
+        status ?: inbox_admit(upload->inbox, step->file_name); /* others have had time to take it */
     if (status < 0)
         step->saved(upload, status, NULL);
     else
-        upload->inbox->ops->save(upload, name, text, upload->writers == 0, step->saved);
+        upload->inbox->ops->save(upload, step->file_name, text, upload->writers == 0, step->saved);
 }
 
-static void save(struct upload *upload, service_done_fn *saved)
+static void save(struct upload *upload, const char *file_name, service_done_fn *saved)
 {
+    upload_step(upload)->file_name = file_name;
     upload_step(upload)->saved = saved;
     text_whole(&upload->text, on_text_ready, upload);
 }
@@ -45,6 +49,11 @@ static int note_saved(struct upload *upload, int status)
 
 /* ---- close and fsync ---- */
 
+static bool closer_is_writer(const struct upload *upload, const struct step *step)
+{
+    return step->process == step->opener || upload_has_author(upload, step->process);
+}
+
 /*
  * A child of the opener may close a text that is not valid yet, and under `set -e` an error would
  * stop the script that is still writing it. A child that never wrote hears of nothing.
@@ -54,8 +63,7 @@ static void reply_flush(struct upload *upload, int failure)
     struct step *step = upload_step(upload);
     bool is_opener = step->process == step->opener;
     if (failure < 0)
-        upload_step_reply(upload,
-                          is_opener || upload_has_author(upload, step->process) ? failure : 0);
+        upload_step_reply(upload, closer_is_writer(upload, step) ? failure : 0);
     else
         upload_step_reply(upload, is_opener && !upload->is_dirty ? upload->verdict : 0);
 }
@@ -69,10 +77,10 @@ void step_flush(struct upload *upload, struct step *step)
 {
     pid_t thread = request_thread(step->req);
     step->process = thread == step->opener ? thread : process_of_thread(thread);
-    if (upload_has_author(upload, step->process) && thread_is_killed(thread))
+    if (closer_is_writer(upload, step) && thread_is_killed(thread))
         upload->is_author_killed = true;
     if (needs_saving(upload))
-        save(upload, on_flush_saved);
+        save(upload, upload->name, on_flush_saved);
     else
         reply_flush(upload, upload->failure);
 }
@@ -94,7 +102,7 @@ static void on_fsync_saved(void *context, int status, const struct error *error)
 void step_fsync(struct upload *upload, struct step *step)
 {
     if (needs_saving(upload))
-        save(upload, on_fsync_saved);
+        save(upload, upload->name, on_fsync_saved);
     else if (upload->failure || file_name_is_draft(upload->name))
         upload_step_reply(upload, upload->failure);
     else
@@ -133,12 +141,18 @@ void step_release(struct upload *upload, struct step *step)
 
 /* ---- rename ---- */
 
+static void reply_rename(struct upload *upload, int status)
+{
+    upload->inbox->renaming.upload = NULL;
+    upload_step_reply(upload, status);
+}
+
 static void finish_rename(struct upload *upload)
 {
-    upload_rename(upload, upload_step(upload)->data.data);
+    upload_rename(upload, upload->inbox->renaming.new_name);
     if (upload->writers == 0)
         retire(upload);
-    upload_step_reply(upload, 0);
+    reply_rename(upload, 0);
 }
 
 /* A draft that is refused stays, to be mended, and its id may have gone to an invalid job. */
@@ -150,13 +164,13 @@ static void on_whole_saved(void *context, int status, const struct error *error)
         return;
     }
     upload_take_new_id(upload);
-    upload_step_reply(upload, status);
+    reply_rename(upload, status);
 }
 
 static void on_open_saved(void *upload, int status, const struct error *error)
 {
     if (note_saved(upload, status) < 0)
-        upload_step_reply(upload, status);
+        reply_rename(upload, status);
     else
         finish_rename(upload);
 }
@@ -190,13 +204,30 @@ static int check_rename(struct upload *upload, const char *name)
     return 0;
 }
 
-void step_rename(struct upload *upload, struct step *step)
+static void step_rename(struct upload *upload, struct step *step)
 {
-    int status = check_rename(upload, step->data.data);
+    const char *name = upload->inbox->renaming.new_name;
+    int status = check_rename(upload, name);
     if (status < 0)
-        upload_step_reply(upload, status);
-    else if (file_name_is_draft(step->data.data) || upload->text.size == 0)
+        reply_rename(upload, status);
+    else if (file_name_is_draft(name) || upload->text.size == 0)
         finish_rename(upload);
     else
-        save(upload, upload->writers ? on_open_saved : on_whole_saved);
+        save(upload, name, upload->writers ? on_open_saved : on_whole_saved);
+}
+
+void upload_start_rename(struct upload *upload, fuse_req_t req, const char *new_name)
+{
+    struct inbox *inbox = upload->inbox;
+    inbox->renaming.upload = upload;
+    snprintf(inbox->renaming.new_name, sizeof inbox->renaming.new_name, "%s", new_name);
+    upload_load(upload);
+    upload_enqueue(upload, (struct step){ .run = step_rename, .req = req });
+}
+
+bool inbox_is_renaming(const struct inbox *inbox, const char *name)
+{
+    const struct upload *upload = inbox->renaming.upload;
+    return upload &&
+           (strcmp(name, upload->name) == 0 || strcmp(name, inbox->renaming.new_name) == 0);
 }

@@ -105,20 +105,27 @@ static void upload_open(struct upload *upload, fuse_req_t req, int flags,
                  entry);
 }
 
+static int admit_writer(struct inbox *inbox, const char *name)
+{
+    if (inbox_is_renaming(inbox, name))
+        return inbox_refuse(inbox, name, EBUSY, "another process is renaming it, or over it");
+    return inbox_admit(inbox, name);
+}
+
 /* Gives the upload that hides the stored file, or makes one. */
 static int upload_for_writing(struct inbox *inbox, const struct place *place, struct upload **out)
 {
     struct upload *upload = upload_at(inbox->fs, place);
     if (upload) {
         *out = upload;
-        return inbox_admit(inbox, upload->name);
+        return admit_writer(inbox, upload->name);
     }
     struct stored stored;
     if (!inbox_stored_with_id(inbox, place->object.id, &stored))
         return -ESTALE;
     struct file_name name = stored_file_name(&stored);
     *out = upload_named(inbox, name.text);
-    int status = inbox_admit(inbox, name.text);
+    int status = admit_writer(inbox, name.text);
     if (status == 0 && !*out)
         *out = upload_over(inbox, &stored);
     return status;
@@ -217,8 +224,7 @@ static void set_stored(struct inbox *inbox, struct place place, const struct ste
     }
 }
 
-/* Only what users wrote keeps a mode and time. Others ignore them, as `rsync -a` sets a folder's.
- */
+/* Only what users wrote keeps a mode and time. The rest ignore them, for `rsync -a`. */
 void op_setattr(fuse_req_t req, fuse_ino_t inode, struct stat *wanted, int fields,
                 struct fuse_file_info *info)
 {

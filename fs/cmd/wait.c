@@ -172,8 +172,7 @@ static char *folder_of(const char *operand)
     return xstrdup(operand);
 }
 
-/* A mistyped name is told at once. jobs/x* gives each job twice in a row, as a folder and a file.
- */
+/* A mistyped name is told at once. jobs/x* gives each job twice in a row: folder, then file. */
 static int add_folder(struct strings *folders, const char *operand)
 {
     char *folder = folder_of(operand);
