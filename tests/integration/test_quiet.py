@@ -1,0 +1,48 @@
+"""Matching costs nothing while nothing changes, however much goes on in another mount."""
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import DEADLINE, spec, until
+
+
+def cpu_ns(pid):
+    return sum(int(path.read_text().split()[0])
+               for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
+def test_quiet(bare_mount):
+    mount = bare_mount
+    mount.add_site("short", block_walltime="5m", max_blocks=1, min_blocks=1)
+    (worker,) = until(mount.workers, "a worker")
+    long = mount.submit("long", "true", walltime="1h")
+    until(lambda: "queued" in long.read("events"))
+    wakeups, events = worker.status["wakeups"], mount.read("events")
+
+    def is_asleep():
+        before = cpu_ns(mount.pid)
+        time.sleep(0.5)
+        return cpu_ns(mount.pid) == before > 0
+
+    until(is_asleep, "half a second in which the mount uses no CPU")
+    assert (worker.status["wakeups"], mount.read("events")) == (wakeups, events)
+    mount.run("short", "true", walltime="5s")
+    assert long.state == "queued"
+
+
+@pytest.mark.heavy
+def test_two_schedulers_and_10000_specs_from_one_cp(new_mount):
+    busy, other = new_mount("busy").start(), new_mount("other").start()
+    other.run("a", "true")
+    (bystander,) = other.workers()
+    wakeups = bystander.status["wakeups"]
+    (busy.work / "ran").mkdir()
+    for number in range(10_000):
+        # A second run of any would fail.
+        (busy.work / f"{number}.job").write_text(spec(f"mkdir ran/{number}"))
+    busy.shell("cp *.job $Q/jobs/", timeout=4 * DEADLINE)
+    assert busy.wait(4 * DEADLINE) == "done"
+    assert len(os.listdir(busy.work / "ran")) == len(os.listdir(busy / "by-state/done")) == 10_000
+    assert bystander.status["wakeups"] == wakeups

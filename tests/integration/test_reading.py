@@ -1,0 +1,203 @@
+"""Everyday tools see an ordinary file system."""
+import hashlib
+import os
+import shutil
+import signal
+import stat
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import DEADLINE, spec, until
+
+GATE = "until test -e {}; do sleep 0.02; done"
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes()
+            for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_tree_has_the_entries_of_the_interface(mount):
+    job = mount.submit("a", "sleep 600").until("running")
+    (worker,), (block,), site = mount.workers(), mount.blocks(), mount.site("local")
+    common = "state status status.json why events ctl"
+    for folder, names in [
+        (mount, "README status status.json errors events report.html ctl"
+                " jobs workers blocks sites by-state"),
+        (job, f"{common} stdout stderr exit env tasks.tsv tasks"),
+        (job.task(1), f"{common} stdout stderr exit env tasks.tsv attempts"),
+        (job.task(1) / "attempts/1", "status stdout stderr"),
+        (worker, f"{common} log block running"),
+        (block, f"{common} log script site workers"),
+        (site, f"{common} plan join blocks"),
+        (mount / "by-state", "held waiting queued running done failed cancelled invalid"),
+    ]:
+        assert sorted(os.listdir(folder)) == sorted(names.split())
+    for link, target in [(worker / "block", block), (worker / "running/a.1", job.task(1)),
+                         (block / "site", site), (block / "workers" / worker.name, worker),
+                         (site / "blocks" / block.name, block),
+                         (mount / "by-state/running/a", job)]:
+        assert os.path.realpath(link) == str(target)
+        assert os.lstat(link).st_size == len(os.readlink(link))
+    assert os.readlink(mount / "by-state/running/a") == "../../jobs/a"
+    for missing in ["by-state/done/a", "jobs/a/tasks/0", "jobs/a/tasks/01", "workers/0",
+                    "jobs/a/tasks/1/attempts/2", "blocks/4294967297", "jobs/a/plan"]:
+        assert not os.path.lexists(mount / missing)
+
+
+def test_walking_the_whole_tree_neither_hangs_nor_changes_it(mount):
+    mount.run("ended", "echo needle-$((6 * 7))", array="1-2")
+    mount.submit("running", "sleep 600").until("running")
+    mount.submit("held", "true", hold="yes")
+    events = mount.read("events")
+    found = mount.shell("cd $Q; grep -rl needle-42 .").stdout.split()
+    assert "./jobs/ended/stdout" in found and "./jobs/ended/tasks/2/attempts/1/stdout" in found
+    assert mount.shell("ls -lR $Q; cat $Q/jobs/running/[a-s]*").stderr == ""
+    inodes = mount.shell(r"find $Q ! -type l -printf '%i\n'").stdout.split()
+    assert len(inodes) == len(set(inodes)) > 100
+    assert mount.shell("find $Q -name wait").stdout == ""
+    assert os.stat(mount / "jobs/running/wait").st_size == 0
+    assert (mount.read("events"), mount.errors) == (events, "")
+
+
+def test_sizes_and_times_are_true(mount):
+    before = time.time()
+    job = mount.run("a", "sleep 0.02; seq 1000; echo oops >&2", array="1-2")
+    for name, data in contents(job.path).items():
+        facts = os.stat(job / name)
+        assert facts.st_size == len(data), name
+        assert (facts.st_uid, stat.S_IMODE(facts.st_mode) & 0o077) == (os.getuid(), 0)
+    assert mount.shell("wc -c <$Q/jobs/a/stdout; tail -n 1 $Q/jobs/a/stdout").stdout \
+        == "7786\n1000\n"
+    assert before < os.stat(job / "stdout").st_mtime <= time.time()
+
+
+def test_an_ended_job_is_copied_whole_by_each_tool(mount):
+    job = mount.run("a", "head -c 300000 /dev/urandom; echo oops >&2", array="1-2")
+    result = mount.shell("cp -r $Q/jobs/a cp; cp -a $Q/jobs/a cp-a; rsync -a $Q/jobs/a/ rsync;"
+                         "tar cf a.tar -C $Q/jobs a; tar xf a.tar; mv a tar")
+    assert result.stderr == ""
+    shutil.copytree(job, mount.work / "python")
+    expected = contents(job.path)
+    assert len(expected["stdout"]) == 600_000
+    for tool in "cp", "cp-a", "rsync", "tar", "python":
+        assert contents(mount.work / tool) == expected, tool
+
+
+def test_a_changing_file_is_never_padded_or_cut(mount):
+    mount.submit("a", "echo line", array="1-1000000")
+    mount.shell("for n in {1..15}; do cp $Q/status.json cp$n; "
+                "tar c -C $Q status.json | tar xO >tar$n; done")
+    for number in range(15):
+        shutil.copyfile(mount / "status.json", mount.work / f"python{number}")
+    for copy in mount.work.iterdir():
+        assert copy.read_text().rstrip("\n").endswith("}"), copy.name
+        assert "\0" not in copy.read_text()
+
+
+def test_tail_follows_output_and_events(mount):
+    job = mount.submit("a", f"echo one; {GATE.format('go')}; echo two")
+    output = mount.spawn(["tail", "-f", "-s", "0.02", job / "stdout"])
+    events = mount.spawn(["tail", "-f", "-s", "0.02", mount / "events"])
+    assert output.stdout.readline() == "one\n"
+    assert job.read("exit") == ""
+    (mount.work / "go").touch()
+    assert output.stdout.readline() == "two\n"
+    assert any(" job a done" in line for line in events.stdout)
+
+
+def test_an_open_file_outlives_its_job(mount):
+    job = mount.run("a", "true")
+    with open(job / "status") as status:
+        os.unlink(mount.jobs / "a.job")
+        text = status.read()
+        assert "state = done" in text and os.fstat(status.fileno()).st_size == len(text)
+
+
+def test_a_listing_misses_nothing_while_others_come_and_go(bare_mount):
+    names = [f"{'long name ' * 20}{number}" for number in range(300)]
+    for name in names:
+        bare_mount.submit(name, "true", hold="yes")
+    seen = []
+    for entry in os.scandir(bare_mount.jobs):
+        if entry.name.endswith(".job"):
+            seen.append(entry.name.removesuffix(".job"))
+            os.unlink(entry)
+    assert seen == names
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_frees_a_blocked_wait(mount, number):
+    job = mount.submit("a", "sleep 600").until("running")
+    patient = mount.blocked_reader(job / "wait")
+    for folder in job, job.task(1), mount:
+        waiter = mount.blocked_reader(folder / "wait")
+        waiter.send_signal(number)
+        assert waiter.wait(DEADLINE) == -number
+    job.ctl("cancel")
+    assert patient.communicate(timeout=DEADLINE)[0] == "cancelled\n"
+
+
+def test_a_task_can_be_waited_for_alone(mount):
+    job = mount.submit("a", GATE.format("go$PILOTFS_INDEX"), array="1-2")
+    waiter = mount.blocked_reader(job.task(1) / "wait")
+    (mount.work / "go1").touch()
+    assert waiter.communicate(timeout=DEADLINE)[0] == "done\n"
+    job.until("running")
+
+
+def test_the_root_wait_sums_up(mount):
+    assert mount.wait() == "done"
+    mount.submit("good", "true")
+    assert mount.wait() == "done"
+    mount.submit("bad", "false")
+    assert mount.wait() == "failed"
+    mount.submit("held", "true", hold="yes")
+    assert mount.wait() == "stuck"
+
+
+def test_64_writers_never_read_an_earlier_runs_answer(mount):
+    mount.shell("""
+        for writer in {1..64}; do
+            for round in 1 2 3 4; do
+                echo "command = expr $writer \\* $((round % 2))" >$writer.job
+                cp $writer.job $Q/jobs/
+                cat $Q/jobs/$writer/wait $Q/jobs/$writer/stdout
+            done >$writer.answers &
+        done
+        wait""", timeout=4 * DEADLINE)
+    for writer in range(1, 65):
+        assert (mount.work / f"{writer}.answers").read_text() == f"done\n{writer}\nfailed\n0\n" * 2
+    assert mount.errors == ""
+
+
+def test_64_threads_never_overtake_their_own_close(bare_mount):
+    start = threading.Barrier(64)
+
+    def write(name):
+        start.wait()
+        for _ in range(10):
+            (bare_mount.jobs / f"{name}.job").write_text(spec("true"))
+            assert bare_mount.job(name).state == "queued"
+            bare_mount.job(name).ctl("cancel")
+
+    with ThreadPoolExecutor(64) as pool:
+        list(pool.map(write, map(str, range(64))))
+
+
+@pytest.mark.heavy
+def test_100_mb_of_binary_output_read_back_byte_for_byte(mount):
+    job = mount.submit("a", "head -c 100000000 /dev/urandom | tee copy")
+    until(lambda: os.stat(job / "stdout").st_size, "live output")
+    job.done()
+    with open(job / "stdout", "rb") as output, open(mount.work / "copy", "rb") as copy:
+        assert hashlib.file_digest(output, "sha1").digest() \
+            == hashlib.file_digest(copy, "sha1").digest()
+        assert output.tell() == 100_000_000
+        for offset in 0, 65_535, 77_777_777, 99_999_999:
+            assert os.pread(output.fileno(), 200_000, offset) \
+                == os.pread(copy.fileno(), 200_000, offset)
+    os.unlink(mount.work / "copy")

@@ -1,0 +1,92 @@
+"""pilotfs submit and pilotfs wait."""
+import os
+import pty
+import signal
+
+from harness import DEADLINE, PILOTFS, spec
+
+
+def test_submit_takes_a_free_name_and_the_current_environment(mount):
+    (mount.work / "a.job").write_text(spec("echo $WORD $PWD"))
+    for name in "a", "a-2", "a-3":
+        printed = mount.shell(f"export WORD={name}; pilotfs submit ../q a.job").stdout
+        assert printed == f"{mount.job(name)}\n"
+        assert mount.job(name).done().stdout == f"{name} {mount.work}\n"
+
+
+def test_submitters_at_once_each_get_a_job(bare_mount):
+    (bare_mount.work / "a.job").write_text(spec("true"))
+    printed = bare_mount.shell("for n in {1..20}; do pilotfs submit $Q a.job & done; wait")
+    assert printed.stderr == "" and len(set(printed.stdout.split())) == 20
+    assert len(os.listdir(bare_mount.jobs)) == 40
+
+
+def test_submit_passes_keys_and_arguments_as_text(mount):
+    (mount.work / "a.sh").write_text("#!/bin/sh\n#PILOTFS priority = 1\nprintf '<%s>' \"$@\"\n")
+    arguments = ["two words", "$(id)", "it's # ; x", "--wait", "", "two\nlines", "x" * 10_000]
+    mount.pilotfs("submit", mount, "a.sh", "Priority=7", "hold=yes", "--", *arguments)
+    job = mount.restart().job("a")
+    assert (job.state, job.status["priority"]) == ("held", 7)
+    job.ctl("release")
+    assert job.done().stdout == "".join(f"<{argument}>" for argument in arguments)
+
+
+def test_submit_can_supply_all_that_the_file_lacks(mount):
+    (mount.work / "a.job").touch()
+    mount.pilotfs("submit", "--wait", mount, "a.job", "command=echo given")
+    assert mount.job("a").stdout == "given\n"
+
+
+def test_a_refused_submit_says_why_and_leaves_nothing(bare_mount):
+    mount = bare_mount
+    files = {"good.job": spec("true"), "bad.job": spec("true", cpus="many"), "a.txt": "true\n",
+             "empty.job": "", "a.site": "provider = local\n", ".a.job": spec("true"),
+             "items.job": spec("true", each_line="absent")}
+    for name, text in files.items():
+        (mount.work / name).write_text(text)
+    for arguments, cause in [([mount, "bad.job"], "bad.job:2: "), ([mount, "a.txt"], ".job"),
+                             ([mount, "absent.job"], "No such file"),
+                             ([mount, "empty.job"], "empty.job"), ([mount, "a.site"], "site file"),
+                             ([mount, ".a.job"], "draft"), ([".", "good.job"], "not mounted"),
+                             ([mount, "items.job"], "absent"),
+                             ([mount, "good.job", "cpus=many"], "many"),
+                             ([mount, "good.job", "walltmie=1m"], "walltime")]:
+        result = mount.pilotfs("submit", *arguments, check=False)
+        assert (result.returncode, result.stdout) == (1, "") and cause in result.stderr, arguments
+        assert os.listdir(mount.jobs) == [], arguments
+
+
+def test_wait_exits_0_only_if_all_are_done(mount):
+    def wait(*operands):
+        result = mount.pilotfs("wait", *operands, check=False)
+        return result.returncode, result.stderr
+
+    good, bad = mount.submit("good", "true"), mount.submit("bad", "false")
+    assert wait(good, f"{good}.job", good.task(1)) == (0, "")
+    assert wait(good, bad) == (1, f"pilotfs: {bad}: failed\n")
+    assert wait(mount) == (1, f"pilotfs: {mount}: failed\n")
+    held = mount.submit("held", "true", hold="yes")
+    assert wait("--timeout", "0.1", held) == (124, f"pilotfs: {held} has not ended after 100ms\n")
+    assert wait(held, "absent") == (1, "pilotfs: absent is not a job of a mount\n")
+    assert wait("--timeout", "soon", held)[0] == 2
+
+
+def test_submit_waits_when_asked(mount):
+    for command, exit_status in [("true", 0), ("false", 1)]:
+        (mount.work / "a.job").write_text(spec(command))
+        assert mount.pilotfs("submit", mount, "a.job", "--wait", check=False).returncode \
+            == exit_status
+
+
+def test_wait_draws_a_bar_on_a_terminal_and_ends_at_ctrl_c(mount):
+    job = mount.submit("a", "test $PILOTFS_INDEX = 1 || sleep 600", array="1-2")
+    screen, terminal = pty.openpty()
+    waiter = mount.spawn([PILOTFS, "wait", job], stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as output:
+        shown = b""
+        while b"[###############...............] 1/2 tasks" not in shown:
+            shown += output.read(1000)
+        waiter.send_signal(signal.SIGINT)
+        assert waiter.wait(DEADLINE) == -signal.SIGINT
+    assert job.state == "running"
