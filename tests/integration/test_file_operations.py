@@ -149,8 +149,9 @@ def test_file_operations_agree_with_a_model(bare_mount):
 
 # ---- Many at once ----
 
-# What a process may be told when another has just changed the name that it uses.
-RACES = {errno.ENOENT, errno.EBUSY, errno.EEXIST, errno.EINVAL, errno.ESTALE, errno.ENOTEMPTY}
+# What a process may be told when another has just changed the name that it uses. rmtree has no
+# errno for a folder that was replaced between its stat and its open.
+RACES = {errno.ENOENT, errno.EBUSY, errno.EEXIST, errno.EINVAL, errno.ESTALE, errno.ENOTEMPTY, None}
 VIEWS = ["state", "status", "status.json", "why", "events", "stdout", "env", "tasks.tsv",
          "tasks/1/attempts/1/stdout", "previous/stdout"]
 

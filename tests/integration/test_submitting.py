@@ -233,8 +233,9 @@ for _ in range(20):
     threading.Thread(target=time.sleep, args=[600]).start()
 os.write(1, b"command = true")
 {end}""")
-    bare_mount.shell("for n in {1..4}; do /usr/bin/python3 -IS writer.py >$Q/jobs/$n.job || :; done")
-    assert [bare_mount.job(name).state for name in "1234"] == [state] * 4
+    for name in "abcd":
+        bare_mount.shell(f"/usr/bin/python3 -IS writer.py >$Q/jobs/{name}.job", check=False)
+        assert bare_mount.job(name).state == state
 
 
 def test_a_killed_child_that_wrote_nothing_holds_nothing(mount):
