@@ -179,6 +179,13 @@ void job_status_take(const struct scene *scene, struct snapshot *snapshot)
     history_take(scene, snapshot, status_show);
 }
 
+/* Then the core has told how. */
+static bool task_has_failed(const struct scene *scene, uint32_t task)
+{
+    struct task_info info;
+    return core_task(scene->core, scene->job.run, task, &info) && info.state == STATE_FAILED;
+}
+
 static void attempt_explain(const struct scene *scene, const struct history *history,
                             struct buf *out)
 {
@@ -192,9 +199,9 @@ static void attempt_explain(const struct scene *scene, const struct history *his
     text_add_escaped(out, bytes_of(last->host ? last->host : "its worker"));
     if (last->preempted)
         buf_puts(out, " and was preempted");
-    else if (last->outcome.reason != REASON_NONE)
-        buf_printf(out, " and ended with reason %s, exit %d", reason_name(last->outcome.reason),
-                   task_exit(last->state, last->outcome.exit));
+    else if (last->state == STATE_FAILED && !task_has_failed(scene, last->id.task))
+        buf_printf(out, " and failed (reason %s, code %d)", reason_name(last->outcome.reason),
+                   last->outcome.exit);
     buf_puts(out, ".\n");
     if (last->outcome.detail)
         buf_printf(out, "%s\n", last->outcome.detail);
