@@ -102,7 +102,8 @@ static double series_highest(const struct series *series)
 static double scale_add(double highest, const char *unit, struct buf *out)
 {
     double half = MAX(round(highest * 1000) / 1000, 2) / 2, digit = pow(10, floor(log10(half)));
-    half = ceil(half / digit) * digit;
+    double step = digit >= 10 && half < 3 * digit ? digit / 5 : digit;
+    half = ceil(half / step) * step;
     for (int line = 0; line <= 2; line++) {
         double y = PLOT_TOP + PLOT_HEIGHT * (2 - line) / 2;
         buf_printf(out,
@@ -227,6 +228,7 @@ void timeline_add(const struct scene *scene, struct survey *survey, struct buf *
             drawable -= kept->attempt_count;
         } else {
             area_add(&kept->busy_cpus, cpus, row, "busy", out);
+            area_add(&kept->failed_cpus, cpus, row, "failed", out);
         }
     }
     buf_puts(out, "</svg>\n");

@@ -60,6 +60,8 @@ static void attempt_place(struct survey *survey, uint32_t block_id, struct place
         if (block->id != block_id)
             continue;
         series_add(&block->busy_cpus, attempt.span, attempt.cpus);
+        if (attempt.state == STATE_FAILED)
+            series_add(&block->failed_cpus, attempt.span, attempt.cpus);
         if (++block->attempt_count <= SURVEY_BLOCK_TASKS)
             *VEC_PUSH(&block->attempts) = attempt;
         return;
@@ -199,7 +201,7 @@ static void blocks_note(struct survey *survey, const struct core *core)
             continue;
         struct block_survey *kept = VEC_PUSH(&survey->blocks);
         kept->id = block.id;
-        kept->busy_cpus.whole = survey->span;
+        kept->busy_cpus.whole = kept->failed_cpus.whole = survey->span;
     }
 }
 

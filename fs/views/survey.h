@@ -17,7 +17,7 @@ struct placed_attempt {
 
 struct block_survey {
     uint32_t id;
-    struct series busy_cpus;
+    struct series busy_cpus, failed_cpus; /* the second is a part of the first */
     uint64_t attempt_count;
     VEC(struct placed_attempt) attempts; /* the first SURVEY_BLOCK_TASKS */
 };

@@ -123,6 +123,7 @@ def test_the_page_does_not_grow_with_the_tasks(bare_mount, browser):
     job.until("held")
     page = open_report(browser, bare_mount)
     assert table(page, "failures")[0][0] == str(job.status["tasks_failed"])
-    assert len(page.each("#timeline path.busy")) == 1
+    [busy], [failed] = map(page.boxes, ("#timeline path.busy", "#timeline path.failed"))
+    assert busy == failed and busy["height"] > 0
     assert "1000000 tasks" in page.each("#queue .label")
     assert (bare_mount / "report.html").stat().st_size < 30_000
