@@ -22,6 +22,7 @@ const char *is_are(uint64_t count);
 
 /* explain_veto.c */
 void target_clause(struct buf *out, const struct target *target);
+void needed_clause(struct buf *out, struct veto veto);
 void miss_clause(struct buf *out, const struct target *target, const struct shape *shape,
                  struct veto veto);
 void worker_veto_clause(struct buf *out, const struct worker *worker, const struct shape *shape,
@@ -42,6 +43,7 @@ struct prospect {
 struct prospect prospect_of(const struct site *site, const struct lane *lane, int64_t now_ms);
 struct prospect prospect_best(const struct core *core, const struct lane *lane, int64_t now_ms);
 bool prospect_has_worker(const struct prospect *prospect);
+bool prospect_is_at_limit(const struct prospect *prospect);
 bool prospect_is_open(const struct prospect *prospect);
 void no_site_clause(struct buf *out, const struct prospect *best, const struct shape *shape);
 

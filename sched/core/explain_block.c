@@ -23,8 +23,11 @@ static void block_running_clause(struct buf *out, const struct block *block, int
                    duration_word(now_ms - block->started_ms).text);
         return;
     }
-    buf_printf(out, " is running %" PRIu32 " task%s", block->tasks_running,
-               plural(block->tasks_running));
+    if (block->tasks_running)
+        buf_printf(out, " is running %" PRIu32 " task%s", block->tasks_running,
+                   plural(block->tasks_running));
+    else
+        buf_puts(out, " is idle");
     if (block->joined < block->nodes)
         buf_printf(out, "; workers have joined on %d of its %d nodes", block->joined, block->nodes);
 }

@@ -1,6 +1,8 @@
 /* The one sentence on what limits throughput now. It walks shapes and workers, never jobs. */
 #include "sched/core/explain.h"
 
+#define MAX_SHAPES_TRIED 100
+
 static void cpus_clause(struct buf *out, const struct summary *summary)
 {
     int64_t cpus = summary->cpus, idle = cpus - summary->cpus_busy;
@@ -38,22 +40,29 @@ static void obstacle_clause(struct buf *out, const struct prospect *prospect,
                             const struct shape *shape, int64_t now_ms)
 {
     const struct worker *worker = prospect->worker;
-    bool lacks_only_cpus = prospect->veto.cause == VETO_TAKEN && !worker->free.size.cpus;
     if (prospect->veto.cause == VETO_THROTTLE) {
         throttle_clause(out, prospect->site);
-    } else if (!worker || prospect->site->is_paused ||
-               (!prospect->miss.cause && (lacks_only_cpus || prospect->pending))) {
-        supply_clause(out, prospect, shape, now_ms);
-    } else {
+        return;
+    }
+    bool has_supply =
+        prospect->site->is_paused || (!prospect->miss.cause && !prospect_is_at_limit(prospect));
+    bool has_idle_cpus = worker && worker->free.size.cpus > 0 && !prospect->site->is_paused;
+    if (has_idle_cpus || !has_supply) {
         buf_printf(out, "job %s ", shape->first->job->name);
         worker_veto_clause(out, worker, shape, prospect->veto);
+        buf_puts(out, has_supply ? ", and " : "");
     }
+    if (has_supply)
+        supply_clause(out, prospect, shape, now_ms);
 }
 
 /* The first queued task that some site could run speaks for the rest. */
 static void demand_clause(struct buf *out, const struct core *core, int64_t now_ms)
 {
+    int tried = 0;
     QUEUE_FOREACH(shape, core) {
+        if (++tried > MAX_SHAPES_TRIED)
+            break;
         struct prospect best = prospect_best(core, shape->first, now_ms);
         if (prospect_is_open(&best)) {
             obstacle_clause(out, &best, shape, now_ms);

@@ -62,6 +62,13 @@ bool prospect_has_worker(const struct prospect *prospect)
     return prospect->worker && (!prospect->veto.cause || prospect->veto.cause >= VETO_JOB_LIMIT);
 }
 
+/* Whether its worker's veto also tells why the site asks for no more blocks. */
+bool prospect_is_at_limit(const struct prospect *prospect)
+{
+    return !prospect->pending &&
+           (prospect->veto.cause == VETO_THROTTLE || prospect->veto.cause == VETO_JOB_LIMIT);
+}
+
 /* Whether the site could ever run it. */
 bool prospect_is_open(const struct prospect *prospect)
 {

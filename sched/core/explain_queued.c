@@ -37,7 +37,7 @@ static void explain_supply(const struct core *core, int64_t now_ms, const struct
     if (prospect->miss.cause) {
         buf_puts(out, "it ");
         miss_clause(out, &prospect->target, shape, prospect->miss);
-    } else if (prospect->veto.cause != VETO_THROTTLE || prospect->pending) {
+    } else if (!prospect_is_at_limit(prospect)) {
         supply_clause(out, prospect, shape, now_ms);
     }
     sentence_end(out, start);
@@ -59,18 +59,25 @@ static void explain_invalid_sites(const struct core *core, const struct shape *s
             say(out, "site %s is not valid: %s", site->name, site->problem);
 }
 
-static void explain_sites(const struct core *core, int64_t now_ms, const struct lane *lane,
-                          struct buf *out)
+static void explain_prospect(const struct core *core, int64_t now_ms,
+                             const struct prospect *prospect, const struct shape *shape,
+                             struct buf *out)
+{
+    if (prospect->miss.cause == VETO_SITE)
+        return;
+    if (prospect_is_open(prospect))
+        explain_workers(prospect, shape, out);
+    explain_supply(core, now_ms, prospect, shape, out);
+}
+
+static void explain_other_sites(const struct core *core, int64_t now_ms, const struct lane *lane,
+                                const struct site *best, struct buf *out)
 {
     ENTRY_FOREACH(site, site, &core->sites) {
-        if (!site->settings || site->is_removed)
+        if (!site->settings || site->is_removed || site == best)
             continue;
         struct prospect prospect = prospect_of(site, lane, now_ms);
-        if (prospect.miss.cause == VETO_SITE)
-            continue;
-        if (prospect_is_open(&prospect))
-            explain_workers(&prospect, lane->shape, out);
-        explain_supply(core, now_ms, &prospect, lane->shape, out);
+        explain_prospect(core, now_ms, &prospect, lane->shape, out);
     }
 }
 
@@ -114,8 +121,9 @@ void explain_lane(const struct core *core, int64_t now_ms, const struct lane *la
     }
     struct prospect best = prospect_best(core, lane, now_ms);
     if (prospect_is_open(&best)) {
-        explain_sites(core, now_ms, lane, out);
         explain_reservation(lane->shape, out);
+        explain_prospect(core, now_ms, &best, lane->shape, out);
+        explain_other_sites(core, now_ms, lane, best.site, out);
         explain_place_in_queue(core, lane, out);
     } else {
         size_t start = out->len;

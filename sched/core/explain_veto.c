@@ -60,7 +60,7 @@ static void time_miss_clause(struct buf *out, const struct target *target, struc
                    duration_word(target->overhead_ms).text);
 }
 
-static void needed_clause(struct buf *out, struct veto veto)
+void needed_clause(struct buf *out, struct veto veto)
 {
     buf_puts(out, "needs ");
     amount_clause(out, veto.name, veto.need);
@@ -93,7 +93,7 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         attribute_clause(out, &target->offer, veto.name);
         break;
     case VETO_NODES:
-        buf_printf(out, "needs %" PRId64 " node%s; ", veto.need, plural(veto.need));
+        needed_clause(out, veto);
         target_clause(out, target);
         buf_printf(out, " allows %" PRId64 " a block", veto.have);
         break;
@@ -102,7 +102,7 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         target_clause(out, target);
         buf_puts(out, " offers ");
         amount_clause(out, veto.name, veto.have);
-        buf_puts(out, " a node");
+        buf_puts(out, veto.have ? " a node" : "");
         break;
     case VETO_TIME:
         time_miss_clause(out, target, veto);
@@ -192,16 +192,18 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
         buf_printf(out, " has %s left for tasks", duration_word(veto.have).text);
         break;
     case VETO_JOB_LIMIT:
-        buf_printf(out, "is held back by its [limit] of %" PRId64 " running task%s a %s", veto.have,
+        buf_printf(out, "has reached its [limit] of %" PRId64 " running task%s a %s; ", veto.have,
                    plural(veto.have), veto.name);
+        worker_clause(out, worker);
+        attribute_clause(out, &offer, veto.name);
         break;
     case VETO_THROTTLE:
         buf_puts(out, "is held back because ");
         throttle_clause(out, offer.site);
         break;
     case VETO_RESERVED:
-        buf_puts(out, "would delay job ");
-        buf_printf(out, "%s, for which ", worker->reservation->shape->first->job->name);
+        buf_printf(out, "would delay job %s, for which ",
+                   worker->reservation->shape->first->job->name);
         worker_clause(out, worker);
         buf_puts(out, " is reserved");
         break;

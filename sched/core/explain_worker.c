@@ -22,10 +22,14 @@ static void explain_spare_room(const struct core *core, int64_t now_ms, const st
     }
     size_t start = out->len;
     buf_printf(out, "no queued task fits; the nearest, of job %s, ", nearest->job->name);
-    if (nearest_veto.cause == VETO_TAKEN && !nearest_veto.have)
-        buf_printf(out, "needs %s, of which it has none free", nearest_veto.name);
-    else
+    if (nearest_veto.cause == VETO_TAKEN) {
+        needed_clause(out, nearest_veto);
+        buf_puts(out, "this worker has ");
+        amount_clause(out, nearest_veto.name, nearest_veto.have);
+        buf_puts(out, " free");
+    } else {
         worker_veto_clause(out, worker, nearest->shape, nearest_veto);
+    }
     sentence_end(out, start);
 }
 

@@ -38,7 +38,7 @@ def test_limit_caps_a_job_for_each_value_of_an_attribute(bare_mount):
         until_running(job, 4)
         sites = [job.task(index).status["site"] for index in range(1, 5)]
         assert sites.count("c") == 2
-    until_why(jobs[0].task(5), "[limit] of 2 running tasks a rack")
+    until_why(jobs[0].task(5), "[limit] of 2 running tasks a rack; worker")
     gate.open()
     assert bare_mount.wait() == "done"
 
