@@ -223,7 +223,8 @@ void store_then(struct store *store, enum store_wait wait, store_read_fn *read, 
 
 /*
  * A read that needs no flush and works while writes fail. Otherwise it sees all that was flushed
- * before it. done is never called before this returns.
+ * before it. The size of a run's output is the disk's errno while some of it cannot be stored. done
+ * is never called before this returns.
  */
 void store_read(struct store *store, store_read_fn *read, store_done_fn *done, void *context);
 

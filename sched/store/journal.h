@@ -27,6 +27,10 @@ struct journal {
     int fatal;        /* -EBADMSG or -ESTALE: nothing more is ever written */
     struct error fatal_error;
 
+    /* While a store cannot commit: what it keeps trying to, and the errno. */
+    const struct writes *unstored;
+    int unstored_code;
+
     /* What saves a query while it is true. A failed transaction forgets them all. */
     uint64_t live_run;
     struct bookmark bookmark;

@@ -5,6 +5,8 @@
  */
 #include "sched/store/journal.h"
 
+#include "sched/store/writes.h"
+
 #define GROUP_TASKS 256
 
 static uint32_t group_first(uint32_t task)
@@ -69,9 +71,17 @@ void journal_put_output(struct journal *journal, struct attempt_id id, enum stre
 
 /* ---- Reading ---- */
 
+/* Its tasks may be shown as ended, so the part that is stored must not pass for the whole. */
+static void output_check_stored(struct journal *journal, uint64_t run)
+{
+    if (journal->unstored && writes_have_output(journal->unstored, run))
+        db_fail(&journal->db, journal->unstored_code, "write to");
+}
+
 int journal_output_size(struct journal *journal, struct attempt_id id, enum stream stream,
                         uint64_t *size)
 {
+    output_check_stored(journal, id.run);
     *size = chunks_size(journal, (struct sequence){ id, (int)stream });
     return db_status(&journal->db);
 }
@@ -147,6 +157,7 @@ static struct bookmark joined_seek(struct journal *journal, uint64_t run, uint32
 int journal_joined_size(struct journal *journal, uint64_t run, uint32_t end, enum stream stream,
                         uint64_t *size)
 {
+    output_check_stored(journal, run);
     *size = joined_seek(journal, run, end, stream, UINT64_MAX).offset;
     return db_status(&journal->db);
 }

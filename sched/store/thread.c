@@ -144,7 +144,8 @@ static void thread_commit(struct thread *thread)
 {
     bool has_proposals = thread->writes.proposals.count;
     bool is_due = !thread->trouble || thread->now_ms >= thread->retry_at_ms;
-    if (!is_due && !has_proposals && !thread->is_stopping)
+    bool is_awaited = has_proposals || !STAILQ_EMPTY(&thread->reads) || thread->is_stopping;
+    if (!is_due && !is_awaited)
         return;
     if (thread->trouble == -ENOSPC || thread->trouble == -EDQUOT)
         journal_make_room(thread->journal, &thread->writes);
@@ -174,8 +175,11 @@ static void thread_release(struct thread *thread)
 static void thread_read(struct thread *thread)
 {
     struct request *request = requests_take(&thread->reads);
+    thread->journal->unstored = thread->trouble ? &thread->writes : NULL;
+    thread->journal->unstored_code = -thread->trouble;
     if (request && !thread_serve(thread, request, !thread->is_stopping))
         STAILQ_INSERT_TAIL(&thread->reads, request, next);
+    thread->journal->unstored = NULL;
 }
 
 /* A census that cannot be written is only out of date; it is tried again at the next sync. */

@@ -264,3 +264,15 @@ void writes_each_removal(const struct writes *writes, void (*each)(struct journa
             each(journal, write.job);
     }
 }
+
+bool writes_have_output(const struct writes *writes, uint64_t run)
+{
+    struct unpack in = { .rest = buf_bytes(&writes->packed) };
+    struct write write;
+    struct bytes bytes;
+    while (write_next(&in, &write, &bytes)) {
+        if (write.kind == WRITE_OUTPUT && write.output.id.run == run)
+            return true;
+    }
+    return false;
+}

@@ -25,5 +25,6 @@ void writes_drop_proposals(struct writes *writes);
 void writes_apply(const struct writes *writes, struct journal *journal);
 void writes_each_removal(const struct writes *writes, void (*each)(struct journal *, uint32_t job),
                          struct journal *journal);
+bool writes_have_output(const struct writes *writes, uint64_t run);
 
 #endif

@@ -137,16 +137,30 @@ static void action_run(struct sim *sim, struct action *action, bool is_alive)
         workers_send(sim, action->effect.worker, action->order);
 }
 
-void mount_drop_actions(struct sim *sim)
+static void actions_free(struct actions *actions)
 {
-    VEC_FOREACH(action, &sim->actions) {
+    VEC_FOREACH(action, actions) {
         if (action->job)
             action->job->is_busy = action->job->is_removing = false;
         free((char *)action->source.text.data);
     }
-    sim->actions.count = 0;
+    free(actions->items);
+}
+
+/* Gives the actions that waited. Carrying them out may begin the next commit. */
+static struct actions mount_end_commit(struct sim *sim)
+{
+    struct actions actions = sim->actions;
+    sim->actions = (struct actions){ 0 };
     writes_clear(&sim->writes);
     sim->commit_ms = NEVER_MS;
+    return actions;
+}
+
+void mount_drop_commit(struct sim *sim)
+{
+    struct actions actions = mount_end_commit(sim);
+    actions_free(&actions);
 }
 
 /* The mount lives for only so many of the actions. */
@@ -154,11 +168,12 @@ void mount_commit(struct sim *sim, size_t alive_for)
 {
     sim_trace(sim, "commit");
     journal_must(sim, journal_commit(sim->journal, &sim->writes));
-    for (size_t i = 0; i < sim->actions.count; i++)
-        action_run(sim, &sim->actions.items[i], i < alive_for);
-    mount_drop_actions(sim);
     VEC_FOREACH(worker, &sim->workers)
         worker->has_spool &= !worker->is_collected;
+    struct actions actions = mount_end_commit(sim);
+    for (size_t i = 0; i < actions.count; i++)
+        action_run(sim, &actions.items[i], i < alive_for);
+    actions_free(&actions);
     if (sim_chance(sim, 5))
         journal_must(sim, journal_tidy(sim->journal));
 }

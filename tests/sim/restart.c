@@ -112,14 +112,12 @@ void mount_start(struct sim *sim)
 void mount_close(struct sim *sim)
 {
     struct error error;
-    mount_drop_actions(sim);
+    mount_drop_commit(sim);
     core_free(sim->core);
     if (journal_close(sim->journal, &error))
         sim_fail(sim, "%s", error.text);
     writes_free(&sim->writes);
-    free(sim->actions.items);
     free(sim->absences.items);
-    memset(&sim->actions, 0, sizeof sim->actions);
     memset(&sim->absences, 0, sizeof sim->absences);
     sim->core = NULL;
     sim->is_stopping = false;

@@ -128,6 +128,11 @@ struct action {
     const char *value;
 };
 
+struct actions {
+    struct action *items;
+    size_t count, cap;
+};
+
 struct absence {
     uint32_t worker;
     int64_t lost_ms;
@@ -150,7 +155,7 @@ struct sim {
     struct core *core; /* NULL while the mount is down */
     struct journal *journal;
     struct writes writes;
-    VEC(struct action) actions;
+    struct actions actions;
     VEC(struct absence) absences;
     bool is_stopping;
     bool is_touched; /* the core has had an event since it settled */
@@ -204,7 +209,7 @@ struct core *mount_core(struct sim *sim); /* for giving it an event */
 void mount_plan_commit(struct sim *sim);
 struct action *mount_after_commit(struct sim *sim);
 void mount_commit(struct sim *sim, size_t alive_for);
-void mount_drop_actions(struct sim *sim);
+void mount_drop_commit(struct sim *sim);
 void mount_step(struct sim *sim, int64_t *next_ms);
 
 /* ---- hub.c ---- */

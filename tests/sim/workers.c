@@ -103,6 +103,7 @@ static void worker_leave(struct sim *sim, struct sim_worker *worker, enum depart
         VEC_FOREACH(execution, &worker->executions)
             mount_take_result(sim, worker->id, execution);
         core_worker_gone(mount_core(sim), sim->now_ms, worker->id, how);
+        mount_plan_commit(sim);
         worker->is_collected = true;
     }
     worker->id = 0;
