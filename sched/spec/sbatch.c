@@ -60,12 +60,19 @@ static int option_take(struct scanner *scanner, const struct sbatch_option *opti
     return rc < 0 ? error_set(error, -rc, "#SBATCH --%s: %s", option->name, error->text) : 0;
 }
 
+/* Walks both tables as one. */
+static const struct sbatch_option *option_after(const struct sbatch_option *option)
+{
+    return option->apply && !option[1].name ? sbatch_other_options : option + 1;
+}
+
 static int long_option_take(struct scanner *scanner, const char *word)
 {
     const char *name = word + 2, *equals = strchr(name, '=');
     size_t len = strcspn(name, "=");
     const struct sbatch_option *found = NULL, *rival = NULL;
-    for (const struct sbatch_option *option = sbatch_options; option->name; option++) {
+    for (const struct sbatch_option *option = sbatch_options; option->name;
+         option = option_after(option)) {
         if (strncmp(option->name, name, len) != 0)
             continue;
         rival = option->name[len] ? found : NULL;
@@ -87,7 +94,7 @@ static int short_options_take(struct scanner *scanner, const char *word)
     for (const char *letter = word + 1; *letter; letter++) {
         const struct sbatch_option *option = sbatch_options;
         while (option->name && option->letter != *letter)
-            option++;
+            option = option_after(option);
         if (!option->name)
             return error_set(scanner->error, EINVAL, "#SBATCH has no option %s", quote(word).text);
         bool takes_rest = option->argument != ARGUMENT_NONE;

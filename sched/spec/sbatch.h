@@ -32,7 +32,8 @@ struct sbatch_option {
     const char *instead; /* it is refused, with this advice */
 };
 
-extern const struct sbatch_option sbatch_options[]; /* ends with one that has no name */
+/* Those that are honoured, and the rest. Each table ends with one that has no name. */
+extern const struct sbatch_option sbatch_options[], sbatch_other_options[];
 
 /* Turns the counts of request into the needs of its job. */
 int sbatch_request_finish(struct sbatch_request *request, struct error *error);

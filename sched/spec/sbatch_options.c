@@ -1,4 +1,4 @@
-/* Every option of sbatch, and what it means for a task within a block. */
+/* The options of sbatch that are honoured, and what each means for a task within a block. */
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
@@ -267,55 +267,6 @@ static int apply_no_requeue(struct sbatch_request *request, const char *value, s
     return 0;
 }
 
-/* ---- The whole request ---- */
-
-static int nodes_needed(const struct sbatch_request *request)
-{
-    const struct sbatch_spec *sbatch = &request->spec->sbatch;
-    if (request->nodes)
-        return sbatch->ntasks ? MIN(request->nodes, sbatch->ntasks) : request->nodes;
-    return sbatch->ntasks && sbatch->ntasks_per_node
-               ? howmany(sbatch->ntasks, sbatch->ntasks_per_node)
-               : 1;
-}
-
-int sbatch_request_finish(struct sbatch_request *request, struct error *error)
-{
-    struct job_spec *spec = request->spec;
-    struct sbatch_spec *sbatch = &spec->sbatch;
-    int nodes = nodes_needed(request);
-    int64_t tasks = sbatch->ntasks ? howmany(sbatch->ntasks, nodes) : sbatch->ntasks_per_node;
-    int64_t cpus = MAX(tasks, 1) * MAX(sbatch->cpus_per_task, 1);
-    int gpus = MAX(request->gpus_per_node, howmany(request->gpus_in_all, nodes));
-    if (sbatch->ntasks_per_node && tasks > sbatch->ntasks_per_node)
-        return error_set(error, EINVAL, "#SBATCH --ntasks is more than --nodes can hold");
-    if (request->has_mem && sbatch->mem_per_cpu_bytes)
-        return error_set(error, EINVAL, "#SBATCH --mem and --mem-per-cpu exclude each other");
-    if (cpus > MAX_CPUS || gpus > MAX_GPUS || nodes > MAX_NODES || nodes * tasks > MAX_TASKS ||
-        sbatch->mem_per_cpu_bytes > MAX_SIZE_BYTES / cpus)
-        return error_set(error, EINVAL,
-                         "#SBATCH asks for more than %d nodes, or %d cpus, %d GPUs or %s on one",
-                         MAX_NODES, MAX_CPUS, MAX_GPUS, size_word(MAX_SIZE_BYTES).text);
-    if (tasks > 1 && !request->nodes && !sbatch->ntasks_per_node)
-        strings_add(&spec->notes, "#SBATCH --ntasks is met on one node; --nodes would spread it.");
-    if (request->has_mem && !spec->needs.size.memory_bytes)
-        strings_add(&spec->notes, "#SBATCH --mem=0 sets no limit, and reserves no memory.");
-    if (!sbatch->ntasks)
-        sbatch->ntasks = nodes * sbatch->ntasks_per_node;
-    spec->needs.nodes = nodes;
-    spec->needs.size.cpus = (int)cpus;
-    spec->needs.size.gpus = gpus;
-    spec->needs.size.memory_bytes += sbatch->mem_per_cpu_bytes * cpus;
-    return 0;
-}
-
-#define IN_SITE "remove it, or put it in the site's directives"
-#define BY_ATTRIBUTE "use #PILOTFS require.NAME = VALUE, or put it in the site's directives"
-#define BY_HOST "use #PILOTFS require.host = NAME, or !NAME"
-#define BY_CPUS "ask with --nodes, --ntasks and --cpus-per-task"
-#define BY_PRIORITY "use #PILOTFS priority = N"
-#define REMOVE "remove it"
-
 const struct sbatch_option sbatch_options[] = {
     { "array", 'a', .apply = apply_array },
     { "chdir", 'D', .apply = apply_chdir },
@@ -340,91 +291,5 @@ const struct sbatch_option sbatch_options[] = {
     { "requeue", .argument = ARGUMENT_NONE, .apply = apply_requeue },
     { "tasks-per-node", .apply = apply_per_node },
     { "time", 't', .apply = apply_time },
-
-    { .name = "account", 'A' },
-    { .name = "acctg-freq" },
-    { .name = "comment" },
-    { .name = "distribution", 'm' },
-    { .name = "extra" },
-    { .name = "get-user-env", .argument = ARGUMENT_OPTIONAL },
-    { .name = "gpu-bind" },
-    { .name = "gres-flags" },
-    { .name = "ignore-pbs", .argument = ARGUMENT_NONE },
-    { .name = "kill-on-invalid-dep" },
-    { .name = "mail-type" },
-    { .name = "mail-user" },
-    { .name = "mcs-label" },
-    { .name = "mem-bind" },
-    { .name = "no-kill", 'k', ARGUMENT_OPTIONAL },
-    { .name = "oversubscribe", 's', ARGUMENT_NONE },
-    { .name = "parsable", .argument = ARGUMENT_NONE },
-    { .name = "profile" },
-    { .name = "propagate", .argument = ARGUMENT_OPTIONAL },
-    { .name = "qos", 'q' },
-    { .name = "quiet", 'Q', ARGUMENT_NONE },
-    { .name = "signal" },
-    { .name = "time-min" },
-    { .name = "tres-bind" },
-    { .name = "use-min-nodes", .argument = ARGUMENT_NONE },
-    { .name = "verbose", 'v', ARGUMENT_NONE },
-    { .name = "wait", 'W', ARGUMENT_NONE },
-    { .name = "wait-all-nodes" },
-    { .name = "wckey" },
-
-    { "batch", .instead = BY_ATTRIBUTE },
-    { "bb", .instead = IN_SITE },
-    { "bbf", .instead = IN_SITE },
-    { "begin", 'b', .instead = "use --hold, and release the job when it is time" },
-    { "cluster-constraint", .instead = "use #PILOTFS site = NAME" },
-    { "clusters", 'M', .instead = "use #PILOTFS site = NAME" },
-    { "constraint", 'C', .instead = BY_ATTRIBUTE },
-    { "container", .instead = IN_SITE },
-    { "container-id", .instead = IN_SITE },
-    { "contiguous", .instead = IN_SITE },
-    { "core-spec", 'S', .instead = IN_SITE },
-    { "cores-per-socket", .instead = IN_SITE },
-    { "cpu-freq", .instead = IN_SITE },
-    { "cpus-per-gpu", .instead = BY_CPUS },
-    { "deadline", .instead = REMOVE },
-    { "delay-boot", .instead = IN_SITE },
-    { "dependency", 'd', .instead = "use #PILOTFS after = NAME, after_any or after_each" },
-    { "exclude", 'x', .instead = BY_HOST },
-    { "exclusive", .instead = "ask for all of a node's cpus with --cpus-per-task" },
-    { "export-file", .instead = "use --export, or #PILOTFS env.NAME = VALUE" },
-    { "extra-node-info", 'B', .instead = IN_SITE },
-    { "gid", .instead = REMOVE },
-    { "gpu-freq", .instead = IN_SITE },
-    { "gpus-per-socket", .instead = "ask with --gpus or --gres" },
-    { "gpus-per-task", .instead = "ask with --gpus or --gres" },
-    { "help", 'h', .instead = REMOVE },
-    { "hint", .instead = IN_SITE },
-    { "licenses", 'L', .instead = "use #PILOTFS resources.NAME = COUNT" },
-    { "mem-per-gpu", .instead = "ask with --mem or --mem-per-cpu" },
-    { "mincpus", .instead = BY_CPUS },
-    { "network", .instead = IN_SITE },
-    { "nice", .instead = BY_PRIORITY },
-    { "nodefile", 'F', .instead = BY_HOST },
-    { "nodelist", 'w', .instead = BY_HOST },
-    { "ntasks-per-core", .instead = BY_CPUS },
-    { "ntasks-per-gpu", .instead = BY_CPUS },
-    { "ntasks-per-socket", .instead = BY_CPUS },
-    { "overcommit", 'O', .instead = BY_CPUS },
-    { "power", .instead = IN_SITE },
-    { "prefer", .instead = BY_ATTRIBUTE },
-    { "priority", .instead = BY_PRIORITY },
-    { "reboot", .instead = IN_SITE },
-    { "reservation", .instead = IN_SITE },
-    { "sockets-per-node", .instead = IN_SITE },
-    { "spread-job", .instead = BY_CPUS },
-    { "switches", .instead = IN_SITE },
-    { "test-only", .instead = "remove it, and try the script with pilotfs check" },
-    { "thread-spec", .instead = IN_SITE },
-    { "threads-per-core", .instead = IN_SITE },
-    { "tmp", .instead = IN_SITE },
-    { "tres-per-task", .instead = BY_CPUS },
-    { "uid", .instead = REMOVE },
-    { "usage", .instead = REMOVE },
-    { "version", 'V', .instead = REMOVE },
-    { "wrap", .instead = "put the command in the script" },
     { 0 },
 };
