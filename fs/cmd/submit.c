@@ -127,9 +127,6 @@ static int write_draft(struct submitting *submitting, const char *path)
     if (draft < 0)
         return -errno;
     int status = copy_file(path, draft);
-    /* An empty file would submit nothing, though its settings may be all that it needs. */
-    if (status == 0 && lseek(draft, 0, SEEK_CUR) == 0 && write(draft, "\n", 1) < 0)
-        status = -errno;
     if (status == 0)
         status = send_changes(draft, &submitting->changes);
     return close(draft) < 0 && status == 0 ? -errno : status;

@@ -1,4 +1,7 @@
-"""Random file operations: one process against a model, and many at once against the sanitizers."""
+"""Random file operations: one process against a model, and many at once against the sanitizers.
+
+For a longer run, set PILOTFS_SEED, PILOTFS_EXAMPLES and PILOTFS_STORM_SECONDS (60 is full size).
+"""
 import errno
 import multiprocessing
 import os
@@ -213,8 +216,10 @@ def test_64_processes_at_once_leave_the_mount_sound_and_its_memory_flat(new_moun
         for _ in range(2):
             until_time = time.monotonic() + STORM_SECONDS / 2
             rounds = pool.starmap_async(storm, [(mount.path, n, until_time) for n in range(64)], 1)
-            assert sum(rounds.get(STORM_SECONDS + DEADLINE)) > 0
+            successes = sum(rounds.get(STORM_SECONDS + DEADLINE))
             sizes.append(resident_bytes(mount.pid))
+            print(f"{successes} operations succeeded; the mount holds {sizes[-1]} bytes")
+            assert successes > 0
     assert sizes[1] - sizes[0] < 32 * 2**20, sizes
     assert mount.wait() in ("done", "failed", "stuck")
     listed = sorted(name for name in os.listdir(mount.jobs) if "." not in name)

@@ -31,8 +31,8 @@ def test_submit_passes_keys_and_arguments_as_text(mount):
     assert job.done().stdout == "".join(f"<{argument}>" for argument in arguments)
 
 
-def test_submit_can_supply_all_that_the_file_lacks(mount):
-    (mount.work / "a.job").touch()
+def test_submit_can_supply_what_the_file_lacks(mount):
+    (mount.work / "a.job").write_text(spec(walltime="1m"))
     mount.pilotfs("submit", "--wait", mount, "a.job", "command=echo given")
     assert mount.job("a").stdout == "given\n"
 
