@@ -50,8 +50,7 @@ static void acks_synced(void *context, int status, const struct error *error)
         service_wake(service);
 }
 
-/* Results ride on the sync that comes anyway, so that no task waits for the disk on their account.
- */
+/* Results ride on the sync that comes anyway, so no task waits for the disk on their account. */
 static void acks_ask_for_sync(struct service *service)
 {
     struct result_acks *acks = &service->acks;

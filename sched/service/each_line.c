@@ -52,15 +52,29 @@ static int file_read(const char *path, struct buf *text)
     return status;
 }
 
-int each_line_read(const struct service *service, const char *writer_cwd, const char *path,
+/* The line at fault is one of the item file, and must not pass for one of the job's. */
+static int items_count(struct job_spec *spec, struct bytes text, struct error *error)
+{
+    int status = job_spec_count_items(spec, text, error);
+    if (!status)
+        return 0;
+    char *problem = problem_text(spec->each_line, error);
+    error_set(error, -status, "each_line: %s", problem);
+    free(problem);
+    return status;
+}
+
+int each_line_read(const struct service *service, const char *writer_cwd, struct job_spec *spec,
                    struct buf *text, struct error *error)
 {
-    char *absolute = service_path(service, writer_cwd, path), *resolved = NULL;
+    char *absolute = service_path(service, writer_cwd, spec->each_line), *resolved = NULL;
     int status = path_resolve_outside(absolute, service->mount_path, &resolved);
     if (!status)
         status = file_read(resolved, text);
     if (status)
         status = each_line_fail(error, absolute, -status);
+    else
+        status = items_count(spec, buf_bytes(text), error);
     free(resolved);
     free(absolute);
     return status;

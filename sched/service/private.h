@@ -199,8 +199,8 @@ void job_report_problem(struct service *service, uint32_t id); /* to `errors`, i
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error);
 int job_remove(struct service *service, const struct job_info *job, struct error *error);
 
-/* Blocks. A relative path starts at the writer's directory. */
-int each_line_read(const struct service *service, const char *writer_cwd, const char *path,
+/* Gives spec a task for each item. It blocks. A relative path starts at the writer's directory. */
+int each_line_read(const struct service *service, const char *writer_cwd, struct job_spec *spec,
                    struct buf *text, struct error *error);
 
 /* ---- change.c ---- */

@@ -88,13 +88,9 @@ static void save_work(uv_work_t *work)
     struct save *save = CONTAINER_OF(work, struct save, work);
     if (!save->has_spec)
         save_parse(save);
-    if (!save->has_spec || !save->spec.each_line)
-        return;
-    save->verdict = each_line_read(save->request.service, save->cwd, save->spec.each_line,
-                                   &save->each_line, &save->error);
-    if (!save->verdict)
-        save->verdict =
-            job_spec_count_items(&save->spec, buf_bytes(&save->each_line), &save->error);
+    if (save->has_spec && save->spec.each_line)
+        save->verdict = each_line_read(save->request.service, save->cwd, &save->spec,
+                                       &save->each_line, &save->error);
 }
 
 static void save_worked(uv_work_t *work, int status)

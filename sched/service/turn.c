@@ -1,5 +1,4 @@
-/* A turn: once the loop has delivered its events, the core settles and its changes are handed over.
- */
+/* A turn: after the loop's events, the core settles and its changes are handed over. */
 #include "sched/service/private.h"
 
 static void record_take(void *context, const struct record *record)

@@ -178,10 +178,14 @@ def test_a_command_list_skips_comments_and_takes_keys(node):
     ({"each_line": "absent.txt"}, "absent.txt: No such file"),
     ({"each_line": "."}, "not a regular file"),
     ({"each_line": "../q/status"}, "inside the mount"),
-    ({"each_line": "empty"}, "each_line"),
+    ({"each_line": "pipe"}, "not a regular file"),
+    ({"each_line": "empty"}, "needs at least one line"),
+    ({"each_line": "wide"}, "bad.job: each_line: wide:3: the line is longer than the limit"),
 ])
 def test_a_bad_list_is_named_and_other_jobs_go_on(node, keys, cause):
     (node.work / "empty").write_text("\n\n")
+    (node.work / "wide").write_text("a\nb\n" + "c" * (129 << 10))
+    os.mkfifo(node.work / "pipe")
     with pytest.raises(OSError) as refusal:
         node.submit("bad", "true", **keys)
     assert refusal.value.errno in (errno.EINVAL, errno.E2BIG)
@@ -190,6 +194,28 @@ def test_a_bad_list_is_named_and_other_jobs_go_on(node, keys, cause):
     assert cause in node.errors
     assert (node.jobs / "bad.job").read_text() == spec("true", **keys)
     node.run("good", "true")
+
+
+def test_events_of_a_job_include_those_of_its_tasks(node):
+    job = node.run("j", "true", array="4-5")
+    node.run("other", "true")
+
+    def about(folder):
+        return {tuple(line.split()[1:3]) for line in folder.read("events").splitlines()}
+    assert about(job) == {("job", "j"), ("task", "j/4"), ("task", "j/5")}
+    assert about(node.restart().job("j").task(5)) == {("task", "j/5")}
+
+
+def test_a_job_that_is_written_anew_loses_what_was_set(node):
+    job = node.submit("j", "echo $PILOTFS_INDEX$WORD", array="1-3", hold="yes")
+    job.ctl("set env.WORD all")
+    job.task(3).ctl("set env.WORD own")
+    job.ctl("release")
+    assert job.done().stdout.split() == ["1all", "2all", "3own"]
+    node.submit("j", "echo $PILOTFS_INDEX$WORD", array="7-9", hold="yes")
+    node.restart().job("j").ctl("release")
+    assert job.done().stdout.split() == ["7", "8", "9"]
+    assert job.read("previous/stdout").split() == ["1all", "2all", "3own"]
 
 
 def test_a_million_tasks_are_accepted_show_progress_and_are_cancelled(node):

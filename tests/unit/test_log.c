@@ -1,13 +1,9 @@
 /* The bounded log behind `events` and `errors`. */
 #include "sched/service/log.h"
+#include "tests/unit/scratch_journal.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include <cmocka.h>
 
 static void add_numbered(struct log *log, uint32_t from, uint32_t to)
 {
@@ -55,36 +51,24 @@ static void old_lines_go_and_are_accounted_for(void **state)
     log_free(&log);
 }
 
-static void save(struct log *log, struct journal *journal)
-{
-    struct writes writes = { 0 };
-    log_save(log, &writes);
-    assert_int_equal(journal_commit(journal, &writes), 0);
-    writes_free(&writes);
-}
-
 static void a_restored_log_carries_on_where_it_was_saved(void **state)
 {
-    char directory[] = "/tmp/pilotfs-log-XXXXXX";
-    struct journal *journal;
-    struct error error;
-    assert_int_equal(journal_open(mkdtemp(directory), "/q", &journal, &error), 0);
-
+    struct scratch *scratch = *state;
     for (uint32_t life = 0; life < 5; life++) {
+        scratch_open(scratch);
         struct log log = { .max_bytes = KIB };
-        assert_int_equal(log_restore(&log, journal), 0);
+        assert_int_equal(log_restore(&log, scratch->journal), 0);
         assert_true(life == 0 || log.lines.count > 0);
         for (size_t at = 0; at < log.lines.count; at++)
             assert_int_equal(strtoul(log.text.data + 10 * at, NULL, 10),
                              life * 70 - log.lines.count + at);
         for (uint32_t n = life * 70; n < (life + 1) * 70; n += 10) {
             add_numbered(&log, n, n + 10);
-            save(&log, journal);
+            log_save(&log, &scratch->writes);
+            scratch_commit(scratch);
         }
         log_free(&log);
     }
-    assert_int_equal(journal_close(journal, &error), 0);
-    scratch_remove(directory);
 }
 
 int main(void)
@@ -92,7 +76,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_object_sees_its_own_lines),
         cmocka_unit_test(old_lines_go_and_are_accounted_for),
-        cmocka_unit_test(a_restored_log_carries_on_where_it_was_saved),
+        SCRATCH_TEST(a_restored_log_carries_on_where_it_was_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
