@@ -184,22 +184,30 @@ static bool parse_poll(char *text, struct sightings *sightings)
     return true;
 }
 
-/* A mount that runs inside a job must not pass that job's size and GPUs on to its blocks. */
-#define FORGET_OWN_JOB                                                                        \
-    "[ -z \"$SLURM_JOB_ID\" ] || for variable in \"${!SLURM_@}\" \"${!SRUN_@}\"; do\n"        \
-    "    [[ $variable =~ ^SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$ ]] || unset \"$variable\"\n" \
-    "done\n"                                                                                  \
+/* ---- Commands ---- */
+
+/*
+ * A mount that runs inside a job must not pass that job's size and GPUs on to its blocks. Slurm
+ * reads the whole path of the log as a pattern, in which a backslash turns off % and quotes itself.
+ */
+static const char submit[] =
+    "[ -z \"$SLURM_JOB_ID\" ] || for variable in \"${!SLURM_@}\" \"${!SRUN_@}\"; do\n"
+    "    [[ $variable =~ ^SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$ ]] || unset \"$variable\"\n"
+    "done\n"
     "unset CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES\n"
+    "unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_OUTPUT SBATCH_ERROR SBATCH_TIMELIMIT\n"
+    "[ -z \"$queue\" ] || unset SBATCH_PARTITION\n"
+    "[ -z \"$account\" ] || unset SBATCH_ACCOUNT\n"
+    "case $PWD in\n"
+    "*\\\\*) set -- --output=\"${PWD//\\\\/\\\\\\\\}/$log\" ;;\n"
+    "*%*) set -- --output=\"${PWD//%/%%}/$log\" ;;\n"
+    "esac\n"
+    "sbatch --parsable --job-name=\"$name\" \"$@\" \"$script\"";
 
 /* The variables that users set for these tools would hide jobs, or change what is printed. */
 const struct driver slurm_driver = {
     .survey = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
-    .submit = { "`sbatch`",
-                FORGET_OWN_JOB "unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_OUTPUT SBATCH_ERROR"
-                               " SBATCH_TIMELIMIT\n"
-                               "[ -z \"$queue\" ] || unset SBATCH_PARTITION\n"
-                               "[ -z \"$account\" ] || unset SBATCH_ACCOUNT\n"
-                               "sbatch --parsable --job-name=\"$name\" \"$script\"" },
+    .submit = { "`sbatch`", submit },
     .poll = { "`squeue`", "unset \"${!SQUEUE_@}\"\n"
                           "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
     .cancel = { "`scancel`", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },

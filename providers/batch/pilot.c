@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A job that can never start, or whose `setup` fails, has no worker to say so. */
+#define FIRST_POLL_MS (10 * SECOND_MS)
+
 struct pilot *pilot_new(struct place *place, const struct block_info *block, enum pilot_stage stage)
 {
     const struct queue_spec *queue = block->queue_spec;
@@ -66,7 +69,8 @@ void pilot_list(struct pilot *pilot, const char *batch_id)
     pilot->stage = PILOT_LISTED;
     string_replace(&pilot->batch_id, batch_id);
     string_replace(&pilot->failure, NULL);
-    place->poll_due_ms = MIN(place->poll_due_ms, place_now_ms(place) + place->poll_interval_ms);
+    int64_t wait_ms = MIN(place->poll_interval_ms, FIRST_POLL_MS);
+    place->poll_due_ms = MIN(place->poll_due_ms, place_now_ms(place) + wait_ms);
     watch_start(pilot);
     if (pilot->is_probe)
         poll_hurry(place);

@@ -130,8 +130,9 @@ bool submit_step(struct place *place)
     }
     struct buf script = { 0 };
     struct error error;
+    const char *unsurveyed = place->has_survey ? NULL : place->troubles[TROUBLE_SURVEY];
     if (script_write(pilot, &script, &error) < 0)
-        pilot_refuse(pilot, error.text);
+        pilot_refuse(pilot, unsurveyed ? unsurveyed : error.text);
     else
         send_script(pilot, &script);
     buf_free(&script);

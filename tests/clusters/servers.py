@@ -106,9 +106,12 @@ class GridEngine(Server):
 
     def __init__(self):
         super().__init__(NODES=3)
+        head = (self.directory / "run/head.pid").read_text().strip()
+        self.network_prefix = ("nsenter", f"--target={head}", "--net")
+        self.clients = self.directory / "clients"
 
     def jobs(self):
-        return self.run(self.env["SGE_RUN"], "qstat").splitlines()[2:]
+        return self.run(self.clients / "qstat").splitlines()[2:]
 
 
 class Faraway:

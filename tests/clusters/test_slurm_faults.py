@@ -1,0 +1,110 @@
+"""What goes wrong on a real Slurm is quoted, and costs no job and no second block."""
+import os
+import random
+import time
+
+import pytest
+
+from harness import until
+
+HOLD = "until [ -e go ]; do sleep 0.1; done"
+
+
+def wrap(mount, command, shell_text):
+    """From the mount's next start, this runs in place of the command."""
+    folder = mount.home / "bin"
+    folder.mkdir(exist_ok=True)
+    (folder / command).write_text(f"#!/bin/bash\n{shell_text}\n")
+    (folder / command).chmod(0o755)
+    mount.extra_env["PATH"] = f"{folder}:{mount.env['PATH']}"
+
+
+@pytest.mark.parametrize("keys, words", [
+    ({"queue": "nosuch"}, "Invalid partition name specified"),
+    ({"directives": "--frobnicate"}, "unrecognized option '--frobnicate'"),
+    ({"directives": "--constraint=magic"}, "Invalid feature specification"),
+    ({"directives": "--time=600"}, "PartitionTimeLimit"),
+    ({"account": "x$(touch pwned)"}, "cannot go in a directive"),
+], ids=["partition", "option", "feature", "never-starts", "shell-text"])
+def test_a_bad_request_is_quoted_and_leaves_nothing_queued(slurm, slurm_mount, keys, words):
+    site = slurm_mount.add_site("hpc", "slurm", poll_interval="1s", max_blocks=2, **keys)
+    job = slurm_mount.submit("work", "true", array="1-100")
+    site.until("backoff")
+    assert words in site.why and words in job.why
+    site.ctl("pause")
+    slurm.until_empty()
+
+    slurm_mount.add_site("hpc", "slurm", max_blocks=1).ctl("resume")
+    job.done()
+
+
+def test_scancel_of_a_running_block_loses_no_job(slurm, slurm_mount):
+    slurm_mount.add_site("hpc", "slurm", max_blocks=1, node_granularity=2)
+    job = slurm_mount.submit("work", f"{HOLD}; echo $PILOTFS_INDEX >>ran", array="1-8")
+    until(lambda: job.status["tasks_running"] == 4, job.describe)
+    [first] = slurm_mount.blocks()
+    slurm.run("scancel", first.status["batch_id"])
+    first.until("failed", "cancelled", "done")
+    (slurm_mount.work / "go").touch()
+
+    job.done()
+    assert sorted((slurm_mount.work / "ran").read_text().split()) == list("12345678")
+    assert "CANCELLED" in first.why
+    assert len(slurm.submitted()) == 2
+
+
+def test_a_restart_of_slurmctld_loses_no_job_and_doubles_no_block(slurm, slurm_mount):
+    site = slurm_mount.add_site("hpc", "slurm", max_blocks=2, poll_interval="1s")
+    before = slurm_mount.submit("before", HOLD, cpus=2).until("running")
+    slurm.stop_controller()
+    during = slurm_mount.submit("during", HOLD, cpus=2)
+    until(lambda: "Unable to contact slurm controller" in site.why, site.describe)
+    assert before.state == slurm_mount.blocks()[0].state == "running"
+
+    slurm.start_controller()
+    during.until("running")
+    (slurm_mount.work / "go").touch()
+    assert [job.done().status["attempts"] for job in (before, during)] == [1, 1]
+    assert len(slurm.submitted()) == 2
+    until(lambda: "Unable to contact" not in site.why, site.describe)
+
+
+@pytest.mark.parametrize("ending", [
+    "echo 'Socket timed out on send/recv operation' >&2; exit 1",
+    "echo 'Have a nice day'",
+    "exec sleep 600",
+], ids=["fails", "nonsense", "hangs"])
+def test_an_sbatch_that_made_its_job_and_did_not_say_so(slurm, slurm_mount, ending):
+    wrap(slurm_mount, "sbatch", f'/usr/bin/sbatch "$@" >/dev/null; {ending}')
+    slurm.set_partition("fast", "DOWN")
+    slurm_mount.restart().add_site("hpc", "slurm", poll_interval="1s")
+    job = slurm_mount.submit("job", "true")
+    block = until(slurm_mount.blocks)[0].until("queued")
+    slurm.set_partition("fast", "UP")
+    job.done()
+    assert slurm.submitted() == [int(block.status["batch_id"])]
+
+
+def test_20_kills_of_the_mount_run_each_task_once_and_leave_squeue_empty(slurm, slurm_mount):
+    """20 jobs, of 1,000 tasks each with PILOTFS_FULL_SIZE=1 and otherwise of 100."""
+    size = 1000 if os.environ.get("PILOTFS_FULL_SIZE") else 100
+    chance = random.Random(5)
+    slurm_mount.add_site("hpc", "slurm", max_blocks=4, idle_timeout="2s", poll_interval="2s")
+    for number in range(20):
+        slurm_mount.submit(f"j{number}", "echo $PILOTFS_JOB.$PILOTFS_INDEX >>ran; sleep 0.02",
+                           array=f"1-{size}", walltime="1m")
+        time.sleep(chance.uniform(0, 0.03 if number < 5 else 1))  # the first fall on submissions
+        slurm_mount.kill()
+        slurm_mount.start()
+        names = slurm.squeue("%j")
+        assert len(set(names)) == len(names) <= 4
+    for number in range(20):
+        if (job := slurm_mount.job(f"j{number}")).state == "held":
+            job.ctl("release")  # a kill fell on its last close
+
+    assert slurm_mount.wait(240) == "done"
+    assert sorted((slurm_mount.work / "ran").read_text().split()) == \
+        sorted(f"j{number}.{index + 1}" for number in range(20) for index in range(size))
+    slurm.until_empty()
+    assert slurm.submitted() == sorted(int(batch_id) for block in slurm_mount.blocks()
+                                       if (batch_id := block.status["batch_id"]))

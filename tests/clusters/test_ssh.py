@@ -1,0 +1,75 @@
+"""Sites behind a real sshd: hosts of their own, and a Slurm that shares nothing with the mount."""
+from harness import until
+
+HOLD = "until [ -e go ]; do sleep 0.1; done"
+
+
+def test_ssh_runs_one_worker_on_each_host(sshd, bare_mount):
+    bare_mount.add_site("lab", "ssh", hosts="node1, node2, root@node3", cpus_per_node=1,
+                        ssh_options=sshd.ssh_options, idle_timeout="1s")
+    job = bare_mount.submit("work", f"{HOLD}; grep -c SSH_CONNECTION /proc/$PPID/environ",
+                            array="1-6")
+    until(lambda: job.status["tasks_running"] == 3, job.describe)
+    assert sorted(worker.status["host"].split("@")[-1] for worker in bare_mount.workers()) == \
+        ["node1", "node2", "node3"]
+    (bare_mount.work / "go").touch()
+    assert job.done().stdout == "1\n" * 6
+    assert [block.until("done").state for block in bare_mount.blocks()] == ["done"] * 3
+
+
+def test_a_dead_host_is_quoted_and_the_others_do_the_work(sshd, bare_mount, tmp_path):
+    config = tmp_path / "ssh_config"
+    config.write_text(f"Host dead\nPort 1\nHost *\nInclude {sshd.env['SSH_TEST_CONFIG']}\n")
+    bare_mount.add_site("lab", "ssh", hosts="dead, node1", ssh_options=f"-F {config}")
+    bare_mount.run("work", "true", array="1-20")
+    first = bare_mount.blocks()[0].until("failed")
+    assert "`ssh` to dead" in first.why and "Connection refused" in first.why
+
+
+def test_hosts_behind_a_jump_host_and_an_odd_work_directory(sshd, bare_mount):
+    folder = """a b'c"$(touch pwned)`*"""
+    bare_mount.add_site("lab", "ssh", hosts="node1", via="gate", ssh_options=sshd.ssh_options,
+                        work_directory=f"~/{folder}")
+    job = bare_mount.run("where", "pwd")
+    assert job.stdout.startswith(f"{sshd.home}/{folder}/")
+    assert not (sshd.home / "pwned").exists()
+
+
+def test_via_needs_no_shared_file_and_no_route_to_the_mount(faraway, bare_mount):
+    (bare_mount.work / "input").write_text("staged\n")
+    bare_mount.add_site("far", **faraway.keys, node_granularity=2, idle_timeout="1s",
+                        setup="echo set up on $SLURMD_NODENAME")
+    job = bare_mount.run("job", f"cp input output; ls {bare_mount.home} 2>&1 || true", nodes=2,
+                         stage_in="input", stage_out="output")
+    assert "No such file" in job.stdout
+    assert (bare_mount.work / "output").read_text() == "staged\n"
+
+    [block] = bare_mount.blocks()
+    assert "#SBATCH --nodes=2" in block.read("script")
+    until(lambda: block.read("log").count("set up on n") == 2, lambda: block.read("log"))
+    faraway.slurm.until_empty()
+
+
+def test_a_probe_through_via_names_a_refused_login(faraway, bare_mount):
+    options = f"-l nobody {faraway.sshd.ssh_options}"
+    site = bare_mount.add_site("far", **{**faraway.keys, "ssh_options": options})
+    site.ctl("probe")
+    until(bare_mount.blocks)[0].until("failed")
+    assert "failed at submission" in site.why and "Permission denied" in site.why
+
+
+def test_one_queue_drains_through_local_slurm_and_slurm_via_ssh(faraway, slurm, slurm_mount):
+    slurm_mount.add_site("here", cpus_per_node=2)
+    slurm_mount.add_site("near", "slurm", max_blocks=1)
+    slurm_mount.add_site("far", **faraway.keys, max_blocks=1)
+    gate = faraway.sshd.home / "gate"  # all three see it
+    job = slurm_mount.submit("work", f"until [ -e {gate} ]; do sleep 0.1; done; echo $PILOTFS_SITE",
+                             array="1-200")
+    until(lambda: job.status["tasks_running"] == 6, slurm_mount.describe)
+    gate.touch()
+    sites = job.done().stdout.split()
+    assert len(sites) == 200 and set(sites) == {"here", "near", "far"}
+
+    slurm_mount.unmount()
+    slurm.until_empty()
+    faraway.slurm.until_empty()
