@@ -63,16 +63,6 @@ size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max)
     return count;
 }
 
-/* When a block goes, its place in max_blocks and the rest of its walltime are free again. */
-static bool site_has_leaving_block(const struct site *site)
-{
-    const struct block *block;
-    TAILQ_FOREACH(block, &site->live, link)
-        if (block->state >= BLOCK_DRAINING || block_is_spare(block))
-            return true;
-    return false;
-}
-
 static bool site_may_run(const struct site *site, const struct shape *shape, int64_t now_ms)
 {
     if (!site_is_usable(site))
@@ -85,7 +75,7 @@ static bool site_may_run(const struct site *site, const struct shape *shape, int
         return false;
     enum hindrance hindrance = target_hindrance(&prospect.target, shape, now_ms);
     bool is_exhausted = hindrance == HINDRANCE_BUDGET || hindrance == HINDRANCE_MAX_BLOCKS;
-    return !is_exhausted || site_has_leaving_block(site);
+    return !is_exhausted || !TAILQ_EMPTY(&site->live); /* an idle block makes way */
 }
 
 static bool queue_may_run(const struct core *core, int64_t now_ms)

@@ -92,7 +92,8 @@ static void block_note_join(struct core *core, struct block *block, const struct
         block->joined_ms = core->now_ms;
         block->ends_ms = worker->ends_ms;
         if (block->walltime_ms)
-            block->started_ms = MAX(block->ends_ms - block->walltime_ms, block->requested_ms);
+            block->started_ms = MAX(block->ends_ms - block->walltime_ms,
+                                    MAX(block->requested_ms, block->queued_ms));
         else if (!block->started_ms)
             block->started_ms = core->now_ms;
     }

@@ -82,36 +82,54 @@ static void site_note_needed(struct core *core, struct site *site, const struct 
     cover_note_needed(core, &plan->stale_alone);
 }
 
+/* Whether tasks lack a block only because of those that the site has. */
 static bool site_plan_is_full(const struct site_plan *plan)
 {
     VEC_FOREACH(demand, &plan->demands) {
-        if (demand->veto.cause || demand->covered + demand->ordered > 0)
+        if (demand->veto.cause ||
+            demand->covered + demand->ordered >= (double)demand->shape->eligible)
             continue;
         enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
-        if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST)
+        if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
+            hindrance == HINDRANCE_BUDGET)
             return true;
     }
     return false;
 }
 
-/* An idle block from before an edit of its site must not keep out one with the new settings. */
+/* When an idle block should go for one that could run what is queued, whatever min_blocks says. */
+static int64_t block_makes_way_ms(const struct block *block, int64_t now_ms)
+{
+    bool is_spent = offer_of_block(block, now_ms).time_ms < block->meant_ms;
+    bool is_outdated = block->settings != block->site->settings;
+    return block->idle_since_ms + (is_spent || is_outdated ? 0 : block->queue->idle_timeout_ms);
+}
+
 static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
 {
+    if (!site_plan_is_full(plan))
+        return;
     struct block *block, *next;
-    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
-        if (block->settings != site->settings && block->joined && !block->tasks_running &&
-            !block->is_by_hand && site_plan_is_full(plan))
-            block_drain(core, block, "it made way for a block with the site's new settings");
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
+        if (block->state != BLOCK_RUNNING || block->tasks_running || block->is_by_hand ||
+            !block->joined || block_awaits_nodes(block, core->now_ms))
+            continue;
+        int64_t when_ms = block_makes_way_ms(block, core->now_ms);
+        if (when_ms > core->now_ms)
+            due_by(&core->due.replan_ms, when_ms);
+        else
+            block_drain(core, block, "it could run no queued task, and made way for a new block");
+    }
 }
 
 static void site_carry_out(struct core *core, const struct site_plan *plan)
 {
     struct site *site = entry_find(&core->sites, plan->site->entry.id);
     site_note_needed(core, site, plan);
-    site_make_way(core, site, plan);
     site->next_host = plan->next_host;
     VEC_FOREACH(order, &plan->orders)
         order_request(core, site, order);
+    site_make_way(core, site, plan);
     if (site->retry_ms > core->now_ms)
         due_by(&core->due.replan_ms, site->retry_ms);
     if (site->next_pass_ms > core->now_ms)

@@ -284,6 +284,30 @@ static void min_blocks_stay_and_other_idle_ones_go(void **state)
     assert_int_equal(rig->blocks, 3);
 }
 
+static void a_spent_block_makes_way_at_once(void **state)
+{
+    struct rig *rig = *state;
+    rig->prompt_site = "hpc";
+    rig->task_ms = 20 * MINUTE_MS;
+    rig_site(rig, "hpc", KNOWN "max_blocks = 1\nmin_blocks = 1\nmax_time = 30m");
+    rig_job(rig, "work", "walltime = 20m\narray = 1-8");
+    rig_pass(rig, 20 * MINUTE_MS + 3 * SECOND_MS);
+    assert_int_equal(rig_job_info(rig, "work").attempts, 8);
+}
+
+static void a_block_that_min_blocks_keeps_makes_way_after_idle_timeout(void **state)
+{
+    struct rig *rig = *state;
+    rig->prompt_site = "hpc";
+    rig_site(rig, "hpc", KNOWN "max_blocks = 1\nmin_blocks = 1\nmax_nodes = 2");
+    assert_string_equal(rig_requests(rig), "hpc 1x1440m");
+    rig_job(rig, "wide", "nodes = 2");
+    rig_pass(rig, MINUTE_MS);
+    assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_BUSY);
+    rig_pass(rig, MINUTE_MS);
+    assert_int_equal(rig_job_info(rig, "wide").state, STATE_RUNNING);
+}
+
 static void the_plan_of_a_paused_site_shows_its_arithmetic(void **state)
 {
     struct rig *rig = *state;
@@ -331,6 +355,8 @@ int main(void)
         RIG_TEST(blocks_have_room_for_the_jobs_that_follow),
         RIG_TEST(no_block_could_pass_the_budget),
         RIG_TEST(min_blocks_stay_and_other_idle_ones_go),
+        RIG_TEST(a_spent_block_makes_way_at_once),
+        RIG_TEST(a_block_that_min_blocks_keeps_makes_way_after_idle_timeout),
         RIG_TEST(the_plan_of_a_paused_site_shows_its_arithmetic),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
