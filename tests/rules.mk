@@ -43,7 +43,8 @@ $(BUILD)/%.run: $(BUILD)/%
 	@tests/isolate $< >$<.log 2>&1 || { cat $<.log; exit 1; }
 	@echo "$(<F): $$(sed -n '$${s/^\[  PASSED  \] \([0-9]*\).*/\1 passed/;p}' $<.log)"
 
-CLUSTER_PYTEST_FLAGS ?=
+# These tests mostly wait, and each process starts servers of its own.
+CLUSTER_PYTEST_FLAGS ?= -n 4 --dist loadgroup
 
 test-clusters: ## run the tests on a private Slurm, Grid Engine and sshd
 	@echo 'The tests start their own servers. Debian also enables those of any server package that'
