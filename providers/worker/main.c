@@ -23,7 +23,7 @@ static const char usage[] =
     "  --whole-node      offer every cpu, whatever the batch system's variables say\n"
     "  --help, --version\n"
     "\n"
-    "The scripts of blocks also use --block ID, --describe-env and --relay.\n";
+    "pilotfs itself also uses --block, --describe-env, --rank and --relay.\n";
 
 static void usage_fail(const char *problem)
 {
@@ -154,5 +154,7 @@ int main(int argc, char **argv)
         return shepherd_main(argv[1]);
     if (strcmp(program_invocation_short_name, SRUN_NAME) == 0)
         return srun_main(argv);
+    if (argc > 3 && strcmp(argv[1], RANK_OPTION) == 0)
+        return rank_main(argv[2], argv + 3);
     return worker_run(options_parse(argc, argv));
 }

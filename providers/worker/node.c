@@ -1,9 +1,9 @@
 /* Finds what the worker may use: what the batch system granted, or else what the kernel allows. */
 #include "providers/worker/node.h"
 
+#include "providers/worker/gpus.h"
 #include "providers/worker/system.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <pwd.h>
 #include <sched.h>
@@ -24,16 +24,6 @@ static int64_t number_of(const char *text)
 static int64_t limit_min(int64_t a, int64_t b)
 {
     return a && b ? MIN(a, b) : MAX(a, b);
-}
-
-static bool is_in_batch_job(void)
-{
-    static const char *const marks[] = { "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
-                                         "SGE_JOB_SPOOL_DIR", "_CONDOR_SLOT" };
-    for (size_t i = 0; i < COUNT_OF(marks); i++)
-        if (getenv(marks[i]))
-            return true;
-    return false;
 }
 
 /* ---- Control groups ---- */
@@ -159,52 +149,7 @@ static int64_t memory_detect(int cpus)
     return limit_min(granted_mib * MIB, allowed);
 }
 
-/* ---- GPUs ---- */
-
-static void gpus_list(const char *list, struct strings *gpus)
-{
-    char *text = xstrdup(list);
-    for (char *rest = text, *name; (name = strsep(&rest, ", ")) && gpus->count < MAX_GPUS;) {
-        /* Slurm says NoDevFiles for none, and CUDA reads no further than a negative number. */
-        if (*name == '-' || strcmp(name, "NoDevFiles") == 0)
-            break;
-        if (*name && !strings_has(gpus, name))
-            strings_add(gpus, name);
-    }
-    free(text);
-}
-
-/* AMD's driver lists the cpus among its nodes, with a gpu_id of 0. */
-static size_t devices_count(void)
-{
-    glob_t nvidia = { 0 }, amd = { 0 };
-    glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &nvidia);
-    glob("/sys/class/kfd/kfd/topology/nodes/*", GLOB_NOSORT, NULL, &amd);
-    size_t amd_count = 0;
-    for (size_t i = 0; i < amd.gl_pathc; i++)
-        amd_count += number_in_file(amd.gl_pathv[i], "gpu_id", 0) != 0;
-    size_t count = nvidia.gl_pathc ? nvidia.gl_pathc : amd_count;
-    globfree(&nvidia);
-    globfree(&amd);
-    return count;
-}
-
-static void gpus_detect(struct strings *gpus)
-{
-    static const char *const lists[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-                                         "SLURM_STEP_GPUS", "SLURM_JOB_GPUS" };
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        const char *list = getenv(lists[i]);
-        if (list) {
-            gpus_list(list, gpus);
-            return;
-        }
-    }
-    /* In a batch job, a device that was not granted is somebody else's. */
-    size_t count = is_in_batch_job() ? 0 : devices_count();
-    for (size_t i = 0; i < MIN(count, MAX_GPUS); i++)
-        *VEC_PUSH(gpus) = xasprintf("%zu", i);
-}
+/* ---- The node ---- */
 
 /* The set is large enough for any machine, which a plain cpu_set_t is not. */
 static int64_t affinity_cpus(void)

@@ -2,6 +2,7 @@
  * Tells a task what is its own. An MPI launcher takes its nodes from the batch system's variables,
  * which describe the whole block, so those are rewritten to describe the task.
  */
+#include "providers/worker/gpus.h"
 #include "providers/worker/prepare.h"
 
 #include <errno.h>
@@ -146,32 +147,17 @@ static int mpi_export(struct draft *draft, const struct share *share, struct err
     return is_on_slurm || share->hosts.count == 1 ? 0 : launchers_export(draft, share, error);
 }
 
-/* A site may declare GPUs that the worker could not detect; those go by their positions. */
 static int gpus_export(struct draft *draft, struct error *error)
 {
     const struct worker *worker = draft->task->worker;
-    const struct strings *names = &worker->node.gpus;
-    uint64_t mask = draft->task->start.gpus;
-    if (names->count && names->count < MAX_GPUS && mask >> names->count)
+    const struct strings *gpus = &worker->node.gpus;
+    if (!gpus_cover(gpus, draft->task->start.gpus))
         return error_set(error, ENODEV, "the site's gpus_per_node is %d, but %s was granted %zu",
-                         worker->site.size.gpus, worker->node.host, names->count);
-    struct buf own = { 0 }, positions = { 0 };
-    for (unsigned gpu = 0, count = 0; gpu < MAX_GPUS; gpu++) {
-        if (!(mask >> gpu & 1))
-            continue;
-        const char *comma = count ? "," : "";
-        buf_printf(&positions, "%s%u", comma, count++);
-        if (names->count)
-            buf_printf(&own, "%s%s", comma, names->items[gpu]);
-        else
-            buf_printf(&own, "%s%u", comma, gpu);
-    }
-    draft_export(draft, "CUDA_VISIBLE_DEVICES=%s", buf_text(&own));
-    draft_export(draft, "ROCR_VISIBLE_DEVICES=%s", buf_text(&own));
-    /* Without this, HIP would apply CUDA's list to what is left after ROCR's. */
-    draft_export(draft, "HIP_VISIBLE_DEVICES=%s", buf_text(&positions));
-    buf_free(&own);
-    buf_free(&positions);
+                         worker->site.size.gpus, worker->node.host, gpus->count);
+    size_t first = draft->owned.count;
+    gpus_select(gpus, draft->task->start.gpus, &draft->owned);
+    for (size_t i = first; i < draft->owned.count; i++)
+        env_put(&draft->recipe.env, draft->owned.items[i]);
     return 0;
 }
 

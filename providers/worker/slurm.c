@@ -9,6 +9,12 @@
 /* Above any id that a cluster gives out, so `scancel $SLURM_JOB_ID` cannot hit a real job. */
 #define JOB_ID_STRIDE UINT64_C(100000000)
 
+static void names_join(struct buf *out, const struct strings *names)
+{
+    VEC_FOREACH(name, names)
+        buf_printf(out, "%s%s", out->len ? "," : "", *name);
+}
+
 /* Slurm writes equal counts on several nodes as COUNT(xNODES). */
 static void counts_add(struct buf *out, int count, size_t nodes)
 {
@@ -22,8 +28,7 @@ static void nodes_export(struct draft *draft, const struct share *share)
 {
     size_t nodes = share->hosts.count, fuller = (size_t)share->ranks % nodes;
     struct buf list = { 0 }, ranks = { 0 }, cpus = { 0 };
-    VEC_FOREACH(host, &share->hosts)
-        buf_printf(&list, "%s%s", list.len ? "," : "", *host);
+    names_join(&list, &share->hosts);
     counts_add(&ranks, share_ranks_on(share, 0), fuller);
     counts_add(&ranks, share_ranks_on(share, nodes - 1), nodes - fuller);
     counts_add(&cpus, share->cpus, nodes);
@@ -49,6 +54,18 @@ static void srun_export(struct draft *draft, const char *pilot_job_id)
     draft_export(draft, "PATH=%s/bin:%s", draft->task->worker->scratch, path ? path : SYSTEM_PATH);
     draft_export(draft, SRUN_VARIABLE "=%" PRIu64 " %s", draft->task->serial,
                  pilot_job_id ? pilot_job_id : "");
+}
+
+static void gpu_part_export(struct draft *draft)
+{
+    const struct worker *worker = draft->task->worker;
+    if (draft_spec(draft)->needs.size.gpus >= MAX(worker->site.size.gpus, worker->node.size.gpus))
+        return;
+    struct buf list = { 0 };
+    names_join(&list, &worker->node.gpus);
+    draft_export(draft, SRUN_GPUS_VARIABLE "=%" PRIu64 " %s", draft->task->start.gpus,
+                 buf_text(&list));
+    buf_free(&list);
 }
 
 /* ---- Batch scripts ---- */
@@ -157,5 +174,6 @@ int slurm_prepare(struct draft *draft, const struct share *share, struct error *
         return 0;
     nodes_export(draft, share);
     srun_export(draft, pilot_job_id);
+    gpu_part_export(draft);
     return is_script ? own_job_prepare(draft, share, error) : 0;
 }

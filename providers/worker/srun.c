@@ -4,14 +4,11 @@
  */
 #include "providers/worker/srun.h"
 
-#include "providers/worker/shepherd.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define RETRY_US 50000
@@ -134,59 +131,6 @@ static bool nodes_claim(const struct step *step, const struct allocation *alloca
     return false;
 }
 
-/* The next srun in PATH that is not this program. */
-static char *real_srun_find(void)
-{
-    struct stat self = { 0 }, other;
-    char *folders = xstrdup(getenv("PATH")), *found = NULL;
-    stat("/proc/self/exe", &self);
-    for (char *rest = folders, *folder; !found && (folder = strsep(&rest, ":"));) {
-        char *path = xasprintf("%s/" SRUN_NAME, folder);
-        if (stat(path, &other) == 0 && (other.st_ino != self.st_ino || other.st_dev != self.st_dev))
-            found = xstrdup(path);
-        free(path);
-    }
-    free(folders);
-    return found;
-}
-
-/* Later options win, so ours follow the user's. --overlap, as the workers are a step themselves. */
-static void arguments_build(const struct step *step, const struct strings *chosen,
-                            struct strings *argv)
-{
-    struct buf nodelist = { 0 };
-    VEC_FOREACH(host, chosen)
-        buf_printf(&nodelist, "%s%s", nodelist.len ? "," : "--nodelist=", *host);
-    strings_add(argv, SRUN_NAME);
-    for (size_t i = 0; i < step->option_count; i++)
-        if (strcmp(step->options[i], "--exclusive") != 0)
-            strings_add(argv, step->options[i]);
-    strings_add(argv, "--overlap");
-    *VEC_PUSH(argv) = xasprintf("--nodes=%d", step->nodes);
-    *VEC_PUSH(argv) = xasprintf("--ntasks=%d", step->ranks);
-    *VEC_PUSH(argv) = buf_take(&nodelist);
-    for (char **word = step->program; *word; word++)
-        strings_add(argv, *word);
-}
-
-static int step_run_by_slurm(const struct step *step, const struct allocation *allocation,
-                             const struct strings *chosen, struct error *error)
-{
-    char *path = real_srun_find();
-    if (!path)
-        return error_set(error, ENOENT, "Slurm's own srun is not in PATH");
-    struct strings argv = { 0 };
-    arguments_build(step, chosen, &argv);
-    setenv("SLURM_JOB_ID", allocation->pilot_job_id, 1);
-    setenv("SLURM_JOBID", allocation->pilot_job_id, 1);
-    unsetenv("SLURM_NTASKS_PER_NODE");
-    execv(path, argv.items);
-    int failure = error_set(error, errno, "cannot run %s: %s", path, strerror(errno));
-    strings_free(&argv);
-    free(path);
-    return failure;
-}
-
 /* Several ranks go through Slurm where there is one, since MPI programs need its PMI. */
 static int step_run(const struct step *step, const struct allocation *allocation,
                     const struct strings *chosen, struct error *error)
@@ -195,7 +139,7 @@ static int step_run(const struct step *step, const struct allocation *allocation
     /* An srun within this step would otherwise wait for the cpus that this one holds. */
     setenv("SLURM_OVERLAP", "1", 1);
     if (*allocation->pilot_job_id && (!is_here || step->ranks > 1 || step->needs_slurm))
-        return step_run_by_slurm(step, allocation, chosen, error);
+        return step_run_by_slurm(step, allocation->pilot_job_id, chosen, error);
     if (step->needs_slurm)
         return error_set(error, ENOTSUP, "--%s works only on a Slurm site", step->needs_slurm);
     if (!is_here)
@@ -232,6 +176,7 @@ int srun_main(char **argv)
     if (!result)
         result = step_launch(&step, &allocation, &error);
     strings_free(&allocation.hosts);
+    step_free(&step);
     if (result >= 0)
         return result;
     fprintf(stderr, SRUN_NAME ": error: %s\n", error.text);

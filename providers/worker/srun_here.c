@@ -1,4 +1,5 @@
-/* Runs the ranks of an srun step on this node, with no Slurm behind it. */
+/* Starts the ranks of an srun step on this node. */
+#include "providers/worker/gpus.h"
 #include "providers/worker/shepherd.h"
 #include "providers/worker/srun.h"
 
@@ -50,7 +51,16 @@ static void label_attach(int fd, int rank, int ranks)
     close(ends[1]);
 }
 
-/* Returns only if it fails, with the exit code. */
+/* These two return only if they fail, with the exit code. */
+static int program_become(char **program)
+{
+    execvp(program[0], program);
+    /* Slurm finds a program in the working directory too. */
+    if (errno == ENOENT)
+        execv(program[0], program);
+    return complain(program[0], errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
 static int rank_become(const struct step *step, int rank)
 {
     bool has_file = step->input && strcmp(step->input, "all") != 0;
@@ -65,11 +75,7 @@ static int rank_become(const struct step *step, int rank)
     }
     number_export("SLURM_PROCID", rank);
     number_export("SLURM_LOCALID", rank);
-    execvp(step->program[0], step->program);
-    /* Slurm finds a program in the working directory too. */
-    if (errno == ENOENT)
-        execv(step->program[0], step->program);
-    return complain(step->program[0], errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    return program_become(step->program);
 }
 
 static int ranks_run(const struct step *step)
@@ -99,4 +105,20 @@ int step_run_here(const struct step *step)
     if (step->cpus_per_rank)
         number_export("SLURM_CPUS_PER_TASK", step->cpus_per_rank);
     return step->ranks == 1 && !step->labels ? rank_become(step, 0) : ranks_run(step);
+}
+
+int rank_main(const char *mask_text, char **program)
+{
+    uint64_t mask = strtoull(mask_text, NULL, 10);
+    struct strings gpus = { 0 }, entries = { 0 };
+    gpus_detect(&gpus);
+    bool is_covered = gpus_cover(&gpus, mask);
+    if (is_covered)
+        gpus_select(&gpus, mask, &entries);
+    else
+        fputs(SRUN_NAME ": error: Slurm gave this rank too few of the block's GPUs\n", stderr);
+    VEC_FOREACH(entry, &entries)
+        putenv(*entry);
+    unsetenv("GPU_DEVICE_ORDINAL");
+    _exit(is_covered ? program_become(program) : 1);
 }

@@ -9,6 +9,9 @@
 enum meaning {
     MEANING_HINT, /* passed on to Slurm, and harmless to leave out without it */
     MEANING_SLURM_ONLY,
+    MEANING_MULTI_PROG,
+    MEANING_GPUS,
+    MEANING_EXCLUSIVE, /* left out: steps take turns at the task's cpus anyway */
     MEANING_RANKS,
     MEANING_RANKS_PER_NODE,
     MEANING_NODES,
@@ -40,9 +43,18 @@ static const struct srun_option meaningful[] = {
     { "overlap", 0, false, MEANING_OVERLAP },
     { "overcommit", 'O', false, MEANING_OVERCOMMIT },
     { "label", 'l', false, MEANING_LABEL },
+    { "exclusive", 0, false, MEANING_EXCLUSIVE },
+    { "gres", 0, true, MEANING_GPUS },
+    { "gpus", 'G', true, MEANING_GPUS },
+    { "gpus-per-node", 0, true, MEANING_GPUS },
+    { "gpus-per-task", 0, true, MEANING_GPUS },
+    { "gpu-bind", 0, true, MEANING_GPUS },
+    { "cpus-per-gpu", 0, true, MEANING_GPUS },
+    { "mem-per-gpu", 0, true, MEANING_GPUS },
+    { "ntasks-per-gpu", 0, true, MEANING_GPUS },
     { "output", 'o', true, MEANING_SLURM_ONLY },
     { "error", 'e', true, MEANING_SLURM_ONLY },
-    { "multi-prog", 0, false, MEANING_SLURM_ONLY },
+    { "multi-prog", 0, false, MEANING_MULTI_PROG },
     { "task-prolog", 0, true, MEANING_SLURM_ONLY },
     { "task-epilog", 0, true, MEANING_SLURM_ONLY },
     { "container", 0, true, MEANING_SLURM_ONLY },
@@ -52,7 +64,7 @@ static const struct srun_option meaningful[] = {
 };
 
 /* Hints whose value may be the next word. Any other long option has none, or has it after '='. */
-static const char hint_letters[] = "ABCdGJLmMpqrStTWx", optional_value_letters[] = "IkK";
+static const char hint_letters[] = "ABCdJLmMpqrStTWx", optional_value_letters[] = "IkK";
 static const char *const hint_names[] = {
     "account",
     "comment",
@@ -61,26 +73,18 @@ static const char *const hint_names[] = {
     "cpu-bind",
     "cpu_bind",
     "cpu-freq",
-    "cpus-per-gpu",
     "distribution",
     "exclude",
     "export",
-    "gpu-bind",
-    "gpus",
-    "gpus-per-node",
-    "gpus-per-task",
-    "gres",
     "hint",
     "job-name",
     "jobid",
     "mem",
     "mem-bind",
     "mem-per-cpu",
-    "mem-per-gpu",
     "mpi",
     "network",
     "ntasks-per-core",
-    "ntasks-per-gpu",
     "ntasks-per-socket",
     "open-mode",
     "partition",
@@ -130,6 +134,8 @@ static int option_apply(struct step *step, const struct srun_option *option, con
 {
     switch (option->meaning) {
     case MEANING_HINT:
+    case MEANING_GPUS:
+    case MEANING_EXCLUSIVE:
         break;
     case MEANING_RANKS:
         return count_parse(option, value, &step->ranks, error);
@@ -157,51 +163,71 @@ static int option_apply(struct step *step, const struct srun_option *option, con
     case MEANING_INPUT:
         step->input = value;
         break;
+    case MEANING_MULTI_PROG:
     case MEANING_SLURM_ONLY:
+        step->is_multi_prog |= option->meaning == MEANING_MULTI_PROG;
         step->needs_slurm = option->name;
         break;
     }
     return 0;
 }
 
-/* attached is the value within the option's own word, or NULL; else it takes the word at *next. */
-static int option_take(struct step *step, struct srun_option option, const char *attached,
-                       char ***next, struct error *error)
+/* word is the option alone, with any value that is attached; else that is the word at *next. */
+static int option_take(struct step *step, struct srun_option option, const char *word,
+                       const char *attached, char ***next, struct error *error)
 {
-    if (option.has_value && !attached && !**next)
-        return error_set(error, EINVAL, "%s needs a value", (*next)[-1]);
-    if (option.has_value && !attached)
-        attached = *(*next)++;
-    return option_apply(step, &option, attached ? attached : "", error);
+    struct strings *passed = option.meaning == MEANING_GPUS ? &step->gpu_options : &step->options;
+    if (option.meaning != MEANING_EXCLUSIVE)
+        strings_add(passed, word);
+    if (attached || !option.has_value)
+        return option_apply(step, &option, attached ? attached : "", error);
+    if (!**next)
+        return error_set(error, EINVAL, "%s needs a value", word);
+    const char *value = *(*next)++;
+    strings_add(passed, value);
+    return option_apply(step, &option, value, error);
 }
 
-static int word_parse(struct step *step, const char *word, char ***next, struct error *error)
+static int letters_parse(struct step *step, const char *letters, char ***next, struct error *error)
 {
-    if (word[1] == '-') {
-        const char *end = strchrnul(word, '=');
-        return option_take(step, option_by_name(word + 2, (size_t)(end - word - 2)),
-                           *end ? end + 1 : NULL, next, error);
-    }
-    for (word++; *word && !strchr(optional_value_letters, *word); word++) {
-        struct srun_option option = option_by_letter(*word);
-        int failure = option_take(step, option, word[1] ? word + 1 : NULL, next, error);
-        if (failure || option.has_value)
+    for (; *letters; letters++) {
+        struct srun_option option = option_by_letter(*letters);
+        bool takes_rest = option.has_value || strchr(optional_value_letters, *letters);
+        const char *attached = takes_rest && letters[1] ? letters + 1 : NULL;
+        char *word = xasprintf("-%c%s", *letters, attached ? attached : "");
+        int failure = option_take(step, option, word, attached, next, error);
+        free(word);
+        if (failure || takes_rest)
             return failure;
     }
     return 0;
 }
 
+static int word_parse(struct step *step, const char *word, char ***next, struct error *error)
+{
+    if (word[1] != '-')
+        return letters_parse(step, word + 1, next, error);
+    const char *end = strchrnul(word, '=');
+    return option_take(step, option_by_name(word + 2, (size_t)(end - word - 2)), word,
+                       *end ? end + 1 : NULL, next, error);
+}
+
+void step_free(struct step *step)
+{
+    strings_free(&step->options);
+    strings_free(&step->gpu_options);
+}
+
 int step_parse(struct step *step, char **argv, struct error *error)
 {
     char **next = argv + 1;
-    *step = (struct step){ .options = next };
+    *step = (struct step){ 0 };
     while (*next && (*next)[0] == '-' && strcmp(*next, "--") != 0) {
         const char *word = *next++;
         int failure = word_parse(step, word, &next, error);
         if (failure)
             return failure;
     }
-    step->option_count = (size_t)(next - step->options);
     step->program = *next && strcmp(*next, "--") == 0 ? next + 1 : next;
     if (!*step->program && !step->needs_slurm)
         return error_set(error, EINVAL, "no program was given");

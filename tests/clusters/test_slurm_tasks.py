@@ -1,10 +1,34 @@
 """Tasks inside real Slurm blocks: MPI over several nodes, srun, and a pipeline."""
+import contextlib
 import subprocess
 
 import pytest
 
 from harness import REPOSITORY, is_alive, until
 from puppets import Gate, hog, until_output
+from servers import FIRST_PORT, Server
+
+SUM = "{} ranks, whose numbers add up to {}\n"
+
+
+class GpuSlurm(Server):
+    """One node, with four cpus and three GPUs."""
+
+    kind = "slurm"
+
+    def __init__(self):
+        super().__init__(PORT=FIRST_PORT + 50, NODES=1, CPUS=4, GPUS=3)
+
+
+@pytest.fixture
+def gpu_slurm():
+    with contextlib.closing(GpuSlurm()) as slurm:
+        yield slurm
+
+
+def build_ranks(mount):
+    subprocess.run(["mpicc.mpich", "-o", mount.work / "ranks", REPOSITORY / "examples/mpi/ranks.c"],
+                   check=True)
 
 
 @pytest.fixture
@@ -15,8 +39,7 @@ def four_nodes(slurm_mount):
 
 
 def test_mpi_jobs_share_a_block_and_each_keeps_to_its_own_nodes(four_nodes, slurm):
-    subprocess.run(["mpicc.mpich", "-o", four_nodes.work / "ranks",
-                    REPOSITORY / "examples/mpi/ranks.c"], check=True)
+    build_ranks(four_nodes)
     gate = Gate(four_nodes)
     command = ("cat $PILOTFS_HOSTFILE >hosts.$PILOTFS_JOB; "
                "mpirun.mpich -genvnone printenv SLURMD_NODENAME >ranks.$PILOTFS_JOB; "
@@ -24,7 +47,7 @@ def test_mpi_jobs_share_a_block_and_each_keeps_to_its_own_nodes(four_nodes, slur
     jobs = [four_nodes.submit(name, command, nodes=2, cpus=2, walltime="5m") for name in "ab"]
     held = []
     for job in jobs:
-        until_output(job, "4 ranks, whose numbers add up to 6\n")
+        until_output(job, SUM.format(4, 6))
         hosts = (four_nodes.work / f"hosts.{job.name}").read_text().split()
         assert hosts[0] == job.status["host"]
         assert sorted((four_nodes.work / f"ranks.{job.name}").read_text().split()) == \
@@ -35,6 +58,38 @@ def test_mpi_jobs_share_a_block_and_each_keeps_to_its_own_nodes(four_nodes, slur
     gate.open()
     assert [job.done().stderr for job in jobs] == ["", ""]
     assert len(slurm.submitted()) == 1
+
+
+def test_a_script_starts_an_mpi_program_on_one_node(slurm_mount):
+    build_ranks(slurm_mount)
+    slurm_mount.add_site("hpc", "slurm", cpus_per_node=2, max_blocks=1)
+    slurm_mount.add_site("here", cpus_per_node=2)
+    head = "#!/bin/bash\n#SBATCH -t 5 -n 2\n#PILOTFS site = {}\nmpirun.mpich ./ranks\n"
+    on_slurm = slurm_mount.put("a.sbatch", head.format("hpc") + "srun --mpi=pmi2 ./ranks\n")
+    elsewhere = slurm_mount.put("b.sbatch", head.format("here"))
+    assert (on_slurm.done().stdout, on_slurm.stderr) == (SUM.format(2, 1) * 2, "")
+    assert (elsewhere.done().stdout, elsewhere.stderr) == (SUM.format(2, 1), "")
+
+
+def test_tasks_and_their_ranks_divide_the_gpus_that_slurm_granted(gpu_slurm, new_mount):
+    mount = new_mount()
+    mount.extra_env = dict(gpu_slurm.env)
+    mount.start("--no-local").add_site("hpc", "slurm", cpus_per_node=4, gpus_per_node=2)
+    gate = Gate(mount)
+    show = mount.work / "show-gpus"
+    show.write_text("#!/bin/sh\necho $CUDA_VISIBLE_DEVICES\n")
+    show.chmod(0o755)
+    job = mount.submit("j", f"./show-gpus; srun -un2 --gres gpu:1 show-gpus; {gate.wait}",
+                       array="1-2", cpus=2, gpus=1, walltime="5m")
+    tasks = [job.task(1), job.task(2)]
+    until(lambda: all(len(task.stdout.split()) == 3 for task in tasks),
+          lambda: [task.stdout + task.stderr for task in tasks])
+    gate.open()
+    assert job.done().stdout.split() == ["0"] * 3 + ["1"] * 3
+    assert [worker.status["gpus"] for worker in mount.workers()] == [2]
+    whole = mount.run("whole", "srun -n 2 --gpus-per-task=1 show-gpus | sort", cpus=2, gpus=2)
+    assert whole.stdout == "0\n1\n"
+    assert mount.run("none", "srun -n 2 show-gpus", cpus=2, site="hpc").stdout == "\n\n"
 
 
 def test_the_srun_of_a_script_stays_within_its_share(four_nodes, slurm):
