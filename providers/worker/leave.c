@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define FIRST_JOIN_MS MINUTE_MS
+#define SPOOL_AGAIN_MS SECOND_MS
 #define FLUSH_PATIENCE_MS (3 * SECOND_MS)
 
 /* Some batch systems kill without warning, so the worker starts to leave just before its end. */
@@ -59,26 +60,38 @@ static int spool_write(struct worker *worker, const char *folder, struct error *
     struct message message = session_hello(worker);
     spool_add(spool, &message);
     free((void *)message.hello.attempts);
-    for (struct task *task = worker->tasks; task; task = task->hh.next) {
-        if (task->phase == TASK_STAGING_OUT)
-            task_spool_files(task, spool);
+    for (struct task *task = worker->tasks; task; task = task->hh.next)
         outbox_spool(task, spool);
-    }
     message = bye_message(worker);
     spool_add(spool, &message);
     return spool_commit(spool, error);
 }
 
-/* Even with no results, a spool saves the next mount from waiting for this worker. */
-static void spool_leave(struct worker *worker)
+/* The disk may get room again, or a mount come back. */
+static bool spool_may_wait(struct worker *worker, const struct error *error)
+{
+    struct leave *leave = &worker->leave;
+    int64_t now_ms = (int64_t)uv_now(worker->loop), patience_ms = worker->site.worker_timeout_ms;
+    if (!leave->give_up_ms && !leave->is_forced) {
+        leave->give_up_ms = now_ms + patience_ms;
+        worker_log(worker, "%s; holding its results for up to %s more", error->text,
+                   duration_word(patience_ms).text);
+    }
+    return !leave->is_forced && now_ms < leave->give_up_ms;
+}
+
+/* Returns whether to go now. Even with no results, a spool saves the next mount from waiting. */
+static bool spool_leave(struct worker *worker)
 {
     const char *folder = worker->options.spool_dir;
     unsigned count = HASH_COUNT(worker->tasks);
     struct error error = { .text = "the join file names no folder for spools" };
     if (!folder)
         folder = uplink_spool_dir(worker->uplink);
-    worker->is_joined = false;
     bool is_kept = folder && spool_write(worker, folder, &error) == 0;
+    if (count && !is_kept && spool_may_wait(worker, &error))
+        return false;
+    worker->is_joined = false;
     if (count && is_kept) {
         worker_log(worker, "left %u result%s in %s for the next mount", count, plural(count),
                    folder);
@@ -86,14 +99,18 @@ static void spool_leave(struct worker *worker)
         worker_log(worker, "%u result%s cannot be kept: %s", count, plural(count), error.text);
         worker->leave.exit_status = 1;
     }
+    return true;
 }
 
 static void on_flush_timeout(uv_timer_t *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, leave.flush_timer);
-    if (worker->site.worker && !worker->leave.is_refused)
-        spool_leave(worker);
-    worker_close(worker);
+    if (!worker->site.worker || worker->leave.is_refused || spool_leave(worker)) {
+        worker_close(worker);
+        return;
+    }
+    outbox_resend(worker);
+    uv_timer_start(timer, on_flush_timeout, SPOOL_AGAIN_MS, 0);
 }
 
 /* ---- Deciding ---- */
@@ -162,6 +179,7 @@ void leave_review(struct worker *worker)
 void leave_begin(struct worker *worker, enum departure how)
 {
     struct leave *leave = &worker->leave;
+    leave->is_forced |= how == DEPARTURE_KILLED;
     if (leave->stay != STAY_ON)
         return;
     leave->stay = STAY_ENDING;

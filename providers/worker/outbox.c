@@ -123,6 +123,12 @@ void outbox_spool(struct task *task, struct spool *spool)
     while (has_unsent(task))
         if (piece_take(task, &message))
             spool_add(spool, &message);
+    struct error error;
     message = task_result(task);
+    if (task_spool_files(task, spool, &error) < 0) {
+        message.outcome.reason = REASON_STAGE;
+        message.outcome.exit = 1;
+        message.outcome.detail = error.text;
+    }
     spool_add(spool, &message);
 }

@@ -97,10 +97,9 @@ static void on_welcome(struct worker *worker, const struct welcome *welcome)
 static void on_disconnected(void *context, const char *why, bool is_final)
 {
     struct worker *worker = context;
-    bool was_joined = worker->is_joined;
     worker->is_joined = false;
     if (!worker->trouble || strcmp(worker->trouble, why) != 0)
-        worker_log(worker, "%s: %s", was_joined ? "lost the mount" : "cannot join the mount", why);
+        worker_log(worker, "%s", why);
     string_replace(&worker->trouble, why);
     jobs_forget(worker);
     captures_resume(worker, true);

@@ -112,12 +112,10 @@ static bool task_is_staged(const struct task *task, const struct strings *files)
     return task->fresh_cwd && task->start.ticket.len && files->count;
 }
 
-void task_spool_files(struct task *task, struct spool *spool)
+int task_spool_files(const struct task *task, struct spool *spool, struct error *error)
 {
     struct stage_request request = { STAGE_OUT, task->start.ticket, task->fresh_cwd, NULL };
-    struct error error;
-    transfer_cancel(task->transfer);
-    on_staged(task, spool_add_stage_out(spool, &request, &error) < 0 ? error.text : NULL);
+    return task->phase == TASK_STAGING_OUT ? spool_add_stage_out(spool, &request, error) : 0;
 }
 
 /* ---- Starting ---- */

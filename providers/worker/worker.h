@@ -109,6 +109,8 @@ struct leave {
     enum departure how;
     bool is_mount_gone; /* it is no longer waited for */
     bool is_refused;    /* so no mount wants a spool */
+    bool is_forced;     /* by a signal or the deadline, so it waits for nothing */
+    int64_t give_up_ms; /* on a spool that cannot be written; 0 until that happens */
     int exit_status;
     uv_timer_t away_timer, deadline_timer, flush_timer;
     uv_idle_t review;
@@ -165,8 +167,8 @@ void task_drop(struct task *task);
 void task_exited(struct task *task, const struct notice *end);
 void task_explain(struct task *task, const char *format, ...) PRINTF_LIKE(2);
 
-/* For a worker that leaves: ends a task in TASK_STAGING_OUT, with its files in the spool. */
-void task_spool_files(struct task *task, struct spool *spool);
+/* Adds the files that it has yet to stage out, if any. */
+int task_spool_files(const struct task *task, struct spool *spool, struct error *error);
 
 /* ---- scratch.c ---- */
 
@@ -204,9 +206,9 @@ void captures_resume(struct worker *worker, bool is_stalled);
 
 void outbox_post(struct task *task); /* it has new output, or has ended */
 void outbox_withdraw(struct task *task);
-void outbox_flush(struct worker *worker);  /* the window has opened */
-void outbox_resend(struct worker *worker); /* on a new connection */
-void outbox_spool(struct task *task, struct spool *spool);
+void outbox_flush(struct worker *worker);                  /* the window has opened */
+void outbox_resend(struct worker *worker);                 /* on a new connection */
+void outbox_spool(struct task *task, struct spool *spool); /* to send it after all, resend */
 
 /* The results that wait for the worker's BYE. */
 bool task_is_lost_with_worker(const struct task *task);

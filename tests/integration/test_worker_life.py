@@ -148,6 +148,30 @@ def test_a_worker_that_is_ended_with_no_mount_spools_what_it_has(passive):
     assert (stubborn.wait(), stubborn.status["reason"]) == ("failed", "lost")
 
 
+@pytest.mark.parametrize("relief", ["room", "mount", "signal"])
+def test_a_worker_holds_results_that_it_cannot_spool(passive, relief):
+    obstacle, gate = passive.work / "obstacle", Gate(passive)
+    obstacle.touch()
+    worker = HandWorker(passive, "--spool", obstacle / "spools")
+    job = passive.submit("j", f"echo before; {gate.wait}; echo after")
+    until_output(job, "before\n")
+    passive.unmount()
+    gate.open()
+    until(lambda: "holding its results" in worker.log, lambda: worker.log)
+    if relief == "mount":
+        passive.start()
+        assert (job.done().stdout, job.status["attempts"]) == ("before\nafter\n", 1)
+        assert worker.exit_status() == 0
+    elif relief == "room":
+        obstacle.unlink()
+        assert worker.exit_status() == 0
+        assert os.listdir(obstacle / "spools")
+    else:
+        worker.process.terminate()
+        assert worker.exit_status() == 1
+        assert "1 result cannot be kept" in worker.log
+
+
 def test_a_worker_is_gone_by_its_deadline(passive):
     worker = HandWorker(passive, "--deadline", str(int(time.time()) + 2))
     assert worker.exit_status() == 0
