@@ -7,6 +7,7 @@
 #include "fs/views/takers.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define CHEAP_MS 250     /* a page made faster than this is made anew after any change */
 #define LIFE_PER_COST 20 /* so a slower one takes at most a twentieth of the store's time */
@@ -17,7 +18,7 @@ struct reporter {
     VEC(struct snapshot *) waiting;
     struct buf page;
     int64_t begun_ms, made_ms;
-    uint64_t version; /* the core's, when it was begun */
+    struct summary summary; /* as it was when the page was begun */
 };
 
 struct reporter *reporter_new(struct views *views)
@@ -57,9 +58,13 @@ static void survey_made(void *context, int status, struct survey *survey)
 
 static bool page_is_fresh(const struct reporter *reporter, const struct scene *scene)
 {
+    const struct summary *now = &scene->summary, *then = &reporter->summary;
+    /* A page that is copied away once the work is over must tell of all of it. */
+    if (!now->tasks[STATE_RUNNING] && memcmp(now->tasks, then->tasks, sizeof now->tasks) != 0)
+        return false;
     int64_t cost_ms = reporter->made_ms - reporter->begun_ms;
     int64_t life_ms = cost_ms < CHEAP_MS ? 0 : LIFE_PER_COST * cost_ms;
-    if (scene->summary.version == reporter->version)
+    if (now->version == then->version)
         life_ms += UNCHANGED_LIFE_MS;
     return reporter->page.len && scene->now_ms < reporter->made_ms + life_ms;
 }
@@ -76,6 +81,6 @@ void report_take(const struct scene *scene, struct snapshot *snapshot)
         return;
     buf_clear(&reporter->page);
     reporter->begun_ms = scene->now_ms;
-    reporter->version = scene->summary.version;
+    reporter->summary = scene->summary;
     survey_start(scene->views, survey_made, reporter);
 }

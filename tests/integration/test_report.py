@@ -1,6 +1,7 @@
 """report.html, as Chromium draws it. A screenshot is left in the first test's folder."""
 import contextlib
 import itertools
+import sqlite3
 
 import pytest
 
@@ -114,16 +115,34 @@ def test_history_outlasts_a_restart(mount, browser):
     assert len(page.each("#timeline rect.done")) == 5
 
 
-@pytest.mark.heavy
-def test_the_page_does_not_grow_with_the_tasks(bare_mount, browser):
+def test_a_block_of_many_tasks_shows_its_load(bare_mount, browser):
     bare_mount.add_site("box", cpus_per_node=8)
-    job = bare_mount.submit("large", "/bin/false", array="1-1000000")
-    until(lambda: job.status["tasks_failed"] > 2500, job.describe, timeout=240)
-    job.ctl("hold")
-    job.until("held")
-    page = open_report(browser, bare_mount)
-    assert table(page, "failures")[0][0] == str(job.status["tasks_failed"])
+    assert bare_mount.submit("many", "/bin/false", array="1-301").wait() == "failed"
+    page = browser.open(bare_mount / "report.html")
+    assert table(page, "failures")[0][0] == "301"
+    assert page.each("#timeline rect.failed") == []
     [busy], [failed] = map(page.boxes, ("#timeline path.busy", "#timeline path.failed"))
     assert busy == failed and busy["height"] > 0
-    assert "1000000 tasks" in page.each("#queue .label")
-    assert (bare_mount / "report.html").stat().st_size < 30_000
+
+
+@pytest.mark.heavy
+def test_a_million_attempts_make_a_small_page(mount, browser):
+    """Running them would take many minutes, so one real attempt is copied in the journal."""
+    job = mount.submit("large", "/bin/false", array="1-1000000%1", max_failures=1)
+    assert job.wait() == "failed"
+    mount.unmount()
+    with contextlib.closing(sqlite3.connect(mount.state_dir / "journal.db")) as journal, journal:
+        columns = [column[1] for column in journal.execute("PRAGMA table_info(attempts)")]
+        varied = {"task": "n", "exit": "1 + n % 4"}
+        journal.execute(
+            "WITH RECURSIVE copies (n) AS"
+            " (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT 999999)"
+            f" INSERT INTO attempts SELECT {', '.join(varied.get(name, name) for name in columns)}"
+            " FROM attempts, copies")
+    page = browser.open(mount.start() / "report.html")
+    assert sorted(row[:3] for row in table(page, "failures")) == \
+        [["250000", "exit", str(code)] for code in (1, 2, 3, 4)]
+    assert (mount / "report.html").stat().st_size < 30_000
+
+    mount.run("after", "true")
+    assert "after: done" in mount.read("report.html"), "a costly page was reused past the end"
