@@ -1,6 +1,7 @@
 """Headless Chromium, driven through the DevTools protocol on a pair of pipes."""
 import base64
 import json
+import os
 import subprocess
 
 from harness import DEADLINE
@@ -8,6 +9,8 @@ from harness import DEADLINE
 FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
          "--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1200,900",
          "--remote-debugging-pipe")
+# Left alone, Chromium looks for the machine's D-Bus.
+NO_BUS = {"DBUS_SYSTEM_BUS_ADDRESS": "disabled:", "DBUS_SESSION_BUS_ADDRESS": "disabled:"}
 
 
 class Browser:
@@ -16,6 +19,7 @@ class Browser:
         self.process = subprocess.Popen(
             ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >&2', "sh", *FLAGS,
              f"--user-data-dir={profile}", "about:blank"],
+            env={"PATH": os.environ["PATH"], "HOME": str(profile), **NO_BUS},
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self.unread = b""
         self.events = []
