@@ -62,8 +62,7 @@ uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else
 bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct attempt_info *info);
 
 typedef void attempt_fn(void *context, const struct attempt_info *attempt);
-void core_worker_attempts(const struct core *core, uint32_t worker, attempt_fn *each,
-                          void *context);
+void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each, void *context);
 
 /* ---- Workers, blocks and sites ---- */
 
