@@ -1,11 +1,12 @@
 """The examples that need no cluster, run as examples/README.md says to run them."""
 import os
 import re
+import shutil
 
 import pytest
 
 from harness import REPOSITORY, until
-from manual import EXAMPLES, run_example
+from manual import DOCS, EXAMPLES, quoted, rows, run_example
 
 
 def test_sweep_prints_in_the_order_of_its_parameters(mount):
@@ -48,6 +49,18 @@ def test_make_reports_a_recipe_that_fails(mount):
 def test_client(mount, client):
     assert mount.command([EXAMPLES / "clients" / client, mount]).stdout == "42\n"
     assert os.listdir(mount.jobs) == []
+
+
+@pytest.mark.parametrize("name", ["local", "command"])
+def test_site_that_needs_no_server(bare_mount, name):
+    shutil.copy(EXAMPLES / f"sites/{name}.site", bare_mount.sites)
+    assert bare_mount.run("job", "echo $PILOTFS_SITE").stdout == f"{name}\n"
+
+
+def test_every_provider_has_a_site():
+    [row] = (row for row in rows((DOCS / "sites.md").read_text()) if row[0] == "`provider`")
+    assert {re.search(r"^provider = (\w+)", path.read_text(), re.M)[1]
+            for path in EXAMPLES.glob("sites/*.site")} == set(quoted(row[2]))
 
 
 def test_demo_shows_its_results_and_leaves_nothing(new_mount):

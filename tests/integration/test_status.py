@@ -4,6 +4,8 @@ import os
 import re
 from datetime import datetime
 
+import pytest
+
 from harness import Folder, is_alive, until
 
 # Scripts depend on these names.
@@ -158,6 +160,20 @@ def test_bytes_that_are_not_utf8_leave_every_view_utf8(mount):
     for path in (job / "status", job / "tasks.tsv", job / "why", mount / "status",
                  mount / "report.html"):
         assert "caf\\xe9" in path.read_bytes().decode()
+
+
+def test_a_reader_keeps_its_place_when_old_lines_are_dropped(bare_mount):
+    names = [f"{number:0200}.txt" for number in range(1500)]
+    with open(bare_mount / "errors", "rb", buffering=0) as errors:
+        followed = b""
+        for start in range(0, len(names), 100):
+            for name in names[start:start + 100]:
+                with pytest.raises(OSError):
+                    (bare_mount.jobs / name).touch()
+            followed += errors.read()
+    assert names[0] not in bare_mount.errors
+    assert [line.split()[1] for line in followed.decode().splitlines()] == \
+        [f"jobs/{name}:" for name in names]
 
 
 def test_the_root_wait_tells_done_failed_and_stuck_apart(mount):
