@@ -87,10 +87,24 @@ def test_an_acknowledged_verb_survives_a_crash(bare_mount):
     assert job.done().stdout == "2\n3\n2\n"
 
 
+def test_single_tasks_of_a_long_array_keep_their_states(bare_mount):
+    job = bare_mount.submit("long", "true", array="1-100000").until("queued")
+    verbs = {1: "hold", 1024: "cancel", 1025: "cancel", 70000: "hold", 100000: "cancel"}
+    for index, verb in verbs.items():
+        job.task(index).ctl(verb)
+    before, counts = job.read("tasks.tsv"), bare_mount.status["tasks"]
+    assert (counts["held"], counts["cancelled"]) == (2, 3)
+
+    crash(bare_mount)
+    bare_mount.start()
+
+    assert (job.read("tasks.tsv"), bare_mount.status["tasks"]) == (before, counts)
+
+
 def test_a_dependency_stays_satisfied_after_its_removal_and_a_crash(mount):
     job = mount.submit("second", "true", after="first", hold="yes")
     mount.run("first", "true")
-    (mount.jobs / "first.job").unlink()
+    mount.shell("rm $Q/jobs/first.job; sync $Q/jobs")
 
     crash(mount)
     mount.start()

@@ -39,6 +39,8 @@ static struct sim_block *block_unknown(struct sim *sim, uint32_t id)
 void batch_describe_site(struct sim *sim, uint32_t id)
 {
     const struct sim_site *site = site_with_id(sim, id);
+    if (!site)
+        return;
     struct queue_facts queue = { "batch", true, site->max_time_ms, site->max_nodes, site->node };
     core_site_learn(mount_core(sim), sim->now_ms, id, &queue, site->is_queue_limited);
 }
@@ -59,6 +61,7 @@ void batch_submit(struct sim *sim, const struct effect *effect)
     *block = (struct sim_block){
         .id = info.id,
         .site = site_with_id(sim, info.site),
+        .site_id = info.site,
         .nodes = info.nodes,
         .walltime_ms = info.walltime_ms,
         .starts_ms =

@@ -52,6 +52,14 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
         sim_fail(sim, "task %u of %s is done without its output or history", task, job->name);
 }
 
+void check_stop(struct sim *sim)
+{
+    VEC_FOREACH(block, &sim->blocks) {
+        if (block->state == BATCH_QUEUED)
+            sim_fail(sim, "block %u is left queued by a clean unmount", block->id);
+    }
+}
+
 void check_end(struct sim *sim)
 {
     struct buf text = { 0 };

@@ -141,7 +141,7 @@ void check_request(struct sim *sim, const struct sim_block *block)
     int blocks = 0;
     int64_t node_ms = 0;
     VEC_FOREACH(other, &sim->blocks) {
-        if (other->site != site)
+        if (other->site_id != block->site_id)
             continue;
         bool is_live = other->state <= BATCH_RUNNING;
         blocks += is_live;

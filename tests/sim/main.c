@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define DEFAULT_SEEDS 150
+#define DEFAULT_SEEDS 200
 #define EPOCH_MS INT64_C(1700000000000)
 #define STORM_ACTS 120
 #define MAX_STEPS 200000

@@ -188,6 +188,7 @@ void mount_step(struct sim *sim, int64_t *next_ms)
     if (sim_is_due(sim, sim->is_touched ? 0 : sim->settle_ms, next_ms))
         mount_settle(sim);
     if (sim->is_stopping && sim->commit_ms == NEVER_MS && core_is_stopped(sim->core)) {
+        check_stop(sim);
         mount_crash(sim);
         *next_ms = sim->now_ms;
         return;

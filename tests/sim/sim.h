@@ -60,6 +60,7 @@ struct sim_job {
 struct sim_block {
     uint32_t id;
     struct sim_site *site;
+    uint32_t site_id; /* a site that is removed and written again starts its limits anew */
     int nodes;
     enum batch_state state;
     int64_t walltime_ms, starts_ms, ends_ms, tell_ms;
@@ -268,6 +269,7 @@ void check_request(struct sim *sim, const struct sim_block *block);
 
 /* ---- check_end.c ---- */
 
+void check_stop(struct sim *sim);
 void check_end(struct sim *sim);
 
 #endif

@@ -54,7 +54,7 @@ void site_write(struct sim *sim, const struct sim_site *site)
         sim_fail(sim, "site %s is refused: %s", site->name, error.text);
 }
 
-/* Those that the mount lacks: all at first, or when it died before its first commit. */
+/* Those that the mount lacks: all at first, and later those that were removed or not committed. */
 void sites_write(struct sim *sim)
 {
     struct site_info info;

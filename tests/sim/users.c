@@ -53,9 +53,10 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
 static void user_act_on_site(struct sim *sim, const struct sim_site *site)
 {
     struct site_info info;
-    core_site_named(sim->core, sim->now_ms, site->name, &info);
-    if (sim_chance(sim, 20))
+    if (!core_site_named(sim->core, sim->now_ms, site->name, &info) || sim_chance(sim, 20))
         site_write(sim, site);
+    else if (sim_chance(sim, 15))
+        core_site_remove(mount_core(sim), sim->now_ms, info.id);
     else if (sim_chance(sim, 20))
         object_verb(sim, core_site_verb, info.id, VERB_PROBE, "probe site");
     else if (sim_chance(sim, 30))
@@ -64,8 +65,32 @@ static void user_act_on_site(struct sim *sim, const struct sim_site *site)
         object_verb(sim, core_site_verb, info.id, VERB_RESUME, "resume site");
 }
 
+/* Every `why` must cope with any state that the core can be in. */
+static void user_look(struct sim *sim)
+{
+    struct buf text = { 0 };
+    for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);) {
+        buf_clear(&text);
+        core_explain_job(sim->core, sim->now_ms, job.run, ALL_TASKS, &text);
+        if (!text.len)
+            sim_fail(sim, "job %s is %s, and has no why", job.name, state_name(job.state));
+    }
+    for (struct worker_info worker = { 0 }; core_worker_after(sim->core, worker.id, &worker);)
+        core_explain_worker(sim->core, sim->now_ms, worker.id, &text);
+    for (struct block_info block = { 0 }; core_block_after(sim->core, block.id, &block);)
+        core_explain_block(sim->core, sim->now_ms, block.id, &text);
+    for (struct site_info site = { 0 }; core_site_after(sim->core, sim->now_ms, site.id, &site);) {
+        core_explain_site(sim->core, sim->now_ms, site.id, &text);
+        core_explain_plan(sim->core, sim->now_ms, site.id, &text);
+    }
+    core_explain_bottleneck(sim->core, sim->now_ms, &text);
+    buf_free(&text);
+}
+
 void user_act(struct sim *sim)
 {
+    if (sim_chance(sim, 5))
+        user_look(sim);
     uint32_t after = (uint32_t)sim_below(sim, (int64_t)sim->workers.count + 1);
     struct worker_info worker;
     struct block_info block;
@@ -83,6 +108,7 @@ void user_act(struct sim *sim)
 
 void user_release_all(struct sim *sim)
 {
+    sites_write(sim);
     struct site_info site = { 0 };
     while (core_site_after(sim->core, sim->now_ms, site.id, &site))
         object_verb(sim, core_site_verb, site.id, VERB_RESUME, "resume site");
