@@ -72,10 +72,10 @@ def worker_pid(job):
 
 
 class HandWorker:
-    """A worker on the passive site `hand`. It says what it does in `log`."""
+    """A worker on the passive site `hand`, unless join is given. It says what it does in `log`."""
 
-    def __init__(self, mount, *options, env=None):
-        join = mount.home / "hand.join"
+    def __init__(self, mount, *options, env=None, join=None, prefix=()):
+        join = join or mount.home / "hand.join"
         if not join.exists():
             join.write_text(until(lambda: mount.site("hand").read("join"), "the join file"))
         self.mount = mount
@@ -84,7 +84,7 @@ class HandWorker:
         self.log_path = mount.home / f"hand-{len(list(mount.home.glob('hand-*.log')))}.log"
         with open(self.log_path, "w") as log:
             self.process = subprocess.Popen(
-                [WORKER, "--join", join, *options], stdin=subprocess.DEVNULL, stdout=log,
+                [*prefix, WORKER, "--join", join, *options], stdin=subprocess.DEVNULL, stdout=log,
                 stderr=log, env={**mount.env, "TMPDIR": str(self.scratch_parent), **(env or {})})
 
     @property

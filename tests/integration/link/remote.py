@@ -1,12 +1,11 @@
 """Workers that are started by hand, as on another host, and a tap between them and a mount."""
 import contextlib
-import os
 import re
 import socket
-import subprocess
 import threading
 
-from harness import DEADLINE, REPOSITORY, WORKER, until
+from harness import DEADLINE, REPOSITORY, until
+from puppets import HandWorker
 
 # Its pilots are processes of this machine, and they join over TCP.
 BATCH_SITE = REPOSITORY / "examples/sites/command.site"
@@ -48,40 +47,20 @@ class JoinFile:
         return int(self.values("address")[-1].rpartition(":")[2])
 
 
-class Node:
-    """A running pilotfs-worker. If is_apart, it sees neither the jobs' folder nor the state."""
+class Node(HandWorker):
+    """A worker with a home of its own. If is_apart, it sees neither the jobs nor the state."""
 
     def __init__(self, mount, join, name, prefix=(), is_apart=False):
-        self.mount, self.name = mount, name
         self.home = mount.home / name
         self.home.mkdir()
         (self.home / "join").write_text(join.text)
         if is_apart:
-            as_root = ["--map-root-user"] if os.geteuid() else []
-            prefix = [*prefix, "unshare", *as_root, "--mount", "sh", "-c", HIDE, "sh",
-                      mount.work, mount.state_dir]
-        with open(self.home / "log", "w") as log:
-            self.process = subprocess.Popen(
-                [*prefix, WORKER, "--join", "join", "--host", name], cwd=self.home,
-                env={**mount.env, "HOME": str(self.home), "TMPDIR": str(self.home)},
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-
-    @property
-    def log(self):
-        return (self.home / "log").read_text()
+            prefix = ["unshare", "--mount", "sh", "-c", HIDE, "sh", mount.work, mount.state_dir]
+        super().__init__(mount, "--host", name, env={"HOME": str(self.home)},
+                         join=self.home / "join", prefix=prefix)
 
     def says(self, words):
         until(lambda: words in self.log, lambda: f"{words!r} in {self.log!r}")
-        return self
-
-    def joined(self):
-        """Its folder in workers/."""
-        self.says(" as worker ")
-        number = re.findall(r" as worker (\d+)", self.log)[-1]
-        return next(worker for worker in self.mount.workers() if worker.name == number)
-
-    def exit_status(self):
-        return self.process.wait(DEADLINE)
 
     def close(self):
         self.process.terminate()

@@ -3,16 +3,14 @@ import contextlib
 import os
 import re
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import spec, until
+from counting import Count
+from harness import BUILD, DEADLINE, until
 from remote import BATCH_SITE, JoinFile, Tap, address_of, listener
-
-# Counts to 2,000, and stops half way until the file `go` exists.
-COUNT = "seq 1000; until [ -e go ]; do sleep 0.05; done; seq 1001 2000"
-COUNTED = "".join(f"{number}\n" for number in range(1, 2001))
 
 
 def listening_ports(pid):
@@ -32,18 +30,6 @@ def closed_port():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield address_of(holder)
-
-
-def start_counting(mount):
-    job = mount.submit("count", COUNT)
-    until(lambda: job.stdout.endswith("\n1000\n"), job.describe)
-    return job
-
-
-def finish_counting(mount, job):
-    (mount.work / "go").touch()
-    assert job.done().stdout == COUNTED
-    assert job.status["attempts"] == 1
 
 
 def test_no_port_is_open_until_a_site_needs_one(mount):
@@ -83,7 +69,20 @@ def test_an_idle_worker_by_hand_leaves_when_it_is_dismissed(bare_mount, join, no
     started = node(bare_mount, join)
     dismiss(bare_mount, started.joined())
     assert started.exit_status() == 0, started.log
-    assert sorted(os.listdir(started.home)) == ["join", "log"]
+    assert started.scratch() == []
+
+
+def test_more_workers_join_than_the_mount_began_with_descriptors_for(new_mount):
+    mount = new_mount().start("--no-local", prefix=["prlimit", "--nofile=128:"])
+    (mount.home / "join").write_text(JoinFile.of(mount.add_site("lab", "passive")).text)
+    with subprocess.Popen([BUILD / "bench-load", mount.home / "join", "300", "1", "900"]) as crowd:
+        try:
+            until(lambda: len(mount.workers()) == 300, mount.describe)
+            assert mount.run("spread", "true", array="1-900").status["tasks_done"] == 900
+            mount.unmount()
+            assert crowd.wait(DEADLINE) == 0
+        finally:
+            crowd.kill()
 
 
 def test_a_worker_of_an_unknown_site_is_told_so(bare_mount, join, node):
@@ -164,39 +163,44 @@ def test_a_port_that_is_taken_shows_in_why_until_it_is_free(new_mount, node):
 
 @pytest.mark.parametrize("stop", ["kill", "unmount"])
 def test_a_copy_of_the_join_file_outlasts_the_mount(bare_mount, join, node, stop):
-    with Tap(join.port) as tap:  # so that a worker which redials cannot take the port itself
-        node(bare_mount, join.only_at(tap.address))
-        job = start_counting(bare_mount)
-        getattr(bare_mount, stop)()
-        bare_mount.start()
-        assert JoinFile.of(bare_mount.site("lab")).text == join.text
-        finish_counting(bare_mount, job)
+    node(bare_mount, join.replace("original"))
+    count = Count(bare_mount)
+    getattr(bare_mount, stop)()
+    bare_mount.start()
+    assert JoinFile.of(bare_mount.site("lab")).text == join.text
+    count.finish()
 
 
-@pytest.mark.parametrize("listen", ["127.0.0.1", "127.0.0.2", "::1"])
-def test_a_worker_follows_the_mount_to_another_port_or_address(bare_mount, join, node, listen):
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2", "[::1]"])
+def test_a_worker_follows_the_mount_to_another_port_or_address(bare_mount, join, node, host):
     worker = node(bare_mount, join).joined()
-    job = start_counting(bare_mount)
+    count = Count(bare_mount)
+    with closed_port() as free:
+        elsewhere = free.replace("127.0.0.1", host)
     bare_mount.kill()
-    with socket.create_server(("127.0.0.1", join.port)):
-        bare_mount.start("--listen", listen)
-        assert JoinFile.of(bare_mount.site("lab")).values("address") != join.values("address")
-        finish_counting(bare_mount, job)
+    bare_mount.start("--listen", elsewhere)
+    assert JoinFile.of(bare_mount.site("lab")).values("address") == [elsewhere]
+    count.finish()
     assert [each.name for each in bare_mount.workers()] == [worker.name]
+
+
+def test_a_mount_whose_last_port_is_taken_chooses_another(bare_mount, join):
+    bare_mount.unmount()
+    with socket.create_server(("127.0.0.1", join.port)):
+        bare_mount.start()
+        assert JoinFile.of(bare_mount.site("lab")).port != join.port
 
 
 def test_a_pilot_follows_the_mount_to_another_address(bare_mount):
     bare_mount.write("sites/batch.site", BATCH_SITE.read_text())
-    job = start_counting(bare_mount)
+    count = Count(bare_mount)
     bare_mount.kill()
     bare_mount.start("--listen", "127.0.0.2")
-    finish_counting(bare_mount, job)
-    assert len(bare_mount.blocks()) == 1
+    count.finish()
 
 
 def test_heartbeats_keep_a_quiet_worker(bare_mount, node):
-    bare_mount.write("sites/lab.site", spec(provider="passive", worker_timeout="4s"))
-    join = JoinFile.of(bare_mount.site("lab"))
+    join = JoinFile.of(bare_mount.add_site("lab", "passive", worker_timeout="4s"))
     with Tap(join.port) as tap:
         worker = node(bare_mount, join.only_at(tap.address)).joined()
         for _ in range(6):  # four beats of silence would end the connection

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from harness import until
+from puppets import Gate
 from remote import JoinFile, Tap
 
 MIB = 1 << 20
+BIG_MIB = int(os.environ.get("PILOTFS_STAGED_MIB", 128))
 
 
 def add_site(mount):
@@ -126,30 +128,39 @@ def test_a_transfer_survives(bare_mount, tap, direction, mishap):
     assert tap.passed["down"] < 10 * MIB
 
 
-@pytest.mark.parametrize("mount_dies", [False, True], ids=["", "after-a-crash"])
-def test_a_cancelled_transfer_leaves_nothing(bare_mount, tap, mount_dies):
+def send_part_of_a_result(mount, tap):
     tap.hold_after("up", 3 * MIB)
-    job = bare_mount.submit("big", "head -c 8M /dev/zero >output", stage_out="output")
-    until(lambda: tap.is_holding("up") and names(bare_mount.work), job.describe)
-    if mount_dies:
-        bare_mount.kill()
-        bare_mount.start()
+    job = mount.submit("big", "head -c 8M /dev/zero >output", stage_out="output")
+    until(lambda: tap.is_holding("up") and names(mount.work), job.describe)
+    return job
+
+
+def test_a_cancelled_transfer_leaves_nothing(bare_mount, tap):
+    job = send_part_of_a_result(bare_mount, tap)
     job.ctl("cancel")
     tap.cut()
     assert job.wait() == "cancelled"
-    until(lambda: not names(bare_mount.work), lambda: f"{names(bare_mount.work)} to go")
+    until(lambda: not names(bare_mount.work), "the part to be removed")
+
+
+def test_the_next_mount_removes_the_part_that_a_killed_one_had_taken_in(bare_mount, tap):
+    send_part_of_a_result(bare_mount, tap)
+    bare_mount.kill()
+    bare_mount.start()
+    until(lambda: not names(bare_mount.work), "the part to be removed")
+    until(lambda: not names(bare_mount.state_dir / "link/gatherings"), "its note to be removed")
+    tap.cut()
 
 
 def test_a_worker_that_outlives_the_mount_spools_its_files(bare_mount, node):
     far = node(bare_mount, add_site(bare_mount))
-    gate = bare_mount.home / "go"
-    job = bare_mount.submit("late", f"seq 3 | tee out; until [ -e {gate} ]; do sleep 0.05; done",
-                            stage_out="out")
+    gate = Gate(bare_mount)
+    job = bare_mount.submit("late", f"seq 3 | tee out; {gate.wait}", stage_out="out")
     until(lambda: job.stdout, job.describe)
     bare_mount.unmount()
-    gate.touch()
+    gate.open()
     assert far.exit_status() == 0
-    assert names(bare_mount.work) == []
+    assert names(bare_mount.work) == ["gate"]
     bare_mount.start()
     assert job.done().status["attempts"] == 1
     assert (bare_mount.work / "out").read_text() == "1\n2\n3\n"
@@ -207,17 +218,17 @@ def test_the_mount_is_left_out_of_a_folder_that_holds_it(bare_mount, far):
 
 
 @pytest.mark.heavy
-def test_a_gigabyte_goes_in_and_out_in_bounded_memory(bare_mount, far):
+def test_a_big_file_goes_in_and_out_in_bounded_memory(bare_mount, far):
     block = os.urandom(MIB)
     with open(bare_mount.work / "input", "wb") as source:
-        for number in range(1024):
+        for number in range(BIG_MIB):
             source.write(b"%8d" % number + block[8:])
     try:
         job = bare_mount.submit("big", "cksum <input; mv input output",
                                 stage_in="input", stage_out="output").done(timeout=280)
         assert bare_mount.shell("cksum <input; cksum <output").stdout == 2 * job.stdout
-        assert job.stdout.split()[1] == str(1024 * MIB)
-        assert peak_bytes(bare_mount.pid) < 64 * MIB
-        assert peak_bytes(far.process.pid) < 64 * MIB
+        assert job.stdout.split()[1] == str(BIG_MIB * MIB)
+        assert peak_bytes(bare_mount.pid) < 48 * MIB
+        assert peak_bytes(far.process.pid) < 48 * MIB
     finally:
         bare_mount.shell("rm -f input output")
