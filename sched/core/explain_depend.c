@@ -2,6 +2,7 @@
 #include "sched/core/explain.h"
 
 #define MAX_EDGES_SHOWN 10
+#define MAX_CHAIN_FOLLOWED 10000
 
 static const char *edge_key(enum edge_kind kind)
 {
@@ -25,27 +26,76 @@ static void awaited_task_clause(struct buf *out, const struct job *target, int64
     buf_printf(out, "%s %s", state_phrase(state), state_name(state));
 }
 
-static void explain_edge(const struct core *core, const struct edge *edge, uint32_t task,
-                         enum verdict verdict, struct buf *out)
+/* One dependency of one task. */
+struct tie {
+    const struct edge *edge;
+    uint32_t task;
+};
+
+static int64_t tie_index(struct tie tie)
 {
-    const struct job *target = job_named(core, edge->watch->name);
-    size_t start = out->len;
-    buf_printf(out, "it %s (%s) ", verdict == VERDICT_PENDING ? "waits" : "depends",
-               edge_key(edge->kind));
-    buf_puts(out, verdict == VERDICT_PENDING ? "for " : "on ");
+    return indexes_at(tasks_indexes(tie.edge->job), tie.task);
+}
+
+static void awaited_clause(struct buf *out, const struct core *core, struct tie tie)
+{
+    const char *name = tie.edge->watch->name;
+    const struct job *target = job_named(core, name);
     if (!target)
-        buf_printf(out, "job %s, which %s", edge->watch->name,
-                   verdict == VERDICT_PENDING ? "has not been submitted"
-                                              : "did not succeed and has been removed");
-    else if (edge->verdict == VERDICT_BY_TASK)
-        awaited_task_clause(out, target, indexes_at(tasks_indexes(edge->job), task));
+        buf_printf(out, "job %s, which %s", name,
+                   tie.edge->verdict == VERDICT_PENDING ? "has not been submitted"
+                                                        : "did not succeed and has been removed");
+    else if (tie.edge->verdict == VERDICT_BY_TASK)
+        awaited_task_clause(out, target, tie_index(tie));
     else
-        buf_printf(out, "job %s, which %s %s", target->name, state_phrase(target->state),
+        buf_printf(out, "job %s, which %s %s", name, state_phrase(target->state),
                    state_name(target->state));
+}
+
+/* Steps to the awaited task's own dependency, if that task is stuck in the same way. */
+static bool tie_follow(const struct core *core, struct tie *tie, enum verdict verdict)
+{
+    const struct job *target = job_named(core, tie->edge->watch->name);
+    enum state stuck = verdict == VERDICT_PENDING ? STATE_WAITING : STATE_CANCELLED;
+    if (!target || !target->extras)
+        return false;
+    uint32_t task = ALL_TASKS;
+    if (tie->edge->verdict == VERDICT_BY_TASK) {
+        if (!indexes_find(tasks_indexes(target), tie_index(*tie), &task))
+            return false;
+    } else if (target->state == stuck) {
+        task = tasks_find(target, 0, stuck);
+    }
+    if (task == ALL_TASKS || task_get(target, task).state != stuck ||
+        task_get(target, task).reason == REASON_USER)
+        return false;
+    for (size_t i = 0; i < target->extras->edge_count; i++) {
+        if (edge_verdict(core, &target->extras->edges[i], task) == verdict) {
+            *tie = (struct tie){ &target->extras->edges[i], task };
+            return true;
+        }
+    }
+    return false;
+}
+
+static void explain_tie(const struct core *core, struct tie tie, enum verdict verdict,
+                        struct buf *out)
+{
+    size_t start = out->len;
+    buf_printf(out, verdict == VERDICT_PENDING ? "it waits (%s) for " : "it depends (%s) on ",
+               edge_key(tie.edge->kind));
+    awaited_clause(out, core, tie);
+    int steps = 0;
+    while (steps < MAX_CHAIN_FOLLOWED && tie_follow(core, &tie, verdict))
+        steps++;
+    if (steps) {
+        buf_puts(out, "; that goes back to ");
+        awaited_clause(out, core, tie);
+    }
     sentence_end(out, start);
 }
 
-/* One sentence for each dependency that has that verdict. */
+/* One sentence for each dependency that has that verdict, followed back to its first cause. */
 void explain_dependencies(const struct core *core, const struct job *job, uint32_t task,
                           enum verdict verdict, struct buf *out)
 {
@@ -53,7 +103,7 @@ void explain_dependencies(const struct core *core, const struct job *job, uint32
     for (size_t i = 0; job->extras && i < job->extras->edge_count; i++) {
         const struct edge *edge = &job->extras->edges[i];
         if (edge_verdict(core, edge, task) == verdict && ++count <= MAX_EDGES_SHOWN)
-            explain_edge(core, edge, task, verdict, out);
+            explain_tie(core, (struct tie){ edge, task }, verdict, out);
     }
     if (count > MAX_EDGES_SHOWN)
         say(out, "the same goes for %zu more", count - MAX_EDGES_SHOWN);

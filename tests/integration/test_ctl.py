@@ -61,6 +61,8 @@ def test_a_glob_passes_over_jobs_that_the_verb_does_not_suit(mount):
 def test_a_glob_reaches_more_jobs_than_one_commit_takes(bare_mount):
     bare_mount.shell("for n in {1..1100}; do echo 'command = true' >$Q/jobs/j$n.job; done")
     bare_mount.job("j1100").until("queued")
+    bare_mount.shell("echo hold j{1..1100} >$Q/ctl; /bin/echo release j{2..1100} >$Q/ctl")
+    assert os.listdir(bare_mount / "by-state/held") == ["j1"]
     bare_mount.ctl("priority 3 j*\ncancel j*")
     assert bare_mount.status["jobs"]["cancelled"] == 1100
     assert bare_mount.job("j1100").status["priority"] == 3

@@ -47,11 +47,12 @@ def test_a_failure_cancels_its_dependents_and_a_retry_brings_them_back(mount):
     last = mount.submit("last", "true", after="middle")
     middle = mount.submit("middle", "true", after="first")
     cleanup = mount.submit("cleanup", "true", after_any="first")
+    until_why(last, "is waiting; that goes back to job first, which has not been submitted")
     first = mount.submit("first", "test -e mended")
     assert last.wait() == middle.wait() == "cancelled"
     assert last.status["reason"] == "dependency"
     assert "job first, which has failed" in middle.why
-    assert "job middle, which was cancelled" in last.why
+    assert "job middle, which was cancelled; that goes back to job first, which has failed" in last.why
     cleanup.done()
     assert mount.wait() == "failed"
     (mount.work / "mended").touch()
@@ -118,6 +119,7 @@ def test_one_retry_finishes_two_stages_and_a_reduce(mount):
     assert mount.wait() == "failed"
     assert second.status["tasks_done"] == 10
     assert total.state == "cancelled"
+    assert "goes back to task 5 of job a, which has failed" in total.why
     first.ctl("set command true")
     first.ctl("retry")
     assert mount.wait() == "done"
