@@ -42,7 +42,7 @@ struct service_options {
 };
 
 /* Takes the state directory and restores all that it holds. It starts threads: fork first. */
-int service_open(const struct service_options *options, struct service **service,
+int service_open(const struct service_options *options, struct service **opened,
                  struct error *error);
 
 /*
@@ -103,8 +103,8 @@ void service_job_close(struct service *service, uint32_t job, bool writer_was_ki
  * These take effect at once and are committed soon; service_flush tells when. They refuse with
  * -ENOENT, -EBUSY or -EEXIST, and write that to `errors`. A rename keeps the suffix.
  */
-int service_job_rename(struct service *service, uint32_t job, const char *name);
-int service_job_remove(struct service *service, uint32_t job);
+int service_job_rename(struct service *service, uint32_t id, const char *name);
+int service_job_remove(struct service *service, uint32_t id);
 void service_job_set_file(struct service *service, uint32_t job, struct file_facts file);
 
 /* ---- Sites ---- */
@@ -126,7 +126,7 @@ int service_site_check(const struct service *service, const struct site_source *
 /* Like those for jobs, these take effect at once, and a refusal is written to `errors`. */
 int service_site_put(struct service *service, const struct site_source *source,
                      struct error *error);
-int service_site_remove(struct service *service, uint32_t site);
+int service_site_remove(struct service *service, uint32_t id);
 void service_site_set_file(struct service *service, uint32_t site, struct file_facts file);
 
 /* ---- Verbs and refusals ---- */

@@ -6,17 +6,13 @@
 
 #define MAX_CACHED_LAUNCHES 64
 
-struct launch_key {
-    uint64_t run;
-    uint64_t task; /* ALL_TASKS, unless it has changes of its own */
-};
-
 struct cached_launch {
     const struct service *service;
-    struct launch_key key;
+    uint64_t run;
+    uint32_t task;  /* ALL_TASKS, unless it has changes of its own */
     size_t holders; /* the cache is one */
     bool is_cached;
-    UT_hash_handle hh;
+    TAILQ_ENTRY(cached_launch) others;
 
     bool is_loaded, has_items;
     int status;
@@ -43,65 +39,70 @@ void launch_release(struct cached_launch *cached)
 
 static void launch_evict(struct service *service, struct cached_launch *cached)
 {
-    HASH_DEL(service->launches, cached);
+    TAILQ_REMOVE(&service->launches, cached, others);
+    service->launch_count--;
     cached->is_cached = false;
     launch_release(cached);
 }
 
-static struct cached_launch *launch_new(struct service *service, struct launch_key key)
+static struct cached_launch *launch_new(struct service *service, uint64_t run, uint32_t task)
 {
-    if (HASH_COUNT(service->launches) == MAX_CACHED_LAUNCHES)
-        launch_evict(service, service->launches);
+    if (service->launch_count == MAX_CACHED_LAUNCHES)
+        launch_evict(service, TAILQ_LAST(&service->launches, launches));
+    service->launch_count++;
     struct cached_launch *cached = xmalloc(sizeof *cached);
     *cached = (struct cached_launch){
         .service = service,
-        .key = key,
+        .run = run,
+        .task = task,
         .holders = 1,
         .is_cached = true,
         .launch.id = ++service->launches_made,
     };
-    HASH_ADD(hh, service->launches, key, sizeof key, cached);
     return cached;
 }
 
 struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task)
 {
-    struct launch_key key = { run, changed_tasks_have(service, run, task) ? task : ALL_TASKS };
-    struct cached_launch *cached;
-    HASH_FIND(hh, service->launches, &key, sizeof key, cached);
-    if (!cached) {
-        cached = launch_new(service, key);
-    } else if (cached->hh.next) {
-        HASH_DEL(service->launches, cached);
-        HASH_ADD(hh, service->launches, key, sizeof key, cached);
-    }
+    if (!changed_tasks_have(service, run, task))
+        task = ALL_TASKS;
+    struct cached_launch *cached = TAILQ_FIRST(&service->launches);
+    while (cached && (cached->run != run || cached->task != task))
+        cached = TAILQ_NEXT(cached, others);
+    if (cached)
+        TAILQ_REMOVE(&service->launches, cached, others);
+    else
+        cached = launch_new(service, run, task);
+    TAILQ_INSERT_HEAD(&service->launches, cached, others);
     cached->holders++;
     return cached;
 }
 
 void launches_forget_job(struct service *service, uint32_t job)
 {
-    struct cached_launch *cached, *later;
-    HASH_ITER(hh, service->launches, cached, later)
-        if (run_job(cached->key.run) == job)
+    struct cached_launch *cached, *older;
+    TAILQ_FOREACH_SAFE(cached, &service->launches, others, older)
+        if (run_job(cached->run) == job)
             launch_evict(service, cached);
 }
 
 void launches_free(struct service *service)
 {
-    while (service->launches)
-        launch_evict(service, service->launches);
+    struct cached_launch *cached, *older;
+    TAILQ_FOREACH_SAFE(cached, &service->launches, others, older)
+        launch_evict(service, cached);
 }
 
 int launch_get(struct service *service, struct cached_launch *cached, const char *item,
                const struct launch **launch, struct error *error)
 {
     if (cached->status) {
+        int status =
+            error_set(error, -cached->status,
+                      "the job could not be read from the state directory: %s", cached->error.text);
         if (cached->is_cached)
             launch_evict(service, cached);
-        return error_set(error, -cached->status,
-                         "the job could not be read from the state directory: %s",
-                         cached->error.text);
+        return status;
     }
     if (cached->has_items && !item)
         return error_set(error, EIO, "the task's line could not be read from the state directory");
@@ -120,8 +121,8 @@ static int launch_take_source(void *context, const struct source *source)
 {
     struct loading *loading = context;
     struct cached_launch *cached = loading->cached;
-    int status = source_parse_stored(loading->journal, source, (uint32_t)cached->key.task,
-                                     &cached->spec, &cached->error);
+    int status =
+        source_parse_stored(loading->journal, source, cached->task, &cached->spec, &cached->error);
     if (status)
         return status;
     cached->has_items = source->item_count > 0;
@@ -148,9 +149,9 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
         return;
     cached->is_loaded = true;
     struct loading loading = { cached, journal };
-    int status = journal_source(journal, cached->key.run, launch_take_source, &loading);
+    int status = journal_source(journal, cached->run, launch_take_source, &loading);
     if (!status && (cached->spec.inherit_env || cached->spec.inherit_only.count))
-        status = journal_environment(journal, cached->key.run, &cached->writer_env);
+        status = journal_environment(journal, cached->run, &cached->writer_env);
     if (status && !cached->error.text[0])
         cached->error = *journal_error(journal);
     cached->launch.writer_env = buf_bytes(&cached->writer_env);
@@ -167,6 +168,6 @@ char *launch_read_item(const struct cached_launch *cached, struct journal *journ
 {
     char *item = NULL;
     if (cached->has_items)
-        journal_items(journal, cached->key.run, task, task + 1, item_take, &item);
+        journal_items(journal, cached->run, task, task + 1, item_take, &item);
     return item;
 }

@@ -72,7 +72,8 @@ struct service {
     size_t requests_open;
 
     /* launches.c */
-    struct cached_launch *launches; /* least recently used first */
+    TAILQ_HEAD(launches, cached_launch) launches; /* most recently used first */
+    size_t launch_count;
     uint64_t launches_made;
 
     /* watches.c, workers.c and blocks.c */
@@ -133,7 +134,7 @@ struct action {
     char *hosts, *item;
 };
 
-void effect_take(void *service, const struct effect *effect);
+void effect_take(void *context, const struct effect *effect);
 void action_init(struct service *service, struct action *action, const struct effect *effect);
 void action_read(struct action *action, struct journal *journal); /* on the store's thread */
 void action_run(struct service *service, const struct action *action);

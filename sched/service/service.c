@@ -46,6 +46,7 @@ static struct service *service_new(const struct service_options *options)
     service->clock_offset_ms = INT64_MIN;
     STAILQ_INIT(&service->batches);
     STAILQ_INIT(&service->waiters);
+    TAILQ_INIT(&service->launches);
     LIST_INIT(&service->endings);
     service_sync_clock(service);
     history_init(service);

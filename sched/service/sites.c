@@ -58,7 +58,7 @@ static int site_text_check(struct bytes text, struct error *error)
 int service_site_check(const struct service *service, const struct site_source *source,
                        struct error *error)
 {
-    bool is_swift_xml;
+    bool is_swift_xml = false;
     int status = service_check_intake(service, error);
     if (!status)
         status = site_file_name_parse(source->file_name, &is_swift_xml, error);

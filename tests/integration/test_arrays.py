@@ -218,6 +218,14 @@ def test_a_job_that_is_written_anew_loses_what_was_set(node):
     assert job.read("previous/stdout").split() == ["1all", "2all", "3own"]
 
 
+def test_more_tasks_with_keys_of_their_own_than_are_kept_in_memory(node):
+    job = node.submit("j", "echo $WORD", array="1-70", hold="yes")
+    for index in range(1, 71):
+        job.task(index).ctl(f"set env.WORD w{index}")
+    job.ctl("release")
+    assert job.done().stdout.split() == [f"w{index}" for index in range(1, 71)]
+
+
 def test_a_million_tasks_are_accepted_show_progress_and_are_cancelled(node):
     job = node.submit("big", "true", array="1-1000000")
     until(lambda: job.status["tasks_done"] >= 20, "progress")

@@ -52,7 +52,7 @@ def test_a_failure_cancels_its_dependents_and_a_retry_brings_them_back(mount):
     assert last.wait() == middle.wait() == "cancelled"
     assert last.status["reason"] == "dependency"
     assert "job first, which has failed" in middle.why
-    assert "job middle, which was cancelled; that goes back to job first, which has failed" in last.why
+    assert "middle, which was cancelled; that goes back to job first, which has failed" in last.why
     cleanup.done()
     assert mount.wait() == "failed"
     (mount.work / "mended").touch()

@@ -83,8 +83,9 @@ def test_no_pointless_eviction(bare_mount):
 def test_only_preemptible_tasks_are_evicted_and_the_lowest_first(bare_mount):
     bare_mount.add_site("here", cpus_per_node=3, preempt_after="0s")
     gate = Gate(bare_mount)
+    kinds = [("safe", -9, "no"), ("low", -2, "yes"), ("mid", -1, "yes")]
     jobs = [bare_mount.submit(name, gate.wait, priority=priority, preemptible=flag).until("running")
-            for name, priority, flag in [("safe", -9, "no"), ("low", -2, "yes"), ("mid", -1, "yes")]]
+            for name, priority, flag in kinds]
     bare_mount.run("urgent", "true")
     gate.open()
     assert [job.done().status["preemptions"] for job in jobs] == [0, 1, 0]
@@ -93,8 +94,8 @@ def test_only_preemptible_tasks_are_evicted_and_the_lowest_first(bare_mount):
 def test_an_evicted_task_has_its_grace_and_both_say_what_happens(bare_mount):
     bare_mount.add_site("here", cpus_per_node=1, preempt_after="0s")
     gate = Gate(bare_mount)
-    slow = bare_mount.submit("slow", f"trap '' TERM; touch up; {gate.wait}; "
-                             "[ $PILOTFS_ATTEMPT = 2 ] || kill -9 $$", preemptible="yes", grace="1h")
+    command = f"trap '' TERM; touch up; {gate.wait}; [ $PILOTFS_ATTEMPT = 2 ]"
+    slow = bare_mount.submit("slow", command, preemptible="yes", grace="1h")
     until((bare_mount.work / "up").exists, slow.describe)
     urgent = bare_mount.submit("urgent", "true", priority=1)
     until_why(urgent, "being evicted from worker")
@@ -108,6 +109,7 @@ def test_no_starving(bare_mount):
     narrow = bare_mount.submit("narrow", "sleep 0.0$((PILOTFS_INDEX % 7))", array="1-1000000")
     until_running(narrow, 4)
     bare_mount.run("wide", "true", cpus=4)
+    assert " reserved " in bare_mount.workers()[0].read("events")
     assert narrow.status["preemptions"] == 0
     done = narrow.status["tasks_done"]
     until(lambda: narrow.status["tasks_done"] > done, "the narrow tasks to go on")
