@@ -23,11 +23,11 @@ int command_fail(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    fflush(stdout);
-    fputs("pilotfs: ", stderr);
-    vfprintf(stderr, format, args);
-    fputc('\n', stderr);
+    char sentence[2 * PATH_MAX];
+    vsnprintf(sentence, sizeof sentence, format, args);
     va_end(args);
+    fflush(stdout);
+    fprintf(stderr, "pilotfs: %s\n", sentence); /* one write, as others may share the stream */
     return EXIT_FAILURE;
 }
 

@@ -1,4 +1,5 @@
-/* pilotfs mount: checks the paths, leaves the login shell behind, and runs the session. */
+/* pilotfs mount: reads the options, leaves the login shell behind, and runs the session. */
+#include "fs/cmd/claim.h"
 #include "fs/cmd/commands.h"
 #include "fs/cmd/load.h"
 #include "fs/cmd/states.h"
@@ -19,8 +20,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define HOLDER_PATIENCE_MS (10 * SECOND_MS)
-#define HOLDER_POLL_MS 20
 #define MAX_OWN_LOG_BYTES MIB
 
 static const char usage[] =
@@ -41,7 +40,7 @@ struct mounting {
     struct session_options options;
     bool is_foreground;
     const char *state_option;
-    char *mount_path, *state_directory;
+    struct claim claim;
     int ready_fd; /* the parent of a daemon waits for a byte here */
 };
 
@@ -85,77 +84,6 @@ static int parse_options(struct mounting *mounting, int argc, char **argv)
             service->with_local = false;
     }
     return optind == argc - 1 ? -1 : command_usage(usage, '?');
-}
-
-/* ---- The two directories ---- */
-
-static int prepare_mount_path(struct mounting *mounting, const char *directory, struct error *error)
-{
-    int status = directories_make(directory, error);
-    if (status == 0)
-        status = mountpoint_resolve(directory, &mounting->mount_path, error);
-    while (status == 0 && mountpoint_is_listed(mounting->mount_path)) {
-        if (!mountpoint_is_stale(mounting->mount_path))
-            return error_set(error, EBUSY, "%s is mounted already", mounting->mount_path);
-        status = mountpoint_clear(mounting->mount_path, error);
-    }
-    return status;
-}
-
-static char *path_made_absolute(const char *path)
-{
-    char cwd[PATH_MAX];
-    return path[0] != '/' && getcwd(cwd, sizeof cwd) ? xasprintf("%s/%s", cwd, path)
-                                                     : xstrdup(path);
-}
-
-static int resolve_state(struct mounting *mounting, const char *path, struct error *error)
-{
-    int status =
-        path_is_fenced(path, mounting->mount_path) ? -EXDEV : directories_make(path, error);
-    if (status == 0)
-        status = path_resolve_outside(path, mounting->mount_path, &mounting->state_directory);
-    else if (status != -EXDEV)
-        return status;
-    if (status == -EXDEV)
-        return error_set(error, EXDEV,
-                         "the mount would hide its own state directory, %s; mount on an empty "
-                         "directory, or give --state",
-                         path);
-    return status < 0 ? error_set(error, -status, "%s: %s", path, strerror(-status)) : 0;
-}
-
-static int prepare_state(struct mounting *mounting, struct error *error)
-{
-    char *path = mounting->state_option ? path_made_absolute(mounting->state_option)
-                                        : state_default_for(mounting->mount_path);
-    int status = path ? resolve_state(mounting, path, error)
-                      : error_set(error, ENOENT, "you have no home directory; give --state DIR");
-    free(path);
-    return status;
-}
-
-static int check_program_outside(const char *mount_path, struct error *error)
-{
-    char program[PATH_MAX];
-    size_t size = sizeof program;
-    if (uv_exepath(program, &size) == 0 && path_is_fenced(program, mount_path))
-        return error_set(error, EXDEV, "the mount would hide %s; mount on an empty directory",
-                         program);
-    return 0;
-}
-
-/* After fusermount3 -u, the last mount of this path takes a moment to let go of the state. */
-static void await_last_holder(const struct mounting *mounting)
-{
-    struct state_glance last;
-    struct error unused;
-    for (int64_t waited_ms = 0; waited_ms < HOLDER_PATIENCE_MS; waited_ms += HOLDER_POLL_MS) {
-        if (state_glance(mounting->state_directory, &last, &unused) < 0 || !last.is_mounted ||
-            !last.is_local || strcmp(last.mount_path, mounting->mount_path) != 0)
-            return;
-        uv_sleep(HOLDER_POLL_MS);
-    }
 }
 
 /* ---- The process ---- */
@@ -204,11 +132,12 @@ static void redirect(int fd, const char *path, int flags)
 static void on_ready(void *context)
 {
     struct mounting *mounting = context;
+    claim_end_turn(&mounting->claim);
     if (mounting->state_option)
-        state_register(mounting->state_directory);
+        state_register(mounting->claim.state_directory);
     if (mounting->is_foreground)
         return;
-    char *log = xasprintf("%s/mount.log", mounting->state_directory);
+    char *log = xasprintf("%s/mount.log", mounting->claim.state_directory);
     struct stat old;
     bool is_long = stat(log, &old) == 0 && old.st_size > MAX_OWN_LOG_BYTES;
     redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
@@ -223,9 +152,9 @@ static void on_ready(void *context)
 static int serve(struct mounting *mounting)
 {
     struct error error;
-    mounting->options.service.mount_path = mounting->mount_path;
-    mounting->options.service.state_directory = mounting->state_directory;
-    if (settle_process(mounting->mount_path, &error) < 0 ||
+    mounting->options.service.mount_path = mounting->claim.mount_path;
+    mounting->options.service.state_directory = mounting->claim.state_directory;
+    if (settle_process(mounting->claim.mount_path, &error) < 0 ||
         session_run(&mounting->options, &error) < 0)
         return command_fail("%s", error.text);
     return EXIT_SUCCESS;
@@ -236,8 +165,9 @@ static int await_daemon(const struct mounting *mounting, pid_t daemon, int ready
 {
     char byte;
     if (read(ready_fd, &byte, 1) == 1)
-        return mountpoint_is_stale(mounting->mount_path)
-                   ? command_fail("the mount has died; see %s/mount.log", mounting->state_directory)
+        return mountpoint_is_stale(mounting->claim.mount_path)
+                   ? command_fail("the mount has died; see %s/mount.log",
+                                  mounting->claim.state_directory)
                    : EXIT_SUCCESS;
     int status;
     if (waitpid(daemon, &status, 0) == daemon && WIFSIGNALED(status))
@@ -248,7 +178,6 @@ static int await_daemon(const struct mounting *mounting, pid_t daemon, int ready
 static int serve_as_daemon(struct mounting *mounting)
 {
     int ends[2];
-    closefrom(STDERR_FILENO + 1);
     pid_t daemon = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
     if (daemon < 0)
         return command_fail("cannot start the mount's process: %m");
@@ -266,13 +195,16 @@ static int mount_on(struct mounting *mounting, const char *directory)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
             redirect(fd, "/dev/null", O_RDWR);
+    if (!mounting->is_foreground)
+        closefrom(STDERR_FILENO + 1);
     struct error error;
-    if (prepare_mount_path(mounting, directory, &error) < 0 ||
-        check_program_outside(mounting->mount_path, &error) < 0 ||
-        prepare_state(mounting, &error) < 0)
-        return command_fail("%s", error.text);
-    await_last_holder(mounting);
-    return mounting->is_foreground ? serve(mounting) : serve_as_daemon(mounting);
+    int status;
+    if (claim_take(&mounting->claim, directory, mounting->state_option, &error) < 0)
+        status = command_fail("%s", error.text);
+    else
+        status = mounting->is_foreground ? serve(mounting) : serve_as_daemon(mounting);
+    claim_free(&mounting->claim);
+    return status;
 }
 
 int mount_main(int argc, char **argv)
@@ -286,7 +218,5 @@ int mount_main(int argc, char **argv)
     if (status < 0)
         status = mount_on(&mounting, argv[optind]);
     pairs_free(&mounting.options.sites);
-    free(mounting.mount_path);
-    free(mounting.state_directory);
     return status;
 }

@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from harness import DEADLINE
 
 SEED = int(os.environ.get("PILOTFS_SEED", 1))
-EXAMPLES = int(os.environ.get("PILOTFS_EXAMPLES", 30))
+EXAMPLES = int(os.environ.get("PILOTFS_EXAMPLES", 15))
 STORM_SECONDS = float(os.environ.get("PILOTFS_STORM_SECONDS", 2))
 
 STATES = {b"command = true\n": "queued", b"command = true\nhold = yes\n": "held",

@@ -119,6 +119,14 @@ def test_a_second_mount_is_refused_naming_the_first(mount):
     mount.run("a", "true")
 
 
+def test_of_mounts_that_start_together_one_wins(new_mount):
+    mount = new_mount()
+    said = mount.shell("for n in {1..6}; do pilotfs mount $Q & done; wait").stderr
+    mount.pid = mount.status["pid"]
+    assert said == f"pilotfs: {mount} is mounted already\n" * 5
+    mount.run("a", "true")
+
+
 def test_a_mount_that_cannot_start_says_why(new_mount):
     mount = new_mount()
     (mount.work / "file").touch()

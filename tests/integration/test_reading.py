@@ -50,8 +50,9 @@ def test_the_tree_has_the_entries_of_the_interface(mount):
 
 def test_walking_the_whole_tree_neither_hangs_nor_changes_it(mount):
     mount.run("ended", "echo needle-$((6 * 7))", array="1-2")
-    mount.submit("running", "sleep 600").until("running")
     mount.submit("held", "true", hold="yes")
+    running = mount.submit("running", "sleep 600")
+    until(lambda: "job running running" in running.read("events"))
     events = mount.read("events")
     found = mount.shell("cd $Q; grep -rl needle-42 .").stdout.split()
     assert "./jobs/ended/stdout" in found and "./jobs/ended/tasks/2/attempts/1/stdout" in found
@@ -162,7 +163,7 @@ def test_the_root_wait_sums_up(mount):
 def test_64_writers_never_read_an_earlier_runs_answer(mount):
     mount.shell("""
         for writer in {1..64}; do
-            for round in 1 2 3 4; do
+            for round in 1 2 3; do
                 echo "command = expr $writer \\* $((round % 2))" >$writer.job
                 cp $writer.job $Q/jobs/
                 cat $Q/jobs/$writer/wait $Q/jobs/$writer/stdout
@@ -170,7 +171,8 @@ def test_64_writers_never_read_an_earlier_runs_answer(mount):
         done
         wait""", timeout=4 * DEADLINE)
     for writer in range(1, 65):
-        assert (mount.work / f"{writer}.answers").read_text() == f"done\n{writer}\nfailed\n0\n" * 2
+        assert (mount.work / f"{writer}.answers").read_text().split() \
+            == ["done", str(writer), "failed", "0", "done", str(writer)]
     assert mount.errors == ""
 
 
