@@ -42,7 +42,7 @@ static const char *const of_the_node[] = {
 
 /* True of one process or one task, so nobody's are handed down. */
 static const char *const of_a_process[] = {
-    "_=", "PILOTFS_ITEM=", "PILOTFS_SRUN", BEFORE_SETUP "=", NULL,
+    "_=", "PILOTFS_ITEM=", "PILOTFS_SRUN", BEFORE_SETUP, NULL,
 };
 
 /* True of the pilot as a whole or of the step that started this worker, and of no task. */

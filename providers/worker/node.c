@@ -101,7 +101,8 @@ static int64_t sge_cpus(const char *host)
     char *text = xmalloc(MIB);
     int64_t cpus = path && file_head_read(path, text, MIB) ? count_after_host(text, host) : 0;
     free(text);
-    return cpus ? cpus : number_of(getenv("NSLOTS")) / MAX(number_of(getenv("NHOSTS")), 1);
+    int64_t hosts = number_of(getenv("NHOSTS"));
+    return cpus ? cpus : number_of(getenv("NSLOTS")) / MAX(hosts, 1);
 }
 
 static int64_t lsf_cpus(const char *host)

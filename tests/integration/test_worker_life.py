@@ -1,5 +1,6 @@
 """A worker's own life: its death, its mount's death, and how it leaves."""
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -89,6 +90,21 @@ def test_output_waits_on_disk_while_the_mount_is_away(mount):
     mount.start()
     assert (job.done() / "stdout").read_bytes() == b"up\n" + data * 80
     assert peak_memory(pid) < 50 << 20
+
+
+@pytest.mark.heavy
+def test_a_task_waits_for_the_mount_if_its_output_fits_nowhere(passive):
+    worker, gate = HandWorker(passive), Gate(passive)
+    job = passive.submit("j", f"echo 0; {gate.wait}; seq 3000000; touch written")
+    until_output(job, "0\n")
+    passive.kill()
+    shutil.rmtree(worker.scratch_parent)
+    gate.open()
+    until(lambda: "tasks that write will wait" in worker.log, lambda: worker.log)
+    assert not (passive.work / "written").exists()
+    passive.start()
+    is_whole = job.done().stdout == passive.command(["seq", "0", "3000000"]).stdout
+    assert is_whole
 
 
 def test_limits_hold_while_the_mount_is_away(mount):
@@ -206,9 +222,20 @@ def test_a_worker_makes_its_folder_again_if_a_cleaner_removes_it(passive):
     worker = HandWorker(passive)
     script = "#!/bin/bash\n#SBATCH -n 1\nsrun cat $PILOTFS_HOSTFILE\n"
     host = passive.put("j.sbatch", script).done().stdout
-    subprocess.run(["rm", "-r", worker.scratch_parent], check=True)
+    shutil.rmtree(worker.scratch_parent)
     assert passive.put("k.sbatch", script).done().stdout == host
     assert passive.run("plain", "cat $PILOTFS_HOSTFILE").stdout == host
+
+
+def test_a_worker_does_not_use_what_took_the_place_of_its_folder(passive):
+    worker = HandWorker(passive)
+    passive.run("first", "true")
+    folder, = worker.scratch_parent.iterdir()
+    shutil.rmtree(folder)
+    folder.symlink_to(passive.work)
+    job = passive.put("j.sh", "true\n")
+    assert job.wait() == "failed" and "is no longer its own" in job.why
+    assert not os.listdir(passive.work)
 
 
 @pytest.mark.parametrize("words, status, cause", [

@@ -1,0 +1,42 @@
+"""Tasks that hold several nodes, on a site with no batch system to describe them."""
+import signal
+
+import pytest
+
+from harness import REPOSITORY, kill
+from puppets import Tree
+
+LAUNCHER = """bash -c 'for n in a b c; do SLURMD_NODENAME=$n "$@" & done; wait' -"""
+
+
+@pytest.fixture
+def three_nodes(bare_mount):
+    site = (REPOSITORY / "examples/sites/command.site").read_text()
+    bare_mount.write("sites/trio.site", f"{site}node_granularity = 3\nlauncher = {LAUNCHER}\n")
+    return bare_mount
+
+
+def test_the_command_runs_once_and_is_told_its_nodes(three_nodes):
+    job = three_nodes.run("j", "cat $PILOTFS_HOSTFILE $HYDRA_HOST_FILE", nodes=2, cpus=2)
+    first, second, *ranks = job.stdout.split()
+    assert first == job.status["host"] and second in {"a", "b", "c"} - {first}
+    assert ranks == [first, first, second, second]
+
+
+def test_a_script_cannot_reach_other_nodes_with_srun(three_nodes):
+    job = three_nodes.put("j.sbatch", "#!/bin/sh\n#SBATCH -N 3 -n 5\n"
+                          "echo $SLURM_NNODES $SLURM_TASKS_PER_NODE; srun true\n")
+    assert (job.wait(), job.stdout) == ("failed", "3 2(x2),1\n")
+    assert "other nodes are reached only on a Slurm site" in job.stderr
+
+
+def test_a_task_that_loses_one_of_its_nodes_is_ended_and_runs_again(three_nodes):
+    tree = Tree(three_nodes)
+    job = three_nodes.submit("j", "[ $PILOTFS_ATTEMPT = 2 ] || "
+                             f"{{ tail -n 1 $PILOTFS_HOSTFILE >peer; {tree.command}; }}", nodes=2)
+    tree.pids()
+    peer = (three_nodes.work / "peer").read_text().strip()
+    pids = {worker.status["host"]: worker.status["pid"] for worker in three_nodes.workers()}
+    kill(pids[peer], signal.SIGTERM)
+    assert job.done().status["attempts"] == 2
+    assert not tree.survivors()
