@@ -72,11 +72,17 @@ static void describe_block(const struct block_info *block, struct buf *text)
                block->nodes, block->tasks_running, block->walltime_ms, block->ends_ms);
 }
 
-char *describe_core(struct sim *sim)
+static char *describe_jobs(struct sim *sim)
 {
     struct buf text = { 0 };
     for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);)
         describe_job(sim, &job, &text);
+    return buf_take(&text);
+}
+
+static char *describe_sites(struct sim *sim)
+{
+    struct buf text = { 0 };
     for (struct worker_info worker = { 0 }; core_worker_after(sim->core, worker.id, &worker);)
         describe_worker(&worker, &text);
     for (struct block_info block = { 0 }; core_block_after(sim->core, block.id, &block);)
@@ -87,13 +93,26 @@ char *describe_core(struct sim *sim)
     return buf_take(&text);
 }
 
+void check_before_restart(struct sim *sim)
+{
+    sim->jobs_before = describe_jobs(sim);
+    sim->sites_before = describe_sites(sim);
+}
+
+static void check_same(struct sim *sim, char **before, char *after)
+{
+    if (*before && strcmp(*before, after) != 0)
+        sim_fail(sim, "a restart changed\n%sto\n%s", *before, after);
+    string_replace(before, NULL);
+    free(after);
+}
+
+/* Settling may request blocks, but gives no job a new state while every worker is away. */
 void check_restart(struct sim *sim)
 {
-    char *after = describe_core(sim);
-    if (sim->before_crash && strcmp(sim->before_crash, after) != 0)
-        sim_fail(sim, "a restart changed the core from\n%sto\n%s", sim->before_crash, after);
-    string_replace(&sim->before_crash, NULL);
-    free(after);
+    check_same(sim, &sim->sites_before, describe_sites(sim));
+    core_settle(sim->core, sim->now_ms);
+    check_same(sim, &sim->jobs_before, describe_jobs(sim));
 }
 
 /* ---- No task has two results ---- */

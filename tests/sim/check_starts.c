@@ -67,6 +67,8 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         sim_fail(sim, "task %u of %s starts on site %s", id.task, job->name, worker->site->name);
     if (is_repeat)
         return;
+    if (job->is_halted)
+        sim_fail(sim, "task %u of %s starts after a hold or cancel", id.task, job->name);
     if (job->tasks[id.task].is_done)
         sim_fail(sim, "task %u of %s is done, and starts again", id.task, job->name);
     if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried)

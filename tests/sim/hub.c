@@ -19,9 +19,13 @@ void mount_take_result(struct sim *sim, uint32_t worker, const struct execution 
     struct attempt_info attempt;
     sim_trace(sim, "result of %" PRIx64 " %u %u from worker %u: %s", id.run, id.task, id.number,
               worker, reason_name(execution->outcome.reason) ?: "done");
-    if (core_attempt(sim->core, id.run, id.task, &attempt) && attempt_id_equal(attempt.id, id))
+    bool is_running = core_attempt(sim->core, id.run, id.task, &attempt);
+    bool is_stale = is_running && !attempt_id_equal(attempt.id, id);
+    if (is_running && !is_stale)
         writes_put_output(&sim->writes, id, STREAM_STDOUT, 0, bytes_of(output_of(id).text));
     core_attempt_end(mount_core(sim), sim->now_ms, worker, id, &execution->outcome);
+    if (is_stale && !core_attempt(sim->core, id.run, id.task, &attempt))
+        sim_fail(sim, "a stale result has ended a later attempt");
     *mount_after_commit(sim) =
         (struct action){ ACTION_ORDER, .effect.worker = worker,
                          .order = { .kind = ORDER_ACK, .execution.id = id } };

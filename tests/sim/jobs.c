@@ -57,6 +57,7 @@ void job_forget(struct sim_job *job)
     memset(job->tasks, 0, sizeof job->tasks);
     job->priority = job->text = NULL;
     job->run = 0;
+    job->is_halted = false;
 }
 
 void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old)
@@ -134,11 +135,12 @@ static void job_changed(struct sim *sim, struct action *action, bool tell_core)
 
 void user_hear(struct sim *sim, struct action *action, bool tell_core)
 {
-    action->job->is_busy = action->job->is_removing = false;
     if (action->kind == ACTION_SAVE)
         job_saved(sim, action, tell_core);
     else if (action->kind == ACTION_CHANGE)
         job_changed(sim, action, tell_core);
-    else
+    else if (action->kind == ACTION_REMOVE)
         job_forget(action->job);
+    else
+        action->job->is_halted = action->kind == ACTION_HALT;
 }

@@ -54,7 +54,7 @@ static struct order start_order(struct sim *sim, const struct effect *effect)
         .size = spec.needs.size,
         .gpus = effect->start.gpus,
         .outcome.elapsed_ms =
-            sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS) >> sim_below(sim, 6),
+            sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS) >> sim_below(sim, 4),
     };
     job_spec_free(&spec);
     snprintf(execution.hosts, sizeof execution.hosts, "%s", effect->start.hosts ?: "");

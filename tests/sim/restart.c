@@ -135,7 +135,7 @@ void mount_crash(struct sim *sim)
 {
     bool is_at_rest = sim->commit_ms == NEVER_MS && !sim->is_touched;
     if (is_at_rest)
-        sim->before_crash = describe_core(sim);
+        check_before_restart(sim);
     else if (sim->commit_ms != NEVER_MS && sim_chance(sim, 50))
         mount_commit(sim, (size_t)sim_below(sim, (int64_t)sim->actions.count + 1));
     sim_trace(sim, "crash");

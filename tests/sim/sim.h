@@ -52,6 +52,7 @@ struct sim_job {
     struct sim_task tasks[MAX_SIM_TASKS];
     bool is_busy;     /* a change to it awaits its commit */
     bool is_removing; /* and that change is its removal */
+    bool is_halted;   /* a hold or cancel of all of it is committed */
     bool was_removed, was_retried;
 };
 
@@ -120,6 +121,8 @@ struct action {
         ACTION_SAVE,
         ACTION_CHANGE,
         ACTION_REMOVE,
+        ACTION_HALT,
+        ACTION_UNHALT,
     } kind;
     struct effect effect; /* with none of its strings */
     struct order order;
@@ -161,7 +164,7 @@ struct sim {
     bool is_stopping;
     bool is_touched; /* the core has had an event since it settled */
     int64_t settle_ms, commit_ms, mount_ms;
-    char *before_crash; /* what the core held, if all of it had been committed */
+    char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
     struct tally {
         uint64_t jobs, attempts, losses, blocks, restarts;
@@ -255,7 +258,7 @@ struct sim_worker *worker_with_id(struct sim *sim, uint32_t id);
 /* ---- check_results.c ---- */
 
 void check_jobs(struct sim *sim);
-char *describe_core(struct sim *sim);
+void check_before_restart(struct sim *sim);
 void check_restart(struct sim *sim);
 void check_report(struct sim *sim, const struct attempt_report *report);
 void check_loss(struct sim *sim, const struct attempt_report *report);

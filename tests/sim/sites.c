@@ -12,7 +12,7 @@ static void site_invent(struct sim *sim, struct sim_site *site)
     site->max_blocks = 1 + (int)sim_below(sim, 3);
     site->granularity = sim_chance(sim, 20) ? 2 : 1;
     site->max_nodes = site->granularity * (1 + (int)sim_below(sim, 2));
-    site->max_time_ms = (30 + 60 * sim_below(sim, 2)) * MINUTE_MS;
+    site->max_time_ms = (10 + 40 * sim_below(sim, 3)) * MINUTE_MS;
     site->max_node_hours = sim_chance(sim, 15) ? 3 : 0;
     site->is_queue_limited = sim_chance(sim, 30);
 
@@ -27,7 +27,7 @@ static void site_invent(struct sim *sim, struct sim_site *site)
     if (site->max_node_hours)
         buf_printf(text, "max_node_hours = %g\n", site->max_node_hours);
     buf_puts(text, PICK(sim, "", "", "job_throttle = 2\n", "parallelism = 0.5\n",
-                        "idle_timeout = 5s\n", "overallocation = 2\n"));
+                        "idle_timeout = 5s\n", "overallocation = 2\n", "overallocation = 1\n"));
     buf_printf(text, "[attributes]\nrack = %s\n", site->rack);
 }
 

@@ -20,10 +20,18 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
     struct error error;
     if (verb_parse(OBJECT_JOB, bytes_of(line), &verb, &error))
         sim_fail(sim, "%s", error.text);
+    struct job_info info;
+    bool had_ended = !core_run(sim->core, job->run, &info) || state_is_ended(info.state);
     int status =
         core_job_verb(mount_core(sim), sim->now_ms, run_job(job->run), task, &verb, &error);
     sim_trace(sim, "%s %s %d: %s", line, job->name, (int)task, status ? error.text : "done");
     job->was_retried |= verb.kind == VERB_RETRY;
+    if (!status && (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY)) {
+        job->is_halted = false;
+        *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
+    } else if (!status && task == ALL_TASKS && verb.kind != VERB_SIGNAL && !had_ended) {
+        *mount_after_commit(sim) = (struct action){ ACTION_HALT, .job = job };
+    }
     verb_free(&verb);
 }
 
