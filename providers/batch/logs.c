@@ -12,11 +12,12 @@ static void finish(struct pilot *pilot, const char *log)
     struct buf words = { 0 };
     buf_puts(&words, pilot->words ? pilot->words : "");
     if (log && log[strspn(log, " \t\r\n")]) {
-        buf_puts(&words, words.len ? "; its log ends: " : "");
-        buf_add_last_lines(&words, bytes_of(log));
+        buf_puts(&words, words.len ? "; its log ends:\n" : "");
+        buf_add_last_lines(&words, bytes_of(log), "\n");
         if (pilot->state == BATCH_QUEUED) /* it came and went between two polls */
             pilot_tell(pilot, BATCH_RUNNING, NULL);
-    } else if (log && !pilot->is_cancelled && !pilot->place->driver->starts_at_once) {
+    } else if (log && pilot->batch_id && !pilot->is_cancelled &&
+               !pilot->place->driver->starts_at_once) {
         const struct place *place = pilot->place;
         const char *folder = place->host ? place->remote_folder : place->providers->folder;
         buf_printf(&words, "%sits log is empty: it never ran, or its node cannot write to %s",

@@ -157,7 +157,7 @@ void place_run(struct place *place, const char *tool, struct buf *body, struct b
                answer_fn *take);
 int64_t place_check_slow(struct place *place); /* notes a slow command; gives when to call again */
 char *answer_nonsense(const struct place *place, const struct answer *answer); /* to be freed */
-void buf_add_last_lines(struct buf *out, struct bytes text); /* as one short line */
+void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator); /* a few */
 
 /* ---- pilot.c ---- */
 

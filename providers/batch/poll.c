@@ -85,10 +85,11 @@ static const struct sighting *find_sighting(struct pilot *pilot, const struct si
 /* A failure that the batch system was not there to confirm is tried again. */
 static void settle_unsubmitted(struct pilot *pilot)
 {
-    if (pilot->failure && !pilot->is_cancelled)
-        pilot_refuse(pilot, pilot->failure);
-    else
-        pilot->stage = PILOT_UNSENT;
+    pilot->stage = PILOT_UNSENT;
+    if (pilot->failure && !pilot->is_cancelled) {
+        pilot->stage = PILOT_ENDED; /* so that its files on another host are removed */
+        pilot_tell(pilot, BATCH_REFUSED, pilot->failure);
+    }
     place_set_trouble(pilot->place, TROUBLE_SUBMIT, NULL);
 }
 

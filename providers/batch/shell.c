@@ -45,7 +45,7 @@ static char *quotable_end(struct bytes text)
     return buf_take(&end);
 }
 
-void buf_add_last_lines(struct buf *out, struct bytes text)
+void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator)
 {
     char *end = quotable_end(text), *rest = end;
     VEC(char *) lines = { 0 };
@@ -53,7 +53,7 @@ void buf_add_last_lines(struct buf *out, struct bytes text)
         *VEC_PUSH(&lines) = line;
     size_t first = lines.count - MIN(lines.count, QUOTED_LINES);
     for (size_t i = first; i < lines.count; i++) {
-        buf_puts(out, i > first ? " | " : "");
+        buf_puts(out, i > first ? separator : "");
         buf_add_escaped(out, bytes_of(lines.items[i]));
     }
     free(lines.items);
@@ -73,7 +73,7 @@ char *answer_nonsense(const struct place *place, const struct answer *answer)
     add_subject(&sentence, place);
     if (strspn(answer->text, " \t\r\n") < answer->len) {
         buf_puts(&sentence, " gave an answer that cannot be read: ");
-        buf_add_last_lines(&sentence, (struct bytes){ answer->text, answer->len });
+        buf_add_last_lines(&sentence, (struct bytes){ answer->text, answer->len }, " | ");
     } else {
         buf_puts(&sentence, " printed nothing");
     }
@@ -135,8 +135,11 @@ static char *failure_sentence(const struct place *place, const struct run_result
     const struct buf *said = result->errors.len ? &result->errors : &result->output;
     if (said->len) {
         buf_puts(&sentence, ": ");
-        buf_add_last_lines(&sentence, buf_bytes(said));
+        buf_add_last_lines(&sentence, buf_bytes(said), " | ");
     }
+    if (began && result->end == RUN_EXITED && result->status == EXIT_NOT_FOUND)
+        buf_printf(&sentence, " (commands are looked for on the PATH %s)",
+                   place->host ? "of a login shell there" : "that `pilotfs mount` was given");
     return buf_take(&sentence);
 }
 

@@ -69,6 +69,9 @@ class Slurm(Server):
         self.run("scancel", "--me")
         for name in ("fast", "long"):
             self.set_partition(name, "UP")
+        for node in self.run("sinfo", "-h", "-N", "-p", "fast", "-t", "down", "-o", "%N").split():
+            with contextlib.suppress(subprocess.CalledProcessError):  # it came back by itself
+                self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
         self.until_empty()
         return self
 

@@ -2,10 +2,9 @@
 import pytest
 
 from harness import until
+from puppets import Gate
 
 pytestmark = pytest.mark.xdist_group("gridengine")  # it is slow to start, so start only one
-
-HOLD = "until [ -e go ]; do sleep 0.1; done"
 
 
 @pytest.fixture
@@ -21,10 +20,11 @@ def head(gridengine, new_mount):
 
 def test_a_block_runs_jobs_on_several_hosts_and_ends_when_idle(gridengine, head):
     head.add_site("grid", "sge", queue="fast", node_granularity=3, idle_timeout="1s")
-    job = head.submit("work", f"{HOLD}; hostname", array="1-6", walltime="1m")
+    gate = Gate(head)
+    job = head.submit("work", f"{gate.wait}; hostname", array="1-6", walltime="1m")
     until(lambda: job.status["tasks_running"] == 6, job.describe)
     assert len(gridengine.jobs()) == 1
-    (head.work / "go").touch()
+    gate.open()
     assert sorted(job.done().stdout.split()) == ["n1", "n1", "n2", "n2", "n3", "n3"]
     until(lambda: not gridengine.jobs(), gridengine.jobs)
     assert [block.until("done").state for block in head.blocks()] == ["done"]
@@ -32,7 +32,7 @@ def test_a_block_runs_jobs_on_several_hosts_and_ends_when_idle(gridengine, head)
 
 def test_qdel_of_a_running_block_loses_no_job(gridengine, head):
     head.add_site("grid", "sge", poll_interval="1s")
-    job = head.submit("job", f"[ $PILOTFS_ATTEMPT != 1 ] || {HOLD}").until("running")
+    job = head.submit("job", "[ $PILOTFS_ATTEMPT != 1 ] || sleep 600").until("running")
     gridengine.run(gridengine.clients / "qdel", head.blocks()[0].status["batch_id"])
     assert job.done().status["attempts"] == 2
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from harness import until
+from puppets import Gate
 
 ABE = dict(nodeGranularity=10, workersPerNode=2, parallelism=0.1, highOverallocation=10,
            jobThrottle=2.55, initialScore=10000)
@@ -15,7 +16,8 @@ ABE_XML = """<pool handle="abe">
 
 def test_the_abe_row_from_sites_xml_is_one_job_of_10_nodes_and_22_minutes(slurm, slurm_mount):
     slurm_mount.write("sites/sites.xml", ABE_XML)
-    job = slurm_mount.submit("one", "until [ -e go ]; do sleep 0.1; done", walltime="2m")
+    gate = Gate(slurm_mount)
+    job = slurm_mount.submit("one", gate.wait, walltime="2m")
     assert until(lambda: slurm.squeue("%D %l")) == ["10 22:00"]
 
     until(lambda: len(slurm_mount.workers()) == 10, slurm_mount.describe)
@@ -24,7 +26,7 @@ def test_the_abe_row_from_sites_xml_is_one_job_of_10_nodes_and_22_minutes(slurm,
     job.until("running")
     until(lambda: "19 of 20 cpus are idle because nothing is queued" in
           " ".join(slurm_mount.read("status").split()), slurm_mount.describe)
-    (slurm_mount.work / "go").touch()
+    gate.open()
     job.done()
     assert len(slurm.submitted()) == 1
 
@@ -58,7 +60,8 @@ def test_unmount_with_cancel_leaves_squeue_empty(slurm, slurm_mount):
 def test_a_plain_unmount_cancels_queued_blocks_and_lets_tasks_finish(slurm, slurm_mount):
     slurm.set_partition("long", "DOWN")
     slurm_mount.add_site("hpc", "slurm", **{"queue fast": {}, "queue long": {}})
-    short = slurm_mount.submit("short", "until [ -e go ]; do sleep 0.1; done; echo kept",
+    gate = Gate(slurm_mount)
+    short = slurm_mount.submit("short", f"{gate.wait}; echo kept",
                                walltime="5m")
     slurm_mount.submit("long", "true", walltime="2h")
     short.until("running")
@@ -66,7 +69,7 @@ def test_a_plain_unmount_cancels_queued_blocks_and_lets_tasks_finish(slurm, slur
 
     slurm_mount.unmount()
     assert slurm.squeue("%P %T") == ["fast RUNNING"]
-    (slurm_mount.work / "go").touch()
+    gate.open()
     slurm.until_empty()
     slurm_mount.start()
     assert (short.done().stdout, short.status["attempts"]) == ("kept\n", 1)
@@ -117,7 +120,8 @@ def test_a_probe_reports_each_step(slurm, slurm_mount):
     slurm.until_empty()
 
 
-@pytest.mark.parametrize("name", ["""a b'c"$(touch pwned)%j`;#""", r"a\b%j"], ids=["shell", "slash"])
+@pytest.mark.parametrize("name", ["""a b'c"$(touch pwned)%j`;#""", r"a\b%j"],
+                         ids=["shell", "slash"])
 def test_odd_paths_and_the_variables_of_an_outer_job_do_no_harm(slurm, new_mount, name):
     mount = new_mount(name)
     mount.extra_env = {**slurm.env, "SLURM_JOB_ID": "999999", "SLURM_NTASKS": "64",

@@ -6,8 +6,7 @@ import time
 import pytest
 
 from harness import until
-
-HOLD = "until [ -e go ]; do sleep 0.1; done"
+from puppets import Gate
 
 
 def wrap(mount, command, shell_text):
@@ -40,12 +39,13 @@ def test_a_bad_request_is_quoted_and_leaves_nothing_queued(slurm, slurm_mount, k
 
 def test_scancel_of_a_running_block_loses_no_job(slurm, slurm_mount):
     slurm_mount.add_site("hpc", "slurm", max_blocks=1, node_granularity=2)
-    job = slurm_mount.submit("work", f"{HOLD}; echo $PILOTFS_INDEX >>ran", array="1-8")
+    gate = Gate(slurm_mount)
+    job = slurm_mount.submit("work", f"{gate.wait}; echo $PILOTFS_INDEX >>ran", array="1-8")
     until(lambda: job.status["tasks_running"] == 4, job.describe)
     [first] = slurm_mount.blocks()
     slurm.run("scancel", first.status["batch_id"])
     first.until("failed", "cancelled", "done")
-    (slurm_mount.work / "go").touch()
+    gate.open()
 
     job.done()
     assert sorted((slurm_mount.work / "ran").read_text().split()) == list("12345678")
@@ -53,17 +53,33 @@ def test_scancel_of_a_running_block_loses_no_job(slurm, slurm_mount):
     assert len(slurm.submitted()) == 2
 
 
+def test_a_node_that_fails_costs_only_its_own_tasks_an_attempt(slurm, slurm_mount):
+    slurm_mount.add_site("hpc", "slurm", max_blocks=1, node_granularity=2, worker_timeout="5s")
+    gate = Gate(slurm_mount)
+    job = slurm_mount.submit("work", gate.wait, array="1-2", cpus=2)
+    until(lambda: job.status["tasks_running"] == 2, job.describe)
+    [batch_host] = slurm.squeue("%B")  # the whole job ends with that one
+    first, second = sorted(map(job.task, (1, 2)), key=lambda t: t.status["host"] != batch_host)
+    slurm.run("scontrol", "update", f"NodeName={second.status['host']}", "State=DOWN", "Reason=x")
+    second.until("queued")
+    gate.open()
+    job.done()
+    assert [first.status["attempts"], second.status["attempts"]] == [1, 2]
+    assert len(slurm.submitted()) == 1
+
+
 def test_a_restart_of_slurmctld_loses_no_job_and_doubles_no_block(slurm, slurm_mount):
     site = slurm_mount.add_site("hpc", "slurm", max_blocks=2, poll_interval="1s")
-    before = slurm_mount.submit("before", HOLD, cpus=2).until("running")
+    gate = Gate(slurm_mount)
+    before = slurm_mount.submit("before", gate.wait, cpus=2).until("running")
     slurm.stop_controller()
-    during = slurm_mount.submit("during", HOLD, cpus=2)
+    during = slurm_mount.submit("during", gate.wait, cpus=2)
     until(lambda: "Unable to contact slurm controller" in site.why, site.describe)
     assert before.state == slurm_mount.blocks()[0].state == "running"
 
     slurm.start_controller()
     during.until("running")
-    (slurm_mount.work / "go").touch()
+    gate.open()
     assert [job.done().status["attempts"] for job in (before, during)] == [1, 1]
     assert len(slurm.submitted()) == 2
     until(lambda: "Unable to contact" not in site.why, site.describe)
@@ -86,8 +102,7 @@ def test_an_sbatch_that_made_its_job_and_did_not_say_so(slurm, slurm_mount, endi
 
 
 def test_20_kills_of_the_mount_run_each_task_once_and_leave_squeue_empty(slurm, slurm_mount):
-    """20 jobs, of 1,000 tasks each with PILOTFS_FULL_SIZE=1 and otherwise of 100."""
-    size = 1000 if os.environ.get("PILOTFS_FULL_SIZE") else 100
+    size = int(os.environ.get("PILOTFS_TASKS", 2000)) // 20
     chance = random.Random(5)
     slurm_mount.add_site("hpc", "slurm", max_blocks=4, idle_timeout="2s", poll_interval="2s")
     for number in range(20):

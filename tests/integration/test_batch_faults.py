@@ -4,10 +4,7 @@ import os
 import pytest
 
 from harness import until
-
-
-def until_why(folder, words):
-    until(lambda: words in folder.why, lambda: f"{words!r} from {folder.describe()}")
+from workloads import until_why
 
 
 def until_more_calls(toy, command, more):
@@ -19,7 +16,7 @@ def until_more_calls(toy, command, more):
     ("echo 'error: out of credit' >&2; exit 3", "exit code 3: error: out of credit"),
     ("echo 'Segmentation fault (core dumped)'; exit", "Segmentation fault (core dumped)"),
     ("exit 0", "printed nothing"),
-    ("exec no-such-tool", "no-such-tool: not found"),
+    ("exec no-such-tool", "no-such-tool: not found (commands are looked for on the PATH"),
 ], ids=["refusal", "nonsense", "silence", "missing"])
 def test_a_failed_submission_is_quoted_and_the_site_backs_off(bare_mount, toy, fault, words):
     toy.spoil("submit", fault)

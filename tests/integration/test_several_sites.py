@@ -1,7 +1,6 @@
 """Blocks on real mounts, over one site and several: binding, the throttle, budgets and probes."""
 from harness import until
-
-HOLD = "until [ -e go ]; do sleep 0.1; done"
+from puppets import Gate
 
 
 def live_blocks(mount, site):
@@ -32,7 +31,8 @@ def test_full_from_the_start(bare_mount, toy):
 
 def test_the_throttle_holds_work_back_and_says_how_to_lift_it(bare_mount, toy):
     site = toy.add_site(bare_mount, job_throttle=0.2)
-    job = bare_mount.submit("work", HOLD, array="1-6")
+    gate = Gate(bare_mount)
+    job = bare_mount.submit("work", gate.wait, array="1-6")
     until(lambda: site.status["tasks_running"] == 2, site.describe)
     assert site.status["task_limit"] == 2
     assert "job_throttle" in job.why and "job_throttle" in site.why
@@ -40,21 +40,31 @@ def test_the_throttle_holds_work_back_and_says_how_to_lift_it(bare_mount, toy):
 
     toy.add_site(bare_mount)
     until(lambda: site.status["tasks_running"] == 6, site.describe)
-    (bare_mount.work / "go").touch()
+    gate.open()
     job.done()
 
 
 def test_min_blocks_are_kept_without_work_until_the_site_is_removed(bare_mount, toy):
     toy.add_site(bare_mount, min_blocks=2, max_blocks=3, idle_timeout="200ms")
     until(lambda: len(bare_mount.workers()) == 2)
-    job = bare_mount.submit("work", HOLD, array="1-6")
+    gate = Gate(bare_mount)
+    job = bare_mount.submit("work", gate.wait, array="1-6")
     until(lambda: job.status["tasks_running"] == 6, job.describe)
-    (bare_mount.work / "go").touch()
+    gate.open()
     until(lambda: len(live_blocks(bare_mount, "toy")) == 2)
     assert len(toy.submissions) == 3
 
     (bare_mount.sites / "toy.site").unlink()
     until(lambda: not bare_mount.workers())
+
+
+def test_no_block_is_requested_that_could_pass_the_budget(bare_mount, toy):
+    toy.close_queue()
+    site = toy.add_site(bare_mount, max_node_hours=2.5, block_walltime="1h")
+    bare_mount.submit("work", "true", array="1-100", walltime="10m")
+    until(lambda: len(toy.waiting) == 2)
+    assert "max_node_hours" in site.read("plan")
+    assert len(bare_mount.blocks()) == 2
 
 
 def test_a_probe_uses_one_block_and_reports_its_steps(bare_mount, toy):
