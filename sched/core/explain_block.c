@@ -65,8 +65,11 @@ void block_clause(struct buf *out, const struct block *block, int64_t now_ms)
         buf_printf(out, ": %s", block->cause);
 }
 
+/* Those of a block that ended well explain nothing. */
 void explain_block_words(const struct block *block, struct buf *out)
 {
+    if (block->state == BLOCK_DONE)
+        return;
     bool is_pilot = !block_is_batch(block) || (block->started_ms && block->ended_ms);
     quote_words(out, is_pilot ? "Its last words" : "The batch system says", block->words);
 }

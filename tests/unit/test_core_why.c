@@ -51,6 +51,8 @@ static void a_block_is_followed_from_the_queue_to_its_release(void **state)
     assert_says(why(rig, core_explain_block, 1), "released in 1m30s (idle_timeout)");
     rig_pass(rig, 2 * MINUTE_MS);
     assert_says(why(rig, core_explain_block, 1), "ago: it had no task for 2m (idle_timeout)");
+    core_block_update(rig->core, rig->now_ms, 1, BATCH_GONE, NULL, "COMPLETED");
+    assert_null(strstr(why(rig, core_explain_block, 1), "COMPLETED"));
 }
 
 static void an_idle_block_that_is_kept_says_so(void **state)
