@@ -6,6 +6,7 @@ no failure: the exit status is 1 only if a measurement could not be made.
 import argparse
 import functools
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SLOTS = 8
+FIGURE = re.compile(r"(?m)^(\w+) (-?\d\S*)$")  # some peers print warnings among them
 
 
 def installed_peers():
@@ -46,8 +48,8 @@ class Bench:
     def run_once(self, driver, *arguments):
         command = [HERE / "isolate", Path(os.environ["PILOTFS_BUILD"]) / "bench-scratch",
                    *self.drivers[driver], *map(str, arguments)]
-        lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return {name: float(value) for name, value in map(str.split, lines.splitlines())}
+        said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return {name: float(value) for name, value in FIGURE.findall(said)}
 
     @functools.cache
     def run(self, driver, *arguments):
