@@ -10,6 +10,7 @@ import pytest
 
 from counting import Count
 from harness import BUILD, DEADLINE, until
+from puppets import Gate
 from remote import BATCH_SITE, JoinFile, Tap, address_of, listener
 
 
@@ -70,6 +71,16 @@ def test_an_idle_worker_by_hand_leaves_when_it_is_dismissed(bare_mount, join, no
     dismiss(bare_mount, started.joined())
     assert started.exit_status() == 0, started.log
     assert started.scratch() == []
+
+
+def test_max_blocks_does_not_count_workers_by_hand_but_idle_timeout_ends_them(bare_mount, node):
+    gate = Gate(bare_mount)
+    job = bare_mount.submit("both", gate.wait, array="1-2")
+    site = bare_mount.add_site("lab", "passive", cpus_per_node=1, max_blocks=1, idle_timeout="1s")
+    started = [node(bare_mount, JoinFile.of(site)) for _ in range(2)]
+    until(lambda: job.status["tasks_running"] == 2, job.describe)
+    gate.open()
+    assert [each.exit_status() for each in started] == [0, 0]
 
 
 def test_more_workers_join_than_the_mount_began_with_descriptors_for(new_mount):
