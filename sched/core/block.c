@@ -198,7 +198,7 @@ void block_review(struct core *core, struct block *block)
     if (TAILQ_EMPTY(&block->workers) && (block->joined || block->state == BLOCK_DRAINING)) {
         block_end_without_workers(core, block);
     } else if (block->is_probe && block->state == BLOCK_RUNNING && block->joined >= block->nodes) {
-        site_note_result(core, block->site, false);
+        site_note_result(core, block, false);
         block_drain(core, block, "it was a probe, and a worker joined on each of its nodes");
     } else if (block->state == BLOCK_DRAINING && !block->tasks_running &&
                !block_has_connected_worker(block)) {

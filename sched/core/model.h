@@ -287,7 +287,7 @@ struct site {
     bool is_default, is_paused, was_displaced, is_removed, is_learning, wants_probe;
     bool has_new_tally;
     double score;
-    uint32_t failures; /* rounds of failed blocks since a task last got a result here */
+    uint32_t failures; /* rounds of failed blocks since one was last shown to work */
     int64_t retry_ms, next_pass_ms;
     uint32_t last_failed_block;
     int64_t startup_ms; /* what it allows once a block has joined too late, else 0 */

@@ -98,7 +98,7 @@ static void report_tally(struct core *core, struct worker *worker,
     tally_mark(core, worker);
     if (!is_own_ending(report->outcome.reason))
         return;
-    site_note_result(core, block->site, report->state == STATE_DONE);
+    site_note_result(core, block, report->state == STATE_DONE);
     if (report->state == STATE_DONE)
         host_note_success(core, worker->host, report->id);
     else

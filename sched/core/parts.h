@@ -216,7 +216,7 @@ void settings_release(struct core *core, struct settings *settings);
 /* score.c */
 double site_weight(const struct site *site);
 int64_t site_task_limit(const struct site *site); /* 0: none */
-void site_note_result(struct core *core, struct site *site, bool is_success);
+void site_note_result(struct core *core, const struct block *block, bool is_success);
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before);
 void site_penalize(struct core *core, struct site *site);
 void site_note_failed_block(struct core *core, const struct block *block);

@@ -23,12 +23,20 @@ int64_t site_task_limit(const struct site *site)
                          INT32_MAX);
 }
 
-/* Any result shows that the site's blocks work, whatever became of the task. */
-void site_note_result(struct core *core, struct site *site, bool is_success)
+/* That an older block works does not show that new ones can start: the site may allow no more. */
+static bool block_disproves_failure(const struct core *core, const struct block *block)
 {
+    const struct block *failed = entry_find(&core->blocks, block->site->last_failed_block);
+    return !failed || failed->joined || failed->entry.id < block->entry.id;
+}
+
+/* Any result shows that its block works, whatever became of the task. */
+void site_note_result(struct core *core, const struct block *block, bool is_success)
+{
+    struct site *site = block->site;
     if (is_success)
         site->score += SCORE_GAIN;
-    if (!site->failures)
+    if (!site->failures || !block_disproves_failure(core, block))
         return;
     site->failures = 0;
     site_mark(core, site);

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import until
+from harness import kill, until
 from puppets import Gate
 
 
@@ -96,6 +96,26 @@ def test_an_sbatch_that_made_its_job_and_did_not_say_so(slurm, slurm_mount, endi
     slurm_mount.restart().add_site("hpc", "slurm", poll_interval="1s")
     job = slurm_mount.submit("job", "true")
     block = until(slurm_mount.blocks)[0].until("queued")
+    slurm.set_partition("fast", "UP")
+    job.done()
+    assert slurm.submitted() == [int(block.status["batch_id"])]
+
+
+@pytest.mark.parametrize("is_made", [True, False])
+def test_a_reboot_during_sbatch_leaves_one_batch_job(slurm, slurm_mount, is_made):
+    """The mount and the command both die, so no answer is saved."""
+    stuck = slurm_mount.work / "stuck"
+    wrap(slurm_mount, "sbatch", f"""[ ! -e {stuck} ] || exec /usr/bin/sbatch "$@"
+        {"/usr/bin/sbatch" if is_made else ":"} "$@" >/dev/null; touch {stuck}; sleep 600""")
+    slurm.set_partition("fast", "DOWN")
+    slurm_mount.restart().add_site("hpc", "slurm")
+    job = slurm_mount.submit("job", "true")
+    until(stuck.exists)
+    slurm_mount.kill()
+    for pid in slurm_mount.processes():
+        kill(pid)
+
+    block = slurm_mount.start().blocks()[0].until("queued")
     slurm.set_partition("fast", "UP")
     job.done()
     assert slurm.submitted() == [int(block.status["batch_id"])]

@@ -42,6 +42,15 @@ def test_much_work_for_a_site_that_refuses_makes_no_storm(bare_mount, toy):
     assert toy.calls("submit") <= 2
 
 
+def test_a_limit_on_submissions_is_backed_off_from_while_older_blocks_work(bare_mount, toy):
+    toy.spoil("submit", "[ ! -e 1.job ] || { echo QOSMaxSubmitJobPerUserLimit >&2; exit 1; }")
+    site = toy.add_site(bare_mount)
+    job = bare_mount.submit("many", "sleep 0.1", array="1-10000")
+    until(lambda: job.status["tasks_done"] and toy.calls("submit") >= 3, site.describe)
+    until(lambda: "backoff for=10s" in site.read("events"), lambda: site.read("events"))
+    assert "QOSMaxSubmitJobPerUserLimit" in site.why
+
+
 @pytest.mark.parametrize("fault, words", [
     ("echo 'cannot reach the server' >&2; exit 1", "cannot reach the server"),
     ("echo '<html>Bad gateway</html>'; exit", "<html>Bad gateway</html>"),
