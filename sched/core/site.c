@@ -159,12 +159,27 @@ static void sites_pause_default(struct core *core)
     }
 }
 
+static bool specs_share_batch_system(const struct site_spec *a, const struct site_spec *b)
+{
+    return a->provider == b->provider && same_name(a->via, b->via);
+}
+
+static void queue_forget_facts(struct queue_memory *memory)
+{
+    string_replace(&memory->real_name, NULL);
+    memory->max_time_ms = memory->max_nodes = 0;
+    memory->reported = (struct node_size){ 0 };
+}
+
 static void site_take_settings(struct core *core, struct site *site, struct settings *settings)
 {
     if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
         site->score = settings->spec.initial_score;
     if (!site->settings && !site->is_default)
         sites_pause_default(core);
+    if (site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec))
+        VEC_FOREACH(memory, &site->queues)
+            queue_forget_facts(memory);
     settings->references++;
     settings_release(core, site->settings);
     site->settings = settings;

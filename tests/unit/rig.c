@@ -112,7 +112,7 @@ static void answer(struct rig *rig, const struct effect *effect)
     else if (effect->kind == EFFECT_DISMISS)
         core_worker_gone(rig->core, rig->now_ms, effect->worker, DEPARTURE_FINISHED);
     else if (effect->kind == EFFECT_SITE_CHANGED)
-        core_site_learn(rig->core, rig->now_ms, effect->site, &rig->facts, 1);
+        core_site_learn(rig->core, rig->now_ms, effect->site, &rig->facts, rig->facts.is_default);
     else if (effect->kind == EFFECT_SUBMIT_BLOCK)
         take_block(rig, effect->block);
     else if (effect->kind == EFFECT_CANCEL_BLOCK)

@@ -21,7 +21,7 @@ struct rig {
 
     /* What the world is like. */
     struct node_size node;    /* what each worker finds */
-    struct queue_facts facts; /* what batch systems tell of their default queue */
+    struct queue_facts facts; /* what batch systems tell; nothing unless is_default */
     const char *prompt_site;  /* its blocks start at once; the others' wait for rig_start_block */
     int64_t task_ms;          /* how long a task takes; 0: until the test ends it */
 

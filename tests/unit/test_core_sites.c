@@ -196,6 +196,17 @@ static void ssh_tries_every_host_for_a_large_task(void **state)
     assert_int_equal(rig_job_info(rig, "wide").state, STATE_RUNNING);
 }
 
+static void limits_of_another_batch_system_are_forgotten(void **state)
+{
+    struct rig *rig = *state;
+    rig->facts.max_time_ms = 30 * MINUTE_MS;
+    rig_site(rig, "hpc", SLURM);
+    rig->facts.is_default = false;
+    rig_site(rig, "hpc", "provider = lsf");
+    rig_job(rig, "work", "walltime = 1h");
+    assert_string_equal(rig_requests(rig), "hpc 1x62m");
+}
+
 static void a_probe_is_one_small_block_even_when_paused(void **state)
 {
     struct rig *rig = *state;
@@ -239,6 +250,7 @@ int main(void)
         RIG_TEST(a_host_that_fails_what_succeeds_elsewhere_is_set_aside),
         RIG_TEST(ssh_takes_each_host_once_and_passes_over_a_dead_one),
         RIG_TEST(ssh_tries_every_host_for_a_large_task),
+        RIG_TEST(limits_of_another_batch_system_are_forgotten),
         RIG_TEST(a_probe_is_one_small_block_even_when_paused),
         RIG_TEST(an_idle_block_makes_way_for_new_settings),
     };
