@@ -66,7 +66,7 @@ enum message_kind {
     MESSAGE_LAUNCH,     /* launch; known until its FORGET or the end of this connection */
     MESSAGE_FORGET,     /* launch.id: no START will name it again, but its tasks may still run */
     MESSAGE_START,      /* attempt, start; ignored if the worker has that attempt */
-    MESSAGE_STOP,       /* attempt: SIGTERM, grace, SIGKILL, then its result */
+    MESSAGE_STOP,       /* attempt, cuts_output: SIGTERM, grace, SIGKILL, then its result */
     MESSAGE_SIGNAL,     /* attempt, signal */
     MESSAGE_DROP,       /* attempt: kill it at once, and send nothing more of it */
     MESSAGE_OUTPUT_ACK, /* attempt, output.stream, output.offset: all before it is committed */
@@ -123,6 +123,7 @@ struct message {
         } launch;
         struct start start;
         int signal;
+        bool cuts_output; /* the mount cannot store it, so the result must not wait behind it */
         struct {
             uint64_t call;
             struct bytes body;

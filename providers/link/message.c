@@ -132,6 +132,8 @@ static void code_message(struct codec *codec, struct message *message)
         codec_bytes(codec, &message->stage.body);
         break;
     case MESSAGE_STOP:
+        CODEC_BELOW(codec, message->cuts_output, 2);
+        break;
     case MESSAGE_DROP:
     case MESSAGE_RESULT_ACK:
     case MESSAGE_DISMISS:

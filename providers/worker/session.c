@@ -153,6 +153,8 @@ static void on_message(void *context, const struct message *message)
             task_begin(worker, message->attempt, &message->start);
         break;
     case MESSAGE_STOP:
+        if (task && message->cuts_output)
+            task_cut_output(task);
         if (task)
             task_stop(task, ORDER_STOP, REASON_USER);
         else

@@ -235,7 +235,7 @@ static void outcome_take(struct task *task, const struct notice *end)
                      size_word(spec->needs.size.memory_bytes).text);
     if (end->detail.text[0])
         task_explain(task, "%s", end->detail.text);
-    if (task->output_cut_bytes)
+    if (task->output_cut_bytes && !task->is_output_unwanted)
         task_explain(task, "its output passed max_output = %s, so the last %lld bytes were cut",
                      size_word(spec->max_output_bytes).text, (long long)task->output_cut_bytes);
 }
@@ -253,6 +253,17 @@ void task_exited(struct task *task, const struct notice *end)
         doubt_lose(task);
     else
         doubt_begin(task);
+}
+
+void task_cut_output(struct task *task)
+{
+    if (task->is_output_unwanted || task->is_result_sent)
+        return;
+    task->is_output_unwanted = true;
+    task->output_room_bytes = 0;
+    task_explain(task, "the state directory could not be written, so its last output may be cut");
+    outbox_withdraw(task);
+    outbox_post(task);
 }
 
 void task_stop(struct task *task, enum order_kind how, enum reason reason)

@@ -66,6 +66,7 @@ struct task {
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
     struct backlog backlogs[OUTPUT_COUNT];
     int64_t output_room_bytes, output_cut_bytes;
+    bool is_output_unwanted;
     bool is_in_outbox, is_result_sent;
     struct outcome outcome; /* owns its detail */
 };
@@ -162,6 +163,7 @@ void jobs_forget(struct worker *worker);
 
 struct task *task_find(const struct worker *worker, struct attempt_id id);
 void task_begin(struct worker *worker, struct attempt_id id, const struct start *start);
+void task_cut_output(struct task *task);
 void task_stop(struct task *task, enum order_kind how, enum reason reason);
 void task_drop(struct task *task);
 void task_exited(struct task *task, const struct notice *end);

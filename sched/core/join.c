@@ -185,11 +185,13 @@ static void worker_drop_stale(struct core *core, const struct worker *worker,
     }
 }
 
+/* It would be sent with the keys that its task has now, which must be those of its share. */
 static bool attempt_may_still_start(const struct attempt *attempt, int64_t now_ms)
 {
     const struct worker *worker = attempt->holds[0].worker;
     struct offer offer = offer_of_worker(worker, now_ms);
-    return !attempt->fate && !worker->is_dismissed &&
+    bool is_as_asked = attempt->shape == lane_of_task(attempt->job, attempt->id.task)->shape;
+    return !attempt->fate && !worker->is_dismissed && is_as_asked &&
            MAX(shape_need_ms(attempt->shape, &offer), attempt->walltime_ms) <= offer.time_ms;
 }
 

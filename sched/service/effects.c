@@ -8,6 +8,8 @@ static void order_send(struct service *service, const struct effect *effect, enu
     struct message order = { .kind = kind, .attempt = effect->attempt };
     if (kind == MESSAGE_SIGNAL)
         order.signal = effect->signal;
+    else if (kind == MESSAGE_STOP)
+        order.cuts_output = service->trouble != NULL;
     service->link_ops->send(service->link, effect->worker, &order);
 }
 

@@ -128,6 +128,6 @@ void journal_finish_removal(struct journal *journal,
  */
 void journal_keep_reserve(struct journal *journal);
 void journal_spend_reserve(struct journal *journal);
-void journal_make_room(struct journal *journal, const struct writes *writes);
+void journal_make_room(struct journal *journal, struct writes *writes);
 
 #endif

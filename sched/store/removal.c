@@ -181,9 +181,22 @@ static void job_free_output(struct journal *journal, uint32_t job)
     }
 }
 
-void journal_make_room(struct journal *journal, const struct writes *writes)
+struct clearance {
+    struct journal *journal;
+    struct writes *writes;
+};
+
+/* Output that waits ahead of its job's removal might never fit. */
+static void job_clear(void *context, uint32_t job)
 {
-    writes_each_removal(writes, job_free_output, journal);
+    struct clearance *clearance = context;
+    writes_void_output(clearance->writes, job);
+    job_free_output(clearance->journal, job);
+}
+
+void journal_make_room(struct journal *journal, struct writes *writes)
+{
+    writes_each_removal(writes, job_clear, &(struct clearance){ journal, writes });
     while (journal->is_untidy) {
         journal_scrape(journal);
         if (journal_tidy(journal) < 0)

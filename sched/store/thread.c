@@ -284,6 +284,7 @@ void store_thread_run(struct mailbox *mailbox, struct journal *journal)
         .sync_at_ms = NEVER_MS,
         .tidy_at_ms = NEVER_MS,
     };
+    journal_keep_reserve(journal);
     while (!thread.is_stopping) {
         thread_collect(&thread);
         thread_commit(&thread);

@@ -14,6 +14,7 @@
 
 struct write {
     enum {
+        WRITE_VOID,
         WRITE_RECORD,
         WRITE_REPORT,
         WRITE_BEGIN,
@@ -199,6 +200,8 @@ static void report_apply(struct attempt_report *report, struct bytes strings,
 static void write_apply(struct write *write, struct bytes bytes, struct journal *journal)
 {
     switch (write->kind) {
+    case WRITE_VOID:
+        break;
     case WRITE_RECORD:
         write->record.value = bytes;
         journal_put_record(journal, &write->record);
@@ -253,15 +256,27 @@ void writes_apply(const struct writes *writes, struct journal *journal)
     writes_apply_between(writes, applied, writes->packed.len, journal);
 }
 
-void writes_each_removal(const struct writes *writes, void (*each)(struct journal *, uint32_t job),
-                         struct journal *journal)
+void writes_each_removal(const struct writes *writes, void (*each)(void *context, uint32_t job),
+                         void *context)
 {
     struct unpack in = { .rest = buf_bytes(&writes->packed) };
     struct write write;
     struct bytes bytes;
     while (write_next(&in, &write, &bytes)) {
         if (write.kind == WRITE_REMOVE)
-            each(journal, write.job);
+            each(context, write.job);
+    }
+}
+
+/* In place, since proposals know their places by offset. */
+void writes_void_output(struct writes *writes, uint32_t job)
+{
+    struct unpack in = { .rest = buf_bytes(&writes->packed) };
+    struct write write;
+    struct bytes bytes;
+    for (size_t at = 0; write_next(&in, &write, &bytes); at = writes->packed.len - in.rest.len) {
+        if (write.kind == WRITE_OUTPUT && run_job(write.output.id.run) == job)
+            memcpy(writes->packed.data + at, &(struct write){ .kind = WRITE_VOID }, sizeof write);
     }
 }
 

@@ -23,8 +23,9 @@ static inline bool writes_are_empty(const struct writes *writes)
 void writes_move(struct writes *to, struct writes *from); /* to the end; from is left empty */
 void writes_drop_proposals(struct writes *writes);
 void writes_apply(const struct writes *writes, struct journal *journal);
-void writes_each_removal(const struct writes *writes, void (*each)(struct journal *, uint32_t job),
-                         struct journal *journal);
+void writes_each_removal(const struct writes *writes, void (*each)(void *context, uint32_t job),
+                         void *context);
+void writes_void_output(struct writes *writes, uint32_t job);
 bool writes_have_output(const struct writes *writes, uint64_t run);
 
 #endif

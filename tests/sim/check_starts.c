@@ -63,6 +63,11 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         sim_fail(sim, "task %u of %s needs %s, and starts on %s with %s", id.task, job->name,
                  duration_word(effect->start.walltime_ms).text, worker->host,
                  duration_word(MAX(left_ms, 0)).text);
+    int64_t wanted_ms = spec->needs.walltime_ms;
+    if (!is_repeat && effect->start.walltime_ms != wanted_ms &&
+        2 * wanted_ms < worker->site->max_time_ms)
+        sim_fail(sim, "task %u of %s is trimmed, though its site could hold it", id.task,
+                 job->name);
     if (!site_suits(worker->site, &spec->needs))
         sim_fail(sim, "task %u of %s starts on site %s", id.task, job->name, worker->site->name);
     if (is_repeat)
