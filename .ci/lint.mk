@@ -19,7 +19,9 @@ lint: ## check format, warnings, clang-tidy, flake8, mypy, ShellCheck, and what 
 lint-format:
 	clang-format --dry-run -Werror $(shell find $(LINT_FOLDERS) -name '*.[ch]')
 
-lint-warnings: $(call objects,$(PRODUCT_SOURCES) $(call sources,tests))
+# A peer's driver needs that scheduler's headers.
+lint-warnings: $(call objects,$(PRODUCT_SOURCES) \
+	$(filter-out tests/bench/peer_%,$(call sources,tests)))
 
 lint-tidy: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(PRODUCT_SOURCES))
 
