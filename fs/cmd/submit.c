@@ -14,6 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define OPERAND 1 /* what getopt_long gives for one */
+
 static const char usage[] =
     "Usage: pilotfs submit [--wait] [--timeout DURATION] DIR FILE [KEY=VALUE...] [-- ARG...]\n"
     "\n"
@@ -25,7 +27,7 @@ static const char usage[] =
     "      --timeout DURATION   wait, but no longer than this\n";
 
 struct submitting {
-    struct strings operands; /* DIR, FILE, then KEY=VALUE */
+    const char *directory, *path;
     struct pairs changes;
     bool waits;
     int64_t timeout_ms;
@@ -60,6 +62,14 @@ static void add_arguments(struct pairs *changes, char **arguments)
     buf_free(&words);
 }
 
+static int add_operand(struct submitting *submitting, const char *operand)
+{
+    if (submitting->path)
+        return add_change(&submitting->changes, operand);
+    *(submitting->directory ? &submitting->path : &submitting->directory) = operand;
+    return EXIT_SUCCESS;
+}
+
 /* Returns an exit status, or -1 to go on. The "-" has operands come in order, up to "--". */
 static int parse_options(struct submitting *submitting, int argc, char **argv)
 {
@@ -68,20 +78,14 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
                                              { "help", no_argument, NULL, 'h' },
                                              { 0 } };
     for (int option; (option = getopt_long(argc, argv, "-h", options, NULL)) != -1;) {
-        if (option == 1)
-            strings_add(&submitting->operands, optarg);
-        else if (option != 'w' && option != 't')
+        if (option != OPERAND && option != 'w' && option != 't')
             return command_usage(usage, option);
-        else if (option == 't' && !timeout_parse(optarg, &submitting->timeout_ms))
+        if (option == OPERAND && add_operand(submitting, optarg) != EXIT_SUCCESS)
             return EXIT_USAGE;
-        else
-            submitting->waits = true;
+        if (option == 't' && !timeout_parse(optarg, &submitting->timeout_ms))
+            return EXIT_USAGE;
+        submitting->waits |= option != OPERAND;
     }
-    if (submitting->operands.count < 2)
-        return command_usage(usage, '?');
-    for (size_t i = 2; i < submitting->operands.count; i++)
-        if (add_change(&submitting->changes, submitting->operands.items[i]) != EXIT_SUCCESS)
-            return EXIT_USAGE;
     add_arguments(&submitting->changes, argv + optind);
     return -1;
 }
@@ -214,8 +218,9 @@ static int check_file(struct submitting *submitting, const char *path)
     return EXIT_SUCCESS;
 }
 
-static int submit(struct submitting *submitting, const char *directory, const char *path)
+static int submit(struct submitting *submitting)
 {
+    const char *directory = submitting->directory, *path = submitting->path;
     struct error error;
     if (mountpoint_resolve(directory, &submitting->root, &error) < 0)
         return command_fail("%s", error.text);
@@ -240,8 +245,7 @@ int submit_main(int argc, char **argv)
     struct submitting submitting = { .timeout_ms = NEVER_MS };
     int status = parse_options(&submitting, argc, argv);
     if (status < 0)
-        status = submit(&submitting, submitting.operands.items[0], submitting.operands.items[1]);
-    strings_free(&submitting.operands);
+        status = submitting.path ? submit(&submitting) : command_usage(usage, '?');
     pairs_free(&submitting.changes);
     free(submitting.root);
     free(submitting.name);

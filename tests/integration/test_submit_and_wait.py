@@ -56,6 +56,12 @@ def test_a_refused_submit_says_why_and_leaves_nothing(bare_mount):
         assert os.listdir(mount.jobs) == [], arguments
 
 
+def test_submit_explains_a_wrong_command_line(bare_mount):
+    for arguments, said in [([], "Usage"), (["a.sh", "word"], "arguments go after --")]:
+        result = bare_mount.pilotfs("submit", bare_mount, *arguments, check=False)
+        assert result.returncode == 2 and said in result.stderr
+
+
 def test_wait_exits_0_only_if_all_are_done(mount):
     def wait(*operands):
         result = mount.pilotfs("wait", *operands, check=False)
