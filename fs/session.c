@@ -202,7 +202,7 @@ static void answer_stop_request(struct session *session)
 int session_run(const struct session_options *options, struct error *error)
 {
     struct session session = { .options = options, .error = error };
-    char *words[] = { "pilotfs", "-o", "fsname=pilotfs,subtype=" MOUNT_SUBTYPE };
+    char *words[] = { "pilotfs", "-o", ("fsname=pilotfs,subtype=" MOUNT_SUBTYPE) };
     struct fuse_args args = FUSE_ARGS_INIT(COUNT_OF(words), words);
     session.fuse = fuse_session_new(&args, &filesystem_ops, sizeof filesystem_ops, &session.fs);
     fuse_opt_free_args(&args);

@@ -60,7 +60,7 @@ static const struct node nodes[] = {
     [NODE_ROOT] = { .type = TYPE_FOLDER },
     [NODE_JOBS] = { "jobs", IN(ROOT), TYPE_FOLDER, .family = &inbox_family },
     [NODE_JOB] = { .type = TYPE_FOLDER },
-    [NODE_PREVIOUS] = { "previous", IN(JOB), TYPE_FOLDER },
+    [NODE_PREVIOUS] = { "previous", IN(JOB), .type = TYPE_FOLDER },
     [NODE_TASKS] = { "tasks", IN_RUN, TYPE_FOLDER, .family = &task_family },
     [NODE_TASK] = { .type = TYPE_FOLDER },
     [NODE_ATTEMPTS] = { "attempts", IN(TASK), TYPE_FOLDER, .family = &attempt_family },
