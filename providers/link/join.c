@@ -12,13 +12,18 @@
 #define BLANKS " \t\r"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+static bool starts_comment(const char *text, const char *at)
+{
+    return (*at == '#' || *at == ';') && (at == text || isblank((unsigned char)at[-1]));
+}
+
 /* What a line would lose or be broken by is written as \xNN. */
 static void add_line(struct buf *out, const char *key, const char *value)
 {
     buf_printf(out, "%s = ", key);
     for (const char *c = value; *c; c++) {
         bool is_outer_blank = *c == ' ' && (c == value || !c[1]);
-        if ((unsigned char)*c < ' ' || *c == '\\' || is_outer_blank)
+        if ((unsigned char)*c < ' ' || *c == '\\' || is_outer_blank || starts_comment(value, c))
             buf_printf(out, "\\x%02x", (unsigned char)*c);
         else
             buf_add(out, c, 1);
@@ -49,6 +54,15 @@ static char *trim(char *text)
     return text;
 }
 
+static char *cut_comment(char *line)
+{
+    char *end = line;
+    while (*end && !starts_comment(line, end))
+        end++;
+    *end = '\0';
+    return line;
+}
+
 static char *unescape(char *text)
 {
     char *to = text;
@@ -75,7 +89,7 @@ static bool key_parse(const char *hex, struct key *key)
 static int parse_line(char *line, int number, struct join *join, struct error *error)
 {
     char *equals = strchr(line, '=');
-    if (!*line || *line == '#')
+    if (!*line)
         return 0;
     if (!equals)
         return error_at(error, number, EINVAL, "expected key = value");
@@ -117,7 +131,7 @@ int join_parse(struct bytes text, struct join *join, struct error *error)
     if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
         rest += strlen(BYTE_ORDER_MARK);
     for (int number = 1; rest && result == 0; number++)
-        result = parse_line(trim(strsep(&rest, "\n")), number, join, error);
+        result = parse_line(trim(cut_comment(strsep(&rest, "\n"))), number, join, error);
     if (result == 0 && missing_key(join))
         result = error_set(error, EINVAL, "it has no %s; copy all of sites/NAME/join",
                            missing_key(join));

@@ -271,7 +271,7 @@ static void a_tunnel_skips_what_a_login_prints(void **state)
 
 static void any_name_survives_a_join_file(void **state)
 {
-    struct join got, join = { .site = " a\nkey = \\x41 ", .key = the_key, .spool_dir = "/s p" };
+    struct join got, join = { .site = " #a ;\nkey = \\x41 ", .key = the_key, .spool_dir = "/s p" };
     struct buf text = { 0 };
     struct error error;
     strings_add(&join.addresses, "[::1]:80");

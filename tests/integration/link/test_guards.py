@@ -124,8 +124,8 @@ def test_a_bad_frame_ends_the_connection_at_once(mount, frame):
     connection.settimeout(DEADLINE)
     connection.connect(join.values("address")[0].replace("@", "\0"))
     proof = bytes(HEADER_BYTES)
-    connection.sendall(proof + tag(join.key, greet(connection, join.key, VERSION) + proof))
-    assert heard_after(connection, frame) == b""  # not even a heartbeat
+    proof += tag(join.key, greet(connection, join.key, VERSION) + proof)
+    assert heard_after(connection, proof + frame) == b""  # not even a heartbeat
     mount.run("regardless", "true")
 
 

@@ -104,7 +104,8 @@ def test_a_worker_of_an_unknown_site_is_told_so(bare_mount, join, node):
 
 def test_a_join_file_may_have_been_through_an_editor(bare_mount, join, node):
     edited = re.sub(r"(?m)^(\w+) = ", lambda key: f"\t{key[1].upper()}=", join.text)
-    node(bare_mount, JoinFile("\ufeff" + edited.replace("\n", " \r\n\r\n").rstrip())).joined()
+    edited = "\ufeff" + edited.replace("\n", " # why\r\n;\r\n\r\n").rstrip()
+    node(bare_mount, JoinFile(edited)).joined()
 
 
 @pytest.mark.parametrize("key, values, complaint", [
