@@ -142,6 +142,33 @@ int64_t unpack_int(struct unpack *in);
 struct bytes unpack_bytes(struct unpack *in);
 const char *unpack_string(struct unpack *in);
 
+/*
+ * Packing and unpacking by one description: a function that visits each field of a value serves
+ * for both, so the two cannot drift apart. With out it packs; without, it unpacks from in.
+ */
+struct codec {
+    struct buf *out;
+    struct unpack in;
+};
+
+/* Whether all that was unpacked was well-formed, and nothing is left over. */
+bool codec_is_whole(const struct codec *codec);
+
+int64_t codec_number(struct codec *codec, int64_t value);
+uint64_t codec_below(struct codec *codec, uint64_t value, uint64_t limit);
+
+#define CODEC_NUMBER(codec, field) \
+    ((field) = (__typeof__(field))codec_number(codec, (int64_t)(field)))
+#define CODEC_BELOW(codec, field, limit) \
+    ((field) = (__typeof__(field))codec_below(codec, (uint64_t)(field), limit))
+
+/* How many items follow. Each takes a byte at least, which bounds what a lie can allocate. */
+size_t codec_count(struct codec *codec, size_t count);
+
+/* What these unpack points into the packed bytes. */
+void codec_bytes(struct codec *codec, struct bytes *value);
+void codec_optional_text(struct codec *codec, const char **value);
+
 /* Short text by value, to be used within the statement: printf("%s", duration_word(ms).text). */
 struct word {
     char text[40];

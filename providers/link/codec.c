@@ -1,4 +1,4 @@
-/* Fields, packed or unpacked. */
+/* The wire's own kinds of field, packed or unpacked. */
 #include "providers/link/codec.h"
 
 #include <string.h>
@@ -6,52 +6,10 @@
 #define MAX_NODE_CPUS (1 << 20)
 #define MAX_NODE_MEMORY_BYTES (INT64_C(1) << 50)
 
-bool codec_is_whole(const struct codec *codec)
-{
-    return !codec->in.bad && codec->in.rest.len == 0;
-}
-
-int64_t codec_number(struct codec *codec, int64_t value)
-{
-    if (!codec->out)
-        return unpack_int(&codec->in);
-    pack_int(codec->out, value);
-    return value;
-}
-
-uint64_t codec_below(struct codec *codec, uint64_t value, uint64_t limit)
-{
-    if (!codec->out)
-        return unpack_below(&codec->in, limit);
-    pack_uint(codec->out, value);
-    return value;
-}
-
 int64_t codec_clamped(struct codec *codec, int64_t value, int64_t most)
 {
     value = codec_number(codec, value);
     return value < 0 ? 0 : MIN(value, most);
-}
-
-size_t codec_count(struct codec *codec, size_t count)
-{
-    return codec_below(codec, count, codec->in.rest.len);
-}
-
-void codec_bytes(struct codec *codec, struct bytes *value)
-{
-    if (codec->out)
-        pack_bytes(codec->out, *value);
-    else
-        *value = unpack_bytes(&codec->in);
-}
-
-void codec_optional_text(struct codec *codec, const char **value)
-{
-    if (codec->out)
-        pack_string(codec->out, *value);
-    else
-        *value = unpack_string(&codec->in);
 }
 
 void codec_text(struct codec *codec, const char **value)

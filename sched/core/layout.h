@@ -4,12 +4,6 @@
 
 #include "sched/core/parts.h"
 
-/* Writes to out, or if that is NULL, reads from in. A value out of range sets in.bad. */
-struct coder {
-    struct buf *out;
-    struct unpack in;
-};
-
 /* What is needed to make an object comes first in its record. Strings are borrowed. */
 struct site_head {
     const char *name;
@@ -39,16 +33,16 @@ struct streak {
     struct task task;
 };
 
-void layout_counters(struct coder *coder, struct core *core);
-void layout_site_head(struct coder *coder, struct site_head *head);
-void layout_site(struct coder *coder, struct site *site);
-void layout_block_head(struct coder *coder, struct block_head *head);
-void layout_block(struct coder *coder, struct block *block);
-void layout_run(struct coder *coder, struct run_head *head, struct job *job);
-void layout_streak(struct coder *coder, struct streak *streak);
-void layout_worker_head(struct coder *coder, struct worker_hello *head);
-void layout_worker(struct coder *coder, struct worker *worker);
-void layout_attempt_head(struct coder *coder, struct attempt_head *head);
-void layout_attempt(struct coder *coder, struct attempt *attempt);
+void layout_counters(struct codec *codec, struct core *core);
+void layout_site_head(struct codec *codec, struct site_head *head);
+void layout_site(struct codec *codec, struct site *site);
+void layout_block_head(struct codec *codec, struct block_head *head);
+void layout_block(struct codec *codec, struct block *block);
+void layout_run(struct codec *codec, struct run_head *head, struct job *job);
+void layout_streak(struct codec *codec, struct streak *streak);
+void layout_worker_head(struct codec *codec, struct worker_hello *head);
+void layout_worker(struct codec *codec, struct worker *worker);
+void layout_attempt_head(struct codec *codec, struct attempt_head *head);
+void layout_attempt(struct codec *codec, struct attempt *attempt);
 
 #endif

@@ -78,22 +78,22 @@ static void *entry_take(const struct entries *entries, uint64_t key)
     return entry;
 }
 
-static void settings_save(struct coder *coder, const struct settings *settings)
+static void settings_save(struct codec *codec, const struct settings *settings)
 {
     if (settings)
-        pack_bytes(coder->out, buf_bytes(&settings->text));
+        pack_bytes(codec->out, buf_bytes(&settings->text));
 }
 
-static void site_save(struct coder *coder, struct site *site)
+static void site_save(struct codec *codec, struct site *site)
 {
     if (!site)
         return;
     struct site_head head = { site->name, site->settings ? site->settings->entry.id : 0 };
-    layout_site_head(coder, &head);
-    layout_site(coder, site);
+    layout_site_head(codec, &head);
+    layout_site(codec, site);
 }
 
-static void block_save(struct coder *coder, struct block *block)
+static void block_save(struct codec *codec, struct block *block)
 {
     if (!block)
         return;
@@ -102,11 +102,11 @@ static void block_save(struct coder *coder, struct block *block)
         .settings = block->settings->entry.id,
         .queue = (uint32_t)(block->queue - block->settings->spec.queues.items),
     };
-    layout_block_head(coder, &head);
-    layout_block(coder, block);
+    layout_block_head(codec, &head);
+    layout_block(codec, block);
 }
 
-static void run_save(struct coder *coder, struct job *job)
+static void run_save(struct codec *codec, struct job *job)
 {
     if (!job)
         return;
@@ -116,10 +116,10 @@ static void run_save(struct coder *coder, struct job *job)
         .estimate_ms = job->lane.shape ? job->lane.shape->estimate_ms : 0,
         .only = job->only,
     };
-    layout_run(coder, &head, job);
+    layout_run(codec, &head, job);
 }
 
-static void page_save(struct coder *coder, const struct job *job, uint32_t number)
+static void page_save(struct codec *codec, const struct job *job, uint32_t number)
 {
     if (!job)
         return;
@@ -127,17 +127,17 @@ static void page_save(struct coder *coder, const struct job *job, uint32_t numbe
     uint32_t size = page_size(job->array, number);
     page->is_dirty = false;
     if (!page->tasks) {
-        layout_streak(coder, &(struct streak){ size, page->same });
+        layout_streak(codec, &(struct streak){ size, page->same });
         return;
     }
     for (uint32_t first = 0, end = 1; first < size; first = end++) {
         while (end < size && !memcmp(&page->tasks[end], &page->tasks[first], sizeof(struct task)))
             end++;
-        layout_streak(coder, &(struct streak){ end - first, page->tasks[first] });
+        layout_streak(codec, &(struct streak){ end - first, page->tasks[first] });
     }
 }
 
-static void worker_save(struct coder *coder, struct worker *worker)
+static void worker_save(struct codec *codec, struct worker *worker)
 {
     if (!worker)
         return;
@@ -149,26 +149,26 @@ static void worker_save(struct coder *coder, struct worker *worker)
         .pid = worker->pid,
         .size = worker->size,
     };
-    layout_worker_head(coder, &head);
-    layout_worker(coder, worker);
+    layout_worker_head(codec, &head);
+    layout_worker(codec, worker);
 }
 
 /* An attempt carries its shape, because its job's may have been changed since it started. */
-static void attempt_save(struct coder *coder, struct attempt *attempt, const struct shape *before)
+static void attempt_save(struct codec *codec, struct attempt *attempt, const struct shape *before)
 {
     const struct shape *shape = attempt->shape;
     struct attempt_head head = { attempt->id, bytes_of(""), attempt->gpus };
     if (shape != before)
         head.shape_key = (struct bytes){ shape->key, shape->key_len };
-    layout_attempt_head(coder, &head);
+    layout_attempt_head(codec, &head);
     for (int node = 1; node < shape->needs.nodes; node++) {
         const struct worker *peer = attempt->holds[node].worker;
-        pack_uint(coder->out, peer ? peer->entry.id : 0);
+        pack_uint(codec->out, peer ? peer->entry.id : 0);
     }
-    layout_attempt(coder, attempt);
+    layout_attempt(codec, attempt);
 }
 
-static void attempts_save(struct coder *coder, struct worker *worker)
+static void attempts_save(struct codec *codec, struct worker *worker)
 {
     if (!worker)
         return;
@@ -177,51 +177,51 @@ static void attempts_save(struct coder *coder, struct worker *worker)
     const struct hold *hold;
     TAILQ_FOREACH(hold, &worker->holds, link) {
         if (hold == hold->attempt->holds) {
-            attempt_save(coder, hold->attempt, before);
+            attempt_save(codec, hold->attempt, before);
             before = hold->attempt->shape;
         }
     }
 }
 
-static void record_save(struct core *core, struct coder *coder, const struct record_key *record)
+static void record_save(struct core *core, struct codec *codec, const struct record_key *record)
 {
     switch (record->kind) {
     case RECORD_COUNTERS:
         core->last_id.is_dirty = false;
-        layout_counters(coder, core);
+        layout_counters(codec, core);
         break;
     case RECORD_SETTINGS:
-        settings_save(coder, entry_take(&core->settings, record->key));
+        settings_save(codec, entry_take(&core->settings, record->key));
         break;
     case RECORD_SITE:
-        site_save(coder, entry_take(&core->sites, record->key));
+        site_save(codec, entry_take(&core->sites, record->key));
         break;
     case RECORD_BLOCK:
-        block_save(coder, entry_take(&core->blocks, record->key));
+        block_save(codec, entry_take(&core->blocks, record->key));
         break;
     case RECORD_RUN:
-        run_save(coder, job_of_run(core, record->key));
+        run_save(codec, job_of_run(core, record->key));
         break;
     case RECORD_PAGE:
-        page_save(coder, job_of_run(core, record->key), record->part);
+        page_save(codec, job_of_run(core, record->key), record->part);
         break;
     case RECORD_WORKER:
-        worker_save(coder, entry_take(&core->workers, record->key));
+        worker_save(codec, entry_take(&core->workers, record->key));
         break;
     case RECORD_ATTEMPTS:
-        attempts_save(coder, entry_find(&core->workers, (uint32_t)record->key));
+        attempts_save(codec, entry_find(&core->workers, (uint32_t)record->key));
         break;
     }
 }
 
 void core_take_records(struct core *core, record_fn *save, void *context)
 {
-    struct coder coder = { .out = &core->scratch };
+    struct codec codec = { .out = &core->scratch };
     VEC_FOREACH(dirty, &core->dirty) {
-        buf_clear(coder.out);
-        record_save(core, &coder, dirty);
+        buf_clear(codec.out);
+        record_save(core, &codec, dirty);
         save(context,
-             &(struct record){ dirty->kind, dirty->key, dirty->part, buf_bytes(coder.out) });
+             &(struct record){ dirty->kind, dirty->key, dirty->part, buf_bytes(codec.out) });
     }
     core->dirty.count = 0;
 }
