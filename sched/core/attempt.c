@@ -7,6 +7,7 @@ struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t tas
 {
     struct attempt_id id = { .run = run, .task = task };
     struct attempt *attempt;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it hashes id by bytes */
     HASH_FIND(hh, core->attempts, &id, ATTEMPT_KEY_BYTES, attempt);
     return attempt;
 }

@@ -181,7 +181,7 @@ static double bin_take(struct cover *cover, size_t at, struct demand *demand, do
     double taken = fmin(tasks, ((double)slots + spare_slots) * depth);
     bin->spare_cpus = ((double)slots + spare_slots - taken / depth) * cpus;
     bin->is_used |= taken > ROUNDING;
-    if (slots) {
+    if (slots && per_node) {
         bin_split(cover, at, shape, slots / per_node * width, per_node);
         bin_split(cover, at, shape, width, slots % per_node);
     }

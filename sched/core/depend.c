@@ -72,6 +72,7 @@ void depend_detach(struct core *core, struct job *job)
         struct watch *watch = extras->edges[i].watch;
         LIST_REMOVE(&extras->edges[i], link);
         if (LIST_EMPTY(&watch->edges)) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds watch */
             HASH_DEL(core->watches, watch);
             free(watch);
         }
