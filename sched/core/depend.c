@@ -203,8 +203,20 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
     job_refresh(core, job);
 }
 
+/* A change that breaks a cycle may leave the next member on another, which tells the rest nothing.
+ */
+static void reviews_spread_over_cycles(struct core *core)
+{
+    for (size_t i = 0; i < core->reviews.count; i++) {
+        struct job *job = entry_find(&core->jobs, core->reviews.items[i].job);
+        if (job && job->state == STATE_INVALID)
+            depend_notify(core, job->name, job);
+    }
+}
+
 void depend_review(struct core *core)
 {
+    reviews_spread_over_cycles(core);
     for (size_t i = 0; i < core->reviews.count; i++) {
         struct review review = core->reviews.items[i];
         struct job *job = entry_find(&core->jobs, review.job);

@@ -110,15 +110,20 @@ static void journal_shrink(struct journal *journal)
     db_script(&journal->db, "PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
+static bool has_litter(struct db *db)
+{
+    return db_number(db,
+                     "SELECT EXISTS (SELECT 1 FROM holes) OR EXISTS (SELECT 1 FROM removed)"
+                     " OR (SELECT freelist_count FROM pragma_freelist_count)",
+                     NULL);
+}
+
 int journal_tidy(struct journal *journal)
 {
     if (!journal->is_untidy)
         return 0;
     struct db *db = &journal->db;
-    if (db_number(db,
-                  "SELECT EXISTS (SELECT 1 FROM holes) OR EXISTS (SELECT 1 FROM removed)"
-                  " OR (SELECT freelist_count FROM pragma_freelist_count)",
-                  NULL)) {
+    if (has_litter(db)) {
         journal_begin(journal);
         if (!tidy_holes(journal) && !tidy_runs(journal))
             db_script(db, "PRAGMA incremental_vacuum(1000)");
@@ -198,7 +203,8 @@ void journal_make_room(struct journal *journal, struct writes *writes)
 {
     writes_each_removal(writes, job_clear, &(struct clearance){ journal, writes });
     while (journal->is_untidy) {
-        journal_scrape(journal);
+        if (has_litter(&journal->db)) /* else other writes would eat the reserve, for nothing */
+            journal_scrape(journal);
         if (journal_tidy(journal) < 0)
             return;
     }

@@ -90,6 +90,7 @@ static void store_thread_main(void *context)
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
+    pthread_setname_np(pthread_self(), "pilotfs-store");
     store_thread_run(&store->mailbox, store->journal);
 }
 

@@ -140,6 +140,17 @@ def test_a_cycle_is_invalid_until_one_of_its_jobs_is_written_anew(mount, names):
     assert mount.wait() == "done"
 
 
+def test_a_job_leaves_a_cycle_that_closes_again_without_it(bare_mount):
+    mount = bare_mount
+    left = mount.submit("a", "true", after_any="b", after="later")
+    mount.submit("b", "true", after="c")
+    mount.submit("c", "true", after="a")
+    left.until("invalid")
+    mount.write("jobs/.c", "command = true\nafter = b\n")
+    os.rename(mount.jobs / ".c", mount.jobs / "c.job")
+    left.until("waiting")
+
+
 def test_renaming_a_job_gives_waiters_the_name_that_they_need(mount):
     job = mount.submit("j", "true", after="right")
     mount.run("wrong", "true")

@@ -1,13 +1,15 @@
-"""A state directory whose disk is full or failing."""
+"""A state directory whose disk is full, failing or hung."""
 import contextlib
+import ctypes
 import errno
 import os
 import resource
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import refused, until
+from harness import DEADLINE, refused, until
 from puppets import Gate
 
 
@@ -64,13 +66,17 @@ def disk(request, small_mount):
     return request.param(small_mount)
 
 
-def submit_until_refused(mount):
-    """A database may have room inside its files for a while after the disk has none."""
-    for number in range(10000):
+def exhaust(mount, disk):
+    """Gives a job that was refused, and the errno. The store has some room of its own to use up."""
+    refusals = 0
+    for number in range(1000):
+        disk.fail()
         try:
             mount.submit(f"filler-{number}", f": {'x' * 50000}", hold="yes")
         except OSError as refusal:
-            return mount.job(f"filler-{number}"), refusal
+            refusals += 1
+            if refusals == 3:
+                return mount.job(f"filler-{number}"), refusal.errno
     raise AssertionError("nothing was refused")
 
 
@@ -100,10 +106,9 @@ def check_gated_job(job):
 def test_submissions_are_refused_with_the_cause_until_the_disk_mends(small_mount, disk):
     mount = small_mount
     old = mount.run("old", "echo old")
-    disk.fail()
 
-    job, refusal = submit_until_refused(mount)
-    assert refusal.errno == disk.errno
+    job, code = exhaust(mount, disk)
+    assert code == disk.errno
     assert not job.path.exists()
     assert os.strerror(disk.errno) in mount.errors
     assert str(mount.state_dir) in mount.errors
@@ -117,8 +122,7 @@ def test_running_work_is_kept(small_mount, disk):
     mount = small_mount
     job = start_gated_job(mount)
     follower = mount.submit("follower", "true", after="gated")
-    disk.fail()
-    submit_until_refused(mount)
+    exhaust(mount, disk)
     let_gated_job_end(mount)
     until(lambda: "cannot be written" in mount.read("status"), mount.describe)
     job.until("done")
@@ -135,8 +139,7 @@ def test_running_work_is_kept(small_mount, disk):
 def test_running_work_is_kept_when_the_mount_ends_before_the_disk_mends(small_mount, disk, stop):
     mount = small_mount
     job = start_gated_job(mount)
-    disk.fail()
-    unwanted, _ = submit_until_refused(mount)
+    unwanted, _ = exhaust(mount, disk)
     let_gated_job_end(mount)
     if stop == "crash":
         mount.kill()
@@ -152,8 +155,8 @@ def test_running_work_is_kept_when_the_mount_ends_before_the_disk_mends(small_mo
 def test_removing_a_job_makes_room(small_mount):
     mount = small_mount
     mount.run("big", "head -c 5000000 /dev/urandom")
-    FullDisk(mount).fail()
-    submit_until_refused(mount)
+    exhaust(mount, FullDisk(mount))
+    assert (mount.state_dir / "reserve").exists()
 
     (mount.jobs / "big.job").unlink()
     await_intake(mount)
@@ -180,3 +183,33 @@ def test_a_full_disk_can_be_mounted_and_cleared(small_mount):
     mount.start()
     (mount.jobs / "big.job").unlink()
     await_intake(mount)
+
+
+@contextlib.contextmanager
+def hung_store(mount):
+    """Stops the one thread that uses the database, as a dead NFS server would."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    thread, = (int(comm.parent.name) for comm in Path(f"/proc/{mount.pid}/task").glob("*/comm")
+               if comm.read_text() == "pilotfs-store\n")
+    libc = ctypes.CDLL(None)
+    assert libc.ptrace(seize, thread, None, None) == 0
+    assert libc.ptrace(interrupt, thread, None, None) == 0
+    os.waitpid(thread, any_thread)
+    try:
+        yield
+    finally:
+        libc.ptrace(detach, thread, None, None)
+
+
+def test_a_hung_disk_stalls_only_what_needs_it(mount):
+    job = start_gated_job(mount)
+    with hung_store(mount):
+        writer = mount.spawn(["bash", "-c", "echo 'command = true' | tee $Q/jobs/new.job"])
+        let_gated_job_end(mount)
+        until(lambda: mount.status["jobs"]["done"] == 1, mount.describe)
+        assert "gated" in os.listdir(mount.jobs)
+        assert writer.poll() is None
+
+    assert writer.wait(DEADLINE) == 0
+    mount.job("new").done()
+    check_gated_job(job)

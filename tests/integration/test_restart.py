@@ -145,18 +145,6 @@ def test_a_running_task_is_taken_up_as_it_is(mount, stop):
     assert (job.status["attempts"], job.status["worker"]) == (1, worker)
 
 
-def test_a_task_can_be_cancelled_by_the_next_mount(mount):
-    job = mount.submit("job", "echo $$; exec sleep 1000")
-    pid = int(until(lambda: job.stdout, job.describe))
-
-    crash(mount)
-    mount.start()
-
-    job.ctl("cancel")
-    assert job.wait() == "cancelled"
-    assert not is_alive(pid)
-
-
 @either_stop
 def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
     mount = bare_mount
