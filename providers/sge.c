@@ -11,11 +11,11 @@
 #include <string.h>
 
 #define ONE_HOST "$pe_slots"
+#define MAX_SLOTS 4096 /* on one host; a queue's `slots` may be a huge number that means no limit */
 
 /* ---- Queues ---- */
 
-/* The trait "QUEUE RULE" is an environment of that queue with that rule; "" stands for any queue.
- */
+/* The trait "QUEUE RULE" is an environment of that queue with that rule; "" is any queue. */
 static char *trait_name(const char *queue, const char *rule)
 {
     return xasprintf("%s %s", queue ? queue : "", rule);
@@ -132,10 +132,10 @@ static int slots_per_node(const struct script *script)
     const struct request *request = script->request;
     const struct queue_facts *queue = survey_queue(script->survey, request->queue);
     int least = request_node(request).cpus;
-    for (int cpus = queue && !request->ask.cpus ? queue->node.cpus : 0; cpus > least; cpus--)
-        if (environment_for(script->survey, request->queue, request->nodes, cpus))
-            return cpus;
-    return least;
+    int cpus = queue && !request->ask.cpus ? MIN(queue->node.cpus, MAX_SLOTS) : 0;
+    while (cpus > least && !environment_for(script->survey, request->queue, request->nodes, cpus))
+        cpus--;
+    return MAX(cpus, least);
 }
 
 static int direct_slots(struct script *script, int cpus, struct error *error)
@@ -169,7 +169,7 @@ static int shape(struct script *script, struct error *error)
     script_direct(script, "h_rt", "-l h_rt=%s", clock_word(request->walltime_ms).text);
     if (node.memory_bytes)
         script_direct(script, "mem_free m_mem_free h_vmem h_data virtual_free mem",
-                      "-l mem_free=%" PRId64 "M", howmany(node.memory_bytes, cpus * MIB));
+                      "-l mem_free=%" PRId64 "M", howmany(node.memory_bytes, MAX(cpus, 1) * MIB));
     if (node.gpus)
         script_direct(script, "gpu gpus ngpus gpu_card", "-l gpu=%d", node.gpus);
     script_direct(script, "-S", "-S /bin/bash");

@@ -9,15 +9,20 @@ COMMANDS = ("sinfo sbatch squeue scancel qconf qsub qselect qstat qdel bqueues b
             "condor_submit condor_q condor_rm ssh").split()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def no_batch_system(tmp_path_factory):
-    """Each such command fails, unless a test puts its own before it on the PATH."""
+@pytest.fixture(scope="session")
+def failing_commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("no-batch-system")
     for name in COMMANDS:
         (folder / name).write_text(f"#!/bin/sh\necho '{name}: not in this test' >&2\nexit 127\n")
         (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_batch_system(failing_commands):
+    """Each such command fails, unless a test puts its own before it on the PATH."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        patch.setenv("PATH", str(failing_commands), prepend=os.pathsep)
         yield
 
 
