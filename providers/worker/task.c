@@ -10,6 +10,7 @@
 
 /* How long after a task the worker may get its own share of a batch system's signals. */
 #define DOUBT_MS 500
+#define OUTPUT_UNWANTED "the state directory could not be written, so its last output may be cut"
 
 struct task *task_find(const struct worker *worker, struct attempt_id id)
 {
@@ -235,7 +236,9 @@ static void outcome_take(struct task *task, const struct notice *end)
                      size_word(spec->needs.size.memory_bytes).text);
     if (end->detail.text[0])
         task_explain(task, "%s", end->detail.text);
-    if (task->output_cut_bytes && !task->is_output_unwanted)
+    if (task->is_output_unwanted)
+        task_explain(task, OUTPUT_UNWANTED);
+    else if (task->output_cut_bytes)
         task_explain(task, "its output passed max_output = %s, so the last %lld bytes were cut",
                      size_word(spec->max_output_bytes).text, (long long)task->output_cut_bytes);
 }
@@ -261,7 +264,8 @@ void task_cut_output(struct task *task)
         return;
     task->is_output_unwanted = true;
     task->output_room_bytes = 0;
-    task_explain(task, "the state directory could not be written, so its last output may be cut");
+    if (!task->slot) /* else outcome_take will */
+        task_explain(task, OUTPUT_UNWANTED);
     outbox_withdraw(task);
     outbox_post(task);
 }

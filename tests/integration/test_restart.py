@@ -166,7 +166,7 @@ def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
 
 def test_when_the_host_reboots_running_tasks_run_again_unless_they_may_not(bare_mount):
     mount = bare_mount
-    mount.add_site("here", cpus_per_node=2)
+    mount.add_site("here", cpus_per_node=2, poll_interval="1s")
     again = mount.submit("again", f"echo attempt $PILOTFS_ATTEMPT; {Gate(mount).wait}")
     once = mount.submit("once", f"echo began; {Gate(mount).wait}", rerun="no")
     until(lambda: again.stdout and once.stdout, mount.describe)

@@ -141,6 +141,7 @@ def test_only_its_owner_can_read_it(mount):
     assert [path for path in paths if stat.S_IMODE(path.lstat().st_mode) & 0o077] == []
 
 
+@pytest.mark.heavy
 def test_removing_jobs_gives_the_space_back(mount):
     mount.run("first", "head -c 10000000 /dev/urandom")
     kept = mount.run("kept", "seq 20000")
@@ -156,6 +157,7 @@ def test_removing_jobs_gives_the_space_back(mount):
     assert kept.stdout.split() == [str(n + 1) for n in range(20000)]
 
 
+@pytest.mark.heavy
 def test_events_are_bounded(bare_mount):
     mount = bare_mount
     for number in range(100):
