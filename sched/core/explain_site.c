@@ -34,10 +34,12 @@ void explain_site_trouble(const struct core *core, const struct site *site, int6
                           struct buf *out)
 {
     const struct block *failed = entry_find(&core->blocks, site->last_failed_block);
-    if (failed && (site->failures || site->retry_ms > now_ms || site_has_failed_host(site)))
+    if (!site->failures && site->retry_ms <= now_ms && !site_has_failed_host(site))
+        failed = NULL;
+    if (failed)
         explain_block_briefly(failed, now_ms, out);
     explain_hosts_aside(site, now_ms, out);
-    if (site->note)
+    if (site->note && !(failed && failed->words && strcmp(failed->words, site->note) == 0))
         say(out, "%s", site->note);
 }
 

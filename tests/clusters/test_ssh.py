@@ -99,7 +99,7 @@ def test_a_probe_through_via_names_a_refused_login(faraway, bare_mount):
     site = bare_mount.add_site("far", **{**faraway.keys, "ssh_options": options})
     site.ctl("probe")
     until(bare_mount.blocks)[0].until("failed")
-    assert "failed at submission" in site.why and "Permission denied" in site.why
+    assert "failed at submission" in site.why and site.why.count("Permission denied") == 1
 
 
 def test_one_queue_drains_through_local_slurm_and_slurm_via_ssh(faraway, slurm, slurm_mount):
