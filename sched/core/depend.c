@@ -82,6 +82,12 @@ void depend_detach(struct core *core, struct job *job)
     extras->edge_count = 0;
 }
 
+/* A member that a user has cancelled is not invalid, but the cycle still runs through it. */
+static bool job_was_on_cycle(const struct job *job)
+{
+    return job->state == STATE_INVALID || (job->extras && job->extras->problem);
+}
+
 void depend_review_later(struct core *core, struct job *job, uint32_t task)
 {
     if (!job->extras || !job->extras->edge_count || job->needs_review || core->is_restoring)
@@ -104,7 +110,7 @@ void depend_notify(struct core *core, const char *name, struct job *job)
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
         if (!job)
             job_mark(core, edge->job);
-        if (verdict != edge->verdict || edge->job->state == STATE_INVALID)
+        if (verdict != edge->verdict || job_was_on_cycle(edge->job))
             depend_review_later(core, edge->job, ALL_TASKS);
         edge->verdict = verdict;
     }
@@ -209,7 +215,7 @@ static void reviews_spread_over_cycles(struct core *core)
 {
     for (size_t i = 0; i < core->reviews.count; i++) {
         struct job *job = entry_find(&core->jobs, core->reviews.items[i].job);
-        if (job && job->state == STATE_INVALID)
+        if (job && job_was_on_cycle(job))
             depend_notify(core, job->name, job);
     }
 }

@@ -151,6 +151,16 @@ def test_a_job_leaves_a_cycle_that_closes_again_without_it(bare_mount):
     left.until("waiting")
 
 
+def test_a_cycle_through_a_cancelled_job_ends_when_another_is_removed(bare_mount):
+    mount = bare_mount
+    left = mount.submit("a", "true", after_any="b, later")
+    mount.submit("b", "true", after="c").until("waiting").ctl("cancel")
+    mount.submit("c", "true", after="a").until("invalid")
+    assert left.state == "invalid"
+    os.unlink(mount.jobs / "c.job")
+    left.until("waiting")
+
+
 def test_renaming_a_job_gives_waiters_the_name_that_they_need(mount):
     job = mount.submit("j", "true", after="right")
     mount.run("wrong", "true")
