@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define ONE_HOST "$pe_slots"
-#define MAX_SLOTS 4096 /* on one host; a queue's `slots` may be a huge number that means no limit */
+#define MAX_SLOTS 4096 /* on one host; a queue's `slots` may be huge, meaning no limit */
 
 /* ---- Queues ---- */
 

@@ -61,6 +61,9 @@ uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else
 /* The attempt of a running task; for ALL_TASKS, the oldest running attempt of the run. */
 bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct attempt_info *info);
 
+/* Ask before a START is sent: while it awaited its commit, the task may have gone elsewhere. */
+bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct attempt_id id);
+
 typedef void attempt_fn(void *context, const struct attempt_info *attempt);
 void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each, void *context);
 

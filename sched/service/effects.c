@@ -70,7 +70,8 @@ void action_run(struct service *service, const struct action *action)
     }
     switch (effect->kind) {
     case EFFECT_START:
-        start_send(service, action);
+        if (core_worker_has_attempt(service->core, effect->worker, effect->attempt))
+            start_send(service, action);
         break;
     case EFFECT_STOP:
         order_send(service, effect, MESSAGE_STOP);

@@ -41,9 +41,7 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
 static bool worker_is_current(void *context, uint32_t worker, struct attempt_id id)
 {
     const struct service *service = context;
-    struct attempt_info attempt;
-    return id.task != ALL_TASKS && core_attempt(service->core, id.run, id.task, &attempt) &&
-           attempt_id_equal(attempt.id, id) && attempt.worker == worker;
+    return core_worker_has_attempt(service->core, worker, id);
 }
 
 /* The output of a stale attempt is acknowledged too, since it takes up the worker's window. */

@@ -124,6 +124,12 @@ static void effect_run(struct sim *sim, const struct effect *effect)
         batch_cancel(sim, effect->block);
 }
 
+static bool action_is_stale_start(const struct sim *sim, const struct action *action)
+{
+    return action->order.kind == ORDER_START &&
+           !core_worker_has_attempt(sim->core, action->effect.worker, action->effect.attempt);
+}
+
 /* A mount that has died carries nothing out, but what it committed is true all the same. */
 static void action_run(struct sim *sim, struct action *action, bool is_alive)
 {
@@ -133,7 +139,7 @@ static void action_run(struct sim *sim, struct action *action, bool is_alive)
         check_report(sim, &action->effect.report);
     else if (is_alive && action->kind == ACTION_EFFECT)
         effect_run(sim, &action->effect);
-    else if (is_alive)
+    else if (is_alive && !action_is_stale_start(sim, action))
         workers_send(sim, action->effect.worker, action->order);
 }
 
