@@ -234,7 +234,7 @@ void store_read(struct store *store, store_read_fn *read, store_done_fn *done, v
  */
 int store_trouble(const struct store *store, struct error *error);
 
-/* What `pilotfs list` shows. Call it at will: a change is written out with the next sync. */
+/* What `pilotfs list` shows. A change goes with the next flush, and is written at the next sync. */
 void store_set_census(struct store *store, const uint64_t jobs[STATE_COUNT]);
 
 /* ---- A state directory seen from outside ---- */

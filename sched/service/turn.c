@@ -22,9 +22,9 @@ void service_hand_over(struct service *service)
     core_take_records(service->core, record_take, service);
     core_take_effects(service->core, effect_take, service);
     batch_hand_over(service);
-    store_flush(service->store);
     if (service->needs_census)
         census_update(service);
+    store_flush(service->store);
 }
 
 struct store *service_store(struct service *service)

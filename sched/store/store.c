@@ -17,7 +17,7 @@ struct store {
     size_t proposals_waiting; /* how many of them are among the waiters */
 
     uint64_t census[STATE_COUNT];
-    bool has_census;
+    bool has_census, is_census_new;
     int trouble;
     struct error trouble_error;
     void (*trouble_changed)(void *context);
@@ -155,13 +155,16 @@ static void store_enlist_proposals(struct store *store)
 void store_flush(struct store *store)
 {
     struct mailbox *mailbox = &store->mailbox;
-    if (writes_are_empty(&store->writes) && STAILQ_EMPTY(&store->waiters))
+    if (writes_are_empty(&store->writes) && STAILQ_EMPTY(&store->waiters) && !store->is_census_new)
         return;
     store_enlist_proposals(store);
     store->proposals_waiting = 0;
     uv_mutex_lock(&mailbox->mutex);
     writes_move(&mailbox->writes, &store->writes);
     STAILQ_CONCAT(&mailbox->waiters, &store->waiters);
+    memcpy(mailbox->census, store->census, sizeof store->census);
+    mailbox->has_census |= store->is_census_new;
+    store->is_census_new = false;
     mailbox_send(mailbox);
 }
 
@@ -192,10 +195,6 @@ void store_set_census(struct store *store, const uint64_t jobs[STATE_COUNT])
 {
     if (store->has_census && !memcmp(store->census, jobs, sizeof store->census))
         return;
-    store->has_census = true;
+    store->has_census = store->is_census_new = true;
     memcpy(store->census, jobs, sizeof store->census);
-    uv_mutex_lock(&store->mailbox.mutex);
-    memcpy(store->mailbox.census, jobs, sizeof store->census);
-    store->mailbox.has_census = true;
-    mailbox_send(&store->mailbox);
 }

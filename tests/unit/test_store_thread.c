@@ -126,6 +126,7 @@ static void a_commit_is_synced_unasked_and_the_census_follows(void **state)
     store_flush(rig.store);
     await_heard("now later ");
     store_set_census(rig.store, (uint64_t[STATE_COUNT]){ [STATE_HELD] = 2, [STATE_DONE] = 31 });
+    store_flush(rig.store);
     AWAIT(!state_glance(scratch->state, &glance, &error) && glance.jobs[STATE_DONE] == 31);
     assert_true(glance.jobs[STATE_HELD] == 2 && glance.jobs[STATE_FAILED] == 0);
     assert_left(rig_stop("stopped "), "record 2 1", "source");
