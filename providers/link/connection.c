@@ -199,8 +199,10 @@ struct connection *connection_open(uv_loop_t *loop, const struct connection_opti
     uv_idle_init(loop, &connection->flusher);
     uv_timer_init(loop, &connection->pulse);
     connection->flusher.data = connection->pulse.data = connection;
-    if (options->read_fd >= 0)
+    if (options->read_fd >= 0) {
         connection->reader = stream_open(loop, options->read_fd, &stream_events, connection);
+        stream_join_rota(connection->reader, options->rota);
+    }
     connection->writer = options->write_fd == options->read_fd
                              ? connection->reader
                              : stream_open(loop, options->write_fd, NULL, NULL);

@@ -7,6 +7,7 @@
 #include "providers/link/channel.h"
 
 struct connection;
+struct rota;
 
 struct connection_end {
     int code;          /* a positive errno: EPROTONOSUPPORT if the versions differ */
@@ -30,6 +31,7 @@ struct connection_options {
     const struct key *key;
     int read_fd, write_fd; /* taken over; the same for a socket; both -1 if it is carried */
     int64_t patience_ms;   /* as for connection_set_patience; it also bounds the whole opening */
+    struct rota *rota;     /* see stream.h; may be NULL */
 };
 
 struct connection *connection_open(uv_loop_t *loop, const struct connection_options *options,

@@ -71,6 +71,7 @@ static int link_open(uv_loop_t *loop, const struct link_options *options,
         link_free(link);
         return result;
     }
+    link->rota = rota_open(loop);
     link->files = lane_open(loop);
     link->stager = stager_open(link, options->mount_path);
     link->collector = collector_new();
@@ -84,6 +85,7 @@ static void link_close(struct link *link)
     doors_close(link);
     peers_close(link);
     relays_close(link);
+    rota_close(link->rota);
     stager_close(link->stager);
     collector_free(link->collector);
     link_free(link);

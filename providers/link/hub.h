@@ -8,6 +8,7 @@
 #include "providers/link/connection.h"
 #include "providers/link/lane.h"
 #include "providers/link/listener.h"
+#include "providers/link/stream.h"
 
 struct peer;
 struct relay_stream;
@@ -32,6 +33,7 @@ struct link {
 
     struct peer_list strangers, peers; /* before and after the proof of the key */
     size_t stranger_count;
+    struct rota *rota;
     struct peer *workers;    /* the peers that were welcomed, by worker id */
     uint64_t quiet_until_ms; /* about workers of other versions */
 

@@ -183,6 +183,7 @@ static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd)
         .read_fd = fd,
         .write_fd = fd,
         .patience_ms = OPENING_PATIENCE_MS,
+        .rota = link->rota,
     };
     peer->connection = connection_open(link->loop, &options, &peer_events, peer);
     return peer;

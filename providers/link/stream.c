@@ -1,6 +1,7 @@
 /* Streams are polled rather than left to libuv, to write with no SIGPIPE and no request a write. */
 #include "providers/link/stream.h"
 
+#include <bsd/sys/queue.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -9,7 +10,14 @@
 
 #define READ_BYTES (128 * KIB)
 #define READS_A_TURN 8
+#define STREAMS_A_TURN 128
 #define LINGER_MS 2000
+
+struct rota {
+    uv_idle_t turn;
+    int served; /* in this turn of the loop */
+    TAILQ_HEAD(, stream) waiting;
+};
 
 struct stream {
     uv_poll_t poll;
@@ -17,7 +25,9 @@ struct stream {
     int fd, open_handles;
     int watched; /* UV_READABLE and UV_WRITABLE */
     int write_errno;
-    bool is_socket, is_paused, has_ended, is_finishing, is_closed;
+    bool is_socket, is_paused, has_ended, is_finishing, is_closed, is_waiting;
+    struct rota *rota;
+    TAILQ_ENTRY(stream) in_rota;
     struct buf backlog;
     size_t written; /* of backlog */
     const struct stream_events *events;
@@ -33,7 +43,7 @@ size_t stream_backlog(const struct stream *stream)
 
 static void stream_watch(struct stream *stream)
 {
-    bool reads = !stream->is_paused && !stream->has_ended;
+    bool reads = !stream->is_paused && !stream->has_ended && !stream->is_waiting;
     int wanted = (reads ? UV_READABLE : 0) | (stream_backlog(stream) ? UV_WRITABLE : 0);
     if (wanted != stream->watched && !stream->is_closed)
         uv_poll_start(&stream->poll, wanted, on_ready);
@@ -108,14 +118,8 @@ static void stream_wind_down(struct stream *stream)
         stream_abort(stream);
 }
 
-static void on_ready(uv_poll_t *poll, int status, int ready)
+static void stream_serve(struct stream *stream, int ready)
 {
-    struct stream *stream = poll->data;
-    if (status < 0) {
-        /* libuv has stopped the watch, and leaves it to a read or write to say why. */
-        stream->watched = 0;
-        ready = UV_READABLE | UV_WRITABLE;
-    }
     if (ready & UV_READABLE)
         stream_read_now(stream);
     if (stream->is_closed)
@@ -125,6 +129,79 @@ static void on_ready(uv_poll_t *poll, int status, int ready)
     if (stream->is_finishing)
         stream_wind_down(stream);
     stream_watch(stream);
+}
+
+static void stream_stop_waiting(struct stream *stream)
+{
+    if (stream->is_waiting)
+        TAILQ_REMOVE(&stream->rota->waiting, stream, in_rota);
+    stream->is_waiting = false;
+}
+
+static void on_rota_turn(uv_idle_t *turn)
+{
+    struct rota *rota = CONTAINER_OF(turn, struct rota, turn);
+    struct stream *stream;
+    for (rota->served = 0; rota->served < STREAMS_A_TURN; rota->served++) {
+        if (!(stream = TAILQ_FIRST(&rota->waiting)))
+            break;
+        stream_stop_waiting(stream);
+        stream_serve(stream, UV_READABLE);
+    }
+    if (!rota->served)
+        uv_idle_stop(turn);
+}
+
+/* Returns whether it may be read now; otherwise it waits in line. */
+static bool stream_take_turn(struct stream *stream)
+{
+    struct rota *rota = stream->rota;
+    if (!rota)
+        return true;
+    uv_idle_start(&rota->turn, on_rota_turn);
+    if (rota->served++ < STREAMS_A_TURN)
+        return true;
+    if (!stream->is_waiting)
+        TAILQ_INSERT_TAIL(&rota->waiting, stream, in_rota);
+    stream->is_waiting = true;
+    return false;
+}
+
+static void on_ready(uv_poll_t *poll, int status, int ready)
+{
+    struct stream *stream = poll->data;
+    if (status < 0) {
+        /* libuv has stopped the watch, and leaves it to a read or write to say why. */
+        stream->watched = 0;
+        ready = UV_READABLE | UV_WRITABLE;
+    } else if ((ready & UV_READABLE) && !stream_take_turn(stream)) {
+        ready &= ~UV_READABLE;
+    }
+    stream_serve(stream, ready);
+}
+
+struct rota *rota_open(uv_loop_t *loop)
+{
+    struct rota *rota = xcalloc(1, sizeof *rota);
+    uv_idle_init(loop, &rota->turn);
+    TAILQ_INIT(&rota->waiting);
+    return rota;
+}
+
+static void on_rota_closed(uv_handle_t *turn)
+{
+    free(CONTAINER_OF(turn, struct rota, turn));
+}
+
+void rota_close(struct rota *rota)
+{
+    uv_close((uv_handle_t *)&rota->turn, on_rota_closed);
+}
+
+void stream_join_rota(struct stream *stream, struct rota *rota)
+{
+    stream_stop_waiting(stream);
+    stream->rota = rota;
 }
 
 struct stream *stream_open(uv_loop_t *loop, int fd, const struct stream_events *events,
@@ -165,6 +242,7 @@ static void on_closed(uv_handle_t *handle)
 
 void stream_abort(struct stream *stream)
 {
+    stream_join_rota(stream, NULL);
     stream->is_closed = true;
     uv_close((uv_handle_t *)&stream->poll, on_closed);
     uv_close((uv_handle_t *)&stream->linger, on_closed);
@@ -178,6 +256,7 @@ static void on_lingered(uv_timer_t *timer)
 
 void stream_finish(struct stream *stream)
 {
+    stream_join_rota(stream, NULL);
     stream->events = NULL;
     stream->is_finishing = true;
     uv_update_time(stream->linger.loop);
