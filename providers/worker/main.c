@@ -122,6 +122,7 @@ static void worker_open(struct worker *worker)
     uv_timer_init(worker->loop, &worker->doubt_timer);
     uv_timer_init(worker->loop, &worker->meter.timer);
     uv_timer_init(worker->loop, &worker->outbox.stall_timer);
+    uv_timer_init(worker->loop, &worker->outbox.gather_timer);
     slots_open(worker);
     leave_open(worker);
     session_open(worker);

@@ -174,7 +174,8 @@ void node_detect(struct node *node, const struct node_options *options)
     const char *host = options->host ? options->host : getenv("SLURMD_NODENAME");
     *node = (struct node){ .host = xstrdup(host ? host : system.nodename),
                            .arch = xstrdup(system.machine),
-                           .user = user_detect() };
+                           .user = user_detect(),
+                           .cpus_online = (unsigned)sysconf(_SC_NPROCESSORS_ONLN) };
     int64_t cpus = options->cpus;
     if (!cpus && !options->is_whole)
         cpus = granted_cpus(node->host);

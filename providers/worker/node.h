@@ -7,7 +7,8 @@
 struct node {
     char *host, *arch, *user;
     struct node_size size;
-    struct strings gpus; /* as CUDA_VISIBLE_DEVICES names them */
+    unsigned cpus_online; /* of the whole machine */
+    struct strings gpus;  /* as CUDA_VISIBLE_DEVICES names them */
 };
 
 /* What the command line says, which wins over what is detected. */

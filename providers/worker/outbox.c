@@ -1,7 +1,12 @@
 /* Delivers each task's output within the window, and then its result. */
+#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
 
+#include <stdio.h>
 #include <unistd.h>
+
+#define BRIEF_TASK_MS 50
+#define GATHER_MS 5
 
 struct message task_result(const struct task *task)
 {
@@ -58,14 +63,19 @@ static void queue_leave(struct task *task)
     task->is_in_outbox = false;
 }
 
+static void queue_enter(struct task *task)
+{
+    if (!task->is_in_outbox)
+        TAILQ_INSERT_TAIL(&task->worker->outbox.tasks, task, outbox_link);
+    task->is_in_outbox = true;
+}
+
 /* Puts it in line if it has output to send, and otherwise sends its result if that is due. */
 static void task_route(struct task *task)
 {
     struct worker *worker = task->worker;
     if (has_unsent(task)) {
-        if (!task->is_in_outbox)
-            TAILQ_INSERT_TAIL(&worker->outbox.tasks, task, outbox_link);
-        task->is_in_outbox = true;
+        queue_enter(task);
         return;
     }
     queue_leave(task);
@@ -82,13 +92,46 @@ void outbox_flush(struct worker *worker)
     for (struct task *task;
          window_is_open(worker) && (task = TAILQ_FIRST(&worker->outbox.tasks));) {
         queue_leave(task);
-        piece_send(task);
+        if (has_unsent(task))
+            piece_send(task);
         task_route(task);
     }
 }
 
+/* Whether this worker's other tasks keep every cpu busy, so that a new one would only wait. */
+static bool cpus_are_taken(const struct worker *worker)
+{
+    unsigned cpus = worker->node.cpus_online, tasks = 0, runnable = 0;
+    const struct task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link)
+        tasks++;
+    char load[64];
+    return tasks > cpus && file_head_read("/proc/loadavg", load, sizeof load) &&
+           sscanf(load, "%*s %*s %*s %u", &runnable) == 1 && runnable > cpus;
+}
+
+static void on_gathered(uv_timer_t *timer)
+{
+    outbox_flush(CONTAINER_OF(timer, struct worker, outbox.gather_timer));
+}
+
+/* Results that go together cost the mount one commit. They wait only while no cpu goes idle. */
+static bool result_gather(struct task *task)
+{
+    struct worker *worker = task->worker;
+    if (task->phase != TASK_ENDED || task->outcome.elapsed_ms > BRIEF_TASK_MS ||
+        worker->leave.stay != STAY_ON || !cpus_are_taken(worker))
+        return false;
+    if (TAILQ_EMPTY(&worker->outbox.tasks))
+        uv_timer_start(&worker->outbox.gather_timer, on_gathered, GATHER_MS, 0);
+    queue_enter(task);
+    return true;
+}
+
 void outbox_post(struct task *task)
 {
+    if (result_gather(task))
+        return;
     task_route(task);
     outbox_flush(task->worker);
 }

@@ -74,10 +74,10 @@ struct task {
 TAILQ_HEAD(task_list, task);
 
 struct outbox {
-    struct task_list tasks; /* with output that waits for the window, taking turns */
+    struct task_list tasks; /* whose output waits for the window, or result for others */
     struct backlog_totals totals;
     LIST_HEAD(, capture) paused;
-    uv_timer_t stall_timer;
+    uv_timer_t stall_timer, gather_timer;
     bool is_stalled;  /* no acknowledgement is coming, so tasks are not made to wait for one */
     bool is_disk_bad; /* spilling failed, so they wait after all */
     struct buf spare;
