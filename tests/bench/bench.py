@@ -4,7 +4,6 @@ Every figure comes from a run of its own under `isolate`. A target that is misse
 no failure: the exit status is 1 only if a measurement could not be made.
 """
 import argparse
-import functools
 import os
 import re
 import shutil
@@ -15,12 +14,13 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SLOTS = 8
+CPUS = len(os.sched_getaffinity(0))
 FIGURE = re.compile(r"(?m)^(\w+) (-?\d\S*)$")  # some peers print warnings among them
 
 
 def installed_peers():
     """The command of each scheduler's driver, by name."""
-    peers = {"xargs": [sys.executable, HERE / "peer_pipe.py", "xargs"]}
+    peers = {}
     if shutil.which("parallel"):
         peers["GNU parallel"] = [sys.executable, HERE / "peer_pipe.py", "parallel"]
     if shutil.which("tsp"):
@@ -39,8 +39,9 @@ class Bench:
         self.scale, self.repeats = scale, repeats
         self.peers = installed_peers()
         self.drivers = {"pilotfs": [sys.executable, HERE / "own.py"],
+                        "xargs": [sys.executable, HERE / "peer_pipe.py", "xargs"],
                         "posix_spawn": ["bench-spawn"], **self.peers}
-        self.tasks = self.size(5000)
+        self.tasks = self.size(3000)
 
     def size(self, full, least=20):
         return max(least, round(full * self.scale))
@@ -51,23 +52,45 @@ class Bench:
         said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         return {name: float(value) for name, value in FIGURE.findall(said)}
 
-    @functools.cache
-    def run(self, driver, *arguments):
-        """The median of each figure."""
-        runs = [self.run_once(driver, *arguments) for _ in range(self.repeats)]
-        return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+    def run(self, *measurements):
+        """The median of each figure of each. They take turns, so that all meet the same noise."""
+        rounds = [[self.run_once(*each) for each in measurements] for _ in range(self.repeats)]
+        return [{name: statistics.median(run[name] for run in runs) for name in runs[0]}
+                for runs in zip(*rounds)]
 
-    def rate_of(self, driver):
-        return self.run(driver, "throughput", self.tasks, SLOTS)["throughput"]
-
-    def compare(self, unit, name, *arguments, without=()):
-        """Shows one measurement of every scheduler, and gives them by name."""
-        found = {}
-        for driver in ["pilotfs", *self.peers]:
+    def show_peers(self, unit, name, *arguments, without=()):
+        """Shows one run of each of the other schedulers."""
+        for driver in self.peers:
             if driver not in without:
-                found[driver] = self.run(driver, name, *arguments)[name]
-                show(driver, found[driver], unit)
-        return found
+                show(driver, self.run_once(driver, name, *arguments)[name], unit)
+
+    def compare(self, unit, name, *arguments):
+        """Shows one measurement of every scheduler, and gives pilotfs's over xargs's."""
+        own, xargs = self.run(("pilotfs", name, *arguments), ("xargs", name, *arguments))
+        show("pilotfs", own[name], unit)
+        show("xargs", xargs[name], unit)
+        self.show_peers(unit, name, *arguments)
+        return own[name] / xargs[name]
+
+    def rate_beside_xargs(self, limit, *measurement, slots=SLOTS):
+        own, xargs = self.run(("pilotfs", *measurement), ("xargs", "throughput", self.tasks, slots))
+        show("pilotfs", own["throughput"], "tasks/s")
+        show("xargs", xargs["throughput"], "tasks/s")
+        at_least("pilotfs / xargs", own["throughput"] / xargs["throughput"], "times", limit)
+        return own
+
+
+def cpu_ticks():
+    """Those that a hypervisor withheld from this machine, and those that it used."""
+    user, nice, system, _, _, irq, softirq, stolen = map(
+        int, Path("/proc/stat").read_text().split()[1:9])
+    return stolen, user + nice + system + irq + softirq
+
+
+def show_theft(before):
+    stolen, used = (now - then for now, then in zip(cpu_ticks(), before))
+    if stolen > used / 20:
+        show("(withheld by the hypervisor)", 100 * stolen / (stolen + used), "% of the CPU time")
 
 
 def show(label, value, unit, verdict=""):
@@ -83,33 +106,31 @@ def at_most(label, value, unit, limit):
     show(label, value, unit, f"{'met' if value <= limit else 'MISSED'}: at most {limit}")
 
 
-def rate_beside_xargs(bench, rate, limit):
-    show("pilotfs", rate, "tasks/s")
-    show("xargs", bench.rate_of("xargs"), "tasks/s")
-    at_least("pilotfs / xargs", rate / bench.rate_of("xargs"), "times", limit)
-
-
 def throughput(bench):
     """An array of /bin/true on 8 slots"""
-    rates = bench.compare("tasks/s", "throughput", bench.tasks, SLOTS)
-    show("bare posix_spawn", bench.run("posix_spawn", bench.tasks)["throughput"], "tasks/s")
-    at_least("pilotfs / xargs", rates["pilotfs"] / rates["xargs"], "times", 1.2)
+    ratio = bench.compare("tasks/s", "throughput", bench.tasks, SLOTS)
+    show("bare posix_spawn", bench.run(("posix_spawn", bench.tasks))[0]["throughput"], "tasks/s")
+    at_least("pilotfs / xargs", ratio, "times", 1.2)
+
+
+def default(bench):
+    """The same with one slot a cpu, as the site `local` has"""
+    bench.rate_beside_xargs(1.2, "throughput", bench.tasks, CPUS, slots=CPUS)
 
 
 def tcp(bench):
-    """The same over the encrypted TCP link"""
-    rate_beside_xargs(bench, bench.run("pilotfs", "tcp", bench.tasks, SLOTS)["throughput"], 1.0)
+    """The same on 8 slots over the encrypted TCP link"""
+    bench.rate_beside_xargs(1.0, "tcp", bench.tasks, SLOTS)
 
 
 def files(bench):
     """10,000 separate files, from the first cp to the last result"""
-    found = bench.run("pilotfs", "files", bench.size(10000), SLOTS)
-    rate_beside_xargs(bench, found["throughput"], 0.6)
+    bench.rate_beside_xargs(0.6, "files", bench.size(10000), SLOTS)
 
 
 def accept(bench):
     """Accepting 10,000 files, held"""
-    found = bench.run("pilotfs", "accept", bench.size(10000))
+    found, = bench.run(("pilotfs", "accept", bench.size(10000)))
     show("cp into pilotfs", found["seconds"], "s")
     show("cp into a plain folder", found["plain_seconds"], "s")
     at_most("pilotfs / plain", found["seconds"] / found["plain_seconds"], "times", 8)
@@ -117,23 +138,21 @@ def accept(bench):
 
 def roundtrip(bench):
     """From submitting one task to its result, on a warm worker"""
-    ms = bench.compare("ms", "roundtrip", bench.size(500))
-    at_most("pilotfs / xargs", ms["pilotfs"] / ms["xargs"], "times", 1.5)
+    at_most("pilotfs / xargs", bench.compare("ms", "roundtrip", bench.size(200)), "times", 1.5)
 
 
 def busy(bench):
     """64 slots of sleep 0.1"""
-    shares = bench.compare("of the time", "utilisation", bench.size(3200, 64), 64, 0.1)
-    at_least("pilotfs / xargs", shares["pilotfs"] / shares["xargs"], "times", 1.0)
+    ratio = bench.compare("of the time", "utilisation", bench.size(1920, 64), 64, 0.1)
+    at_least("pilotfs / xargs", ratio, "times", 1.0)
 
 
 def cpu(bench):
     """The mount's own CPU time for an array task"""
-    own = bench.run("pilotfs", "cpu", bench.tasks, SLOTS)["cpu_us"]
-    spawn = bench.run("posix_spawn", bench.tasks)["cpu_us"]
-    show("the mount", own, "us")
-    show("a bare posix_spawn", spawn, "us")
-    at_most("mount / spawn", own / spawn, "times", 0.1)
+    own, spawn = bench.run(("pilotfs", "cpu", bench.tasks, SLOTS), ("posix_spawn", bench.tasks))
+    show("the mount", own["cpu_us"], "us")
+    show("a bare posix_spawn", spawn["cpu_us"], "us")
+    at_most("mount / spawn", own["cpu_us"] / spawn["cpu_us"], "times", 0.1)
 
 
 def array(bench):
@@ -144,14 +163,15 @@ def array(bench):
 
 def queued(bench):
     """Memory for each of 20,000 queued tasks, submitted one by one"""
-    bench.compare("bytes", "queued", bench.size(20000),
-                  without=("xargs", "GNU parallel", "task-spooler"))
+    tasks = bench.size(20000)
+    show("pilotfs", bench.run_once("pilotfs", "queued", tasks)["queued"], "bytes")
+    bench.show_peers("bytes", "queued", tasks, without=("GNU parallel", "task-spooler"))
 
 
 def queue(bench):
     """1,000,000 separate queued jobs, beside 1,000"""
     many, probes = bench.size(1_000_000, 200), bench.size(500)
-    small = bench.run("pilotfs", "queue", bench.size(1000), probes)
+    small, = bench.run(("pilotfs", "queue", bench.size(1000), probes))
     tenth, big = (bench.run_once("pilotfs", "queue", n, probes) for n in (many // 10, many))
     at_most("memory a job", big["bytes"], "bytes", 400)
     for label, name, unit in (("a match", "match_us", "us of CPU"),
@@ -165,19 +185,21 @@ def queue(bench):
 
 def workers(bench):
     """5,000 workers on real sockets, which answer at once"""
-    found = bench.run("pilotfs", "workers", bench.size(5000), bench.size(300_000))
-    rate_beside_xargs(bench, found["throughput"], 10)
-    show("slowest cat status meanwhile", found["slowest_status_ms"], "ms")
+    found = bench.rate_beside_xargs(10, "workers", bench.size(5000), bench.size(100_000))
+    show("cat status meanwhile", found["status_ms"], "ms")
+    show("  the slowest", found["slowest_status_ms"], "ms")
 
 
 def idle(bench):
     """Idle, with a worker connected and a task that fits nowhere"""
-    bench.compare("% of a core", "idle", bench.size(20, 1), without=("xargs", "GNU parallel"))
+    seconds = bench.size(10, 1)
+    show("pilotfs", bench.run_once("pilotfs", "idle", seconds)["idle"], "% of a core")
+    bench.show_peers("% of a core", "idle", seconds, without=("GNU parallel",))
 
 
 def output(bench):
     """Capturing 1 GiB of output"""
-    found = bench.run("pilotfs", "output", bench.size(1024, 4))
+    found, = bench.run(("pilotfs", "output", bench.size(1024, 4)))
     show("pilotfs", found["mib_per_s"], "MiB/s")
     show("to a plain file", found["plain_mib_per_s"], "MiB/s")
     at_least("pilotfs / plain", found["mib_per_s"] / found["plain_mib_per_s"], "times", 0.333)
@@ -194,8 +216,8 @@ def slurm(bench):
     show("pilotfs", found["seconds"], "s")
 
 
-ROWS = {row.__name__: row for row in (throughput, tcp, files, accept, roundtrip, busy, cpu, array,
-                                      queued, queue, workers, idle, output, slurm)}
+ROWS = {row.__name__: row for row in (throughput, default, tcp, files, accept, roundtrip, busy, cpu,
+                                      array, queued, queue, workers, idle, output, slurm)}
 
 
 def main():
@@ -208,12 +230,14 @@ def main():
         if name not in ROWS:
             parser.error(f"there is no row {name}, only: {' '.join(ROWS)}")
     bench, status = Bench(options.scale, options.repeats), 0
-    print(f"{len(os.sched_getaffinity(0))} cpus, Linux {os.uname().release}, "
+    print(f"{CPUS} cpus, Linux {os.uname().release}, "
           f"sizes times {options.scale:g}, median of {options.repeats}")
     for name in options.rows or ROWS:
         print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+        before = cpu_ticks()
         try:
             ROWS[name](bench)
+            show_theft(before)
         except subprocess.CalledProcessError as failure:
             print(f"  FAILED: {failure}")
             status = 1

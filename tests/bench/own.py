@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import measure
@@ -16,6 +17,7 @@ from servers import Slurm
 
 DISK = Path(os.environ["DISK"])
 TRUE_JOB = f"command = {TRUE[0]}\n"
+WRITERS = 8  # that fill a long queue
 PASSIVE = "provider = passive\nmax_blocks = 100000\nidle_timeout = 1h\n"
 
 
@@ -151,7 +153,8 @@ def queue(Peer, n, probes):
     """What it costs to have n separate jobs queued, and to work on that many more."""
     mount = Peer(0)
     before = measure.heap_bytes(mount.pid)
-    mount.enqueue(n)
+    with ThreadPoolExecutor(WRITERS) as writers:
+        list(writers.map(mount.enqueue, [len(range(i, n, WRITERS)) for i in range(WRITERS)]))
     found = {"bytes": (measure.heap_bytes(mount.pid) - before) / n,
              "remount_s": remount_seconds(mount),
              "submit_us": 1e6 * timed(mount.enqueue, probes) / probes}
@@ -172,7 +175,8 @@ def workers(Peer, count, n):
         time.sleep(0.05)
     took = time.perf_counter() - start
     assert waiter.stdout.read() == b"done\n"
-    return {"throughput": n / took, "slowest_status_ms": max(samples)}
+    return {"throughput": n / took, "status_ms": statistics.median(samples),
+            "slowest_status_ms": max(samples)}
 
 
 def output(Peer, mib):
