@@ -44,10 +44,12 @@ static int allocation_read(struct allocation *allocation, struct error *error)
     const char *task = getenv(SRUN_VARIABLE), *host_file = getenv("PILOTFS_HOSTFILE");
     list_split(getenv("SLURM_JOB_NODELIST"), &allocation->hosts);
     allocation->cpus = number_in("PILOTFS_CPUS");
-    if (!task || !host_file || !allocation->hosts.count || allocation->cpus < 1)
-        return error_set(error, EINVAL,
-                         "this is pilotfs's srun, which needs the PILOTFS_* and SLURM_* variables "
-                         "that its task started with");
+    if (!task || !host_file || !allocation->hosts.count || allocation->cpus < 1) {
+        error_set(error, EINVAL,
+                  "this is pilotfs's srun, which needs the PILOTFS_* and SLURM_* variables "
+                  "that its task started with");
+        return -EINVAL;
+    }
     char *rest;
     allocation->first_lock = strtoll(task, &rest, 10) * LOCK_RANGE_BYTES;
     allocation->pilot_job_id = rest + strspn(rest, " ");
