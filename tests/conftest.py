@@ -1,11 +1,18 @@
 """The fixtures that every folder of tests shares."""
 import contextlib
+import os
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Mount  # noqa: E402
+
+
+def pytest_sessionstart():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise pytest.UsageError("these tests need real mounts, and you cannot open /dev/fuse;"
+                                " docs/install.md says what to do")
 
 
 @pytest.fixture

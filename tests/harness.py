@@ -38,6 +38,12 @@ def refused(*codes):
     assert caught.value.errno in codes, caught.value
 
 
+def needs_root(purpose):
+    """Other users get every test but these, and are told at the end what was left out."""
+    if os.geteuid() != 0:
+        pytest.skip(f"only root can {purpose}")
+
+
 def is_alive(pid):
     """A zombie is not, once all its threads have ended."""
     try:

@@ -6,9 +6,11 @@ import subprocess
 
 from harness import DEADLINE
 
-FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
+FLAGS = ("--headless", "--disable-gpu", "--disable-background-networking",
          "--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1200,900",
          "--remote-debugging-pipe")
+if os.geteuid() == 0:
+    FLAGS += ("--no-sandbox",)  # Chromium refuses to start as root without it
 # Left alone, Chromium looks for the machine's D-Bus.
 NO_BUS = {"DBUS_SYSTEM_BUS_ADDRESS": "disabled:", "DBUS_SESSION_BUS_ADDRESS": "disabled:"}
 

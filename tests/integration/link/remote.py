@@ -4,7 +4,7 @@ import re
 import socket
 import threading
 
-from harness import DEADLINE, REPOSITORY, until
+from harness import DEADLINE, REPOSITORY, needs_root, until
 from puppets import HandWorker
 
 # Its pilots are processes of this machine, and they join over TCP.
@@ -55,6 +55,7 @@ class Node(HandWorker):
         self.home.mkdir()
         (self.home / "join").write_text(join.text)
         if is_apart:
+            needs_root("hide folders from a worker")
             prefix = ["unshare", "--mount", "sh", "-c", HIDE, "sh", mount.work, mount.state_dir]
         super().__init__(mount, "--host", name, env={"HOME": str(self.home)},
                          join=self.home / "join", prefix=prefix)
