@@ -56,8 +56,19 @@ static void row_end(struct table *table, struct buf *row)
     buf_free(row);
 }
 
+/* In the smallest unit of time in which a task ends. */
+static void rate_add(struct buf *row, double per_second)
+{
+    double per_hour = per_second * HOUR_MS / SECOND_MS, per_minute = per_hour * MINUTE_MS / HOUR_MS;
+    double rate = per_second >= 1 ? per_second : per_minute >= 1 ? per_minute : per_hour;
+    buf_printf(row, " %7.*f/%c", rate < 1 ? 2 : rate < 100, rate,
+               per_second >= 1   ? 's'
+               : per_minute >= 1 ? 'm'
+                                 : 'h');
+}
+
 static void progress_add(struct table *table, const char *name, struct tally tally,
-                         double per_second, int64_t to_finish_ms)
+                         struct pace pace)
 {
     struct buf row = { 0 };
     text_add_cell(&row, name, NAME_COLUMNS);
@@ -67,23 +78,21 @@ static void progress_add(struct table *table, const char *name, struct tally tal
     snprintf(count.text, sizeof count.text, "%" PRIu64 "/%" PRIu64, tally.done + tally.bad,
              tally.all);
     buf_printf(&row, " %17s", count.text);
-    if (per_second > 0 && tally.running)
-        buf_printf(&row, " %7.*f/s %8s", per_second < 1 ? 3 : per_second < 100, per_second,
-                   duration_word(roundup(to_finish_ms, SECOND_MS)).text);
+    if (pace.tasks_per_second > 0)
+        rate_add(&row, pace.tasks_per_second);
+    if (pace.to_finish_ms >= 0)
+        buf_printf(&row, " %8s", duration_word(roundup(pace.to_finish_ms + 1, SECOND_MS)).text);
     row_end(table, &row);
 }
 
-/* A job's rate is its average since it started. */
 static void job_progress_add(const struct scene *scene, const struct job_info *job,
                              struct table *table)
 {
     uint64_t tasks[STATE_COUNT];
     for (int state = 0; state < STATE_COUNT; state++)
         tasks[state] = job->tasks[state];
-    struct tally tally = tally_of(tasks);
-    uint64_t ran = tasks[STATE_DONE] + tasks[STATE_FAILED];
-    double per_second = (double)ran * SECOND_MS / (double)MAX(scene->now_ms - job->started_ms, 1);
-    progress_add(table, job->name, tally, per_second, time_to_finish_ms(tasks, per_second));
+    progress_add(table, job->name, tally_of(tasks),
+                 core_job_pace(scene->core, scene->now_ms, job->id));
 }
 
 static struct table jobs_table(const struct scene *scene)
@@ -95,8 +104,7 @@ static struct table jobs_table(const struct scene *scene)
     };
     struct tally all = tally_of(summary->tasks);
     if (all.all)
-        progress_add(&table, "(all jobs)", all, summary->tasks_per_second,
-                     time_to_finish_ms(summary->tasks, summary->tasks_per_second));
+        progress_add(&table, "(all jobs)", all, core_pace(scene->core, scene->now_ms));
     uint32_t ids[SCREEN_ROWS];
     size_t count = core_running_jobs(scene->core, ids, COUNT_OF(ids));
     struct job_info job;

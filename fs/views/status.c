@@ -86,15 +86,6 @@ void site_status_take(const struct scene *scene, struct snapshot *snapshot)
     status_finish(&facts, snapshot);
 }
 
-/* Held tasks are left out: they will not run unless the user acts. */
-int64_t time_to_finish_ms(const uint64_t tasks[STATE_COUNT], double per_second)
-{
-    uint64_t left = tasks[STATE_WAITING] + tasks[STATE_QUEUED] + tasks[STATE_RUNNING];
-    if (!tasks[STATE_RUNNING] || per_second <= 0)
-        return UNKNOWN;
-    return (int64_t)MIN((double)left / per_second * SECOND_MS, 9999.0 * DAY_MS);
-}
-
 /* The facts that the dashboard opens with. */
 void root_facts_add(const struct scene *scene, struct facts *facts)
 {
@@ -120,9 +111,9 @@ void root_status_take(const struct scene *scene, struct snapshot *snapshot)
     fact_time(&facts, "mounted", scene->views->mounted_ms);
     fact_count(&facts, "cpus", scene->summary.cpus);
     fact_count(&facts, "cpus_busy", scene->summary.cpus_busy);
-    fact_real(&facts, "tasks_per_second", scene->summary.tasks_per_second);
-    fact_duration(&facts, "time_to_finish",
-                  time_to_finish_ms(scene->summary.tasks, scene->summary.tasks_per_second));
+    struct pace pace = core_pace(scene->core, scene->now_ms);
+    fact_real(&facts, "tasks_per_second", pace.tasks_per_second);
+    fact_duration(&facts, "time_to_finish", pace.to_finish_ms);
     fact_text(&facts, "trouble", service_trouble(scene->service));
     struct buf bottleneck = { 0 };
     core_explain_bottleneck(scene->core, scene->now_ms, &bottleneck);

@@ -34,7 +34,6 @@ void reporter_free(struct reporter *reporter);
 /* status.c */
 take_fn root_status_take, worker_status_take, block_status_take, site_status_take;
 void root_facts_add(const struct scene *scene, struct facts *facts);
-int64_t time_to_finish_ms(const uint64_t tasks[STATE_COUNT], double per_second); /* or UNKNOWN */
 
 /* task_table.c */
 take_fn task_table_take;

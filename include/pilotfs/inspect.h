@@ -147,8 +147,7 @@ struct summary {
     uint64_t jobs[STATE_COUNT], tasks[STATE_COUNT];
     uint64_t workers[WORKER_STATE_COUNT], blocks[BLOCK_STATE_COUNT];
     int64_t cpus, cpus_busy;
-    uint64_t version;        /* moves whenever anything changes */
-    double tasks_per_second; /* ended in about the last minute */
+    uint64_t version; /* moves whenever anything changes */
     size_t failure_count;
     struct failure {
         struct attempt_id id; /* its run may be gone by now */
@@ -160,6 +159,16 @@ struct summary {
 };
 
 void core_summary(const struct core *core, int64_t now_ms, struct summary *summary);
+
+/* An estimate from the tasks that are done, for as many at once as run now. Held ones are left out.
+ */
+struct pace {
+    double tasks_per_second;
+    int64_t to_finish_ms; /* negative if there is no telling */
+};
+
+struct pace core_pace(const struct core *core, int64_t now_ms);
+struct pace core_job_pace(const struct core *core, int64_t now_ms, uint32_t id);
 
 /* Up to max jobs that have running tasks, oldest first. Returns how many it gave. */
 size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max);

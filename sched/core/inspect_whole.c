@@ -1,20 +1,6 @@
 /* The core at a glance, and whether anything can still run. Nothing here walks the jobs. */
 #include "sched/core/explain.h"
 
-/* Over the part of the last minute in which tasks were ending, so a new campaign reads true. */
-static double tasks_per_second(const struct core *core, int64_t now_ms)
-{
-    int64_t now = now_ms / SECOND_MS, since_ms = now_ms;
-    uint64_t tasks = 0;
-    for (size_t i = 0; i < RATE_SECONDS; i++) {
-        if (core->rate[i].second <= now - RATE_SECONDS)
-            continue;
-        tasks += core->rate[i].tasks;
-        since_ms = MIN(since_ms, core->rate[i].second * SECOND_MS);
-    }
-    return (double)tasks * SECOND_MS / (double)MAX(now_ms - since_ms, SECOND_MS);
-}
-
 static void summary_count_worker(struct summary *summary, const struct worker *worker)
 {
     summary->workers[worker_state(worker)]++;
@@ -28,7 +14,6 @@ void core_summary(const struct core *core, int64_t now_ms, struct summary *summa
 {
     *summary = (struct summary){
         .version = core->version,
-        .tasks_per_second = tasks_per_second(core, now_ms),
         .failure_count = core->failure_count,
         .victims_examined = core->victims_examined,
     };

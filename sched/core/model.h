@@ -46,12 +46,19 @@ struct lane {
     uint32_t eligible; /* tasks that may start now; it is in its shape's queue unless 0 */
 };
 
+/* How long the tasks that are done have lately taken. It is not stored. */
+struct lengths {
+    double mean_ms;
+    uint32_t count;
+};
+
 struct array {
     struct indexes indexes;
     struct page *pages;
     uint32_t size, counts[STATE_COUNT];
     uint32_t queued_from; /* no task before this one is queued */
     uint64_t attempts, preemptions;
+    struct lengths lengths;
     VEC(struct lane *) own_lanes;
 };
 
@@ -312,8 +319,6 @@ struct review {
     uint32_t job, task;
 };
 
-#define RATE_SECONDS 60
-
 struct core {
     int64_t now_ms;
     bool is_restoring, is_stopping;
@@ -350,10 +355,7 @@ struct core {
     uint64_t version, visit, victims_examined;
     uint64_t job_counts[STATE_COUNT], task_counts[STATE_COUNT];
     uint32_t jobs_being_written, preemptible_running, worker_count, lost_count, spent_blocks;
-    struct {
-        int64_t second;
-        uint32_t tasks;
-    } rate[RATE_SECONDS];
+    struct lengths lengths; /* of plain jobs */
     struct failure failures[RECENT_FAILURES];
     size_t failure_count;
 };

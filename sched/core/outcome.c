@@ -105,14 +105,8 @@ static void report_tally(struct core *core, struct worker *worker,
         host_note_failure(core, worker->host, report->id);
 }
 
-static void summary_note_end(struct core *core, struct attempt_id id, struct task task)
+static void summary_note_failure(struct core *core, struct attempt_id id, struct task task)
 {
-    int64_t second = core->now_ms / SECOND_MS;
-    __auto_type rate = &core->rate[second % RATE_SECONDS];
-    rate->tasks = rate->second == second ? rate->tasks + 1 : 1;
-    rate->second = second;
-    if (task.state != STATE_FAILED)
-        return;
     core->failure_count = MIN(core->failure_count + 1, RECENT_FAILURES);
     memmove(core->failures + 1, core->failures, (core->failure_count - 1) * sizeof *core->failures);
     core->failures[0] = (struct failure){ id, task.reason, task.exit, core->now_ms };
@@ -158,8 +152,10 @@ static void attempt_end(struct core *core, struct attempt *attempt, const struct
     effect->report = report;
     report_log(core, attempt->job, &report);
     report_tally(core, worker, &report);
-    if (state_is_ended(task.state))
-        summary_note_end(core, attempt->id, task);
+    if (task.state == STATE_DONE)
+        pace_note_done(core, attempt);
+    else if (task.state == STATE_FAILED)
+        summary_note_failure(core, attempt->id, task);
     bool was_cut_short =
         report.outcome.reason == REASON_LOST && block_is_over(worker->block, report.ended_ms);
     job_learn(core, attempt->job, &report, was_cut_short);

@@ -140,6 +140,9 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate);
 void attempt_lose(struct core *core, struct attempt *attempt);
 void attempt_undo(struct core *core, struct attempt *attempt);
 
+/* pace.c */
+void pace_note_done(struct core *core, const struct attempt *attempt); /* while it still runs */
+
 /* match.c */
 void worker_wake(struct core *core, struct worker *worker);
 void worker_rest(struct worker *worker, struct worker_list *list);

@@ -28,7 +28,7 @@ def test_a_campaign_under_way(bare_mount):
     assert "\ntasks = 6 queued, 4 running, 8 done, 2 failed\n" in screen
     bar, ended, rate, to_go = row(screen, "sweep")
     assert (bar, ended) == ("[########xx>>>>......]", "10/20")
-    assert float(rate.removesuffix("/s")) > 0
+    assert float(re.fullmatch(r"(.*)/[sm]", rate)[1]) >= 1
     assert re.fullmatch(r"[\d.]+(ms|s|m.*)", to_go)
     assert row(screen, "box")[:6] == ["ready", "1", "0", "1", "4", "100%"]
     assert row(screen, "sweep", under="RECENT FAILURES")[:3] in (["9", "exit", "3"],
