@@ -66,9 +66,9 @@ def test_troubleshooting_quotes_words_that_why_uses():
     assert quotes and [quote for quote in quotes if quote not in source] == []
 
 
-def test_the_index_lists_every_page():
-    listed = re.findall(r"\]\(([\w-]+\.md)\)", (DOCS / "README.md").read_text())
-    assert {*listed, "README.md"} == {page.name for page in DOCS.glob("*.md")}
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (REPOSITORY / "README.md").read_text())
+    assert set(listed) == {page.name for page in DOCS.glob("*.md")}
 
 
 def anchors(page):
