@@ -1,6 +1,8 @@
 # Builds pilotfs and pilotfs-worker into $(BUILD). `make help` lists the other targets.
 VERSION := 0.1.0
 PREFIX ?= /usr/local
+# Of the shells, only bash expands the ~ in `make PREFIX=~/.local`.
+override PREFIX := $(PREFIX:~/%=$(HOME)/%)
 
 ifdef SANITIZE
 BUILD ?= build/asan
