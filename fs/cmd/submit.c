@@ -226,6 +226,8 @@ static int submit(struct submitting *submitting)
         return command_fail("%s", error.text);
     if (!mountpoint_is_listed(submitting->root))
         return command_fail("pilotfs is not mounted on %s", directory);
+    if (mountpoint_is_stale(submitting->root))
+        return command_fail("%s: " MOUNT_IS_GONE, directory);
     if (check_file(submitting, path) != EXIT_SUCCESS)
         return EXIT_FAILURE;
     int status = write_draft(submitting, path);

@@ -111,6 +111,11 @@ static void clear_bar(const struct waiting *waiting)
 
 /* ---- Waiting ---- */
 
+static const char *failure_text(int status)
+{
+    return status == -ENOTCONN || status == -ECONNABORTED ? MOUNT_IS_GONE : strerror(-status);
+}
+
 static void on_tick(int number)
 {
 }
@@ -158,7 +163,7 @@ static int await_one(struct waiting *waiting, const char *folder)
         command_fail("%s has not ended after %s", folder, duration_word(waiting->timeout_ms).text);
         return EXIT_TIMED_OUT;
     }
-    return command_fail("%s: %s", folder, status < 0 ? strerror(-status) : ending.text);
+    return command_fail("%s: %s", folder, status < 0 ? failure_text(status) : ending.text);
 }
 
 static char *folder_of(const char *operand)
@@ -183,7 +188,7 @@ static int add_folder(struct strings *folders, const char *operand)
     if (fd == -ENOENT || fd == -ENOTDIR)
         return command_fail("%s is not a job of a mount", operand);
     if (fd < 0)
-        return command_fail("%s: %s", operand, strerror(-fd));
+        return command_fail("%s: %s", operand, failure_text(fd));
     close(fd);
     return EXIT_SUCCESS;
 }

@@ -4,6 +4,8 @@
 
 #include "pilotfs/base.h"
 
+#define MOUNT_IS_GONE "the mount has stopped; `pilotfs mount` takes its jobs up again"
+
 /* The value of --timeout: a duration, or a bare number of seconds. Says what is wrong with it. */
 bool timeout_parse(const char *text, int64_t *timeout_ms);
 

@@ -62,6 +62,16 @@ def test_submit_explains_a_wrong_command_line(bare_mount):
         assert result.returncode == 2 and said in result.stderr
 
 
+def test_both_say_when_the_mount_has_died(bare_mount):
+    job = bare_mount.submit("a", "true")
+    (bare_mount.work / "b.job").write_text("command = true")
+    bare_mount.kill()
+    for arguments in ["submit", bare_mount, "b.job"], ["wait", job]:
+        result = bare_mount.pilotfs(*arguments, check=False)
+        assert result.returncode == 1 and "the mount has stopped" in result.stderr
+    bare_mount.start()
+
+
 def test_wait_exits_0_only_if_all_are_done(mount):
     def wait(*operands):
         result = mount.pilotfs("wait", *operands, check=False)
