@@ -111,6 +111,9 @@ void origin_read(struct origin *origin, pid_t thread, const char *mount_path)
     origin_free(origin);
     origin->cwd = thread_directory(thread);
     proc_read(thread, "environ", &origin->environment);
+    /* An empty entry tells `env -i` from a process that /proc hides. */
+    if (origin->cwd && !origin->environment.len)
+        buf_add(&origin->environment, "", 1);
     if (!origin->cwd || !path_is_fenced(origin->cwd, mount_path))
         return;
     const char *start = starting_directory(&origin->environment);

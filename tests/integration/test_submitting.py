@@ -251,6 +251,8 @@ def test_a_job_runs_where_its_writer_stood_with_its_environment(mount):
     for job in map(mount.job, "ab"):
         assert job.done().stdout == f"{mount.work}/sub dir exported\n"
         assert "WORD=exported\n" in job.read("env")
+    mount.shell("echo 'command = echo ${Q-unset}' >c.job; env -i cp c.job $Q/jobs/")
+    assert mount.job("c").done().stdout == "unset\n"
 
 
 def test_a_job_written_from_inside_the_mount_runs_elsewhere(mount):
