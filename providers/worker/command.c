@@ -101,14 +101,9 @@ static int command_add(struct draft *draft, const char *command, struct error *e
         draft->recipe.shell_command = command;
         return 0;
     }
-    const struct job_spec *spec = draft_spec(draft);
     int failure = shell_add(draft, error);
     argument_add(draft, "-c");
     argument_add(draft, command);
-    if (spec->args.count) {
-        argument_add(draft, draft->task->job->launch->job);
-        arguments_add(draft, &spec->args);
-    }
     return failure;
 }
 
