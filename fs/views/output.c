@@ -8,6 +8,7 @@ struct output {
     struct attempt_id id;
     uint32_t joined_tasks; /* 0 for one attempt */
     enum stream stream;
+    uint64_t try; /* tells the attempts of one task apart; 0 for a job of many */
 };
 
 static void range_fetched(void *context, int status, const struct error *error)
@@ -56,18 +57,27 @@ static struct output output_choose(const struct scene *scene, enum view view)
     if (subject.kind == OBJECT_TASK) {
         output.id.task = subject.task;
         output.id.number = subject.attempt ? subject.attempt : scene->task.attempts;
+        output.try = output.id.number;
     } else if (scene->job.attempts) {
         uint32_t first_unended = core_first_unended_task(scene->core, subject.run);
         output.joined_tasks = MIN(first_unended + 1, scene->job.task_count);
+        output.try = scene->job.task_count == 1 ? scene->job.attempts : 0;
     }
     return output;
+}
+
+static bool output_starts_anew(const struct output *output, const struct snapshot *older)
+{
+    const struct output *before = older && snapshot_size(older) ? older->own : NULL;
+    return before && (before->id.run != output->id.run || before->try != output->try);
 }
 
 void output_take(const struct scene *scene, struct snapshot *snapshot)
 {
     static const struct snapshot_ops ops = { .read = output_read, .free = free };
     struct output chosen = output_choose(scene, snapshot->view);
-    if (!chosen.id.number && !chosen.joined_tasks) {
+    if ((!chosen.id.number && !chosen.joined_tasks) ||
+        output_starts_anew(&chosen, snapshot->older)) {
         snapshot->mtime_ms = scene->since_ms;
         snapshot_finish(snapshot, 0);
         return;

@@ -103,11 +103,13 @@ void view_take(struct views *views, struct subject subject, enum view view, snap
         .views = views, .subject = subject, .view = view, .done = done, .context = context });
 }
 
-void snapshot_follow(struct snapshot *older, snapshot_fn *done, void *context)
+void snapshot_follow(struct snapshot *older, uint64_t run, snapshot_fn *done, void *context)
 {
+    struct subject subject = older->subject;
+    subject.run = run ?: subject.run;
     snapshot_start((struct snapshot){
         .views = older->views,
-        .subject = older->subject,
+        .subject = subject,
         .view = older->view,
         .older = snapshot_hold(older),
         .done = done,
@@ -119,13 +121,6 @@ bool view_is_live(enum view view)
 {
     return view == VIEW_STDOUT || view == VIEW_STDERR || view == VIEW_EVENTS ||
            view == VIEW_ERRORS || view == VIEW_LOG;
-}
-
-uint64_t view_generation(const struct views *views, struct subject subject, enum view view)
-{
-    if (view != VIEW_EVENTS && view != VIEW_ERRORS)
-        return 0;
-    return service_log(views->service, view == VIEW_EVENTS ? LOG_EVENTS : LOG_ERRORS).generation;
 }
 
 /* FNV-1a, a word at a time. */

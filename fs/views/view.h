@@ -65,18 +65,19 @@ int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
 void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
                    void *context);
 
+/* Of the report.html that was made last; 0 before the first. */
+uint64_t views_last_report_size(const struct views *views);
+
 /* Output, events, errors and logs grow at their end, and `tail -f` follows them. */
 bool view_is_live(enum view view);
 
 /*
  * A later snapshot of a live view, for a reader that has reached the end of this one. It keeps the
  * offsets of this one even if old lines have been dropped since, where view_take starts at the
- * oldest line kept. Output is shorter only if a new attempt has started it anew.
+ * oldest line kept. Output that has started anew is empty once, so that tail goes back to its
+ * start. run is the job's run that replaced the older's, or 0 to stay with that.
  */
-void snapshot_follow(struct snapshot *older, snapshot_fn *done, void *context);
-
-/* Moves when old lines of a view are dropped, so that view_take and snapshot_follow part ways. */
-uint64_t view_generation(const struct views *views, struct subject subject, enum view view);
+void snapshot_follow(struct snapshot *older, uint64_t run, snapshot_fn *done, void *context);
 
 /*
  * Moves when the subject changes state. While it stays, a snapshot is at worst a little behind,

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,21 @@ def test_tail_follows_output_and_events(mount):
     (mount.work / "go").touch()
     assert output.stdout.readline() == "two\n"
     assert any(" job a done" in line for line in events.stdout)
+
+
+@pytest.mark.parametrize("path", ["stdout", "tasks/1/stdout"])
+def test_tail_shows_each_new_attempt_and_run_from_its_start(mount, path):
+    job = mount.submit("a", "echo attempt $PILOTFS_ATTEMPT; false")
+    job.wait()
+    tail = mount.spawn(["tail", "-f", "-s", "0.1", job / path], stderr=subprocess.DEVNULL)
+    assert tail.stdout.readline() == "attempt 1\n"
+    job.ctl("retry")
+    assert tail.stdout.readline() == "attempt 2\n"
+    job.wait()
+    with open(job / path) as unread:
+        mount.run("a", "echo the second run")
+        assert tail.stdout.readline() == "the second run\n"
+        assert unread.readline() == "attempt 2\n"
 
 
 def test_an_open_file_outlives_its_job(mount):
