@@ -68,8 +68,8 @@ void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old)
         .name = job->name,
         .submitted_ms = sim->now_ms,
         .text = bytes_of(job_invent(sim)),
-        .is_whole = sim_chance(sim, 30),
     };
+    source.is_whole = sim_chance(sim, 30);
     if (strstr(source.text.data, "commnad"))
         source.problem = "it is misspelt";
     sim_trace(sim, "save %s as %" PRIx64 "%s:\n%s", job->name, source.run,

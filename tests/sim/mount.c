@@ -49,12 +49,12 @@ static struct order start_order(struct sim *sim, const struct effect *effect)
         sim_fail(sim, "run %" PRIx64 " starts, but is not a valid job's", effect->attempt.run);
     check_start(sim, effect, &spec);
     int64_t limit_ms = effect->start.walltime_ms;
+    int64_t elapsed_ms = sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS);
     struct execution execution = {
         .id = effect->attempt,
         .size = spec.needs.size,
         .gpus = effect->start.gpus,
-        .outcome.elapsed_ms =
-            sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS) >> sim_below(sim, 4),
+        .outcome.elapsed_ms = elapsed_ms >> sim_below(sim, 4),
     };
     job_spec_free(&spec);
     snprintf(execution.hosts, sizeof execution.hosts, "%s", effect->start.hosts ?: "");

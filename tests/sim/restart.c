@@ -62,9 +62,10 @@ static int restore_damaged_record(void *context, const struct record *record)
     struct buf value = { 0 };
     struct error error;
     buf_add(&value, record->value.data, record->value.len);
-    if (sim_chance(sim, 5))
-        value.data[sim_below(sim, (int64_t)value.len)] =
-            (char)sim_below(sim, sim_chance(sim, 50) ? 8 : 256);
+    if (sim_chance(sim, 5)) {
+        int64_t at = sim_below(sim, (int64_t)value.len);
+        value.data[at] = (char)sim_below(sim, sim_chance(sim, 50) ? 8 : 256);
+    }
     damaged.value = buf_bytes(&value);
     int status = sim_chance(sim, 1) ? 0 : core_restore(sim->core, &damaged, &error);
     buf_free(&value);

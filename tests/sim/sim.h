@@ -173,6 +173,7 @@ struct sim {
 
 /* ---- main.c ---- */
 
+/* One draw an expression: compilers order operands as they like, and a seed is one story. */
 int64_t sim_below(struct sim *sim, int64_t limit);
 bool sim_chance(struct sim *sim, int percent);
 bool sim_fault(struct sim *sim, int percent); /* never once it is calm */

@@ -145,8 +145,8 @@ void workers_launch(struct sim *sim, const struct sim_block *block)
             .dials_ms =
                 sim->now_ms + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),
             .alone_since_ms = sim->now_ms,
-            .has_left = sim_fault(sim, 3),
         };
+        worker->has_left = sim_fault(sim, 3);
         snprintf(worker->host, sizeof worker->host, "n%04u", (unsigned)worker->token);
     }
 }
