@@ -15,6 +15,7 @@ struct uplink {
     struct transfers *transfers;
     bool is_welcome;
     uint64_t alone_since_ms;
+    int64_t max_redial_ms;
     char *site, *spool_dir;
     const struct uplink_events *events;
     void *context;
@@ -41,7 +42,7 @@ static void send_stage_call(void *context, const struct message *call)
 static int64_t redial_delay_ms(const struct uplink *uplink)
 {
     int64_t alone_ms = (int64_t)(uv_now(uplink->loop) - uplink->alone_since_ms);
-    int64_t most_ms = MIN(MAX(alone_ms / 4, MIN_REDIAL_MS), MAX_REDIAL_MS);
+    int64_t most_ms = MAX(MIN(alone_ms / 4, uplink->max_redial_ms), MIN_REDIAL_MS);
     return most_ms - randombytes_uniform((uint32_t)most_ms / 2);
 }
 
@@ -77,6 +78,8 @@ static void on_frame(void *context, struct bytes frame)
     }
     if (message.kind == MESSAGE_WELCOME) {
         uplink->is_welcome = true;
+        /* The next mount waits only worker_timeout for it. */
+        uplink->max_redial_ms = MIN(message.welcome.worker_timeout_ms / 4, MAX_REDIAL_MS);
         connection_set_patience(uplink->connection,
                                 connection_patience_for(message.welcome.worker_timeout_ms));
         transfers_call_again(uplink->transfers);
@@ -118,6 +121,7 @@ struct uplink *uplink_open(uv_loop_t *loop, const char *join_path,
         .dialler = dialler_open(loop, join_path, &dialler_events, uplink),
         .transfers = transfers_open(loop, send_stage_call, uplink),
         .alone_since_ms = uv_now(loop),
+        .max_redial_ms = MAX_REDIAL_MS,
         .events = events,
         .context = context,
     };

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -209,6 +210,20 @@ def test_a_pilot_follows_the_mount_to_another_address(bare_mount):
     bare_mount.kill()
     bare_mount.start("--listen", "127.0.0.2")
     count.finish()
+
+
+def test_a_worker_redials_often_enough_for_a_short_worker_timeout(bare_mount, node):
+    join = JoinFile.of(bare_mount.add_site("lab", "passive", worker_timeout="200ms"))
+    node(bare_mount, join)
+    job = bare_mount.submit("long", "echo; sleep 600")
+    until(lambda: job.stdout, job.describe)
+    bare_mount.kill()
+    with socket.create_server(("127.0.0.1", join.port)) as nobody:
+        nobody.settimeout(DEADLINE)
+        deadline = time.monotonic() + DEADLINE
+        for _ in range(50):  # with gaps that went on growing, these would take longer
+            nobody.accept()[0].close()
+            assert time.monotonic() < deadline
 
 
 def test_heartbeats_keep_a_quiet_worker(bare_mount, node):
