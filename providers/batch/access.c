@@ -77,12 +77,24 @@ static void on_published(void *place, const char *failure)
         succeed(place);
 }
 
+/* A local worker that an earlier mount started on another login node cannot use a Unix socket. */
+static bool place_needs_tcp(const struct place *place)
+{
+    if (place->host || place->provider != PROVIDER_LOCAL)
+        return !place->host;
+    const struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &place->pilots, entry)
+        if (pilot->batch_id && !place->driver->pid_here(pilot->batch_id))
+            return true;
+    return false;
+}
+
 static void publish(struct place *place)
 {
     bool needs_tcp = false;
     struct place *other;
     TAILQ_FOREACH(other, &place->site->places, entry)
-        needs_tcp |= !other->host && other->provider != PROVIDER_LOCAL;
+        needs_tcp |= place_needs_tcp(other);
     link_publish(place->providers->link, place->site->id, place->site->name, needs_tcp,
                  on_published, place);
 }

@@ -127,3 +127,14 @@ def test_a_short_partition_costs_nothing(network, head, node):
     assert job.state == "running"
     network.heal()
     assert job.done().stdout == "begin 1.1\nend 1.1\n"
+
+
+def test_a_local_worker_follows_the_mount_to_another_login_node(network, new_mount):
+    rename = ["unshare", "--uts", "sh", "-c", 'hostname login2 && exec "$@"', "sh"]
+    mount = new_mount().start(prefix=network.far.prefix)
+    job = mount.submit("work", gated("go"))
+    until(lambda: job.stdout, job.describe)
+    mount.kill()
+    mount.start("--listen", HEAD_ADDRESS, prefix=[*network.head.prefix, *rename])
+    mount.shell("touch go")
+    assert job.done().stdout == "begin 1.1\nend 1.1\n"
