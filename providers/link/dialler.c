@@ -164,12 +164,26 @@ static void add_addresses_of_original(struct join *join, const char *path)
     join_free(&original);
 }
 
+/* Another key is another state directory in the same place, whose blocks have the same numbers. */
+static int lookup_read(struct lookup *lookup)
+{
+    struct join known;
+    int result = join_read(lookup->join_path, &lookup->join, &lookup->error);
+    if (!lookup->known.len || join_parse(buf_bytes(&lookup->known), &known, &lookup->error) < 0)
+        return result;
+    if (result == 0 && sodium_memcmp(&known.key, &lookup->join.key, sizeof known.key) == 0) {
+        join_free(&known);
+        return 0;
+    }
+    join_free(&lookup->join);
+    lookup->join = known;
+    return 0;
+}
+
 static void lookup_work(struct chore *chore)
 {
     struct lookup *lookup = CONTAINER_OF(chore, struct lookup, chore);
-    lookup->result = join_read(lookup->join_path, &lookup->join, &lookup->error);
-    if (lookup->result < 0 && lookup->known.len)
-        lookup->result = join_parse(buf_bytes(&lookup->known), &lookup->join, &lookup->error);
+    lookup->result = lookup_read(lookup);
     if (lookup->result < 0)
         return;
     buf_clear(&lookup->known);

@@ -122,6 +122,22 @@ static void stranger_stop(struct worker *worker, struct attempt_id id)
                 &(struct message){ .kind = MESSAGE_RESULT, .attempt = id, .outcome = outcome });
 }
 
+/*
+ * A mount that lost a start in a power cut has the attempt dropped, and may start one with the same
+ * id before the first has died. So that one goes on under an id that no attempt has.
+ */
+static void on_start(struct worker *worker, struct task *namesake, const struct message *message)
+{
+    if (!worker->is_joined || worker->leave.stay != STAY_ON || (namesake && !namesake->is_dropped))
+        return;
+    if (namesake) {
+        HASH_DEL(worker->tasks, namesake);
+        namesake->id = (struct attempt_id){ 0 };
+        HASH_ADD(hh, worker->tasks, id, sizeof namesake->id, namesake);
+    }
+    task_begin(worker, message->attempt, &message->start);
+}
+
 static void room_grew(struct worker *worker)
 {
     outbox_flush(worker);
@@ -149,8 +165,7 @@ static void on_message(void *context, const struct message *message)
         job_forget(worker, message->launch.id);
         break;
     case MESSAGE_START:
-        if (!task && worker->is_joined && worker->leave.stay == STAY_ON)
-            task_begin(worker, message->attempt, &message->start);
+        on_start(worker, task, message);
         break;
     case MESSAGE_STOP:
         if (task && message->cuts_output)

@@ -1,7 +1,10 @@
 """What the next mount has, after a clean stop and after kill -9."""
 import errno
 import os
+import re
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -162,6 +165,42 @@ def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
     assert good.stderr == "aside\n"
     assert (bad.wait(), bad.read("exit")) == ("failed", "7\n")
     assert good.status["attempts"] == bad.status["attempts"] == 1
+
+
+def test_a_start_that_a_power_cut_took_from_the_journal_is_made_again(mount):
+    job = mount.submit("job", "[ ! -e began ] || exit 0; touch began; sleep 600", hold="yes")
+    mount.run("warm", "true")
+    crash(mount)
+    shutil.copytree(mount.state_dir, mount.home / "before")
+    mount.start()
+    job.ctl("release")
+    until((mount.work / "began").exists, job.describe)
+    worker = mount.workers()[0].status["pid"]
+
+    kill(worker, signal.SIGSTOP)  # so that the job is queued by the time that it rejoins
+    crash(mount)
+    shutil.rmtree(mount.state_dir)
+    (mount.home / "before").rename(mount.state_dir)
+    mount.start()
+    job.ctl("release")
+    kill(worker, signal.SIGCONT)
+    job.done()
+
+
+def test_a_worker_keeps_out_of_a_new_state_directory_in_the_place_of_its_own(mount):
+    job = mount.submit("old", f"echo; {Gate(mount).wait}")
+    until_output(job, "\n")
+    worker = mount.workers()[0].status["pid"]
+    kill(worker, signal.SIGSTOP)
+    crash(mount)
+    shutil.rmtree(mount.state_dir)
+    mount.start().run("new", "true")
+
+    log = Path(f"/proc/{worker}/fd/2")
+    kill(worker, signal.SIGCONT)
+    until(lambda: re.search("cannot reach the mount|rejoined", log.read_text()), log.read_text)
+    assert len(mount.workers()) == 1
+    kill(worker, signal.SIGTERM)
 
 
 def test_when_the_host_reboots_running_tasks_run_again_unless_they_may_not(bare_mount):
