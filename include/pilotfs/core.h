@@ -251,4 +251,7 @@ int core_worker_verb(struct core *core, int64_t now_ms, uint32_t worker, const s
 void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
                       const struct outcome *outcome);
 
+/* Gives EFFECT_STOP again for each attempt that was cancelled and has not ended. */
+void core_repeat_cancels(struct core *core, int64_t now_ms);
+
 #endif

@@ -147,3 +147,11 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate)
         attempt->fate = fate;
     attempts_mark(core, attempt->holds[0].worker);
 }
+
+void core_repeat_cancels(struct core *core, int64_t now_ms)
+{
+    core_begin_event(core, now_ms);
+    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
+        if (attempt->fate == FATE_CANCEL)
+            effect_add_for_attempt(core, EFFECT_STOP, attempt);
+}

@@ -101,6 +101,8 @@ static void trouble_begin(struct service *service, int status, const struct erro
                                  error->text);
     service_refuse(service, service->state_directory, error);
     batches_face_trouble(service, status, error);
+    /* Their results would wait behind output that cannot be stored, and a STOP now cuts that. */
+    core_repeat_cancels(service->core, service_now_ms(service));
     if (status == -ESTALE && service->observer.displaced)
         service->observer.displaced(service->observer.context);
 }

@@ -174,6 +174,34 @@ def test_the_task_that_fills_the_disk_can_be_cancelled_and_removed(small_mount):
     await_intake(mount)
 
 
+def test_a_task_that_fills_the_disk_after_its_cancel_still_ends(small_mount):
+    job = small_mount.submit("flood", "trap 'head -c 40M /dev/zero; exit' TERM; echo; sleep 600",
+                             grace="1h")
+    until(lambda: job.stdout, job.describe)
+    job.ctl("cancel")
+    job.until("cancelled")
+    assert os.strerror(errno.ENOSPC) in small_mount.errors
+    small_mount.shell("rm -r $Q/jobs/flood")
+    await_intake(small_mount)
+
+
+def test_a_start_that_is_overtaken_while_it_awaits_its_commit_is_not_sent(small_mount):
+    mount, disk = small_mount, FailingDisk(small_mount)
+    job = mount.submit("unwanted", "true", stdout="began", hold="yes")
+    mount.run("warm", "true")
+    disk.fail()
+    for verb, state in ("release", "running"), ("cancel", "cancelled"):
+        with refused(disk.errno):
+            job.ctl(verb)
+        job.until(state)
+
+    disk.mend()
+    await_intake(mount)
+    mount.unmount()
+    until(lambda: not mount.processes(), "the worker to leave")
+    assert not (mount.work / "began").exists()
+
+
 def test_a_full_disk_can_be_mounted_and_cleared(small_mount):
     mount = small_mount
     mount.run("big", "head -c 5000000 /dev/urandom")
