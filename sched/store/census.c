@@ -1,4 +1,8 @@
-/* What `pilotfs list` can learn of a state directory without opening its database. */
+/*
+ * What can be learned of a state directory without opening its database: the counts for `pilotfs
+ * list`, and the generation that the database had at a sync. SQLite takes a damaged or missing log
+ * for a shorter one, so only a database that is behind this shows that commits have been lost.
+ */
 #include "sched/store/files.h"
 #include "sched/store/journal.h"
 
@@ -10,28 +14,59 @@
 #include <unistd.h>
 
 #define CENSUS_FILE "census"
+#define GENERATION "generation"
 
 int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT])
 {
     if (journal->fatal)
         return journal->fatal;
+    if (journal->is_ahead && !journal->is_unsynced) {
+        journal->generation++;
+        journal->is_ahead = false;
+    }
     struct buf text = { 0 };
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
+    buf_printf(&text, GENERATION " %" PRId64 "\n", journal->generation);
     int status = note_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
     buf_free(&text);
     return status;
 }
 
-/* Counts that are missing, as before the first sync, are 0. */
+/* Numbers that are missing, as before the first sync, are 0. */
+static uint64_t census_number(const struct buf *text, const char *name)
+{
+    const char *line = strstr(buf_text(text), name);
+    return line ? strtoull(line + strlen(name), NULL, 10) : 0;
+}
+
+void generation_load(struct journal *journal)
+{
+    struct buf text = { 0 };
+    note_read(journal->directory, CENSUS_FILE, &text);
+    journal->generation = db_number(&journal->db, "PRAGMA user_version", NULL);
+    if ((uint64_t)journal->generation < census_number(&text, GENERATION))
+        db_damaged(&journal->db, "journal.db and journal.db-wal lack commits that were synced; to "
+                                 "go on without those, remove the file " CENSUS_FILE);
+    buf_free(&text);
+}
+
+/* Only the first commit after a census pays for it. */
+void generation_advance(struct journal *journal)
+{
+    if (journal->is_ahead)
+        return;
+    char *sql = xasprintf("PRAGMA user_version = %" PRId64, journal->generation + 1);
+    db_script(&journal->db, sql);
+    free(sql);
+}
+
 static void census_read(int directory, uint64_t jobs[STATE_COUNT])
 {
     struct buf text = { 0 };
     note_read(directory, CENSUS_FILE, &text);
-    for (enum state state = 0; state < STATE_COUNT; state++) {
-        const char *line = strstr(buf_text(&text), state_name(state));
-        jobs[state] = line ? strtoull(line + strlen(state_name(state)), NULL, 10) : 0;
-    }
+    for (enum state state = 0; state < STATE_COUNT; state++)
+        jobs[state] = census_number(&text, state_name(state));
     buf_free(&text);
 }
 

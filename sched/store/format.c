@@ -125,6 +125,7 @@ void format_open_database(struct journal *journal, bool has_format)
     db_open(db, journal->path, DATABASE);
     db_script(db, settings);
     database_verify(db);
+    generation_load(journal);
     if (!has_format)
         database_create(journal);
 }

@@ -154,6 +154,7 @@ void journal_begin(struct journal *journal)
 {
     journal_guard(journal);
     db_run(&journal->db, "BEGIN", NULL);
+    generation_advance(journal);
 }
 
 int journal_end(struct journal *journal)
@@ -167,7 +168,7 @@ int journal_end(struct journal *journal)
         journal->live_run = journal->bookmark.run = 0;
         journal->environment_id = 0;
     } else {
-        journal->has_committed = journal->is_unsynced = true;
+        journal->has_committed = journal->is_unsynced = journal->is_ahead = true;
     }
     return status;
 }

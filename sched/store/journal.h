@@ -27,6 +27,10 @@ struct journal {
     int fatal;        /* -EBADMSG or -ESTALE: nothing more is ever written */
     struct error fatal_error;
 
+    /* See census.c. */
+    int64_t generation;
+    bool is_ahead; /* the database has the next one, perhaps not synced */
+
     /* While a store cannot commit: what it keeps trying to, and the errno. */
     const struct writes *unstored;
     int unstored_code;
@@ -55,6 +59,8 @@ void format_open_database(struct journal *journal, bool has_format);
 /* ---- census.c ---- */
 
 int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]);
+void generation_load(struct journal *journal);    /* fails if the database is behind the census */
+void generation_advance(struct journal *journal); /* in a transaction */
 
 /* ---- sources.c ---- */
 

@@ -160,6 +160,32 @@ static void damage_is_reported_and_left_alone(void **state)
     }
 }
 
+static void a_log_that_has_lost_synced_commits_is_damage(void **state)
+{
+    static const char *const harms[] = {
+        "rm journal.db-wal",
+        "truncate -s 5000 journal.db-wal",
+        "echo junk | dd of=journal.db-wal conv=notrunc status=none",
+        "echo junk | dd of=journal.db-wal conv=notrunc bs=5000 seek=1 status=none",
+    };
+    struct scratch *scratch = *state;
+    for (size_t i = 0; i < COUNT_OF(harms); i++) {
+        fill(scratch);
+        scratch_close(scratch);
+        fill(scratch);
+        assert_int_equal(journal_sync(scratch->journal), 0);
+        assert_int_equal(journal_put_census(scratch->journal, (uint64_t[STATE_COUNT]){ 0 }), 0);
+        scratch->journal->has_committed = false; /* as in a crash, the log is not folded in */
+        scratch_close(scratch);
+        scratch_shell(scratch, harms[i]);
+        scratch_shell(scratch, "touch journal.db-wal; rm -rf ../before; cp -a . ../before");
+        assert_refused(scratch, EBADMSG, "lack commits that were synced");
+        scratch_shell(scratch, "diff -r -x 'lease.*' . ../before; rm census");
+        scratch_open(scratch);
+        scratch_empty(scratch);
+    }
+}
+
 static void a_missing_pack_fails_only_the_reads_that_need_it(void **state)
 {
     struct scratch *scratch = *state;
@@ -202,6 +228,7 @@ int main(void)
         SCRATCH_TEST(a_holder_that_was_taken_over_writes_no_more),
         SCRATCH_TEST(a_newer_format_is_refused_by_name),
         SCRATCH_TEST(damage_is_reported_and_left_alone),
+        SCRATCH_TEST(a_log_that_has_lost_synced_commits_is_damage),
         SCRATCH_TEST(a_missing_pack_fails_only_the_reads_that_need_it),
         SCRATCH_TEST(another_folder_is_not_a_state_directory),
     };
