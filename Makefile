@@ -6,7 +6,7 @@ override PREFIX := $(PREFIX:~/%=$(HOME)/%)
 
 ifdef SANITIZE
 BUILD ?= build/asan
-CFLAGS ?= -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+CFLAGS ?= -O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
 BUILD ?= build
 CFLAGS ?= -O2 -g

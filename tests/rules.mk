@@ -27,8 +27,12 @@ $(BUILD)/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/libunit.a $(ARCHIVE)
 
 include $(wildcard tests/*/rules.mk)
 
-.PHONY: test test-unit test-clusters test-install test-inputs
+.PHONY: test-packages test test-unit test-clusters test-install test-inputs
 test-inputs: $(PROGRAMS) $(TEST_PROGRAMS) $(TEST_TOOLS)
+
+# For .ci/run, whose steps run side by side and so cannot each call apt.
+test-packages:
+	@$(NEED) $(LINT_PACKAGES) $(TEST_PACKAGES) $(CLUSTER_PACKAGES) $(FUZZ_PACKAGES) dpkg-dev
 
 test: ## run the unit tests, and the integration tests on real mounts; SANITIZE=1 adds ASan and UBSan
 	@$(NEED) $(TEST_PACKAGES)

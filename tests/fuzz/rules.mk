@@ -2,15 +2,22 @@
 # and keeps what it learns in build/fuzz/corpus/NAME/. `make fuzz FUZZERS=NAME` runs one.
 FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_FLAGS ?= -max_total_time=60
+FUZZ_PACKAGES := $(BUILD_PACKAGES) clang libclang-rt-dev
+FUZZ_CFLAGS ?= -O1 -g
 
 .PHONY: fuzz
 fuzz: ## fuzz each parser for a minute, or as FUZZ_FLAGS says
-	@$(NEED) $(BUILD_PACKAGES) clang libclang-rt-dev
+	@$(NEED) $(FUZZ_PACKAGES)
 	@+$(REMAKE) -s BUILD=$(BUILD)/fuzz CC=clang \
-	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all' \
+	    CFLAGS='$(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all' \
 	    $(FUZZERS:%=fuzz-%)
 
-$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(ARCHIVE)
+# Only the folders that have parsers are built.
+$(BUILD)/libparsers.a: $(call objects,$(filter sched/base/% sched/spec/% providers/%,$(SHARED_SOURCES)))
+	@rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/libparsers.a
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
 
 fuzz-%: $(BUILD)/fuzz_%

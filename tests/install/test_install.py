@@ -103,9 +103,9 @@ def test_make_demo_builds_shows_results_and_leaves_nothing(clone, tmp_path):
 
 
 def test_make_install_and_uninstall(clone, user):
-    where = [f"DESTDIR={user.home}", "PREFIX=/opt"]
+    where = [f"DESTDIR={user.home}", "PREFIX=~/usr", "HOME=/opt"]  # no shell has expanded the ~
     make(clone, "install", *where)
-    user.runs_a_job_with(user.home / "opt")
+    user.runs_a_job_with(user.home / "opt/usr")
     make(clone, "uninstall", *where)
     assert not [path for path in (user.home / "opt").rglob("*") if not path.is_dir()]
 
