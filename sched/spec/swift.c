@@ -5,9 +5,11 @@
 #include <errno.h>
 #include <expat.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define MAX_POOLS 1000
 
@@ -37,6 +39,14 @@ static char *variable_named(const char *text)
     return strncmp(text, "env.", 4) == 0 && text[len] == '}' ? xstrndup(text + 4, len - 4) : NULL;
 }
 
+/* Nearly every real file has USER in it, which cron and containers leave unset. */
+static const char *variable_value(const struct converter *converter, const char *name)
+{
+    const char *value = converter->env ? pairs_get(converter->env, name) : NULL;
+    const struct passwd *account = !value && strcmp(name, "USER") == 0 ? getpwuid(getuid()) : NULL;
+    return account ? account->pw_name : value;
+}
+
 static int variables_fill(const struct converter *converter, const char *text, struct buf *out)
 {
     for (; *text && out->len <= MAX_COMMAND_BYTES; text++) {
@@ -45,7 +55,7 @@ static int variables_fill(const struct converter *converter, const char *text, s
             buf_add(out, text, 1);
             continue;
         }
-        const char *value = converter->env ? pairs_get(converter->env, name) : NULL;
+        const char *value = variable_value(converter, name);
         struct quoted quoted = quote(name);
         free(name);
         if (!value)
