@@ -35,28 +35,27 @@ void cancel_note_failure(struct place *place)
     place_set_trouble(place, TROUBLE_CANCEL, failure);
 }
 
-static void add_ids(struct buf *body, const struct pilot *pilot)
+static void add_id(struct buf *body, const char *id)
 {
-    if (!pilot->live_ids.count) {
-        buf_puts(body, " ");
-        buf_add_shell_word(body, pilot->batch_id);
-    }
-    VEC_FOREACH(id, &pilot->live_ids) {
-        buf_puts(body, " ");
-        buf_add_shell_word(body, *id);
-    }
+    buf_puts(body, body->len ? " " : "set -- ");
+    buf_add_shell_word(body, id);
 }
 
 bool cancel_step(struct place *place)
 {
     struct buf body = { 0 };
-    bool insists = true;
+    bool insists = !place->strays.count;
+    VEC_FOREACH(id, &place->strays)
+        add_id(&body, *id);
+    strings_free(&place->strays);
     struct pilot *pilot;
     TAILQ_FOREACH(pilot, &place->pilots, entry) {
         if (!is_due(pilot))
             continue;
-        buf_puts(&body, body.len ? "" : "set --");
-        add_ids(&body, pilot);
+        if (!pilot->live_ids.count)
+            add_id(&body, pilot->batch_id);
+        VEC_FOREACH(id, &pilot->live_ids)
+            add_id(&body, *id);
         insists &= pilot->cancelled_ms && !pilot->failure;
         pilot->is_asked = true;
     }

@@ -162,6 +162,8 @@ void place_free(struct place *place)
     }
     access_end(place);
     survey_free(&place->survey);
+    strings_free(&place->given_up);
+    strings_free(&place->strays);
     for (size_t kind = 0; kind < TROUBLE_COUNT; kind++)
         free(place->troubles[kind]);
     TAILQ_REMOVE(&place->site->places, place, entry);

@@ -110,6 +110,8 @@ struct place {
     bool owes_facts; /* the core plans nothing until it has them */
 
     int64_t polled_ms, poll_due_ms, poll_gap_ms;
+    struct strings given_up; /* names of the last submissions that failed, and may yet appear */
+    struct strings strays;   /* ids of those that did, to be cancelled */
     bool wants_logs;
     char *troubles[TROUBLE_COUNT];
 };

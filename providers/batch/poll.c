@@ -10,6 +10,7 @@
 
 #define SETTLE_MS 200 /* lets a burst of news share one poll */
 #define LEAST_GAP_MS (2 * SECOND_MS)
+#define MAX_GIVEN_UP 16
 
 static bool is_polled(const struct pilot *pilot)
 {
@@ -82,13 +83,33 @@ static const struct sighting *find_sighting(struct pilot *pilot, const struct si
     return best;
 }
 
+/* A controller that was slow may take the submission after it has answered the lookup. */
+static void give_up(const struct pilot *pilot)
+{
+    struct strings *names = &pilot->place->given_up;
+    if (names->count < MAX_GIVEN_UP)
+        strings_add(names, pilot->name);
+    else
+        string_replace(&names->items[pilot->block % MAX_GIVEN_UP], pilot->name);
+}
+
+static void find_strays(struct place *place, const struct sightings *sightings)
+{
+    VEC_FOREACH(job, sightings)
+        if (job->state != BATCH_GONE && job->name && strings_has(&place->given_up, job->name))
+            strings_add(&place->strays, job->id);
+}
+
 /* A failure that the batch system was not there to confirm is tried again. */
 static void settle_unsubmitted(struct pilot *pilot)
 {
     pilot->stage = PILOT_UNSENT;
+    if (pilot->failure || pilot->is_cancelled)
+        give_up(pilot);
     if (pilot->failure && !pilot->is_cancelled) {
         pilot->stage = PILOT_ENDED; /* so that its files on another host are removed */
         pilot_tell(pilot, BATCH_REFUSED, pilot->failure);
+        pilot->place->wants_survey = true; /* the queue's limits may have changed */
     }
     place_set_trouble(pilot->place, TROUBLE_SUBMIT, NULL);
 }
@@ -119,6 +140,7 @@ static void settle(struct pilot *pilot, const struct sighting *sighting)
         return;
     }
     pilot->place->wants_logs |= pilot->place->host && sighting->state == BATCH_RUNNING;
+    pilot->place->wants_survey |= sighting->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
     pilot_tell(pilot, sighting->state, sighting->words);
 }
 
@@ -144,6 +166,8 @@ static void on_polled(struct place *place, struct answer *answer)
         else
             settle(pilot, find_sighting(pilot, &sightings));
     }
+    if (!trouble)
+        find_strays(place, &sightings);
     cancel_note_failure(place);
     plan_next(place);
     sightings_free(&sightings);
@@ -172,6 +196,8 @@ bool poll_step(struct place *place)
         if (pilot->is_cancelled)
             buf_printf(&cancelled, " %s ", pilot->batch_id);
     }
+    VEC_FOREACH(name, &place->given_up)
+        buf_printf(&names, ",%s", *name);
     buf_puts(&body, "\n");
     shell_set(&body, "names", names.data);
     shell_set(&body, "cancelled", cancelled.data);

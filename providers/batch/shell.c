@@ -166,19 +166,23 @@ static void on_done(void *context, struct run_result *result)
     free(failure);
 }
 
-/* One compound command, so that a text that was cut short runs nothing. */
+/* One compound command, so that a text that was cut short runs nothing. ~/.bash_logout is muted. */
 static struct buf whole_text(const struct place *place, const struct buf *body, struct bytes input)
 {
     struct buf text = { 0 };
     buf_printf(&text,
                "{\n"
-               "set +eu\n"
+               "set +Cefu\n"
+               "(\n"
                "printf '" MARK "'; printf '" MARK "' >&2\n"
                "folder=%s\n"
                "cd \"$folder\" 2>/dev/null || { mkdir -p -m 700 \"$folder\" && cd \"$folder\"; } ||"
                " exit %d\n"
                "%s%s\n"
-               "exit\n"
+               ")\n"
+               "status=$?\n"
+               "exec >/dev/null 2>&1\n"
+               "exit $status\n"
                "}%s\n",
                place->folder, EXIT_CANNOT_RUN, place->variables, buf_text(body),
                input.len ? "" : " </dev/null");

@@ -101,6 +101,32 @@ def test_an_sbatch_that_made_its_job_and_did_not_say_so(slurm, slurm_mount, endi
     assert slurm.submitted() == [int(block.status["batch_id"])]
 
 
+def test_a_job_that_appears_after_its_sbatch_was_given_up_is_cancelled(slurm, slurm_mount):
+    late = slurm_mount.work / "late"
+    wrap(slurm_mount, "sbatch", f"""[ ! -e {late} ] || exec /usr/bin/sbatch "$@"
+        printf '%q ' /usr/bin/sbatch --chdir="$PWD" "${{@:1:2}}" "$PWD/$3" >{late}; exit 1""")
+    slurm.set_partition("fast", "DOWN")
+    site = slurm_mount.restart().add_site("hpc", "slurm", poll_interval="100ms")
+    slurm_mount.submit("job", "true")
+    site.until("backoff")
+    stray = slurm.run("bash", late).strip()
+    site.ctl("resume")
+    until(lambda: len(slurm.submitted()) == 2 and stray not in slurm.squeue(), slurm.squeue)
+    assert len(slurm.squeue()) == 1
+
+
+def test_a_limit_that_was_lowered_is_read_again(slurm, slurm_mount):
+    site = slurm_mount.add_site("hpc", "slurm", poll_interval="100ms")
+    job = slurm_mount.submit("job", "true", walltime="2h")
+    until(lambda: "allows 30m" in job.why, job.describe)
+    slurm.run("scontrol", "update", "PartitionName=fast", "MaxTime=20")
+    try:
+        job.ctl("set walltime 10m")
+        until(lambda: site.state == "backoff" and "20 min" in site.read("plan"), site.describe)
+    finally:
+        slurm.run("scontrol", "update", "PartitionName=fast", "MaxTime=30")
+
+
 @pytest.mark.parametrize("is_made", [True, False])
 def test_a_reboot_during_sbatch_leaves_one_batch_job(slurm, slurm_mount, is_made):
     """The mount and the command both die, so no answer is saved."""

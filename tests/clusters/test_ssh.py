@@ -37,9 +37,9 @@ def test_a_host_that_fails_what_others_can_run_is_set_aside(sshd, bare_mount):
 
 
 def test_start_up_files_that_print_or_fail_do_no_harm(sshd, bare_mount):
-    files = [sshd.home / name for name in (".bashrc", ".bash_profile")]
+    files = [sshd.home / name for name in (".bashrc", ".bash_profile", ".bash_logout")]
     for path in files:
-        path.write_text("echo Welcome; echo 'quota: 99%' >&2; printf 'no newline'; cd /; set -eu\n")
+        path.write_text("echo Hello; echo 'quota: 99%' >&2; printf 'no newline'; cd /; set -Ceu\n")
     try:
         bare_mount.add_site("lab", "ssh", hosts="node1", ssh_options=sshd.ssh_options)
         assert bare_mount.run("work", "echo clean").stdout == "clean\n"
