@@ -4,6 +4,7 @@ import hashlib
 import os
 import socket
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from remote import BATCH_SITE, JoinFile, Tap, address_of, dial, listener
 VERSION = 1
 GREETING_BYTES, ANSWER_BYTES, HEADER_BYTES = 72, 89, 24
 MAX_STRANGERS = 512
+ACCEPTS_A_WINDOW, WINDOW_SECONDS = 256, 0.1
 
 
 def tag(key, transcript):
@@ -54,6 +56,15 @@ def test_a_crowd_of_silent_strangers_is_bounded_and_keeps_no_worker_out(bare_mou
         bare_mount.run("regardless", "true")
         assert len(os.listdir(f"/proc/{bare_mount.pid}/fd")) < MAX_STRANGERS + 100
         assert crowd[0].recv(1) == b""
+
+
+def test_a_flood_of_strangers_is_let_in_no_faster_than_the_limit(join):
+    """A slow machine only makes it take longer."""
+    start = time.monotonic()
+    for _ in range(5 * ACCEPTS_A_WINDOW):
+        dial(join.port).close()
+    assert heard_after(dial(join.port), bytes(GREETING_BYTES)) == b""
+    assert time.monotonic() - start > 3 * WINDOW_SECONDS
 
 
 def test_a_worker_with_another_key_gets_no_task(bare_mount, join, node):
