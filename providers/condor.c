@@ -39,6 +39,8 @@ static int shape(struct script *script, struct error *error)
     script_direct(script, "", "executable = %u.sh", script->block);
     script_direct(script, "should_transfer_files", "should_transfer_files = NO");
     script_direct(script, "", "error = %u.out", script->block);
+    if (request_only_host(request))
+        script_direct(script, "requirements", "requirements = Machine == \"%s\"", request->host);
     direct_node(script);
     if (request->account)
         script_direct(script, "accounting_group", "accounting_group = %s", request->account);

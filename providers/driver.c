@@ -78,3 +78,8 @@ struct node_size request_node(const struct request *request)
         .memory_bytes = ask->memory_bytes ? ask->memory_bytes : least->memory_bytes,
     };
 }
+
+const char *request_only_host(const struct request *request)
+{
+    return request->nodes == 1 ? request->host : NULL;
+}

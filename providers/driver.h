@@ -41,11 +41,15 @@ struct request {
     int nodes;
     struct node_size ask, least; /* as in block_info */
     int64_t walltime_ms;
+    char *host; /* that one of the nodes should be, or NULL */
     char *queue, *account, *directives, *setup, *launcher;
 };
 
 /* What to ask for on each node: what the site sets, or else the least that the tasks need. */
 struct node_size request_node(const struct request *request);
+
+/* For a batch system that would put all nodes on the host that is named. */
+const char *request_only_host(const struct request *request);
 
 /* A pilot's script, while a driver adds its share. */
 struct script {
@@ -72,7 +76,8 @@ void script_direct(struct script *script, const char *spellings, const char *for
  * Bash text, run in the folder of the blocks' files. All commands have $prefix, with which this
  * mount's job names start.
  *
- *   submit  $name, $script, $log, $queue, $account, $nodes, $cpus, $gpus, $megabytes, $seconds
+ *   submit  $name, $script, $log, $queue, $account, $wanted_host, $nodes, $cpus, $gpus,
+ *           $megabytes, $seconds
  *   poll    the known batch ids as "$@"; $names, with commas; $cancelled, ids with blanks around
  *   cancel  the batch ids as "$@"; $insist, which is not empty when they were cancelled before
  */

@@ -67,6 +67,8 @@ static int shape(struct script *script, struct error *error)
     if (request->account)
         script_direct(script, "-P", "-P %s", request->account);
     script_direct(script, "-W", "-W %" PRId64, howmany(request->walltime_ms, MINUTE_MS));
+    if (request_only_host(request))
+        script_direct(script, "-m", "-m %s", request->host);
     direct_node(script);
     script_direct(script, "-o", "-o %u.out", script->block);
     script_direct(script, "-r", "-rn");

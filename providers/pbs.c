@@ -61,6 +61,8 @@ static void shape_pro(struct script *script, struct node_size node)
         buf_printf(&chunk, ":mem=%" PRId64 "mb", howmany(node.memory_bytes, MIB));
     if (node.gpus)
         buf_printf(&chunk, ":ngpus=%d", node.gpus);
+    if (request_only_host(script->request))
+        buf_printf(&chunk, ":host=%s", script->request->host);
     script_direct(script, "select nodes ncpus", "-l select=%s", chunk.data);
     buf_free(&chunk);
     if (script->is_whole_node)
@@ -78,11 +80,15 @@ static void shape_pro(struct script *script, struct node_size node)
 static void shape_torque(struct script *script, struct node_size node)
 {
     int nodes = script->request->nodes;
-    if (node.gpus)
-        script_direct(script, "nodes procs", "-l nodes=%d:ppn=%d:gpus=%d", nodes, node.cpus,
-                      node.gpus);
+    struct buf list = { 0 };
+    if (request_only_host(script->request))
+        buf_printf(&list, "%s:ppn=%d", script->request->host, node.cpus);
     else
-        script_direct(script, "nodes procs", "-l nodes=%d:ppn=%d", nodes, node.cpus);
+        buf_printf(&list, "%d:ppn=%d", nodes, node.cpus);
+    if (node.gpus)
+        buf_printf(&list, ":gpus=%d", node.gpus);
+    script_direct(script, "nodes procs", "-l nodes=%s", list.data);
+    buf_free(&list);
     if (node.memory_bytes)
         script_direct(script, "mem pmem vmem pvmem", "-l mem=%" PRId64 "mb",
                       nodes * howmany(node.memory_bytes, MIB));

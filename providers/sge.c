@@ -166,6 +166,8 @@ static int shape(struct script *script, struct error *error)
         script_direct(script, "-q", "-q %s", request->queue);
     if (request->account)
         script_direct(script, "-A", "-A %s", request->account);
+    if (request_only_host(request))
+        script_direct(script, "hostname", "-l hostname=%s", request->host);
     script_direct(script, "h_rt", "-l h_rt=%s", clock_word(request->walltime_ms).text);
     if (node.memory_bytes)
         script_direct(script, "mem_free m_mem_free h_vmem h_data virtual_free mem",

@@ -30,7 +30,7 @@ enum {
     PARTITION_FIELDS
 };
 
-/* A row is the nodes of one kind in one partition. */
+/* A row is the nodes of one kind in one partition. Its trait is its smallest node's megabytes. */
 static void add_row(struct survey *survey, char **fields)
 {
     char *star = strchr(fields[PARTITION], '*');
@@ -47,8 +47,9 @@ static void add_row(struct survey *survey, char **fields)
 
     int megabytes = text_count(fields[MEGABYTES]);
     int64_t memory_bytes = megabytes > 1 ? megabytes * MIB : 0; /* 1 stands for "not set" */
-    if (queue->node.cpus && queue->node.memory_bytes != memory_bytes)
-        pairs_set(&survey->traits, queue->name, "mixed");
+    const char *fewest = pairs_get(&survey->traits, queue->name);
+    if (!fewest || megabytes < text_count(fewest))
+        pairs_set(&survey->traits, queue->name, fields[MEGABYTES]);
     int gpus = count_gpus(fields[GRES]);
     queue->node.cpus = MAX(queue->node.cpus, text_count(fields[CPUS]));
     queue->node.memory_bytes = MAX(queue->node.memory_bytes, memory_bytes);
@@ -69,14 +70,15 @@ static bool parse_survey(char *text, struct survey *survey)
 
 /* ---- Submitting ---- */
 
-/* Unless the nodes are alike, only naming the least memory picks one that is large enough. */
+/* Unless any node will do, only naming the least memory picks one that is large enough. */
 static void direct_memory(struct script *script)
 {
     const struct request *request = script->request;
     const struct queue_facts *queue = survey_queue(script->survey, request->queue);
-    bool are_alike = queue && !pairs_get(&script->survey->traits, queue->name);
-    bool takes_all = !request->ask.cpus && !request->ask.memory_bytes && are_alike;
     int64_t bytes = request_node(request).memory_bytes;
+    bool any_will_do =
+        queue && bytes <= text_count(pairs_get(&script->survey->traits, queue->name)) * MIB;
+    bool takes_all = !request->ask.cpus && !request->ask.memory_bytes && any_will_do;
     if (queue && !queue->node.memory_bytes && !request->ask.memory_bytes)
         return; /* this Slurm does not count memory, and would refuse any amount */
     if (bytes)
@@ -113,6 +115,8 @@ static int shape(struct script *script, struct error *error)
         script_direct(script, "-A --account", "--account=%s", request->account);
     script_direct(script, "-t --time", "--time=%" PRId64, howmany(request->walltime_ms, MINUTE_MS));
     script_direct(script, "-N --nodes", "--nodes=%d", request->nodes);
+    if (request->host)
+        script_direct(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
     direct_node(script);
     script_direct(script, "-o --output", "--output=%u.log", script->block);
     script_direct(script, "--open-mode", "--open-mode=append");

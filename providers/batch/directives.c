@@ -79,7 +79,8 @@ int script_shape(struct script *script, const struct driver *driver, struct erro
 {
     int status = 0;
     if (driver->shape && (status = check_name("queue", script->request->queue, error)) == 0 &&
-        (status = check_name("account", script->request->account, error)) == 0)
+        (status = check_name("account", script->request->account, error)) == 0 &&
+        (status = check_name("host", script->request->host, error)) == 0)
         status = driver->shape(script, error);
     add_own_directives(script);
     return status;

@@ -23,6 +23,7 @@ struct pilot *pilot_new(struct place *place, const struct block_info *block, enu
         .ask = block->ask,
         .least = block->least,
         .walltime_ms = block->walltime_ms,
+        .host = xstrdup(block->host),
         .queue = xstrdup(queue->name),
         .account = xstrdup(queue->account),
         .directives = xstrdup(queue->directives),
@@ -38,6 +39,7 @@ void pilot_free(struct pilot *pilot)
 {
     TAILQ_REMOVE(&pilot->place->pilots, pilot, entry);
     watch_stop(pilot);
+    free(pilot->request.host);
     free(pilot->request.queue);
     free(pilot->request.account);
     free(pilot->request.directives);

@@ -83,6 +83,7 @@ static void set_request(struct buf *body, const struct pilot *pilot)
     shell_set(body, "name", pilot->name);
     shell_set(body, "queue", request->queue);
     shell_set(body, "account", request->account);
+    shell_set(body, "wanted_host", request->host);
     shell_set_number(body, "nodes", request->nodes);
     shell_set_number(body, "cpus", request->ask.cpus);
     shell_set_number(body, "gpus", node.gpus);

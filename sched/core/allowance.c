@@ -81,17 +81,43 @@ static bool host_is_taken(const struct site_plan *plan, const char *name)
     return false;
 }
 
-/* An ssh site's hosts take turns. position counts on past the last, so it tells if all had one. */
-bool host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position)
+static char *host_pick_required(const struct site_plan *plan, const char *choices)
+{
+    char *list = xstrdup(choices), *rest = list, *name;
+    while ((name = strsep(&rest, ",")))
+        if (require_accepts(choices, name) && !host_is_taken(plan, name))
+            break;
+    name = xstrdup(name);
+    free(list);
+    return name;
+}
+
+/*
+ * Where target_names_host: the next block's host, to be freed, or NULL. An ssh site's hosts take
+ * turns. position counts on past the last, so it tells if all had one.
+ */
+char *host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position)
 {
     const struct strings *hosts = &plan->site->settings->spec.hosts;
     const char *choices = shape ? pairs_get(&shape->needs.require, "host") : NULL;
-    for (*position = plan->next_host; *position < plan->next_host + hosts->count; ++*position) {
+    *position = plan->next_host;
+    if (!hosts->count)
+        return host_pick_required(plan, choices);
+    for (; *position < plan->next_host + hosts->count; ++*position) {
         const char *name = hosts->items[*position % hosts->count];
         if ((!choices || require_accepts(choices, name)) && !host_is_taken(plan, name))
-            return true;
+            return xstrdup(name);
     }
-    return false;
+    return NULL;
+}
+
+static bool host_is_left(const struct site_plan *plan, const struct shape *shape)
+{
+    size_t position;
+    char *name = host_pick(plan, shape, &position);
+    bool is_left = name;
+    free(name);
+    return is_left;
 }
 
 /* The shortest block that is of use. */
@@ -134,7 +160,7 @@ static void allow_with_caution(struct allowance *allowance, const struct site_pl
         allow_at_most(allowance, 1 - queue->coming, HINDRANCE_UNKNOWN_SIZE);
     if (plan->site->failures)
         allow_at_most(allowance, 1 - site->coming, HINDRANCE_TRIAL);
-    if (shape && target->spec->provider != PROVIDER_SSH && offer_is_gamble(&target->offer, shape))
+    if (shape && !target_names_host(target, shape) && offer_is_gamble(&target->offer, shape))
         allow_at_most(allowance, 1 - queue->unused, HINDRANCE_GAMBLE);
     int step = MAX((int)(target->queue->allocation_step_size * free_before), 1);
     bool is_between_passes = plan->site->next_pass_ms > plan->now_ms && !plan->is_supposed;
@@ -152,13 +178,11 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
         .node_ms = MIN(budget_left_ms(target->spec->max_node_hours, site_ms),
                        budget_left_ms(target->queue->max_node_hours, queue_ms)),
     };
-    size_t position;
     if (allowance.node_ms / target_unit_nodes(target, shape) < least_walltime_ms(target, shape))
         allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
     allow_at_most(&allowance, target->spec->max_blocks - site.blocks, HINDRANCE_MAX_BLOCKS);
     allow_at_most(&allowance, target->queue->max_blocks - queue.blocks, HINDRANCE_MAX_BLOCKS);
-    if (allowance.blocks && target->spec->provider == PROVIDER_SSH &&
-        !host_pick(plan, shape, &position))
+    if (allowance.blocks && target_names_host(target, shape) && !host_is_left(plan, shape))
         allow_at_most(&allowance, 0, HINDRANCE_NO_HOST);
     allow_with_caution(&allowance, plan, target, shape, &site, &queue);
     return allowance;

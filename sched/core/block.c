@@ -151,6 +151,9 @@ static void block_account(struct core *core, const struct block *block)
 /* Its workers must be gone, or have nothing to lose. A cause that was given earlier stands. */
 void block_end(struct core *core, struct block *block, enum block_state state, const char *cause)
 {
+    /* A batch system that cannot be told the host may never pick it. */
+    bool has_missed_its_host = state == BLOCK_DONE && block->host && !block->tasks_run &&
+                               provider_is_batch(block->settings->spec.provider);
     struct worker *worker;
     while ((worker = TAILQ_FIRST(&block->workers))) {
         worker_dismiss(core, worker);
@@ -165,6 +168,8 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
     block_retire(core, block);
     if (state == BLOCK_FAILED)
         site_note_failed_block(core, block);
+    else if (has_missed_its_host)
+        block_set_host_aside(core, block, block->queue->idle_timeout_ms);
 }
 
 static void block_end_without_workers(struct core *core, struct block *block)

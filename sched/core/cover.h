@@ -28,6 +28,7 @@ struct demand {
     int64_t slots_left;   /* that job_throttle and [limit] could still use */
     int64_t followers_ms; /* of the jobs that wait for these tasks */
     double covered, ordered;
+    double put_off; /* ordered after all others, since the like was refused */
 };
 
 void cover_add_block(struct cover *cover, const struct block *block, int64_t now_ms);

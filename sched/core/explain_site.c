@@ -1,12 +1,13 @@
 /* The `why` of a site: its state, its troubles, its probe, and what it does for the queue. */
 #include "sched/core/explain.h"
+#include "sched/core/order.h"
 
 #define MAX_LISTED 5
 
 void explain_host_aside(const struct host *host, int64_t now_ms, struct buf *out)
 {
     say(out,
-        "host %s is set aside for %s more, because blocks or tasks failed there; "
+        "host %s is set aside for %s more, because its blocks or tasks came to nothing; "
         "`resume` in the site's ctl ends that",
         host->name, duration_word(host->aside_until_ms - now_ms).text);
 }
@@ -21,12 +22,10 @@ static void explain_hosts_aside(const struct site *site, int64_t now_ms, struct 
         say(out, "so are %zu more hosts", count - MAX_LISTED);
 }
 
-static bool site_has_failed_host(const struct site *site)
+static bool block_host_is_suspect(const struct block *block)
 {
-    for (const struct host *host = site->hosts; host; host = host->hh.next)
-        if (host->times_aside)
-            return site->settings->spec.provider == PROVIDER_SSH;
-    return false;
+    const struct host *host = block && block->host ? host_find(block->site, block->host) : NULL;
+    return host && host->times_aside;
 }
 
 /* A failed block stays in view until a task has had a result on the site. */
@@ -34,7 +33,7 @@ void explain_site_trouble(const struct core *core, const struct site *site, int6
                           struct buf *out)
 {
     const struct block *failed = entry_find(&core->blocks, site->last_failed_block);
-    if (!site->failures && site->retry_ms <= now_ms && !site_has_failed_host(site))
+    if (!site->failures && site->retry_ms <= now_ms && !block_host_is_suspect(failed))
         failed = NULL;
     if (failed)
         explain_block_briefly(failed, now_ms, out);
@@ -64,12 +63,27 @@ static const char *probe_next_step(const struct block *probe)
     return probe->queued_ms ? "the block's start" : "submission";
 }
 
+static void explain_probe_wish(const struct site *site, int64_t now_ms, struct buf *out)
+{
+    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+    struct site_plan plan = site_plan_of(site, now_ms);
+    struct allowance allowance = allowance_of(&plan, &target, NULL);
+    size_t start = out->len;
+    if (allowance.blocks) {
+        buf_puts(out, "probe: its block is about to be requested");
+    } else {
+        buf_puts(out, "probe: its block cannot be requested yet: ");
+        hindrance_clause(out, &target, allowance.hindrance, now_ms);
+    }
+    sentence_end(out, start);
+}
+
 static void explain_probe(const struct core *core, const struct site *site, int64_t now_ms,
                           struct buf *out)
 {
     const struct block *probe = entry_find(&core->blocks, site->probe);
     if (site->wants_probe) {
-        say(out, "probe: its block is about to be requested");
+        explain_probe_wish(site, now_ms, out);
         return;
     }
     if (!probe)

@@ -95,7 +95,11 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
     case VETO_NODES:
         needed_clause(out, veto);
         target_clause(out, target);
-        buf_printf(out, " allows %" PRId64 " a block", veto.have);
+        if (veto.have)
+            buf_printf(out, " allows %" PRId64 " a block", veto.have);
+        else
+            buf_printf(out, " has a node_granularity of %d, and its batch system allows %d a block",
+                       target->queue->node_granularity, target->memory.max_nodes);
         break;
     case VETO_TOO_SMALL:
         needed_clause(out, veto);

@@ -15,12 +15,6 @@ static struct node_size size_offered(struct node_size granted, const struct queu
     };
 }
 
-static bool size_holds(struct node_size size, struct node_size need)
-{
-    return size.cpus >= need.cpus && size.gpus >= need.gpus &&
-           size.memory_bytes >= need.memory_bytes;
-}
-
 static void queue_learn_from(struct core *core, const struct worker *worker)
 {
     struct block *block = worker->block;
@@ -78,8 +72,9 @@ static void block_fail_too_late(struct core *core, struct block *block, int64_t 
 static void block_check(struct core *core, struct block *block, const struct worker *first)
 {
     int64_t time_ms = offer_of_worker(first, core->now_ms).time_ms;
-    bool was_promised = provider_is_batch(block->settings->spec.provider) &&
-                        queue_memory_get(block->site, block->queue->name)->reported.cpus;
+    enum provider_kind provider = block->settings->spec.provider;
+    bool is_reported = queue_memory_get(block->site, block->queue->name)->reported.cpus;
+    bool was_promised = provider == PROVIDER_CONDOR || (provider_is_batch(provider) && is_reported);
     if (was_promised && !size_holds(first->size, block->least))
         block_fail_too_small(core, block, first->size);
     else if (block->meant_ms && time_ms < block->meant_ms && !block->was_restored)
@@ -110,7 +105,7 @@ static struct worker *worker_admit(struct core *core, struct block *block,
 {
     struct worker_hello offered = *hello;
     offered.size = size_offered(hello->size, block->queue);
-    if (block->host)
+    if (block->settings->spec.provider == PROVIDER_SSH && block->host)
         offered.host = block->host; /* the name that the user knows it by */
     uint32_t id = record_new_id(core, &core->last_id.worker);
     struct worker *worker = worker_add(core, id, block, &offered);

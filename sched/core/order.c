@@ -3,7 +3,7 @@
 
 static int order_most_nodes(const struct order *order)
 {
-    return target_block_nodes(&order->target, order->unit_nodes);
+    return order->host ? order->unit_nodes : target_block_nodes(&order->target, order->unit_nodes);
 }
 
 static struct offer order_offer(const struct order *order)
@@ -32,9 +32,9 @@ static struct order *order_add(struct site_plan *plan, const struct demand *dema
     int64_t affordable_ms = allowance.node_ms / order.unit_nodes;
     if (allowance.node_ms != NEVER_MS && affordable_ms < walltime_ms)
         order.walltime_ms = affordable_ms - affordable_ms % target_walltime_step_ms(target);
-    size_t position;
-    if (target->spec->provider == PROVIDER_SSH && host_pick(plan, demand->shape, &position)) {
-        order.host = target->spec->hosts.items[position % target->spec->hosts.count];
+    if (target_names_host(target, demand->shape)) {
+        size_t position;
+        order.host = host_pick(plan, demand->shape, &position);
         plan->next_host = position + 1;
     }
     *VEC_PUSH(&plan->orders) = order;
@@ -46,7 +46,8 @@ static bool order_suits(const struct order *order, const struct demand *demand, 
                         bool is_last_resort)
 {
     const struct shape *shape = demand->shape;
-    if (order->is_probe || order->host || order->target.queue != demand->target.queue ||
+    if (order->is_probe || order->host || target_names_host(&demand->target, shape) ||
+        order->target.queue != demand->target.queue ||
         order->unit_nodes != target_unit_nodes(&demand->target, shape) ||
         !order->least.gpus != !shape->needs.size.gpus ||
         order->walltime_ms < least_walltime_ms(&demand->target, shape))
@@ -69,7 +70,7 @@ static struct order *order_find(struct site_plan *plan, const struct demand *dem
 
 static void order_note_shape(struct order *order, const struct shape *shape)
 {
-    struct node_size need = shape->needs.size;
+    struct node_size need = target_least_size(&order->target, shape);
     order->least.cpus = MAX(order->least.cpus, need.cpus);
     order->least.gpus = MAX(order->least.gpus, need.gpus);
     order->least.memory_bytes = MAX(order->least.memory_bytes, need.memory_bytes);
@@ -115,7 +116,7 @@ static bool order_more(struct site_plan *plan, const struct demand *demand, doub
     if (nodes)
         cover_add(&plan->ordered, order_offer(order), nodes);
     else if (!order->nodes)
-        plan->orders.count--;
+        free(plan->orders.items[--plan->orders.count].host);
     return nodes;
 }
 

@@ -8,7 +8,7 @@
 /* Nodes to ask of one queue, with one walltime, in one or more blocks. */
 struct order {
     struct target target;
-    const char *host; /* for ssh */
+    char *host; /* see target_names_host */
     struct node_size least;
     int nodes, unit_nodes, blocks;
     int64_t walltime_ms; /* or NEVER_MS */
@@ -28,6 +28,7 @@ struct site_plan {
     bool is_supposed;   /* planned as if it were not paused or backing off */
     int64_t slots_left; /* that job_throttle could still use */
     size_t next_host;
+    const struct block *refused; /* the last that failed without a worker, while on trial */
     struct cover fresh, stale, stale_alone, ordered;
     VEC(struct demand) demands; /* one a shape, in the queue's order */
     VEC(struct order) orders;
@@ -57,7 +58,7 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
 enum hindrance demand_hindrance(const struct site_plan *plan, const struct demand *demand);
 int64_t demand_most_slots(const struct site_plan *plan, const struct demand *demand);
 int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue);
-bool host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position);
+char *host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position);
 int64_t least_walltime_ms(const struct target *target, const struct shape *shape);
 
 /* order.c */

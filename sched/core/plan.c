@@ -42,6 +42,8 @@ static bool site_plan_takes_tasks(const struct site_plan *plan)
 
 static void plan_add_site(struct plan *plan, const struct core *core, struct site_plan site)
 {
+    const struct block *failed = entry_find(&core->blocks, site.site->last_failed_block);
+    site.refused = site.site->failures && failed && !failed->joined ? failed : NULL;
     site.backlogs = xcalloc(site.site->settings->spec.queues.count, sizeof *site.backlogs);
     site_plan_gather_demands(&site, core);
     if (site.demands.count && site_plan_takes_tasks(&site))
@@ -102,6 +104,23 @@ static double plan_split_once(struct plan *plan, size_t at, double *open, double
     return left;
 }
 
+static bool demand_is_like_refused(const struct site_plan *site, const struct demand *demand)
+{
+    const struct target *target = &demand->target;
+    int nodes = target_block_nodes(target, target_unit_nodes(target, demand->shape));
+    return site->refused && block_asked_no_more_than(site->refused, target->queue, nodes,
+                                                     target_least_size(target, demand->shape),
+                                                     demand_walltime_ms(site, demand));
+}
+
+/* A site on trial gets one block, which a request that it will never grant must not always take. */
+static void site_plan_order_put_off(struct site_plan *site)
+{
+    for (size_t at = 0; at < site->demands.count; at++)
+        if (site->demands.items[at].put_off > 0)
+            site_plan_cover(site, NULL, at, site->demands.items[at].put_off);
+}
+
 static void plan_shape(struct plan *plan, size_t at, const struct shape *shape, double *open)
 {
     double tasks = (double)shape->eligible;
@@ -111,15 +130,21 @@ static void plan_shape(struct plan *plan, size_t at, const struct shape *shape, 
     }
     for (size_t i = 0; i < plan->count; i++) {
         struct site_plan *site = &plan->items[i];
-        const struct demand *demand = &site->demands.items[at];
+        struct demand *demand = &site->demands.items[at];
         open[i] = tasks - site_plan_cover(site, &site->stale, at, tasks);
         if (demand->veto.cause || demand_hindrance(site, demand))
             open[i] = 0;
+        if (open[i] > 0 && demand_is_like_refused(site, demand)) {
+            demand->put_off = open[i];
+            open[i] = 0;
+        }
     }
     for (double before = INFINITY; tasks > 0 && tasks < before;) {
         before = tasks;
         tasks = plan_split_once(plan, at, open, tasks);
     }
+    VEC_FOREACH(site, plan)
+        site->demands.items[at].put_off = fmin(site->demands.items[at].put_off, tasks);
 }
 
 struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed)
@@ -143,6 +168,7 @@ struct plan plan_make(const struct core *core, int64_t now_ms, const struct site
         plan_shape(&plan, at++, shape, open);
     free(open);
     VEC_FOREACH(site, &plan) {
+        site_plan_order_put_off(site);
         order_without_tasks(site);
         orders_spread(site);
     }
@@ -152,6 +178,8 @@ struct plan plan_make(const struct core *core, int64_t now_ms, const struct site
 void plan_free(struct plan *plan)
 {
     VEC_FOREACH(site, plan) {
+        VEC_FOREACH(order, &site->orders)
+            free(order->host);
         free(site->fresh.items);
         free(site->stale.items);
         free(site->stale_alone.items);

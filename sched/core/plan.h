@@ -14,7 +14,7 @@ enum hindrance {
     HINDRANCE_JOB_LIMIT,    /* nor could [limit] */
     HINDRANCE_BUDGET,       /* max_node_hours, counting live blocks at their whole walltime */
     HINDRANCE_MAX_BLOCKS,   /* the site's or the queue's, which may be 0 */
-    HINDRANCE_NO_HOST,      /* every ssh host that would do is in use or set aside */
+    HINDRANCE_NO_HOST,      /* every host that would do is in use or set aside */
     HINDRANCE_UNKNOWN_SIZE, /* one block at a time until a worker shows what a node has */
     HINDRANCE_TRIAL,        /* one block at a time after blocks have failed */
     HINDRANCE_GAMBLE,       /* one block at a time, since it takes luck to meet [require] */

@@ -1,6 +1,12 @@
 /* The arithmetic of a node's cpus, memory, GPUs and named resources. */
 #include "sched/core/veto.h"
 
+bool size_holds(struct node_size size, struct node_size need)
+{
+    return size.cpus >= need.cpus && size.gpus >= need.gpus &&
+           size.memory_bytes >= need.memory_bytes;
+}
+
 struct room room_of(struct node_size size, const struct queue_spec *queue)
 {
     struct room room = { .size = size };

@@ -1,5 +1,5 @@
 /* How far a site is trusted: its score, the weight and task limit that follow, and back-off. */
-#include "sched/core/parts.h"
+#include "sched/core/target.h"
 
 #include <math.h>
 
@@ -54,26 +54,32 @@ int64_t backoff_ms(int64_t first_ms, uint32_t times_before)
     return MIN(first_ms << MIN(times_before, 16), LONGEST_BACKOFF_MS);
 }
 
-/* One dead host must not hold back an ssh site's others. Whether some other may still work. */
+void block_set_host_aside(struct core *core, const struct block *block, int64_t first_ms)
+{
+    struct host *host = host_get(block->site, block->host);
+    host_set_aside(core, host, MAX(first_ms, FIRST_BACKOFF_MS));
+    host_release(host);
+}
+
+/* One dead host must not hold back a site's others. Whether some other may still work. */
 static bool site_sets_host_aside(struct core *core, const struct block *block)
 {
-    struct site *site = block->site;
-    struct host *host = host_get(site, block->host);
-    host_set_aside(core, host, FIRST_BACKOFF_MS);
-    host_release(host);
+    block_set_host_aside(core, block, 0);
     VEC_FOREACH(name, &block->settings->spec.hosts) {
-        const struct host *other = host_find(site, *name);
+        const struct host *other = host_find(block->site, *name);
         if (!other || !other->times_aside)
             return true;
     }
-    return false;
+    return !block->settings->spec.hosts.count;
 }
 
-static void site_cancel_unsent(struct core *core, struct site *site)
+static void site_cancel_unsent(struct core *core, struct site *site, const struct block *failed)
 {
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next)
-        if (block->state == BLOCK_SUBMITTING && !block->is_probe)
+        if (block->state == BLOCK_SUBMITTING && !block->is_probe &&
+            block_asked_no_more_than(failed, block->queue, block->nodes, block->least,
+                                     block->walltime_ms))
             block_drain(core, block, "the block before it failed, so it was withdrawn");
 }
 
@@ -88,12 +94,12 @@ void site_note_failed_block(struct core *core, const struct block *block)
     site_mark(core, site);
     if (block->host && site_sets_host_aside(core, block))
         return;
+    if (!block->joined)
+        site_cancel_unsent(core, site, block);
     if (site->retry_ms > core->now_ms)
         return; /* blocks that were requested together fail together, and count once */
     int64_t wait_ms = backoff_ms(FIRST_BACKOFF_MS, site->failures++);
     site->retry_ms = core->now_ms + wait_ms;
     due_by(&core->due.replan_ms, site->retry_ms);
     log_site(core, site, "backoff for=%s", duration_word(wait_ms).text);
-    if (!block->joined)
-        site_cancel_unsent(core, site);
 }

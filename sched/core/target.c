@@ -92,11 +92,14 @@ static void target_set_size(struct target *target)
     struct node_size known = {
         .cpus = (int)or_else(set.cpus, MAX(seen.cpus, reported.cpus)),
         .gpus = (int)or_else(set.gpus, MAX(seen.gpus, reported.gpus)),
-        .memory_bytes = or_else(set.memory_bytes, MAX(seen.memory_bytes, reported.memory_bytes)),
+        /* A node may have more than the batch system gives out. */
+        .memory_bytes =
+            or_else(set.memory_bytes, or_else(reported.memory_bytes, seen.memory_bytes)),
     };
     target->known = known;
     bool has_new_host = provider == PROVIDER_SSH && target_has_untried_host(target);
-    if (provider == PROVIDER_PASSIVE || has_new_host) /* the next worker may be anything */
+    /* The next worker may be anything; in HTCondor it is whatever its block asks for. */
+    if (provider == PROVIDER_PASSIVE || provider == PROVIDER_CONDOR || has_new_host)
         known = set;
     /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
     bool may_have_gpus =
@@ -199,13 +202,33 @@ struct veto target_choose(const struct site *site, const struct shape *shape, st
 
 struct node_size target_node_size(const struct target *target, struct node_size least)
 {
-    bool gets_gpus =
-        target->queue->node.gpus || least.gpus || !provider_is_batch(target->spec->provider);
+    struct node_size set = target->queue->node;
+    bool gets_all_gpus =
+        set.gpus || (least.gpus && !set.cpus) || !provider_is_batch(target->spec->provider);
     return (struct node_size){
         .cpus = MAX(target->known.cpus, least.cpus),
-        .gpus = gets_gpus ? MAX(target->known.gpus, least.gpus) : 0,
+        .gpus = MAX(gets_all_gpus ? target->known.gpus : 0, least.gpus),
         .memory_bytes = MAX(or_else(target->known.memory_bytes, UNKNOWN_BYTES), least.memory_bytes),
     };
+}
+
+/* A block that asks for some of a node's cpus must also ask for the memory to keep them busy. */
+struct node_size target_least_size(const struct target *target, const struct shape *shape)
+{
+    struct node_size least = shape->needs.size;
+    struct room room = room_of(target_node_size(target, least), target->queue);
+    if (target->queue->node.cpus && target->known.memory_bytes)
+        least.memory_bytes *= MAX(room_fits(&room, target->queue, shape), 1);
+    return least;
+}
+
+/* Whether each block is for one named host: one of `hosts`, or one that [require] asks for. */
+bool target_names_host(const struct target *target, const struct shape *shape)
+{
+    if (!provider_is_batch(target->spec->provider))
+        return target->spec->provider == PROVIDER_SSH;
+    const char *choices = shape ? pairs_get(&shape->needs.require, "host") : NULL;
+    return choices && !require_accepts(choices, "") && !offer_attribute(&target->offer, "host");
 }
 
 /* The fewest nodes that a block for this shape, or for no task, can have. */
@@ -226,6 +249,14 @@ int target_block_nodes(const struct target *target, int unit_nodes)
 bool target_has_block(const struct target *target, const struct block *block)
 {
     return block->site == target->site && same_name(block->queue->name, target->queue->name);
+}
+
+/* If the block was refused for its size, such a request would be too. */
+bool block_asked_no_more_than(const struct block *block, const struct queue_spec *queue, int nodes,
+                              struct node_size least, int64_t walltime_ms)
+{
+    return same_name(block->queue->name, queue->name) && block->nodes <= nodes &&
+           size_holds(least, block->least) && block->walltime_ms <= walltime_ms;
 }
 
 /* How many tasks of that length a block is to run in a row on one cpu. */

@@ -26,10 +26,15 @@ bool veto_is_nearer(struct veto a, struct veto b);
 
 /* What a block would have on a node, as far as can be told, for tasks that need at least least. */
 struct node_size target_node_size(const struct target *target, struct node_size least);
+struct node_size target_least_size(const struct target *target, const struct shape *shape);
+bool target_names_host(const struct target *target, const struct shape *shape);
 int target_unit_nodes(const struct target *target, const struct shape *shape);
 int target_block_nodes(const struct target *target, int unit_nodes);
 bool target_has_block(const struct target *target, const struct block *block);
+void block_set_host_aside(struct core *core, const struct block *block, int64_t first_ms);
 bool block_is_kept_for(const struct block *block, const struct shape *shape);
+bool block_asked_no_more_than(const struct block *block, const struct queue_spec *queue, int nodes,
+                              struct node_size least, int64_t walltime_ms);
 int64_t target_walltime_step_ms(const struct target *target);
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms);
 

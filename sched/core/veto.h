@@ -65,6 +65,7 @@ struct veto veto_start(const struct worker *worker, const struct lane *lane, int
 /* How many more of a job's tasks [limit] allows there, counting only that attribute. */
 int64_t limit_left(const struct offer *offer, const struct job *job, const struct amount *limit);
 
+bool size_holds(struct node_size size, struct node_size need);
 struct room room_of(struct node_size size, const struct queue_spec *queue);
 void room_take(struct room *room, const struct queue_spec *queue, const struct shape *shape,
                int64_t tasks); /* negative gives it back */

@@ -37,6 +37,12 @@ def test_qdel_of_a_running_block_loses_no_job(gridengine, head):
     assert job.done().status["attempts"] == 2
 
 
+def test_a_block_is_on_the_required_host(head):
+    head.add_site("grid", "sge")
+    assert head.run("job", "hostname", require={"host": "n3"}).stdout == "n3\n"
+    assert len(head.blocks()) == 1
+
+
 def test_the_limit_of_a_queue_is_read(gridengine, head):
     head.add_site("grid", "sge", queue="fast")
     job = head.submit("job", "true", walltime="2h")

@@ -10,12 +10,15 @@ ABE = dict(nodeGranularity=10, workersPerNode=2, parallelism=0.1, highOveralloca
            jobThrottle=2.55, initialScore=10000)
 ABE_XML = """<pool handle="abe">
   <execution provider="coaster" jobmanager="local:slurm" url="none"/>
+  <workdirectory>/scratch/{env.USER}</workdirectory>
 """ + "".join(f'  <profile namespace="globus" key="{key}">{value}</profile>\n'
               for key, value in ABE.items()) + "</pool>\n"
 
 
 def test_the_abe_row_from_sites_xml_is_one_job_of_10_nodes_and_22_minutes(slurm, slurm_mount):
-    slurm_mount.write("sites/sites.xml", ABE_XML)
+    slurm_mount.shell('env -u USER cat >"$Q/sites/sites.xml"', input=ABE_XML)
+    until(slurm_mount.site("abe").path.exists)
+    assert "work_directory = /scratch/root" in slurm_mount.read("sites/abe.site")
     gate = Gate(slurm_mount)
     job = slurm_mount.submit("one", gate.wait, walltime="2m")
     assert until(lambda: slurm.squeue("%D %l")) == ["10 22:00"]
@@ -100,6 +103,14 @@ def test_the_script_is_what_slurm_got_and_follows_the_site(slurm, slurm_mount):
     assert "set up" in block.read("log")
     assert job.stdout.strip() == worker.status["host"]
     assert (worker.status["cpus"], worker.status["memory"]) == (1, 300 << 20)
+
+
+def test_a_block_is_on_the_required_host_and_has_memory_for_all_its_cpus(slurm, slurm_mount):
+    slurm_mount.add_site("hpc", "slurm", cpus_per_node=2)
+    typo = slurm_mount.submit("typo", "true", require={"host": "n99"})
+    slurm_mount.run("pinned", "true", array="1-2", memory="300M", require={"host": "n7"})
+    assert slurm.squeue("%N %m") == ["n7 600M"]
+    until(lambda: "Invalid node name" in typo.why, typo.describe)
 
 
 def test_plan_shows_the_request_of_a_paused_site(slurm, slurm_mount):

@@ -234,6 +234,54 @@ static void an_idle_block_makes_way_for_new_settings(void **state)
     assert_int_equal(rig_job_info(rig, "wide").state, STATE_DONE);
 }
 
+static void a_probe_that_must_wait_says_for_what(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hpc", SLURM "max_blocks = 1");
+    rig_job(rig, "work", "");
+    rig_pass(rig, SECOND_MS);
+    rig_site_verb(rig, "hpc", "probe");
+    assert_says(rig_why_site(rig, "hpc"), "yet: site hpc has reached its max_blocks of 1");
+}
+
+static void a_request_that_is_always_refused_keeps_no_other_out(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hpc", SLURM);
+    rig_job(rig, "long", "walltime = 10h");
+    assert_string_equal(rig_requests(rig), "hpc 1x602m");
+    rig_refuse_block(rig, 1, "QOSMaxWallDurationPerJobLimit");
+    rig_job(rig, "short", "walltime = 1h");
+    rig_pass(rig, 5 * SECOND_MS);
+    assert_string_equal(rig_requests(rig), "hpc 1x62m");
+    rig_start_block(rig, 2, 0);
+    assert_string_equal(rig_requests(rig), "hpc 1x602m");
+}
+
+static void a_required_host_is_asked_for_and_a_wrong_one_holds_back_no_other(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hpc", SLURM "max_nodes = 8");
+    rig_job(rig, "pinned", "walltime = 1h\narray = 1-20\n[require]\nhost = n1, typo");
+    assert_string_equal(rig_requests(rig), "hpc 1x62m@n1, hpc 1x62m@typo");
+    rig_refuse_block(rig, 2, "Invalid node name specified");
+    assert_says(rig_why_job(rig, "pinned"), "Invalid node name specified");
+    assert_int_equal(rig_site_info(rig, "hpc").state, SITE_READY);
+    rig_start_block(rig, 1, 0);
+    assert_int_equal(rig->running.count, 4);
+}
+
+static void blocks_that_miss_the_required_host_come_at_gaps_that_double(void **state)
+{
+    struct rig *rig = *state;
+    rig->prompt_site = "hpc";
+    rig_site(rig, "hpc", SLURM);
+    rig_job(rig, "pinned", "[require]\nhost = elsewhere");
+    rig_pass(rig, HOUR_MS);
+    assert_int_equal(rig->blocks, 5); /* each idles 2m, and then 2m, 4m, 8m, 16m and 30m pass */
+    assert_says(rig_why_job(rig, "pinned"), "Host elsewhere is set aside");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -253,6 +301,10 @@ int main(void)
         RIG_TEST(limits_of_another_batch_system_are_forgotten),
         RIG_TEST(a_probe_is_one_small_block_even_when_paused),
         RIG_TEST(an_idle_block_makes_way_for_new_settings),
+        RIG_TEST(a_probe_that_must_wait_says_for_what),
+        RIG_TEST(a_request_that_is_always_refused_keeps_no_other_out),
+        RIG_TEST(a_required_host_is_asked_for_and_a_wrong_one_holds_back_no_other),
+        RIG_TEST(blocks_that_miss_the_required_host_come_at_gaps_that_double),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

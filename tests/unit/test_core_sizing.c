@@ -107,6 +107,14 @@ static void a_task_that_no_site_holds_gives_the_nearest_miss(void **state)
     assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_STUCK);
 }
 
+static void a_granularity_past_the_queue_s_limit_is_named(void **state)
+{
+    struct rig *rig = *state;
+    rig->facts.max_nodes = 6;
+    expect_requests(rig, SLURM "node_granularity = 20", "", "");
+    assert_says(rig_why_job(rig, "work"), "node_granularity of 20, and its batch system allows 6");
+}
+
 static void a_task_is_trimmed_to_leave_room_for_the_overhead(void **state)
 {
     struct rig *rig = *state;
@@ -188,6 +196,42 @@ static void memory_counts_as_well_as_cpus(void **state)
 {
     expect_requests(*state, KNOWN "memory_per_node = 8G\nmax_nodes = 99\nspread = 0",
                     "walltime = 1h\narray = 1-6\nmemory = 3G", "hpc 3x62m");
+}
+
+static void part_of_a_node_gets_the_memory_to_fill_its_cpus(void **state)
+{
+    struct rig *rig = *state;
+    rig->facts.node = (struct node_size){ .cpus = 64, .memory_bytes = 10 * GIB };
+    expect_requests(rig, KNOWN, "walltime = 1h\narray = 1-4\nmemory = 2G", "hpc 1x62m");
+    assert_int_equal(rig_block_info(rig, 1).least.memory_bytes, 8 * GIB);
+}
+
+static void part_of_a_node_gets_the_gpus_of_one_task(void **state)
+{
+    struct rig *rig = *state;
+    rig->facts.node = (struct node_size){ .cpus = 64, .gpus = 4 };
+    expect_requests(rig, KNOWN, "walltime = 1h\narray = 1-2\ngpus = 1", "hpc 1x62m, hpc 1x62m");
+}
+
+static void no_more_memory_is_asked_for_than_the_batch_system_gives_out(void **state)
+{
+    struct rig *rig = *state;
+    rig->facts.node = (struct node_size){ .cpus = 4, .memory_bytes = 10 * GIB };
+    expect_requests(rig, SLURM, "walltime = 1h\ncpus = 4", "hpc 1x62m");
+    rig_start_block(rig, 1, 0);
+    rig_job(rig, "large", "memory = 12G");
+    assert_string_equal(rig_requests(rig), "");
+}
+
+static void a_condor_slot_does_not_bound_the_next(void **state)
+{
+    struct rig *rig = *state;
+    rig->node.cpus = 1;
+    expect_requests(rig, "provider = condor", "walltime = 1h", "hpc 1x62m");
+    rig_start_block(rig, 1, 0);
+    rig_job(rig, "wide", "walltime = 1h\ncpus = 8");
+    assert_string_equal(rig_requests(rig), "hpc 1x62m");
+    assert_int_equal(rig_block_info(rig, 2).least.cpus, 8);
 }
 
 static void a_task_of_several_nodes_gets_them_in_one_block(void **state)
@@ -334,6 +378,7 @@ int main(void)
         RIG_TEST(one_at_a_time),
         RIG_TEST(the_queue_s_own_limit_holds),
         RIG_TEST(a_task_that_no_site_holds_gives_the_nearest_miss),
+        RIG_TEST(a_granularity_past_the_queue_s_limit_is_named),
         RIG_TEST(a_task_is_trimmed_to_leave_room_for_the_overhead),
         RIG_TEST(a_late_block_fails_and_the_next_allows_twice_the_startup),
         RIG_TEST(tasks_without_a_walltime_get_max_time_or_a_day),
@@ -343,6 +388,10 @@ int main(void)
         RIG_TEST(parallelism_sums_over_tasks_of_all_lengths),
         RIG_TEST(running_blocks_cover_their_share),
         RIG_TEST(memory_counts_as_well_as_cpus),
+        RIG_TEST(part_of_a_node_gets_the_memory_to_fill_its_cpus),
+        RIG_TEST(part_of_a_node_gets_the_gpus_of_one_task),
+        RIG_TEST(no_more_memory_is_asked_for_than_the_batch_system_gives_out),
+        RIG_TEST(a_condor_slot_does_not_bound_the_next),
         RIG_TEST(a_task_of_several_nodes_gets_them_in_one_block),
         RIG_TEST(a_limit_per_host_needs_a_node_for_each_task),
         RIG_TEST(gpus_are_asked_for_only_by_tasks_that_need_them),
