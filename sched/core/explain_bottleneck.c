@@ -56,6 +56,26 @@ static void obstacle_clause(struct buf *out, const struct prospect *prospect,
         supply_clause(out, prospect, shape, now_ms);
 }
 
+/* Having added a site, the user wants to hear why it will not do, more than that `local` would. */
+static bool added_site_clause(struct buf *out, const struct core *core, const struct lane *lane,
+                              int64_t now_ms)
+{
+    struct prospect nearest = { 0 };
+    ENTRY_FOREACH(site, site, &core->sites) {
+        if (!site_is_usable(site))
+            continue;
+        struct prospect prospect = prospect_of(site, lane, now_ms);
+        if (prospect.miss.cause != VETO_SITE &&
+            (!nearest.site || veto_is_nearer(prospect.miss, nearest.miss)))
+            nearest = prospect;
+    }
+    if (!nearest.site)
+        return false;
+    buf_printf(out, "job %s ", lane->job->name);
+    miss_clause(out, &nearest.target, lane->shape, nearest.miss);
+    return true;
+}
+
 /* The first queued task that some site could run speaks for the rest. */
 static void demand_clause(struct buf *out, const struct core *core, int64_t now_ms)
 {
@@ -65,7 +85,9 @@ static void demand_clause(struct buf *out, const struct core *core, int64_t now_
             break;
         struct prospect best = prospect_best(core, shape->first, now_ms);
         if (prospect_is_open(&best)) {
-            obstacle_clause(out, &best, shape, now_ms);
+            bool is_displaced = best.site->is_paused && best.site->was_displaced;
+            if (!is_displaced || !added_site_clause(out, core, shape->first, now_ms))
+                obstacle_clause(out, &best, shape, now_ms);
             return;
         }
     }

@@ -147,6 +147,14 @@ static void site_pause(struct core *core, struct site *site)
     site_mark(core, site);
 }
 
+static void site_release_idle(struct core *core, struct site *site, const char *cause)
+{
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        if (!block->tasks_running)
+            block_drain(core, block, cause);
+}
+
 /* Cluster work must not land on the login node by accident. It happens once. */
 static void sites_pause_default(struct core *core)
 {
@@ -155,6 +163,7 @@ static void sites_pause_default(struct core *core)
             site->is_default = false;
             site->was_displaced = true;
             site_pause(core, site);
+            site_release_idle(core, site, "another site was added");
         }
     }
 }

@@ -128,6 +128,26 @@ static void a_task_of_several_nodes_waits_for_room_on_all(void **state)
     assert_says(bottleneck(rig), ", and site hpc has reached its max_blocks of 1.\n");
 }
 
+static void the_site_that_made_way_is_not_the_bottleneck(void **state)
+{
+    struct rig *rig = *state;
+    struct site_file local = { core_new_site_id(rig->core), "local",
+                               .text = bytes_of("provider = local"), .is_default = true };
+    struct error error;
+    assert_int_equal(core_site_put(rig->core, rig->now_ms, &local, &error), 0);
+    rig->prompt_site = "local";
+    rig->task_ms = SECOND_MS;
+    rig_job(rig, "hello", "");
+    rig_pass(rig, 10 * SECOND_MS);
+    assert_says(bottleneck(rig), "4 of 4 cpus are idle");
+    rig_site(rig, "hpc", SLURM "max_time = 30m");
+    rig_job(rig, "long", "walltime = 2h");
+    assert_string_equal(bottleneck(rig), "No worker is up and 1 task is queued: "
+                                         "job long needs 2h; site hpc allows 30m.\n");
+    rig_job(rig, "here", "site = local\npriority = 1");
+    assert_says(bottleneck(rig), "site local was paused when another site was added");
+}
+
 static void an_array_that_is_at_its_cap_is_the_bottleneck(void **state)
 {
     struct rig *rig = *state;
@@ -198,6 +218,7 @@ int main(void)
         RIG_TEST(a_gpu_site_says_why_it_takes_no_plain_task),
         RIG_TEST(the_site_that_will_run_it_comes_first),
         RIG_TEST(a_task_of_several_nodes_waits_for_room_on_all),
+        RIG_TEST(the_site_that_made_way_is_not_the_bottleneck),
         RIG_TEST(an_array_that_is_at_its_cap_is_the_bottleneck),
         RIG_TEST(a_worker_that_is_away_and_then_lost),
         RIG_TEST(a_file_that_may_be_incomplete_says_how_to_go_on),
