@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define MAX_ROWS 40
+#define PLACE_COLUMNS 11 /* at least */
 
 static bool block_started(const struct block_forecast *block)
 {
@@ -21,13 +22,18 @@ static double block_busy_share(const struct block_forecast *block)
     return cpu_ms > 0 ? (double)block->busy_cpu_ms / cpu_ms : 0;
 }
 
-static void block_print(const struct block_forecast *block)
+static int place_columns(const struct block_forecast *block)
+{
+    return (int)(strlen(block->site) + (block->queue ? 1 + strlen(block->queue) : 0));
+}
+
+static void block_print(const struct block_forecast *block, int columns)
 {
     struct buf place = { 0 };
     buf_puts(&place, block->site);
     if (block->queue)
         buf_printf(&place, "/%s", block->queue);
-    printf("%5" PRIu32 " %-11s %5d %6d %8s %9s %8s %8s %7" PRIu64, block->id, place.data,
+    printf("%5" PRIu32 " %-*s %5d %6d %8s %9s %8s %8s %7" PRIu64, block->id, columns, place.data,
            block->nodes, block->cpus,
            block->walltime_ms ? duration_word(block->walltime_ms).text : "none",
            duration_word(block->requested_ms).text,
@@ -42,10 +48,14 @@ static void block_print(const struct block_forecast *block)
 
 static void blocks_print(const struct forecast *forecast)
 {
-    printf("%5s %-11s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", "site", "nodes", "cpus",
+    size_t rows = MIN(forecast->blocks.count, MAX_ROWS);
+    int columns = PLACE_COLUMNS;
+    for (size_t i = 0; i < rows; i++)
+        columns = MAX(columns, place_columns(&forecast->blocks.items[i]));
+    printf("%5s %-*s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", columns, "site", "nodes", "cpus",
            "walltime", "requested", "started", "ended", "tasks", "busy");
-    for (size_t i = 0; i < MIN(forecast->blocks.count, MAX_ROWS); i++)
-        block_print(&forecast->blocks.items[i]);
+    for (size_t i = 0; i < rows; i++)
+        block_print(&forecast->blocks.items[i], columns);
     if (forecast->blocks.count > MAX_ROWS)
         printf("and %zu more; --json lists all\n", forecast->blocks.count - MAX_ROWS);
     printf("\n");

@@ -32,6 +32,7 @@ static const char head[] =
     "  text-align: left; vertical-align: top }\n"
     "th, .n, .word { white-space: nowrap } th { font-weight: 500 } .n { text-align: right }\n"
     "pre { margin: .2em 0; font-size: .85em; white-space: pre-wrap; color: var(--soft) }\n"
+    "body > pre { margin: .6em 0 }\n"
     "i { display: inline-block; width: .8em; height: .8em; margin-right: .35em;\n"
     "  background: var(--fill) } .note span { margin-right: 1.2em }\n"
     ".share { width: 12em } .share div { height: .8em; margin-top: .3em; background: var(--fill) "
@@ -203,10 +204,7 @@ static void failed_blocks_add(const struct scene *scene, const struct survey *su
             buf_puts(out, "<h2>The latest blocks that failed</h2>\n");
         struct buf why = { 0 };
         core_explain_block(scene->core, scene->now_ms, block.id, &why);
-        buf_printf(out, "<div>Block %" PRIu32 " of ", block.id);
-        text_add_html(out, block.site_name);
         element_add(out, "pre", buf_text(&why));
-        buf_puts(out, "</div>\n");
         buf_free(&why);
     }
 }

@@ -23,7 +23,7 @@ struct happening {
     enum reason reason;
 };
 
-/* A binary heap; zero is empty. */
+/* A heap; zero is empty. */
 struct agenda {
     struct happening *items;
     size_t count, cap;
