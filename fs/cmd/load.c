@@ -59,9 +59,11 @@ static int items_count(struct job_spec *job, struct error *error)
         rc = job_spec_count_items(job, items, error);
     file_unmap(items);
     if (rc < 0 && error->line)
-        return error_set(error, -rc, "each_line: %s:%d: %s", job->each_line, error->line,
-                         error->text);
-    return rc < 0 ? error_set(error, -rc, "each_line: %s: %s", job->each_line, error->text) : 0;
+        error_set(error, -rc, "each_line: %s:%d: %s", job->each_line, error->line, error->text);
+    else if (rc < 0)
+        error_set(error, -rc, "each_line: %s: %s", job->each_line, error->text);
+    error->line = job->each_line_at;
+    return rc;
 }
 
 static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error *error)

@@ -116,6 +116,7 @@ struct job_spec {
     char *shell;   /* NULL: bash. Otherwise words, such as "bash -eo pipefail": see words_split. */
     struct strings args;
     char *each_line;
+    int each_line_at; /* the line of that key, or 0 if it was set from outside the text */
     char *cwd, *stdin_path, *stdout_path, *stderr_path;
     bool inherit_env;
     struct strings inherit_only; /* without inherit_env, the writer's variables that still pass */

@@ -75,6 +75,8 @@ int each_line_read(const struct service *service, const char *writer_cwd, struct
         status = each_line_fail(error, absolute, -status);
     else
         status = items_count(spec, buf_bytes(text), error);
+    if (status)
+        error->line = spec->each_line_at;
     free(resolved);
     free(absolute);
     return status;

@@ -124,6 +124,7 @@ int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *ch
         rc = changes_apply(changes->items, changes->count, spec, error);
     if (rc == 0)
         rc = job_check(suffix, spec, &settings, error);
+    spec->each_line_at = settings_line(&settings, 0, "each_line");
     VEC_FOREACH(note, &settings.notes)
         strings_add(&spec->notes, *note);
     settings_free(&settings);

@@ -180,7 +180,7 @@ def test_a_command_list_skips_comments_and_takes_keys(node):
     ({"each_line": "../q/status"}, "inside the mount"),
     ({"each_line": "pipe"}, "not a regular file"),
     ({"each_line": "empty"}, "needs at least one line"),
-    ({"each_line": "wide"}, "bad.job: each_line: wide:3: the line is longer than the limit"),
+    ({"each_line": "wide"}, "bad.job:2: each_line: wide:3: the line is longer than the limit"),
 ])
 def test_a_bad_list_is_named_and_other_jobs_go_on(node, keys, cause):
     (node.work / "empty").write_text("\n\n")

@@ -49,7 +49,7 @@ def test_it_says_what_each_file_asks_for_however_it_was_saved(place, save):
     ("a.job", "command = x\n\nwaltime = 5m\n", 'a.job:3: unknown key "waltime"; did you mean'),
     ("a.job", "command = x\nwalltime = 10:00\n", 'a.job:2: walltime: "10:00" is 10 minutes to'),
     ("a.job", "command = x\narray = 9-1\n", "a.job:2: array: "),
-    ("a.job", "command = x\neach_line = gone\n", "a.job: each_line: gone: No such file"),
+    ("a.job", "command = x\neach_line = gone\n", "a.job:2: each_line: gone: No such file"),
     ("a.job", "cpus = 1\n", "a.job:1: command is missing"),
     ("a.job", "command\u00a0= x\n", 'a.job:1: unknown key "command<no-break space>"'),
     ("a.sbatch", "", "a.sbatch: the file is empty"),
