@@ -136,6 +136,9 @@ int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *ch
                    struct job_spec *spec, struct error *error);
 void job_spec_free(struct job_spec *spec);
 
+/* Appends a script as it is run: with no byte-order mark, and with LF if it was saved with CRLF. */
+void script_tidy(struct bytes script, struct buf *out);
+
 /* The name that a key is known by in changes: "walltime" for MaxWallTime. NULL if unknown. */
 const char *job_key_name(const char *key);
 

@@ -130,7 +130,7 @@ static int launch_take_source(void *context, const struct source *source)
     cached->submit_dir = service_job_directory(cached->service, source->cwd, NULL);
     cached->cwd = service_job_directory(cached->service, source->cwd, cached->spec.cwd);
     if (source->suffix != SUFFIX_JOB && source->suffix != SUFFIX_CMDS)
-        buf_add(&cached->script, source->text.data, source->text.len);
+        script_tidy(source->text, &cached->script);
 
     struct launch *launch = &cached->launch;
     launch->job = cached->job;

@@ -33,17 +33,34 @@ int job_key_check_value(const char *name, const char *value, struct error *error
     return rc;
 }
 
-/* The script is run as it is, and neither the kernel nor a shell would make sense of these. */
+static bool script_is_from_dos(struct bytes script)
+{
+    const char *end = script.len ? memchr(script.data, '\n', script.len) : NULL;
+    return end && end > script.data && end[-1] == '\r';
+}
+
+/* Among lines that end with LF, a carriage return may be a slip or may be data. */
 static int script_check(struct bytes text, struct error *error)
 {
-    if (bytes_start_with(text, BYTE_ORDER_MARK))
-        return error_at(error, 1, EINVAL,
-                        "the script starts with a byte-order mark: remove it, as dos2unix does");
     const char *dos = text.len ? memmem(text.data, text.len, "\r\n", 2) : NULL;
-    if (dos)
+    if (dos && !script_is_from_dos(text))
         return error_at(error, line_number_at(text, dos), EINVAL,
-                        "the script has DOS line breaks (CRLF): convert it, as dos2unix does");
+                        "this line has a DOS line break (CRLF) and the first has not: "
+                        "convert the script, as dos2unix does");
     return 0;
+}
+
+void script_tidy(struct bytes script, struct buf *out)
+{
+    if (bytes_start_with(script, BYTE_ORDER_MARK))
+        script = bytes_after(script, strlen(BYTE_ORDER_MARK));
+    if (!script_is_from_dos(script)) {
+        buf_add(out, script.data, script.len);
+        return;
+    }
+    struct lines lines = { .rest = script };
+    for (struct bytes line; lines_next(&lines, &line); buf_puts(out, "\n"))
+        buf_add(out, line.data, line.len);
 }
 
 static void note_late_directive(struct bytes script, struct job_spec *spec)

@@ -29,6 +29,15 @@ def test_a_script_runs_by_its_first_line(node):
     assert "/no/such/python" in lost.why
 
 
+def test_a_script_from_windows_runs_as_a_clean_one(node):
+    clean = "#!/bin/sh -e\n#SBATCH -c 2\ncat <<END\n$SLURM_CPUS_PER_TASK\nEND\necho a \\\n  b\n"
+    crlf = clean.replace("\n", "\r\n")
+    for number, text in enumerate([crlf, "\ufeff" + clean, "\ufeff" + crlf.rstrip()]):
+        job = node.put(f"{number}.sbatch", text).done()
+        assert (job / "stdout").read_bytes() == b"2\na b\n"
+        assert (node.jobs / f"{number}.sbatch").read_bytes() == text.encode()
+
+
 def test_a_batch_script_sees_a_job_of_its_own(node):
     job = sbatch(node, "--array=2-6:4 -c 3 --mem=200M -J sweep", "touch $TMPDIR/file; env -0")
     first, second = variables(job.done().task(2)), variables(job.task(6))

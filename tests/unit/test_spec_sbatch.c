@@ -108,11 +108,10 @@ static void keys_win_over_sbatch(void **state)
           { "#PILOTFS shell = sh\na", "EINVAL 1: shell is not for a script" });
 }
 
-static void a_script_from_windows_is_refused_as_sbatch_does(void **state)
+static void only_mixed_line_breaks_are_refused(void **state)
 {
-    CASES(script, { "#!/bin/sh\r\na\r\n", "EINVAL 1: the script has DOS line breaks" },
-          { "#!/bin/sh\n\na\r\n", "EINVAL 3: the script has DOS line breaks" },
-          { "\xef\xbb\xbf#!/bin/sh\n", "EINVAL 1: the script starts with a byte-order mark" });
+    CASES(script, { "\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -t 1\r\na\r\n", "seconds=60" },
+          { "#!/bin/sh\n\na\r\n", "EINVAL 3: this line has a DOS line break" });
 }
 
 static void name_with(const char *pattern, int64_t index, struct buf *out)
@@ -151,7 +150,7 @@ int main(void)
         cmocka_unit_test(other_options_are_noted_or_refused),
         cmocka_unit_test(directives_end_at_the_first_command),
         cmocka_unit_test(keys_win_over_sbatch),
-        cmocka_unit_test(a_script_from_windows_is_refused_as_sbatch_does),
+        cmocka_unit_test(only_mixed_line_breaks_are_refused),
         cmocka_unit_test(patterns_are_filled_in),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
