@@ -139,10 +139,13 @@ static void request_facts_add(const struct scene *scene, const struct history *h
     free(cwd);
     fact_integer(facts, "priority", spec->policy.priority);
     fact_duration(facts, "walltime", nonzero(spec->needs.walltime_ms));
-    fact_count(facts, "nodes", is_known ? spec->needs.nodes : UNKNOWN);
-    fact_count(facts, "cpus", is_known ? spec->needs.size.cpus : UNKNOWN);
-    fact_size(facts, "memory", is_known ? spec->needs.size.memory_bytes : UNKNOWN);
-    fact_count(facts, "gpus", is_known ? spec->needs.size.gpus : UNKNOWN);
+    bool is_laid_out = spec->needs.ranks.count && scene->job.needs;
+    int nodes = is_laid_out ? scene->job.needs->nodes : MAX(spec->needs.nodes, 1);
+    struct node_size size = needs_size_on(&spec->needs, nodes);
+    fact_count(facts, "nodes", is_known ? nodes : UNKNOWN);
+    fact_count(facts, "cpus", is_known ? size.cpus : UNKNOWN);
+    fact_size(facts, "memory", is_known ? size.memory_bytes : UNKNOWN);
+    fact_count(facts, "gpus", is_known ? size.gpus : UNKNOWN);
 }
 
 static int status_show(const struct scene *scene, const struct history *history, enum view view,

@@ -59,17 +59,29 @@ bool indexes_find(const struct indexes *indexes, int64_t index, uint32_t *task);
 
 /* ---- Jobs ---- */
 
+/* The processes of a script that says how many it has, and not on how many nodes. */
+struct ranks {
+    int count;            /* 0: the number of nodes is fixed */
+    int cpus;             /* of each */
+    int64_t memory_bytes; /* of each; 0: memory is asked for by the node */
+    int gpus;             /* over all; 0: GPUs are asked for by the node */
+};
+
 /* What a task asks of a worker. */
 struct needs {
     int64_t walltime_ms; /* 0: none */
     struct node_size size;
     int nodes;
+    struct ranks ranks;           /* if there are any, the core chooses nodes, and size follows */
     struct strings sites, queues; /* empty: any */
     char *partition;              /* from #SBATCH: as queues, but only if some site has it */
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
     struct amounts limit;
 };
+
+/* What the task needs on each node, if it has that many. */
+struct node_size needs_size_on(const struct needs *needs, int nodes);
 
 /* How a job's tasks are ordered and tried. */
 struct policy {

@@ -49,10 +49,19 @@ static void code_sbatch(struct codec *codec, struct sbatch_spec *sbatch)
     CODEC_BELOW(codec, sbatch->append, 2);
 }
 
+static void code_ranks(struct codec *codec, struct ranks *ranks)
+{
+    CODEC_CLAMPED(codec, ranks->count, INT_MAX);
+    CODEC_CLAMPED(codec, ranks->cpus, INT_MAX);
+    CODEC_NUMBER(codec, ranks->memory_bytes);
+    CODEC_CLAMPED(codec, ranks->gpus, MAX_GPUS);
+}
+
 static void code_spec(struct codec *codec, struct job_spec *spec)
 {
     codec_size(codec, &spec->needs.size);
     CODEC_CLAMPED(codec, spec->needs.nodes, INT_MAX);
+    code_ranks(codec, &spec->needs.ranks);
     CODEC_BELOW(codec, spec->is_array, 2);
     code_indexes(codec, &spec->indexes);
     code_word(codec, &spec->command);

@@ -57,18 +57,13 @@ static void sample_take(uv_work_t *work)
     sample->cost_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID) - before_ms;
 }
 
-static int64_t limit_bytes(const struct task *task)
-{
-    return task->job->launch->spec->needs.size.memory_bytes;
-}
-
 static void reading_apply(struct worker *worker, const struct reading *reading)
 {
     struct task *task = task_find(worker, reading->id);
     if (!task || task->phase != TASK_RUNNING)
         return;
     task->peak_bytes = reading->peak_bytes;
-    if (limit_bytes(task) && task->peak_bytes > limit_bytes(task))
+    if (task->size.memory_bytes && task->peak_bytes > task->size.memory_bytes)
         task_stop(task, ORDER_KILL, REASON_MEMORY);
 }
 
@@ -107,7 +102,7 @@ static void sample_begin(uv_timer_t *timer)
 void meter_watch(struct task *task)
 {
     struct meter *meter = &task->worker->meter;
-    int64_t wanted_ms = limit_bytes(task) ? LIMITED_INTERVAL_MS : UNLIMITED_INTERVAL_MS;
+    int64_t wanted_ms = task->size.memory_bytes ? LIMITED_INTERVAL_MS : UNLIMITED_INTERVAL_MS;
     uint64_t delay_ms = (uint64_t)MAX(wanted_ms, meter->rest_ms);
     bool is_due_sooner = uv_is_active((uv_handle_t *)&meter->timer) &&
                          uv_timer_get_due_in(&meter->timer) <= delay_ms;

@@ -63,7 +63,7 @@ static void identity_export(struct draft *draft)
 {
     const struct task *task = draft->task;
     const struct launch *launch = task->job->launch;
-    int cpus = launch->spec->needs.size.cpus;
+    int cpus = task->size.cpus;
     int threads = launch->spec->sbatch.cpus_per_task;
     draft_export(draft, "PWD=%s", draft->recipe.cwd);
     draft_export(draft, "PILOTFS_JOB=%s", launch->job);

@@ -13,7 +13,7 @@
 void share_init(struct share *share, const struct task *task)
 {
     const struct job_spec *spec = task->job->launch->spec;
-    *share = (struct share){ .cpus = spec->needs.size.cpus };
+    *share = (struct share){ .cpus = task->size.cpus };
     char *hosts = xstrdup(task->start.hosts);
     for (char *rest = hosts, *host; (host = strsep(&rest, "\n"));)
         if (*host)

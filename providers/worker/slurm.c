@@ -59,7 +59,7 @@ static void srun_export(struct draft *draft, const char *pilot_job_id)
 static void gpu_part_export(struct draft *draft)
 {
     const struct worker *worker = draft->task->worker;
-    if (draft_spec(draft)->needs.size.gpus >= MAX(worker->site.size.gpus, worker->node.size.gpus))
+    if (draft->task->size.gpus >= MAX(worker->site.size.gpus, worker->node.size.gpus))
         return;
     struct buf list = { 0 };
     names_join(&list, &worker->node.gpus);
@@ -72,8 +72,8 @@ static void gpu_part_export(struct draft *draft)
 
 static void request_export(struct draft *draft, const struct share *share)
 {
-    const struct job_spec *spec = draft_spec(draft);
-    const struct sbatch_spec *sbatch = &spec->sbatch;
+    const struct sbatch_spec *sbatch = &draft_spec(draft)->sbatch;
+    struct node_size size = draft->task->size;
     if (sbatch->ntasks || sbatch->ntasks_per_node) {
         draft_export(draft, "SLURM_NTASKS=%d", share->ranks);
         draft_export(draft, "SLURM_NPROCS=%d", share->ranks);
@@ -82,14 +82,14 @@ static void request_export(struct draft *draft, const struct share *share)
         draft_export(draft, "SLURM_NTASKS_PER_NODE=%d", sbatch->ntasks_per_node);
     if (sbatch->cpus_per_task)
         draft_export(draft, "SLURM_CPUS_PER_TASK=%d", sbatch->cpus_per_task);
-    if (spec->needs.size.gpus)
-        draft_export(draft, "SLURM_GPUS_ON_NODE=%d", spec->needs.size.gpus);
+    if (size.gpus)
+        draft_export(draft, "SLURM_GPUS_ON_NODE=%d", size.gpus);
     env_drop(&draft->recipe.env, "SLURM_MEM_PER_CPU");
     env_drop(&draft->recipe.env, "SLURM_MEM_PER_NODE");
-    if (sbatch->mem_per_cpu_bytes)
-        draft_export(draft, "SLURM_MEM_PER_CPU=%" PRId64, sbatch->mem_per_cpu_bytes / MIB);
-    else if (spec->needs.size.memory_bytes)
-        draft_export(draft, "SLURM_MEM_PER_NODE=%" PRId64, spec->needs.size.memory_bytes / MIB);
+    if (size.memory_bytes && sbatch->mem_per_cpu_bytes)
+        draft_export(draft, "SLURM_MEM_PER_CPU=%" PRId64, size.memory_bytes / size.cpus / MIB);
+    else if (size.memory_bytes)
+        draft_export(draft, "SLURM_MEM_PER_NODE=%" PRId64, size.memory_bytes / MIB);
 }
 
 static void array_export(struct draft *draft, const struct sbatch_facts *facts)

@@ -133,6 +133,14 @@ static struct start start_copy(const struct start *start)
     return copy;
 }
 
+static int start_nodes(const struct start *start)
+{
+    int nodes = 0;
+    for (const char *at = start->hosts; at && *at; at++)
+        nodes += *at == '\n';
+    return MAX(nodes, 1);
+}
+
 static struct task *task_new(struct worker *worker, struct attempt_id id, const struct start *start)
 {
     struct task *task = xmalloc(sizeof *task);
@@ -175,6 +183,7 @@ void task_begin(struct worker *worker, struct attempt_id id, const struct start 
         return;
     }
     const struct job_spec *spec = task->job->launch->spec;
+    task->size = needs_size_on(&spec->needs, start_nodes(start));
     task->output_room_bytes = spec->max_output_bytes;
     if (task_is_staged(task, &spec->stage_in))
         staging_begin(task, STAGE_IN);
@@ -232,8 +241,7 @@ static void outcome_take(struct task *task, const struct notice *end)
     task->outcome.max_rss_bytes = MAX(end->outcome.max_rss_bytes, task->peak_bytes);
     if (end->outcome.reason == REASON_MEMORY)
         task_explain(task, "it used %s of memory, and its job allows %s",
-                     size_word(task->peak_bytes).text,
-                     size_word(spec->needs.size.memory_bytes).text);
+                     size_word(task->peak_bytes).text, size_word(task->size.memory_bytes).text);
     if (end->detail.text[0])
         task_explain(task, "%s", end->detail.text);
     if (task->is_output_unwanted)

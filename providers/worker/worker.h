@@ -55,10 +55,11 @@ struct task {
 
     /* Until it has ended. */
     struct job *job;
-    struct start start; /* owns its strings */
-    char *folder;       /* of files that are this attempt's alone, or NULL */
-    char *fresh_cwd;    /* within folder, on a site without a shared file system */
-    struct slot *slot;  /* TASK_RUNNING */
+    struct start start;    /* owns its strings */
+    struct node_size size; /* on each of its nodes */
+    char *folder;          /* of files that are this attempt's alone, or NULL */
+    char *fresh_cwd;       /* within folder, on a site without a shared file system */
+    struct slot *slot;     /* TASK_RUNNING */
     struct transfer *transfer;
     uint64_t doubt_ends_ms;
     int64_t peak_bytes; /* of its whole tree, when sampled */

@@ -139,6 +139,7 @@ struct shape {
 
     bool has_partition; /* some site has needs.partition */
     bool is_trimmed;    /* no site holds all of its walltime */
+    int best_nodes;     /* needs.nodes, unless its ranks should lie on more or fewer */
 
     RB_ENTRY(shape) node; /* in the queue while it has a first lane */
     RB_HEAD(lanes, lane) lanes;

@@ -77,6 +77,7 @@ struct task task_ended(struct task task, enum state state, enum reason reason, i
 struct shape *shape_get(struct core *core, const struct needs *needs, const struct policy *policy,
                         int64_t estimate_ms);
 struct shape *shape_from_key(struct core *core, struct bytes key); /* NULL if it is damaged */
+struct shape *shape_on_best_nodes(struct core *core, const struct shape *shape);
 struct shape *shape_keep(struct shape *shape);
 void shape_release(struct core *core, struct shape *shape);
 void shapes_assess(struct core *core);

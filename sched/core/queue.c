@@ -117,6 +117,14 @@ void lane_set_shape(struct core *core, struct lane *lane, struct shape *shape)
     lane->shape = shape;
 }
 
+/* Ranks are laid out anew as the sites change. An attempt keeps the shape that it began with. */
+static void lane_refresh(struct core *core, struct lane *lane, uint32_t eligible)
+{
+    if (lane->shape->best_nodes != lane->shape->needs.nodes)
+        lane_set_shape(core, lane, shape_on_best_nodes(core, lane->shape));
+    lane_set_eligible(core, lane, eligible);
+}
+
 void lanes_refresh(struct core *core, struct job *job)
 {
     if (!job->lane.shape)
@@ -129,10 +137,10 @@ void lanes_refresh(struct core *core, struct job *job)
         VEC_FOREACH(own, &job->array->own_lanes) {
             uint32_t is_queued = task_get(job, (*own)->task).state == STATE_QUEUED;
             queued -= is_queued;
-            lane_set_eligible(core, *own, MIN(is_queued, allowed));
+            lane_refresh(core, *own, MIN(is_queued, allowed));
         }
     }
-    lane_set_eligible(core, &job->lane, MIN(queued, allowed));
+    lane_refresh(core, &job->lane, MIN(queued, allowed));
 }
 
 /* Takes a run out of the queue for good. It keeps its shape, which views still show. */

@@ -40,6 +40,12 @@ static void shape_pack(struct buf *out, const struct needs *needs, const struct 
     pack_uint(out, policy->max_running);
     pack_uint(out, policy->rerun);
     pack_uint(out, policy->preemptible);
+    if (!needs->ranks.count)
+        return;
+    pack_uint(out, needs->ranks.count);
+    pack_uint(out, needs->ranks.cpus);
+    pack_uint(out, needs->ranks.memory_bytes);
+    pack_uint(out, needs->ranks.gpus);
 }
 
 static const char *unpack_name(struct unpack *in)
@@ -84,6 +90,55 @@ static void shape_unpack(struct unpack *in, struct shape *shape)
     shape->policy.max_running = (int)unpack_uint(in);
     shape->policy.rerun = unpack_uint(in);
     shape->policy.preemptible = unpack_uint(in);
+    if (!in->rest.len)
+        return;
+    needs->ranks.count = (int)unpack_below(in, INT32_MAX);
+    needs->ranks.cpus = (int)unpack_below(in, INT32_MAX);
+    needs->ranks.memory_bytes = (int64_t)unpack_below(in, INT64_MAX);
+    needs->ranks.gpus = (int)unpack_below(in, MAX_GPUS + 1);
+    in->bad |= !needs->ranks.cpus;
+}
+
+static bool site_counts(const struct site *site)
+{
+    return site->settings && !site->is_removed && !site->was_displaced;
+}
+
+static struct needs needs_on(const struct needs *needs, int nodes)
+{
+    struct needs laid = *needs;
+    laid.nodes = nodes;
+    laid.size = needs_size_on(needs, nodes);
+    return laid;
+}
+
+/* How many nodes of that size the ranks fill. */
+static int ranks_nodes(const struct ranks *ranks, struct node_size node)
+{
+    int64_t per_node = node.cpus / ranks->cpus;
+    if (ranks->memory_bytes)
+        per_node = MIN(per_node, node.memory_bytes / ranks->memory_bytes);
+    int nodes = (int)howmany(ranks->count, MAX(per_node, 1));
+    return MIN(MAX(nodes, howmany(ranks->gpus, MAX(node.gpus, 1))), ranks->count);
+}
+
+/* The fewest nodes on which some site can run the ranks, or 1 if none can. */
+static int shape_fewest_nodes(const struct core *core, const struct shape *shape)
+{
+    struct shape trial = { .has_partition = shape->has_partition, .is_trimmed = true };
+    int fewest = 0;
+    ENTRY_FOREACH(site, site, &core->sites) {
+        if (!site_counts(site))
+            continue;
+        VEC_FOREACH(queue, &site->settings->spec.queues) {
+            struct target target = target_of(site, site->settings, queue);
+            int nodes = ranks_nodes(&shape->needs.ranks, target.offer.size);
+            trial.needs = needs_on(&shape->needs, nodes);
+            if ((!fewest || nodes < fewest) && !target_choose(site, &trial, &target).cause)
+                fewest = nodes;
+        }
+    }
+    return MAX(fewest, 1);
 }
 
 /* Works out what depends on the sites as a whole. */
@@ -94,16 +149,25 @@ static void shape_assess(const struct core *core, struct shape *shape)
     bool is_held_whole = false;
     ENTRY_FOREACH(site, site, &core->sites) {
         struct target target;
-        if (site->settings && !site->is_removed && !site->was_displaced)
+        if (site_counts(site))
             is_held_whole |= !target_choose(site, shape, &target).cause;
     }
     shape->is_trimmed = !is_held_whole;
+    shape->best_nodes =
+        shape->needs.ranks.count ? shape_fewest_nodes(core, shape) : shape->needs.nodes;
 }
 
 void shapes_assess(struct core *core)
 {
-    for (struct shape *shape = core->shapes; shape; shape = shape->hh.next)
+    bool must_move = false;
+    for (struct shape *shape = core->shapes; shape; shape = shape->hh.next) {
         shape_assess(core, shape);
+        must_move |= shape->best_nodes != shape->needs.nodes;
+    }
+    if (!must_move)
+        return;
+    ENTRY_FOREACH(job, job, &core->jobs)
+        lanes_refresh(core, job);
 }
 
 struct shape *shape_keep(struct shape *shape)
@@ -138,6 +202,12 @@ struct shape *shape_get(struct core *core, const struct needs *needs, const stru
     buf_clear(&core->scratch);
     shape_pack(&core->scratch, needs, policy, needs->walltime_ms ? 0 : estimate_ms);
     return shape_from_key(core, buf_bytes(&core->scratch));
+}
+
+struct shape *shape_on_best_nodes(struct core *core, const struct shape *shape)
+{
+    struct needs needs = needs_on(&shape->needs, shape->best_nodes);
+    return shape_get(core, &needs, &shape->policy, shape->estimate_ms);
 }
 
 void shape_release(struct core *core, struct shape *shape)

@@ -194,6 +194,7 @@ void sbatch_yield_to_keys(struct job_spec *spec)
         sbatch->error = xstrdup(sbatch->output);
     if (spec->needs.queues.count)
         string_replace(&spec->needs.partition, NULL);
+    ranks_yield_to_keys(&spec->needs);
     if (sbatch->cpus_per_task) {
         int per_node = howmany(MAX(sbatch->ntasks, 1), spec->needs.nodes);
         sbatch->cpus_per_task =

@@ -38,4 +38,7 @@ extern const struct sbatch_option sbatch_options[], sbatch_other_options[];
 /* Turns the counts of request into the needs of its job. */
 int sbatch_request_finish(struct sbatch_request *request, struct error *error);
 
+/* A key that sets nodes or cpus fixes how the ranks lie. */
+void ranks_yield_to_keys(struct needs *needs);
+
 #endif

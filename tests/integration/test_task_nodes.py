@@ -9,10 +9,14 @@ from puppets import Tree
 LAUNCHER = """bash -c 'for n in a b c; do SLURMD_NODENAME=$n "$@" & done; wait' -"""
 
 
+def add_trio(mount, keys=""):
+    site = (REPOSITORY / "examples/sites/command.site").read_text()
+    mount.write("sites/trio.site", f"{site}node_granularity = 3\nlauncher = {LAUNCHER}\n{keys}")
+
+
 @pytest.fixture
 def three_nodes(bare_mount):
-    site = (REPOSITORY / "examples/sites/command.site").read_text()
-    bare_mount.write("sites/trio.site", f"{site}node_granularity = 3\nlauncher = {LAUNCHER}\n")
+    add_trio(bare_mount)
     return bare_mount
 
 
@@ -28,6 +32,19 @@ def test_a_script_cannot_reach_other_nodes_with_srun(three_nodes):
                           "echo $SLURM_NNODES $SLURM_TASKS_PER_NODE; srun true\n")
     assert (job.wait(), job.stdout) == ("failed", "3 2(x2),1\n")
     assert "other nodes are reached only on a Slurm site" in job.stderr
+
+
+@pytest.mark.parametrize("options, nodes, seen", [
+    ("-n 3", 2, "2,1 2"),
+    ("-n 3 -c 2", 3, "1(x3) 2"),
+    ("-n 2 --mem-per-cpu=600", 2, "1(x2) 1 600"),
+])
+def test_ntasks_alone_takes_as_few_nodes_as_hold_it(bare_mount, options, nodes, seen):
+    job = bare_mount.put("j.sbatch", f"#!/bin/sh\n#SBATCH {options}\n"
+                         "echo $SLURM_TASKS_PER_NODE $SLURM_CPUS_ON_NODE $SLURM_MEM_PER_CPU\n")
+    add_trio(bare_mount, "memory_per_node = 1G\n")
+    assert job.done().stdout == seen + "\n"
+    assert bare_mount.restart().job("j").status["nodes"] == nodes
 
 
 def test_a_task_that_loses_one_of_its_nodes_is_ended_and_runs_again(three_nodes):

@@ -66,6 +66,7 @@ static void describe_needs(struct buf *out, const struct needs *needs)
     describe_number(out, "mib", (double)needs->size.memory_bytes / MIB, 0);
     describe_number(out, "gpus", needs->size.gpus, 0);
     describe_number(out, "nodes", needs->nodes, 1);
+    describe_number(out, "ranks", needs->ranks.count, 0);
     describe_strings(out, "site", &needs->sites);
     describe_strings(out, "queue", &needs->queues);
     describe_text(out, "partition", needs->partition);

@@ -40,9 +40,8 @@ static void counts_become_needs_on_each_node(void **state)
           { "-N4 -n2", "nodes=2 ntasks=2" },
           { "-N2 --ntasks-per-node=3", "cpus=3 nodes=2 ntasks=6 per_node=3" },
           { "-n8 --tasks-per-node 2", "cpus=2 nodes=4 ntasks=8 per_node=2" },
-          { "-n2", "cpus=2 ntasks=2 note=<#SBATCH --ntasks is met on one node; --nodes would "
-                   "spread it.>" },
-          { "--mem=100", "mib=100" }, { "--mem 2gb", "mib=2048" }, { "--mem=1025K", "mib=2" },
+          { "-n2", "cpus=2 ranks=2 ntasks=2" }, { "--mem=100", "mib=100" },
+          { "--mem 2gb", "mib=2048" }, { "--mem=1025K", "mib=2" },
           { "-c4 --mem-per-cpu=1G", "cpus=4 mib=4096 per_task=4" },
           { "--mem=0", "note=<#SBATCH --mem=0 sets no limit, and reserves no memory.>" },
           { "--gres=gpu", "gpus=1" },
@@ -101,6 +100,11 @@ static void directives_end_at_the_first_command(void **state)
 static void keys_win_over_sbatch(void **state)
 {
     CASES(script, { "#PILOTFS cpus = 4\n#SBATCH -c2 -t1\na", "seconds=60 cpus=4 per_task=4" },
+          { "#PILOTFS cpus = 2\n#SBATCH -n8\na", "cpus=2 ntasks=8" },
+          { "#PILOTFS nodes = 3\n#SBATCH -n8 -c2 -G6 --mem-per-cpu=10\na",
+            "cpus=6 mib=60 gpus=2 nodes=3 ntasks=8 per_task=2" },
+          { "#PILOTFS nodes = 2\n#PILOTFS memory = 7M\n#SBATCH -n8 --mem-per-cpu=10\na",
+            "cpus=4 mib=7 nodes=2 ntasks=8" },
           { "#PILOTFS queue = a\n#SBATCH -p b\na", "queue=<a>" },
           { "#PILOTFS stdout = a\n#SBATCH -o b\na", "stdout=<a> stderr=<a>" },
           { "#PILOTFS stderr = a\n#SBATCH -o b\na", "stderr=<a> output=<b>" },
