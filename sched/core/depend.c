@@ -96,6 +96,39 @@ void depend_review_later(struct core *core, struct job *job, uint32_t task)
     *VEC_PUSH(&core->reviews) = (struct review){ job->entry.id, task };
 }
 
+static enum verdict verdict_on_task(const struct job *target, const struct job *job, uint32_t task)
+{
+    if (!target) { /* removed: the task stays as that job left it */
+        bool is_broken = task_get(job, task).reason == REASON_DEPENDENCY;
+        return is_broken ? VERDICT_BROKEN : VERDICT_MET;
+    }
+    uint32_t theirs;
+    if (!indexes_find(tasks_indexes(target), indexes_at(tasks_indexes(job), task), &theirs))
+        return VERDICT_BROKEN;
+    return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
+}
+
+static bool edge_is_met_throughout(const struct edge *edge, const struct job *target)
+{
+    for (uint32_t task = 0; task < tasks_size(edge->job); task++)
+        if (verdict_on_task(target, edge->job, task) != VERDICT_MET)
+            return false;
+    return true;
+}
+
+/* The job is about to lose its name. What it did for its dependents is settled while it is known. */
+void depend_conclude(struct core *core, const struct job *job)
+{
+    depend_review(core);
+    const struct watch *watch = watch_find(core, job->name);
+    if (!watch)
+        return;
+    struct edge *edge;
+    LIST_FOREACH(edge, &watch->edges, link)
+        if (edge->verdict == VERDICT_BY_TASK && edge_is_met_throughout(edge, job))
+            edge->verdict = VERDICT_MET;
+}
+
 /* The job of that name has changed or, if job is NULL, has gone, leaving its verdicts as they are.
  */
 void depend_notify(struct core *core, const char *name, struct job *job)
@@ -129,18 +162,6 @@ void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
              indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(job), task), &own)))
             depend_review_later(core, edge->job, own);
     }
-}
-
-static enum verdict verdict_on_task(const struct job *target, const struct job *job, uint32_t task)
-{
-    if (!target) { /* removed: the task stays as that job left it */
-        bool is_broken = task_get(job, task).reason == REASON_DEPENDENCY;
-        return is_broken ? VERDICT_BROKEN : VERDICT_MET;
-    }
-    uint32_t theirs;
-    if (!indexes_find(tasks_indexes(target), indexes_at(tasks_indexes(job), task), &theirs))
-        return VERDICT_BROKEN;
-    return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
 }
 
 enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task)

@@ -292,7 +292,7 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
     struct job *job = entry_find(&core->jobs, id);
     if (!job)
         return;
-    depend_review(core);
+    depend_conclude(core, job);
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);
     job_take_name(core, job, name);
@@ -307,7 +307,7 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t id)
     struct job *job = entry_find(&core->jobs, id);
     if (!job)
         return;
-    depend_review(core); /* what it did for its dependents must be settled while it is known */
+    depend_conclude(core, job);
     log_job(core, job, ALL_TASKS, "removed");
     job_unlist(core, job);
     depend_notify(core, job->name, NULL);

@@ -57,9 +57,15 @@ static struct task task_release(const struct job *job, struct task task, const v
     return task;
 }
 
+static bool state_allows_retry(enum state state)
+{
+    return state == STATE_FAILED || state == STATE_CANCELLED;
+}
+
+/* What was cancelled for a dependency comes back only with that. */
 static struct task task_retry(const struct job *job, struct task task, const void *unused)
 {
-    if (task.state != STATE_FAILED && task.state != STATE_CANCELLED)
+    if (!state_allows_retry(task.state) || task.reason == REASON_DEPENDENCY)
         return task;
     task.failures = task.losses = 0;
     return task_pending(job, task);
@@ -94,10 +100,12 @@ static int job_retry(struct core *core, struct job *job, uint32_t task, struct e
 {
     if (!job->lane.shape)
         return error_set(error, EINVAL, "its file is not valid: write it again");
+    if (task == ALL_TASKS ? !tasks_count(job, STATE_FAILED) && !tasks_count(job, STATE_CANCELLED)
+                          : !state_allows_retry(task_get(job, task).state))
+        return error_set(error, EINVAL, "nothing has failed or been cancelled");
     if (state_is_ended(job->state))
         job->is_held = false;
-    if (!tasks_map(core, job, task, task_retry, NULL))
-        return error_set(error, EINVAL, "nothing has failed or been cancelled");
+    tasks_map(core, job, task, task_retry, NULL);
     job->was_cancelled = false;
     job_refresh(core, job);
     cycle_check(core, job);

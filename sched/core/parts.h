@@ -116,6 +116,7 @@ void job_give_up(struct core *core, struct job *job);
 struct watch *watch_find(const struct core *core, const char *name);
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec);
 void depend_detach(struct core *core, struct job *job);
+void depend_conclude(struct core *core, const struct job *job);
 void depend_notify(struct core *core, const char *name, struct job *job);
 void depend_notify_task(struct core *core, const struct job *job, uint32_t task);
 void depend_review_later(struct core *core, struct job *job, uint32_t task);

@@ -95,6 +95,18 @@ def test_a_dependency_stays_satisfied_after_its_job_is_removed(mount):
     each.done()
 
 
+def test_a_removed_stage_leaves_each_task_as_it_was(mount):
+    both = mount.submit("both", "true", array="1-2", after_each="good, bad")
+    mount.run("good", "true", array="1-2")
+    mount.submit("bad", "[ $PILOTFS_INDEX = 1 ]", array="1-2")
+    until_states(both, "done", "cancelled")
+    mount.ctl("remove good bad")
+    both.ctl("retry")
+    assert (mount.wait(), column(both, "attempts")) == ("failed", ["1", "0"])
+    mount.restart().run("bad", "true", array="1-2")
+    both.done()
+
+
 def test_each_task_waits_only_for_its_own(bare_mount):
     bare_mount.add_site("here", cpus_per_node=4)
     gate = Gate(bare_mount)
