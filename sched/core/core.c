@@ -9,7 +9,7 @@ struct core *core_new(void)
     TAILQ_INIT(&core->asleep);
     TAILQ_INIT(&core->lost);
     core->due.tick_ms = core->due.plan_ms = core->due.replan_ms = NEVER_MS;
-    core->due.preempt_ms = core->due.tally_ms = NEVER_MS;
+    core->due.preempt_ms = core->due.tally_ms = core->due.pause_ms = NEVER_MS;
     return core;
 }
 
@@ -29,6 +29,7 @@ void core_free(struct core *core)
     while (!RB_EMPTY(&core->settings))
         settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
     free(core->reviews.items);
+    free(core->pausing.items);
     free(core->announcements.items);
     free(core->effects.items);
     free(core->dirty.items);
@@ -83,6 +84,8 @@ static void core_schedule(struct core *core)
 int64_t core_settle(struct core *core, int64_t now_ms)
 {
     core->now_ms = MAX(core->now_ms, now_ms);
+    if (take_if_due(core, &core->due.pause_ms))
+        depend_end_pause(core);
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
@@ -95,7 +98,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
     if (!TAILQ_EMPTY(&core->awake))
         return core->now_ms;
     return MIN(MIN(MIN(core->due.tick_ms, core->due.plan_ms), core->due.replan_ms),
-               MIN(core->due.preempt_ms, core->due.tally_ms));
+               MIN(MIN(core->due.preempt_ms, core->due.tally_ms), core->due.pause_ms));
 }
 
 static void job_resume(struct core *core, struct job *job)

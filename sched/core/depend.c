@@ -4,6 +4,8 @@
  */
 #include "sched/core/parts.h"
 
+#define PAUSE_MS SECOND_MS
+
 struct watch *watch_find(const struct core *core, const char *name)
 {
     struct watch *watch;
@@ -96,6 +98,31 @@ void depend_review_later(struct core *core, struct job *job, uint32_t task)
     *VEC_PUSH(&core->reviews) = (struct review){ job->entry.id, task };
 }
 
+/*
+ * One cp over a pipeline that has run may write a job just before its dependency. So a job that is
+ * run anew waits until the writing is over, rather than start on the old results.
+ */
+void depend_pause(struct core *core, struct job *job)
+{
+    if (!job->extras || !job->extras->edge_count || !job->extras->previous || core->is_restoring)
+        return;
+    job->extras->is_pausing = true;
+    *VEC_PUSH(&core->pausing) = job->entry.id;
+    core->due.pause_ms = core->now_ms + PAUSE_MS;
+}
+
+void depend_end_pause(struct core *core)
+{
+    VEC_FOREACH(id, &core->pausing) {
+        struct job *job = entry_find(&core->jobs, *id);
+        if (!job || !job->extras)
+            continue;
+        job->extras->is_pausing = false;
+        depend_review_later(core, job, ALL_TASKS);
+    }
+    core->pausing.count = 0;
+}
+
 static enum verdict verdict_on_task(const struct job *target, const struct job *job, uint32_t task)
 {
     if (!target) { /* removed: the task stays as that job left it */
@@ -116,7 +143,7 @@ static bool edge_is_met_throughout(const struct edge *edge, const struct job *ta
     return true;
 }
 
-/* The job is about to lose its name. What it did for its dependents is settled while it is known. */
+/* Before a job loses its name: what it did for its dependents is settled while it is known. */
 void depend_conclude(struct core *core, const struct job *job)
 {
     depend_review(core);
@@ -214,7 +241,7 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
 {
     if (job->phase != PHASE_CLOSED || (job->state == STATE_INVALID && cycle_check(core, job)))
         return;
-    struct hearing hearing = { .whole = VERDICT_MET };
+    struct hearing hearing = { .whole = job->extras->is_pausing ? VERDICT_PENDING : VERDICT_MET };
     for (size_t i = 0; i < job->extras->edge_count; i++) {
         const struct edge *edge = &job->extras->edges[i];
         if (edge->verdict == VERDICT_BY_TASK)

@@ -102,6 +102,8 @@ static void explain_task(const struct core *core, int64_t now_ms, const struct j
     } else if (task.state == STATE_WAITING) {
         say(out, "%s is waiting for its dependencies", subject);
         explain_dependencies(core, job, position, VERDICT_PENDING, out);
+        if (job->extras && job->extras->is_pausing)
+            say(out, "it was just written anew, and gives them a second to be written anew too");
     } else {
         explain_hold(job, subject, out);
     }

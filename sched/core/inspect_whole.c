@@ -75,7 +75,9 @@ static bool queue_may_run(const struct core *core, int64_t now_ms)
 enum outlook core_outlook(const struct core *core, int64_t now_ms)
 {
     const uint64_t *jobs = core->job_counts;
-    if (jobs[STATE_RUNNING] || core->jobs_being_written || queue_may_run(core, now_ms))
+    bool is_pausing = core->pausing.count && jobs[STATE_WAITING];
+    if (jobs[STATE_RUNNING] || core->jobs_being_written || is_pausing ||
+        queue_may_run(core, now_ms))
         return OUTLOOK_BUSY;
     if (jobs[STATE_HELD] || jobs[STATE_WAITING] || jobs[STATE_QUEUED])
         return OUTLOOK_STUCK;

@@ -223,6 +223,7 @@ static struct task task_submit(const struct job *job, struct task task, const vo
 void job_submit(struct core *core, struct job *job)
 {
     job_set_phase(core, job, PHASE_CLOSED);
+    depend_pause(core, job);
     tasks_map(core, job, ALL_TASKS, task_submit, NULL);
     job_refresh(core, job);
     if (!cycle_check(core, job))

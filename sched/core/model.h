@@ -97,7 +97,8 @@ struct extras {
     char *problem;
     struct edge *edges;
     size_t edge_count;
-    uint64_t visit; /* of the search for cycles */
+    uint64_t visit;  /* of the search for cycles */
+    bool is_pausing; /* see depend_pause */
 };
 
 enum phase {
@@ -341,7 +342,7 @@ struct core {
     struct worker_list awake, asleep, lost;
 
     VEC(struct review) reviews;
-    VEC(uint32_t) announcements;
+    VEC(uint32_t) announcements, pausing;
     VEC(struct effect) effects;
     struct strings effect_texts;
     VEC(struct record_key) dirty;
@@ -349,7 +350,7 @@ struct core {
 
     /* When each piece of periodic work is next worth doing, or NEVER_MS. */
     struct {
-        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms;
+        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms, pause_ms;
     } due;
     int64_t plan_by_ms, planned_ms;
 

@@ -119,6 +119,8 @@ void depend_detach(struct core *core, struct job *job);
 void depend_conclude(struct core *core, const struct job *job);
 void depend_notify(struct core *core, const char *name, struct job *job);
 void depend_notify_task(struct core *core, const struct job *job, uint32_t task);
+void depend_pause(struct core *core, struct job *job);
+void depend_end_pause(struct core *core);
 void depend_review_later(struct core *core, struct job *job, uint32_t task);
 void depend_review(struct core *core);
 enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task);

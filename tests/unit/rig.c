@@ -193,8 +193,11 @@ void rig_job(struct rig *rig, const char *name, const char *keys)
     struct job_spec spec;
     struct error error;
     expect_success(job_spec_parse(SUFFIX_JOB, bytes_of(text), NULL, &spec, &error), &error);
+    struct job_info old = { 0 };
+    bool is_anew = core_job_named(rig->core, name, &old);
     struct submission submission = {
-        .run = run_first(core_new_job_id(rig->core)),
+        .run = is_anew ? old.run + 1 : run_first(core_new_job_id(rig->core)),
+        .previous = old.next_previous,
         .name = name,
         .submitted_ms = rig->now_ms,
         .spec = &spec,

@@ -154,6 +154,27 @@ static void a_partition_binds_only_if_a_site_has_it(void **state)
     assert_string_equal(rig_requests(rig), "hpc/b 1x52m");
 }
 
+static void a_pipeline_that_is_written_again_does_not_use_its_old_results(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hand", PASSIVE);
+    rig_join_by_hand(rig, "hand", "a", NEVER_MS);
+    for (int round = 0; round < 2; round++) {
+        rig_job(rig, "use", "after = make");
+        rig_pass(rig, 500);
+        rig_job(rig, "make", "");
+        rig_pass(rig, MINUTE_MS);
+        assert_int_equal(rig_job_info(rig, "use").state, STATE_WAITING);
+        rig_end_attempt(rig, 0, REASON_NONE);
+        rig_end_attempt(rig, 0, REASON_NONE);
+    }
+    rig_job(rig, "use", "after = make");
+    assert_says(rig_why_job(rig, "use"), "gives them a second to be written anew too");
+    assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_BUSY);
+    rig_pass(rig, SECOND_MS);
+    assert_int_equal(rig_job_info(rig, "use").state, STATE_RUNNING);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +187,7 @@ int main(void)
         RIG_TEST(every_resource_bounds_a_worker),
         RIG_TEST(a_limit_counts_each_host),
         RIG_TEST(a_partition_binds_only_if_a_site_has_it),
+        RIG_TEST(a_pipeline_that_is_written_again_does_not_use_its_old_results),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
