@@ -154,7 +154,7 @@ static void leader_judge(struct brood *brood, int status)
     struct notice *end = &brood->end;
     int signal = end->outcome.exit - EXIT_SIGNAL_BASE;
     if (brood->failure->text[0]) {
-        end->outcome.reason = REASON_START;
+        end->outcome.reason = end->outcome.exit == EXIT_NO_INPUT ? REASON_STAGE : REASON_START;
         end->detail = *brood->failure;
     } else if (end->outcome.exit) {
         end->outcome.reason = WIFSIGNALED(status) ? REASON_SIGNAL : REASON_EXIT;

@@ -57,6 +57,9 @@ static void files_prepare(struct draft *draft)
     recipe->input_path = path_fill_in(draft, spec->stdin_path, 0);
     recipe->output_paths[0] = path_fill_in(draft, spec->stdout_path, 0);
     recipe->output_paths[1] = path_fill_in(draft, spec->stderr_path, 0);
+    if (!draft->task->fresh_cwd)
+        VEC_FOREACH(pattern, &spec->stage_in)
+            *VEC_PUSH(&recipe->inputs) = path_fill_in(draft, *pattern, 0);
 }
 
 static void identity_export(struct draft *draft)

@@ -21,6 +21,7 @@ void recipe_pack(struct buf *out, const struct recipe *recipe)
 {
     words_pack(out, &recipe->argv);
     words_pack(out, &recipe->env);
+    words_pack(out, &recipe->inputs);
     pack_string(out, recipe->search_path);
     pack_string(out, recipe->shell_command);
     pack_string(out, recipe->cwd);
@@ -37,6 +38,7 @@ void recipe_unpack(struct bytes packed, struct recipe *recipe)
     struct unpack in = { .rest = packed };
     words_unpack(&in, &recipe->argv);
     words_unpack(&in, &recipe->env);
+    words_unpack(&in, &recipe->inputs);
     recipe->search_path = unpack_string(&in);
     recipe->shell_command = unpack_string(&in);
     recipe->cwd = unpack_string(&in);
@@ -52,4 +54,5 @@ void recipe_free(struct recipe *recipe)
 {
     free(recipe->argv.items);
     free(recipe->env.items);
+    free(recipe->inputs.items);
 }

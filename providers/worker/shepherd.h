@@ -12,6 +12,7 @@
 #define SHEPHERD_SOCKET 3
 
 enum {
+    EXIT_NO_INPUT = 1,
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
     EXIT_SIGNAL_BASE = 128
@@ -26,9 +27,10 @@ struct words {
     size_t count, cap;
 };
 
-/* Everything that it takes to run a task. It owns its two lists and none of the strings. */
+/* Everything that it takes to run a task. It owns its lists and none of the strings. */
 struct recipe {
     struct words argv, env;
+    struct words inputs;       /* paths or globs within cwd, each of which must match something */
     const char *search_path;   /* for argv[0] */
     const char *shell_command; /* if argv stands in for bash running this; else NULL */
     const char *cwd;

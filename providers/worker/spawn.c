@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -37,6 +38,22 @@ static int streams_connect(const struct recipe *recipe, const int pipes[], struc
             dup2(STDOUT_FILENO, fd);
         else if (fd_redirect(fd, paths[stream], flags, failure) < 0)
             return -1;
+    }
+    return 0;
+}
+
+/* Nothing is staged on a shared file system, but what is missing is refused as it is elsewhere. */
+static int inputs_check(const struct recipe *recipe, struct error *failure)
+{
+    VEC_FOREACH(pattern, &recipe->inputs) {
+        if (access(*pattern, F_OK) == 0)
+            continue;
+        const char *cause = strpbrk(*pattern, "*?[") ? "nothing matches it" : strerror(errno);
+        glob_t matches; /* it allocates, so a recipe with inputs gets a child of its own memory */
+        int result = glob(*pattern, GLOB_NOSORT, NULL, &matches);
+        if (result)
+            return error_set(failure, ENOENT, "stage_in: %s/%s: %s", recipe->cwd, *pattern, cause);
+        globfree(&matches);
     }
     return 0;
 }
@@ -101,6 +118,8 @@ static __attribute__((noinline)) int task_become(const struct recipe *recipe, co
         error_set(failure, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
         return EXIT_CANNOT_RUN;
     }
+    if (inputs_check(recipe, failure) < 0)
+        return EXIT_NO_INPUT;
     if (streams_connect(recipe, pipes, failure) < 0)
         return EXIT_CANNOT_RUN;
     int code = program_exec(recipe->argv.items, recipe->env.items, recipe->search_path);
@@ -139,6 +158,7 @@ pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT], str
     /* Opening a named pipe can block for ever, and the shepherd must be awake to end that. */
     bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
     failure->text[0] = '\0';
-    pid_t pid = (may_block ? child_start : child_start_quickly)(recipe, pipes, failure);
+    bool may_share = !may_block && !recipe->inputs.count;
+    pid_t pid = (may_share ? child_start_quickly : child_start)(recipe, pipes, failure);
     return pid < 0 ? error_set(failure, errno, "cannot make a process: %s", strerror(errno)) : pid;
 }

@@ -87,6 +87,15 @@ def test_with_a_shared_file_system_nothing_is_copied(mount):
     assert job.stdout == mount.shell("stat -c %i input output").stdout
 
 
+def test_with_a_shared_file_system_a_missing_input_is_named(mount):
+    for name in ("1.fq", "2.fq", "1.a", "3.a", "ref[1]"):
+        (mount.work / name).touch()
+    job = mount.submit("j", "echo ran", array="1-3", stage_in="ref[1], {index}.fq, {index}.[ab]")
+    assert "2.[ab]: nothing matches it" in failure_of(job.task(2))
+    assert "3.fq: No such file" in failure_of(job.task(3))
+    assert (job.wait(), job.stdout) == ("failed", "ran\n")
+
+
 def test_an_input_is_sent_once_a_worker_until_it_changes(bare_mount, tap):
     source = bare_mount.work / "input"
     source.write_bytes(b"a" * 4 * MIB)
