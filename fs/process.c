@@ -2,41 +2,15 @@
 #include "fs/process.h"
 
 #include "sched/base/fence.h"
+#include "sched/base/proc.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define PF_SIGNALED 0x400 /* of the kernel's include/linux/sched.h */
-#define STAT_FLAGS 9
-#define STAT_EXIT_STATUS 52
-
-static struct word proc_path(pid_t thread, const char *name)
-{
-    struct word path;
-    snprintf(path.text, sizeof path.text, "/proc/%d/%s", thread, name);
-    return path;
-}
-
-/* /proc gives all that it has at once, so a short read is the end. */
-static void proc_read(pid_t thread, const char *name, struct buf *out)
-{
-    int fd = open(proc_path(thread, name).text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    char piece[16 * KIB];
-    ssize_t got;
-    do {
-        got = read(fd, piece, sizeof piece);
-        if (got > 0)
-            buf_add(out, piece, got);
-    } while (got == sizeof piece);
-    close(fd);
-}
 
 pid_t process_of_thread(pid_t thread)
 {
@@ -45,10 +19,9 @@ pid_t process_of_thread(pid_t thread)
         return thread;
     struct buf status = { 0 };
     proc_read(thread, "status", &status);
-    const char *line = strstr(buf_text(&status), "\nTgid:");
-    pid_t process = line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : thread;
+    pid_t process = (pid_t)proc_labelled_number(&status, "\nTgid:");
     buf_free(&status);
-    return process;
+    return process ? process : thread;
 }
 
 /* NULL for a process that /proc hides. The caller frees it. */
@@ -57,15 +30,6 @@ static char *thread_directory(pid_t thread)
     char cwd[PATH_MAX];
     ssize_t len = readlink(proc_path(thread, "cwd").text, cwd, sizeof cwd);
     return len > 0 && len < (ssize_t)sizeof cwd ? xstrndup(cwd, len) : NULL;
-}
-
-/* Fields are numbered as in proc(5). The second, which ends with ')', may hold blanks. */
-static unsigned long stat_field(const struct buf *stat, int field)
-{
-    const char *at = strrchr(buf_text(stat), ')');
-    for (int passed = 2; at && passed < field; passed++)
-        at = strchr(at + 1, ' ');
-    return at ? strtoul(at, NULL, 10) : 0;
 }
 
 /*
@@ -77,8 +41,8 @@ static bool thread_died_of_signal(pid_t thread)
     struct buf stat = { 0 };
     proc_read(thread, "stat", &stat);
     char *visible = thread_directory(thread);
-    bool is_killed = stat_field(&stat, STAT_FLAGS) & PF_SIGNALED &&
-                     (!visible || WIFSIGNALED(stat_field(&stat, STAT_EXIT_STATUS)));
+    bool is_killed = proc_stat_field(&stat, STAT_FLAGS) & PF_SIGNALED &&
+                     (!visible || WIFSIGNALED(proc_stat_field(&stat, STAT_EXIT_STATUS)));
     free(visible);
     buf_free(&stat);
     return is_killed;

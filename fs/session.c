@@ -4,6 +4,7 @@
 #include "fs/filesystem.h"
 #include "fs/ioctls.h"
 #include "fs/mountpoint.h"
+#include "sched/base/proc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -146,13 +147,6 @@ static void put_site(struct session *session, const struct pair *site)
     free(file_name);
 }
 
-static bool is_under_nohup(int number)
-{
-    struct sigaction action;
-    return number == SIGHUP && sigaction(number, NULL, &action) == 0 &&
-           action.sa_handler == SIG_IGN;
-}
-
 /* Without sites to save, even a full disk does not keep the mount from answering. */
 static void session_start(struct session *session, struct service *service)
 {
@@ -163,7 +157,7 @@ static void session_start(struct session *session, struct service *service)
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;
-        if (!is_under_nohup(stop_signals[i]))
+        if (!signal_is_under_nohup(stop_signals[i]))
             uv_signal_start(&session->signals[i], on_stop_signal, stop_signals[i]);
     }
     VEC_FOREACH(site, &session->options->sites)

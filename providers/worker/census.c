@@ -2,49 +2,25 @@
 #include "providers/worker/census.h"
 
 #include "providers/worker/srun.h"
-#include "providers/worker/system.h"
+#include "sched/base/proc.h"
 
 #include <dirent.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Fields of /proc/PID/stat, counted from the one after the name. */
-enum {
-    STAT_PARENT = 1,
-    STAT_GROUP = 2,
-    STAT_BORN = 19
-};
-
-static bool process_file_read(pid_t pid, const char *name, char *text, size_t size)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    return file_head_read(path, text, size);
-}
-
 static bool process_read(pid_t pid, struct process *process)
 {
-    char text[1024];
-    if (!process_file_read(pid, "stat", text, sizeof text))
-        return false;
-    /* The name may hold blanks and brackets of its own. */
-    const char *field = strrchr(text, ')');
-    uint64_t values[STAT_BORN + 1];
-    for (size_t i = 0; i < COUNT_OF(values); i++) {
-        field = field ? strchr(field + 1, ' ') : NULL;
-        if (!field)
-            return false;
-        values[i] = strtoull(field, NULL, 10);
-    }
+    struct buf stat = { 0 };
+    bool exists = proc_read(pid, "stat", &stat);
     *process = (struct process){ .pid = pid,
-                                 .parent = (pid_t)values[STAT_PARENT],
-                                 .group = (pid_t)values[STAT_GROUP],
-                                 .born_ticks = values[STAT_BORN],
-                                 .is_srun = strstr(text, " (" SRUN_NAME ") ") };
-    return true;
+                                 .parent = (pid_t)proc_stat_field(&stat, STAT_PARENT),
+                                 .group = (pid_t)proc_stat_field(&stat, STAT_GROUP),
+                                 .born_ticks = proc_stat_field(&stat, STAT_BORN_TICKS),
+                                 .is_srun = strstr(buf_text(&stat), " (" SRUN_NAME ") ") };
+    buf_free(&stat);
+    return exists;
 }
 
 static int parent_compare(const void *a, const void *b)
@@ -110,26 +86,24 @@ void process_signal(const struct process *process, int signal)
         kill(process->pid, signal);
 }
 
-/* The size on a line such as "\nRssAnon:   12 kB". */
-static int64_t line_bytes(const char *text, const char *label)
-{
-    const char *line = strstr(text, label);
-    return line ? strtoll(line + strlen(label), NULL, 10) * KIB : 0;
-}
-
 int64_t process_resident_bytes(const struct process *process)
 {
-    char text[8 * KIB];
-    if (!process_file_read(process->pid, "status", text, sizeof text))
-        return 0;
-    return line_bytes(text, "\nRssAnon:") + line_bytes(text, "\nRssShmem:");
+    struct buf status = { 0 };
+    proc_read(process->pid, "status", &status);
+    int64_t kib =
+        proc_labelled_number(&status, "\nRssAnon:") + proc_labelled_number(&status, "\nRssShmem:");
+    buf_free(&status);
+    return kib * KIB;
 }
 
 int64_t process_proportional_bytes(const struct process *process)
 {
     int64_t resident = process_resident_bytes(process);
-    char text[4 * KIB];
-    if (!process_file_read(process->pid, "smaps_rollup", text, sizeof text))
+    struct buf sums = { 0 };
+    if (!proc_read(process->pid, "smaps_rollup", &sums))
         return resident;
-    return MIN(resident, line_bytes(text, "\nPss:") - line_bytes(text, "\nPss_File:"));
+    int64_t kib =
+        proc_labelled_number(&sums, "\nPss:") - proc_labelled_number(&sums, "\nPss_File:");
+    buf_free(&sums);
+    return MIN(resident, kib * KIB);
 }

@@ -4,6 +4,7 @@
  */
 #include "providers/worker/system.h"
 #include "providers/worker/worker.h"
+#include "sched/base/proc.h"
 
 #include <stdlib.h>
 
@@ -255,13 +256,6 @@ static void on_deadline_near(uv_timer_t *timer)
     uv_timer_start(timer, on_deadline, time_left_ms(worker) / 2, 0);
 }
 
-static bool is_under_nohup(int signal)
-{
-    struct sigaction action;
-    return signal == SIGHUP && sigaction(signal, NULL, &action) == 0 &&
-           action.sa_handler == SIG_IGN;
-}
-
 void leave_open(struct worker *worker)
 {
     static const int signals[LEAVE_SIGNAL_COUNT] = { SIGTERM, SIGINT,  SIGHUP,
@@ -270,7 +264,7 @@ void leave_open(struct worker *worker)
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         uv_signal_init(worker->loop, &leave->signals[i]);
         leave->signals[i].data = worker;
-        if (!is_under_nohup(signals[i]))
+        if (!signal_is_under_nohup(signals[i]))
             uv_signal_start(&leave->signals[i], on_signal, signals[i]);
         /* They last until the exit, so that a second SIGTERM does not cut short the last write. */
         uv_unref((uv_handle_t *)&leave->signals[i]);

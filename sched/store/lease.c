@@ -5,6 +5,7 @@
  */
 #include "sched/store/lease.h"
 
+#include "sched/base/proc.h"
 #include "sched/store/files.h"
 
 #include <errno.h>
@@ -40,25 +41,16 @@ int64_t lease_clock_ms(void)
 /* 0 if there is no such process, or none of its threads can still write. */
 static unsigned long long process_birth(const char *pid)
 {
-    enum {
-        THREADS_FIELD = 20,
-        BIRTH_FIELD = 22
-    };
     char path[64];
     snprintf(path, sizeof path, "/proc/%s/stat", pid);
     struct buf text = { 0 };
     note_read(AT_FDCWD, path, &text);
-    const char *field = strrchr(buf_text(&text), ')');
-    bool is_zombie = field && field[1] && field[2] == 'Z';
-    unsigned long long threads = 0, birth = 0;
-    for (int number = 3; field && (field = strchr(field + 1, ' ')); number++) {
-        if (number == THREADS_FIELD)
-            threads = strtoull(field, NULL, 10);
-        if (number == BIRTH_FIELD)
-            birth = strtoull(field, NULL, 10) + 1;
-    }
+    const char *name_end = strrchr(buf_text(&text), ')');
+    bool is_gone = !name_end ||
+                   (strncmp(name_end, ") Z", 3) == 0 && proc_stat_field(&text, STAT_THREADS) <= 1);
+    unsigned long long birth = is_gone ? 0 : proc_stat_field(&text, STAT_BORN_TICKS) + 1;
     buf_free(&text);
-    return is_zombie && threads <= 1 ? 0 : birth;
+    return birth;
 }
 
 static void holder_of_self(struct holder *self)

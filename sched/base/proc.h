@@ -1,0 +1,32 @@
+/* What the kernel tells of processes. Any thread may ask. */
+#ifndef SCHED_BASE_PROC_H
+#define SCHED_BASE_PROC_H
+
+#include "pilotfs/base.h"
+
+#include <sys/types.h>
+
+/* The fields of /proc/PID/stat, numbered as in proc(5). */
+enum stat_field {
+    STAT_PARENT = 4,
+    STAT_GROUP = 5,
+    STAT_FLAGS = 9,
+    STAT_THREADS = 20,
+    STAT_BORN_TICKS = 22,
+    STAT_EXIT_STATUS = 52,
+};
+
+struct word proc_path(pid_t pid, const char *name);
+
+/* Adds the file /proc/PID/NAME. False if it is empty or hidden, or the process has gone. */
+bool proc_read(pid_t pid, const char *name, struct buf *out);
+
+uint64_t proc_stat_field(const struct buf *stat, enum stat_field field); /* 0 if it has none */
+
+/* The number after a label such as "\nTgid:", or 0. */
+int64_t proc_labelled_number(const struct buf *text, const char *label);
+
+/* Whether this is SIGHUP, and this process was started with that ignored. */
+bool signal_is_under_nohup(int signal);
+
+#endif
