@@ -138,7 +138,7 @@ void action_free(struct action *action)
 static void event_log(struct service *service, const struct effect *effect)
 {
     struct object about = { effect->log.object, effect->log.id, effect->log.task };
-    history_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+    logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
 }
 
 void effect_take(void *context, const struct effect *effect)

@@ -18,7 +18,7 @@ void job_report_problem(struct service *service, uint32_t id)
 {
     struct job_info job;
     if (core_job(service->core, id, &job) && job.problem)
-        history_add_error(service, "jobs/%s", job.problem);
+        logs_add_error(service, "jobs/%s", job.problem);
 }
 
 int job_check_replaceable(const struct job_info *job, struct error *error)
@@ -82,7 +82,7 @@ static int job_check_movable(const struct service *service, const struct job_inf
 {
     if (service->phase != PHASE_RUNNING)
         return service_check_intake(service, error);
-    if (lane_is_busy(service, job->id))
+    if (job_has_requests(service, job->id))
         return error_set(error, EBUSY, "%s is being saved", job->name);
     return job_check_replaceable(job, error);
 }

@@ -61,12 +61,12 @@ struct service {
     STAILQ_HEAD(, waiter) waiters;
     struct result_acks acks;
 
-    /* history.c */
+    /* logs.c */
     struct log events, errors;
-    uv_timer_t history_timer;
+    uv_timer_t logs_timer;
 
-    /* lanes.c, save.c, change.c and ctl.c */
-    struct lane *lanes;
+    /* requests.c, save.c, change.c and ctl.c */
+    struct job_requests *requests;
     struct save *saves; /* by name */
     struct changed_run *changed_tasks;
     size_t requests_open;
@@ -170,7 +170,7 @@ char *service_path(const struct service *service, const char *writer_cwd, const 
 
 int service_restore(struct service *service, struct journal *journal, struct error *error);
 
-/* ---- lanes.c: requests that wait for the disk take turns, job by job ---- */
+/* ---- requests.c: requests that wait for the disk take turns, job by job ---- */
 
 struct request {
     struct service *service;
@@ -179,12 +179,12 @@ struct request {
     service_done_fn *done;                  /* may be NULL */
     void *context;
     bool is_started;
-    STAILQ_ENTRY(request) in_lane;
+    STAILQ_ENTRY(request) next;
 };
 
 void request_queue(struct request *request);
 void request_end(struct request *request, int status, const struct error *error);
-bool lane_is_busy(const struct service *service, uint32_t job);
+bool job_has_requests(const struct service *service, uint32_t job);
 
 /* 0, or why no new work can be taken now. */
 int service_check_intake(const struct service *service, struct error *error);
@@ -252,13 +252,12 @@ void watch_log(struct service *service, uint32_t worker, const char *line);
 void watches_resume(struct service *service);
 void watches_close(struct service *service);
 
-/* ---- history.c ---- */
+/* ---- logs.c ---- */
 
-void history_init(struct service *service);
-void history_add(struct service *service, enum log_kind kind, struct object about,
-                 struct bytes line);
-void history_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
-void history_save(struct service *service);
+void logs_init(struct service *service);
+void logs_add(struct service *service, enum log_kind kind, struct object about, struct bytes line);
+void logs_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
+void logs_save(struct service *service);
 char *problem_text(const char *path, const struct error *error); /* "path:line: cause" */
 
 /* ---- stop.c ---- */

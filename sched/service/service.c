@@ -49,7 +49,7 @@ static struct service *service_new(const struct service_options *options)
     TAILQ_INIT(&service->launches);
     LIST_INIT(&service->endings);
     service_sync_clock(service);
-    history_init(service);
+    logs_init(service);
     return service;
 }
 
@@ -118,7 +118,7 @@ static void trouble_changed(void *context)
     if (status)
         trouble_begin(service, status, &error);
     else
-        history_save(service);
+        logs_save(service);
     service_wake(service);
 }
 
@@ -132,7 +132,7 @@ static void service_start(struct service *service, struct journal *journal, bool
     bool is_new = journal_is_new(journal);
     service->store = store_start(service->loop, journal, trouble_changed, service);
     turn_init(service);
-    uv_timer_init(service->loop, &service->history_timer);
+    uv_timer_init(service->loop, &service->logs_timer);
     uv_timer_init(service->loop, &service->stop_timer);
 
     core_resume(service->core, service_now_ms(service));

@@ -24,7 +24,7 @@ static void stop_close(void *context, int status, const struct error *error)
     struct service *service = context;
     /* The first takes the last events, and the second hands over the log that holds them. */
     service_hand_over(service);
-    history_save(service);
+    logs_save(service);
     service_hand_over(service);
 
     service->phase = PHASE_CLOSED;
@@ -34,7 +34,7 @@ static void stop_close(void *context, int status, const struct error *error)
     watches_close(service);
     uv_close((uv_handle_t *)&service->turn, NULL);
     uv_close((uv_handle_t *)&service->alarm, NULL);
-    uv_close((uv_handle_t *)&service->history_timer, NULL);
+    uv_close((uv_handle_t *)&service->logs_timer, NULL);
     uv_close((uv_handle_t *)&service->stop_timer, NULL);
     service->needs_handover = false;
     store_stop(service->store, stop_end, service);

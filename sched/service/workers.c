@@ -112,7 +112,7 @@ static void link_sync(void *service)
 
 static void link_notice(void *service, const char *sentence)
 {
-    history_add_error(service, "workers: %s", sentence);
+    logs_add_error(service, "workers: %s", sentence);
 }
 
 const struct link_events worker_events = {

@@ -8,7 +8,7 @@
 #define MAX_ERROR_BYTES (256 * KIB)
 #define SAVE_AFTER_MS 500
 
-void history_init(struct service *service)
+void logs_init(struct service *service)
 {
     int64_t now_ms = service_now_ms(service);
     service->events =
@@ -17,7 +17,7 @@ void history_init(struct service *service)
         (struct log){ .kind = LOG_ERRORS, .max_bytes = MAX_ERROR_BYTES, .changed_ms = now_ms };
 }
 
-void history_save(struct service *service)
+void logs_save(struct service *service)
 {
     /* The store would hold every piece until the disk mends; the logs themselves are bounded. */
     if (service->trouble)
@@ -27,22 +27,21 @@ void history_save(struct service *service)
     service_wake(service);
 }
 
-static void history_save_due(uv_timer_t *timer)
+static void logs_save_due(uv_timer_t *timer)
 {
-    history_save(CONTAINER_OF(timer, struct service, history_timer));
+    logs_save(CONTAINER_OF(timer, struct service, logs_timer));
 }
 
-void history_add(struct service *service, enum log_kind kind, struct object about,
-                 struct bytes line)
+void logs_add(struct service *service, enum log_kind kind, struct object about, struct bytes line)
 {
     struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
     log_add(log, about, line);
     log->changed_ms = service_now_ms(service);
-    if (service->phase != PHASE_CLOSED && !uv_is_active((uv_handle_t *)&service->history_timer))
-        uv_timer_start(&service->history_timer, history_save_due, SAVE_AFTER_MS, 0);
+    if (service->phase != PHASE_CLOSED && !uv_is_active((uv_handle_t *)&service->logs_timer))
+        uv_timer_start(&service->logs_timer, logs_save_due, SAVE_AFTER_MS, 0);
 }
 
-void history_add_error(struct service *service, const char *format, ...)
+void logs_add_error(struct service *service, const char *format, ...)
 {
     char text[2 * KIB];
     va_list arguments;
@@ -53,14 +52,14 @@ void history_add_error(struct service *service, const char *format, ...)
     struct buf line = { 0 };
     buf_printf(&line, "%s ", time_word(service_now_ms(service)).text);
     buf_add_escaped(&line, bytes_of(text));
-    history_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
+    logs_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
     buf_free(&line);
 }
 
 void service_refuse(struct service *service, const char *path, const struct error *error)
 {
     char *problem = problem_text(path, error);
-    history_add_error(service, "%s", problem);
+    logs_add_error(service, "%s", problem);
     free(problem);
 }
 
