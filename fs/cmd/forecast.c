@@ -108,19 +108,6 @@ static json_t *seconds_if(bool is_known, int64_t ms)
     return is_known ? json_real((double)ms / SECOND_MS) : json_null();
 }
 
-/* JSON must be UTF-8, and a file's name need not be. */
-static json_t *text_json(const char *text)
-{
-    json_t *value = text ? json_string(text) : json_null();
-    if (value)
-        return value;
-    struct buf escaped = { 0 };
-    text_add_escaped(&escaped, bytes_of(text));
-    value = json_string(escaped.data);
-    buf_free(&escaped);
-    return value;
-}
-
 static json_t *block_json(const struct block_forecast *block)
 {
     return json_pack("{sI so so ss si si so so so so sI sf}", "id", (json_int_t)block->id, "site",

@@ -51,9 +51,7 @@ void fact_text(struct facts *facts, const char *key, const char *text)
     }
     struct buf escaped = { 0 };
     text_add_escaped(&escaped, bytes_of(text));
-    /* JSON has no way to hold bytes that are not UTF-8, so those appear as they do in `status`. */
-    json_t *exact = json_string(text);
-    fact_add(facts, key, exact ? exact : json_string(buf_text(&escaped)), buf_text(&escaped));
+    fact_add(facts, key, text_json(text), buf_text(&escaped));
     buf_free(&escaped);
 }
 

@@ -2,7 +2,6 @@
 #include "fs/views/text.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <locale.h>
 #include <string.h>
 #include <wchar.h>
@@ -102,4 +101,16 @@ void text_add_html(struct buf *out, const char *text)
         else
             byte_add_escaped(out, text, is_utf8);
     }
+}
+
+json_t *text_json(const char *text)
+{
+    json_t *value = text ? json_string(text) : json_null();
+    if (value)
+        return value;
+    struct buf escaped = { 0 };
+    text_add_escaped(&escaped, bytes_of(text));
+    value = json_string(escaped.data);
+    buf_free(&escaped);
+    return value;
 }

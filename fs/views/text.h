@@ -4,6 +4,8 @@
 
 #include "pilotfs/base.h"
 
+#include <jansson.h>
+
 #define SCREEN_COLUMNS 80
 
 /* As buf_add_escaped; and in text that is not UTF-8, every byte above 127 is \xNN too. */
@@ -17,5 +19,8 @@ int text_add_folded(struct buf *out, const char *text);
 
 /* As the content of an element. Newlines and backslashes are kept. */
 void text_add_html(struct buf *out, const char *text);
+
+/* JSON has no way to hold bytes that are not UTF-8, so such text is escaped. NULL gives null. */
+json_t *text_json(const char *text);
 
 #endif
