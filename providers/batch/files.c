@@ -1,16 +1,15 @@
 /* The files of blocks in the state directory: see files.h. */
 #include "providers/batch/files.h"
 
+#include "providers/lane.h"
 #include "sched/base/disk.h"
 
-#include <bsd/sys/queue.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <uv.h>
 
 struct errand {
-    STAILQ_ENTRY(errand) entry;
+    struct chore chore;
     void (*work)(struct errand *errand);
     char *stem; /* the path without its suffix */
     const char *suffix;
@@ -19,14 +18,9 @@ struct errand {
     void *context;
 };
 
-/* One errand at a time, so that a hung disk holds only one thread of the pool. */
 struct files {
-    uv_loop_t *loop;
+    struct lane *lane;
     char *folder;
-    uv_work_t work;
-    struct errand *current;
-    STAILQ_HEAD(, errand) waiting;
-    bool is_closed;
 };
 
 /* Adds the last max_bytes of one of the block's files, if it exists. */
@@ -71,62 +65,48 @@ static void remove_all(struct errand *errand)
     }
 }
 
-static void on_work(uv_work_t *work)
+static void errand_work(struct chore *chore)
 {
-    struct errand *errand = CONTAINER_OF(work, struct files, work)->current;
+    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     errand->work(errand);
 }
 
-static void go_on(struct files *files);
-
-static void on_worked(uv_work_t *work, int status)
+static void errand_done(struct chore *chore)
 {
-    struct files *files = CONTAINER_OF(work, struct files, work);
-    struct errand *errand = files->current;
+    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     if (errand->give)
         errand->give(errand->context, buf_bytes(&errand->text));
+}
+
+static void errand_free(struct chore *chore)
+{
+    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     buf_free(&errand->text);
     free(errand->stem);
     free(errand);
-    files->current = NULL;
-    go_on(files);
-}
-
-static void go_on(struct files *files)
-{
-    if (files->current)
-        return;
-    files->current = STAILQ_FIRST(&files->waiting);
-    if (files->current) {
-        STAILQ_REMOVE_HEAD(&files->waiting, entry);
-        uv_queue_work(files->loop, &files->work, on_work, on_worked);
-    } else if (files->is_closed) {
-        free(files->folder);
-        free(files);
-    }
 }
 
 static void send_errand(struct files *files, uint32_t block, struct errand model)
 {
     struct errand *errand = xmalloc(sizeof *errand);
     *errand = model;
+    errand->chore = (struct chore){ .work = errand_work, .done = errand_done, .free = errand_free };
     errand->stem = xasprintf("%s/%u", files->folder, block);
-    STAILQ_INSERT_TAIL(&files->waiting, errand, entry);
-    go_on(files);
+    lane_add(files->lane, &errand->chore);
 }
 
 struct files *files_open(uv_loop_t *loop, const char *folder)
 {
     struct files *files = xmalloc(sizeof *files);
-    *files = (struct files){ .loop = loop, .folder = xstrdup(folder) };
-    STAILQ_INIT(&files->waiting);
+    *files = (struct files){ .lane = lane_open(loop), .folder = xstrdup(folder) };
     return files;
 }
 
 void files_close(struct files *files)
 {
-    files->is_closed = true;
-    go_on(files);
+    lane_finish(files->lane);
+    free(files->folder);
+    free(files);
 }
 
 void files_save(struct files *files, uint32_t block, const char *suffix, struct bytes text)

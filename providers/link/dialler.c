@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "providers/lane.h"
 #include "providers/link/address.h"
-#include "providers/link/lane.h"
 
 #define HEAD_START_MS 200
 

@@ -1,6 +1,6 @@
 /* Blocking work off the loop, one chore at a time and in order. */
-#ifndef PROVIDERS_LINK_LANE_H
-#define PROVIDERS_LINK_LANE_H
+#ifndef PROVIDERS_LANE_H
+#define PROVIDERS_LANE_H
 
 #include <bsd/sys/queue.h>
 #include <stdbool.h>
@@ -19,5 +19,8 @@ void lane_add(struct lane *lane, struct chore *chore);
 
 /* Drops the chores that have not begun. It may be called from done. */
 void lane_close(struct lane *lane);
+
+/* Closes it once every chore has been done. */
+void lane_finish(struct lane *lane);
 
 #endif

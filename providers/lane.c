@@ -1,5 +1,5 @@
 /* A lane takes one thread of libuv's pool at most, so a hung disk leaves the others free. */
-#include "providers/link/lane.h"
+#include "providers/lane.h"
 
 #include <stdlib.h>
 
@@ -10,7 +10,7 @@ struct lane {
     uv_work_t request;
     struct chore *running;
     STAILQ_HEAD(, chore) waiting;
-    bool is_closed;
+    bool is_finishing, is_closed;
 };
 
 static void lane_advance(struct lane *lane);
@@ -35,11 +35,11 @@ static void lane_advance(struct lane *lane)
 {
     if (lane->running)
         return;
-    if (lane->is_closed) {
-        free(lane);
-    } else if ((lane->running = STAILQ_FIRST(&lane->waiting))) {
+    if ((lane->running = STAILQ_FIRST(&lane->waiting))) {
         STAILQ_REMOVE_HEAD(&lane->waiting, in_lane);
         uv_queue_work(lane->loop, &lane->request, on_work, on_done);
+    } else if (lane->is_finishing) {
+        free(lane);
     }
 }
 
@@ -58,6 +58,12 @@ void lane_add(struct lane *lane, struct chore *chore)
     lane_advance(lane);
 }
 
+void lane_finish(struct lane *lane)
+{
+    lane->is_finishing = true;
+    lane_advance(lane);
+}
+
 void lane_close(struct lane *lane)
 {
     for (struct chore *chore; (chore = STAILQ_FIRST(&lane->waiting));) {
@@ -65,5 +71,5 @@ void lane_close(struct lane *lane)
         chore->free(chore);
     }
     lane->is_closed = true;
-    lane_advance(lane);
+    lane_finish(lane);
 }
