@@ -35,9 +35,9 @@ def installed_peers():
 
 
 class Bench:
-    def __init__(self, scale, repeats):
+    def __init__(self, scale, repeats, peers):
         self.scale, self.repeats = scale, repeats
-        self.peers = installed_peers()
+        self.peers = peers
         self.drivers = {"pilotfs": [sys.executable, HERE / "own.py"],
                         "xargs": [sys.executable, HERE / "peer_pipe.py", "xargs"],
                         "posix_spawn": ["bench-spawn"], **self.peers}
@@ -225,11 +225,13 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {' '.join(ROWS)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--repeats", type=int, default=3, help="runs that a median is taken of")
+    parser.add_argument("--no-peers", action="store_true", help="compare with xargs alone")
     options = parser.parse_args()
     for name in options.rows:
         if name not in ROWS:
             parser.error(f"there is no row {name}, only: {' '.join(ROWS)}")
-    bench, status = Bench(options.scale, options.repeats), 0
+    bench = Bench(options.scale, options.repeats, {} if options.no_peers else installed_peers())
+    status = 0
     print(f"{CPUS} cpus, Linux {os.uname().release}, "
           f"sizes times {options.scale:g}, median of {options.repeats}")
     for name in options.rows or ROWS:

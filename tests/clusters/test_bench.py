@@ -13,7 +13,8 @@ from harness import BUILD, REPOSITORY
 @pytest.mark.heavy
 def test_every_row_gives_figures():
     report = subprocess.run(
-        [sys.executable, REPOSITORY / "tests/bench/bench.py", "--scale", "0.002", "--repeats", "1"],
+        [sys.executable, REPOSITORY / "tests/bench/bench.py", "--scale", "0.002", "--repeats", "1",
+         "--no-peers"],
         env={**os.environ, "PILOTFS_BUILD": str(BUILD), "PEERS": "", "LIMIT": "120"},
         stdout=subprocess.PIPE, text=True, check=True).stdout
     assert re.findall(r"(?m)^(\w+): .*\n  .* -?[\d.,]+ \S", report) == list(ROWS), report
