@@ -21,7 +21,7 @@
 #define EXIT_TIMED_OUT 124 /* as timeout(1) has it */
 #define TICK_US 100000
 #define NS_PER_MS 1000000
-#define BAR_WIDTH 30
+#define BAR_WIDTH 20
 #define CLEAR_LINE "\r\033[K"
 
 static const char usage[] =
@@ -34,7 +34,8 @@ static const char usage[] =
     "      --timeout DURATION   give up after this long: 90, 90s, 5m, 1h30m\n";
 
 struct progress {
-    int64_t tasks, ended, done;
+    int64_t tasks, ended, done, running;
+    bool has_root; /* which has no `why` */
 };
 
 struct waiting {
@@ -64,6 +65,8 @@ static void add_by_state(struct progress *progress, const json_t *tasks)
         progress->ended += state_is_ended(state) ? count : 0;
     }
     progress->done += count_of(tasks, "done");
+    progress->running += count_of(tasks, "running");
+    progress->has_root = true;
 }
 
 static void add_progress(struct progress *progress, const char *folder)
@@ -75,6 +78,7 @@ static void add_progress(struct progress *progress, const char *folder)
     } else {
         progress->tasks += count_of(facts, "tasks");
         progress->done += count_of(facts, "tasks_done");
+        progress->running += count_of(facts, "tasks_running");
         progress->ended += count_of(facts, "tasks_done") + count_of(facts, "tasks_failed") +
                            count_of(facts, "tasks_cancelled");
     }
@@ -100,6 +104,8 @@ static void show_bar(struct waiting *waiting)
     if (progress.ended > progress.done)
         fprintf(stderr, ", %" PRId64 " not done", progress.ended - progress.done);
     fprintf(stderr, "  %s", duration_word(waited_ms - waited_ms % SECOND_MS).text);
+    if (!progress.running && progress.ended < progress.tasks)
+        fprintf(stderr, "  none runs: see `%s`", progress.has_root ? "status" : "why");
     waiting->next_bar_ms = began_ms + MAX(SECOND_MS / 2, 20 * (monotonic_ms() - began_ms));
 }
 

@@ -28,12 +28,14 @@ static struct tally tally_of(const uint64_t tasks[STATE_COUNT])
     return tally;
 }
 
-/* A cell shows the task at its middle. */
+/* A cell shows the task at its middle. The last shows the last, so only what is done looks so. */
 static void bar_add(struct buf *out, struct tally tally)
 {
     buf_puts(out, "[");
     for (uint64_t cell = 0; cell < BAR_COLUMNS; cell++) {
         uint64_t task = (2 * cell + 1) * tally.all / (2 * (uint64_t)BAR_COLUMNS);
+        if (cell == BAR_COLUMNS - 1)
+            task = tally.all - 1;
         buf_puts(out, task < tally.done                               ? "#"
                       : task < tally.done + tally.bad                 ? "x"
                       : task < tally.done + tally.bad + tally.running ? ">"

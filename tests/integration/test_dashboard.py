@@ -53,8 +53,10 @@ def test_a_crowded_mount_fits_one_screen(bare_mount):
 
 
 def test_an_ended_job_stays_in_view(mount):
-    mount.run("sweep", "true", array="1-4")
-    assert row(mount.read("status"), "(all jobs)")[:2] == [f"[{'#' * 20}]", "4/4"]
+    mount.run("sweep", "true", array="1-50")
+    assert row(mount.read("status"), "(all jobs)")[:2] == [f"[{'#' * 20}]", "50/50"]
+    mount.submit("last", "true", hold="yes")
+    assert row(mount.read("status"), "(all jobs)")[:2] == [f"[{'#' * 19}.]", "50/51"]
 
 
 def test_the_failure_of_a_removed_job_is_left_out(mount):

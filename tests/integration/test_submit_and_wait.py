@@ -95,13 +95,16 @@ def test_submit_waits_when_asked(mount):
 
 
 def test_wait_draws_a_bar_on_a_terminal_and_ends_at_ctrl_c(mount):
-    job = mount.submit("a", "test $PILOTFS_INDEX = 1 || sleep 600", array="1-2")
+    job = mount.submit("a", "test $PILOTFS_INDEX = 1 || sleep 600", array="1-2", hold="yes")
     screen, terminal = pty.openpty()
     waiter = mount.spawn([PILOTFS, "wait", job], stderr=terminal)
     os.close(terminal)
     with open(screen, "rb", buffering=0) as output:
         shown = b""
-        while b"[###############...............] 1/2 tasks" not in shown:
+        while b"none runs: see `why`" not in shown:
+            shown += output.read(1000)
+        (job / "ctl").write_text("release")
+        while b"[##########..........] 1/2 tasks" not in shown:
             shown += output.read(1000)
         waiter.send_signal(signal.SIGINT)
         assert waiter.wait(DEADLINE) == -signal.SIGINT
