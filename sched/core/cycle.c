@@ -44,11 +44,11 @@ static void cycle_find(struct core *core, struct job *start, struct path *path)
 static char *cycle_describe(const struct path *path, size_t from)
 {
     struct buf text = { 0 };
-    buf_puts(&text, "its dependencies form a cycle: ");
+    const struct job *job = path->items[from].job;
+    buf_printf(&text, "%s%s: its dependencies form a cycle: ", job->name, suffix_text(job->suffix));
     for (size_t i = 0; i < MIN(path->count, MAX_NAMES_SHOWN); i++)
         buf_printf(&text, "%s -> ", path->items[(from + i) % path->count].job->name);
-    buf_printf(&text, "%s%s", path->count > MAX_NAMES_SHOWN ? "... -> " : "",
-               path->items[from].job->name);
+    buf_printf(&text, "%s%s", path->count > MAX_NAMES_SHOWN ? "... -> " : "", job->name);
     return buf_take(&text);
 }
 

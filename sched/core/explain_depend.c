@@ -37,14 +37,26 @@ static int64_t tie_index(struct tie tie)
     return indexes_at(tasks_indexes(tie.edge->job), tie.task);
 }
 
+/* Any name may come later, so a likely slip can only be pointed out. */
+static const char *name_hint(const char *name)
+{
+    enum suffix suffix;
+    struct error unused;
+    if (job_file_name_parse(name, &suffix, &unused) > 0)
+        return " (a job's name is its file's, without the suffix)";
+    if (strpbrk(name, "*?"))
+        return " (a dependency is one name, not a glob)";
+    return strchr(name, ' ') ? " (commas separate names, and blanks do not)" : "";
+}
+
 static void awaited_clause(struct buf *out, const struct core *core, struct tie tie)
 {
     const char *name = tie.edge->watch->name;
     const struct job *target = job_named(core, name);
-    if (!target)
-        buf_printf(out, "job %s, which %s", name,
-                   tie.edge->verdict == VERDICT_PENDING ? "has not been submitted"
-                                                        : "did not succeed and has been removed");
+    if (!target && tie.edge->verdict == VERDICT_PENDING)
+        buf_printf(out, "job %s, which has not been submitted%s", name, name_hint(name));
+    else if (!target)
+        buf_printf(out, "job %s, which did not succeed and has been removed", name);
     else if (tie.edge->verdict == VERDICT_BY_TASK)
         awaited_task_clause(out, target, tie_index(tie));
     else

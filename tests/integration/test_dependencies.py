@@ -43,6 +43,11 @@ def test_a_job_that_waits_says_for_what(mount):
     job.done()
 
 
+def test_a_likely_slip_in_a_name_is_pointed_out(bare_mount):
+    job = bare_mount.submit("j", "true", after="a.job, b-*, c d")
+    until_why(job, "without the suffix", "not a glob", "commas separate names")
+
+
 def test_a_failure_cancels_its_dependents_and_a_retry_brings_them_back(mount):
     last = mount.submit("last", "true", after="middle")
     middle = mount.submit("middle", "true", after="first")
@@ -146,6 +151,7 @@ def test_a_cycle_is_invalid_until_one_of_its_jobs_is_written_anew(mount, names):
     for job in jobs:
         assert job.wait() == "invalid"
     assert f"cycle: {' -> '.join(names)} -> a" in jobs[0].why
+    assert f" jobs/{names[-1]}.job: its dependencies form a cycle" in mount.errors
     mount.run("other", "true")
     assert mount.restart().job("a").state == "invalid"
     mount.submit("a", "true")
