@@ -173,12 +173,12 @@ static int folders_make(struct task *task, struct error *error)
 void task_begin(struct worker *worker, struct attempt_id id, const struct start *start)
 {
     struct task *task = task_new(worker, id, start);
+    if (!task->job) {
+        task_fail(task, REASON_START, EXIT_CANNOT_RUN, "the worker could not read the job");
+        return;
+    }
     struct error error;
-    int failure = task->job ? scratch_mend(worker, &error)
-                            : error_set(&error, EPROTO, "the worker could not read the job");
-    if (!failure)
-        failure = folders_make(task, &error);
-    if (failure) {
+    if (scratch_mend(worker, &error) || folders_make(task, &error)) {
         task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
         return;
     }
