@@ -1,6 +1,7 @@
 /* Chooses what to execute: the command itself, a shell for it, or a script's interpreter. */
 #include "providers/worker/prepare.h"
 #include "providers/worker/spawn.h"
+#include "providers/worker/srun.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -128,6 +129,24 @@ static bool interpreter_add(struct draft *draft, struct bytes script)
     return true;
 }
 
+static bool is_login_bash(const struct words *argv)
+{
+    if (argv->count != 2 || strcmp(basename(argv->items[0]), "bash") != 0)
+        return false;
+    const char *option = argv->items[1];
+    return strcmp(option, "--login") == 0 ||
+           (option[0] == '-' && option[1] != '-' && strchr(option, 'l'));
+}
+
+/* /etc/profile may set PATH anew, so the task's srun is put first again once that has been read. */
+static void login_script_add(struct draft *draft)
+{
+    argument_add(draft, "-c");
+    argument_add(draft, "PATH=$1/bin:$PATH; shift; . \"$0\"");
+    argument_add(draft, draft->task->job->script_path);
+    argument_add(draft, draft->task->worker->scratch);
+}
+
 static int script_add(struct draft *draft, struct error *error)
 {
     const struct task *task = draft->task;
@@ -138,7 +157,10 @@ static int script_add(struct draft *draft, struct error *error)
     int failure = scratch_provide(job->script_path, job->launch->script, 0700, error);
     if (!failure && !interpreter_add(draft, job->launch->script))
         failure = shell_add(draft, error);
-    argument_add(draft, job->script_path);
+    if (env_get(&draft->recipe.env, SRUN_VARIABLE) && is_login_bash(&draft->recipe.argv))
+        login_script_add(draft);
+    else
+        argument_add(draft, job->script_path);
     arguments_add(draft, &job->launch->spec->args);
     return failure;
 }

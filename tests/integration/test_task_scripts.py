@@ -71,6 +71,16 @@ def test_srun_starts_the_ranks_of_the_job(node):
     assert job.stdout == "0 of 3\n1 of 3\n2 of 3\n0: -l\n1: -l\ninput\n/\n"
 
 
+def test_a_login_shell_finds_the_tasks_srun(node):
+    (node.work / ".bash_profile").write_text("PATH=/usr/bin:/bin PROFILE=read\n")
+    job = node.put("j.sbatch", f"#!/bin/bash -l\n#PILOTFS env.HOME = {node.work}\n"
+                   "#PILOTFS args = 'a b' c\n"
+                   "command -v srun; echo $PROFILE $# $1 $LINENO; exit 3\n")
+    assert (job.wait(), job.status["exit"]) == ("failed", 3)
+    srun, rest = job.stdout.splitlines()[-2:]
+    assert "/pilotfs-" in srun and rest == "read 2 a b 4"
+
+
 def test_srun_refuses_what_passes_the_share(node):
     refusals = {
         "-n 3 true": "the step needs 3 cpus on a node, and this task has 2",
