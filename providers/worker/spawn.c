@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static int fd_redirect(int fd, const char *path, int flags, struct error *failure)
@@ -24,21 +25,30 @@ static int fd_redirect(int fd, const char *path, int flags, struct error *failur
     return 0;
 }
 
+/* Opened twice, one file would have two offsets, and each stream would write over the other. */
+static bool path_is_stdout(const char *path)
+{
+    struct stat named, out;
+    return stat(path, &named) == 0 && fstat(STDOUT_FILENO, &out) == 0 &&
+           named.st_dev == out.st_dev && named.st_ino == out.st_ino;
+}
+
 static int streams_connect(const struct recipe *recipe, const int pipes[], struct error *failure)
 {
     const char *const *paths = recipe->output_paths;
     int flags = O_WRONLY | O_CREAT | (recipe->append ? O_APPEND : O_TRUNC);
     if (recipe->input_path && fd_redirect(STDIN_FILENO, recipe->input_path, O_RDONLY, failure) < 0)
         return -1;
-    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
-        int fd = STDOUT_FILENO + stream;
+    /* The pipes come first, for a path such as /dev/stderr. */
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         if (!paths[stream])
-            dup2(pipes[stream], fd);
-        else if (fd == STDERR_FILENO && paths[0] && strcmp(paths[0], paths[1]) == 0)
-            dup2(STDOUT_FILENO, fd);
-        else if (fd_redirect(fd, paths[stream], flags, failure) < 0)
-            return -1;
-    }
+            dup2(pipes[stream], STDOUT_FILENO + stream);
+    if (paths[0] && fd_redirect(STDOUT_FILENO, paths[0], flags, failure) < 0)
+        return -1;
+    if (paths[1] && path_is_stdout(paths[1]))
+        dup2(STDOUT_FILENO, STDERR_FILENO);
+    else if (paths[1] && fd_redirect(STDERR_FILENO, paths[1], flags, failure) < 0)
+        return -1;
     return 0;
 }
 

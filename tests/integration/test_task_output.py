@@ -51,8 +51,11 @@ def test_files_take_the_place_of_capture(mount):
 
 
 def test_both_streams_in_one_file_keep_their_order(mount):
-    mount.run("j", "echo 1; echo 2 >&2; echo 3", stdout="log", stderr="log")
-    assert (mount.work / "log").read_text() == "1\n2\n3\n"
+    command = "echo 1; echo 2 >&2; echo 3"
+    for name in "log", "./log", "/dev/stdout":
+        mount.run("j", command, stdout="log", stderr=name)
+        assert (mount.work / "log").read_text() == "1\n2\n3\n"
+    assert mount.run("j", command, stdout="/dev/stderr").stderr == "1\n2\n3\n"
 
 
 def test_a_task_has_empty_input_and_no_other_descriptor(mount):
