@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE, refused, until
+from harness import DEADLINE, needs_root, refused, until
 from puppets import Gate
 
 
@@ -49,6 +49,7 @@ class FailingDisk:
 
 @pytest.fixture
 def small_mount(new_mount):
+    needs_root("mount a small disk")
     mount = new_mount()
     mount.state_dir.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m,mode=700", "tmpfs", mount.state_dir],
@@ -220,7 +221,8 @@ def hung_store(mount):
     thread, = (int(comm.parent.name) for comm in Path(f"/proc/{mount.pid}/task").glob("*/comm")
                if comm.read_text() == "pilotfs-store\n")
     libc = ctypes.CDLL(None)
-    assert libc.ptrace(seize, thread, None, None) == 0
+    if libc.ptrace(seize, thread, None, None) != 0:
+        needs_root("trace the mount on this machine")
     assert libc.ptrace(interrupt, thread, None, None) == 0
     os.waitpid(thread, any_thread)
     try:
@@ -236,6 +238,7 @@ def test_a_hung_disk_stalls_only_what_needs_it(mount):
         let_gated_job_end(mount)
         until(lambda: mount.status["jobs"]["done"] == 1, mount.describe)
         assert "gated" in os.listdir(mount.jobs)
+        assert "report.html" in mount.shell("ls -l $Q").stdout
         assert writer.poll() is None
 
     assert writer.wait(DEADLINE) == 0

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import DEADLINE, is_alive, until
+from harness import DEADLINE, is_alive, needs_root, until
 from remote import JoinFile
 
 HEAD_ADDRESS = "10.78.0.1"
@@ -18,7 +18,7 @@ class Host:
         self.holder = closing.enter_context(subprocess.Popen(
             ["unshare", "--net", "sh", "-c", "echo; exec cat"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        assert self.holder.stdout.readline(), "making a network namespace needs root"
+        assert self.holder.stdout.readline(), "cannot make a network namespace"
         self.prefix = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
         self.ip("link set lo up")
 
@@ -49,6 +49,7 @@ class Network:
 
 @pytest.fixture
 def network():
+    needs_root("make network namespaces")
     with contextlib.ExitStack() as closing:
         yield Network(closing)
 
