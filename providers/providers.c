@@ -197,7 +197,7 @@ static struct pilot *pilot_resume(struct providers *providers, const struct bloc
         pilot_list(pilot, block->batch_id);
         pilot->place->poll_due_ms = 0;
     } else if (block->state != BLOCK_SUBMITTING) {
-        pilot->is_cancelled = true; /* or it would be submitted, if it is not found */
+        pilot->state = BATCH_RUNNING; /* a worker joined before the submission had answered */
     }
     return pilot;
 }

@@ -121,7 +121,7 @@ bool submit_step(struct place *place)
     struct pilot *pilot = first_at(place, PILOT_UNSENT);
     if (!pilot || place->access != ACCESS_READY || first_at(place, PILOT_SOUGHT))
         return false;
-    if (pilot->is_cancelled) {
+    if (pilot->is_cancelled || pilot->state == BATCH_RUNNING) { /* or it ran, and was not found */
         pilot_finish(pilot, NULL);
         return true;
     }

@@ -167,6 +167,30 @@ def test_a_task_that_ends_with_no_mount_is_done_at_the_next(bare_mount, stop):
     assert good.status["attempts"] == bad.status["attempts"] == 1
 
 
+@pytest.mark.parametrize("is_found", [True, False])
+def test_a_block_that_ran_before_its_submission_answered(bare_mount, toy, is_found):
+    mount, gate = bare_mount, Gate(bare_mount)
+    with open(toy.folder / "submit", "a") as submit:
+        submit.write(f"{Gate(mount, 'answer').wait}\n")
+    site = toy.add_site(mount)
+    job = mount.submit("job", f"echo $PILOTFS_ATTEMPT; {gate.wait}")
+    until_output(job, "1\n")
+    site.ctl("pause")
+    crash(mount)
+    if not is_found:
+        until(lambda: not [kill(pid) for pid in mount.processes()], "all to die, as in a reboot")
+    Gate(mount, "answer").open()
+
+    mount.start()
+    if is_found:
+        until(lambda: toy.calls("poll") > 1, "two polls")
+        gate.open()
+        assert (job.done().stdout, toy.calls("cancel")) == ("1\n", 0)
+    else:
+        job.until("queued")
+    assert toy.calls("submit") == 1
+
+
 def test_a_start_that_a_power_cut_took_from_the_journal_is_made_again(mount):
     job = mount.submit("job", "[ ! -e began ] || exit 0; touch began; sleep 600", hold="yes")
     mount.run("warm", "true")
