@@ -11,14 +11,14 @@
 #include <unistd.h>
 #include <uv.h>
 
-/* `started PID` sets $start, and fails for a zombie. `alive ID` sets $pid. */
+/* `started PID` sets $start and $state, and fails for a zombie. `alive ID` sets $pid. */
 #define FUNCTIONS                                                                        \
     "started() {\n"                                                                      \
     "    local line stat\n"                                                              \
     "    { read -r line <\"/proc/$1/stat\"; } 2>/dev/null || return\n"                   \
     "    read -ra stat <<<\"${line##*) }\"\n"                                            \
-    "    start=${stat[19]}\n"                                                            \
-    "    [ \"${stat[0]}\" != Z ]\n"                                                      \
+    "    start=${stat[19]} state=${stat[0]}\n"                                           \
+    "    [ \"$state\" != Z ]\n"                                                          \
     "}\n"                                                                                \
     "host=$(uname -n)\n"                                                                 \
     "alive() {\n"                                                                        \
@@ -50,14 +50,17 @@
     "    fi\n"                                                                    \
     "done"
 
-/* The whole group, for what `setup` may be running. It has none until setsid has run. */
+/*
+ * The whole group, for what `setup` may be running. It has none until setsid has run. A needless
+ * SIGCONT would take away the SIGSTOP that a tracer waits for, as a leak check does at exit.
+ */
 #define CANCEL                                                        \
     FUNCTIONS                                                         \
     "signal=${insist:+KILL}\n"                                        \
     "for id; do\n"                                                    \
     "    alive \"$id\" || continue\n"                                 \
     "    kill -s \"${signal:-TERM}\" -- \"-$pid\" || kill \"$pid\"\n" \
-    "    kill -s CONT \"$pid\"\n"                                     \
+    "    [ \"$state\" != T ] || kill -s CONT \"$pid\"\n"              \
     "done 2>/dev/null\n"                                              \
     "true"
 
