@@ -104,15 +104,27 @@ void db_close(struct db *db, bool checkpoint)
     db->handle = NULL;
 }
 
+static sqlite3_file *db_log(struct db *db)
+{
+    sqlite3_file *log = NULL;
+    if (!db->status)
+        sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
+    return log && log->pMethods ? log : NULL;
+}
+
+bool db_log_is_empty(struct db *db)
+{
+    sqlite3_file *log = db_log(db);
+    sqlite3_int64 size;
+    return log && log->pMethods->xFileSize(log, &size) == SQLITE_OK && !size;
+}
+
 /* Commits only write the log, so syncing that file is all that they lack. */
 void db_sync(struct db *db)
 {
-    sqlite3_file *log = NULL;
-    if (db->status)
-        return;
-    sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
+    sqlite3_file *log = db_log(db);
     errno = 0;
-    if (log && log->pMethods && log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) != SQLITE_OK)
+    if (log && log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) != SQLITE_OK)
         db_fail(db, errno ? errno : EIO, "sync");
 }
 

@@ -49,6 +49,7 @@ int db_status(struct db *db);
 
 void db_script(struct db *db, const char *sql);
 void db_sync(struct db *db);
+bool db_log_is_empty(struct db *db);
 
 /* Commits, or rolls back if anything has failed since BEGIN. */
 void db_end_transaction(struct db *db);

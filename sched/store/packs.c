@@ -35,8 +35,8 @@ static uint64_t used_until(struct db *db, struct place place)
                                CELLS(NUMBER(place.pack), NUMBER(place.at)));
 }
 
-/* Drops what was never committed, and puts NULs for what a power cut took. */
-static void packs_recover(struct packs *packs)
+/* Drops what was never committed, and puts NULs for what a power cut took. Damage is left. */
+static void packs_recover(struct packs *packs, bool was_synced)
 {
     struct db *db = packs->db;
     uint64_t last = (uint64_t)db_number(
@@ -52,10 +52,13 @@ static void packs_recover(struct packs *packs)
         return;
     packs->fd = pack_open(packs, last, O_RDWR);
     packs->is_unsynced = packs->fd >= 0;
-    if (packs->fd < 0 && errno == ENOENT)
+    if (packs->fd < 0 ? errno == ENOENT
+                      : was_synced && lseek(packs->fd, 0, SEEK_END) < (off_t)packs->end.at) {
+        packs_close_last(packs);
         packs->end = (struct place){ last + 1, packs->committed_at = 0 };
-    else if (packs->fd < 0 || ftruncate(packs->fd, (off_t)packs->end.at))
+    } else if (packs->fd < 0 || ftruncate(packs->fd, (off_t)packs->end.at)) {
         db_fail(db, errno, "write to");
+    }
 }
 
 void packs_open(struct packs *packs, struct db *db, int state_directory)
@@ -67,7 +70,8 @@ void packs_open(struct packs *packs, struct db *db, int state_directory)
         packs->directory = openat(state_directory, "packs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (packs->directory < 0)
         db_fail(db, errno, "write to");
-    packs_recover(packs);
+    /* Packs are synced before the log is folded into the database. */
+    packs_recover(packs, db_log_is_empty(db));
 }
 
 void packs_close(struct packs *packs)

@@ -93,11 +93,12 @@ def test_a_newer_format_is_refused_by_name(stopped):
     assert contents(stopped.state_dir) == before
 
 
-def test_lost_output_spoils_only_its_own_reading(mount):
+@pytest.mark.parametrize("lose", [shutil.rmtree, lambda packs: os.truncate(packs / "1", 5000)])
+def test_lost_output_spoils_only_its_own_reading(mount, lose):
     big = mount.run("big", "head -c 100000 /dev/urandom")
     small = mount.run("small", "echo small")
     mount.unmount()
-    shutil.rmtree(mount.state_dir / "packs")
+    lose(mount.state_dir / "packs")
     mount.start()
 
     with refused(errno.EBADMSG, errno.EIO):
