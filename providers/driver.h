@@ -110,11 +110,9 @@ int script_shape(struct script *script, const struct driver *driver, struct erro
 
 /* ---- Reading answers ---- */
 
-char *text_trim(char *text);
 char *text_next_line(char **rest); /* the next that is not blank, trimmed; NULL at the end */
 char *text_next_word(char **rest); /* "" at the end */
 char *text_last_line(char *text);  /* likewise */
-bool text_starts(const char *text, const char *start);
 bool text_is_number(const char *text);
 bool text_is_among(const char *word, const char *words); /* blanks separate the words */
 int text_count(const char *text);                        /* its leading digits, or 0 */

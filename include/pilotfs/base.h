@@ -2,6 +2,7 @@
 #ifndef PILOTFS_BASE_H
 #define PILOTFS_BASE_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -28,9 +29,14 @@ void *xrealloc(void *old, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text); /* NULL gives NULL */
 char *xstrndup(const char *text, size_t len) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+char *xvasprintf(const char *format, va_list args) __attribute__((returns_nonnull));
 
 /* Frees *slot and puts a copy of text, which may be NULL, in its place. */
 void string_replace(char **slot, const char *text);
+
+bool text_equal(const char *a, const char *b); /* either may be NULL */
+bool text_starts(const char *text, const char *start);
+char *text_trim(char *text); /* cuts blanks and line ends off both sides, in place */
 
 /* A sentence for the user. line is 0 unless the cause is a line of a file. */
 struct error {

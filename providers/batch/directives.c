@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,11 +40,9 @@ void script_direct(struct script *script, const char *spellings, const char *for
 {
     if (script_overrides(script, spellings))
         return;
-    char *directive;
     va_list args;
     va_start(args, format);
-    if (vasprintf(&directive, format, args) < 0)
-        abort();
+    char *directive = xvasprintf(format, args);
     va_end(args);
     buf_printf(&script->directives, "%s %s\n", script->prefix, directive);
     free(directive);

@@ -78,14 +78,9 @@ void pilot_list(struct pilot *pilot, const char *batch_id)
         poll_hurry(place);
 }
 
-static bool same_words(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words)
 {
-    if (pilot->is_told && pilot->state == state && same_words(pilot->words, words))
+    if (pilot->is_told && pilot->state == state && text_equal(pilot->words, words))
         return;
     pilot->is_told = true;
     pilot->state = state;

@@ -10,16 +10,6 @@
 #define DIGITS "0123456789"
 #define MAX_COUNT 100000000 /* leaves room for sums and units */
 
-char *text_trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    size_t len = strlen(text);
-    while (len && strchr(BLANKS, text[len - 1]))
-        len--;
-    text[len] = '\0';
-    return text;
-}
-
 char *text_next_line(char **rest)
 {
     while (*rest) {
@@ -44,11 +34,6 @@ char *text_last_line(char *text)
     text = text_trim(text);
     char *newline = strrchr(text, '\n');
     return newline ? text_trim(newline) : text;
-}
-
-bool text_starts(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
 }
 
 bool text_is_number(const char *text)

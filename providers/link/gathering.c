@@ -100,7 +100,7 @@ void gatherings_discard_all(const struct stage_order *order)
         return;
     for (const struct dirent *link; (link = readdir(ledger));) {
         char directory[PATH_MAX] = "";
-        if (strncmp(link->d_name, STAGE_FOLDER_PREFIX, strlen(STAGE_FOLDER_PREFIX)) == 0 &&
+        if (text_starts(link->d_name, STAGE_FOLDER_PREFIX) &&
             readlinkat(dirfd(ledger), link->d_name, directory, sizeof directory - 1) > 0)
             discard(order, directory, link->d_name);
     }

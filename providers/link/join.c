@@ -9,7 +9,6 @@
 #include "sched/base/disk.h"
 
 #define MAX_JOIN_BYTES (64 * KIB)
-#define BLANKS " \t\r"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static bool starts_comment(const char *text, const char *at)
@@ -45,15 +44,6 @@ void join_format(const struct join *join, struct buf *out)
         add_line(out, "original", join->original);
 }
 
-static char *trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    size_t len = strlen(text);
-    while (len && strchr(BLANKS, text[len - 1]))
-        text[--len] = '\0';
-    return text;
-}
-
 static char *cut_comment(char *line)
 {
     char *end = line;
@@ -67,7 +57,7 @@ static char *unescape(char *text)
 {
     char *to = text;
     for (const char *from = text; *from; to++) {
-        bool is_escape = strncmp(from, "\\x", 2) == 0 && isxdigit((unsigned char)from[2]) &&
+        bool is_escape = text_starts(from, "\\x") && isxdigit((unsigned char)from[2]) &&
                          isxdigit((unsigned char)from[3]);
         if (is_escape)
             *to = (char)strtol((char[]){ from[2], from[3], '\0' }, NULL, 16);
@@ -94,7 +84,7 @@ static int parse_line(char *line, int number, struct join *join, struct error *e
     if (!equals)
         return error_at(error, number, EINVAL, "expected key = value");
     *equals = '\0';
-    const char *key = trim(line), *value = unescape(trim(equals + 1));
+    const char *key = text_trim(line), *value = unescape(text_trim(equals + 1));
     if (strcasecmp(key, "site") == 0)
         string_replace(&join->site, value);
     else if (strcasecmp(key, "address") == 0)
@@ -128,10 +118,10 @@ int join_parse(struct bytes text, struct join *join, struct error *error)
     char *copy = xstrndup(text.data, text.len), *rest = copy;
     int result = 0;
     *join = (struct join){ 0 };
-    if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+    if (text_starts(rest, BYTE_ORDER_MARK))
         rest += strlen(BYTE_ORDER_MARK);
     for (int number = 1; rest && result == 0; number++)
-        result = parse_line(trim(cut_comment(strsep(&rest, "\n"))), number, join, error);
+        result = parse_line(text_trim(cut_comment(strsep(&rest, "\n"))), number, join, error);
     if (result == 0 && missing_key(join))
         result = error_set(error, EINVAL, "it has no %s; copy all of sites/NAME/join",
                            missing_key(join));

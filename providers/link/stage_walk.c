@@ -49,8 +49,7 @@ static int folder_list(const char *path, struct strings *names)
         return -errno;
     const struct dirent *child;
     for (errno = 0; (child = readdir(folder)); errno = 0)
-        if (entry_name_is_safe(child->d_name) &&
-            strncmp(child->d_name, STAGE_FOLDER_PREFIX, strlen(STAGE_FOLDER_PREFIX)) != 0)
+        if (entry_name_is_safe(child->d_name) && !text_starts(child->d_name, STAGE_FOLDER_PREFIX))
             strings_add(names, child->d_name);
     int result = -errno;
     closedir(folder);

@@ -13,11 +13,9 @@ const char *draft_keep(struct draft *draft, char *text)
 
 void draft_export(struct draft *draft, const char *format, ...)
 {
-    char *entry;
     va_list args;
     va_start(args, format);
-    if (vasprintf(&entry, format, args) < 0)
-        abort();
+    char *entry = xvasprintf(format, args);
     va_end(args);
     env_put(&draft->recipe.env, draft_keep(draft, entry));
 }

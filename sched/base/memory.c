@@ -1,7 +1,6 @@
 /* Allocation that cannot fail, and errors as sentences. */
 #include "pilotfs/base.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,14 +39,19 @@ char *xstrndup(const char *text, size_t len)
     return checked(strndup(len ? text : "", len));
 }
 
-char *xasprintf(const char *format, ...)
+char *xvasprintf(const char *format, va_list args)
 {
     char *text;
+    return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
+char *xasprintf(const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    int len = vasprintf(&text, format, args);
+    char *text = xvasprintf(format, args);
     va_end(args);
-    return checked(len < 0 ? NULL : text);
+    return text;
 }
 
 void string_replace(char **slot, const char *text)

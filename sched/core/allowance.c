@@ -42,7 +42,7 @@ static struct usage usage_of(const struct site_plan *plan, const struct queue_sp
     struct usage usage = { 0 };
     const struct block *block;
     TAILQ_FOREACH(block, &plan->site->live, link)
-        if (!queue || same_name(block->queue->name, queue->name))
+        if (!queue || text_equal(block->queue->name, queue->name))
             usage_add_block(&usage, block, plan->now_ms);
     VEC_FOREACH(order, &plan->orders)
         if (!queue || order->target.queue == queue)
@@ -73,10 +73,10 @@ static bool host_is_taken(const struct site_plan *plan, const char *name)
         return true;
     const struct block *block;
     TAILQ_FOREACH(block, &plan->site->live, link)
-        if (same_name(block->host, name))
+        if (text_equal(block->host, name))
             return true;
     VEC_FOREACH(order, &plan->orders)
-        if (same_name(order->host, name))
+        if (text_equal(order->host, name))
             return true;
     return false;
 }

@@ -141,7 +141,7 @@ static bool bin_serves(const struct bin *bin, const struct demand *demand)
     if (bin->room.size.cpus <= 0 && bin->spare_cpus <= 0)
         return false;
     bool is_coming = !bin->block || !bin->block->joined;
-    if (is_coming && !same_name(bin->offer.queue->name, demand->target.queue->name))
+    if (is_coming && !text_equal(bin->offer.queue->name, demand->target.queue->name))
         return false;
     return (!bin->block || block_is_kept_for(bin->block, demand->shape)) &&
            !veto_offer(&bin->offer, demand->shape).cause;

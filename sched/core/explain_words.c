@@ -3,7 +3,6 @@
 
 #include <ctype.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 #define MAX_QUOTED_LINES 12
 
@@ -29,9 +28,7 @@ void say(struct buf *out, const char *format, ...)
     size_t start = out->len;
     va_list arguments;
     va_start(arguments, format);
-    char *text;
-    if (vasprintf(&text, format, arguments) < 0)
-        abort();
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
     buf_puts(out, text);
     free(text);

@@ -170,7 +170,7 @@ static void sites_pause_default(struct core *core)
 
 static bool specs_share_batch_system(const struct site_spec *a, const struct site_spec *b)
 {
-    return a->provider == b->provider && same_name(a->via, b->via);
+    return a->provider == b->provider && text_equal(a->via, b->via);
 }
 
 static void queue_forget_facts(struct queue_memory *memory)
@@ -282,7 +282,7 @@ static const struct queue_facts *facts_for(const char *name, const struct queue_
 {
     static const struct queue_facts nothing = { 0 };
     for (size_t i = 0; i < count; i++)
-        if (name ? same_name(queues[i].name, name) : queues[i].is_default)
+        if (name ? text_equal(queues[i].name, name) : queues[i].is_default)
             return &queues[i];
     /* Without a batch system, queues are only names for the one machine. */
     return count == 1 && !queues->name ? queues : &nothing;

@@ -7,15 +7,10 @@
 #define UNKNOWN_COUNT (INT_MAX / 2)
 #define UNKNOWN_BYTES (INT64_MAX / 2)
 
-bool same_name(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 static struct queue_memory *queue_memory_find(const struct site *site, const char *name)
 {
     VEC_FOREACH(memory, &site->queues)
-        if (same_name(memory->name, name))
+        if (text_equal(memory->name, name))
             return memory;
     return NULL;
 }
@@ -248,14 +243,14 @@ int target_block_nodes(const struct target *target, int unit_nodes)
 
 bool target_has_block(const struct target *target, const struct block *block)
 {
-    return block->site == target->site && same_name(block->queue->name, target->queue->name);
+    return block->site == target->site && text_equal(block->queue->name, target->queue->name);
 }
 
 /* If the block was refused for its size, such a request would be too. */
 bool block_asked_no_more_than(const struct block *block, const struct queue_spec *queue, int nodes,
                               struct node_size least, int64_t walltime_ms)
 {
-    return same_name(block->queue->name, queue->name) && block->nodes <= nodes &&
+    return text_equal(block->queue->name, queue->name) && block->nodes <= nodes &&
            size_holds(least, block->least) && block->walltime_ms <= walltime_ms;
 }
 

@@ -42,6 +42,5 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
 
 bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
 struct queue_memory *queue_memory_get(struct site *site, const char *name);
-bool same_name(const char *a, const char *b); /* either may be NULL */
 
 #endif

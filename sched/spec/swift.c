@@ -31,12 +31,12 @@ struct converter {
 /* The variable that "env.NAME}" or one of Java's properties stands for; the caller frees it. */
 static char *variable_named(const char *text)
 {
-    if (strncmp(text, "user.home}", 10) == 0)
+    if (text_starts(text, "user.home}"))
         return xstrdup("HOME");
-    if (strncmp(text, "user.name}", 10) == 0)
+    if (text_starts(text, "user.name}"))
         return xstrdup("USER");
     size_t len = strcspn(text, "{}");
-    return strncmp(text, "env.", 4) == 0 && text[len] == '}' ? xstrndup(text + 4, len - 4) : NULL;
+    return text_starts(text, "env.") && text[len] == '}' ? xstrndup(text + 4, len - 4) : NULL;
 }
 
 /* Nearly every real file has USER in it, which cron and containers leave unset. */
