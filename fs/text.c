@@ -1,6 +1,8 @@
 /* Keeps a text in memory, or in an unlinked file of the state directory. */
 #include "fs/text.h"
 
+#include "sched/base/disk.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -23,24 +25,10 @@ struct errand {
     void *context;
 };
 
-static int write_at(int fd, size_t offset, struct bytes data)
-{
-    for (size_t sent = 0; sent < data.len;) {
-        ssize_t wrote = pwrite(fd, data.data + sent, data.len - sent, (off_t)(offset + sent));
-        if (wrote < 0)
-            return -errno;
-        sent += wrote;
-    }
-    return 0;
-}
-
 static int open_spill(struct text *text)
 {
-    char *path = xasprintf("%s/spill.XXXXXX", text->space->directory);
-    text->fd = mkostemp(path, O_CLOEXEC);
-    int status = text->fd < 0 || unlink(path) < 0 ? -errno : 0;
-    free(path);
-    return status < 0 ? status : write_at(text->fd, 0, buf_bytes(&text->memory));
+    text->fd = disk_open_unnamed(text->space->directory);
+    return text->fd < 0 ? text->fd : disk_write_at(text->fd, buf_bytes(&text->memory), 0);
 }
 
 static void unmap(struct text *text)
@@ -58,7 +46,7 @@ static int run_change(struct errand *errand)
     if (status < 0)
         return status;
     if (errand->data.len)
-        return write_at(text->fd, errand->offset, errand->data);
+        return disk_write_at(text->fd, errand->data, (int64_t)errand->offset);
     return ftruncate(text->fd, (off_t)errand->size) < 0 ? -errno : 0;
 }
 

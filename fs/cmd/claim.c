@@ -4,6 +4,7 @@
 #include "fs/cmd/states.h"
 #include "fs/mountpoint.h"
 #include "pilotfs/store.h"
+#include "sched/base/disk.h"
 #include "sched/base/fence.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <uv.h>
 
@@ -22,6 +24,13 @@ static char *path_made_absolute(const char *path)
     char cwd[PATH_MAX];
     return path[0] != '/' && getcwd(cwd, sizeof cwd) ? xasprintf("%s/%s", cwd, path)
                                                      : xstrdup(path);
+}
+
+static int directories_make(const char *path, struct error *error)
+{
+    int status = disk_make_dirs(path, S_IRWXU);
+    return status < 0 ? error_set(error, -status, "cannot make %s: %s", path, strerror(-status))
+                      : 0;
 }
 
 static int resolve_state(struct claim *claim, const char *path, struct error *error)

@@ -2,6 +2,7 @@
 #include "fs/cmd/states.h"
 
 #include "fs/cmd/commands.h"
+#include "sched/base/disk.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -48,24 +49,9 @@ char *state_default_for(const char *mount_path)
 void state_register(const char *directory)
 {
     char *home = states_home(), *link = entry_for(directory, ".link");
-    struct error unused;
-    if (link && directories_make(home, &unused) == 0 && symlink(directory, link) < 0 &&
+    if (link && disk_make_dirs(home, S_IRWXU) == 0 && symlink(directory, link) < 0 &&
         errno != EEXIST)
         command_fail("`pilotfs list` will not show this mount: %s: %m", link);
     free(link);
     free(home);
-}
-
-int directories_make(const char *path, struct error *error)
-{
-    int status = 0;
-    for (size_t len = 0; path[len] && status == 0;) {
-        len += strspn(path + len, "/");
-        len += strcspn(path + len, "/");
-        char *part = xstrndup(path, len);
-        if (mkdir(part, S_IRWXU) < 0 && errno != EEXIST)
-            status = error_set(error, errno, "cannot make %s: %m", part);
-        free(part);
-    }
-    return status;
 }

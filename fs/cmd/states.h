@@ -11,7 +11,4 @@ char *state_default_for(const char *mount_path);
 /* Lets `pilotfs list` find a state directory that is elsewhere, as far as that can be done. */
 void state_register(const char *directory);
 
-/* As mkdir -p, with mode 0700. */
-int directories_make(const char *path, struct error *error);
-
 #endif

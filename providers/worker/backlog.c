@@ -62,25 +62,16 @@ void backlog_read(struct backlog *backlog, int fd, size_t len)
     chunk_append(backlog, chunk);
 }
 
-static int file_open(struct backlog *backlog, const char *folder)
-{
-    char *path = xasprintf("%s/output-XXXXXX", folder);
-    backlog->file = mkostemp(path, O_CLOEXEC);
-    int failure = backlog->file < 0 ? -errno : 0;
-    if (!failure)
-        unlink(path);
-    free(path);
-    return failure;
-}
-
 int backlog_spill(struct backlog *backlog, const char *folder)
 {
     struct chunk *last = TAILQ_LAST(&backlog->chunks, chunk_list);
     if (!last || last->is_on_disk || last->offset < backlog->sent)
         return 0;
-    int failure = backlog->file < 0 ? file_open(backlog, folder) : 0;
-    if (!failure)
-        failure = disk_write_at(backlog->file, (struct bytes){ last->data, last->len },
+    if (backlog->file < 0)
+        backlog->file = disk_open_unnamed(folder);
+    if (backlog->file < 0)
+        return backlog->file;
+    int failure = disk_write_at(backlog->file, (struct bytes){ last->data, last->len },
                                 (int64_t)last->offset);
     if (failure)
         return failure;

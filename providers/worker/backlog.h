@@ -17,7 +17,7 @@ struct backlog {
     TAILQ_HEAD(chunk_list, chunk) chunks;
     struct chunk *unsent; /* the chunk that holds the offset sent */
     uint64_t acked, sent, end;
-    int file; /* unlinked, with each spilled byte at its own offset; -1 if there is none */
+    int file; /* unlinked, with each spilled byte at its own offset; negative if none */
 };
 
 void backlog_init(struct backlog *backlog, struct backlog_totals *totals);

@@ -35,10 +35,11 @@ int disk_read_at(int fd, size_t len, int64_t offset, struct buf *out)
     return 0;
 }
 
-static int read_to_end(int fd, size_t limit, struct buf *out)
+int disk_read_rest(int fd, size_t limit, struct buf *out)
 {
     for (size_t done = 0; done <= limit;) {
-        ssize_t got = read(fd, buf_reserve(out, BUFSIZ), BUFSIZ);
+        char *room = buf_reserve(out, BUFSIZ);
+        ssize_t got = read(fd, room, out->cap - out->len - 1);
         if (got < 0 && errno == EINTR)
             continue;
         if (got <= 0)
@@ -54,7 +55,7 @@ int disk_read_file(const char *path, size_t limit, struct buf *out)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    int result = read_to_end(fd, limit, out);
+    int result = disk_read_rest(fd, limit, out);
     close(fd);
     return result;
 }
@@ -95,6 +96,18 @@ int disk_sync_parent(const char *path)
         close(fd);
     free(copy);
     return result;
+}
+
+int disk_open_unnamed(const char *folder)
+{
+    char *path = xasprintf("%s/spill.XXXXXX", folder);
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        fd = -errno;
+    else
+        unlink(path);
+    free(path);
+    return fd;
 }
 
 int disk_make_dirs(const char *path, mode_t mode)

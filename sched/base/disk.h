@@ -1,4 +1,4 @@
-/* Blocking work on files. Each returns 0 or a negative errno; none is for the mount's loop. */
+/* Blocking work on files. A failure is a negative errno. None is for the mount's loop. */
 #ifndef SCHED_BASE_DISK_H
 #define SCHED_BASE_DISK_H
 
@@ -11,7 +11,8 @@ int disk_write_at(int fd, struct bytes data, int64_t offset);
 /* Adds len bytes to out, or fewer where the file ends. */
 int disk_read_at(int fd, size_t len, int64_t offset, struct buf *out);
 
-/* Adds the whole file, which may be a pipe; -EFBIG if it is longer than limit. */
+/* Both add all that is left of a file, which may be a pipe; -EFBIG if that is more than limit. */
+int disk_read_rest(int fd, size_t limit, struct buf *out);
 int disk_read_file(const char *path, size_t limit, struct buf *out);
 
 /* Puts a file of mode 0600 in place, whole and synced. One that is the same already is left. */
@@ -19,6 +20,9 @@ int disk_replace_file(const char *path, struct bytes data);
 
 /* Makes the names in the folder that holds path survive a power cut. */
 int disk_sync_parent(const char *path);
+
+/* Gives a descriptor of a new file in folder that has no name, or a negative errno. */
+int disk_open_unnamed(const char *folder);
 
 int disk_make_dirs(const char *path, mode_t mode); /* as mkdir -p */
 

@@ -1,12 +1,12 @@
 /* Reading the file that a job's each_line names. Whatever goes wrong makes the job invalid. */
+#include "sched/base/disk.h"
 #include "sched/base/fence.h"
 #include "sched/service/private.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define READ_BYTES MIB
 
 static int each_line_fail(struct error *error, const char *path, int code)
 {
@@ -29,16 +29,8 @@ static int descriptor_read(int fd, struct buf *text)
         return -ESPIPE;
     if (facts.st_size > MAX_LIST_BYTES)
         return -EFBIG;
-    buf_reserve(text, (size_t)facts.st_size + READ_BYTES);
-    while (text->len <= MAX_LIST_BYTES) {
-        ssize_t len = read(fd, buf_reserve(text, READ_BYTES), READ_BYTES);
-        if (len == 0)
-            return 0;
-        if (len < 0 && errno != EINTR)
-            return -errno;
-        buf_grew(text, (size_t)MAX(len, 0));
-    }
-    return -EFBIG;
+    buf_reserve(text, (size_t)facts.st_size + BUFSIZ); /* so that it need not grow */
+    return disk_read_rest(fd, MAX_LIST_BYTES, text);
 }
 
 static int file_read(const char *path, struct buf *text)
