@@ -82,11 +82,9 @@ static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error 
 static int site_load(const char *name, int name_len, struct bytes text, struct pairs *sites,
                      struct error *error)
 {
-    struct site_spec site;
-    int rc = site_spec_parse(text, &site, error);
+    int rc = site_spec_check(text, error);
     if (rc < 0)
         return rc;
-    site_spec_free(&site);
     *VEC_PUSH(sites) = (struct pair){ xstrndup(name, name_len), xstrndup(text.data, text.len) };
     return 0;
 }
@@ -112,11 +110,9 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
 static int pools_check(const struct loaded *loaded, struct error *error)
 {
     VEC_FOREACH(pool, &loaded->sites) {
-        struct site_spec site;
-        int rc = site_spec_parse(bytes_of(pool->value), &site, error);
+        int rc = site_spec_check(bytes_of(pool->value), error);
         if (rc < 0)
             return error_set(error, -rc, "pool %s: %s", pool->name, error->text);
-        site_spec_free(&site);
     }
     return 0;
 }

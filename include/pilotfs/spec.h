@@ -13,6 +13,7 @@
 #define MAX_COMMAND_BYTES (128 * KIB)
 #define MAX_TASKS 10000000
 #define MAX_RETRIES 10000
+#define MAX_NAMED_RESOURCES 16 /* that one queue of a site offers */
 
 /* ---- File names ---- */
 
@@ -228,6 +229,7 @@ struct site_spec {
 
 int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *error);
 void site_spec_free(struct site_spec *spec);
+int site_spec_check(struct bytes text, struct error *error); /* parses, and keeps nothing */
 
 /* Turns Swift's sites.xml into site files: a site's name, and its text. env is for {env.NAME}. */
 int swift_sites_convert(struct bytes xml, const struct pairs *env, struct pairs *sites,

@@ -181,7 +181,6 @@ struct attempt {
 };
 
 #define ATTEMPT_KEY_BYTES offsetof(struct attempt_id, number)
-#define MAX_NAMED_RESOURCES 16
 
 /* What is free on a node. named follows the order of its queue's [resources]. */
 struct room {

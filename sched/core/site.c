@@ -26,15 +26,6 @@ bool site_is_usable(const struct site *site)
     return site->settings && !site->is_paused && !site->is_removed;
 }
 
-static int settings_check(const struct site_spec *spec, struct error *error)
-{
-    VEC_FOREACH(queue, &spec->queues)
-        if (queue->resources.count > MAX_NAMED_RESOURCES)
-            return error_set(error, EINVAL, "a site may offer at most %d named resources",
-                             MAX_NAMED_RESOURCES);
-    return 0;
-}
-
 /* The caller takes a reference. */
 int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **added,
                  struct error *error)
@@ -43,11 +34,6 @@ int settings_new(struct core *core, uint32_t id, struct bytes text, struct setti
     int status = site_spec_parse(text, &spec, error);
     if (status < 0)
         return status;
-    status = settings_check(&spec, error);
-    if (status < 0) {
-        site_spec_free(&spec);
-        return status;
-    }
     struct settings *settings = *added = xcalloc(1, sizeof *settings);
     settings->entry.id = id ? id : record_new_id(core, &core->last_id.settings);
     settings->spec = spec;

@@ -46,15 +46,6 @@ static int swift_convert(const struct site_source *source, struct pairs *sites, 
     return status;
 }
 
-static int site_text_check(struct bytes text, struct error *error)
-{
-    struct site_spec spec;
-    int status = site_spec_parse(text, &spec, error);
-    if (!status)
-        site_spec_free(&spec);
-    return status;
-}
-
 int service_site_check(const struct service *service, const struct site_source *source,
                        struct error *error)
 {
@@ -65,7 +56,7 @@ int service_site_check(const struct service *service, const struct site_source *
     if (status < 0)
         return status;
     if (!is_swift_xml)
-        return site_text_check(source->text, error);
+        return site_spec_check(source->text, error);
     struct pairs sites = { 0 };
     status = swift_convert(source, &sites, error);
     pairs_free(&sites);

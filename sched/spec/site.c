@@ -206,6 +206,8 @@ static int queue_check(const struct queue_spec *queue, const struct settings *se
           "min_blocks is more than max_blocks" },
         { queue->max_nodes && queue->max_nodes < queue->node_granularity, "max_nodes",
           "max_nodes is less than node_granularity" },
+        { queue->resources.count > MAX_NAMED_RESOURCES, "resources",
+          "a site may offer at most 16 named resources" },
     };
     return rules_check(rules, COUNT_OF(rules), settings, position, error);
 }
@@ -281,5 +283,14 @@ int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *err
     settings_free(&settings);
     if (rc < 0)
         site_spec_free(spec);
+    return rc;
+}
+
+int site_spec_check(struct bytes text, struct error *error)
+{
+    struct site_spec spec;
+    int rc = site_spec_parse(text, &spec, error);
+    if (rc == 0)
+        site_spec_free(&spec);
     return rc;
 }

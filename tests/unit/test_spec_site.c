@@ -127,6 +127,9 @@ static void queues_inherit_from_the_top(void **state)
 static void mistakes_get_a_line_and_a_cause(void **state)
 {
     CASES(site, { "queue = a", "EINVAL 1: provider is missing" },
+          { "provider = local\n[resources]\na=1\nb=1\nc=1\nd=1\ne=1\nf=1\ng=1\nh=1\ni=1\nj=1\nk=1\n"
+            "l=1\nm=1\nn=1\no=1\np=1\nq=1",
+            "EINVAL 19: a site may offer at most 16 named resources" },
           { "provider = slrum", "EINVAL 1: provider: \"slrum\" is not one of local, ssh, passive" },
           { "\nprovider = ssh", "EINVAL 2: provider ssh needs hosts" },
           { "provider = ssh\nhosts = a b", "EINVAL 2: hosts: \"a b\" is not HOST or USER@HOST" },
