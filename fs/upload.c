@@ -9,7 +9,7 @@
 
 static int compare_ids(const struct upload *a, const struct upload *b)
 {
-    return (a->id > b->id) - (a->id < b->id);
+    return COMPARE(a->id, b->id);
 }
 
 RB_GENERATE_INTERNAL(upload_tree, upload, by_id, compare_ids, __attribute__((unused)) static)

@@ -148,7 +148,7 @@ static int attempt_compare_start(const void *a, const void *b)
 {
     int64_t left = ((const struct placed_attempt *)a)->span.from_ms;
     int64_t right = ((const struct placed_attempt *)b)->span.from_ms;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 /* A lane for each cpu. Which cpus a task had is not recorded, so it takes the first free ones. */

@@ -168,7 +168,7 @@ static void cause_row_add(const struct scene *scene, const struct cause *cause, 
 static int cause_compare_count(const void *a, const void *b)
 {
     uint64_t left = ((const struct cause *)a)->count, right = ((const struct cause *)b)->count;
-    return (left < right) - (left > right);
+    return COMPARE(right, left);
 }
 
 static void causes_add(const struct scene *scene, struct survey *survey, struct buf *out)

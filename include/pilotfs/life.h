@@ -113,6 +113,11 @@ static inline bool attempt_id_equal(struct attempt_id a, struct attempt_id b)
     return a.run == b.run && a.task == b.task && a.number == b.number;
 }
 
+/* Exit codes, as a shell gives them. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNAL_BASE 128
+
 /* How an attempt ended, as its worker saw it. */
 struct outcome {
     enum reason reason; /* REASON_NONE is success; REASON_LOST, that the worker had to go */

@@ -1,6 +1,8 @@
 /* Runs one command on the loop: see run.h. */
 #include "providers/batch/run.h"
 
+#include "pilotfs/life.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -107,7 +109,7 @@ static void drain(uv_handle_t *pipe)
 static void on_exit_seen(uv_process_t *process, int64_t status, int signal)
 {
     struct run *run = process->data;
-    run->result.status = signal ? 128 + signal : (int)status;
+    run->result.status = signal ? EXIT_SIGNAL_BASE + signal : (int)status;
     drain((uv_handle_t *)&run->pipes[STDOUT_FILENO]);
     drain((uv_handle_t *)&run->pipes[STDERR_FILENO]);
     finish(run);

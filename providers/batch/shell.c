@@ -15,8 +15,6 @@
 #define SLOWEST_BYTES_PER_MS 10
 #define QUOTED_LINES 5
 #define QUOTED_BYTES 700
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 
 /* All that comes before it is from ssh or from the user's start-up files. */
 #define MARK "pilotfs: the command starts here\n"

@@ -11,12 +11,7 @@
 #define SHEPHERD_NAME "pilotfs-shepherd"
 #define SHEPHERD_SOCKET 3
 
-enum {
-    EXIT_NO_INPUT = 1,
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127,
-    EXIT_SIGNAL_BASE = 128
-};
+#define EXIT_NO_INPUT 1
 
 /* Standard output and standard error, in that order. */
 #define OUTPUT_COUNT 2

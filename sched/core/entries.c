@@ -3,7 +3,7 @@
 
 static int entry_compare(const struct entry *a, const struct entry *b)
 {
-    return (a->id > b->id) - (a->id < b->id);
+    return COMPARE(a->id, b->id);
 }
 
 RB_GENERATE(entries, entry, node, entry_compare)

@@ -1,12 +1,10 @@
 /* How a task ended, and what would run it again. */
 #include "sched/core/explain.h"
 
-#define SIGNAL_EXIT_BASE 128
-
 static void signal_clause(struct buf *out, int exit)
 {
-    const char *name = sigabbrev_np(exit - SIGNAL_EXIT_BASE);
-    buf_printf(out, "it was killed by signal %d", exit - SIGNAL_EXIT_BASE);
+    const char *name = sigabbrev_np(exit - EXIT_SIGNAL_BASE);
+    buf_printf(out, "it was killed by signal %d", exit - EXIT_SIGNAL_BASE);
     if (name)
         buf_printf(out, " (SIG%s)", name);
 }

@@ -9,8 +9,6 @@ RB_PROTOTYPE(entries, entry, node, entry_compare)
 RB_PROTOTYPE(lanes, lane, node, lane_compare)
 RB_PROTOTYPE(queue, shape, node, shape_compare)
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 /* entries.c */
 void entry_add(struct entries *entries, struct entry *entry);
 void entry_remove(struct entries *entries, struct entry *entry);

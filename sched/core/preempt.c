@@ -40,18 +40,18 @@ static int victim_compare(const void *left, const void *right, void *now_ms)
 {
     const struct attempt *a = *(struct attempt *const *)left, *b = *(struct attempt *const *)right;
     if (attempt_priority(a) != attempt_priority(b))
-        return attempt_priority(a) < attempt_priority(b) ? -1 : 1;
+        return COMPARE(attempt_priority(a), attempt_priority(b));
     int64_t more =
         attempt_work_cpu_ms(a, *(int64_t *)now_ms) - attempt_work_cpu_ms(b, *(int64_t *)now_ms);
-    return (more > 0) - (more < 0);
+    return COMPARE(more, 0);
 }
 
 static int eviction_compare(const void *left, const void *right)
 {
     const struct eviction *a = left, *b = right;
     if (a->priority != b->priority)
-        return a->priority < b->priority ? -1 : 1;
-    return (a->lost_cpu_ms > b->lost_cpu_ms) - (a->lost_cpu_ms < b->lost_cpu_ms);
+        return COMPARE(a->priority, b->priority);
+    return COMPARE(a->lost_cpu_ms, b->lost_cpu_ms);
 }
 
 static bool reservation_is_shared(const struct reservation *reservation, const struct shape *shape)

@@ -225,7 +225,7 @@ int core_restore(struct core *core, const struct record *record, struct error *e
 
 static int attempt_compare_start(const struct attempt *a, const struct attempt *b)
 {
-    return (a->started_ms > b->started_ms) - (a->started_ms < b->started_ms);
+    return COMPARE(a->started_ms, b->started_ms);
 }
 
 /* Nothing else would ever end a task that is running with no attempt. */

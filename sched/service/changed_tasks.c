@@ -24,7 +24,7 @@ struct task_list changed_tasks_of(const struct service *service, uint64_t run)
 static int task_compare(const void *a, const void *b)
 {
     uint32_t first = *(const uint32_t *)a, second = *(const uint32_t *)b;
-    return (first > second) - (first < second);
+    return COMPARE(first, second);
 }
 
 bool changed_tasks_have(const struct service *service, uint64_t run, uint32_t task)

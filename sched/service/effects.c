@@ -15,7 +15,7 @@ static void order_send(struct service *service, const struct effect *effect, enu
 
 static void start_fail(struct service *service, const struct effect *effect, const char *why)
 {
-    struct outcome outcome = { .reason = REASON_START, .exit = 126, .detail = why };
+    struct outcome outcome = { .reason = REASON_START, .exit = EXIT_CANNOT_RUN, .detail = why };
     core_attempt_end(service->core, service_now_ms(service), effect->worker, effect->attempt,
                      &outcome);
     service_wake(service);

@@ -127,7 +127,7 @@ static int spans_read(const char *text, struct indexes *spans, int *max_running,
 static int compare_spans(const void *a, const void *b)
 {
     const struct index_span *left = a, *right = b;
-    return (left->first > right->first) - (left->first < right->first);
+    return COMPARE(left->first, right->first);
 }
 
 static bool spans_overlap(const struct indexes *sorted)

@@ -4,8 +4,6 @@
 #include <fnmatch.h>
 #include <signal.h>
 
-#define EXIT_TERMINATED (128 + SIGTERM)
-
 /* A number in [0, 1) that a task has in every attempt and every forecast (SplitMix64's mixer). */
 static double task_luck(struct attempt_id id)
 {
@@ -61,7 +59,7 @@ void attempts_finish(struct world *world, const struct happening *end)
         return;
     struct outcome outcome = {
         .reason = end->reason,
-        .exit = end->reason == REASON_NONE ? 0 : EXIT_TERMINATED,
+        .exit = end->reason == REASON_NONE ? 0 : EXIT_SIGNAL_BASE + SIGTERM,
         .elapsed_ms = world->now_ms - attempt.started_ms,
     };
     core_attempt_end(world->core, world->now_ms, end->id, end->attempt, &outcome);

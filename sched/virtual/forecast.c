@@ -44,7 +44,7 @@ static int block_compare(const void *a, const void *b)
 {
     uint32_t left = ((const struct block_forecast *)a)->id;
     uint32_t right = ((const struct block_forecast *)b)->id;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 void forecast_note_sites(struct world *world)
