@@ -53,6 +53,12 @@ def is_alive(pid):
     return "\nState:\tZ" not in status or "\nThreads:\t1\n" not in status
 
 
+def memory_bytes(pid, field):
+    """A field of /proc/PID/status, such as VmHWM for its peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split(f"\n{field}:")[1].split()[0]) << 10
+
+
 def kill(pid, number=signal.SIGKILL):
     assert pid > 1
     with contextlib.suppress(ProcessLookupError):

@@ -6,7 +6,6 @@ import errno
 import multiprocessing
 import os
 import random
-import re
 import shutil
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, seed, settings, strategies
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from harness import DEADLINE
+from harness import DEADLINE, memory_bytes
 
 SEED = int(os.environ.get("PILOTFS_SEED", 1))
 EXAMPLES = int(os.environ.get("PILOTFS_EXAMPLES", 15))
@@ -202,10 +201,6 @@ def storm(root, number, until_time):
     return successes
 
 
-def resident_bytes(pid):
-    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
 def test_64_processes_at_once_leave_the_mount_sound_and_its_memory_flat(new_mount):
     mount = new_mount()
     # Otherwise ASan holds on to 256 MB of what has been freed.
@@ -217,7 +212,7 @@ def test_64_processes_at_once_leave_the_mount_sound_and_its_memory_flat(new_moun
             until_time = time.monotonic() + STORM_SECONDS / 2
             rounds = pool.starmap_async(storm, [(mount.path, n, until_time) for n in range(64)], 1)
             successes = sum(rounds.get(STORM_SECONDS + DEADLINE))
-            sizes.append(resident_bytes(mount.pid))
+            sizes.append(memory_bytes(mount.pid, "RssAnon"))
             print(f"{successes} operations succeeded; the mount holds {sizes[-1]} bytes")
             assert successes > 0
     assert sizes[1] - sizes[0] < 32 * 2**20, sizes

@@ -4,11 +4,10 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
-from harness import WORKER, is_alive, kill, until
+from harness import WORKER, is_alive, kill, memory_bytes, until
 from puppets import Gate, HandWorker, Tree, until_output, worker_pid
 
 
@@ -16,10 +15,6 @@ from puppets import Gate, HandWorker, Tree, until_output, worker_pid
 def passive(bare_mount):
     bare_mount.add_site("hand", "passive")
     return bare_mount
-
-
-def peak_memory(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 def test_a_killed_worker_leaves_no_task_and_no_file(passive):
@@ -89,7 +84,7 @@ def test_output_waits_on_disk_while_the_mount_is_away(mount):
     until((mount.work / "written").exists, "the task to write it all")
     mount.start()
     assert (job.done() / "stdout").read_bytes() == b"up\n" + data * 80
-    assert peak_memory(pid) < 50 << 20
+    assert memory_bytes(pid, "VmHWM") < 50 << 20
 
 
 @pytest.mark.heavy

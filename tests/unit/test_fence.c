@@ -1,5 +1,6 @@
 /* Paths that must stop short of the mount. */
 #include "sched/base/fence.h"
+#include "tests/unit/scratch_tree.h"
 
 #include <errno.h>
 #include <setjmp.h>
@@ -52,9 +53,7 @@ static void resolving_follows_links_but_not_into_the_fence(void **state)
     static const char *const links[][2] = { { "data", "near" },
                                             { "../mount/jobs", "data/inward" },
                                             { "loop", "loop" } };
-    char scratch[] = "/tmp/pilotfs-fence-XXXXXX";
-    assert_int_equal(chdir(mkdtemp(scratch)), 0);
-    char *root = getcwd(NULL, 0);
+    char *root = tree_enter();
     assert_int_equal(mkdir("data", 0700), 0);
     for (size_t i = 0; i < COUNT_OF(links); i++)
         assert_int_equal(symlink(links[i][0], links[i][1]), 0);
@@ -67,12 +66,7 @@ static void resolving_follows_links_but_not_into_the_fence(void **state)
     assert_int_equal(resolve(root, "loop", NULL), -ELOOP);
     assert_int_equal(resolve(root, "data/missing", NULL), -ENOENT);
 
-    for (size_t i = 0; i < COUNT_OF(links); i++)
-        unlink(links[i][1]);
-    unlink("data/far");
-    rmdir("data");
-    assert_int_equal(rmdir(root), 0);
-    free(root);
+    tree_leave(root);
 }
 
 int main(void)

@@ -1,12 +1,11 @@
 """Staging to a worker that sees neither the job's directory nor the mount's state."""
 import os
-import re
 import stat
 from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import memory_bytes, until
 from puppets import Gate
 from remote import JoinFile, Tap
 
@@ -39,10 +38,6 @@ def names(folder):
 
 def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
-
-
-def peak_bytes(pid):
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def failure_of(job):
@@ -237,7 +232,7 @@ def test_a_big_file_goes_in_and_out_in_bounded_memory(bare_mount, far):
                                 stage_in="input", stage_out="output").done(timeout=280)
         assert bare_mount.shell("cksum <input; cksum <output").stdout == 2 * job.stdout
         assert job.stdout.split()[1] == str(BIG_MIB * MIB)
-        assert peak_bytes(bare_mount.pid) < 48 * MIB
-        assert peak_bytes(far.process.pid) < 48 * MIB
+        assert memory_bytes(bare_mount.pid, "VmHWM") < 48 * MIB
+        assert memory_bytes(far.process.pid, "VmHWM") < 48 * MIB
     finally:
         bare_mount.shell("rm -f input output")
