@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NS_PER_MS 1000000
 #define FIXED_NAME_SECONDS 3600.0
 #define DOT_ENTRIES 2
 
@@ -31,7 +30,7 @@ static mode_t type_mode(enum node_type type)
 static struct stat attributes_of(const struct filesystem *fs, const struct place *place,
                                  uint64_t size, int64_t mtime_ns)
 {
-    struct timespec time = { mtime_ns / NS_PER_SECOND, mtime_ns % NS_PER_SECOND };
+    struct timespec time = { mtime_ns / SECOND_NS, mtime_ns % SECOND_NS };
     return (struct stat){
         .st_ino = inode_of(place),
         .st_mode = type_mode(place_node(place)->type),
@@ -80,7 +79,7 @@ static bool attributes_from_memory(struct filesystem *fs, const struct place *pl
     }
     int64_t changed_ms = standing.changed_ms ? standing.changed_ms : fs->changed_ms;
     size_t size = type == TYPE_LINK ? link_size(fs, place) : 0;
-    *attributes = attributes_of(fs, place, size, changed_ms * NS_PER_MS);
+    *attributes = attributes_of(fs, place, size, changed_ms * MILLISECOND_NS);
     return true;
 }
 
@@ -134,7 +133,8 @@ void reply_source_attributes(fuse_req_t req, struct place place, struct file_fac
 void reply_attributes(fuse_req_t req, fuse_ino_t inode, uint64_t size, int64_t mtime_ms)
 {
     struct place place = request_place(req, inode);
-    struct stat attributes = attributes_of(filesystem_of(req), &place, size, mtime_ms * NS_PER_MS);
+    struct stat attributes =
+        attributes_of(filesystem_of(req), &place, size, mtime_ms * MILLISECOND_NS);
     fuse_reply_attr(req, &attributes, 0);
 }
 

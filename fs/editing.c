@@ -1,5 +1,6 @@
 /* The steps that read and change an upload's text, mode and time. */
 #include "fs/inbox.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <string.h>
@@ -106,7 +107,7 @@ static int check_growth(struct upload *upload, size_t size)
 static void note_change(struct upload *upload)
 {
     upload->file.size = upload->text.size;
-    upload->file.mtime_ns = clock_now_ns();
+    upload->file.mtime_ns = clock_read_ns(CLOCK_REALTIME);
     upload->is_changed = upload->is_dirty = true;
     upload_charge(upload);
 }

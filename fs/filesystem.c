@@ -65,13 +65,6 @@ const struct fuse_lowlevel_ops filesystem_ops = {
     .ioctl = op_ioctl,
 };
 
-int64_t clock_now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
-}
-
 void request_finish(void *req, int status, const struct error *error)
 {
     fuse_reply_err(req, -status);

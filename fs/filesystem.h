@@ -17,7 +17,6 @@ struct handle {
     LIST_ENTRY(handle) link;
 };
 
-#define NS_PER_SECOND INT64_C(1000000000)
 #define AT_END SIZE_MAX /* the offset of a write that appends */
 
 /* Each replies to req, now or later. All but read and release may be NULL. */
@@ -99,8 +98,6 @@ static inline pid_t request_thread(fuse_req_t req)
 {
     return fuse_req_ctx(req)->pid;
 }
-
-int64_t clock_now_ns(void);
 
 /* A service_done_fn whose context is a request. */
 void request_finish(void *req, int status, const struct error *error);

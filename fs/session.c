@@ -4,6 +4,7 @@
 #include "fs/filesystem.h"
 #include "fs/ioctls.h"
 #include "fs/mountpoint.h"
+#include "sched/base/clock.h"
 #include "sched/base/proc.h"
 
 #include <errno.h>
@@ -140,7 +141,7 @@ static void put_site(struct session *session, const struct pair *site)
     struct site_source source = {
         .file_name = file_name,
         .text = bytes_of(site->value),
-        .file = { clock_now_ns(), strlen(site->value), S_IRUSR | S_IWUSR },
+        .file = { clock_read_ns(CLOCK_REALTIME), strlen(site->value), S_IRUSR | S_IWUSR },
     };
     struct error error;
     session_fail(session, service_site_put(session->fs.service, &source, &error), &error);

@@ -1,5 +1,6 @@
 /* The table of uploads, the memory that they take, and the turns that their steps take. */
 #include "fs/inbox.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,7 +42,8 @@ static struct upload *upload_list(struct inbox *inbox, uint32_t id, char *name,
 
 struct upload *upload_new(struct inbox *inbox, const char *name, mode_t mode)
 {
-    struct file_facts file = { .mtime_ns = clock_now_ns(), .mode = mode & ACCESSPERMS };
+    struct file_facts file = { .mtime_ns = clock_read_ns(CLOCK_REALTIME),
+                               .mode = mode & ACCESSPERMS };
     struct upload *upload =
         upload_list(inbox, inbox->ops->new_id(inbox->fs->service), xstrdup(name), file);
     upload->is_id_unused = true;

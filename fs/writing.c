@@ -1,5 +1,6 @@
 /* Creates and opens the files of jobs/ and sites/, and turns their requests into steps. */
 #include "fs/inbox.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -192,15 +193,15 @@ int source_add_changes(struct handle *handle, struct bytes piece)
 static struct step step_of_attributes(fuse_req_t req, const struct stat *wanted, int fields)
 {
     /* The stored time has nanoseconds in 64 bits, and so ends in 2262. */
-    int64_t seconds = MIN(MAX(wanted->st_mtim.tv_sec, 0), INT64_MAX / NS_PER_SECOND - 1);
+    int64_t seconds = MIN(MAX(wanted->st_mtim.tv_sec, 0), INT64_MAX / SECOND_NS - 1);
     return (struct step){
         .req = req,
         .fields = fields,
         .len = wanted->st_size,
         .file.mode = wanted->st_mode & ACCESSPERMS,
         .file.mtime_ns = fields & FUSE_SET_ATTR_MTIME_NOW
-                             ? clock_now_ns()
-                             : seconds * NS_PER_SECOND + wanted->st_mtim.tv_nsec,
+                             ? clock_read_ns(CLOCK_REALTIME)
+                             : seconds * SECOND_NS + wanted->st_mtim.tv_nsec,
     };
 }
 

@@ -106,6 +106,6 @@ void job_source_take(const struct scene *scene, struct snapshot *snapshot)
     static const struct snapshot_ops ops = { .read = source_read, .free = free };
     snapshot->ops = &ops;
     snapshot->size = scene->job.file.size;
-    snapshot->mtime_ms = scene->job.file.mtime_ns / 1000000;
+    snapshot->mtime_ms = scene->job.file.mtime_ns / MILLISECOND_NS;
     snapshot_finish(snapshot, 0);
 }

@@ -19,6 +19,9 @@
 #define DAY_MS (24 * HOUR_MS)
 #define NEVER_MS INT64_MAX
 
+#define MILLISECOND_NS INT64_C(1000000)
+#define SECOND_NS (SECOND_MS * MILLISECOND_NS)
+
 #define KIB INT64_C(1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)

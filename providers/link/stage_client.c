@@ -87,7 +87,7 @@ static int input_copy(const struct entry *input, int cached, int parent, const c
         ssize_t len = sendfile(fd, cached, &offset, (size_t)(input->size - offset));
         result = len > 0 ? 0 : -(len ? errno : ENODATA);
     }
-    struct timespec mtime = { input->mtime_ns / 1000000000, MAX(input->mtime_ns % 1000000000, 0) };
+    struct timespec mtime = { input->mtime_ns / SECOND_NS, MAX(input->mtime_ns % SECOND_NS, 0) };
     if (result == 0 && (fchmod(fd, input->mode & ACCESSPERMS) < 0 ||
                         futimens(fd, (struct timespec[]){ mtime, mtime }) < 0))
         result = -errno;

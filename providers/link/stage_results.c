@@ -129,7 +129,7 @@ static enum claim claim_on(const struct gathering *gathering, size_t number, int
         return CLAIM_NONE;
     int old = S_ISREG(facts.st_mode) ? openat(parent, leaf, O_RDONLY | FILE_FLAGS) : -1;
     bool is_marked = old >= 0 && fgetxattr(old, MARK_NAME, mark->text, sizeof mark->text - 1) > 0;
-    int64_t changed_ms = facts.st_ctim.tv_sec * SECOND_MS + facts.st_ctim.tv_nsec / 1000000;
+    int64_t changed_ms = facts.st_ctim.tv_sec * SECOND_MS + facts.st_ctim.tv_nsec / MILLISECOND_NS;
     bool is_free = is_marked ? strcmp(mark->text, mark_of(ticket).text) == 0
                              : changed_ms <= ticket->submitted_ms;
     int new = is_free || old < 0 ? -1 : draft_open(gathering, number, O_RDONLY);

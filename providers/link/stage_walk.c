@@ -96,9 +96,9 @@ void entry_set_facts(struct entry *entry, const struct stat *facts)
     entry->size = S_ISREG(facts->st_mode) ? facts->st_size : 0;
     /* Unsigned, since a file may carry a date past the year 2262. */
     entry->mtime_ns =
-        (int64_t)((uint64_t)facts->st_mtim.tv_sec * 1000000000 + (uint64_t)facts->st_mtim.tv_nsec);
+        (int64_t)((uint64_t)facts->st_mtim.tv_sec * SECOND_NS + (uint64_t)facts->st_mtim.tv_nsec);
     entry->ctime_ns =
-        (int64_t)((uint64_t)facts->st_ctim.tv_sec * 1000000000 + (uint64_t)facts->st_ctim.tv_nsec);
+        (int64_t)((uint64_t)facts->st_ctim.tv_sec * SECOND_NS + (uint64_t)facts->st_ctim.tv_nsec);
 }
 
 /* A result's folder on the node is gone by the time that anyone reads of it, so it goes unnamed. */

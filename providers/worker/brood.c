@@ -3,7 +3,7 @@
 
 #include "providers/worker/census.h"
 #include "providers/worker/spawn.h"
-#include "providers/worker/system.h"
+#include "sched/base/clock.h"
 
 #include <signal.h>
 #include <string.h>

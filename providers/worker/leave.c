@@ -2,8 +2,8 @@
  * When and how a worker leaves. It ends its tasks, and then either sees every result acknowledged
  * and says BYE, or writes a spool that says the same to the next mount.
  */
-#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
+#include "sched/base/clock.h"
 #include "sched/base/proc.h"
 
 #include <stdlib.h>

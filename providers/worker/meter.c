@@ -3,8 +3,8 @@
  * pass over /proc, off the loop, serves them all: a pass for each would swamp a large node.
  */
 #include "providers/worker/census.h"
-#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
+#include "sched/base/clock.h"
 
 #include <stdlib.h>
 

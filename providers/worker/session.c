@@ -1,6 +1,6 @@
 /* The worker's side of the conversation with its mount, over any number of connections. */
-#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
+#include "sched/base/clock.h"
 
 #include <signal.h>
 #include <stdarg.h>

@@ -3,6 +3,7 @@
 
 #include "providers/worker/brood.h"
 #include "providers/worker/system.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

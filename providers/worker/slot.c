@@ -2,6 +2,7 @@
 #include "providers/worker/census.h"
 #include "providers/worker/system.h"
 #include "providers/worker/worker.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <spawn.h>

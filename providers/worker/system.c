@@ -1,4 +1,4 @@
-/* Clocks and files, as the worker and its shepherds both need them. */
+/* Files, as the worker and its shepherds both need them. */
 #include "providers/worker/system.h"
 
 #include <errno.h>
@@ -6,13 +6,6 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <unistd.h>
-
-int64_t clock_read_ms(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
-}
 
 bool file_head_read(const char *path, char *text, size_t size)
 {

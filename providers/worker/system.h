@@ -1,12 +1,8 @@
-/* Clocks and files, as the worker and its shepherds both need them. */
+/* Files, as the worker and its shepherds both need them. */
 #ifndef WORKER_SYSTEM_H
 #define WORKER_SYSTEM_H
 
 #include "pilotfs/base.h"
-
-#include <time.h>
-
-int64_t clock_read_ms(clockid_t clock);
 
 /* Reads the start of a small file as a string; false if it is missing or empty. */
 bool file_head_read(const char *path, char *text, size_t size);

@@ -1,27 +1,21 @@
 /* Opening the service, its clock, and what it tells of itself. */
+#include "sched/base/clock.h"
 #include "sched/base/fence.h"
 #include "sched/service/private.h"
 
 #include <limits.h>
-#include <time.h>
-
-static int64_t clock_ms(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
-}
 
 /* The core's clock follows the wall clock forward, and ticks on when that is set back. */
 void service_sync_clock(struct service *service)
 {
-    int64_t wall_ms = clock_ms(CLOCK_REALTIME);
-    service->clock_offset_ms = MAX(service->clock_offset_ms, wall_ms - clock_ms(CLOCK_BOOTTIME));
+    int64_t wall_ms = clock_read_ms(CLOCK_REALTIME);
+    service->clock_offset_ms =
+        MAX(service->clock_offset_ms, wall_ms - clock_read_ms(CLOCK_BOOTTIME));
 }
 
 int64_t service_now_ms(const struct service *service)
 {
-    return clock_ms(CLOCK_BOOTTIME) + service->clock_offset_ms;
+    return clock_read_ms(CLOCK_BOOTTIME) + service->clock_offset_ms;
 }
 
 static char *home_outside(const char *mount_path)

@@ -15,7 +15,9 @@ void sites_add_default(struct service *service)
         .id = core_new_site_id(service->core),
         .name = "local",
         .text = bytes_of(default_site),
-        .file = { .mtime_ns = now_ms * 1000000, .size = sizeof default_site - 1, .mode = 0600 },
+        .file = { .mtime_ns = now_ms * MILLISECOND_NS,
+                  .size = sizeof default_site - 1,
+                  .mode = 0600 },
         .is_default = true,
     };
     struct error error;

@@ -5,6 +5,7 @@
  */
 #include "sched/store/lease.h"
 
+#include "sched/base/clock.h"
 #include "sched/base/proc.h"
 #include "sched/store/files.h"
 
@@ -30,13 +31,6 @@ struct holder {
     char mount_path[PATH_MAX];
     struct timespec touched;
 };
-
-int64_t lease_clock_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
-}
 
 /* 0 if there is no such process, or none of its threads can still write. */
 static unsigned long long process_birth(const char *pid)
@@ -114,11 +108,11 @@ static bool holder_seems_alive(const struct holder *holder, const struct holder 
 static int holder_watch(int directory, uint64_t number, const struct holder *self,
                         struct holder *holder)
 {
-    int64_t began_ms = lease_clock_ms();
+    int64_t began_ms = clock_read_ms(LEASE_CLOCK);
     int status = holder_read(directory, number, holder);
     while (!status && holder_seems_alive(holder, self, CLOCK_SKEW_MS)) {
         bool is_local = holder_is_local(holder, self);
-        if (lease_clock_ms() - began_ms > (is_local ? DYING_MS : LEASE_EXPIRY_MS))
+        if (clock_read_ms(LEASE_CLOCK) - began_ms > (is_local ? DYING_MS : LEASE_EXPIRY_MS))
             return is_local ? -EBUSY : 0;
         struct timespec before = holder->touched;
         usleep(LOOK_AGAIN_MS * 1000);
@@ -168,13 +162,13 @@ int lease_take(struct lease *lease, int directory, const char *path, const char 
     if (status)
         return error_set(error, -status, "cannot write to the state directory %s: %s", path,
                          strerror(-status));
-    *lease = (struct lease){ directory, path, last + 1, lease_clock_ms() };
+    *lease = (struct lease){ directory, path, last + 1, clock_read_ms(LEASE_CLOCK) };
     return 0;
 }
 
 int lease_renew(struct lease *lease, struct error *error)
 {
-    int64_t now_ms = lease_clock_ms();
+    int64_t now_ms = clock_read_ms(LEASE_CLOCK);
     if (now_ms - lease->renewed_ms < LEASE_RENEW_MS)
         return 0;
     if (!utimensat(lease->directory, numbered_file_name(PREFIX, lease->number).text, NULL, 0)) {

@@ -17,8 +17,8 @@ struct lease {
     int64_t renewed_ms;
 };
 
-/* A clock that never goes back, and goes on while the machine sleeps. */
-int64_t lease_clock_ms(void);
+/* It never goes back, and goes on while the machine sleeps. */
+#define LEASE_CLOCK CLOCK_BOOTTIME
 
 int lease_take(struct lease *lease, int directory, const char *path, const char *mount_path,
                struct error *error);

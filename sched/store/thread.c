@@ -5,6 +5,7 @@
  */
 #include "sched/store/thread.h"
 
+#include "sched/base/clock.h"
 #include "sched/store/journal.h"
 #include "sched/store/writes.h"
 
@@ -95,7 +96,7 @@ static bool thread_check(struct thread *thread, int status)
     if (status) {
         thread->trouble = status;
         thread->trouble_error = *journal_error(thread->journal);
-        thread->retry_at_ms = lease_clock_ms() + RETRY_MS;
+        thread->retry_at_ms = clock_read_ms(LEASE_CLOCK) + RETRY_MS;
     }
     return !status;
 }
@@ -234,12 +235,13 @@ static int64_t thread_next_duty_ms(const struct thread *thread)
 static void thread_collect(struct thread *thread)
 {
     struct mailbox *mailbox = thread->mailbox;
-    int64_t wait_ms = thread_next_duty_ms(thread) - lease_clock_ms();
+    int64_t wait_ms = thread_next_duty_ms(thread) - clock_read_ms(LEASE_CLOCK);
     uv_mutex_lock(&mailbox->mutex);
     if (wait_ms > 0 && mailbox_is_empty(mailbox) &&
         (!mailbox->has_census || thread->sync_at_ms != NEVER_MS))
-        (void)uv_cond_timedwait(&mailbox->has_orders, &mailbox->mutex, (uint64_t)wait_ms * 1000000);
-    thread->now_ms = lease_clock_ms();
+        (void)uv_cond_timedwait(&mailbox->has_orders, &mailbox->mutex,
+                                (uint64_t)wait_ms * MILLISECOND_NS);
+    thread->now_ms = clock_read_ms(LEASE_CLOCK);
     writes_move(&thread->writes, &mailbox->writes);
     STAILQ_CONCAT(&thread->uncommitted, &mailbox->waiters);
     STAILQ_CONCAT(&thread->reads, &mailbox->reads);
