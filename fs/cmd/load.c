@@ -13,10 +13,9 @@
 static int file_complain(const char *path, int rc, const struct error *error)
 {
     fflush(stdout);
-    if (error->line)
-        fprintf(stderr, "%s:%d: %s\n", path, error->line, error->text);
-    else
-        fprintf(stderr, "%s: %s\n", path, error->text);
+    char *problem = problem_text(path, error);
+    fprintf(stderr, "%s\n", problem);
+    free(problem);
     return rc;
 }
 

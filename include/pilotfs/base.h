@@ -52,6 +52,12 @@ struct error {
 int error_set(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 int error_at(struct error *error, int line, int code, const char *format, ...) PRINTF_LIKE(4);
 
+/* "path:line: cause", or "path: cause" if it has no line. The caller frees it. */
+char *problem_text(const char *path, const struct error *error);
+
+/* For a fault in another file than the caller's: the sentence becomes before and that text. */
+void error_place(struct error *error, const char *before, const char *path);
+
 /* Borrowed bytes, with no promise of a NUL after them. */
 struct bytes {
     const char *data;

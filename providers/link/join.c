@@ -134,14 +134,11 @@ int join_parse(struct bytes text, struct join *join, struct error *error)
 int join_read(const char *path, struct join *join, struct error *error)
 {
     struct buf text = { 0 };
-    struct error cause;
     int result = disk_read_file(path, MAX_JOIN_BYTES, &text);
     if (result < 0)
         error_set(error, -result, "cannot read the join file %s: %s", path, strerror(-result));
-    else if ((result = join_parse(buf_bytes(&text), join, &cause)) < 0 && cause.line)
-        error_set(error, -result, "%s:%d: %s", path, cause.line, cause.text);
-    else if (result < 0)
-        error_set(error, -result, "%s: %s", path, cause.text);
+    else if ((result = join_parse(buf_bytes(&text), join, error)) < 0)
+        error_place(error, "", path);
     buf_free(&text);
     return result;
 }

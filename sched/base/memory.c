@@ -1,4 +1,4 @@
-/* Allocation that cannot fail, and errors as sentences. */
+/* Allocation that cannot fail. */
 #include "pilotfs/base.h"
 
 #include <stdio.h>
@@ -59,30 +59,4 @@ void string_replace(char **slot, const char *text)
     char *copy = xstrdup(text);
     free(*slot);
     *slot = copy;
-}
-
-/* Formats into a copy, so that the old sentence may be an argument of the new one. */
-static void error_fill(struct error *error, int line, const char *format, va_list args)
-{
-    struct error filled = { .line = line };
-    vsnprintf(filled.text, sizeof filled.text, format, args);
-    *error = filled;
-}
-
-int error_set(struct error *error, int code, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    error_fill(error, 0, format, args);
-    va_end(args);
-    return -code;
-}
-
-int error_at(struct error *error, int line, int code, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    error_fill(error, line, format, args);
-    va_end(args);
-    return -code;
 }

@@ -200,12 +200,13 @@ static int site_parse(struct core *core, struct site *site, struct error *error)
         return 0;
     struct settings *settings;
     int status = settings_new(core, 0, buf_bytes(&site->text), &settings, error);
-    if (status < 0)
-        site->problem = error->line
-                            ? xasprintf("%s.site:%d: %s", site->name, error->line, error->text)
-                            : xasprintf("%s.site: %s", site->name, error->text);
-    else
+    if (status == 0) {
         site_take_settings(core, site, settings);
+        return 0;
+    }
+    char *file_name = xasprintf("%s.site", site->name);
+    site->problem = problem_text(file_name, error);
+    free(file_name);
     return status;
 }
 

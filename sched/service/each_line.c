@@ -48,11 +48,8 @@ static int file_read(const char *path, struct buf *text)
 static int items_count(struct job_spec *spec, struct bytes text, struct error *error)
 {
     int status = job_spec_count_items(spec, text, error);
-    if (!status)
-        return 0;
-    char *problem = problem_text(spec->each_line, error);
-    error_set(error, -status, "each_line: %s", problem);
-    free(problem);
+    if (status)
+        error_place(error, "each_line: ", spec->each_line);
     return status;
 }
 

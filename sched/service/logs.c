@@ -63,13 +63,6 @@ void service_refuse(struct service *service, const char *path, const struct erro
     free(problem);
 }
 
-char *problem_text(const char *path, const struct error *error)
-{
-    if (!error->line)
-        return xasprintf("%s: %s", path, error->text);
-    return xasprintf("%s:%d: %s", path, error->line, error->text);
-}
-
 struct log_window service_log(const struct service *service, enum log_kind kind)
 {
     const struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;

@@ -258,7 +258,6 @@ void logs_init(struct service *service);
 void logs_add(struct service *service, enum log_kind kind, struct object about, struct bytes line);
 void logs_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
 void logs_save(struct service *service);
-char *problem_text(const char *path, const struct error *error); /* "path:line: cause" */
 
 /* ---- stop.c ---- */
 
