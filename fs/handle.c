@@ -6,7 +6,7 @@
 
 struct handle *handle_of(const struct fuse_file_info *info)
 {
-    return (struct handle *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+    return (struct handle *)(uintptr_t)info->fh;
 }
 
 /* Sizes change behind the kernel's back, so nothing goes through its page cache. */

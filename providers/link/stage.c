@@ -29,8 +29,7 @@ static char *filled_in(const struct launch *launch, int64_t index, const char *t
     return buf_take(&out);
 }
 
-/* Tickets and inputs are sealed with one secret; the first byte keeps one from passing as the
- * other. */
+/* One secret seals tickets and inputs; the first byte keeps one from passing as the other. */
 #define SEALED_TICKET "t"
 #define SEALED_INPUT "i"
 

@@ -10,8 +10,11 @@
 
 struct message task_result(const struct task *task)
 {
-    return (
-        struct message){ .kind = MESSAGE_RESULT, .attempt = task->id, .outcome = task->outcome };
+    return (struct message){
+        .kind = MESSAGE_RESULT,
+        .attempt = task->id,
+        .outcome = task->outcome,
+    };
 }
 
 /* Sent alone, such a result would make the mount start the task again on this same worker. */

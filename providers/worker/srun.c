@@ -54,7 +54,7 @@ static int allocation_read(struct allocation *allocation, struct error *error)
     allocation->first_lock = strtoll(task, &rest, 10) * LOCK_RANGE_BYTES;
     allocation->pilot_job_id = rest + strspn(rest, " ");
     /* It stays open across exec, so that the locks last for as long as the step. */
-    allocation->host_file = open(host_file, O_RDWR); /* NOLINT(android-cloexec-open) */
+    allocation->host_file = open(host_file, O_RDWR);
     return 0;
 }
 

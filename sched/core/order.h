@@ -44,8 +44,10 @@ struct plan {
 struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed);
 void plan_free(struct plan *plan);
 
-/* allowance.c: what limits leave of a queue, after its live blocks and the orders so far.
- * A shape of NULL stands for a block that is for no task. */
+/*
+ * allowance.c: what limits leave of a queue, after its live blocks and the orders so far. A shape
+ * of NULL stands for a block that is for no task.
+ */
 struct allowance {
     int blocks;
     enum hindrance hindrance; /* what bounds blocks */

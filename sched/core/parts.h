@@ -16,7 +16,7 @@ void *entry_find(const struct entries *entries, uint32_t id);
 void *entry_after(const struct entries *entries, uint32_t id);
 void *entry_next(const struct entry *entry);
 #define ENTRY_FOREACH(type, item, entries) \
-    for (struct type * (item) = entry_after(entries, 0); item; (item) = entry_next(&(item)->entry))
+    for (struct type *item = entry_after(entries, 0); item; (item) = entry_next(&(item)->entry))
 
 /* core.c */
 void core_begin_event(struct core *core, int64_t now_ms);
@@ -93,7 +93,7 @@ int shape_compare(const struct shape *a, const struct shape *b);
 void queue_offer(struct core *core, struct shape *shape);
 void queue_offer_all(struct core *core);
 #define QUEUE_FOREACH(item, core) \
-    for (struct shape * (item) = queue_first(core); item; (item) = queue_next(item))
+    for (struct shape *item = queue_first(core); item; (item) = queue_next(item))
 
 /* job.c */
 struct job *job_named(const struct core *core, const char *name);

@@ -158,7 +158,7 @@ static void attempt_save(struct codec *codec, struct attempt *attempt, const str
 {
     const struct shape *shape = attempt->shape;
     struct attempt_head head = { attempt->id, bytes_of(""), attempt->gpus };
-    if (!before || shape != before)
+    if (shape != before)
         head.shape_key = (struct bytes){ shape->key, shape->key_len };
     layout_attempt_head(codec, &head);
     for (int node = 1; node < shape->needs.nodes; node++) {

@@ -77,29 +77,29 @@ struct task task_get(const struct job *job, uint32_t task)
     return page->tasks ? page->tasks[task % PAGE_TASKS] : page->same;
 }
 
-/* Keeps every count true as `count` tasks from `task` on, in one page, go from old to new. */
+/* Keeps every count true as `count` tasks from `task` on, in one page, change. */
 static void tasks_account(struct core *core, struct job *job, uint32_t task, int count,
-                          struct task old, struct task new)
+                          struct task from, struct task to)
 {
     if (!job->is_previous) {
-        core->task_counts[old.state] -= count;
-        core->task_counts[new.state] += count;
+        core->task_counts[from.state] -= count;
+        core->task_counts[to.state] += count;
     }
-    if (state_is_ended(old.state) && !state_is_ended(new.state))
+    if (state_is_ended(from.state) && !state_is_ended(to.state))
         job->epoch++;
     struct array *array = job->array;
     if (!array)
         return;
-    array->counts[old.state] -= count;
-    array->counts[new.state] += count;
-    array->attempts += count * ((int64_t) new.attempts - (int64_t)old.attempts);
-    array->preemptions += count * ((int64_t) new.preemptions - (int64_t)old.preemptions);
-    if (new.state == STATE_QUEUED)
+    array->counts[from.state] -= count;
+    array->counts[to.state] += count;
+    array->attempts += count * ((int64_t)to.attempts - (int64_t)from.attempts);
+    array->preemptions += count * ((int64_t)to.preemptions - (int64_t)from.preemptions);
+    if (to.state == STATE_QUEUED)
         array->queued_from = MIN(array->queued_from, task);
 
     struct page *page = &array->pages[task / PAGE_TASKS];
-    page->queued += count * ((new.state == STATE_QUEUED) - (old.state == STATE_QUEUED));
-    page->unended += count * (state_is_ended(old.state) - state_is_ended(new.state));
+    page->queued += count * ((to.state == STATE_QUEUED) - (from.state == STATE_QUEUED));
+    page->unended += count * (state_is_ended(from.state) - state_is_ended(to.state));
     record_mark(core, &page->is_dirty, RECORD_PAGE, job->run, task / PAGE_TASKS);
 }
 

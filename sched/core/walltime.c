@@ -5,7 +5,7 @@
 
 #define MAX_FOLLOWERS_VISITED 200
 
-/* NOLINTNEXTLINE(misc-no-recursion): visits_left bounds the depth */
+/* visits_left bounds the depth of the recursion. */
 static int64_t chain_ms(const struct core *core, const struct job *job, const struct offer *offer,
                         int *visits_left)
 {

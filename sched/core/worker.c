@@ -1,4 +1,4 @@
-/* A worker's life: joining, rejoining, draining and going. */
+/* A worker's life once it has joined: draining, being away, and going. */
 #include "sched/core/target.h"
 
 #include <errno.h>

@@ -67,8 +67,8 @@ static const struct unit time_units[] = {
 };
 
 static const struct unit size_units[] = {
-    { "b byte bytes", 1 },  { "k kb ki kib", KIB },      { "m mb mi mib", MIB },
-    { "g gb gi gib", GIB }, { "t tb ti tib", KIB *GIB }, { 0 },
+    { "b byte bytes", 1 },  { "k kb ki kib", KIB },        { "m mb mi mib", MIB },
+    { "g gb gi gib", GIB }, { "t tb ti tib", 1024 * GIB }, { 0 },
 };
 
 /* Reads "12", "1.5" or ".5", and the blanks after it. */

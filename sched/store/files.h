@@ -4,8 +4,7 @@
 
 #include "pilotfs/base.h"
 
-/* For files of a few lines that need no sync. A new one is private, and -EEXIST if the name is
- * taken. */
+/* For files of a few lines that need no sync. They are private; a taken name is -EEXIST. */
 int note_create(int directory, const char *name, struct bytes text);
 int note_replace(int directory, const char *name, struct bytes text);
 int note_read(int directory, const char *name, struct buf *text);
