@@ -167,12 +167,11 @@ int source_parse(const struct source *source, const struct pairs *task_changes,
                  struct job_spec *spec, struct error *error);
 
 /*
- * A log only grows, but for rare moments when its older half is dropped: then generation moves,
- * and dropped_bytes says how much has gone in all. text is valid until the loop goes on.
+ * A log only grows, but for rare moments when its older half is dropped: dropped_bytes says how
+ * much has gone in all. text is valid until the loop goes on.
  */
 struct log_window {
     struct bytes text;
-    uint32_t generation;
     uint64_t dropped_bytes;
     int64_t changed_ms;
 };

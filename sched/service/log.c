@@ -33,7 +33,6 @@ static void log_drop_older_half(struct log *log)
     }
     log->first_serial += dropped;
     log->dropped_bytes += bytes;
-    log->generation++;
 }
 
 void log_add(struct log *log, struct object about, struct bytes line)

@@ -20,7 +20,6 @@ struct log {
     uint32_t newest[LOG_CHAINS]; /* lines are chained by their object's id, like older */
     uint64_t first_serial;       /* of lines.items[0] */
     uint64_t unsaved_serial;
-    uint32_t generation;
     uint64_t dropped_bytes;
     int64_t changed_ms;
 };

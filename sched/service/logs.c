@@ -68,7 +68,6 @@ struct log_window service_log(const struct service *service, enum log_kind kind)
     const struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
     return (struct log_window){
         .text = buf_bytes(&log->text),
-        .generation = log->generation,
         .dropped_bytes = log->dropped_bytes,
         .changed_ms = log->changed_ms,
     };

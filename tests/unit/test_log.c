@@ -45,7 +45,6 @@ static void old_lines_go_and_are_accounted_for(void **state)
 
     assert_in_range(log.text.len, KIB / 2 - 10, KIB);
     assert_int_equal(log.dropped_bytes + log.text.len, 5000 * 10);
-    assert_in_range(log.generation, 1, 5000 * 10 / (KIB / 2) + 1);
     assert_selects(&log, (struct object){ OBJECT_JOB, 4990, 0 }, "000004990\n");
     assert_selects(&log, (struct object){ OBJECT_JOB, 4990 - LOG_CHAINS, 0 }, "");
     log_free(&log);
