@@ -178,7 +178,9 @@ static int shape(struct script *script, struct error *error)
     script_direct(script, "-wd", "-cwd");
     script_direct(script, "-o", "-o %u.log -j y", script->block);
     script_direct(script, "-r", "-r n");
-    script_direct(script, "-w", "-w e");  /* else an impossible job waits for ever */
+    /* Else an impossible job waits for ever. But this check refuses any load value that varies. */
+    if (!node.memory_bytes)
+        script_direct(script, "-w mem_free mf virtual_free vf swap_free sf", "-w e");
     script_direct(script, "", "-notify"); /* else the end is SIGKILL, with no warning */
 
     /* The first host may have no slot left for qrsh, whose arguments pass through a shell. */

@@ -37,9 +37,9 @@ def test_qdel_of_a_running_block_loses_no_job(gridengine, head):
     assert job.done().status["attempts"] == 2
 
 
-def test_a_block_is_on_the_required_host(head):
+def test_a_block_is_on_the_required_host_and_may_ask_for_memory(head):
     head.add_site("grid", "sge")
-    assert head.run("job", "hostname", require={"host": "n3"}).stdout == "n3\n"
+    assert head.run("job", "hostname", memory="50M", require={"host": "n3"}).stdout == "n3\n"
     assert len(head.blocks()) == 1
 
 
