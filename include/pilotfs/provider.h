@@ -31,6 +31,9 @@ struct provider_events {
     /* Only changes are told. Nothing follows BATCH_GONE, unless the block is cancelled again. */
     void (*block_updated)(void *context, uint32_t block, enum batch_state state,
                           const char *batch_id, const char *words);
+
+    /* While this holds for a block that runs, its words quote its log. */
+    bool (*block_lacks_worker)(void *context, uint32_t block);
 };
 
 /* text is valid during the call. */

@@ -1,17 +1,37 @@
 /*
- * Reads the ends of pilots' logs: for the last words of those that ended, and to keep a copy of
- * those on other hosts, so that reading `log` never needs ssh.
+ * Reads the ends of pilots' logs: for the last words of those that ended or have no worker yet, and
+ * to keep a copy of those on other hosts, so that reading `log` never needs ssh.
  */
 #include "providers/batch/place.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+bool logs_are_quoted(const struct pilot *pilot)
+{
+    const struct providers *providers = pilot->place->providers;
+    return pilot->is_told && pilot->state == BATCH_RUNNING &&
+           providers->events.block_lacks_worker(providers->context, pilot->block);
+}
+
+static bool has_text(const char *log)
+{
+    return log && log[strspn(log, " \t\r\n")];
+}
+
+static void quote(struct pilot *pilot, const char *log)
+{
+    struct buf words = { 0 };
+    buf_add_last_lines(&words, bytes_of(log), "\n");
+    pilot_tell(pilot, BATCH_RUNNING, words.data);
+    buf_free(&words);
+}
+
 static void finish(struct pilot *pilot, const char *log)
 {
     struct buf words = { 0 };
     buf_puts(&words, pilot->words ? pilot->words : "");
-    if (log && log[strspn(log, " \t\r\n")]) {
+    if (has_text(log)) {
         buf_puts(&words, words.len ? "; its log ends:\n" : "");
         buf_add_last_lines(&words, bytes_of(log), "\n");
         if (pilot->state == BATCH_QUEUED) /* it came and went between two polls */
@@ -39,6 +59,8 @@ static void on_logs(struct place *place, struct answer *answer)
             files_save(place->providers->files, pilot->block, ".log", bytes_of(log));
         if (pilot->stage == PILOT_ENDED)
             finish(pilot, log);
+        else if (has_text(log) && logs_are_quoted(pilot))
+            quote(pilot, log);
     }
 }
 

@@ -195,6 +195,7 @@ bool survey_step(struct place *place);
 bool cancel_step(struct place *place);
 void cancel_note_failure(struct place *place); /* after a poll, of a job that is still there */
 bool logs_step(struct place *place);
+bool logs_are_quoted(const struct pilot *pilot); /* it runs, and has no worker yet */
 bool recall_step(struct place *place);
 bool submit_step(struct place *place);
 

@@ -139,9 +139,11 @@ static void settle(struct pilot *pilot, const struct sighting *sighting)
         settle_ended(pilot, sighting ? sighting->words : NULL);
         return;
     }
-    pilot->place->wants_logs |= pilot->place->host && sighting->state == BATCH_RUNNING;
     pilot->place->wants_survey |= sighting->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
-    pilot_tell(pilot, sighting->state, sighting->words);
+    bool is_running = sighting->state == BATCH_RUNNING;
+    if (!is_running || !logs_are_quoted(pilot)) /* else its log says more */
+        pilot_tell(pilot, sighting->state, sighting->words);
+    pilot->place->wants_logs |= is_running && (pilot->place->host || logs_are_quoted(pilot));
 }
 
 static void endure(struct pilot *pilot, const struct answer *answer)

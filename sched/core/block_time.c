@@ -7,7 +7,7 @@
 void block_begin_idle(struct core *core, struct block *block)
 {
     block->idle_since_ms = core->now_ms;
-    if (!RB_EMPTY(&core->queue))
+    if (!RB_EMPTY(&core->queue) || block->site->wants_probe)
         plan_later(core); /* it may be in the way */
     due_by(&core->due.tick_ms, MIN(core->now_ms + block->queue->idle_timeout_ms, block->ends_ms));
 }

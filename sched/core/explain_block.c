@@ -70,7 +70,8 @@ void explain_block_words(const struct block *block, struct buf *out)
 {
     if (block->state == BLOCK_DONE)
         return;
-    bool is_pilot = !block_is_batch(block) || (block->started_ms && block->ended_ms);
+    bool is_pilot =
+        !block_is_batch(block) || (block->started_ms && (block->ended_ms || !block->joined));
     quote_words(out, is_pilot ? "Its last words" : "The batch system says", block->words);
 }
 

@@ -85,6 +85,7 @@ static void block_note_join(struct core *core, struct block *block, const struct
 {
     if (!block->joined++) {
         block->joined_ms = core->now_ms;
+        string_replace(&block->words, NULL); /* they told why there was no worker */
         block->ends_ms = worker->ends_ms;
         if (block->walltime_ms)
             block->started_ms = MAX(block->ends_ms - block->walltime_ms,

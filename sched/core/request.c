@@ -105,14 +105,19 @@ static int64_t block_makes_way_ms(const struct block *block, int64_t now_ms)
     return block->idle_since_ms + (is_spent || is_outdated ? 0 : block->queue->idle_timeout_ms);
 }
 
+static bool block_is_idle(const struct block *block, int64_t now_ms)
+{
+    return block->state == BLOCK_RUNNING && !block->tasks_running && !block->is_by_hand &&
+           block->joined && !block_awaits_nodes(block, now_ms);
+}
+
 static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
 {
     if (!site_plan_is_full(plan))
         return;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
-        if (block->state != BLOCK_RUNNING || block->tasks_running || block->is_by_hand ||
-            !block->joined || block_awaits_nodes(block, core->now_ms))
+        if (!block_is_idle(block, core->now_ms))
             continue;
         int64_t when_ms = block_makes_way_ms(block, core->now_ms);
         if (when_ms > core->now_ms)
@@ -120,6 +125,24 @@ static void site_make_way(struct core *core, struct site *site, const struct sit
         else
             block_drain(core, block, "it could run no queued task, and made way for a new block");
     }
+}
+
+static void site_make_way_for_probe(struct core *core, const struct site_plan *plan)
+{
+    const struct site *site = plan->site;
+    if (!site->wants_probe || site->is_learning)
+        return;
+    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+    enum hindrance hindrance = allowance_of(plan, &target, NULL).hindrance;
+    struct block *block, *idle = NULL;
+    TAILQ_FOREACH(block, &site->live, link) {
+        if (block->state >= BLOCK_DRAINING)
+            return; /* this one is about to leave room */
+        if (block_is_idle(block, core->now_ms))
+            idle = block;
+    }
+    if (idle && (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST))
+        block_drain(core, idle, "it was idle, and made way for a probe");
 }
 
 static void site_carry_out(struct core *core, const struct site_plan *plan)
@@ -130,6 +153,7 @@ static void site_carry_out(struct core *core, const struct site_plan *plan)
     VEC_FOREACH(order, &plan->orders)
         order_request(core, site, order);
     site_make_way(core, site, plan);
+    site_make_way_for_probe(core, plan);
     if (site->retry_ms > core->now_ms)
         due_by(&core->due.replan_ms, site->retry_ms);
     if (site->next_pass_ms > core->now_ms)

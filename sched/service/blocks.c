@@ -44,6 +44,13 @@ static void block_updated(void *context, uint32_t block, enum batch_state state,
     service->link_ops->collect(service->link, ending_collected, ending);
 }
 
+static bool block_lacks_worker(void *context, uint32_t id)
+{
+    const struct service *service = context;
+    struct block_info block;
+    return core_block(service->core, id, &block) && block.state <= BLOCK_RUNNING && !block.workers;
+}
+
 static void site_learned(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count)
 {
@@ -63,6 +70,7 @@ const struct provider_events block_events = {
     .site_learned = site_learned,
     .site_noted = site_noted,
     .block_updated = block_updated,
+    .block_lacks_worker = block_lacks_worker,
 };
 
 void blocks_resume(struct service *service)

@@ -114,6 +114,15 @@ def test_a_pilot_that_cannot_start_is_quoted(bare_mount, toy, setup, words):
     assert job.done().status["attempts"] == 1
 
 
+def test_a_block_that_runs_without_a_worker_has_its_log_quoted(bare_mount, toy):
+    toy.add_site(bare_mount, setup=f"echo loading; until [ -e {toy.folder}/go ]; do sleep .1; done")
+    job = bare_mount.submit("job", "true")
+    until_why(job, "loading")
+    (toy.folder / "go").touch()
+    job.done()
+    assert "loading" not in bare_mount.blocks()[0].why
+
+
 def test_a_setup_so_slow_that_no_task_fits_is_allowed_more_time(bare_mount, toy):
     site = toy.add_site(bare_mount, setup="sleep 1.1", overallocation=1, reserve="1s",
                         startup_time="1s")

@@ -234,7 +234,7 @@ static void an_idle_block_makes_way_for_new_settings(void **state)
     assert_int_equal(rig_job_info(rig, "wide").state, STATE_DONE);
 }
 
-static void a_probe_that_must_wait_says_for_what(void **state)
+static void a_probe_says_what_it_waits_for_and_an_idle_block_makes_way(void **state)
 {
     struct rig *rig = *state;
     rig_site(rig, "hpc", SLURM "max_blocks = 1");
@@ -242,6 +242,10 @@ static void a_probe_that_must_wait_says_for_what(void **state)
     rig_pass(rig, SECOND_MS);
     rig_site_verb(rig, "hpc", "probe");
     assert_says(rig_why_site(rig, "hpc"), "yet: site hpc has reached its max_blocks of 1");
+    rig_start_block(rig, 1, 0);
+    rig_pass(rig, 5 * SECOND_MS);
+    rig_end_attempt(rig, 0, REASON_NONE);
+    assert_string_equal(rig_requests(rig), "hpc 1x1440m, hpc 1x3m");
 }
 
 static void a_request_that_is_always_refused_keeps_no_other_out(void **state)
@@ -301,7 +305,7 @@ int main(void)
         RIG_TEST(limits_of_another_batch_system_are_forgotten),
         RIG_TEST(a_probe_is_one_small_block_even_when_paused),
         RIG_TEST(an_idle_block_makes_way_for_new_settings),
-        RIG_TEST(a_probe_that_must_wait_says_for_what),
+        RIG_TEST(a_probe_says_what_it_waits_for_and_an_idle_block_makes_way),
         RIG_TEST(a_request_that_is_always_refused_keeps_no_other_out),
         RIG_TEST(a_required_host_is_asked_for_and_a_wrong_one_holds_back_no_other),
         RIG_TEST(blocks_that_miss_the_required_host_come_at_gaps_that_double),
