@@ -66,6 +66,10 @@ static const char *const of_the_pilot[] = {
     "SLURM_LAUNCH_",
     "SLURM_KILL_BAD_EXIT=",
     "SLURM_EXPORT_ENV=",
+    "SLURM_OVERLAP=",
+    "SLURM_OPEN_MODE=",
+    "SLURM_UMASK=",
+    "SLURM_JOB_CPUS_PER_NODE_PACK",
     NULL,
 };
 

@@ -100,11 +100,15 @@ def test_the_srun_of_a_script_stays_within_its_share(four_nodes, slurm):
     narrow = four_nodes.put("narrow.sbatch", "#!/bin/bash\n#SBATCH -t 5 -n 2\n"
                             f"{where}; echo $SLURM_JOB_ID\n")
     plain = four_nodes.submit("plain", where, walltime="5m")
+    meet = "touch met.$SLURMD_NODENAME; until [ $(ls met.* | wc -l) = 2 ]; do sleep 0.02; done"
+    steps = four_nodes.put("steps.sbatch", "#!/bin/bash\n#SBATCH -t 5 -n 2 -c 2\n"
+                           + f"srun -N 1 -n 1 -c 2 sh -c '{meet}' &\n" * 2 + "wait\n")
     assert wide.done().stdout == (four_nodes.work / "expected").read_text() + "refused\n"
     *hosts, job_id = narrow.done().stdout.split()
     assert hosts == [narrow.status["host"]] * 2
     assert int(job_id) not in slurm.submitted()
     assert plain.done().stdout == plain.status["host"] + "\n"
+    assert steps.done().stderr == ""
 
 
 def test_ranks_on_other_nodes_end_with_their_task(four_nodes):
