@@ -44,6 +44,9 @@ static void explain_queued(const struct core *core, int64_t now_ms, const struct
     buf_printf(out, "%s is queued, and needs ", subject);
     needs_clause(out, &lane->shape->needs);
     sentence_end(out, start);
+    if (lane->shape->needs.partition && !lane->shape->has_partition)
+        say(out, "its #SBATCH --partition is ignored, since no site has queue %s",
+            lane->shape->needs.partition);
     int most = lane->job->lane.shape->policy.max_running;
     if (lane->eligible)
         explain_lane(core, now_ms, lane, out);

@@ -122,23 +122,29 @@ static int ranks_nodes(const struct ranks *ranks, struct node_size node)
     return MIN(MAX(nodes, howmany(ranks->gpus, MAX(node.gpus, 1))), ranks->count);
 }
 
-/* The fewest nodes on which some site can run the ranks, or 1 if none can. */
+/* The fewest nodes on which some site can run the ranks; if none can, those of the nearest miss. */
 static int shape_fewest_nodes(const struct core *core, const struct shape *shape)
 {
     struct shape trial = { .has_partition = shape->has_partition, .is_trimmed = true };
-    int fewest = 0;
+    struct veto nearest = { .cause = VETO_SITE };
+    int fewest = 1;
     ENTRY_FOREACH(site, site, &core->sites) {
         if (!site_counts(site))
             continue;
         VEC_FOREACH(queue, &site->settings->spec.queues) {
             struct target target = target_of(site, site->settings, queue);
-            int nodes = ranks_nodes(&shape->needs.ranks, target.offer.size);
+            bool has_nodes = provider_is_batch(target.spec->provider);
+            int nodes = has_nodes ? ranks_nodes(&shape->needs.ranks, target.offer.size) : 1;
             trial.needs = needs_on(&shape->needs, nodes);
-            if ((!fewest || nodes < fewest) && !target_choose(site, &trial, &target).cause)
+            struct veto veto = target_choose(site, &trial, &target);
+            if (veto.cause ? nearest.cause && veto_is_nearer(veto, nearest)
+                           : nearest.cause || nodes < fewest) {
+                nearest = veto;
                 fewest = nodes;
+            }
         }
     }
-    return MAX(fewest, 1);
+    return fewest;
 }
 
 /* Works out what depends on the sites as a whole. */

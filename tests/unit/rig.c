@@ -187,12 +187,12 @@ void rig_site_verb(struct rig *rig, const char *name, const char *line)
     settle(rig);
 }
 
-void rig_job(struct rig *rig, const char *name, const char *keys)
+/* Takes over text. */
+static void submit(struct rig *rig, const char *name, enum suffix suffix, char *text)
 {
-    char *text = xasprintf("command = true\n%s", keys);
     struct job_spec spec;
     struct error error;
-    expect_success(job_spec_parse(SUFFIX_JOB, bytes_of(text), NULL, &spec, &error), &error);
+    expect_success(job_spec_parse(suffix, bytes_of(text), NULL, &spec, &error), &error);
     struct job_info old = { 0 };
     bool is_anew = core_job_named(rig->core, name, &old);
     struct submission submission = {
@@ -207,6 +207,16 @@ void rig_job(struct rig *rig, const char *name, const char *keys)
     job_spec_free(&spec);
     free(text);
     settle(rig);
+}
+
+void rig_job(struct rig *rig, const char *name, const char *keys)
+{
+    submit(rig, name, SUFFIX_JOB, xasprintf("command = true\n%s", keys));
+}
+
+void rig_script(struct rig *rig, const char *name, const char *options)
+{
+    submit(rig, name, SUFFIX_SBATCH, xasprintf("#!/bin/sh\n#SBATCH %s\ntrue\n", options));
 }
 
 void rig_job_verb(struct rig *rig, const char *name, const char *line)

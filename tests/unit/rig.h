@@ -43,6 +43,7 @@ void rig_pass(struct rig *rig, int64_t ms);
 void rig_site(struct rig *rig, const char *name, const char *text);
 void rig_site_verb(struct rig *rig, const char *name, const char *line);
 void rig_job(struct rig *rig, const char *name, const char *keys);
+void rig_script(struct rig *rig, const char *name, const char *options); /* of #SBATCH */
 void rig_job_verb(struct rig *rig, const char *name, const char *line);
 void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms);
 void rig_refuse_block(struct rig *rig, uint32_t block, const char *words);

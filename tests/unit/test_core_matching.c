@@ -141,17 +141,23 @@ static void a_partition_binds_only_if_a_site_has_it(void **state)
 {
     struct rig *rig = *state;
     rig_site(rig, "hpc", "provider = slurm\n[queue a]\n[queue b]\n");
-    struct job_spec spec;
-    struct error error;
-    const char *script = "#!/bin/sh\n#SBATCH -p elsewhere,b\n#SBATCH -t 10\ntrue\n";
-    assert_int_equal(job_spec_parse(SUFFIX_SBATCH, bytes_of(script), NULL, &spec, &error), 0);
-    struct submission submission = { .run = run_first(core_new_job_id(rig->core)),
-                                     .name = "script",
-                                     .spec = &spec };
-    core_job_put(rig->core, rig->now_ms, &submission);
-    core_job_close(rig->core, rig->now_ms, submission.run, false);
-    job_spec_free(&spec);
+    rig_script(rig, "script", "-p elsewhere,b -t 10");
     assert_string_equal(rig_requests(rig), "hpc/b 1x52m");
+    rig_script(rig, "other", "-p elsewhere");
+    assert_says(rig_why_job(rig, "other"), "is ignored, since no site has queue elsewhere");
+}
+
+static void ranks_lie_on_the_fewest_nodes_that_a_site_allows(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "small", "provider = slurm\ncpus_per_node = 4\nmax_nodes = 3\nmax_time = 1h");
+    rig_script(rig, "long", "-n 9 -t 120");
+    rig_script(rig, "wide", "-n 20 -t 10");
+    assert_says(rig_why_job(rig, "long"), "needs 2h; site small allows 1h");
+    assert_says(rig_why_job(rig, "wide"), "needs 5 nodes; site small allows 3 a block");
+    rig_site(rig, "large", "provider = slurm\ncpus_per_node = 16");
+    assert_says(rig_why_job(rig, "long"), "needs 9 cpus for 2h");
+    assert_says(rig_why_job(rig, "wide"), "needs 10 cpus on each of 2 nodes");
 }
 
 static void a_pipeline_that_is_written_again_does_not_use_its_old_results(void **state)
@@ -187,6 +193,7 @@ int main(void)
         RIG_TEST(every_resource_bounds_a_worker),
         RIG_TEST(a_limit_counts_each_host),
         RIG_TEST(a_partition_binds_only_if_a_site_has_it),
+        RIG_TEST(ranks_lie_on_the_fewest_nodes_that_a_site_allows),
         RIG_TEST(a_pipeline_that_is_written_again_does_not_use_its_old_results),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
