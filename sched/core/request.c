@@ -82,8 +82,8 @@ static void site_note_needed(struct core *core, struct site *site, const struct 
     cover_note_needed(core, &plan->stale_alone);
 }
 
-/* Whether tasks lack a block only because of those that the site has. */
-static bool site_plan_is_full(const struct site_plan *plan)
+/* The first tasks that lack a block only because of those that the site has, or NULL. */
+static const struct shape *shape_kept_out(const struct site_plan *plan)
 {
     VEC_FOREACH(demand, &plan->demands) {
         if (demand->veto.cause ||
@@ -92,17 +92,20 @@ static bool site_plan_is_full(const struct site_plan *plan)
         enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
         if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
             hindrance == HINDRANCE_BUDGET)
-            return true;
+            return demand->shape;
     }
-    return false;
+    return NULL;
 }
 
 /* When an idle block should go for one that could run what is queued, whatever min_blocks says. */
-static int64_t block_makes_way_ms(const struct block *block, int64_t now_ms)
+static int64_t block_makes_way_ms(const struct block *block, const struct shape *shape,
+                                  int64_t now_ms)
 {
     bool is_spent = offer_of_block(block, now_ms).time_ms < block->meant_ms;
     bool is_outdated = block->settings != block->site->settings;
-    return block->idle_since_ms + (is_spent || is_outdated ? 0 : block->queue->idle_timeout_ms);
+    if (is_spent || is_outdated || block->nodes < shape->needs.nodes)
+        return now_ms;
+    return block->idle_since_ms + block->queue->idle_timeout_ms;
 }
 
 static bool block_is_idle(const struct block *block, int64_t now_ms)
@@ -113,13 +116,14 @@ static bool block_is_idle(const struct block *block, int64_t now_ms)
 
 static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
 {
-    if (!site_plan_is_full(plan))
+    const struct shape *shape = shape_kept_out(plan);
+    if (!shape)
         return;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
         if (!block_is_idle(block, core->now_ms))
             continue;
-        int64_t when_ms = block_makes_way_ms(block, core->now_ms);
+        int64_t when_ms = block_makes_way_ms(block, shape, core->now_ms);
         if (when_ms > core->now_ms)
             due_by(&core->due.replan_ms, when_ms);
         else

@@ -339,17 +339,27 @@ static void a_spent_block_makes_way_at_once(void **state)
     assert_int_equal(rig_job_info(rig, "work").attempts, 8);
 }
 
-static void a_block_that_min_blocks_keeps_makes_way_after_idle_timeout(void **state)
+static void a_narrow_block_makes_way_at_once(void **state)
 {
     struct rig *rig = *state;
     rig->prompt_site = "hpc";
     rig_site(rig, "hpc", KNOWN "max_blocks = 1\nmin_blocks = 1\nmax_nodes = 2");
     assert_string_equal(rig_requests(rig), "hpc 1x1440m");
     rig_job(rig, "wide", "nodes = 2");
+    assert_string_equal(rig_requests(rig), "hpc 2x1440m");
+}
+
+static void a_block_that_min_blocks_keeps_makes_way_after_idle_timeout(void **state)
+{
+    struct rig *rig = *state;
+    rig->prompt_site = "hpc";
+    rig_site(rig, "hpc", KNOWN "max_blocks = 1\nmin_blocks = 1");
+    assert_string_equal(rig_requests(rig), "hpc 1x1440m");
+    rig_job(rig, "long", "walltime = 2d");
     rig_pass(rig, MINUTE_MS);
     assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_BUSY);
     rig_pass(rig, MINUTE_MS);
-    assert_int_equal(rig_job_info(rig, "wide").state, STATE_RUNNING);
+    assert_int_equal(rig_job_info(rig, "long").state, STATE_RUNNING);
 }
 
 static void the_plan_of_a_paused_site_shows_its_arithmetic(void **state)
@@ -405,6 +415,7 @@ int main(void)
         RIG_TEST(no_block_could_pass_the_budget),
         RIG_TEST(min_blocks_stay_and_other_idle_ones_go),
         RIG_TEST(a_spent_block_makes_way_at_once),
+        RIG_TEST(a_narrow_block_makes_way_at_once),
         RIG_TEST(a_block_that_min_blocks_keeps_makes_way_after_idle_timeout),
         RIG_TEST(the_plan_of_a_paused_site_shows_its_arithmetic),
     };
