@@ -1,6 +1,8 @@
 /* Puts a task's recipe together. */
 #include "providers/worker/prepare.h"
 
+#include "providers/link/stage_walk.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -60,6 +62,22 @@ static void files_prepare(struct draft *draft)
             *VEC_PUSH(&recipe->inputs) = path_fill_in(draft, *pattern, 0);
 }
 
+/* A fresh folder is removed with all that is not staged out, so such output is captured instead. */
+static void outputs_rescue(struct draft *draft)
+{
+    struct strings patterns = { 0 };
+    VEC_FOREACH(pattern, &draft_spec(draft)->stage_out)
+        strings_add(&patterns, path_fill_in(draft, *pattern, 0));
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        const char **path = &draft->recipe.output_paths[stream];
+        if (*path && **path != '/' && !walk_could_name(&patterns, *path)) {
+            *path = NULL;
+            draft->task->is_output_rescued = true;
+        }
+    }
+    strings_free(&patterns);
+}
+
 static void identity_export(struct draft *draft)
 {
     const struct task *task = draft->task;
@@ -105,5 +123,7 @@ int draft_prepare(struct draft *draft, struct error *error)
     draft->recipe.grace_ms = draft_spec(draft)->grace_ms;
     files_prepare(draft);
     int failure = environment_prepare(draft, error);
+    if (draft->task->fresh_cwd)
+        outputs_rescue(draft);
     return failure ? failure : command_prepare(draft, error);
 }

@@ -244,6 +244,9 @@ static void outcome_take(struct task *task, const struct notice *end)
                      size_word(task->peak_bytes).text, size_word(task->size.memory_bytes).text);
     if (end->detail.text[0])
         task_explain(task, "%s", end->detail.text);
+    if (task->is_output_rescued)
+        task_explain(task, "its output was captured, since the site has no shared file system "
+                           "and stage_out does not name the file");
     if (task->is_output_unwanted)
         task_explain(task, OUTPUT_UNWANTED);
     else if (task->output_cut_bytes)

@@ -67,7 +67,7 @@ struct task {
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
     struct backlog backlogs[OUTPUT_COUNT];
     int64_t output_room_bytes, output_cut_bytes;
-    bool is_output_unwanted;
+    bool is_output_unwanted, is_output_rescued;
     bool is_in_outbox, is_result_sent;
     struct outcome outcome; /* owns its detail */
 };

@@ -182,6 +182,15 @@ def test_a_missing_file_is_named_and_other_jobs_go_on(bare_mount, far):
     assert no_input.done().stdout == "ran\n"
 
 
+def test_output_whose_file_would_be_lost_is_captured(bare_mount, far):
+    script = bare_mount.put("script.sbatch", "#!/bin/sh\n#SBATCH -o logs/%j.out\necho kept\n")
+    half = bare_mount.run("half", "echo out; echo err >&2", stdout="{job}.out", stderr="err",
+                          stage_out="{job}.*")
+    assert (script.done().stdout, half.stdout, half.stderr) == ("kept\n", "", "err\n")
+    assert (bare_mount.work / "half.out").read_text() == "out\n"
+    assert "stage_out does not name the file" in script.why
+
+
 def test_a_task_that_fails_sends_nothing(bare_mount, far):
     job = bare_mount.submit("half", "echo half >output; exit 3", stage_out="output")
     assert (job.wait(), job.status["exit"]) == ("failed", 3)
