@@ -130,11 +130,11 @@ void reply_source_attributes(fuse_req_t req, struct place place, struct file_fac
     fuse_reply_attr(req, &attributes, 0);
 }
 
-void reply_attributes(fuse_req_t req, fuse_ino_t inode, uint64_t size, int64_t mtime_ms)
+void reply_view_attributes(fuse_req_t req, fuse_ino_t inode, const struct snapshot *snapshot)
 {
     struct place place = request_place(req, inode);
-    struct stat attributes =
-        attributes_of(filesystem_of(req), &place, size, mtime_ms * MILLISECOND_NS);
+    struct stat attributes = attributes_of(filesystem_of(req), &place, snapshot_size(snapshot),
+                                           snapshot_mtime_ms(snapshot) * MILLISECOND_NS);
     fuse_reply_attr(req, &attributes, 0);
 }
 

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 #define GLIMPSE_MS 1000
-#define REPORT_PATIENCE_MS 500
 
 struct reader {
     struct handle handle;
@@ -49,11 +48,6 @@ static struct query query_take(void *context)
 static void reply_failure(fuse_req_t req, int status)
 {
     fuse_reply_err(req, status == -ENOENT ? ESTALE : -status);
-}
-
-static void reply_view_attributes(fuse_req_t req, fuse_ino_t inode, const struct snapshot *snapshot)
-{
-    reply_attributes(req, inode, snapshot_size(snapshot), snapshot_mtime_ms(snapshot));
 }
 
 /* ---- Glimpses ---- */
@@ -239,55 +233,6 @@ static void on_glimpsed(void *context, int status, struct snapshot *snapshot)
     reply_view_attributes(query.req, query.inode, snapshot);
 }
 
-/*
- * Every `ls -l` of the root asks for the size of report.html, whose making reads the whole history.
- * If that is slow, or the disk hangs, the last page's size has to do. An open still waits.
- */
-struct report_stat {
-    uv_timer_t patience;
-    struct filesystem *fs;
-    struct query *query; /* NULL once it is answered */
-};
-
-static void on_patience_over(uv_timer_t *timer)
-{
-    struct report_stat *stat = CONTAINER_OF(timer, struct report_stat, patience);
-    struct query query = query_take(stat->query);
-    stat->query = NULL;
-    reply_attributes(query.req, query.inode, views_last_report_size(stat->fs->views),
-                     stat->fs->changed_ms);
-}
-
-static void report_stat_free(uv_handle_t *timer)
-{
-    free(CONTAINER_OF(timer, struct report_stat, patience));
-}
-
-static void on_report_made(void *context, int status, struct snapshot *snapshot)
-{
-    struct report_stat *stat = context;
-    stat->fs->errands--;
-    uv_close((uv_handle_t *)&stat->patience, report_stat_free);
-    if (stat->query)
-        on_glimpsed(stat->query, status, snapshot);
-    else
-        snapshot_drop(snapshot);
-}
-
-static void report_getattr(fuse_req_t req, fuse_ino_t inode)
-{
-    struct filesystem *fs = filesystem_of(req);
-    struct subject root = { .kind = OBJECT_ROOT };
-    struct report_stat *stat = xmalloc(sizeof *stat);
-    stat->fs = fs;
-    stat->query = query_new((struct query){
-        .req = req, .inode = inode, .stamp = view_stamp(fs->views, root, VIEW_REPORT_HTML) });
-    fs->errands++;
-    uv_timer_init(fs->glimpse_timer.loop, &stat->patience);
-    uv_timer_start(&stat->patience, on_patience_over, REPORT_PATIENCE_MS, 0);
-    view_take(fs->views, root, VIEW_REPORT_HTML, on_report_made, stat);
-}
-
 /* fstat does not say which open file it means, so this takes the thread's newest. */
 static struct reader *reader_of(struct filesystem *fs, pid_t thread, fuse_ino_t inode)
 {
@@ -303,10 +248,7 @@ static struct reader *reader_of(struct filesystem *fs, pid_t thread, fuse_ino_t 
 void view_getattr(fuse_req_t req, fuse_ino_t inode)
 {
     struct reader *reader = reader_of(filesystem_of(req), request_thread(req), inode);
-    struct place place = request_place(req, inode);
-    if (!reader && place_node(&place)->view == VIEW_REPORT_HTML)
-        report_getattr(req, inode);
-    else if (!reader)
+    if (!reader)
         take_view(req, inode, false, on_glimpsed);
     else if (reader->is_live)
         reader_follow(reader, (struct query){ .req = req });

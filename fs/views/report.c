@@ -16,8 +16,7 @@
 struct reporter {
     struct views *views;
     VEC(struct snapshot *) waiting;
-    struct buf page; /* empty while the next is made */
-    size_t last_size;
+    struct buf page;
     int64_t begun_ms, made_ms;
     struct summary summary; /* as it was when the page was begun */
 };
@@ -36,11 +35,6 @@ void reporter_free(struct reporter *reporter)
     free(reporter);
 }
 
-uint64_t views_last_report_size(const struct views *views)
-{
-    return views->reporter->last_size;
-}
-
 static void page_give(const struct reporter *reporter, struct snapshot *snapshot, int status)
 {
     buf_add(&snapshot->text, reporter->page.data, reporter->page.len);
@@ -56,7 +50,6 @@ static void survey_made(void *context, int status, struct survey *survey)
     reporter->made_ms = scene.now_ms;
     if (status == 0)
         report_page_add(&scene, survey, &reporter->page);
-    reporter->last_size = reporter->page.len;
     /* One that asks again from its callback joins the list, and is served by this loop. */
     for (size_t i = 0; i < reporter->waiting.count; i++)
         page_give(reporter, reporter->waiting.items[i], status);

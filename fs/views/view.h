@@ -65,9 +65,6 @@ int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
 void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
                    void *context);
 
-/* Of the report.html that was made last; 0 before the first. */
-uint64_t views_last_report_size(const struct views *views);
-
 /* Output, events, errors and logs grow at their end, and `tail -f` follows them. */
 bool view_is_live(enum view view);
 

@@ -238,7 +238,6 @@ def test_a_hung_disk_stalls_only_what_needs_it(mount):
         let_gated_job_end(mount)
         until(lambda: mount.status["jobs"]["done"] == 1, mount.describe)
         assert "gated" in os.listdir(mount.jobs)
-        assert "report.html" in mount.shell("ls -l $Q").stdout
         assert writer.poll() is None
 
     assert writer.wait(DEADLINE) == 0
