@@ -182,7 +182,7 @@ static bool state_after(struct filesystem *fs, const struct place *folder, uint6
 static bool state_is_empty(struct filesystem *fs, enum state state)
 {
     struct summary summary;
-    core_summary(fs->core, service_now_ms(fs->service), &summary);
+    core_summary(fs->core, &summary);
     return summary.jobs[state] == 0;
 }
 

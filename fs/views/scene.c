@@ -3,7 +3,7 @@
 
 static bool root_find(struct scene *scene)
 {
-    core_summary(scene->core, scene->now_ms, &scene->summary);
+    core_summary(scene->core, &scene->summary);
     return true;
 }
 

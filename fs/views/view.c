@@ -133,7 +133,7 @@ static uint64_t stamp_mix(uint64_t stamp, uint64_t value)
 static uint64_t mount_stamp(const struct scene *scene)
 {
     struct summary summary;
-    core_summary(scene->core, scene->now_ms, &summary);
+    core_summary(scene->core, &summary);
     uint64_t stamp = service_trouble(scene->service) != NULL;
     if (!summary.tasks[STATE_RUNNING])
         return stamp_mix(stamp, summary.version);

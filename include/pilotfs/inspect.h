@@ -79,8 +79,7 @@ struct worker_info {
     int pid;
     struct node_size size, free;
     int64_t joined_ms, lost_ms;
-    int64_t ends_ms;        /* NEVER_MS if it has no end */
-    int64_t aside_until_ms; /* its host is set aside until then */
+    int64_t ends_ms; /* NEVER_MS if it has no end */
     uint32_t tasks_running;
     uint64_t tasks_run, wakeups;
     const struct site_spec *site_spec; /* the settings that its block was made with */
@@ -89,7 +88,6 @@ struct worker_info {
 
 bool core_worker(const struct core *core, uint32_t id, struct worker_info *info);
 bool core_worker_after(const struct core *core, uint32_t id, struct worker_info *info);
-bool core_worker_with_token(const struct core *core, uint64_t token, struct worker_info *info);
 
 struct block_info {
     uint32_t id, site;
@@ -158,7 +156,7 @@ struct summary {
     uint64_t victims_examined;
 };
 
-void core_summary(const struct core *core, int64_t now_ms, struct summary *summary);
+void core_summary(const struct core *core, struct summary *summary);
 
 /* An estimate from the tasks that are done, for as many at once as run now. Held ones are left out.
  */

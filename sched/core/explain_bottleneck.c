@@ -100,7 +100,7 @@ static void demand_clause(struct buf *out, const struct core *core, int64_t now_
 void core_explain_bottleneck(const struct core *core, int64_t now_ms, struct buf *out)
 {
     struct summary summary;
-    core_summary(core, now_ms, &summary);
+    core_summary(core, &summary);
     size_t start = out->len;
     if (core->is_stopping) {
         buf_puts(out, "the mount is stopping, so no task starts");

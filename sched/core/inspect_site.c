@@ -22,7 +22,6 @@ static bool worker_describe(const struct worker *worker, struct worker_info *inf
         .joined_ms = worker->joined_ms,
         .lost_ms = worker->lost_ms,
         .ends_ms = worker->ends_ms,
-        .aside_until_ms = worker->host->aside_until_ms,
         .tasks_running = worker->tasks_running,
         .tasks_run = worker->tasks_run,
         .wakeups = worker->wakeups,
@@ -40,11 +39,6 @@ bool core_worker(const struct core *core, uint32_t id, struct worker_info *info)
 bool core_worker_after(const struct core *core, uint32_t id, struct worker_info *info)
 {
     return worker_describe(entry_after(&core->workers, id), info);
-}
-
-bool core_worker_with_token(const struct core *core, uint64_t token, struct worker_info *info)
-{
-    return worker_describe(worker_with_token(core, token), info);
 }
 
 /* Nodes that have not joined yet are taken to be like those that have. */

@@ -10,7 +10,7 @@ static void summary_count_worker(struct summary *summary, const struct worker *w
     summary->cpus_busy += worker->size.cpus - worker->free.size.cpus;
 }
 
-void core_summary(const struct core *core, int64_t now_ms, struct summary *summary)
+void core_summary(const struct core *core, struct summary *summary)
 {
     *summary = (struct summary){
         .version = core->version,

@@ -11,7 +11,7 @@ static void record_take(void *context, const struct record *record)
 static void census_update(struct service *service)
 {
     struct summary summary;
-    core_summary(service->core, service_now_ms(service), &summary);
+    core_summary(service->core, &summary);
     store_set_census(service->store, summary.jobs);
     service->needs_census = false;
 }

@@ -38,7 +38,7 @@ void check_jobs(struct sim *sim)
         }
     }
     struct summary summary;
-    core_summary(sim->core, sim->now_ms, &summary);
+    core_summary(sim->core, &summary);
     for (enum state state = 0; state < STATE_COUNT; state++)
         found += summary.jobs[state];
     if (found != expected)

@@ -21,7 +21,7 @@ INFO_GETTER(worker_info, uint32_t, core_worker(rig->core, key, &info))
 struct summary rig_summary(const struct rig *rig)
 {
     struct summary summary;
-    core_summary(rig->core, rig->now_ms, &summary);
+    core_summary(rig->core, &summary);
     return summary;
 }
 
