@@ -12,6 +12,15 @@ struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t tas
     return attempt;
 }
 
+/* NULL unless that very attempt is running, with that worker as its first node. */
+struct attempt *attempt_on_worker(const struct core *core, uint32_t worker, struct attempt_id id)
+{
+    struct attempt *attempt = attempt_find(core, id.run, id.task);
+    bool is_there =
+        attempt && attempt->id.number == id.number && attempt->holds[0].worker->entry.id == worker;
+    return is_there ? attempt : NULL;
+}
+
 /* change is 1 as the attempt begins and -1 as it ends. */
 static void attempt_count(struct core *core, const struct attempt *attempt, int change)
 {

@@ -132,7 +132,7 @@ void core_resume(struct core *core, int64_t now_ms)
     core->is_restoring = false;
     records_finish_restoring(core);
     ENTRY_FOREACH(site, site, &core->sites)
-        if (site->settings && !site->is_removed)
+        if (site_is_in_force(site))
             site_ask_provider(core, site);
     ENTRY_FOREACH(block, block, &core->blocks)
         block_resume(core, block);

@@ -16,8 +16,8 @@ struct path {
 /* A job that has run to its end waits for nothing, so no cycle goes through it. */
 static bool job_may_wait(const struct job *job)
 {
-    return job && job->extras && job->extras->edge_count && job->phase == PHASE_CLOSED &&
-           job->state != STATE_DONE && job->state != STATE_FAILED;
+    return job && job_has_edges(job) && job->phase == PHASE_CLOSED && job->state != STATE_DONE &&
+           job->state != STATE_FAILED;
 }
 
 /* Leaves the cycle in path, or leaves path empty. */

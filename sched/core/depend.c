@@ -92,7 +92,7 @@ static bool job_was_on_cycle(const struct job *job)
 
 void depend_review_later(struct core *core, struct job *job, uint32_t task)
 {
-    if (!job->extras || !job->extras->edge_count || job->needs_review || core->is_restoring)
+    if (!job_has_edges(job) || job->needs_review || core->is_restoring)
         return;
     job->needs_review = task == ALL_TASKS;
     *VEC_PUSH(&core->reviews) = (struct review){ job->entry.id, task };
@@ -104,7 +104,7 @@ void depend_review_later(struct core *core, struct job *job, uint32_t task)
  */
 void depend_pause(struct core *core, struct job *job)
 {
-    if (!job->extras || !job->extras->edge_count || !job->extras->previous || core->is_restoring)
+    if (!job_has_edges(job) || !job->extras->previous || core->is_restoring)
         return;
     job->extras->is_pausing = true;
     *VEC_PUSH(&core->pausing) = job->entry.id;
@@ -274,7 +274,7 @@ void depend_review(struct core *core)
     for (size_t i = 0; i < core->reviews.count; i++) {
         struct review review = core->reviews.items[i];
         struct job *job = entry_find(&core->jobs, review.job);
-        if (!job || !job->extras || !job->extras->edge_count)
+        if (!job || !job_has_edges(job))
             continue;
         if (review.task == ALL_TASKS)
             job->needs_review = false;

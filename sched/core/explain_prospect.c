@@ -89,7 +89,7 @@ struct prospect prospect_best(const struct core *core, const struct lane *lane, 
 {
     struct prospect best = { 0 };
     ENTRY_FOREACH(site, site, &core->sites) {
-        if (!site->settings || site->is_removed)
+        if (!site_is_in_force(site))
             continue;
         struct prospect prospect = prospect_of(site, lane, now_ms);
         int rank = prospect_rank(&prospect), best_rank = prospect_rank(&best);

@@ -74,7 +74,7 @@ static void explain_other_sites(const struct core *core, int64_t now_ms, const s
                                 const struct site *best, struct buf *out)
 {
     ENTRY_FOREACH(site, site, &core->sites) {
-        if (!site->settings || site->is_removed || site == best)
+        if (!site_is_in_force(site) || site == best)
             continue;
         struct prospect prospect = prospect_of(site, lane, now_ms);
         explain_prospect(core, now_ms, &prospect, lane->shape, out);

@@ -143,9 +143,7 @@ bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct a
 
 bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct attempt_id id)
 {
-    const struct attempt *attempt = attempt_find(core, id.run, id.task);
-    return attempt && attempt->id.number == id.number &&
-           attempt->holds[0].worker->entry.id == worker;
+    return attempt_on_worker(core, worker, id) != NULL;
 }
 
 void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each, void *context)

@@ -31,6 +31,11 @@ struct extras *job_extras(struct job *job)
     return job->extras;
 }
 
+bool job_has_edges(const struct job *job)
+{
+    return job->extras && job->extras->edge_count;
+}
+
 uint32_t core_new_job_id(struct core *core)
 {
     return record_new_id(core, &core->last_id.job);

@@ -53,7 +53,7 @@ static struct task task_release(const struct job *job, struct task task, const v
 {
     if (task.state != STATE_HELD)
         return task;
-    task.state = job->extras && job->extras->edge_count ? STATE_WAITING : STATE_QUEUED;
+    task.state = job_has_edges(job) ? STATE_WAITING : STATE_QUEUED;
     return task;
 }
 

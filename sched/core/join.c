@@ -171,8 +171,7 @@ static void worker_drop_stale(struct core *core, const struct worker *worker,
 {
     for (size_t i = 0; i < hello->attempt_count; i++) {
         struct attempt_id id = hello->attempts[i];
-        const struct attempt *attempt = attempt_find(core, id.run, id.task);
-        if (attempt && attempt->id.number == id.number && attempt->holds[0].worker == worker)
+        if (attempt_on_worker(core, worker->entry.id, id))
             continue;
         struct effect *effect = effect_add(core, EFFECT_DROP);
         effect->worker = worker->entry.id;

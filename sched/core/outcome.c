@@ -166,8 +166,8 @@ void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct
                       const struct outcome *outcome)
 {
     core_begin_event(core, now_ms);
-    struct attempt *attempt = attempt_find(core, id.run, id.task);
-    if (attempt && attempt->id.number == id.number && attempt->holds[0].worker->entry.id == worker)
+    struct attempt *attempt = attempt_on_worker(core, worker, id);
+    if (attempt)
         attempt_end(core, attempt, outcome);
 }
 

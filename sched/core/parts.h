@@ -99,6 +99,7 @@ void queue_offer_all(struct core *core);
 struct job *job_named(const struct core *core, const char *name);
 struct job *job_of_run(const struct core *core, uint64_t run);
 struct extras *job_extras(struct job *job);
+bool job_has_edges(const struct job *job);
 void job_refresh(struct core *core, struct job *job);
 void job_submit(struct core *core, struct job *job);
 void job_set_phase(struct core *core, struct job *job, enum phase phase);
@@ -128,6 +129,7 @@ bool cycle_check(struct core *core, struct job *job);
 
 /* attempt.c */
 struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task);
+struct attempt *attempt_on_worker(const struct core *core, uint32_t worker, struct attempt_id id);
 struct attempt *attempt_add(struct core *core, struct job *job, struct attempt_id id,
                             struct shape *shape, struct worker *const *workers, uint64_t gpus);
 void attempt_remove(struct core *core, struct attempt *attempt);
@@ -212,6 +214,7 @@ void site_cancel_pending(struct core *core, struct site *site, const char *cause
 void sites_changed(struct core *core);
 void site_ask_provider(struct core *core, struct site *site);
 enum site_state site_state(const struct site *site, int64_t now_ms);
+bool site_is_in_force(const struct site *site);
 bool site_is_usable(const struct site *site);
 int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **settings,
                  struct error *error);

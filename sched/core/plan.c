@@ -153,7 +153,7 @@ struct plan plan_make(const struct core *core, int64_t now_ms, const struct site
     ENTRY_FOREACH(site, site, &core->sites) {
         struct site_plan site_plan = site_plan_of(site, now_ms);
         site_plan.is_supposed = site == supposed;
-        if (site->settings && !site->is_removed)
+        if (site_is_in_force(site))
             plan_add_site(&plan, core, site_plan);
     }
     if (!plan.count)

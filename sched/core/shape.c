@@ -101,7 +101,7 @@ static void shape_unpack(struct unpack *in, struct shape *shape)
 
 static bool site_counts(const struct site *site)
 {
-    return site->settings && !site->is_removed && !site->was_displaced;
+    return site_is_in_force(site) && !site->was_displaced;
 }
 
 static struct needs needs_on(const struct needs *needs, int nodes)

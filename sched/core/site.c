@@ -20,10 +20,16 @@ enum site_state site_state(const struct site *site, int64_t now_ms)
     return site->retry_ms > now_ms ? SITE_BACKOFF : SITE_READY;
 }
 
+/* It has valid settings and has not been removed, though it may be paused. */
+bool site_is_in_force(const struct site *site)
+{
+    return site->settings && !site->is_removed;
+}
+
 /* Whether tasks may run there without the user's doing anything. */
 bool site_is_usable(const struct site *site)
 {
-    return site->settings && !site->is_paused && !site->is_removed;
+    return site_is_in_force(site) && !site->is_paused;
 }
 
 /* The caller takes a reference. */
@@ -105,7 +111,7 @@ void sites_changed(struct core *core)
 
 void site_ask_provider(struct core *core, struct site *site)
 {
-    site->is_learning = site->settings && !site->is_removed;
+    site->is_learning = site_is_in_force(site);
     effect_add(core, EFFECT_SITE_CHANGED)->site = site->entry.id;
 }
 

@@ -265,7 +265,7 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms)
 bool sites_have_queue(const struct core *core, const char *names)
 {
     ENTRY_FOREACH(site, site, &core->sites) {
-        if (!site->settings || site->is_removed)
+        if (!site_is_in_force(site))
             continue;
         VEC_FOREACH(queue, &site->settings->spec.queues) {
             const char *name = target_of(site, site->settings, queue).offer.queue_name;

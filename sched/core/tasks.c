@@ -224,8 +224,7 @@ uint32_t tasks_first_unended(const struct job *job)
 /* A task that is to run. One that waits must be followed by depend_review_later. */
 struct task task_pending(const struct job *job, struct task task)
 {
-    bool has_edges = job->extras && job->extras->edge_count;
-    task.state = job->is_held ? STATE_HELD : has_edges ? STATE_WAITING : STATE_QUEUED;
+    task.state = job->is_held ? STATE_HELD : job_has_edges(job) ? STATE_WAITING : STATE_QUEUED;
     task.reason = REASON_NONE;
     task.exit = 0;
     return task;
