@@ -1,7 +1,6 @@
 /* The table that the service calls. Each call finds a place or a pilot, and leaves a mark on it. */
 #include "providers/batch/place.h"
 #include "sched/base/disk.h"
-#include "sched/base/fence.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -37,25 +36,11 @@ static int load_tag(struct providers *providers)
     return status;
 }
 
-/* A command that was looked for inside the mount would wait for the loop that starts it. */
-static char *path_outside(const char *variable, const char *mount_path)
-{
-    struct buf kept = { 0 };
-    char *folders = xstrdup(variable + strlen("PATH="));
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));)
-        if (*folder == '/' && !path_is_fenced(folder, mount_path))
-            buf_printf(&kept, "%s%s", kept.len ? ":" : "PATH=", folder);
-    free(folders);
-    return buf_take(&kept);
-}
-
-static void copy_environment(struct strings *env, const char *mount_path)
+static void copy_environment(struct strings *env)
 {
     strings_add(env, "PWD=/");
     for (char **variable = environ; *variable; variable++)
-        if (text_starts(*variable, "PATH="))
-            *VEC_PUSH(env) = path_outside(*variable, mount_path);
-        else if (!text_starts(*variable, "PWD=") && !text_starts(*variable, "OLDPWD="))
+        if (!text_starts(*variable, "PWD=") && !text_starts(*variable, "OLDPWD="))
             strings_add(env, *variable);
 }
 
@@ -111,7 +96,7 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
         providers_close(providers);
         return status;
     }
-    copy_environment(&providers->env, options->mount_path);
+    copy_environment(&providers->env);
     load_worker(providers);
     *result = providers;
     return 0;

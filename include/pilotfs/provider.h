@@ -17,8 +17,7 @@ struct providers;
 struct uv_loop_s;
 
 struct provider_options {
-    const char *state_dir;  /* absolute */
-    const char *mount_path; /* absolute; no command is looked for inside it */
+    const char *state_dir; /* absolute */
     struct link *link;
 };
 
@@ -40,7 +39,7 @@ struct provider_events {
 typedef void provider_text_fn(void *context, struct bytes text);
 
 struct provider_ops {
-    /* Call it with the state directory's lease held. */
+    /* Call it with the state directory's lease held, and no folder of the mount in PATH. */
     int (*open)(struct uv_loop_s *loop, const struct provider_options *options,
                 const struct provider_events *events, void *context, struct providers **providers,
                 struct error *error);

@@ -78,7 +78,6 @@ static int service_connect(struct service *service, const struct service_options
         return status;
     struct provider_options providers = {
         .state_dir = service->state_directory,
-        .mount_path = service->mount_path,
         .link = service->link,
     };
     status = service->provider_ops->open(service->loop, &providers, &block_events, service,
