@@ -3,6 +3,7 @@
 
 #include "fs/cmd/commands.h"
 #include "pilotfs/spec.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,11 +17,9 @@
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
-#include <uv.h>
 
 #define EXIT_TIMED_OUT 124 /* as timeout(1) has it */
 #define TICK_US 100000
-#define NS_PER_MS 1000000
 #define BAR_WIDTH 20
 #define CLEAR_LINE "\r\033[K"
 
@@ -43,11 +42,6 @@ struct waiting {
     bool shows_bar;
     int64_t started_ms, timeout_ms, next_bar_ms;
 };
-
-static int64_t monotonic_ms(void)
-{
-    return (int64_t)(uv_hrtime() / NS_PER_MS);
-}
 
 /* ---- The bar ---- */
 
@@ -89,7 +83,7 @@ static void add_progress(struct progress *progress, const char *folder)
 /* With thousands of jobs it is drawn less often, so that it never keeps the mount busy. */
 static void show_bar(struct waiting *waiting)
 {
-    int64_t began_ms = monotonic_ms();
+    int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC);
     if (!waiting->shows_bar || began_ms < waiting->next_bar_ms)
         return;
     struct progress progress = { 0 };
@@ -106,7 +100,8 @@ static void show_bar(struct waiting *waiting)
     fprintf(stderr, "  %s", duration_word(waited_ms - waited_ms % SECOND_MS).text);
     if (!progress.running && progress.ended < progress.tasks)
         fprintf(stderr, "  none runs: see `%s`", progress.has_root ? "status" : "why");
-    waiting->next_bar_ms = began_ms + MAX(SECOND_MS / 2, 20 * (monotonic_ms() - began_ms));
+    waiting->next_bar_ms =
+        began_ms + MAX(SECOND_MS / 2, 20 * (clock_read_ms(CLOCK_MONOTONIC) - began_ms));
 }
 
 static void clear_bar(const struct waiting *waiting)
@@ -138,7 +133,7 @@ static int read_ending(struct waiting *waiting, int fd, struct word *ending)
     while (read(fd, ending->text, sizeof ending->text - 1) < 0) {
         if (errno != EINTR)
             return -errno;
-        if (monotonic_ms() - waiting->started_ms >= waiting->timeout_ms)
+        if (clock_read_ms(CLOCK_MONOTONIC) - waiting->started_ms >= waiting->timeout_ms)
             return -ETIMEDOUT;
         show_bar(waiting);
     }
@@ -217,7 +212,7 @@ int jobs_await(char **directories, size_t count, int64_t timeout_ms)
 {
     struct waiting waiting = {
         .shows_bar = isatty(STDERR_FILENO),
-        .started_ms = monotonic_ms(),
+        .started_ms = clock_read_ms(CLOCK_MONOTONIC),
         .timeout_ms = timeout_ms,
     };
     int status = EXIT_SUCCESS;
