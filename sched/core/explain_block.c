@@ -1,4 +1,4 @@
-/* The `why` of a block and of a worker. */
+/* The `why` of a block. */
 #include "sched/core/explain.h"
 
 static bool block_is_batch(const struct block *block)
