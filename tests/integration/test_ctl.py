@@ -4,7 +4,7 @@ import os
 
 from harness import until
 from puppets import Gate
-from workloads import refused, until_running
+from workloads import until_running, verb_refused
 
 
 def states(mount):
@@ -35,15 +35,16 @@ def test_remove_takes_only_ended_jobs(mount):
     mount.run("old-1", "true")
     mount.submit("old-2", "true", hold="yes")
     mount.run("kept", "true")
-    refused(mount, mount, "remove old-2", "only ended jobs", errno.EBUSY)
+    verb_refused(mount, mount, "remove old-2", "only ended jobs", errno.EBUSY)
     mount.ctl("remove old-*")
     assert states(mount.restart()) == {"old-2": "held", "kept": "done"}
 
 
 def test_a_glob_that_matches_nothing_refuses_the_whole_line(bare_mount):
     job = bare_mount.submit("j", "true")
-    refused(bare_mount, bare_mount, "cancel j typo*", "ctl:1: no job matches typo*", errno.ENOENT)
-    refused(bare_mount, bare_mount, "cancel", "name the jobs")
+    verb_refused(bare_mount, bare_mount, "cancel j typo*", "ctl:1: no job matches typo*",
+                 errno.ENOENT)
+    verb_refused(bare_mount, bare_mount, "cancel", "name the jobs")
     assert job.state == "queued"
 
 
@@ -55,7 +56,7 @@ def test_a_glob_passes_over_jobs_that_the_verb_does_not_suit(mount):
     until(ready.exists, "the trap")
     mount.ctl("signal USR1 j-*")
     job.done()
-    refused(mount, mount, "retry j-*", "j-ended: nothing has failed")
+    verb_refused(mount, mount, "retry j-*", "j-ended: nothing has failed")
 
 
 def test_a_glob_reaches_more_jobs_than_one_commit_takes(bare_mount):
@@ -72,8 +73,8 @@ def test_a_glob_reaches_more_jobs_than_one_commit_takes(bare_mount):
 
 def test_lines_run_in_order_up_to_the_first_that_is_refused(bare_mount):
     job = bare_mount.submit("j", "true")
-    refused(bare_mount, job, "  PRIORITY 4\r\n\r\nhold\nfrobnicate\ncancel",
-            "jobs/j/ctl:4: unknown verb")
+    verb_refused(bare_mount, job, "  PRIORITY 4\r\n\r\nhold\nfrobnicate\ncancel",
+                 "jobs/j/ctl:4: unknown verb")
     assert (job.state, job.status["priority"]) == ("held", 4)
 
 
@@ -87,8 +88,8 @@ def test_a_bad_verb_names_its_cause_and_changes_nothing(bare_mount):
         "release": "nothing is held", "retry": "nothing has failed", "cancel now": "unexpected",
         "drain": "unknown verb",
     }.items():
-        refused(bare_mount, job, line, cause)
-    refused(bare_mount, job.task(2), "signal TERM", "jobs/j/tasks/2/ctl", errno.ESRCH)
+        verb_refused(bare_mount, job, line, cause)
+    verb_refused(bare_mount, job.task(2), "signal TERM", "jobs/j/tasks/2/ctl", errno.ESRCH)
     assert job.status == before
 
 

@@ -2,9 +2,7 @@
 import csv
 import errno
 
-import pytest
-
-from harness import until
+from harness import refused, until
 
 
 def rows(job):
@@ -40,10 +38,9 @@ def until_bottleneck(mount, *phrases):
           lambda: f"{phrases} in {mount.status['bottleneck']!r}")
 
 
-def refused(mount, folder, line, cause, code=errno.EINVAL):
+def verb_refused(mount, folder, line, cause, code=errno.EINVAL):
     """The verb fails with that errno, and the last line of `errors` names the cause."""
-    with pytest.raises(OSError) as refusal:
+    with refused(code):
         folder.ctl(line)
-    assert refusal.value.errno == code, refusal.value
     told = mount.errors.splitlines()[-1]
     assert cause in told, told
