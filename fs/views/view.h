@@ -39,7 +39,6 @@ enum view {
     VIEW_ERRORS,      /* root */
     VIEW_REPORT_HTML, /* root */
 };
-#define VIEW_COUNT (VIEW_REPORT_HTML + 1)
 
 /* Free it after the service has stopped, when no callback is owed and no snapshot is held. */
 struct views *views_new(struct service *service);

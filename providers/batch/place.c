@@ -150,7 +150,7 @@ static void on_closed(uv_handle_t *timer)
     settings_free(CONTAINER_OF(timer, struct place, timer));
 }
 
-void place_free(struct place *place)
+static void place_free(struct place *place)
 {
     struct pilot *pilot, *next;
     TAILQ_FOREACH_SAFE(pilot, &place->pilots, entry, next)

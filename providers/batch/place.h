@@ -143,7 +143,6 @@ struct providers {
 
 struct place *place_for(struct providers *providers, struct site *site,
                         const struct site_spec *spec, const char *host);
-void place_free(struct place *place);
 void place_wake(struct place *place);
 int64_t place_now_ms(const struct place *place); /* monotonic, and never 0 */
 void place_set_trouble(struct place *place, enum trouble kind, const char *sentence);

@@ -210,7 +210,6 @@ void blocks_tick(struct core *core, struct site *site);
 struct site *site_named(const struct core *core, const char *name);
 struct site *site_add(struct core *core, uint32_t id, const char *name);
 void site_forget(struct core *core, struct site *site);
-void site_cancel_pending(struct core *core, struct site *site, const char *cause);
 void sites_changed(struct core *core);
 void site_ask_provider(struct core *core, struct site *site);
 enum site_state site_state(const struct site *site, int64_t now_ms);

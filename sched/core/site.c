@@ -115,7 +115,7 @@ void site_ask_provider(struct core *core, struct site *site)
     effect_add(core, EFFECT_SITE_CHANGED)->site = site->entry.id;
 }
 
-void site_cancel_pending(struct core *core, struct site *site, const char *cause)
+static void site_cancel_pending(struct core *core, struct site *site, const char *cause)
 {
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next)
