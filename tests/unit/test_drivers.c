@@ -210,6 +210,15 @@ static char *directives_of(const struct driver *driver, const char *queues, stru
     return text;
 }
 
+static void expect_directives(const struct driver *driver, const char *queues,
+                              struct request request, const char *part)
+{
+    char *text = directives_of(driver, queues, request);
+    if (!strstr(text, part))
+        fail_msg("%s\nlacks\n%s", text, part);
+    free(text);
+}
+
 static void requests_become_directives(void **state)
 {
     static const struct node_size big = { .cpus = 2, .gpus = 1, .memory_bytes = GIB };
@@ -269,23 +278,24 @@ static void requests_become_directives(void **state)
           NULL,
           { .nodes = 2, .ask = big },
           "-W 90| -n 4| -R \"span[ptile=2]\"| -R \"rusage[mem=1024MB/host]\"| -gpu \"num=1\"|" },
-        { &pbs_driver, NULL, { .nodes = 1, .host = "n7" }, "select=1:ncpus=1:host=n7|" },
-        { &pbs_driver, NULL, { .nodes = 2, .host = "n7" }, "select=2:ncpus=1|" },
-        { &pbs_driver, torque_queues, { .nodes = 1, .host = "n7" }, "-l nodes=n7:ppn=1|" },
-        { &lsf_driver, NULL, { .nodes = 1, .host = "n7" }, "-m n7|" },
-        { &condor_driver, NULL, { .nodes = 1, .host = "n7" }, "requirements = Machine == \"n7\"|" },
         { &condor_driver, NULL, { .nodes = 2 }, "universe = parallel| machine_count = 2|" },
         { &condor_driver,
           NULL,
           { .nodes = 1, .ask = big, .directives = "Request_Memory = 9G" },
           "request_cpus = 2| request_gpus = 1|" },
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        char *text = directives_of(cases[i].driver, cases[i].queues, cases[i].request);
-        if (!strstr(text, cases[i].part))
-            fail_msg("%s\nlacks\n%s", text, cases[i].part);
-        free(text);
-    }
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_directives(cases[i].driver, cases[i].queues, cases[i].request, cases[i].part);
+}
+
+static void a_required_host_is_named_for_one_node(void **state)
+{
+    struct request one = { .nodes = 1, .host = "n7" }, two = { .nodes = 2, .host = "n7" };
+    expect_directives(&pbs_driver, NULL, one, "select=1:ncpus=1:host=n7|");
+    expect_directives(&pbs_driver, NULL, two, "select=2:ncpus=1|");
+    expect_directives(&pbs_driver, torque_queues, one, "-l nodes=n7:ppn=1|");
+    expect_directives(&lsf_driver, NULL, one, "-m n7|");
+    expect_directives(&condor_driver, NULL, one, "requirements = Machine == \"n7\"|");
 }
 
 int main(void)
@@ -300,6 +310,7 @@ int main(void)
         cmocka_unit_test(ids_are_found_after_a_sites_banner),
         cmocka_unit_test(limits_of_queues_are_read),
         cmocka_unit_test(requests_become_directives),
+        cmocka_unit_test(a_required_host_is_named_for_one_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
