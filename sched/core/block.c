@@ -295,7 +295,7 @@ void core_block_update(struct core *core, int64_t now_ms, uint32_t id, enum batc
     if (batch_id)
         string_replace(&block->batch_id, batch_id);
     if (!block->queued_ms && (batch_id || state <= BATCH_RUNNING))
-        block->queued_ms = core->now_ms;
+        block->queued_ms = block->joined ? block->started_ms : core->now_ms;
     if (block_state_is_ended(block->state) ? words && state == BATCH_GONE && !was_refused : true)
         string_replace(&block->words, words && *words ? words : NULL);
     block_note_state(core, block, state);

@@ -248,6 +248,21 @@ static void a_probe_says_what_it_waits_for_and_an_idle_block_makes_way(void **st
     assert_string_equal(rig_requests(rig), "hpc 1x1440m, hpc 1x3m");
 }
 
+static void a_worker_may_join_before_the_submission_has_answered(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hpc", SLURM);
+    rig_job(rig, "work", "");
+    core_settle(rig->core, rig->now_ms += SECOND_MS);
+    struct worker_hello hello = { .token = 1, .block = 1, .time_left_ms = DAY_MS };
+    uint32_t worker;
+    struct error error;
+    assert_int_equal(core_worker_join(rig->core, rig->now_ms, &hello, &worker, &error), 0);
+    rig->now_ms += SECOND_MS;
+    rig_pass(rig, 0);
+    assert_int_equal(rig_block_info(rig, 1).queued_ms, rig_block_info(rig, 1).started_ms);
+}
+
 static void a_request_that_is_always_refused_keeps_no_other_out(void **state)
 {
     struct rig *rig = *state;
@@ -306,6 +321,7 @@ int main(void)
         RIG_TEST(a_probe_is_one_small_block_even_when_paused),
         RIG_TEST(an_idle_block_makes_way_for_new_settings),
         RIG_TEST(a_probe_says_what_it_waits_for_and_an_idle_block_makes_way),
+        RIG_TEST(a_worker_may_join_before_the_submission_has_answered),
         RIG_TEST(a_request_that_is_always_refused_keeps_no_other_out),
         RIG_TEST(a_required_host_is_asked_for_and_a_wrong_one_holds_back_no_other),
         RIG_TEST(blocks_that_miss_the_required_host_come_at_gaps_that_double),
