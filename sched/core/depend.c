@@ -239,7 +239,7 @@ static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
 
 static void job_review(struct core *core, struct job *job, uint32_t task)
 {
-    if (job->phase != PHASE_CLOSED || (job->state == STATE_INVALID && cycle_check(core, job)))
+    if (job->phase != PHASE_CLOSED || (tasks_count(job, STATE_INVALID) && cycle_check(core, job)))
         return;
     struct hearing hearing = { .whole = job->extras->is_pausing ? VERDICT_PENDING : VERDICT_MET };
     for (size_t i = 0; i < job->extras->edge_count; i++) {

@@ -87,8 +87,6 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
     if (task == ALL_TASKS)
         job->is_held = false;
     if (job->phase != PHASE_CLOSED) {
-        if (task != ALL_TASKS)
-            return error_set(error, EINVAL, "its file may be incomplete: release the whole job");
         job_submit(core, job);
     } else if (!tasks_map(core, job, task, task_release, NULL) && !was_held) {
         return error_set(error, EINVAL, "nothing is held");
@@ -164,6 +162,9 @@ int core_job_verb(struct core *core, int64_t now_ms, uint32_t id, uint32_t task,
         task = ALL_TASKS;
     if (job->phase == PHASE_WRITING && (verb->kind != VERB_CANCEL || task != ALL_TASKS))
         return error_set(error, EBUSY, "its file is still being written");
+    if (job->phase != PHASE_CLOSED && task != ALL_TASKS)
+        return error_set(error, EINVAL,
+                         "its file may be incomplete: release or cancel the whole job");
     int status = job_apply(core, job, task, verb, error);
     if (status < 0)
         return status;

@@ -117,9 +117,22 @@ def test_a_dependency_stays_satisfied_after_its_removal_and_a_crash(mount):
     job.done()
 
 
+def test_a_cycle_through_a_running_job_is_as_it_was(mount):
+    mount.run("first", "true")
+    job = mount.submit("second", Gate(mount).wait, array="1-2%1", after="first").until("running")
+    mount.submit("first", "true", after="second")
+    job.task(2).until("invalid")
+    mount.shell("sync $Q/jobs")
+
+    crash(mount)
+    mount.start()
+
+    assert job.task(2).state == "invalid"
+
+
 def test_a_job_whose_file_was_open_in_a_crash_is_held(mount):
     file = os.open(mount.jobs / "open.job", os.O_WRONLY | os.O_CREAT)
-    os.write(file, spec("echo ran").encode())
+    os.write(file, spec("echo ran", array="1-1").encode())
     os.close(os.dup(file))
     crash(mount)
     with refused(errno.ENOTCONN):
@@ -128,6 +141,8 @@ def test_a_job_whose_file_was_open_in_a_crash_is_held(mount):
     job = mount.start().job("open")
     assert job.state == "held"
     assert "may be incomplete" in job.why
+    with refused(errno.EINVAL):
+        job.task(1).ctl("cancel")  # it would end the job without settling its dependents
     assert mount.restart().job("open").state == "held"
     job.ctl("release")
     assert job.done().stdout == "ran\n"
