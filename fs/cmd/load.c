@@ -1,6 +1,8 @@
 /* Reads job and site files from disk, as a mount would if they were copied in from here. */
 #include "fs/cmd/load.h"
 
+#include "sched/base/user.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -73,6 +75,7 @@ static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error 
         pairs_set(&env, name, getenv(name));
         free(name);
     }
+    variables_default_user(&env);
     int rc = swift_sites_convert(xml, &env, sites, error);
     pairs_free(&env);
     return rc;

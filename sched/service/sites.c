@@ -1,4 +1,5 @@
 /* Site files, Swift's sites.xml, and the site that a new state directory starts with. */
+#include "sched/base/user.h"
 #include "sched/service/private.h"
 
 static const char default_site[] = "# This machine.\nprovider = local\n";
@@ -43,6 +44,7 @@ static int swift_convert(const struct site_source *source, struct pairs *sites, 
 {
     struct pairs variables = { 0 };
     environment_split(source->environment, &variables);
+    variables_default_user(&variables);
     int status = swift_sites_convert(source->text, &variables, sites, error);
     pairs_free(&variables);
     return status;

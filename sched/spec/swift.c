@@ -5,11 +5,9 @@
 #include <errno.h>
 #include <expat.h>
 #include <limits.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #define MAX_POOLS 1000
 
@@ -39,14 +37,6 @@ static char *variable_named(const char *text)
     return text_starts(text, "env.") && text[len] == '}' ? xstrndup(text + 4, len - 4) : NULL;
 }
 
-/* Nearly every real file has USER in it, which cron and containers leave unset. */
-static const char *variable_value(const struct converter *converter, const char *name)
-{
-    const char *value = converter->env ? pairs_get(converter->env, name) : NULL;
-    const struct passwd *account = !value && strcmp(name, "USER") == 0 ? getpwuid(getuid()) : NULL;
-    return account ? account->pw_name : value;
-}
-
 static int variables_fill(const struct converter *converter, const char *text, struct buf *out)
 {
     for (; *text && out->len <= MAX_COMMAND_BYTES; text++) {
@@ -55,7 +45,7 @@ static int variables_fill(const struct converter *converter, const char *text, s
             buf_add(out, text, 1);
             continue;
         }
-        const char *value = variable_value(converter, name);
+        const char *value = converter->env ? pairs_get(converter->env, name) : NULL;
         struct quoted quoted = quote(name);
         free(name);
         if (!value)
