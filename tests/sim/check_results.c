@@ -95,7 +95,7 @@ static char *describe_sites(struct sim *sim)
 
 void check_before_restart(struct sim *sim)
 {
-    sim->jobs_before = describe_jobs(sim);
+    sim->jobs_before = sim->pause_ends_ms ? NULL : describe_jobs(sim);
     sim->sites_before = describe_sites(sim);
 }
 

@@ -108,6 +108,8 @@ static void mount_settle(struct sim *sim)
 {
     sim->is_touched = false;
     sim->settle_ms = core_settle(sim->core, sim->now_ms);
+    if (sim->now_ms >= sim->pause_ends_ms)
+        sim->pause_ends_ms = 0;
     core_take_records(sim->core, record_take, sim);
     core_take_effects(sim->core, effect_take, sim);
 }

@@ -22,6 +22,7 @@ void mount_put_source(struct sim *sim, const struct source *source)
         .is_whole = source->is_whole,
     };
     core_job_put(mount_core(sim), sim->now_ms, &submission);
+    sim->pause_ends_ms = sim->now_ms + SECOND_MS;
     if (!source->problem)
         job_spec_free(&spec);
 }

@@ -164,6 +164,7 @@ struct sim {
     bool is_stopping;
     bool is_touched; /* the core has had an event since it settled */
     int64_t settle_ms, commit_ms, mount_ms;
+    int64_t pause_ends_ms; /* a job that is run anew may wait until then, or a restart; or 0 */
     char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
     struct tally {

@@ -28,6 +28,7 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
     job->was_retried |= verb.kind == VERB_RETRY;
     if (!status && (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY)) {
         job->is_halted = false;
+        sim->pause_ends_ms = sim->now_ms + SECOND_MS;
         *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
     } else if (!status && task == ALL_TASKS && verb.kind != VERB_SIGNAL && !had_ended) {
         *mount_after_commit(sim) = (struct action){ ACTION_HALT, .job = job };
