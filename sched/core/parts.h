@@ -215,6 +215,8 @@ void site_ask_provider(struct core *core, struct site *site);
 enum site_state site_state(const struct site *site, int64_t now_ms);
 bool site_is_in_force(const struct site *site);
 bool site_is_usable(const struct site *site);
+
+/* settings.c */
 int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **settings,
                  struct error *error);
 void settings_forget(struct core *core, struct settings *settings);

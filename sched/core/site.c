@@ -1,4 +1,4 @@
-/* Sites: their files and settings, what is learned of their queues, and their verbs. */
+/* Sites: their files, what is learned of their queues, and their verbs. */
 #include "sched/core/target.h"
 
 #include <errno.h>
@@ -30,38 +30,6 @@ bool site_is_in_force(const struct site *site)
 bool site_is_usable(const struct site *site)
 {
     return site_is_in_force(site) && !site->is_paused;
-}
-
-/* The caller takes a reference. */
-int settings_new(struct core *core, uint32_t id, struct bytes text, struct settings **added,
-                 struct error *error)
-{
-    struct site_spec spec;
-    int status = site_spec_parse(text, &spec, error);
-    if (status < 0)
-        return status;
-    struct settings *settings = *added = xcalloc(1, sizeof *settings);
-    settings->entry.id = id ? id : record_new_id(core, &core->last_id.settings);
-    settings->spec = spec;
-    buf_add(&settings->text, text.data, text.len);
-    entry_add(&core->settings, &settings->entry);
-    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
-    return 0;
-}
-
-void settings_forget(struct core *core, struct settings *settings)
-{
-    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
-    entry_remove(&core->settings, &settings->entry);
-    site_spec_free(&settings->spec);
-    buf_free(&settings->text);
-    free(settings);
-}
-
-void settings_release(struct core *core, struct settings *settings)
-{
-    if (settings && !--settings->references)
-        settings_forget(core, settings);
 }
 
 uint32_t core_new_site_id(struct core *core)
