@@ -174,7 +174,7 @@ static void leader_end(struct brood *brood, int status)
     int64_t ended_ms = now_ms();
     brood->leader = 0;
     outcome->elapsed_ms = ended_ms - brood->started_ms;
-    outcome->exit = WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+    outcome->exit = exit_code_of(status);
     if (brood->phase != BROOD_RUNNING)
         return;
     leader_judge(brood, status);

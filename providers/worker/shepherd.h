@@ -8,10 +8,17 @@
 
 #include "pilotfs/life.h"
 
+#include <sys/wait.h>
+
 #define SHEPHERD_NAME "pilotfs-shepherd"
 #define SHEPHERD_SOCKET 3
 
 #define EXIT_NO_INPUT 1
+
+static inline int exit_code_of(int status)
+{
+    return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+}
 
 /* Standard output and standard error, in that order. */
 #define OUTPUT_COUNT 2

@@ -26,11 +26,6 @@ static int complain(const char *what, int exit_code)
     return exit_code;
 }
 
-static int exit_code_of(int status)
-{
-    return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
-}
-
 /* From here on, what this process writes to fd passes through a child that numbers the lines. */
 static void label_attach(int fd, int rank, int ranks)
 {
