@@ -1,0 +1,122 @@
+/* Streams that share a rota. */
+#include "providers/link/stream.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define A_TURN 128
+#define CROWD (2 * A_TURN + 44)
+
+struct member {
+    struct stream *stream; /* NULL once closed */
+    int far_end, reads;
+};
+
+struct crowd {
+    uv_loop_t loop;
+    struct rota *rota;
+    struct member members[CROWD];
+};
+
+static void on_data(void *context, struct bytes data)
+{
+    ((struct member *)context)->reads++;
+}
+
+static void on_ended(void *context, int code)
+{
+    fail_msg("a stream ended with code %d", code);
+}
+
+static void all_speak(const struct crowd *crowd)
+{
+    for (int i = 0; i < CROWD; i++)
+        assert_int_equal(write(crowd->members[i].far_end, "x", 1), 1);
+}
+
+/* Runs one turn of the loop, and returns how many have been heard by then. */
+static int turn(struct crowd *crowd)
+{
+    uv_run(&crowd->loop, UV_RUN_NOWAIT);
+    int heard = 0;
+    for (int i = 0; i < CROWD; i++)
+        heard += crowd->members[i].reads > 0;
+    return heard;
+}
+
+static int crowd_open(void **state)
+{
+    static const struct stream_events events = { on_data, on_ended };
+    struct crowd *crowd = *state = test_calloc(1, sizeof *crowd);
+    uv_loop_init(&crowd->loop);
+    crowd->rota = rota_open(&crowd->loop);
+    for (struct member *member = crowd->members; member < crowd->members + CROWD; member++) {
+        int ends[2];
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+        member->far_end = ends[1];
+        member->stream = stream_open(&crowd->loop, ends[0], &events, member);
+        stream_join_rota(member->stream, crowd->rota);
+    }
+    all_speak(crowd);
+    return 0;
+}
+
+static int crowd_close(void **state)
+{
+    struct crowd *crowd = *state;
+    for (struct member *member = crowd->members; member < crowd->members + CROWD; member++) {
+        if (member->stream)
+            stream_abort(member->stream);
+        close(member->far_end);
+    }
+    rota_close(crowd->rota);
+    uv_run(&crowd->loop, UV_RUN_DEFAULT);
+    int result = uv_loop_close(&crowd->loop);
+    test_free(crowd);
+    return result;
+}
+
+static void all_are_read_in_turns_though_the_first_keep_speaking(void **state)
+{
+    struct crowd *crowd = *state;
+    assert_int_equal(turn(crowd), A_TURN);
+    all_speak(crowd);
+    assert_int_equal(turn(crowd), 2 * A_TURN);
+    assert_int_equal(turn(crowd), CROWD);
+    for (int i = 0; i < 4; i++)
+        turn(crowd);
+    assert_int_equal(uv_backend_timeout(&crowd->loop), -1); /* the loop may sleep again */
+}
+
+static void one_that_is_closed_while_it_waits_is_passed_over(void **state)
+{
+    struct crowd *crowd = *state;
+    void (*const closers[])(struct stream *) = { stream_abort, stream_finish };
+    turn(crowd);
+    struct member *member = crowd->members;
+    for (size_t i = 0; i < COUNT_OF(closers); i++) {
+        while (member->reads || !member->stream)
+            member++;
+        shutdown(member->far_end, SHUT_WR);
+        closers[i](member->stream);
+        member->stream = NULL;
+    }
+    assert_int_equal(turn(crowd), 2 * A_TURN);
+    assert_int_equal(turn(crowd), CROWD - COUNT_OF(closers));
+}
+
+#define CROWD_TEST(test) cmocka_unit_test_setup_teardown(test, crowd_open, crowd_close)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CROWD_TEST(all_are_read_in_turns_though_the_first_keep_speaking),
+        CROWD_TEST(one_that_is_closed_while_it_waits_is_passed_over),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
