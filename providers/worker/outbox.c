@@ -118,12 +118,15 @@ static void on_gathered(uv_timer_t *timer)
     outbox_flush(CONTAINER_OF(timer, struct worker, outbox.gather_timer));
 }
 
-/* Results that go together cost the mount one commit. They wait only while no cpu goes idle. */
+/*
+ * Results that go together cost the mount one commit. They wait only while no cpu goes idle, and
+ * not behind other tasks' output that the window holds back.
+ */
 static bool result_gather(struct task *task)
 {
     struct worker *worker = task->worker;
     if (task->phase != TASK_ENDED || task->outcome.elapsed_ms > BRIEF_TASK_MS ||
-        worker->leave.stay != STAY_ON || !cpus_are_taken(worker))
+        worker->leave.stay != STAY_ON || !window_is_open(worker) || !cpus_are_taken(worker))
         return false;
     if (TAILQ_EMPTY(&worker->outbox.tasks))
         uv_timer_start(&worker->outbox.gather_timer, on_gathered, GATHER_MS, 0);
