@@ -14,6 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SLOTS = 8
+HEARTBEAT_SECONDS = 15  # with the default worker_timeout
 CPUS = len(os.sched_getaffinity(0))
 FIGURE = re.compile(r"(?m)^(\w+) (-?\d\S*)$")  # some peers print warnings among them
 
@@ -187,23 +188,29 @@ def workers(bench):
     """5,000 workers on real sockets, which answer at once"""
     found = bench.rate_beside_xargs(10, "workers", bench.size(5000), bench.size(100_000))
     show("cat status meanwhile", found["status_ms"], "ms")
-    show("  the slowest", found["slowest_status_ms"], "ms")
+    at_most("  the slowest", found["slowest_status_ms"], "ms", 100)
 
 
 def idle(bench):
-    """Idle, with a worker connected and a task that fits nowhere"""
-    seconds = bench.size(10, 1)
-    show("pilotfs", bench.run_once("pilotfs", "idle", seconds)["idle"], "% of a core")
+    """Idle for one heartbeat's 15 s, with a worker connected and a task that fits nowhere"""
+    seconds = bench.size(HEARTBEAT_SECONDS, 1)
+    found = bench.run_once("pilotfs", "idle", seconds)
+    show("pilotfs", found["idle"], "% of a core")
     bench.show_peers("% of a core", "idle", seconds, without=("GNU parallel",))
+    # Each end sends a heartbeat and takes one, and the lease on the state is renewed three times.
+    # Twice that allows for preemption, and not for a poll each second.
+    at_most("mount and worker woke", found["wakeups"], "times", 14)
 
 
 def output(bench):
-    """Capturing 1 GiB of output"""
-    found, = bench.run(("pilotfs", "output", bench.size(1024, 4)))
+    """Capturing 1 GiB of output from a task that writes as fast as it may"""
+    mib = bench.size(1024, 4)
+    found, quarter = bench.run(("pilotfs", "output", mib), ("pilotfs", "output", mib // 4))
     show("pilotfs", found["mib_per_s"], "MiB/s")
     show("to a plain file", found["plain_mib_per_s"], "MiB/s")
     at_least("pilotfs / plain", found["mib_per_s"] / found["plain_mib_per_s"], "times", 0.333)
     show("peak memory, mount and worker", found["peak_mb"], "MB")
+    at_most("  / with a quarter of it", found["peak_mb"] / quarter["peak_mb"], "times", 1.25)
 
 
 def slurm(bench):
@@ -232,8 +239,11 @@ def main():
             parser.error(f"there is no row {name}, only: {' '.join(ROWS)}")
     bench = Bench(options.scale, options.repeats, {} if options.no_peers else installed_peers())
     status = 0
-    print(f"{CPUS} cpus, Linux {os.uname().release}, "
-          f"sizes times {options.scale:g}, median of {options.repeats}")
+    disk = subprocess.check_output(["findmnt", "-fno", "FSTYPE", "-T", os.environ["PILOTFS_BUILD"]],
+                                   text=True).strip()
+    print(f"{CPUS} cpus, Linux {os.uname().release}, state and plain files on {disk}, "
+          f"sizes times {options.scale:g}\n"
+          f"Medians of {options.repeats}; one run of other schedulers, long queues, idle and slurm")
     for name in options.rows or ROWS:
         print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
         before = cpu_ticks()

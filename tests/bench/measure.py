@@ -36,6 +36,14 @@ def cpu_seconds(pid=EVERY_PROCESS):
     return sum(int(text.split()[0]) for text in read_all(f"/proc/{pid}/task/*/schedstat")) / 1e9
 
 
+def wakeups():
+    """How often the threads of every process but this one have been given a cpu."""
+    def count(pid):
+        return sum(int(text.split()[2]) for text in read_all(f"/proc/{pid}/task/*/schedstat"))
+    return sum(count(pid) for pid in glob.glob(EVERY_PROCESS, root_dir="/proc")
+               if int(pid) != os.getpid())
+
+
 def memory_bytes(pid, file, key):
     return sum(1024 * int(line.split()[1]) for text in read_all(f"/proc/{pid}/{file}")
                for line in text.splitlines() if line.startswith(key + ":"))
@@ -91,10 +99,10 @@ def idle(Peer, seconds):
     """Per cent of one core, for manager and workers."""
     peer = warm(Peer, 2)
     peer.unfit()
-    time.sleep(1)
-    before = cpu_seconds()
+    time.sleep(seconds / 2)  # for what the warm-up left to be written
+    woken, before = wakeups(), cpu_seconds()
     took = timed(time.sleep, seconds)
-    return {"idle": 100 * (cpu_seconds() - before) / took}
+    return {"idle": 100 * (cpu_seconds() - before) / took, "wakeups": wakeups() - woken}
 
 
 def main(Peer, *more):

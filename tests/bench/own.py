@@ -71,8 +71,13 @@ class Pilotfs:
         self.wait(self.submit(TRUE_JOB))
 
     def enqueue(self, n):
+        """No two commands are the same, so that no memory is saved by sharing them."""
         for _ in range(n):
-            self.submit(TRUE_JOB)
+            self.submit(f"command = {TRUE[0]} {next(self.serial)}\n")
+
+    def await_jobs(self, state, n):
+        """The kernel reports a file's last close only after `close` has returned."""
+        until(lambda: self.status()["jobs"][state] == n, f"{n} {state} jobs")
 
     def unfit(self):
         self.submit(TRUE_JOB + "cpus = 1000\n")
@@ -127,8 +132,7 @@ def files(Peer, n, slots):
 def accept(Peer, n):
     mount, specs = Peer(0), specs_write(n, TRUE_JOB + "hold = yes\n")
     plain = timed(specs_copy, specs, tempfile.mkdtemp(dir=DISK))
-    own = timed(specs_copy, specs, mount.jobs)
-    assert mount.status()["jobs"]["held"] == n
+    own = timed(specs_copy, specs, mount.jobs) + timed(mount.await_jobs, "held", n)
     return {"seconds": own, "plain_seconds": plain}
 
 
@@ -155,9 +159,12 @@ def queue(Peer, n, probes):
     before = measure.heap_bytes(mount.pid)
     with ThreadPoolExecutor(WRITERS) as writers:
         list(writers.map(mount.enqueue, [len(range(i, n, WRITERS)) for i in range(WRITERS)]))
-    found = {"bytes": (measure.heap_bytes(mount.pid) - before) / n,
-             "remount_s": remount_seconds(mount),
+    mount.await_jobs("queued", n)
+    filled = measure.heap_bytes(mount.pid)
+    found = {"remount_s": remount_seconds(mount),
+             "bytes": (max(filled, measure.heap_bytes(mount.pid)) - before) / n,
              "submit_us": 1e6 * timed(mount.enqueue, probes) / probes}
+    mount.await_jobs("queued", n + probes)
     samples = [mount.status_ms() for _ in range(probes)]
     matching = mount.cpu_seconds_of(lambda: Load(mount, 1, 1, probes).expect("joined", "answered"))
     return {**found, "status_ms": statistics.median(samples), "match_us": 1e6 * matching / probes}
@@ -165,12 +172,14 @@ def queue(Peer, n, probes):
 
 def workers(Peer, count, n):
     mount = Peer(0)
-    Load(mount, count, 1, n).expect("joined")
+    load = Load(mount, count, 1, n)
+    load.expect("joined")
     start = time.perf_counter()
     job = mount.submit(TRUE_JOB + f"array = 1-{n}\n")
     waiter = subprocess.Popen(["cat", f"{job}/wait"], stdout=subprocess.PIPE)
     samples = []
     while not samples or waiter.poll() is None:
+        assert load.process.poll() is None, "bench-load gave up"
         samples.append(mount.status_ms())
         time.sleep(0.05)
     took = time.perf_counter() - start

@@ -8,7 +8,7 @@ $(BUILD)/bench-%: $(BUILD)/obj/tests/bench/%.o $(ARCHIVE)
 
 .PHONY: bench
 bench: ## measure speed and size beside xargs and other schedulers; ROWS chooses among them
-	@$(NEED) $(BUILD_PACKAGES) python3 iproute2
+	@$(NEED) $(BUILD_PACKAGES) python3-pytest iproute2
 	@+$(REMAKE) -s all $(BENCH_TOOLS)
 	@PILOTFS_BUILD='$(abspath $(BUILD))' PEERS='$(abspath $(PEERS))' \
 	    $(PYTHON) tests/bench/bench.py $(BENCH_FLAGS) $(ROWS)

@@ -12,9 +12,10 @@ from harness import BUILD, REPOSITORY
 
 @pytest.mark.heavy
 def test_every_row_gives_figures():
-    report = subprocess.run(
+    run = subprocess.run(
         [sys.executable, REPOSITORY / "tests/bench/bench.py", "--scale", "0.002", "--repeats", "1",
          "--no-peers"],
         env={**os.environ, "PILOTFS_BUILD": str(BUILD), "PEERS": "", "LIMIT": "120"},
-        stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert re.findall(r"(?m)^(\w+): .*\n  .* -?[\d.,]+ \S", report) == list(ROWS), report
+        stdout=subprocess.PIPE, text=True)
+    assert run.returncode == 0, run.stdout
+    assert re.findall(r"(?m)^(\w+): .*\n  .* -?[\d.,]+ \S", run.stdout) == list(ROWS), run.stdout
