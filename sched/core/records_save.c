@@ -161,6 +161,7 @@ static void attempt_save(struct codec *codec, struct attempt *attempt, const str
     if (shape != before)
         head.shape_key = (struct bytes){ shape->key, shape->key_len };
     layout_attempt_head(codec, &head);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only before can be NULL */
     for (int node = 1; node < shape->needs.nodes; node++) {
         const struct worker *peer = attempt->holds[node].worker;
         pack_uint(codec->out, peer ? peer->entry.id : 0);
