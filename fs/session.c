@@ -9,12 +9,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Workers and commits get their turn after this many requests. */
 #define REQUESTS_A_TURN 64
+
+/* Requests come in runs, and to sleep and be woken between two costs more than to wait awake. */
+#define LINGER_NS 100000
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
@@ -25,6 +29,8 @@ struct session {
     struct fuse_buf request;
     struct filesystem fs;
     uv_poll_t poll;
+    uv_idle_t linger;
+    uint64_t linger_until_ns;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_prepare_t drain;
 
@@ -68,6 +74,7 @@ static void session_stop(struct session *session)
         return;
     session->is_stopping = true;
     uv_close((uv_handle_t *)&session->poll, NULL);
+    uv_close((uv_handle_t *)&session->linger, NULL);
     uv_prepare_init(&session->loop, &session->drain);
     session->drain.data = session;
     uv_prepare_start(&session->drain, on_drain);
@@ -108,12 +115,24 @@ static void serve(struct session *session, int most)
     }
 }
 
+static void on_linger(uv_idle_t *linger)
+{
+    if (uv_hrtime() > CONTAINER_OF(linger, struct session, linger)->linger_until_ns)
+        uv_idle_stop(linger);
+    else
+        sched_yield();
+}
+
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
-    if (status < 0)
-        on_disconnected(poll->data);
-    else
-        serve(poll->data, REQUESTS_A_TURN);
+    struct session *session = poll->data;
+    if (status < 0) {
+        on_disconnected(session);
+        return;
+    }
+    uv_idle_start(&session->linger, on_linger);
+    serve(session, REQUESTS_A_TURN);
+    session->linger_until_ns = uv_hrtime() + LINGER_NS;
 }
 
 /* A file that was closed before the signal came may have its RELEASE in the queue still. */
@@ -155,6 +174,7 @@ static void session_start(struct session *session, struct service *service)
     session->fs.must_stop = on_must_stop;
     uv_poll_init(&session->loop, &session->poll, fuse_session_fd(session->fuse));
     session->poll.data = session;
+    uv_idle_init(&session->loop, &session->linger);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;
