@@ -109,7 +109,7 @@ static bool cpus_are_taken(const struct worker *worker)
     TAILQ_FOREACH(task, &worker->active, active_link)
         tasks++;
     char load[64];
-    return tasks > cpus && file_head_read("/proc/loadavg", load, sizeof load) &&
+    return tasks > 2 * cpus && file_head_read("/proc/loadavg", load, sizeof load) &&
            sscanf(load, "%*s %*s %*s %u", &runnable) == 1 && runnable > cpus;
 }
 
