@@ -22,7 +22,8 @@ def wrap(mount, command, shell_text):
     ({"queue": "nosuch"}, "Invalid partition name specified"),
     ({"directives": "--frobnicate"}, "unrecognized option '--frobnicate'"),
     ({"directives": "--constraint=magic"}, "Invalid feature specification"),
-    ({"directives": "--time=600"}, "PartitionTimeLimit"),
+    # Slurm says PartitionConfig at submission, and PartitionTimeLimit once it has tried the job.
+    ({"directives": "--time=600"}, "PENDING (Partition"),
     ({"account": "x$(touch pwned)"}, "cannot go in a directive"),
 ], ids=["partition", "option", "feature", "never-starts", "shell-text"])
 def test_a_bad_request_is_quoted_and_leaves_nothing_queued(slurm, slurm_mount, keys, words):

@@ -44,14 +44,18 @@ static void slurm_tells_waiting_from_never_starting(void **state)
                 "\n"
                 "5|e|RUNNING|None\n"
                 "6|f|COMPLETING|None\n"
-                "7|g|TIMEOUT|TimeLimit",
+                "7|g|TIMEOUT|TimeLimit\n"
+                "8|h|PENDING|PartitionConfig\n"
+                "9|i|PENDING|PartitionDown",
                 "1 a queued PENDING (Priority)\n"
                 "2 b refused PENDING (PartitionTimeLimit)\n"
                 "3 c refused PENDING (QOSMaxWallDurationPerJobLimit)\n"
                 "4 d queued PENDING (QOSMaxJobsPerUserLimit)\n"
                 "5 e running -\n"
                 "6 f running COMPLETING\n"
-                "7 g gone TIMEOUT (TimeLimit)\n");
+                "7 g gone TIMEOUT (TimeLimit)\n"
+                "8 h refused PENDING (PartitionConfig)\n"
+                "9 i queued PENDING (PartitionDown)\n");
 }
 
 static void grid_engine_quotes_the_cause_of_an_error_state(void **state)
