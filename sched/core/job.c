@@ -278,8 +278,11 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
         return;
     struct shape *shape =
         shape_get(core, &spec->needs, &spec->policy, job->lane.shape->estimate_ms);
+    if (shape->policy.priority == lane_of_task(job, task)->shape->policy.priority)
+        log_job(core, job, task, "changed");
+    else
+        log_job(core, job, task, "changed priority=%d", shape->policy.priority);
     lane_set_shape(core, job_own_lane(job, task), shape);
-    log_job(core, job, task, "changed priority=%d", spec->policy.priority);
     job_refresh(core, job);
 }
 

@@ -31,6 +31,14 @@ def test_globs_pick_the_jobs_that_a_verb_is_for(bare_mount):
     assert [name for name, state in states(mount).items() if state != "done"] == ["x[1]"]
 
 
+def test_a_change_is_logged_with_a_priority_only_if_that_is_what_changed(bare_mount):
+    job = bare_mount.submit("j", "true")
+    job.ctl("set memory 1G\npriority 5\nset retries 2")
+    changes = [line.split(" ", 3)[3] for line in job.read("events").splitlines()
+               if " changed" in line]
+    assert changes == ["changed", "changed priority=5", "changed"]
+
+
 def test_remove_takes_only_ended_jobs(mount):
     mount.run("old-1", "true")
     mount.submit("old-2", "true", hold="yes")
