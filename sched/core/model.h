@@ -323,6 +323,7 @@ struct review {
 struct core {
     int64_t now_ms;
     bool is_restoring, is_stopping;
+    struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
     struct entries jobs, workers, blocks, sites, settings;
     struct {

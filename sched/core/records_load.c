@@ -178,9 +178,19 @@ static bool attempts_load(struct core *core, struct codec *codec, const struct r
     return is_sound;
 }
 
+/* Records come in the order of their jobs, so the next job is tried before any is sought. */
+static struct job *job_of_record(struct core *core, const struct record *record)
+{
+    struct job *job = core->restoring_next;
+    if (!job || job->run != record->key)
+        job = job_of_run(core, record->key);
+    core->restoring_next = job && !job->is_previous ? entry_next(&job->entry) : NULL;
+    return job;
+}
+
 static bool record_of_run_load(struct core *core, struct codec *codec, const struct record *record)
 {
-    struct job *job = job_of_run(core, record->key);
+    struct job *job = job_of_record(core, record);
     if (!job) {
         codec->in.rest.len = 0;
         return record_renew(core, record);

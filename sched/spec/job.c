@@ -3,6 +3,7 @@
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -128,12 +129,21 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
+/* Parsed once, as a mount may read a million jobs at its start. None of them owns memory. */
+static struct job_spec defaults;
+
+static void defaults_parse(void)
+{
+    keys_apply_defaults(&job_keys, &defaults);
+}
+
 int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
                    struct job_spec *spec, struct error *error)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, defaults_parse);
+    *spec = defaults;
     struct settings settings = { 0 };
-    *spec = (struct job_spec){ 0 };
-    keys_apply_defaults(&job_keys, spec);
     int rc = text_read(suffix, text, &settings, spec, error);
     if (rc == 0)
         rc = settings_apply(&job_keys, &settings, 0, spec, error);
