@@ -100,7 +100,7 @@ def test_the_script_is_what_slurm_got_and_follows_the_site(slurm, slurm_mount):
         [f"{block.status['batch_id']} long chem 4:00:00 1 300M mine"]
     assert block.read("script") == \
         slurm.run("scontrol", "write", "batch_script", block.status["batch_id"], "-")
-    assert "set up" in block.read("log")
+    until(lambda: "set up" in block.read("log"), lambda: block.read("log"))
     assert job.stdout.strip() == worker.status["host"]
     assert (worker.status["cpus"], worker.status["memory"]) == (1, 300 << 20)
 
@@ -142,4 +142,5 @@ def test_odd_paths_and_the_variables_of_an_outer_job_do_no_harm(slurm, new_mount
                                        setup="echo set up")
     mount.run("job", "true", nodes=2, memory="100M")
     assert [worker.status["gpus"] for worker in mount.workers()] == [0, 0]
-    assert mount.blocks()[0].read("log").count("set up") == 2
+    [block] = mount.blocks()
+    until(lambda: block.read("log").count("set up") == 2, lambda: block.read("log"))
