@@ -112,9 +112,9 @@ static void inputs_keep_their_folders_and_modes(void **state)
     tree_put("job/data/.hidden.in", "");
     tree_put("job/data/c.other", "");
     tree_put("job/x[1]", "literal");
-    tree_put("shared/ref.fa", "acgt");
+    tree_put("genomes/ref.fa", "acgt");
     assert_int_equal(chmod("job/bin/run", 04751) || mkdir("job/bin/empty", 0710) ||
-                         symlink("../../shared/ref.fa", "job/bin/link"),
+                         symlink("../../genomes/ref.fa", "job/bin/link"),
                      0);
     assert_string_equal(stage(*state, STAGE_IN, "./bin/, d*/*.in, x[{index}], bin/run"), "");
     assert_folder_holds("task", "bin data x[1] ");
