@@ -119,6 +119,13 @@ struct file_facts {
     uint16_t mode;
 };
 
+/* Who wrote a job's file. All is zero where that is not known. */
+struct writer {
+    uint64_t process;    /* stands for one process: no other, on any host or boot, has the same */
+    const char *program; /* its name, such as "cp" or "bash" */
+    bool is_shell;       /* a built-in wrote, so the environment is what that shell started with */
+};
+
 struct submission {
     uint64_t run;
     uint64_t previous; /* the run to keep as previous/, or 0; from job_info.next_previous */
@@ -126,6 +133,7 @@ struct submission {
     enum suffix suffix;
     struct file_facts file;
     int64_t submitted_ms;
+    struct writer writer;
     const struct job_spec *spec; /* NULL if the file is not valid */
     const char *problem;         /* then "file:line: cause" */
     bool is_whole;               /* it came by a rename, so it needs no core_job_close */

@@ -124,6 +124,8 @@ struct outcome {
     int exit;           /* the exit code, or 128 + signal */
     int64_t elapsed_ms, cpu_ms, max_rss_bytes;
     const char *detail; /* a sentence, or NULL: why it could not start, what output was cut */
+    bool is_shortage;   /* REASON_START: the node was short of processes, descriptors or memory */
+    bool is_output_cut; /* it printed more than max_output */
 };
 
 /* An attempt that has ended. A run's history is one of these for each. */

@@ -28,6 +28,9 @@ struct source {
     const char *cwd;     /* may be NULL */
     bool is_whole;       /* it came by a rename, so no close is awaited */
     uint32_t item_count; /* of a valid command list or each_line file; else 0 */
+    bool is_list_cut;    /* its list ends as one does whose generator was killed */
+    struct writer writer;
+    const char *submitted_as; /* the name that `pilotfs submit` found taken; else NULL */
 
     /*
      * Read back, a command list's text stops after its first command: parse that, then call
@@ -77,6 +80,8 @@ void writes_begin_attempt(struct writes *writes, struct attempt_id id);
 void writes_put_output(struct writes *writes, struct attempt_id id, enum stream stream,
                        uint64_t offset, struct bytes data);
 
+/* Replaces the each_line text of a run, and its item_count. A line may be a single NUL. */
+void writes_put_list(struct writes *writes, uint64_t run, struct bytes text, uint32_t item_count);
 void writes_rename_job(struct writes *writes, uint32_t job, const char *name);
 void writes_set_file(struct writes *writes, uint64_t run, struct file_facts file);
 void writes_remove_job(struct writes *writes, uint32_t job); /* its runs, with all that they own */

@@ -29,6 +29,8 @@ struct launch {
     const char *submit_dir;  /* the writer's directory */
     const char *cwd;         /* absolute, on the mount's host; may hold {job} and {index} */
     struct bytes writer_env; /* NAME=value, each ended by a NUL */
+    bool is_env_from_shell;  /* so it lacks what that shell has exported since it started */
+    bool makes_cwd;          /* cwd is a folder of the job's own, made when a task first needs it */
     enum suffix suffix;
     struct bytes script; /* the file's text, if it is a script */
 

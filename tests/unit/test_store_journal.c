@@ -100,7 +100,7 @@ static void a_report_comes_back_whole(void **state)
         { run_first(1), 5, 1 },
         STATE_FAILED,
         true,
-        { REASON_MEMORY, 137, 1, 2, 8 * GIB, "too big" },
+        { REASON_MEMORY, 137, 1, 2, 8 * GIB, "too big", false, false },
         3,
         4,
         6,

@@ -99,6 +99,8 @@ static void a_launch_outlives_the_bytes_that_it_came_in(void **state)
                                   "/from",
                                   "/in/{index}",
                                   { "X=1\0Y", 5 },
+                                  false,
+                                  false,
                                   SUFFIX_SBATCH,
                                   bytes_of(text),
                                   &spec },
