@@ -1,6 +1,7 @@
 /* Reads and parses the files of /proc/PID. */
 #include "sched/base/proc.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,22 +18,50 @@ struct word proc_path(pid_t pid, const char *name)
     return path;
 }
 
-/* /proc gives all that it has at once, so a short read is the end. */
-bool proc_read(pid_t pid, const char *name, struct buf *out)
+/* The kernel has several words for a process that has gone, and for one that is not ours to see. */
+static int sort_failure(int code)
+{
+    return code == ENOENT || code == ESRCH || code == EACCES || code == EPERM ? -ESRCH : -code;
+}
+
+int proc_read_file(pid_t pid, const char *name, struct buf *out)
 {
     int fd = open(proc_path(pid, name).text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return false;
+        return sort_failure(errno);
     size_t before = out->len;
     char piece[16 * KIB];
     ssize_t got;
+    /* /proc gives all that it has at once, so a short read is the end. */
     do {
         got = read(fd, piece, sizeof piece);
         if (got > 0)
             buf_add(out, piece, (size_t)got);
-    } while (got == sizeof piece);
+    } while (got == sizeof piece || (got < 0 && errno == EINTR));
+    int result = got < 0 ? sort_failure(errno) : 0;
     close(fd);
-    return out->len > before;
+    if (result < 0 && out->data)
+        out->data[out->len = before] = '\0';
+    return result;
+}
+
+int proc_read_link(pid_t pid, const char *name, char **target)
+{
+    char text[PATH_MAX];
+    ssize_t len = readlink(proc_path(pid, name).text, text, sizeof text);
+    *target = NULL;
+    if (len < 0)
+        return sort_failure(errno);
+    if (len == sizeof text)
+        return -ENAMETOOLONG;
+    *target = xstrndup(text, (size_t)len);
+    return 0;
+}
+
+bool proc_read(pid_t pid, const char *name, struct buf *out)
+{
+    size_t before = out->len;
+    return proc_read_file(pid, name, out) == 0 && out->len > before;
 }
 
 /* The name ends with ')', and may hold blanks and brackets of its own. */

@@ -18,7 +18,15 @@ enum stat_field {
 
 struct word proc_path(pid_t pid, const char *name);
 
-/* Adds the file /proc/PID/NAME. False if it is empty or hidden, or the process has gone. */
+/*
+ * Both read /proc/PID/NAME and give 0, even if it is empty; -ESRCH if it is hidden or the process
+ * has gone; or another negative errno, such as -EMFILE, which says nothing about the process.
+ * A failure adds nothing to out, and leaves *target NULL. The caller frees *target.
+ */
+int proc_read_file(pid_t pid, const char *name, struct buf *out);
+int proc_read_link(pid_t pid, const char *name, char **target);
+
+/* Whether proc_read_file added anything, for callers to whom the cause makes no difference. */
 bool proc_read(pid_t pid, const char *name, struct buf *out);
 
 uint64_t proc_stat_field(const struct buf *stat, enum stat_field field); /* 0 if it has none */
