@@ -91,15 +91,28 @@ def test_cancel_gives_the_task_its_grace(mount):
     assert job.stdout == "up\nsaving\nsaved\n"
 
 
+# hydra HEADS [END]: each head starts one more. The chain stops by itself after HEADS of them, or
+# 30 seconds, so that a worker that fails to end it cannot harm the machine.
+HYDRA = """
+IFS=. read -r now _ </proc/uptime
+end=${2:-$((now + 30))}
+[ "$1" -gt 0 ] && [ "$now" -lt "$end" ] || { : >spent; exit; }
+echo $$ >>heads
+setsid sh hydra $(($1 - 1)) "$end" &
+exec sleep 0.05
+"""
+
+
 def test_cancel_outruns_a_task_that_keeps_forking(mount):
-    (mount.work / "hydra").write_text("echo $$ >>heads; setsid sh hydra & sleep 0.05\n")
+    (mount.work / "hydra").write_text(HYDRA)
     heads = mount.work / "heads"
     heads.touch()
-    job = mount.submit("hydra", "trap '' TERM; sh hydra; sleep 600", grace="0")
+    job = mount.submit("hydra", "trap '' TERM; sh hydra 5000; sleep 600", grace="0")
     until(lambda: len(heads.read_text().split()) > 20, "forks")
     job.ctl("cancel")
     assert job.wait() == "cancelled"
     assert not [pid for pid in heads.read_text().split() if is_alive(pid)]
+    assert not (mount.work / "spent").exists(), "the chain ended by itself"
 
 
 def test_cancel_ends_a_task_that_is_stopped_or_cannot_open_its_input(mount):
