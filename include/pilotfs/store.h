@@ -13,7 +13,7 @@
 
 #include "pilotfs/core.h"
 
-#define STATE_FORMAT 1
+#define STATE_FORMAT 2
 
 /* ---- What is kept ---- */
 

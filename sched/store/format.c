@@ -17,7 +17,8 @@ static const char schema[] =
     "BEGIN;"
     "CREATE TABLE sources (run INTEGER PRIMARY KEY, previous INT, name TEXT, suffix INT,"
     " mtime_ns INT, size INT, mode INT, submitted_ms INT, problem TEXT, cwd TEXT,"
-    " is_whole INT, item_count INT, environment INT, text BLOB);"
+    " is_whole INT, item_count INT, environment INT, text BLOB, writer INT, program TEXT,"
+    " is_shell INT, submitted_as TEXT, is_list_cut INT);"
     "CREATE INDEX sources_by_environment ON sources (environment);"
     "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash BLOB UNIQUE, data BLOB);"
     "CREATE TABLE changes (run INT, task INT, pairs BLOB, PRIMARY KEY (run, task)) WITHOUT ROWID;"
@@ -28,7 +29,7 @@ static const char schema[] =
     "CREATE TABLE attempts (run INT, task INT, number INT, state INT, preempted INT, reason INT,"
     " exit INT, elapsed_ms INT, cpu_ms INT, max_rss_bytes INT, detail TEXT, started_ms INT,"
     " ended_ms INT, worker INT, block INT, cpus INT, nodes INT, site TEXT, host TEXT,"
-    " PRIMARY KEY (run, task, number)) WITHOUT ROWID;"
+    " is_shortage INT, is_output_cut INT, PRIMARY KEY (run, task, number)) WITHOUT ROWID;"
     "CREATE TABLE chunks (run INT, stream INT, task INT, attempt INT, start INT, length INT,"
     " pack INT, at INT, data BLOB, PRIMARY KEY (run, stream, task, attempt, start)) WITHOUT ROWID;"
     "CREATE INDEX chunks_by_place ON chunks (pack, at) WHERE pack IS NOT NULL;"
@@ -94,6 +95,7 @@ static void database_create(struct journal *journal)
         db_script(db, "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
         db_script(db, schema);
     }
+    migrate_from_format_1(journal);
     db_sync(db);
     if (db->status)
         return;
@@ -126,6 +128,7 @@ void format_open_database(struct journal *journal, bool has_format)
     db_script(db, settings);
     database_verify(db);
     generation_load(journal);
-    if (!has_format)
+    if (!has_format ||
+        !db_number(db, "SELECT 1 FROM pragma_table_info('sources') WHERE name = 'writer'", NULL))
         database_create(journal);
 }

@@ -56,6 +56,10 @@ int format_check(int directory, const char *path, struct error *error);
 /* Opens and checks the database, or makes it if the directory has no format. */
 void format_open_database(struct journal *journal, bool has_format);
 
+/* ---- migration.c ---- */
+
+void migrate_from_format_1(struct journal *journal);
+
 /* ---- census.c ---- */
 
 int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]);
@@ -82,6 +86,8 @@ static inline uint64_t job_runs_from(uint64_t job)
 
 /* Stores the source's command list or each_line file. Gives what its own row keeps of its text. */
 struct bytes journal_put_list(struct journal *journal, const struct source *source);
+void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
+                          uint32_t item_count);
 void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
                        struct buf *out);
 

@@ -60,6 +60,22 @@ struct bytes journal_put_list(struct journal *journal, const struct source *sour
     return (struct bytes){ source->text.data, source->text.len - reader.rest.len };
 }
 
+void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
+                          uint32_t item_count)
+{
+    if (!journal_has_run(journal, run))
+        return;
+    const struct cell *cells = CELLS(NUMBER(run), NUMBER(STREAM_LIST), NUMBER(item_count));
+    db_run(&journal->db, "DELETE FROM chunks WHERE run = ? AND stream = ?", cells);
+    db_run(&journal->db, "DELETE FROM items WHERE run = ?", cells);
+    db_run(&journal->db, "UPDATE sources SET item_count = ?3 WHERE run = ?1", cells);
+    journal_put_list(journal, &(struct source){ .run = run,
+                                                .suffix = SUFFIX_JOB,
+                                                .each_line = text,
+                                                .item_count = item_count });
+    journal->is_untidy = true;
+}
+
 void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
                        struct buf *out)
 {

@@ -36,14 +36,15 @@ void journal_put_report(struct journal *journal, const struct attempt_report *re
         return;
     db_run(&journal->db,
            "INSERT OR REPLACE INTO attempts"
-           " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
            CELLS(NUMBER(report->id.run), NUMBER(report->id.task), NUMBER(report->id.number),
                  NUMBER(report->state), NUMBER(report->preempted), NUMBER(outcome->reason),
                  NUMBER(outcome->exit), NUMBER(outcome->elapsed_ms), NUMBER(outcome->cpu_ms),
                  NUMBER(outcome->max_rss_bytes), text_cell(outcome->detail),
                  NUMBER(report->started_ms), NUMBER(report->ended_ms), NUMBER(report->worker),
                  NUMBER(report->block), NUMBER(report->cpus), NUMBER(report->nodes),
-                 text_cell(report->site), text_cell(report->host)));
+                 text_cell(report->site), text_cell(report->host), NUMBER(outcome->is_shortage),
+                 NUMBER(outcome->is_output_cut)));
 }
 
 static struct attempt_report report_of_row(const struct rows *row)
@@ -68,6 +69,8 @@ static struct attempt_report report_of_row(const struct rows *row)
         .nodes = (int)rows_number(row, 16),
         .site = rows_text(row, 17),
         .host = rows_text(row, 18),
+        .outcome.is_shortage = rows_number(row, 19),
+        .outcome.is_output_cut = rows_number(row, 20),
     };
 }
 

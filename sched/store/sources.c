@@ -8,7 +8,8 @@
 
 #define SELECT_SOURCES                                                                         \
     "SELECT sources.run, previous, name, suffix, mtime_ns, size, mode, submitted_ms, problem," \
-    " cwd, item_count, text, pairs, is_whole FROM sources"                                     \
+    " cwd, item_count, text, pairs, is_whole, writer, program, is_shell, submitted_as,"        \
+    " is_list_cut FROM sources"                                                                \
     " LEFT JOIN changes ON changes.run = sources.run AND task = ?1"
 
 /* ---- Writing ---- */
@@ -53,12 +54,16 @@ void journal_put_source(struct journal *journal, const struct source *source, st
     struct bytes text = journal_put_list(journal, source);
     int64_t environment = environment_put(journal, source->environment);
     db_run(&journal->db,
-           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+           "?, ?, ?)",
            CELLS(NUMBER(source->run), NUMBER(source->previous), text_cell(source->name),
                  NUMBER(source->suffix), NUMBER(source->file.mtime_ns), NUMBER(source->file.size),
                  NUMBER(source->file.mode), NUMBER(source->submitted_ms),
                  text_cell(source->problem), text_cell(source->cwd), NUMBER(source->is_whole),
-                 NUMBER(source->item_count), NUMBER(environment), BLOB(text)));
+                 NUMBER(source->item_count), NUMBER(environment), BLOB(text),
+                 NUMBER(source->writer.process), text_cell(source->writer.program),
+                 NUMBER(source->writer.is_shell), text_cell(source->submitted_as),
+                 NUMBER(source->is_list_cut)));
     journal->live_run = source->run;
     if (changes.len)
         journal_put_changes(journal, source->run, ALL_TASKS, changes);
@@ -121,6 +126,9 @@ static int source_give(const struct rows *row, source_fn *take, void *context)
         .item_count = (uint32_t)rows_number(row, 10),
         .text = rows_bytes(row, 11),
         .is_whole = rows_number(row, 13),
+        .writer = { (uint64_t)rows_number(row, 14), rows_text(row, 15), rows_number(row, 16) },
+        .submitted_as = rows_text(row, 17),
+        .is_list_cut = rows_number(row, 18),
     };
     if (!source.name || (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
         db_damaged(row->db, "the file of a job cannot be read");

@@ -23,6 +23,7 @@ struct write {
         WRITE_FILE,
         WRITE_REMOVE,
         WRITE_LOG,
+        WRITE_LIST,
     } kind;
     union {
         struct record record;
@@ -40,6 +41,10 @@ struct write {
             enum log_kind kind;
             uint64_t position, keep_from;
         } log;
+        struct {
+            uint64_t run;
+            uint32_t item_count;
+        } list;
         uint32_t job;
     };
 };
@@ -77,6 +82,11 @@ void writes_put_output(struct writes *writes, struct attempt_id id, enum stream 
                        uint64_t offset, struct bytes data)
 {
     writes_add(writes, &(struct write){ WRITE_OUTPUT, .output = { id, stream, offset } }, data);
+}
+
+void writes_put_list(struct writes *writes, uint64_t run, struct bytes text, uint32_t item_count)
+{
+    writes_add(writes, &(struct write){ WRITE_LIST, .list = { run, item_count } }, text);
 }
 
 void writes_rename_job(struct writes *writes, uint32_t job, const char *name)
@@ -125,6 +135,8 @@ void writes_put_source(struct writes *writes, const struct source *source, store
     proposal->source.name = xstrdup(source->name);
     proposal->source.problem = xstrdup(source->problem);
     proposal->source.cwd = xstrdup(source->cwd);
+    proposal->source.writer.program = xstrdup(source->writer.program);
+    proposal->source.submitted_as = xstrdup(source->submitted_as);
     proposal->source.changes = (struct pairs){ 0 };
 }
 
@@ -136,6 +148,8 @@ void writes_drop_proposals(struct writes *writes)
         free((char *)proposal->source.name);
         free((char *)proposal->source.problem);
         free((char *)proposal->source.cwd);
+        free((char *)proposal->source.writer.program);
+        free((char *)proposal->source.submitted_as);
         buf_free(&proposal->changes);
     }
     writes->proposals.count = 0;
@@ -215,6 +229,9 @@ static void write_apply(struct write *write, struct bytes bytes, struct journal 
     case WRITE_OUTPUT:
         journal_put_output(journal, write->output.id, write->output.stream, write->output.offset,
                            bytes);
+        break;
+    case WRITE_LIST:
+        journal_replace_list(journal, write->list.run, bytes, write->list.item_count);
         break;
     case WRITE_RENAME:
         journal_rename_job(journal, write->job, bytes.data);
