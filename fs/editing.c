@@ -120,21 +120,25 @@ bool upload_has_author(const struct upload *upload, pid_t process)
     return false;
 }
 
-void upload_note_origin(struct upload *upload, pid_t thread)
+int upload_note_origin(struct upload *upload, pid_t thread)
 {
-    origin_read(&upload->origin, thread, service_mount_path(upload->inbox->fs->service));
+    struct inbox *inbox = upload->inbox;
+    struct error error;
+    int status =
+        origin_read(&upload->origin, thread, service_mount_path(inbox->fs->service), &error);
+    return status < 0 ? inbox_refuse(inbox, upload->name, -status, "%s", error.text) : 0;
 }
 
 /* The job runs where the first of them stood. */
-static void note_author(struct upload *upload, pid_t thread)
+static int note_author(struct upload *upload, pid_t thread)
 {
-    if (upload->authors.count == 0)
-        upload_note_origin(upload, thread);
-    if (upload_has_author(upload, thread))
-        return;
+    int status = upload->authors.count == 0 ? upload_note_origin(upload, thread) : 0;
+    if (status < 0 || upload_has_author(upload, thread))
+        return status;
     pid_t process = process_of_thread(thread);
     if (!upload_has_author(upload, process))
         *VEC_PUSH(&upload->authors) = process;
+    return 0;
 }
 
 static void fail_write(struct upload *upload, int status)
@@ -159,11 +163,11 @@ void step_write(struct upload *upload, struct step *step)
 {
     size_t offset = step->offset == AT_END ? upload->text.size : step->offset;
     int status = upload->failure ? upload->failure : check_growth(upload, offset + step->data.len);
+    status = status ?: note_author(upload, request_thread(step->req));
     if (status < 0) {
         fail_write(upload, status);
         return;
     }
-    note_author(upload, request_thread(step->req));
     text_write(&upload->text, offset, buf_bytes(&step->data), on_written, upload);
 }
 

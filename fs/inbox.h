@@ -149,7 +149,7 @@ void upload_step_reply(struct upload *upload, int status); /* and is done */
 
 /* The steps that follow see the text of the stored file, unless it has been truncated away. */
 void upload_load(struct upload *upload);
-void upload_note_origin(struct upload *upload, pid_t thread);
+int upload_note_origin(struct upload *upload, pid_t thread); /* a refusal goes to `errors` */
 bool upload_has_author(const struct upload *upload, pid_t process);
 void step_read(struct upload *upload, struct step *step);
 void step_write(struct upload *upload, struct step *step);

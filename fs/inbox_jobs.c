@@ -61,6 +61,7 @@ static void job_save(struct upload *upload, const char *file_name, struct bytes 
     struct job_file file = {
         .text = text,
         .file = upload->file,
+        .writer = origin_writer(&upload->origin),
         .cwd = upload->origin.cwd,
         .environment = buf_bytes(&upload->origin.environment),
         .changes = changes.count ? &changes : NULL,

@@ -1,10 +1,13 @@
-/* Reads a writer's directory, environment and fate from /proc. */
+/* Reads a writer's identity, directory, environment and fate from /proc. */
 #include "fs/process.h"
 
+#include "sched/base/disk.h"
 #include "sched/base/fence.h"
 #include "sched/base/proc.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -12,24 +15,71 @@
 
 #define PF_SIGNALED 0x400 /* of the kernel's include/linux/sched.h */
 
-pid_t process_of_thread(pid_t thread)
+/* ---- Which process ---- */
+
+static int find_process(pid_t thread, pid_t *process)
 {
+    *process = thread;
     /* Signal 0 sends nothing: it only asks whether the thread leads its process. */
     if (thread <= 1 || tgkill(thread, thread, 0) == 0)
-        return thread;
-    struct buf status = { 0 };
-    proc_read(thread, "status", &status);
-    pid_t process = (pid_t)proc_labelled_number(&status, "\nTgid:");
-    buf_free(&status);
-    return process ? process : thread;
+        return 0;
+    struct buf text = { 0 };
+    int status = proc_read_file(thread, "status", &text);
+    *process = (pid_t)proc_labelled_number(&text, "\nTgid:") ?: thread;
+    buf_free(&text);
+    return status;
 }
 
-/* NULL for a process that /proc hides. The caller frees it. */
-static char *thread_directory(pid_t thread)
+pid_t process_of_thread(pid_t thread)
 {
-    char cwd[PATH_MAX];
-    ssize_t len = readlink(proc_path(thread, "cwd").text, cwd, sizeof cwd);
-    return len > 0 && len < (ssize_t)sizeof cwd ? xstrndup(cwd, len) : NULL;
+    pid_t process;
+    find_process(thread, &process);
+    return process;
+}
+
+/* Pids are used again, but never twice in one tick of one boot. */
+static int number_process(pid_t process, const struct buf *stat, uint64_t *number)
+{
+    static char boot[40];
+    struct buf text = { 0 };
+    int status = 0;
+    if (*boot)
+        buf_puts(&text, boot);
+    else if ((status = disk_read_file("/proc/sys/kernel/random/boot_id", KIB, &text)) == 0)
+        memcpy(boot, buf_text(&text), MIN(text.len, sizeof boot - 1));
+    pack_int(&text, process);
+    pack_uint(&text, proc_stat_field(stat, STAT_BORN_TICKS));
+    unsigned char hash[crypto_generichash_BYTES_MIN];
+    crypto_generichash(hash, sizeof hash, (unsigned char *)text.data, text.len, NULL, 0);
+    if (status == 0)
+        memcpy(number, hash, sizeof *number);
+    buf_free(&text);
+    /* Some containers leave the boot id out, and there no writer has a number. */
+    return status == -ENOENT || status == -EACCES ? 0 : status;
+}
+
+/* stat gets the text of that file of the thread's process. */
+static int identify(pid_t thread, struct buf *stat, uint64_t *number)
+{
+    pid_t process;
+    return find_process(thread, &process) ?: proc_read_file(process, "stat", stat) ?:
+               number_process(process, stat, number);
+}
+
+uint64_t process_number(pid_t thread)
+{
+    struct buf stat = { 0 };
+    uint64_t number = 0;
+    identify(thread, &stat, &number);
+    buf_free(&stat);
+    return number;
+}
+
+/* ---- Its fate ---- */
+
+static bool is_unreadable(int status)
+{
+    return status < 0 && status != -ESRCH;
 }
 
 /*
@@ -39,13 +89,14 @@ static char *thread_directory(pid_t thread)
 static bool thread_died_of_signal(pid_t thread)
 {
     struct buf stat = { 0 };
-    proc_read(thread, "stat", &stat);
-    char *visible = thread_directory(thread);
+    int status = proc_read_file(thread, "stat", &stat);
+    char *cwd;
+    bool is_hidden = proc_read_link(thread, "cwd", &cwd) == -ESRCH;
     bool is_killed = proc_stat_field(&stat, STAT_FLAGS) & PF_SIGNALED &&
-                     (!visible || WIFSIGNALED(proc_stat_field(&stat, STAT_EXIT_STATUS)));
-    free(visible);
+                     (is_hidden || WIFSIGNALED(proc_stat_field(&stat, STAT_EXIT_STATUS)));
+    free(cwd);
     buf_free(&stat);
-    return is_killed;
+    return is_killed || is_unreadable(status);
 }
 
 /*
@@ -55,11 +106,66 @@ static bool thread_died_of_signal(pid_t thread)
 bool thread_is_killed(pid_t thread)
 {
     struct buf sizes = { 0 };
-    proc_read(thread, "statm", &sizes);
+    int status = proc_read_file(thread, "statm", &sizes);
     bool is_dying = buf_text(&sizes)[0] == '0';
     buf_free(&sizes);
-    return is_dying && thread_died_of_signal(thread);
+    return is_unreadable(status) || (is_dying && thread_died_of_signal(thread));
 }
+
+/* ---- Its program ---- */
+
+/* Past the letters come a version or a variant: bash-5.2, ksh93, zsh-static, "dash (deleted)". */
+static bool names_shell(const char *path)
+{
+    static const char *const shells[] = { "ash",  "bash", "bsd-csh", "csh",  "dash", "elvish",
+                                          "es",   "fish", "hush",    "ksh",  "lksh", "loksh",
+                                          "mksh", "nu",   "oils",    "oksh", "osh",  "pdksh",
+                                          "posh", "pwsh", "rbash",   "rc",   "sh",   "tcsh",
+                                          "yash", "ysh",  "zsh" };
+    const char *name = basename(path);
+    name += *name == '-'; /* a login shell */
+    for (size_t i = 0; i < COUNT_OF(shells); i++)
+        if (text_starts(name, shells[i]) && strchr("0123456789-._ ", name[strlen(shells[i])]))
+            return true;
+    return false;
+}
+
+/* One file is many programs in busybox, and its first argument says which. */
+static bool names_multicall(const char *path)
+{
+    return text_starts(basename(path), "busybox") || text_starts(basename(path), "toybox");
+}
+
+static char *stat_name(const struct buf *stat)
+{
+    const char *open = strchr(buf_text(stat), '('), *close = strrchr(buf_text(stat), ')');
+    return open && close > open ? xstrndup(open + 1, close - open - 1) : xstrdup("");
+}
+
+/* A script's process has the name of the script, so the executable tells whether it is a shell. */
+static int program_read(struct origin *origin, pid_t thread, const struct buf *stat)
+{
+    char *executable;
+    int status = proc_read_link(thread, "exe", &executable);
+    if (status < 0)
+        return status;
+    struct buf arguments = { 0 };
+    const char *path = executable;
+    if (names_multicall(path)) {
+        status = proc_read_file(thread, "cmdline", &arguments);
+        path = buf_text(&arguments);
+        if (names_multicall(path) && strlen(path) < arguments.len)
+            path += strlen(path) + 1;
+    }
+    origin->is_shell = names_shell(path);
+    origin->program =
+        origin->is_shell ? xstrndup(basename(path), strcspn(basename(path), " ")) : stat_name(stat);
+    buf_free(&arguments);
+    free(executable);
+    return status;
+}
+
+/* ---- Its directory and environment ---- */
 
 static const char *starting_directory(const struct buf *environment)
 {
@@ -70,24 +176,60 @@ static const char *starting_directory(const struct buf *environment)
     return NULL;
 }
 
-void origin_read(struct origin *origin, pid_t thread, const char *mount_path)
+static int directory_read(struct origin *origin, pid_t thread, const char *mount_path)
 {
-    origin_free(origin);
-    origin->cwd = thread_directory(thread);
-    proc_read(thread, "environ", &origin->environment);
-    /* An empty entry tells `env -i` from a process that /proc hides. */
-    if (origin->cwd && !origin->environment.len)
-        buf_add(&origin->environment, "", 1);
-    if (!origin->cwd || !path_is_fenced(origin->cwd, mount_path))
-        return;
+    int status = proc_read_link(thread, "cwd", &origin->cwd);
+    if (status < 0 || !path_is_fenced(origin->cwd, mount_path))
+        return status;
     const char *start = starting_directory(&origin->environment);
     if (start && !path_is_fenced(start, mount_path))
         string_replace(&origin->cwd, start);
+    return 0;
+}
+
+static int environment_read(struct origin *origin, pid_t thread)
+{
+    int status = proc_read_file(thread, "environ", &origin->environment);
+    /* An empty entry tells `env -i` from a process that /proc hides. */
+    if (!origin->environment.len)
+        buf_add(&origin->environment, "", 1);
+    return status;
+}
+
+static bool thread_has_gone(pid_t thread)
+{
+    return thread > 0 && kill(thread, 0) < 0 && errno == ESRCH;
+}
+
+int origin_read(struct origin *origin, pid_t thread, const char *mount_path, struct error *error)
+{
+    origin_free(origin);
+    struct buf stat = { 0 };
+    uint64_t process = 0;
+    int status = identify(thread, &stat, &process);
+    status = status ?: program_read(origin, thread, &stat);
+    status = status ?: environment_read(origin, thread);
+    status = status ?: directory_read(origin, thread, mount_path);
+    buf_free(&stat);
+    if (status < 0)
+        origin_free(origin);
+    if (is_unreadable(status) || (status < 0 && thread_has_gone(thread)))
+        return error_set(error, -status, "cannot read its writer's directory and environment: %s",
+                         strerror(-status));
+    origin->is_known = true;
+    origin->process = process;
+    return 0;
+}
+
+struct writer origin_writer(const struct origin *origin)
+{
+    return (struct writer){ origin->process, origin->program, origin->is_shell };
 }
 
 void origin_free(struct origin *origin)
 {
+    free(origin->program);
     free(origin->cwd);
-    origin->cwd = NULL;
     buf_free(&origin->environment);
+    *origin = (struct origin){ 0 };
 }

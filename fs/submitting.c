@@ -19,8 +19,8 @@ static void on_text_ready(void *context, int status, struct bytes text)
 {
     struct upload *upload = context;
     struct step *step = upload_step(upload);
-    if (!upload->origin.cwd)
-        upload_note_origin(upload, request_thread(step->req));
+    if (status == 0 && !upload->origin.is_known)
+        status = upload_note_origin(upload, request_thread(step->req));
     status =
         status ?: inbox_admit(upload->inbox, step->file_name); /* others have had time to take it */
     if (status < 0)

@@ -81,6 +81,7 @@ struct job_file {
     enum suffix suffix;
     struct bytes text; /* borrowed until done; all else is copied */
     struct file_facts file;
+    struct writer writer;
     const char *cwd;             /* the writer's; NULL if unknown */
     struct bytes environment;    /* the writer's, as /proc/PID/environ has it */
     const struct pairs *changes; /* keys that win over the text, or NULL */

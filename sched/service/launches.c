@@ -117,6 +117,11 @@ struct loading {
     struct journal *journal;
 };
 
+static bool spec_inherits(const struct job_spec *spec)
+{
+    return spec->inherit_env || spec->inherit_only.count;
+}
+
 static int launch_take_source(void *context, const struct source *source)
 {
     struct loading *loading = context;
@@ -137,6 +142,7 @@ static int launch_take_source(void *context, const struct source *source)
     launch->submitted_ms = source->submitted_ms;
     launch->submit_dir = cached->submit_dir;
     launch->cwd = cached->cwd;
+    launch->is_env_from_shell = source->writer.is_shell && spec_inherits(&cached->spec);
     launch->suffix = source->suffix;
     launch->script = buf_bytes(&cached->script);
     launch->spec = &cached->spec;
@@ -150,7 +156,7 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
     cached->is_loaded = true;
     struct loading loading = { cached, journal };
     int status = journal_source(journal, cached->run, launch_take_source, &loading);
-    if (!status && (cached->spec.inherit_env || cached->spec.inherit_only.count))
+    if (!status && spec_inherits(&cached->spec))
         status = journal_environment(journal, cached->run, &cached->writer_env);
     if (status && !cached->error.text[0])
         cached->error = *journal_error(journal);

@@ -7,7 +7,7 @@
 struct save {
     struct request request;
     struct source source; /* its strings are those below */
-    char *name, *cwd, *problem;
+    char *name, *program, *cwd, *problem;
     struct buf environment, each_line;
 
     bool has_spec;
@@ -34,6 +34,7 @@ static void save_end(struct save *save, int status, const struct error *error)
     buf_free(&save->environment);
     buf_free(&save->each_line);
     free(save->name);
+    free(save->program);
     free(save->cwd);
     free(save->problem);
     free(save);
@@ -148,12 +149,14 @@ void service_job_save(struct service *service, const struct job_file *file, serv
         .service = service, .job = file->id, .start = save_start, .done = done, .context = context
     };
     save->name = xstrdup(file->name);
+    save->program = xstrdup(file->writer.program);
     save->cwd = xstrdup(file->cwd);
     buf_add(&save->environment, file->environment.data, file->environment.len);
     save->source = (struct source){
         .name = save->name,
         .suffix = file->suffix,
         .file = file->file,
+        .writer = { file->writer.process, save->program, file->writer.is_shell },
         .cwd = save->cwd,
         .text = file->text,
         .environment = buf_bytes(&save->environment),
