@@ -1,6 +1,7 @@
 """The fixtures that every folder of tests shares."""
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ from harness import Mount  # noqa: E402
 
 
 def pytest_sessionstart():
+    # A shell's `&` ignores SIGINT, and every command that a test starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise pytest.UsageError("these tests need real mounts, and you cannot open /dev/fuse;"
                                 " docs/install.md says what to do")
