@@ -1,6 +1,15 @@
 """A batch system of three shell commands, for the `command` provider, that tests can break."""
 
-# Job N is the file N.job, which holds its pid once it has started.
+# Job N is the file N.job, which holds a line for each of its processes once it has started: the
+# pid, and the start time that tells it from a later process with that pid.
+FUNCTIONS = """
+started() { cut -d ' ' -f 22 "/proc/$1/stat" 2>/dev/null; }
+living() {
+    while read -r pid start; do
+        [ "$(started "$pid")" != "$start" ] || echo "$pid"
+    done <"$1.job"
+}
+"""
 SUBMIT = """
 echo "$PILOTFS_NAME" >>submissions
 id=$(wc -l <submissions)
@@ -8,7 +17,7 @@ id=$(wc -l <submissions)
 if [ ! -e closed ]; then
     for _ in $(seq "$PILOTFS_NODES"); do
         setsid bash "$1" </dev/null >/dev/null 2>&1 &
-        echo $! >>$id.job
+        echo "$! $(started $! || echo ended)" >>$id.job
     done
 fi
 echo $id
@@ -17,14 +26,12 @@ POLL = """
 for id; do
     [ -e $id.job ] || continue
     [ -s $id.job ] || echo "$id queued the machine is full"
-    for pid in $(cat $id.job); do
-        ! kill -0 "$pid" 2>/dev/null || echo "$id running"
-    done
+    for pid in $(living $id); do echo "$id running"; done
 done
 """
 CANCEL = """
 for id; do
-    for pid in $(cat $id.job); do kill -- "-$pid" || true; done
+    for pid in $(living $id); do kill -- "-$pid" || true; done
     [ -s $id.job ] || rm $id.job
 done
 """
@@ -39,7 +46,7 @@ class ToyBatch:
         for name, text in (("submit", SUBMIT), ("poll", POLL), ("cancel", CANCEL)):
             (folder / name).write_text(
                 f'cd "${{0%/*}}"\necho >>{name}.calls\n[ ! -e {name}.fault ] || . ./{name}.fault\n'
-                f"{text}")
+                f"{FUNCTIONS}{text}")
 
     def add_site(self, mount, name="toy", **keys):
         commands = {key: f'bash {self.folder}/{key} "$@"' for key in ("submit", "poll", "cancel")}
