@@ -156,6 +156,13 @@ struct store *service_store(struct service *service);
 /* A sentence while the state directory cannot be written; else NULL. */
 const char *service_trouble(const struct service *service);
 
+/* A sentence while workers are kept out for want of descriptors; else NULL. */
+const char *service_crowding(const struct service *service);
+
+/* The core's clock takes no step when the wall clock does. The first is for showing a time. */
+int64_t service_wall_ms(const struct service *service, int64_t core_ms);
+int64_t service_core_ms(const struct service *service, int64_t wall_ms); /* as of a file's ctime */
+
 /*
  * Where a job runs, given its stored writer's directory and its `cwd` key, which may be NULL. That
  * is never inside the mount: the user's home stands in. The caller frees it.
@@ -195,5 +202,10 @@ enum block_file {
 typedef void service_text_fn(void *context, struct bytes text);
 void service_block_file(struct service *service, uint32_t block, enum block_file which,
                         service_text_fn *give, void *context);
+
+/* Gives the text, empty if there is none, or an errno: once, and possibly before it returns. */
+typedef void service_read_fn(void *context, int status, struct bytes text);
+void service_read_block_file(struct service *service, uint32_t block, enum block_file which,
+                             service_read_fn *give, void *context);
 
 #endif
