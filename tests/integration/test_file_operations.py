@@ -13,7 +13,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, seed, settings, strategies
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from harness import DEADLINE, memory_bytes
+from harness import DEADLINE, ENDED, memory_bytes
 
 SEED = int(os.environ.get("PILOTFS_SEED", 1))
 EXAMPLES = int(os.environ.get("PILOTFS_EXAMPLES", 15))
@@ -216,7 +216,25 @@ def test_64_processes_at_once_leave_the_mount_sound_and_its_memory_flat(new_moun
             print(f"{successes} operations succeeded; the mount holds {sizes[-1]} bytes")
             assert successes > 0
     assert sizes[1] - sizes[0] < 32 * 2**20, sizes
-    assert mount.wait() in ("done", "failed", "stuck")
+    answer = mount.wait()
     listed = sorted(name for name in os.listdir(mount.jobs) if "." not in name)
+    states = {name: mount.job(name).state for name in listed}
+    found = set(states.values())
+    assert found <= {"held", *ENDED}, states
+    assert answer == ("stuck" if "held" in found else "failed" if found - {"done"} else "done")
+    for state in os.listdir(mount / "by-state"):
+        assert sorted(os.listdir(mount / "by-state" / state)) == \
+            [name for name in listed if states[name] == state]
     assert all((mount.jobs / f"{name}.job").exists() for name in listed)
+    # A count that the storm has left wrong shows in one of these answers.
+    last = mount.submit("last", "true", hold="yes")
+    for name in listed:
+        if states[name] == "held":
+            mount.job(name).ctl("cancel")
+            states[name] = mount.job(name).state
+    assert mount.wait() == "stuck"
+    last.ctl("cancel")
+    assert mount.wait() == "failed"
+    (mount.jobs / "last.job").unlink()
     assert sorted(name for name in os.listdir(mount.restart().jobs) if "." not in name) == listed
+    assert {name: mount.job(name).state for name in listed} == states

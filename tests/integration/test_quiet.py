@@ -15,20 +15,26 @@ def cpu_ns(pid):
 
 def test_quiet(bare_mount):
     mount = bare_mount
-    mount.add_site("short", block_walltime="5m", max_blocks=1, min_blocks=1)
+    mount.add_site("short", block_walltime="5m", max_blocks=1, min_blocks=1,
+                   worker_timeout="10m")
     (worker,) = until(mount.workers, "a worker")
     long = mount.submit("long", "true", walltime="1h")
     until(lambda: "queued" in long.read("events"))
     wakeups, events = worker.status["wakeups"], mount.read("events")
+    pids = mount.pid, worker.status["pid"]
+    first_seen = {}
 
-    def is_asleep():
-        before = cpu_ns(mount.pid)
-        time.sleep(0.5)
-        return cpu_ns(mount.pid) == before > 0
+    def have_slept():
+        used = sum(map(cpu_ns, pids))
+        return time.monotonic() - first_seen.setdefault(used, time.monotonic()) > 3
 
-    until(is_asleep, "half a second in which the mount uses no CPU")
+    # Only the lease, every 5 s, and a heartbeat, every 30 s, may wake them.
+    until(have_slept, "3 s in which neither the mount nor its worker uses any CPU")
+    assert min(first_seen) > 0, "the kernel counts no CPU time"
+    assert max(first_seen) - min(first_seen) < 100e6, "they were busy before they slept"
     assert (worker.status["wakeups"], mount.read("events")) == (wakeups, events)
     mount.run("short", "true", walltime="5s")
+    assert worker.status["wakeups"] > wakeups
     assert long.state == "queued"
 
 

@@ -34,11 +34,21 @@ def test_a_task_that_outgrows_its_memory_is_killed(mount, command):
     assert mount.run("next", "true").status["worker"] == job.status["worker"]
 
 
-def test_shared_pages_and_mapped_files_do_not_count_against_memory(mount):
+def test_shared_pages_and_mapped_files_do_not_count_against_memory(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=2, max_blocks=1)
     (mount.work / "data").write_bytes(bytes(80 * MIB))
-    mount.run("j", hog(30, "import mmap; file = open('data'); "
-                       "view = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); view.find(b'x'); "
-                       "os.fork(); os.fork(); time.sleep(0.4)"), memory="70M")
+    job = mount.submit("j", hog(
+        30, "import mmap; file = open('data'); "
+        "view = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); view.find(b'x'); "
+        "os.fork(); os.fork(); view.find(b'x'); os.write(1, b'+'); time.sleep(600)"), memory="70M")
+    until(lambda: job.stdout == "++++" or job.state == "failed", job.describe)
+    # One sample covers all the tasks of a worker, so this one's death shows that there was one.
+    witness = mount.submit("witness", hog(30), memory="10M")
+    assert (witness.wait(), witness.status["reason"]) == ("failed", "memory")
+    assert job.state == "running", job.describe()
+    job.ctl("cancel")
+    assert (job.wait(), job.status["worker"]) == ("cancelled", witness.status["worker"])
 
 
 def test_more_memory_and_a_retry_finish_the_job(mount):
@@ -72,7 +82,21 @@ def running_together(mount, count, **keys):
 ], ids=["cpus", "memory", "named"])
 def test_as_many_run_together_as_fit(bare_mount, site, job, fit):
     bare_mount.add_site("here", **site)
-    assert len(running_together(bare_mount, fit, **job)) == fit
+    gate = Gate(bare_mount)
+    # Each task counts those that run beside it, so the mount's own figures are not trusted.
+    (bare_mount.work / "running").mkdir()
+    wave = bare_mount.submit(
+        "wave", f"touch running/$$; ls running | wc -l >>counts; {gate.wait}; rm running/$$",
+        array=f"1-{fit + 2}", **job)
+    counts = bare_mount.work / "counts"
+    counts.touch()
+    until(lambda: len(counts.read_text().split()) >= fit, wave.describe)
+    bare_mount.run("after", "true", priority=-1, memory=0)
+    assert wave.status["tasks_running"] == fit
+    gate.open()
+    wave.done()
+    seen = [int(count) for count in counts.read_text().split()]
+    assert (len(seen), max(seen)) == (fit + 2, fit)
 
 
 def test_granted_gpus_are_never_shared(bare_mount):
