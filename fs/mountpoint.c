@@ -1,15 +1,17 @@
 /* Finds mounts in the kernel's table, clears stale ones, and explains why one was refused. */
 #include "fs/mountpoint.h"
 
+#include "sched/base/disk.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,19 +30,73 @@ int mountpoint_resolve(const char *directory, char **path, struct error *error)
     return status;
 }
 
+/* The kernel writes a blank or a backslash as \ooo. */
+static bool field_equals(const char *field, const char *text)
+{
+    for (; *field; text++) {
+        char character = *field++;
+        if (character == '\\' && strspn(field, "01234567") >= 3) {
+            character = (char)strtol((char[]){ field[0], field[1], field[2], '\0' }, NULL, 8);
+            field += 3;
+        }
+        if (character != *text)
+            return false;
+    }
+    return !*text;
+}
+
+struct mount_row {
+    dev_t device;
+    const char *path; /* escaped */
+    bool is_pilotfs;
+};
+
+/* "ID PARENT MAJOR:MINOR ROOT PATH OPTIONS... - TYPE ...", as proc(5) has it. */
+static bool row_take(char **table, struct mount_row *row)
+{
+    char *line = strsep(table, "\n"), *fields[5];
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        fields[i] = strsep(&line, " ");
+    if (!line)
+        return false;
+    char *colon;
+    unsigned major = strtoul(fields[2], &colon, 10);
+    *row = (struct mount_row){
+        .device = makedev(major, strtoul(colon + (*colon == ':'), NULL, 10)),
+        .path = fields[4],
+        .is_pilotfs = strstr(line, " - fuse." MOUNT_SUBTYPE " "),
+    };
+    return true;
+}
+
+int mountpoint_find(const char *path, dev_t *device)
+{
+    struct buf table = { 0 };
+    int status = disk_read_file(MOUNT_TABLE, GIB, &table);
+    struct mount_row row, top = { 0 };
+    for (char *rest = table.data; row_take(&rest, &row);)
+        if (field_equals(row.path, path))
+            top = row;
+    buf_free(&table);
+    *device = top.device;
+    return status < 0 ? status : top.is_pilotfs;
+}
+
 bool mountpoint_is_listed(const char *path)
 {
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    if (!table)
-        return false;
-    bool is_on_top = false;
-    struct mntent row;
-    char line[4 * PATH_MAX];
-    while (getmntent_r(table, &row, line, sizeof line))
-        if (strcmp(row.mnt_dir, path) == 0)
-            is_on_top = strcmp(row.mnt_type, "fuse." MOUNT_SUBTYPE) == 0;
-    endmntent(table);
-    return is_on_top;
+    dev_t unused;
+    return mountpoint_find(path, &unused) > 0;
+}
+
+int mountpoint_count(dev_t device)
+{
+    struct buf table = { 0 };
+    int status = disk_read_file(MOUNT_TABLE, GIB, &table), count = 0;
+    struct mount_row row;
+    for (char *rest = table.data; row_take(&rest, &row);)
+        count += row.device == device;
+    buf_free(&table);
+    return status < 0 ? status : count;
 }
 
 /* ECONNABORTED is for a mount that died while it was being asked. */

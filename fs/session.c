@@ -4,6 +4,7 @@
 #include "fs/filesystem.h"
 #include "fs/ioctls.h"
 #include "fs/mountpoint.h"
+#include "fs/tether.h"
 #include "sched/base/clock.h"
 #include "sched/base/proc.h"
 
@@ -13,6 +14,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Workers and commits get their turn after this many requests. */
 #define REQUESTS_A_TURN 64
@@ -28,6 +30,8 @@ struct session {
     struct fuse_session *fuse;
     struct fuse_buf request;
     struct filesystem fs;
+    dev_t device; /* 0 if it is not known */
+    struct tether tether;
     uv_poll_t poll;
     uv_idle_t linger;
     uint64_t linger_until_ns;
@@ -75,6 +79,7 @@ static void session_stop(struct session *session)
     session->is_stopping = true;
     uv_close((uv_handle_t *)&session->poll, NULL);
     uv_close((uv_handle_t *)&session->linger, NULL);
+    tether_close(&session->tether);
     uv_prepare_init(&session->loop, &session->drain);
     session->drain.data = session;
     uv_prepare_start(&session->drain, on_drain);
@@ -98,7 +103,7 @@ static void on_must_stop(struct filesystem *fs, fuse_req_t req, bool cancel)
 /* A plain unmount needs every file closed, but it drops the RELEASEs that were still queued. */
 static void on_disconnected(struct session *session)
 {
-    session->are_files_closed = !mountpoint_is_listed(session->options->service.mount_path);
+    session->are_files_closed = mountpoint_count(session->device) == 0;
     session_stop(session);
 }
 
@@ -135,11 +140,21 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     session->linger_until_ns = uv_hrtime() + LINGER_NS;
 }
 
-/* A file that was closed before the signal came may have its RELEASE in the queue still. */
+/* A file that was closed a moment ago may have its RELEASE in the queue still. */
+static void serve_last(struct session *session)
+{
+    serve(session, REQUESTS_A_TURN * REQUESTS_A_TURN);
+    session_stop(session);
+}
+
 static void on_stop_signal(uv_signal_t *signal, int number)
 {
-    serve(signal->data, REQUESTS_A_TURN * REQUESTS_A_TURN);
-    session_stop(signal->data);
+    serve_last(signal->data);
+}
+
+static void on_detached(struct tether *tether)
+{
+    serve_last(CONTAINER_OF(tether, struct session, tether));
 }
 
 static void on_sites_saved(void *context, int status, const struct error *error)
@@ -175,6 +190,7 @@ static void session_start(struct session *session, struct service *service)
     uv_poll_init(&session->loop, &session->poll, fuse_session_fd(session->fuse));
     session->poll.data = session;
     uv_idle_init(&session->loop, &session->linger);
+    tether_open(&session->tether, &session->loop, session->device, on_detached);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;
@@ -214,6 +230,24 @@ static void answer_stop_request(struct session *session)
     fuse_reply_ioctl(session->stop_request, 0, &answer, sizeof answer);
 }
 
+/*
+ * libfuse unmounts by path, where there may be another mount by now. It leaves the path alone if
+ * its descriptor reports an error, as that of a pipe with no reader does.
+ */
+static void session_unmount(struct session *session)
+{
+    dev_t on_top;
+    int ends[2];
+    bool is_elsewhere = mountpoint_find(session->options->service.mount_path, &on_top) >= 0 &&
+                        session->device && on_top != session->device;
+    if (is_elsewhere && pipe2(ends, O_CLOEXEC) == 0) {
+        dup2(ends[1], fuse_session_fd(session->fuse));
+        close(ends[0]);
+        close(ends[1]);
+    }
+    fuse_session_unmount(session->fuse);
+}
+
 int session_run(const struct session_options *options, struct error *error)
 {
     struct session session = { .options = options, .error = error };
@@ -228,12 +262,13 @@ int session_run(const struct session_options *options, struct error *error)
         return mountpoint_explain_failure(options->service.mount_path, error);
     }
     fcntl(fuse_session_fd(session.fuse), F_SETFD, FD_CLOEXEC);
+    mountpoint_find(options->service.mount_path, &session.device);
     uv_loop_init(&session.loop);
     session_serve(&session);
     uv_loop_close(&session.loop);
     if (session.stop_request)
         answer_stop_request(&session);
-    fuse_session_unmount(session.fuse);
+    session_unmount(&session);
     fuse_session_destroy(session.fuse);
     free(session.request.mem);
     return session.status;

@@ -229,6 +229,8 @@ class Mount(Folder):
 
     def kill(self, number=signal.SIGKILL):
         """After SIGKILL the mount is stale, until the next start clears it."""
+        words = Path(f"/proc/{self.pid}/cmdline").read_bytes().split(b"\0")
+        assert os.fsencode(self.path) in words, "not the mount's process"
         kill(self.pid, number)
         until(lambda: not is_alive(self.pid), "the mount's process to end")
 

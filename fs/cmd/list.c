@@ -1,9 +1,9 @@
 /* pilotfs list: one row for each of the user's state directories. */
 #include "fs/cmd/commands.h"
 #include "fs/cmd/states.h"
+#include "fs/mountpoint.h"
 #include "pilotfs/store.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -15,7 +15,9 @@ static const char usage[] =
     "Usage: pilotfs list\n"
     "\n"
     "Lists your state directories: the path and host of the last mount of each, whether\n"
-    "it is mounted, and its jobs by state, as they were up to a second ago.\n";
+    "it is mounted, and its jobs by state, as they were up to a second ago.\n"
+    "`detached` is a scheduler that still runs though its path is not mounted here, as\n"
+    "while it stops after fusermount3 -u.\n";
 
 static const char *const headings[] = { "MOUNT", "HOST", "MOUNTED", "JOBS", "STATE" };
 #define COLUMNS COUNT_OF(headings)
@@ -29,6 +31,15 @@ static void add_cell(struct strings *table, const char *text)
     buf_free(&cell);
 }
 
+static const char *mounted_word(const struct state_glance *glance)
+{
+    dev_t unused;
+    if (!glance->is_mounted)
+        return "no";
+    return glance->is_local && mountpoint_find(glance->mount_path, &unused) == 0 ? "detached"
+                                                                                 : "yes";
+}
+
 static void add_row(struct strings *table, const char *directory, const struct state_glance *glance)
 {
     struct buf jobs = { 0 };
@@ -38,27 +49,10 @@ static void add_row(struct strings *table, const char *directory, const struct s
                        state_name(state));
     add_cell(table, glance->mount_path);
     add_cell(table, glance->host);
-    add_cell(table, glance->is_mounted ? "yes" : "no");
+    add_cell(table, mounted_word(glance));
     add_cell(table, jobs.len ? jobs.data : "none");
     add_cell(table, directory);
     buf_free(&jobs);
-}
-
-static void find_directories(const char *home, struct strings *directories)
-{
-    struct dirent **entries;
-    int count = scandir(home, &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        char *path = xasprintf("%s/%s", home, entries[i]->d_name);
-        char *resolved = realpath(path, NULL);
-        if (resolved && !strings_has(directories, resolved))
-            strings_add(directories, resolved);
-        free(resolved);
-        free(path);
-        free(entries[i]);
-    }
-    if (count >= 0)
-        free(entries);
 }
 
 static int fill_table(const struct strings *directories, struct strings *table)
@@ -101,7 +95,7 @@ int list_main(int argc, char **argv)
     if (!home)
         return command_fail("you have no home directory; set XDG_STATE_HOME");
     struct strings directories = { 0 }, table = { 0 };
-    find_directories(home, &directories);
+    states_find(&directories);
     int status = fill_table(&directories, &table);
     print_table(&table);
     strings_free(&table);

@@ -4,6 +4,7 @@
 #include "fs/cmd/commands.h"
 #include "sched/base/disk.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -53,5 +54,24 @@ void state_register(const char *directory)
         errno != EEXIST)
         command_fail("`pilotfs list` will not show this mount: %s: %m", link);
     free(link);
+    free(home);
+}
+
+void states_find(struct strings *directories)
+{
+    char *home = states_home();
+    struct dirent **entries;
+    int count = home ? scandir(home, &entries, NULL, alphasort) : -1;
+    for (int i = 0; i < count; i++) {
+        char *path = xasprintf("%s/%s", home, entries[i]->d_name);
+        char *resolved = realpath(path, NULL);
+        if (resolved && !strings_has(directories, resolved))
+            strings_add(directories, resolved);
+        free(resolved);
+        free(path);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
     free(home);
 }

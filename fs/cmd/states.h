@@ -11,4 +11,7 @@ char *state_default_for(const char *mount_path);
 /* Lets `pilotfs list` find a state directory that is elsewhere, as far as that can be done. */
 void state_register(const char *directory);
 
+/* Adds the resolved path of all that may be a state directory. */
+void states_find(struct strings *directories);
+
 #endif

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE, PILOTFS, REPOSITORY, WORKER, is_alive, is_mounted, spec, until
+from harness import DEADLINE, PILOTFS, REPOSITORY, WORKER, Mount, is_alive, is_mounted, spec, until
 
 OPENING_EXAMPLE = r"""
 pilotfs mount "$PWD/me/q"
@@ -109,6 +109,55 @@ def test_a_stale_mount_is_cleared_by_either_command(mount):
     assert "had died" in mount.pilotfs("unmount", mount).stdout
     assert not is_mounted(mount.path)
     assert "not mounted" in fails(mount, "unmount", mount)
+
+
+def unmount_lazily(mount, held):
+    """Leaves a process that holds the mount's `status`, or stands in it, or neither."""
+    if held == "file":
+        with open(mount / "status") as file:
+            mount.spawn(["sleep", "600"], stdin=file)
+    elif held == "cwd":
+        mount.spawn(["sleep", "600"], cwd=mount.jobs)
+    mount.command(["fusermount3", "-uz", mount.path])
+
+
+@pytest.mark.parametrize("held", ["file", "cwd", "nothing"])
+def test_a_lazy_unmount_is_a_clean_stop(mount, held):
+    job = mount.submit("a", "until test -e go; do sleep 0.02; done; echo whole").until("running")
+    unmount_lazily(mount, held)
+    until(lambda: not is_alive(mount.pid), "the scheduler to stop by itself", 10)
+    assert mount.pilotfs("list").stdout.splitlines()[1].split()[2] == "no"
+    (mount.work / "go").touch()
+    mount.start()
+    assert (job.done().stdout, job.status["attempts"]) == ("whole\n", 1)
+
+
+def test_a_new_mount_may_follow_a_lazy_unmount_at_once(mount):
+    for number in range(3):
+        old = mount.pid
+        unmount_lazily(mount, "cwd")
+        mount.start()
+        until(lambda: not is_alive(old), "the old scheduler to end")
+        mount.run(f"job{number}", "true")
+
+
+def test_a_detached_scheduler_is_listed_and_stopped_and_spares_the_next_mount(mount):
+    other = Mount(mount.home)
+    other.state_dir = mount.home / "other-state"
+    with open(mount / "wait"):
+        os.kill(mount.pid, signal.SIGSTOP)
+        try:
+            mount.command(["fusermount3", "-uz", mount.path])
+            assert mount.pilotfs("list").stdout.splitlines()[1].split()[2] == "detached"
+            unmount = mount.spawn([PILOTFS, "unmount", mount.path])
+            until(lambda: "ShdPnd:\t0000000000004000" in
+                  Path(f"/proc/{mount.pid}/status").read_text(), "SIGTERM to be sent")
+            other.start()
+        finally:
+            os.kill(mount.pid, signal.SIGCONT)
+        assert unmount.wait(DEADLINE) == 0 and not is_alive(mount.pid)
+    other.run("spared", "true")
+    other.unmount()
 
 
 def test_a_second_mount_is_refused_naming_the_first(mount):
