@@ -1,6 +1,7 @@
 """What keeps the tests from harming the machine. Every probe here is small and ends by itself."""
 import configparser
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -22,7 +23,8 @@ def isolate(request):
         copy = shutil.copy(REPOSITORY / "tests/isolate", folder)
         yield lambda script, **env: subprocess.Popen(
             [*prefix, copy, "bash", "-c", script], env={**os.environ, **env}, cwd="/", text=True,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True)
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            start_new_session=True)
 
 
 def ending(run):
@@ -44,6 +46,17 @@ def test_ctrl_c_reaches_the_command(isolate):
     assert run.stdout.readline() == "up\n"
     os.killpg(run.pid, signal.SIGINT)
     assert ending(run) == (2, "tidied\n")
+
+
+def test_ctrl_z_stops_the_run_until_it_is_continued(isolate):
+    run = isolate("echo up; read -r; echo on")
+    assert run.stdout.readline() == "up\n"
+    os.killpg(run.pid, signal.SIGTSTP)
+    assert os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])
+    print(file=run.stdin, flush=True)
+    assert not select.select([run.stdout], [], [], 0.3)[0]
+    os.killpg(run.pid, signal.SIGCONT)
+    assert ending(run) == (0, "on\n")
 
 
 @pytest.mark.parametrize("name, script", [
