@@ -13,7 +13,7 @@
 struct uv_loop_s;
 
 /* Changes whenever a message does. Ends that differ in it say so and part. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 #define WIRE_MAX_FRAME_BYTES (16 * MIB)
 #define WIRE_MAX_OUTPUT_BYTES (256 * KIB)  /* in one OUTPUT */
@@ -40,6 +40,8 @@ struct launch {
      * grace_ms, max_output_bytes and sbatch.
      */
     const struct job_spec *spec;
+
+    bool has_distinct_items; /* known to, so a path with {item} is one task's alone */
 };
 
 void launch_pack(const struct launch *launch, struct buf *out);
@@ -185,8 +187,8 @@ struct stage_request {
     const char *cache;   /* STAGE_IN: the worker's own folder for inputs; it removes it at exit */
 };
 
-/* failure is NULL, or a sentence for the detail of an outcome with REASON_STAGE. */
-typedef void stage_done_fn(void *context, const char *failure);
+/* result is 0, or a negative errno with a sentence. What failed at the mount's end is -EIO. */
+typedef void stage_done_fn(void *context, int result, const char *failure);
 struct transfer;
 
 /*

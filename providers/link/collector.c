@@ -145,7 +145,7 @@ static void replay_magic(struct link *link, struct bytes frame)
     size_t len = strlen(SPOOL_MAGIC);
     if (frame.len != len + 1 || memcmp(frame.data, SPOOL_MAGIC, len) != 0)
         replay_give_up(link, "is damaged");
-    else if (frame.data[len] != WIRE_VERSION)
+    else if (frame.data[len] < 1 || frame.data[len] > WIRE_VERSION)
         replay_give_up(link, "is of another version of pilotfs");
     else
         link->collector->replay.step = REPLAY_AWAITS_HELLO;

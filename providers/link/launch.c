@@ -88,6 +88,9 @@ static void code_launch(struct codec *codec, struct launch *launch, struct job_s
     codec_text(codec, &launch->submit_dir);
     codec_text(codec, &launch->cwd);
     codec_environment(codec, &launch->writer_env);
+    CODEC_BELOW(codec, launch->is_env_from_shell, 2);
+    CODEC_BELOW(codec, launch->makes_cwd, 2);
+    CODEC_BELOW(codec, launch->has_distinct_items, 2);
     CODEC_BELOW(codec, launch->suffix, SUFFIX_COUNT);
     codec_bytes(codec, &launch->script);
     code_spec(codec, spec);

@@ -52,9 +52,25 @@ static void code_position(struct codec *codec, struct output *output)
     CODEC_BELOW(codec, output->offset, INT64_MAX / 2);
 }
 
+/* The flags share a number with the reason, so a spool of version 1 reads as having none. */
+static void code_reason(struct codec *codec, struct outcome *outcome)
+{
+    enum {
+        SHORTAGE = 64,
+        OUTPUT_CUT = 128
+    };
+    unsigned number = outcome->reason | (outcome->is_shortage ? SHORTAGE : 0) |
+                      (outcome->is_output_cut ? OUTPUT_CUT : 0);
+    CODEC_BELOW(codec, number, UINT8_MAX + 1);
+    outcome->reason = number % SHORTAGE;
+    outcome->is_shortage = number & SHORTAGE;
+    outcome->is_output_cut = number & OUTPUT_CUT;
+    codec->in.bad |= outcome->reason >= REASON_COUNT;
+}
+
 static void code_outcome(struct codec *codec, struct outcome *outcome)
 {
-    CODEC_BELOW(codec, outcome->reason, REASON_COUNT);
+    code_reason(codec, outcome);
     CODEC_CLAMPED(codec, outcome->exit, UINT8_MAX);
     CODEC_CLAMPED(codec, outcome->elapsed_ms, MAX_MEASURE);
     CODEC_CLAMPED(codec, outcome->cpu_ms, MAX_MEASURE);

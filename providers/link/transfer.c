@@ -138,7 +138,7 @@ static void transfer_finish(struct transfer *transfer)
 {
     TAILQ_REMOVE(&transfer->all->list, transfer, in_order);
     if (!transfer->is_cancelled)
-        transfer->done(transfer->context, transfer->result < 0 ? transfer->error.text : NULL);
+        transfer->done(transfer->context, transfer->result, transfer->error.text);
     buf_free(&transfer->ticket);
     free(transfer->folder);
     free(transfer->cache);

@@ -2,7 +2,7 @@
 #include "providers/worker/brood.h"
 
 #include "providers/worker/census.h"
-#include "providers/worker/spawn.h"
+#include "providers/worker/system.h"
 #include "sched/base/clock.h"
 
 #include <signal.h>
@@ -26,12 +26,13 @@ static uint64_t signal_bit(int signal)
     return UINT64_C(1) << ((unsigned)(signal - 1) % 64);
 }
 
-void brood_refuse(struct brood *brood, const struct error *cause)
+void brood_refuse(struct brood *brood, int failure, const struct error *cause)
 {
     brood->phase = BROOD_GONE;
     brood->end = (struct notice){ .kind = NOTICE_END,
                                   .outcome = { .reason = REASON_START, .exit = EXIT_CANNOT_RUN },
                                   .detail = *cause };
+    brood->end.outcome.is_shortage = errno_is_shortage(-failure);
 }
 
 void brood_start(struct brood *brood, const struct recipe *recipe, const int pipes[OUTPUT_COUNT])
@@ -39,7 +40,7 @@ void brood_start(struct brood *brood, const struct recipe *recipe, const int pip
     int64_t started_ms = now_ms();
     pid_t leader = spawn_task(recipe, pipes, brood->failure);
     if (leader < 0) {
-        brood_refuse(brood, brood->failure);
+        brood_refuse(brood, leader, &brood->failure->error);
         return;
     }
     *brood = (struct brood){
@@ -153,9 +154,10 @@ static void leader_judge(struct brood *brood, int status)
 {
     struct notice *end = &brood->end;
     int signal = end->outcome.exit - EXIT_SIGNAL_BASE;
-    if (brood->failure->text[0]) {
+    if (brood->failure->code) {
         end->outcome.reason = end->outcome.exit == EXIT_NO_INPUT ? REASON_STAGE : REASON_START;
-        end->detail = *brood->failure;
+        end->outcome.is_shortage = errno_is_shortage(-brood->failure->code);
+        end->detail = brood->failure->error;
     } else if (end->outcome.exit) {
         end->outcome.reason = WIFSIGNALED(status) ? REASON_SIGNAL : REASON_EXIT;
     }

@@ -2,7 +2,7 @@
 #ifndef WORKER_BROOD_H
 #define WORKER_BROOD_H
 
-#include "providers/worker/shepherd.h"
+#include "providers/worker/spawn.h"
 
 #include <sys/types.h>
 
@@ -21,14 +21,14 @@ struct brood {
     int64_t due_ms;    /* when to call brood_tick, or NEVER_MS */
     int64_t killed_ms; /* when BROOD_KILLING began */
     int64_t cpu_us;
-    uint64_t sent_signals; /* bit n - 1: signal n was passed on */
-    struct error *failure; /* shared with the child */
-    struct notice end;     /* complete in BROOD_GONE */
+    uint64_t sent_signals;         /* bit n - 1: signal n was passed on */
+    struct spawn_failure *failure; /* shared with the child */
+    struct notice end;             /* complete in BROOD_GONE */
 };
 
 /* Times are CLOCK_MONOTONIC. */
 void brood_start(struct brood *brood, const struct recipe *recipe, const int pipes[OUTPUT_COUNT]);
-void brood_refuse(struct brood *brood, const struct error *cause); /* it cannot even start */
+void brood_refuse(struct brood *brood, int failure, const struct error *cause); /* no start */
 void brood_signal(struct brood *brood, int signal);
 void brood_stop(struct brood *brood, enum reason reason);
 void brood_kill(struct brood *brood, enum reason reason);

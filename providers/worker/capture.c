@@ -44,7 +44,7 @@ static void excess_discard(struct capture *capture, size_t len)
 {
     struct task *task = capture->task;
     ssize_t got = read(capture->pipe, buf_reserve(&task->worker->outbox.spare, len), len);
-    task->output_cut_bytes += MAX(got, 0);
+    task->output_cut_bytes[capture->stream] += MAX(got, 0);
 }
 
 /* Takes all that is in the pipe now, and returns how much that was. */
@@ -55,10 +55,10 @@ static int capture_read(struct capture *capture)
     struct backlog *backlog = &task->backlogs[capture->stream];
     int waiting = 0;
     ioctl(capture->pipe, FIONREAD, &waiting);
-    int64_t kept = MIN(waiting, task->output_room_bytes);
+    int64_t kept = MIN(waiting, task->output_room_bytes[capture->stream]);
     if (kept) {
         bool is_over = memory_is_full(outbox);
-        task->output_room_bytes -= kept;
+        task->output_room_bytes[capture->stream] -= kept;
         backlog_read(backlog, capture->pipe, (size_t)kept);
         if (is_over && may_spill(outbox))
             spill(task->worker, backlog);
@@ -102,7 +102,8 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 {
     struct capture *capture = CONTAINER_OF(poll, struct capture, poll);
     const struct outbox *outbox = &capture->task->worker->outbox;
-    if (memory_is_full(outbox) && !may_spill(outbox) && capture->task->output_room_bytes) {
+    if (memory_is_full(outbox) && !may_spill(outbox) &&
+        capture->task->output_room_bytes[capture->stream]) {
         capture_pause(capture);
         return;
     }
@@ -123,6 +124,7 @@ void capture_begin(struct task *task, int stream, int pipe)
     int failure = uv_poll_init(task->worker->loop, &capture->poll, pipe);
     if (failure) {
         worker_log(task->worker, "cannot read a task's output: it has run out of descriptors");
+        task_lose_output(task);
         close(pipe);
         free(capture);
         return;

@@ -46,7 +46,8 @@ static bool piece_take(struct task *task, struct message *message)
     if (failure) {
         worker_log(task->worker, "output that was kept in %s is lost: %s", task->worker->scratch,
                    strerror(-failure));
-        task->output_room_bytes = 0;
+        task->output_room_bytes[stream] = 0;
+        task_lose_output(task);
         backlog_free(backlog);
     }
     return !failure;

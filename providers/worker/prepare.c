@@ -54,6 +54,7 @@ static void files_prepare(struct draft *draft)
     const struct job_spec *spec = draft_spec(draft);
     struct recipe *recipe = &draft->recipe;
     recipe->cwd = cwd_choose(draft);
+    recipe->makes_cwd = draft->task->job->launch->makes_cwd;
     recipe->input_path = path_fill_in(draft, spec->stdin_path, 0);
     recipe->output_paths[0] = path_fill_in(draft, spec->stdout_path, 0);
     recipe->output_paths[1] = path_fill_in(draft, spec->stderr_path, 0);

@@ -25,6 +25,7 @@ void recipe_pack(struct buf *out, const struct recipe *recipe)
     pack_string(out, recipe->search_path);
     pack_string(out, recipe->shell_command);
     pack_string(out, recipe->cwd);
+    pack_uint(out, recipe->makes_cwd);
     pack_string(out, recipe->input_path);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         pack_string(out, recipe->output_paths[stream]);
@@ -42,6 +43,7 @@ void recipe_unpack(struct bytes packed, struct recipe *recipe)
     recipe->search_path = unpack_string(&in);
     recipe->shell_command = unpack_string(&in);
     recipe->cwd = unpack_string(&in);
+    recipe->makes_cwd = unpack_uint(&in);
     recipe->input_path = unpack_string(&in);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         recipe->output_paths[stream] = unpack_string(&in);

@@ -4,6 +4,7 @@
 #include "providers/worker/brood.h"
 #include "providers/worker/system.h"
 #include "sched/base/clock.h"
+#include "sched/base/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -85,13 +86,24 @@ static int pipes_open(struct shepherd *shepherd, struct error *error)
     return 0;
 }
 
+static int cwd_make(const struct recipe *recipe, struct error *error)
+{
+    int failure = recipe->makes_cwd ? disk_make_dirs(recipe->cwd, 0700) : 0;
+    if (failure)
+        error_set(error, -failure, "cannot make %s: %s", recipe->cwd, strerror(-failure));
+    return failure;
+}
+
 static void task_begin(struct shepherd *shepherd, struct bytes packed)
 {
     struct error error;
     recipe_unpack(packed, &shepherd->recipe);
     shepherd->has_task = true;
-    if (pipes_open(shepherd, &error) < 0)
-        brood_refuse(&shepherd->brood, &error);
+    int failure = cwd_make(&shepherd->recipe, &error);
+    if (!failure)
+        failure = pipes_open(shepherd, &error);
+    if (failure)
+        brood_refuse(&shepherd->brood, failure, &error);
     else
         brood_start(&shepherd->brood, &shepherd->recipe, shepherd->write_ends);
 }
@@ -223,13 +235,14 @@ int shepherd_main(const char *scratch)
                      { -1, POLLIN, 0 },
                      { -1, POLLIN, 0 } },
         .write_ends = { -1, -1 },
-        .brood.failure = mmap(NULL, sizeof(struct error), PROT_READ | PROT_WRITE,
+        .brood.failure = mmap(NULL, sizeof(struct spawn_failure), PROT_READ | PROT_WRITE,
                               MAP_SHARED | MAP_ANONYMOUS, -1, 0),
     };
     if (shepherd.watches[WATCH_SIGNALS].fd < 0 || shepherd.brood.failure == MAP_FAILED) {
         perror(SHEPHERD_NAME);
         return 1;
     }
+    notice_send(&(struct notice){ .kind = NOTICE_READY }, -1);
     const int *worker = &shepherd.watches[WATCH_WORKER].fd;
     while (shepherd.has_task || (*worker >= 0 && !shepherd.brood.end.is_spent))
         shepherd_turn(&shepherd);

@@ -36,6 +36,7 @@ struct recipe {
     const char *search_path;   /* for argv[0] */
     const char *shell_command; /* if argv stands in for bash running this; else NULL */
     const char *cwd;
+    bool makes_cwd;
     const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
     bool append;
     int64_t walltime_ms, grace_ms;
@@ -60,6 +61,7 @@ struct order {
 
 /* From the shepherd. */
 enum notice_kind {
+    NOTICE_READY,  /* sent once, first: a shepherd that died before it has run nothing */
     NOTICE_OUTPUT, /* the task wrote to this stream, whose pipe is attached for the worker to read
                     */
     NOTICE_END,    /* the tree is gone, so all of its output is in the pipes */

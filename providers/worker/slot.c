@@ -23,6 +23,7 @@ struct slot {
     int socket;
     pid_t pid;
     uint64_t born_ticks;
+    bool is_ready;
 };
 
 pid_t slot_shepherd(const struct slot *slot)
@@ -95,6 +96,10 @@ static void shepherd_mourn(struct slot *slot)
         return;
     }
     waitpid(slot->pid, NULL, 0);
+    if (!slot->is_ready) {
+        task_refuse(slot->task, -EAGAIN, "the worker's " SHEPHERD_NAME " process could not start");
+        return;
+    }
     for (int pass = 0; pass < STRAY_PASSES && strays_kill(worker, slot->born_ticks); pass++) {
         uv_sleep(STRAY_PAUSE_MS);
         children_reap();
@@ -147,7 +152,9 @@ static void on_notice(uv_poll_t *poll, int status, int events)
     /* libuv stops polling at an error, which the notices before it must not hide. */
     if (status < 0)
         uv_poll_start(poll, UV_READABLE, on_notice);
-    if (notice.kind == NOTICE_END)
+    if (notice.kind == NOTICE_READY)
+        slot->is_ready = true;
+    else if (notice.kind == NOTICE_END)
         slot_vacate(slot, &notice);
     else
         capture_begin(slot->task, notice.stream, pipe);

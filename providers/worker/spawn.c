@@ -4,6 +4,8 @@
  */
 #include "providers/worker/spawn.h"
 
+#include "providers/worker/system.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -37,19 +39,26 @@ static int streams_connect(const struct recipe *recipe, const int pipes[], struc
 {
     const char *const *paths = recipe->output_paths;
     int flags = O_WRONLY | O_CREAT | (recipe->append ? O_APPEND : O_TRUNC);
-    if (recipe->input_path && fd_redirect(STDIN_FILENO, recipe->input_path, O_RDONLY, failure) < 0)
-        return -1;
+    int result = 0;
+    if (recipe->input_path)
+        result = fd_redirect(STDIN_FILENO, recipe->input_path, O_RDONLY, failure);
     /* The pipes come first, for a path such as /dev/stderr. */
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
-        if (!paths[stream])
+        if (pipes[stream] >= 0)
             dup2(pipes[stream], STDOUT_FILENO + stream);
-    if (paths[0] && fd_redirect(STDOUT_FILENO, paths[0], flags, failure) < 0)
-        return -1;
-    if (paths[1] && path_is_stdout(paths[1]))
-        dup2(STDOUT_FILENO, STDERR_FILENO);
-    else if (paths[1] && fd_redirect(STDERR_FILENO, paths[1], flags, failure) < 0)
-        return -1;
+    if (!result && paths[0])
+        result = fd_redirect(STDOUT_FILENO, paths[0], flags, failure);
+    if (result || !paths[1])
+        return result;
+    if (!path_is_stdout(paths[1]))
+        return fd_redirect(STDERR_FILENO, paths[1], flags, failure);
+    dup2(STDOUT_FILENO, STDERR_FILENO);
     return 0;
+}
+
+static int is_glob_stopped(const char *folder, int code)
+{
+    return errno_is_shortage(code);
 }
 
 /* Nothing is staged on a shared file system, but what is missing is refused as it is elsewhere. */
@@ -60,7 +69,11 @@ static int inputs_check(const struct recipe *recipe, struct error *failure)
             continue;
         const char *cause = strpbrk(*pattern, "*?[") ? "nothing matches it" : strerror(errno);
         glob_t matches; /* it allocates, so a recipe with inputs gets a child of its own memory */
-        int result = glob(*pattern, GLOB_NOSORT, NULL, &matches);
+        int result = glob(*pattern, GLOB_NOSORT, is_glob_stopped, &matches);
+        if (result && result != GLOB_NOMATCH)
+            return error_set(failure, ENOMEM,
+                             "stage_in: too little memory or too few descriptors to look for %s",
+                             *pattern);
         if (result)
             return error_set(failure, ENOENT, "stage_in: %s/%s: %s", recipe->cwd, *pattern, cause);
         globfree(&matches);
@@ -117,33 +130,39 @@ static int exec_explain(const struct recipe *recipe, int code, struct error *fai
 
 /* Returns only if it fails, with the exit code that a shell would give. */
 static __attribute__((noinline)) int task_become(const struct recipe *recipe, const int pipes[],
-                                                 struct error *failure)
+                                                 struct spawn_failure *failure)
 {
+    struct error *error = &failure->error;
     sigset_t none;
     sigemptyset(&none);
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, &none, NULL);
     if (chdir(recipe->cwd) < 0) {
-        error_set(failure, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
+        failure->code =
+            error_set(error, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
         return EXIT_CANNOT_RUN;
     }
-    if (inputs_check(recipe, failure) < 0)
-        return EXIT_NO_INPUT;
-    if (streams_connect(recipe, pipes, failure) < 0)
+    failure->code = inputs_check(recipe, error);
+    if (failure->code)
+        return failure->code == -ENOENT ? EXIT_NO_INPUT : EXIT_CANNOT_RUN;
+    failure->code = streams_connect(recipe, pipes, error);
+    if (failure->code)
         return EXIT_CANNOT_RUN;
     int code = program_exec(recipe->argv.items, recipe->env.items, recipe->search_path);
     if (code == ENOEXEC && recipe->shell_command) {
         /* bash runs a file with no #! line itself. */
         const char *const argv[] = { "bash", "--norc", "-c", recipe->shell_command, NULL };
-        program_exec(argv, recipe->env.items, SYSTEM_PATH);
+        int again = program_exec(argv, recipe->env.items, SYSTEM_PATH);
+        code = errno_is_shortage(again) ? again : code;
     }
-    return exec_explain(recipe, code, failure);
+    failure->code = -code;
+    return exec_explain(recipe, code, error);
 }
 
 /* vfork copies no page table, but the shepherd sleeps until the child has reached exec. */
 static pid_t child_start_quickly(const struct recipe *recipe, const int pipes[],
-                                 struct error *failure)
+                                 struct spawn_failure *failure)
 {
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     pid_t pid = vfork();
@@ -153,7 +172,8 @@ static pid_t child_start_quickly(const struct recipe *recipe, const int pipes[],
     return pid;
 }
 
-static pid_t child_start(const struct recipe *recipe, const int pipes[], struct error *failure)
+static pid_t child_start(const struct recipe *recipe, const int pipes[],
+                         struct spawn_failure *failure)
 {
     pid_t pid = fork();
     if (pid == 0)
@@ -163,12 +183,14 @@ static pid_t child_start(const struct recipe *recipe, const int pipes[], struct 
     return pid;
 }
 
-pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT], struct error *failure)
+pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT],
+                 struct spawn_failure *failure)
 {
     /* Opening a named pipe can block for ever, and the shepherd must be awake to end that. */
     bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
-    failure->text[0] = '\0';
+    failure->code = 0;
     bool may_share = !may_block && !recipe->inputs.count;
     pid_t pid = (may_share ? child_start_quickly : child_start)(recipe, pipes, failure);
-    return pid < 0 ? error_set(failure, errno, "cannot make a process: %s", strerror(errno)) : pid;
+    return pid < 0 ? error_set(&failure->error, errno, "cannot make a process: %s", strerror(errno))
+                   : pid;
 }

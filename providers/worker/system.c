@@ -18,6 +18,11 @@ bool file_head_read(const char *path, char *text, size_t size)
     return len > 0;
 }
 
+bool errno_is_shortage(int code)
+{
+    return code == EAGAIN || code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
+}
+
 int fd_write_all(int fd, struct bytes data)
 {
     for (size_t done = 0; done < data.len;) {

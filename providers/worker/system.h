@@ -7,6 +7,9 @@
 /* Reads the start of a small file as a string; false if it is missing or empty. */
 bool file_head_read(const char *path, char *text, size_t size);
 
+/* Whether this errno says that the node is short of processes, descriptors or memory. */
+bool errno_is_shortage(int code);
+
 /* The rest return 0 or a negative errno. */
 int fd_write_all(int fd, struct bytes data);
 int file_create(const char *path, struct bytes text, int mode);

@@ -1,5 +1,6 @@
 /* The life of an attempt on a worker: stage in, run, stage out, and wait to be acknowledged. */
 #include "providers/worker/prepare.h"
+#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
 
 #include <errno.h>
@@ -29,6 +30,13 @@ void task_explain(struct task *task, const char *format, ...)
     char *before = (char *)task->outcome.detail;
     task->outcome.detail = before ? xasprintf("%s; %s", before, more.text) : xstrdup(more.text);
     free(before);
+}
+
+/* Each stream has room of its own, so that a flood on stdout cannot cost the error message. */
+static void output_allow(struct task *task, int64_t bytes)
+{
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        task->output_room_bytes[stream] = bytes;
 }
 
 static void task_free(struct task *task)
@@ -70,27 +78,47 @@ static void task_fail(struct task *task, enum reason reason, int exit, const cha
     task_end(task);
 }
 
+/* The only disk that the worker itself writes to is that of its own folder. */
+static bool failure_is_shortage(int failure)
+{
+    return errno_is_shortage(-failure) || failure == -ENOSPC || failure == -EDQUOT;
+}
+
+void task_refuse(struct task *task, int failure, const char *cause)
+{
+    task->slot = NULL;
+    task->outcome.is_shortage = failure_is_shortage(failure);
+    task_fail(task, REASON_START, EXIT_CANNOT_RUN, cause);
+}
+
 static void task_run(struct task *task)
 {
     struct draft draft = { .task = task };
     struct error error;
     task->phase = TASK_RUNNING;
-    bool is_running =
-        draft_prepare(&draft, &error) == 0 && slot_run(task, &draft.recipe, &error) == 0;
+    int failure = draft_prepare(&draft, &error);
+    if (!failure)
+        failure = slot_run(task, &draft.recipe, &error);
     draft_free(&draft);
-    if (is_running)
-        meter_watch(task);
+    if (failure)
+        task_refuse(task, failure, error.text);
     else
-        task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
+        meter_watch(task);
 }
 
 /* ---- Staging ---- */
 
-static void on_staged(void *context, const char *failure)
+static void doubt_begin(struct task *task);
+
+static void on_staged(void *context, int result, const char *failure)
 {
     struct task *task = context;
     task->transfer = NULL;
-    if (failure)
+    if (task->phase == TASK_STAGING_IN && failure_is_shortage(result))
+        task_refuse(task, result, failure);
+    else if (errno_is_shortage(-result) && task->worker->leave.stay == STAY_ON)
+        doubt_begin(task); /* which tries again after a pause */
+    else if (result < 0)
         task_fail(task, REASON_STAGE, 1, failure);
     else if (task->phase == TASK_STAGING_IN)
         task_run(task);
@@ -178,13 +206,16 @@ void task_begin(struct worker *worker, struct attempt_id id, const struct start 
         return;
     }
     struct error error;
-    if (scratch_mend(worker, &error) || folders_make(task, &error)) {
-        task_fail(task, REASON_START, EXIT_CANNOT_RUN, error.text);
+    int failure = scratch_mend(worker, &error);
+    if (!failure)
+        failure = folders_make(task, &error);
+    if (failure) {
+        task_refuse(task, failure, error.text);
         return;
     }
     const struct job_spec *spec = task->job->launch->spec;
     task->size = needs_size_on(&spec->needs, start_nodes(start));
-    task->output_room_bytes = spec->max_output_bytes;
+    output_allow(task, spec->max_output_bytes);
     if (task_is_staged(task, &spec->stage_in))
         staging_begin(task, STAGE_IN);
     else
@@ -233,9 +264,37 @@ static void doubt_lose(struct task *task)
     task_fail(task, REASON_LOST, task->outcome.exit, NULL);
 }
 
+static void cuts_explain(struct task *task)
+{
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        if (!task->output_cut_bytes[stream])
+            continue;
+        task->outcome.is_output_cut = true;
+        task_explain(task, "its %s passed max_output = %s, so the last %" PRId64 " bytes were cut",
+                     stream ? "stderr" : "stdout",
+                     size_word(task->job->launch->spec->max_output_bytes).text,
+                     task->output_cut_bytes[stream]);
+    }
+}
+
+static void loss_explain(struct task *task)
+{
+    if (task->outcome.reason == REASON_NONE)
+        task->outcome.reason = REASON_LOST;
+    task_explain(task, "its worker could not keep all of its output");
+}
+
+void task_lose_output(struct task *task)
+{
+    task->is_output_lost = true;
+    if (task->slot)
+        slot_order(task->slot, ORDER_STOP, REASON_LOST);
+    else
+        loss_explain(task);
+}
+
 static void outcome_take(struct task *task, const struct notice *end)
 {
-    const struct job_spec *spec = task->job->launch->spec;
     task->outcome = end->outcome;
     task->outcome.detail = NULL;
     task->outcome.max_rss_bytes = MAX(end->outcome.max_rss_bytes, task->peak_bytes);
@@ -249,9 +308,10 @@ static void outcome_take(struct task *task, const struct notice *end)
                            "and stage_out does not name the file");
     if (task->is_output_unwanted)
         task_explain(task, OUTPUT_UNWANTED);
-    else if (task->output_cut_bytes)
-        task_explain(task, "its output passed max_output = %s, so the last %lld bytes were cut",
-                     size_word(spec->max_output_bytes).text, (long long)task->output_cut_bytes);
+    else
+        cuts_explain(task);
+    if (task->is_output_lost)
+        loss_explain(task);
 }
 
 void task_exited(struct task *task, const struct notice *end)
@@ -274,7 +334,7 @@ void task_cut_output(struct task *task)
     if (task->is_output_unwanted || task->is_result_sent)
         return;
     task->is_output_unwanted = true;
-    task->output_room_bytes = 0;
+    output_allow(task, 0);
     if (!task->slot) /* else outcome_take will */
         task_explain(task, OUTPUT_UNWANTED);
     outbox_withdraw(task);
@@ -303,7 +363,7 @@ void task_stop(struct task *task, enum order_kind how, enum reason reason)
 void task_drop(struct task *task)
 {
     task->is_dropped = true;
-    task->output_room_bytes = 0;
+    output_allow(task, 0);
     outbox_withdraw(task);
     if (task->phase == TASK_ENDED)
         task_free(task);

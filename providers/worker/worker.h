@@ -66,8 +66,8 @@ struct task {
 
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
     struct backlog backlogs[OUTPUT_COUNT];
-    int64_t output_room_bytes, output_cut_bytes;
-    bool is_output_unwanted, is_output_rescued;
+    int64_t output_room_bytes[OUTPUT_COUNT], output_cut_bytes[OUTPUT_COUNT];
+    bool is_output_unwanted, is_output_rescued, is_output_lost;
     bool is_in_outbox, is_result_sent;
     struct outcome outcome; /* owns its detail */
 };
@@ -164,7 +164,9 @@ void jobs_forget(struct worker *worker);
 
 struct task *task_find(const struct worker *worker, struct attempt_id id);
 void task_begin(struct worker *worker, struct attempt_id id, const struct start *start);
+void task_refuse(struct task *task, int failure, const char *cause); /* nothing of it has run */
 void task_cut_output(struct task *task);
+void task_lose_output(struct task *task); /* by the worker's fault, so it must not end done */
 void task_stop(struct task *task, enum order_kind how, enum reason reason);
 void task_drop(struct task *task);
 void task_exited(struct task *task, const struct notice *end);

@@ -154,6 +154,11 @@ static void on_done(void *context, const char *failure)
     buf_printf(&((struct rig *)context)->diary, "done(%s) ", failure ? failure : "");
 }
 
+static void on_staged(void *context, int result, const char *failure)
+{
+    on_done(context, result < 0 ? failure : NULL);
+}
+
 static void on_collected(void *context)
 {
     buf_puts(&((struct rig *)context)->diary, "collected ");
@@ -345,8 +350,8 @@ static void transfers_wait_for_the_next_mount(void **state)
     link_ops.close(rig->link);
     struct stage_request request = { STAGE_IN, buf_bytes(&rig->ticket), "task", "cache" };
     for (int i = 0; i < 9; i++)
-        transfer_cancel(uplink_stage(rig->uplink, &request, on_done, rig));
-    uplink_stage(rig->uplink, &request, on_done, rig);
+        transfer_cancel(uplink_stage(rig->uplink, &request, on_staged, rig));
+    uplink_stage(rig->uplink, &request, on_staged, rig);
     expect_diary(rig, "stopping", "stopping ");
     mount_start(rig, true);
     await_word(rig, "welcome done() ");
@@ -362,7 +367,7 @@ static void a_stale_attempt_stages_nothing(void **state)
     ticket_get(rig, "command = x\nstage_out = out\n");
     rig->is_stale = true;
     struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL };
-    uplink_stage(rig->uplink, &request, on_done, rig);
+    uplink_stage(rig->uplink, &request, on_staged, rig);
     await_word(rig, "given up");
     assert_folder_holds(".", "link task ");
 }

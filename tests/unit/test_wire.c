@@ -103,7 +103,8 @@ static void a_launch_outlives_the_bytes_that_it_came_in(void **state)
                                   false,
                                   SUFFIX_SBATCH,
                                   bytes_of(text),
-                                  &spec },
+                                  &spec,
+                                  true },
                 &out);
     assert_null(launch_unpack((struct bytes){ out.data, out.len - 1 }));
     struct launch *got = launch_unpack(buf_bytes(&out));
