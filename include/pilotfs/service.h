@@ -60,6 +60,8 @@ struct service_observer {
     void (*settled)(void *context);
     /* Another mount has taken the state directory over: unmount, and call service_stop. */
     void (*displaced)(void *context);
+    /* An attempt that is not its task's first begins: from now on, its output is the task's. */
+    void (*task_restarted)(void *context, struct attempt_id attempt);
     void *context;
 };
 
