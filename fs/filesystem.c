@@ -107,7 +107,7 @@ void filesystem_init(struct filesystem *fs, uv_loop_t *loop, struct service *ser
     fs->changed_ms = service_now_ms(service);
     fs->jobs = (struct inbox){ .ops = &job_inbox_ops, .fs = fs };
     fs->sites = (struct inbox){ .ops = &site_inbox_ops, .fs = fs };
-    fs->text_space = (struct text_space){ loop, service_state_directory(service), 0 };
+    fs->text_space = (struct text_space){ loop, service_state_directory(service) };
     uv_timer_init(loop, &fs->glimpse_timer);
     service_observe(service, &(struct service_observer){ .job_changed = on_job_changed,
                                                          .settled = on_settled,

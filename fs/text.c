@@ -1,6 +1,7 @@
 /* Keeps a text in memory, or in an unlinked file of the state directory. */
 #include "fs/text.h"
 
+#include "sched/base/descriptors.h"
 #include "sched/base/disk.h"
 
 #include <errno.h>
@@ -9,8 +10,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define MAX_SPILLED_TEXTS 64
 
 /* Work for a thread of the pool. It has the text to itself, but for size and memory. */
 struct errand {
@@ -119,13 +118,13 @@ static void change(struct text *text, struct errand plan, text_fn *done, void *c
         if (plan.data.len)
             memcpy(text->memory.data + plan.offset, plan.data.data, plan.data.len);
         done(context, 0, plan.data);
-    } else if (!text->is_spilled && text->space->spilled == MAX_SPILLED_TEXTS) {
+    } else if (!text->is_spilled && descriptors_left(USE_DRAFT) <= 0) {
         done(context, -EMFILE, plan.data);
     } else {
         if (!text->is_spilled) {
             text->is_spilled = true;
             text->fd = -1;
-            text->space->spilled++;
+            descriptors_count(USE_DRAFT, 1);
         }
         plan.run = run_change;
         errand_start(text, plan, done, context);
@@ -182,6 +181,7 @@ static void disposal_work(uv_work_t *work)
 
 static void disposal_finish(uv_work_t *work, int cancelled)
 {
+    descriptors_count(USE_DRAFT, -1);
     free(CONTAINER_OF(work, struct disposal, work));
 }
 
@@ -191,7 +191,6 @@ void text_free(struct text *text)
     if (text->is_spilled) {
         struct disposal *disposal = xmalloc(sizeof *disposal);
         disposal->text = *text;
-        text->space->spilled--;
         uv_queue_work(text->space->loop, &disposal->work, disposal_work, disposal_finish);
     }
     *text = (struct text){ .space = text->space };

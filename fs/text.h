@@ -11,7 +11,6 @@
 struct text_space {
     uv_loop_t *loop;
     const char *directory;
-    int spilled;
 };
 
 struct text {

@@ -7,11 +7,13 @@
 #include "fs/session.h"
 #include "pilotfs/link.h"
 #include "pilotfs/provider.h"
+#include "sched/base/descriptors.h"
 #include "sched/base/fence.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,6 +116,11 @@ static int settle_process(const char *mount_path, struct error *error)
     sigaction(SIGXFSZ, &action, NULL);
     signal(SIGCHLD, SIG_DFL);
     keep_path_outside(mount_path);
+    descriptors_raise_limit();
+    if (descriptors_limit() < LEAST_DESCRIPTORS)
+        return error_set(error, EMFILE,
+                         "a mount needs %d open files, and `ulimit -Hn` allows %" PRId64,
+                         LEAST_DESCRIPTORS, descriptors_limit());
     return chdir("/") < 0 ? error_set(error, errno, "/: %m") : 0;
 }
 

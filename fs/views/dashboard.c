@@ -222,6 +222,9 @@ static void head_show(const struct scene *scene, struct buf *out)
 static void foot_show(const struct scene *scene, struct buf *out)
 {
     buf_puts(out, "\n");
+    const char *crowding = service_crowding(scene->service);
+    if (crowding)
+        buf_printf(out, "Workers are kept out: %s.\n", crowding);
     if (service_trouble(scene->service))
         trouble_explain(scene, out);
     else

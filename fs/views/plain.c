@@ -82,24 +82,24 @@ void site_why_show(const struct scene *scene, struct buf *out)
     trouble_explain(scene, out);
 }
 
-static void text_arrived(void *context, struct bytes text)
+static void text_arrived(void *context, int status, struct bytes text)
 {
     struct snapshot *snapshot = context;
     buf_add(&snapshot->text, text.data, text.len);
-    snapshot_finish(snapshot, 0);
+    snapshot_finish(snapshot, status);
 }
 
 void block_file_take(const struct scene *scene, struct snapshot *snapshot)
 {
     enum block_file which = snapshot->view == VIEW_SCRIPT ? BLOCK_FILE_SCRIPT : BLOCK_FILE_LOG;
-    service_block_file(scene->service, scene->block.id, which, text_arrived, snapshot);
+    service_read_block_file(scene->service, scene->block.id, which, text_arrived, snapshot);
 }
 
 static void log_take(const struct scene *scene, enum log_kind kind, struct snapshot *snapshot)
 {
     struct log_window log = service_log(scene->service, kind);
     snapshot->mtime_ms = MAX(log.changed_ms, scene->since_ms);
-    text_arrived(snapshot, log.text);
+    text_arrived(snapshot, 0, log.text);
 }
 
 void errors_take(const struct scene *scene, struct snapshot *snapshot)

@@ -49,6 +49,12 @@ struct link_events {
 
     /* A sentence for `errors`: a worker of another version, a damaged spool. Rate-limited. */
     void (*notice)(void *context, const char *sentence);
+
+    /*
+     * Asked before hello, of a worker that would hold a descriptor. It fails as hello does, or with
+     * -EAGAIN for the hub to hang up, so that the worker dials again. May be NULL.
+     */
+    int (*admit)(void *context, const struct worker_hello *hello, struct error *error);
 };
 
 typedef void link_done_fn(void *argument);
@@ -118,6 +124,8 @@ char *link_join_path(const struct link *link, uint32_t site);
  * hands over their spools. It ends when its stdin does.
  */
 struct relay;
+
+#define RELAY_DESCRIPTORS 2
 
 struct relay_options {
     char *const *argv; /* such as ssh HOST 'exec WORKER --relay'; looked up in PATH */

@@ -33,10 +33,16 @@ struct provider_events {
 
     /* While this holds for a block that runs, its words quote its log. */
     bool (*block_lacks_worker)(void *context, uint32_t block);
+
+    /* How many descriptors, up to wanted, no worker or relay holds or will come back for. */
+    int64_t (*count_seats)(void *context, int64_t wanted);
+
+    /* A block or a relay must wait for those. Gives the sentence that says so. */
+    const char *(*lacks_seats)(void *context);
 };
 
-/* text is valid during the call. */
-typedef void provider_text_fn(void *context, struct bytes text);
+/* status is 0 or a negative errno. text is valid during the call. */
+typedef void provider_text_fn(void *context, int status, struct bytes text);
 
 struct provider_ops {
     /* Call it with the state directory's lease held, and no folder of the mount in PATH. */

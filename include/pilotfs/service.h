@@ -200,11 +200,6 @@ enum block_file {
     BLOCK_FILE_LOG
 };
 
-/* Gives the text, empty if there is none, exactly once and possibly before it returns. */
-typedef void service_text_fn(void *context, struct bytes text);
-void service_block_file(struct service *service, uint32_t block, enum block_file which,
-                        service_text_fn *give, void *context);
-
 /* Gives the text, empty if there is none, or an errno: once, and possibly before it returns. */
 typedef void service_read_fn(void *context, int status, struct bytes text);
 void service_read_block_file(struct service *service, uint32_t block, enum block_file which,

@@ -156,6 +156,8 @@ static void on_installed(struct place *place, struct answer *answer)
     string_replace(&place->remote_folder, answer->text);
     if (place->relay_is_up)
         succeed(place);
+    else if (!seats_allow_relay(place))
+        fail(place, place->troubles[TROUBLE_SEATS]);
     else if (!place->relay)
         open_relay(place);
 }
@@ -178,7 +180,7 @@ static void install(struct place *place, bool with_worker)
 
 void access_resume(struct place *place)
 {
-    if (place->host && !place->relay)
+    if (place->host && !place->relay && seats_allow_relay(place))
         open_relay(place);
 }
 

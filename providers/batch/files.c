@@ -4,6 +4,7 @@
 #include "providers/lane.h"
 #include "sched/base/disk.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ struct errand {
     char *stem; /* the path without its suffix */
     const char *suffix;
     struct buf text;
+    int status;
     provider_text_fn *give;
     void *context;
 };
@@ -28,13 +30,13 @@ static void read_end(struct errand *errand, const char *suffix, int64_t max_byte
 {
     char *path = xasprintf("%s%s", errand->stem, suffix);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int64_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END), len = MIN(size, max_bytes);
+    int status = size < 0 ? -errno : disk_read_at(fd, (size_t)len, size - len, &errand->text);
+    if (status < 0 && status != -ENOENT)
+        errand->status = status;
+    if (fd >= 0)
+        close(fd);
     free(path);
-    if (fd < 0)
-        return;
-    int64_t size = lseek(fd, 0, SEEK_END), len = MIN(size, max_bytes);
-    if (len > 0)
-        disk_read_at(fd, (size_t)len, size - len, &errand->text);
-    close(fd);
 }
 
 static void read_script(struct errand *errand)
@@ -75,7 +77,7 @@ static void errand_done(struct chore *chore)
 {
     struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     if (errand->give)
-        errand->give(errand->context, buf_bytes(&errand->text));
+        errand->give(errand->context, errand->status, buf_bytes(&errand->text));
 }
 
 static void errand_free(struct chore *chore)

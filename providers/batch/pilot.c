@@ -53,6 +53,15 @@ void pilot_free(struct pilot *pilot)
     free(pilot);
 }
 
+struct pilot *place_pilot_at(struct place *place, enum pilot_stage stage)
+{
+    struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &place->pilots, entry)
+        if (pilot->stage == stage)
+            return pilot;
+    return NULL;
+}
+
 struct pilot *place_asked_pilot(struct place *place)
 {
     struct pilot *pilot;

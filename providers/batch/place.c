@@ -2,6 +2,7 @@
 #include "providers/batch/place.h"
 
 #include "providers/batch/run.h"
+#include "sched/base/descriptors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #define DEFAULT_WORK_DIRECTORY ".pilotfs"
 #define RELAY_LINGER_MS (2 * MINUTE_MS) /* for the last spools, and for the next block */
 #define MAX_NOTED_PLACES 3
+#define PIPES_RETRY_MS 50
+#define SEATS_RETRY_MS SECOND_MS
 
 int64_t place_now_ms(const struct place *place)
 {
@@ -237,16 +240,22 @@ static void on_timer(uv_timer_t *timer)
     struct place *place = CONTAINER_OF(timer, struct place, timer);
     int64_t now_ms = place_now_ms(place), due_ms;
     drop_cancelled(place);
-    while (!place->run && place->access != ACCESS_PENDING && take_step(place))
+    bool lacks_pipes = descriptors_left(USE_COMMAND) < RUN_DESCRIPTORS;
+    while (!lacks_pipes && !place->run && place->access != ACCESS_PENDING && take_step(place))
         continue;
+    if (!place_pilot_at(place, PILOT_UNSENT))
+        place_set_trouble(place, TROUBLE_SEATS, NULL);
     if (place->run)
         due_ms = place_check_slow(place);
     else if (place->access == ACCESS_PENDING)
         due_ms = NEVER_MS;
+    else if (lacks_pipes)
+        due_ms = now_ms + PIPES_RETRY_MS;
     else if (TAILQ_EMPTY(&place->pilots))
         due_ms = rest(place, now_ms);
     else
-        due_ms = MIN(access_due_ms(place), poll_due_ms(place));
+        due_ms = MIN(MIN(access_due_ms(place), poll_due_ms(place)),
+                     place->troubles[TROUBLE_SEATS] ? now_ms + SEATS_RETRY_MS : NEVER_MS);
     if (due_ms != NEVER_MS && !uv_is_active((uv_handle_t *)timer))
         uv_timer_start(timer, on_timer, MAX(due_ms - now_ms, 1), 0);
 }

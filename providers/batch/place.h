@@ -58,6 +58,7 @@ enum access {
 enum trouble {
     TROUBLE_SLOW,
     TROUBLE_ACCESS,
+    TROUBLE_SEATS,
     TROUBLE_SUBMIT,
     TROUBLE_POLL,
     TROUBLE_CANCEL,
@@ -165,6 +166,7 @@ void buf_add_last_lines(struct buf *out, struct bytes text, const char *separato
 struct pilot *pilot_new(struct place *place, const struct block_info *block,
                         enum pilot_stage stage);
 void pilot_free(struct pilot *pilot);
+struct pilot *place_pilot_at(struct place *place, enum pilot_stage stage); /* the first, or NULL */
 struct pilot *place_asked_pilot(struct place *place); /* takes the mark off the next; or NULL */
 void pilot_list(struct pilot *pilot, const char *batch_id);
 void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words);
@@ -175,6 +177,12 @@ void pilot_finish(struct pilot *pilot, const char *words); /* tells BATCH_GONE, 
 
 void watch_start(struct pilot *pilot);
 void watch_stop(struct pilot *pilot);
+
+/* ---- seats.c ---- */
+
+/* Each notes the trouble if the mount lacks the descriptors, and the place then asks again. */
+bool seats_allow_block(struct pilot *pilot);
+bool seats_allow_relay(struct place *place);
 
 /* ---- script.c ---- */
 

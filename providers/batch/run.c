@@ -2,6 +2,7 @@
 #include "providers/batch/run.h"
 
 #include "pilotfs/life.h"
+#include "sched/base/descriptors.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 
 struct run {
     uv_process_t process;
-    uv_pipe_t pipes[3];
+    uv_pipe_t pipes[RUN_DESCRIPTORS];
     uv_write_t write;
     uv_timer_t deadline;
     int open_handles;
@@ -26,6 +27,7 @@ static void on_closed(uv_handle_t *handle)
     struct run *run = handle->data;
     if (--run->open_handles)
         return;
+    descriptors_count(USE_COMMAND, -RUN_DESCRIPTORS);
     buf_free(&run->input);
     buf_free(&run->result.output);
     buf_free(&run->result.errors);
@@ -157,6 +159,7 @@ struct run *run_start(uv_loop_t *loop, const struct run_options *options, run_do
 {
     struct run *run = xmalloc(sizeof *run);
     *run = (struct run){ .input = options->input, .done = done, .context = context };
+    descriptors_count(USE_COMMAND, RUN_DESCRIPTORS);
     int status = spawn(loop, run, options);
     uv_timer_init(loop, &run->deadline);
     run->process.data = run->deadline.data = run;

@@ -6,6 +6,7 @@
 
 #include <uv.h>
 
+#define RUN_DESCRIPTORS 3
 #define MAX_RUN_OUTPUT_BYTES (64 * MIB)
 
 struct run;

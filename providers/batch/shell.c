@@ -4,6 +4,7 @@
  */
 #include "providers/batch/place.h"
 #include "providers/batch/run.h"
+#include "sched/base/descriptors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -168,6 +169,8 @@ static void on_done(void *context, struct run_result *result)
 static struct buf whole_text(const struct place *place, const struct buf *body, struct bytes input)
 {
     struct buf text = { 0 };
+    if (!place->host) /* blocks, and so their tasks, get the limit that the mount was given */
+        buf_printf(&text, "ulimit -Sn %" PRId64 " 2>/dev/null\n", descriptors_raise_limit());
     buf_printf(&text,
                "{\n"
                "set +Cefu\n"

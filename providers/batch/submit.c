@@ -4,20 +4,12 @@
  * repeat that file is read, then the batch system is asked for the job's name.
  */
 #include "providers/batch/place.h"
+#include "sched/base/descriptors.h"
 
 #include <stdlib.h>
 
 /* Where flock is missing or the file system has no locks, the lookup by name is the only guard. */
 #define LOCK "exec 9>>\"$log\" || exit 126\nflock -w 20 9 2>/dev/null\n"
-
-static struct pilot *first_at(struct place *place, enum pilot_stage stage)
-{
-    struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
-        if (pilot->stage == stage)
-            return pilot;
-    return NULL;
-}
 
 static void set_files(struct buf *body, const struct pilot *pilot)
 {
@@ -50,7 +42,7 @@ static void on_recalled(struct place *place, struct answer *answer)
 
 bool recall_step(struct place *place)
 {
-    struct pilot *pilot = first_at(place, PILOT_DOUBTFUL);
+    struct pilot *pilot = place_pilot_at(place, PILOT_DOUBTFUL);
     if (!pilot)
         return false;
     struct buf body = { 0 };
@@ -118,8 +110,8 @@ static void send_script(struct pilot *pilot, const struct buf *script)
 /* While one submission is in doubt the batch system may be down, so the others wait. */
 bool submit_step(struct place *place)
 {
-    struct pilot *pilot = first_at(place, PILOT_UNSENT);
-    if (!pilot || place->access != ACCESS_READY || first_at(place, PILOT_SOUGHT))
+    struct pilot *pilot = place_pilot_at(place, PILOT_UNSENT);
+    if (!pilot || place->access != ACCESS_READY || place_pilot_at(place, PILOT_SOUGHT))
         return false;
     if (pilot->is_cancelled || pilot->state == BATCH_RUNNING) { /* or it ran, and was not found */
         pilot_finish(pilot, NULL);
@@ -127,6 +119,12 @@ bool submit_step(struct place *place)
     }
     if (!place->has_survey && !pilot->had_survey) {
         pilot->had_survey = place->wants_survey = true;
+        return true;
+    }
+    if (!seats_allow_block(pilot)) {
+        if (pilot->request.nodes <= descriptors_share(USE_LINK))
+            return false;
+        pilot_refuse(pilot, place->troubles[TROUBLE_SEATS]);
         return true;
     }
     struct buf script = { 0 };

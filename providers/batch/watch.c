@@ -1,5 +1,6 @@
 /* Notices at once the end of a pilot on this very host. Before Linux 5.3, polls notice it. */
 #include "providers/batch/place.h"
+#include "sched/base/descriptors.h"
 
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -14,6 +15,7 @@ static void on_closed(uv_handle_t *poll)
 {
     struct watch *watch = CONTAINER_OF(poll, struct watch, poll);
     close(watch->fd);
+    descriptors_count(USE_WATCH, -1);
     free(watch);
 }
 
@@ -43,12 +45,13 @@ void watch_start(struct pilot *pilot)
     pid_t pid = place->driver->pid_here ? place->driver->pid_here(pilot->batch_id) : 0;
     if (!pid)
         return;
-    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    int fd = descriptors_left(USE_WATCH) <= 0 ? -1 : (int)syscall(SYS_pidfd_open, pid, 0);
     if (fd < 0) {
         poll_now(place); /* it may have ended already */
         return;
     }
     pilot->watch = xmalloc(sizeof *pilot->watch);
+    descriptors_count(USE_WATCH, 1);
     pilot->watch->fd = fd;
     uv_poll_init(place->providers->loop, &pilot->watch->poll, fd);
     pilot->watch->poll.data = pilot;

@@ -98,6 +98,11 @@ void connection_close(struct connection *connection)
     connection_release(connection, connection_is_open(connection) ? stream_finish : stream_abort);
 }
 
+void connection_abort(struct connection *connection)
+{
+    connection_release(connection, stream_abort);
+}
+
 static void connection_fail(struct connection *connection, int code, int64_t silent_ms,
                             const char *why)
 {

@@ -55,5 +55,6 @@ void connection_receive(struct connection *connection, struct bytes data);
 
 /* Writes what is in the outbox and frees it. No event follows but carry, within the call. */
 void connection_close(struct connection *connection);
+void connection_abort(struct connection *connection); /* frees its descriptor at once */
 
 #endif

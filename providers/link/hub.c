@@ -62,6 +62,7 @@ static int link_open(uv_loop_t *loop, const struct link_options *options,
         .spool_dir = xasprintf("%s/link/spool", options->state_dir),
     };
     TAILQ_INIT(&link->strangers);
+    TAILQ_INIT(&link->guests);
     TAILQ_INIT(&link->peers);
     TAILQ_INIT(&link->relays);
     int result = link_prepare(link, error);

@@ -31,7 +31,7 @@ struct link {
     struct stager *stager;
     struct collector *collector;
 
-    struct peer_list strangers, peers; /* before and after the proof of the key */
+    struct peer_list strangers, guests, peers; /* without the key; with it; and welcomed */
     size_t stranger_count;
     struct rota *rota;
     struct peer *workers;    /* the peers that were welcomed, by worker id */
@@ -58,6 +58,9 @@ bool peers_send(struct link *link, uint32_t worker, const struct message *messag
 bool peers_start(struct link *link, uint32_t worker, const struct launch *launch,
                  const struct message *start);
 void peers_disconnect(struct link *link, uint32_t worker);
+
+/* Drops the oldest that are not workers, until there is a descriptor for one more, if it can. */
+bool peers_make_room(struct link *link);
 size_t peers_backlog(const struct link *link);
 void peers_close(struct link *link);
 

@@ -6,11 +6,12 @@
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include "sched/base/descriptors.h"
+
 #define BACKLOG 4096
-#define ACCEPTS_A_TURN 32
+#define ACCEPTS_A_TURN 8 /* no more than may wait to prove the key, at the lowest limit */
 #define ACCEPTS_A_WINDOW 256
 #define WINDOW_MS 100
 
@@ -23,16 +24,6 @@ struct listener {
     accept_fn *take;
     void *context;
 };
-
-/* The limit is raised only when workers need it, since children inherit it. */
-static void make_room_above(int fd)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || (rlim_t)fd < limit.rlim_cur / 2)
-        return;
-    limit.rlim_cur = MIN(4 * limit.rlim_cur, limit.rlim_max);
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
@@ -56,7 +47,6 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         listener->accepted++;
         if (fd < 0)
             continue;
-        make_room_above(fd);
         if (socket_prepare(fd, &listener->address))
             listener->take(listener->context, fd);
         else
@@ -96,6 +86,7 @@ static int listen_at(struct address *address)
 int listener_open(uv_loop_t *loop, const struct address *address, accept_fn *take, void *context,
                   struct listener **listener, struct error *error)
 {
+    descriptors_raise_limit();
     struct address bound = *address;
     int fd = listen_at(&bound);
     if (fd < 0) {

@@ -1,11 +1,13 @@
 /* A connection to the hub: first a stranger, then a holder of the key, then a worker. */
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <uthash.h>
 
 #include "providers/link/hub.h"
 #include "providers/link/message.h"
 #include "providers/link/stage.h"
+#include "sched/base/descriptors.h"
 
 #define OPENING_PATIENCE_MS (8 * SECOND_MS)
 #define KEPT_LAUNCHES 16
@@ -36,22 +38,40 @@ static void peer_send(struct peer *peer, const struct message *message)
     message_add_frame(message, connection_outbox(peer->connection));
 }
 
-static void peer_unlist(struct peer *peer)
+static struct peer_list *peer_list_of(const struct peer *peer)
 {
     struct link *link = peer->link;
-    TAILQ_REMOVE(peer->is_stranger ? &link->strangers : &link->peers, peer, in_link);
-    link->stranger_count -= peer->is_stranger;
+    return peer->is_stranger ? &link->strangers : peer->is_worker ? &link->peers : &link->guests;
+}
+
+static void peer_count(const struct peer *peer, int change)
+{
+    peer->link->stranger_count += peer->is_stranger ? change : 0;
+    if (!peer->stream)
+        descriptors_count(peer->is_worker ? USE_LINK : USE_CALLER, change);
+}
+
+static void peer_list(struct peer *peer)
+{
+    TAILQ_INSERT_TAIL(peer_list_of(peer), peer, in_link);
+    peer_count(peer, 1);
+}
+
+static void peer_unlist(struct peer *peer)
+{
+    TAILQ_REMOVE(peer_list_of(peer), peer, in_link);
+    peer_count(peer, -1);
 }
 
 static void peer_close(struct peer *peer)
 {
+    peer_unlist(peer);
     if (peer->connection)
         connection_close(peer->connection);
     if (peer->stream)
         relay_stream_close(peer->stream);
     if (peer->is_worker)
         HASH_DEL(peer->link->workers, peer);
-    peer_unlist(peer);
     free(peer);
 }
 
@@ -75,13 +95,22 @@ static void peer_greet(struct peer *peer, const struct worker_hello *hello)
     struct link *link = peer->link;
     struct message answer = { .kind = MESSAGE_WELCOME, .welcome = { 0 } };
     struct error error;
-    if (link->events->hello(link->context, hello, &answer.welcome, &error) < 0) {
+    int status = peer->stream || !link->events->admit
+                     ? 0
+                     : link->events->admit(link->context, hello, &error);
+    if (status == -EAGAIN) {
+        peer_close(peer);
+        return;
+    }
+    if (status < 0 || link->events->hello(link->context, hello, &answer.welcome, &error) < 0) {
         peer_send(peer, &(struct message){ .kind = MESSAGE_REFUSAL, .text = error.text });
         peer_close(peer);
         return;
     }
     peers_disconnect(link, answer.welcome.worker);
+    peer_unlist(peer);
     peer->is_worker = true;
+    peer_list(peer);
     peer->worker = answer.welcome.worker;
     peer->shares_files = answer.welcome.shared_filesystem;
     HASH_ADD(hh, link->workers, worker, sizeof peer->worker, peer);
@@ -142,7 +171,7 @@ static void on_opened(void *context)
     struct peer *peer = context;
     peer_unlist(peer);
     peer->is_stranger = false;
-    TAILQ_INSERT_TAIL(&peer->link->peers, peer, in_link);
+    peer_list(peer);
     if (peer->stream)
         relay_stream_admit(peer->stream);
 }
@@ -169,14 +198,14 @@ static void on_carry(void *context, struct bytes data)
 
 static const struct connection_events peer_events = { on_opened, on_frame, on_ended, on_carry };
 
-static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd)
+static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd,
+                              struct relay_stream *stream)
 {
     if (link->stranger_count == MAX_STRANGERS)
         peer_close(TAILQ_FIRST(&link->strangers));
     struct peer *peer = xmalloc(sizeof *peer);
-    *peer = (struct peer){ .link = link, .is_stranger = true };
-    TAILQ_INSERT_TAIL(&link->strangers, peer, in_link);
-    link->stranger_count++;
+    *peer = (struct peer){ .link = link, .stream = stream, .is_stranger = true };
+    peer_list(peer);
     struct connection_options options = {
         .kind = kind,
         .key = &link->keys.shared,
@@ -189,16 +218,41 @@ static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd)
     return peer;
 }
 
+static struct peer *oldest_with_descriptor(const struct peer_list *list)
+{
+    struct peer *peer;
+    TAILQ_FOREACH(peer, list, in_link)
+        if (!peer->stream)
+            break;
+    return peer;
+}
+
+/* Callers may borrow what workers do not use: one that is welcomed keeps the same descriptor. */
+bool peers_make_room(struct link *link)
+{
+    while (descriptors_left(USE_CALLER) + MAX(descriptors_left(USE_LINK), 0) <= 0) {
+        struct peer *peer =
+            oldest_with_descriptor(&link->strangers) ?: oldest_with_descriptor(&link->guests);
+        if (!peer)
+            return false;
+        connection_abort(peer->connection);
+        peer->connection = NULL;
+        peer_close(peer);
+    }
+    return true;
+}
+
 void peer_accept(struct link *link, enum channel_kind kind, int fd)
 {
-    peer_open(link, kind, fd);
+    if (peers_make_room(link))
+        peer_open(link, kind, fd, NULL);
+    else
+        close(fd);
 }
 
 struct peer *peer_accept_relayed(struct link *link, struct relay_stream *stream)
 {
-    struct peer *peer = peer_open(link, CHANNEL_ENCRYPTED, -1);
-    peer->stream = stream;
-    return peer;
+    return peer_open(link, CHANNEL_ENCRYPTED, -1, stream);
 }
 
 void peer_receive(struct peer *peer, struct bytes data)
@@ -279,9 +333,10 @@ void peers_close(struct link *link)
     struct peer *peer, *next;
     TAILQ_FOREACH_SAFE(peer, &link->strangers, in_link, next)
         peer_close(peer);
+    TAILQ_FOREACH_SAFE(peer, &link->guests, in_link, next)
+        peer_close(peer);
     TAILQ_FOREACH_SAFE(peer, &link->peers, in_link, next) {
-        if (peer->is_worker)
-            peer_send(peer, &(struct message){ .kind = MESSAGE_STOPPING });
+        peer_send(peer, &(struct message){ .kind = MESSAGE_STOPPING });
         peer_close(peer);
     }
 }

@@ -6,6 +6,7 @@
 #include "providers/link/child.h"
 #include "providers/link/hub.h"
 #include "providers/link/tunnel.h"
+#include "sched/base/descriptors.h"
 
 #define PARCEL_BYTES ((size_t)MIB)
 
@@ -102,6 +103,7 @@ static void relay_release(struct relay *relay)
     relay_hang_up(relay);
     if (relay->child)
         child_disown(relay->child);
+    descriptors_count(USE_LINK, -RELAY_DESCRIPTORS);
     TAILQ_REMOVE(&relay->link->relays, relay, in_link);
     uv_close((uv_handle_t *)&relay->closer, on_closed);
 }
@@ -247,6 +249,8 @@ struct relay *link_relay_open(struct link *link, const struct relay_options *opt
     uv_timer_init(link->loop, &relay->closer);
     relay->closer.data = relay;
     TAILQ_INSERT_TAIL(&link->relays, relay, in_link);
+    descriptors_count(USE_LINK, RELAY_DESCRIPTORS);
+    peers_make_room(link);
     struct connection_options tunnel = { .kind = CHANNEL_TUNNEL,
                                          .patience_ms = TUNNEL_PATIENCE_MS };
     relay->child = child_start(link->loop, options->argv, &tunnel.read_fd, on_child_ended, relay);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sched/base/descriptors.h"
+
 #define READ_BYTES (128 * KIB)
 #define READS_A_TURN 8
 #define STREAMS_A_TURN 128
@@ -247,6 +249,7 @@ void stream_abort(struct stream *stream)
     uv_close((uv_handle_t *)&stream->poll, on_closed);
     uv_close((uv_handle_t *)&stream->linger, on_closed);
     close(stream->fd);
+    descriptors_count(USE_CALLER, -stream->is_finishing);
 }
 
 static void on_lingered(uv_timer_t *timer)
@@ -259,6 +262,7 @@ void stream_finish(struct stream *stream)
     stream_join_rota(stream, NULL);
     stream->events = NULL;
     stream->is_finishing = true;
+    descriptors_count(USE_CALLER, 1);
     uv_update_time(stream->linger.loop);
     uv_timer_start(&stream->linger, on_lingered, LINGER_MS, 0);
     stream_set_paused(stream, false);

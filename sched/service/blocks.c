@@ -1,4 +1,5 @@
 /* What the providers tell, and the reconciling of blocks at start. */
+#include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 /* A block that is gone, while its workers' spools are collected. */
@@ -71,6 +72,8 @@ const struct provider_events block_events = {
     .site_noted = site_noted,
     .block_updated = block_updated,
     .block_lacks_worker = block_lacks_worker,
+    .count_seats = crowd_count_seats,
+    .lacks_seats = crowd_note,
 };
 
 void blocks_resume(struct service *service)
@@ -92,11 +95,11 @@ void blocks_close(struct service *service)
     LIST_INIT(&service->endings);
 }
 
-void service_block_file(struct service *service, uint32_t block, enum block_file which,
-                        service_text_fn *give, void *context)
+void service_read_block_file(struct service *service, uint32_t block, enum block_file which,
+                             service_read_fn *give, void *context)
 {
     if (service->phase == PHASE_CLOSED)
-        give(context, bytes_of(""));
+        give(context, -ENOTCONN, bytes_of(""));
     else if (which == BLOCK_FILE_SCRIPT)
         service->provider_ops->read_script(service->providers, block, give, context);
     else

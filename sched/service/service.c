@@ -1,6 +1,7 @@
 /* Opening the service, its clock, and what it tells of itself. */
 #include "sched/base/clock.h"
 #include "sched/base/fence.h"
+#include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 #include <limits.h>
@@ -37,6 +38,7 @@ static struct service *service_new(const struct service_options *options)
     service->link_ops = options->link;
     service->provider_ops = options->providers;
     service->core = core_new();
+    service->crowd = crowd_new();
     service->clock_offset_ms = INT64_MIN;
     STAILQ_INIT(&service->batches);
     STAILQ_INIT(&service->waiters);
@@ -56,6 +58,7 @@ void service_free(struct service *service)
     core_free(service->core);
     buf_free(&service->welcome_env);
     free(service->acks.due.items);
+    free(service->crowd);
     free(service->trouble);
     free(service->home);
     free(service->state_directory);
@@ -72,8 +75,8 @@ static int service_connect(struct service *service, const struct service_options
         .listen = options->listen,
         .advertise = options->advertise,
     };
-    int status = service->link_ops->open(service->loop, &link, &worker_events, service,
-                                         &service->link, error);
+    int status = service->link_ops->open(service->loop, &link, crowd_link_events(service->crowd),
+                                         service, &service->link, error);
     if (status)
         return status;
     struct provider_options providers = {

@@ -1,4 +1,5 @@
 /* What the service keeps of each listed worker: its log, and how long it has been away. */
+#include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 #define MAX_WORKER_LOG_BYTES (16 * KIB)
@@ -58,6 +59,11 @@ static struct watch *watch_get(struct service *service, uint32_t worker)
     uv_timer_init(service->loop, &watch->timer);
     HASH_ADD(hh, service->watches, worker, sizeof worker, watch);
     return watch;
+}
+
+int64_t watches_count(const struct service *service)
+{
+    return HASH_COUNT(service->watches);
 }
 
 void watches_close(struct service *service)

@@ -91,8 +91,14 @@ static void on_notice(void *context, const char *sentence)
     buf_printf(&((struct rig *)context)->diary, "notice(%s) ", sentence);
 }
 
-static const struct link_events service_events = { on_hello,      on_worker_message, on_away,
-                                                   on_is_current, on_sync,           on_notice };
+static const struct link_events service_events = {
+    .hello = on_hello,
+    .message = on_worker_message,
+    .away = on_away,
+    .is_current = on_is_current,
+    .sync = on_sync,
+    .notice = on_notice,
+};
 
 /* ---- The worker ---- */
 
