@@ -79,7 +79,8 @@ static bool attributes_from_memory(struct filesystem *fs, const struct place *pl
     }
     int64_t changed_ms = standing.changed_ms ? standing.changed_ms : fs->changed_ms;
     size_t size = type == TYPE_LINK ? link_size(fs, place) : 0;
-    *attributes = attributes_of(fs, place, size, changed_ms * MILLISECOND_NS);
+    *attributes =
+        attributes_of(fs, place, size, service_wall_ms(fs->service, changed_ms) * MILLISECOND_NS);
     return true;
 }
 

@@ -91,6 +91,12 @@ static void on_settled(void *context)
     waiters_settled(fs);
 }
 
+static void on_task_restarted(void *context, struct attempt_id attempt)
+{
+    struct filesystem *fs = context;
+    views_task_restarted(fs->views, attempt);
+}
+
 static void on_displaced(void *context)
 {
     struct filesystem *fs = context;
@@ -112,6 +118,7 @@ void filesystem_init(struct filesystem *fs, uv_loop_t *loop, struct service *ser
     service_observe(service, &(struct service_observer){ .job_changed = on_job_changed,
                                                          .settled = on_settled,
                                                          .displaced = on_displaced,
+                                                         .task_restarted = on_task_restarted,
                                                          .context = fs });
 }
 

@@ -9,13 +9,16 @@
 #include <stdlib.h>
 
 #define GLIMPSE_MS 1000
+#define MOST_STATS_BEFORE_READING 4
 
 struct reader {
     struct handle handle;
     int holds;    /* another thread may close it while a stat follows it */
     pid_t thread; /* the last to read it */
-    bool is_live;
+    bool is_live, has_read;
+    unsigned stats;
     uint64_t read_up_to;
+    uint64_t old_end; /* of output that has started anew, until it reads elsewhere */
     struct snapshot *snapshot;
 };
 
@@ -128,16 +131,22 @@ static void reply_bytes(struct reader *reader, fuse_req_t req, size_t offset, si
     snapshot_read(reader->snapshot, offset, len, on_bytes, req);
 }
 
-/* The output of a job that is gone just ends, like a file that was removed while it was open. */
+/* What has gone ends cleanly only if nothing was still to come. Its stat stays as it was. */
 static void on_followed(void *context, int status, struct snapshot *snapshot)
 {
     struct query query = query_take(context);
     struct reader *reader = query.reader;
     if (status == 0) {
+        if (!snapshot_size(snapshot) && snapshot_size(reader->snapshot)) {
+            reader->old_end = snapshot_size(reader->snapshot);
+            reader->read_up_to = 0;
+        }
         snapshot_drop(reader->snapshot);
         reader->snapshot = snapshot;
     }
-    if (status < 0 && status != -ENOENT)
+    if (status == -ENOENT && (!query.len || snapshot_is_final(reader->snapshot)))
+        status = 0;
+    if (status < 0)
         reply_failure(query.req, status);
     else if (query.len)
         reply_bytes(reader, query.req, query.offset, query.len);
@@ -146,22 +155,33 @@ static void on_followed(void *context, int status, struct snapshot *snapshot)
     reader_drop(reader);
 }
 
-/* One that has read all of a run's output goes on with the run that replaces it. */
+/*
+ * Only a stat can tell a reader that output has started anew, and only one that has read all of the
+ * old is told, or one that keeps asking for the size and reads nothing, as `tail -f -n 0` may.
+ */
 static void reader_follow(struct reader *reader, struct query query)
 {
     struct place place = request_place(query.req, reader->handle.inode);
     struct standing now;
-    bool goes_on = reader->read_up_to >= snapshot_size(reader->snapshot) &&
-                   place_resolve(reader->handle.fs->service, &place, &now);
+    uint64_t run = place_resolve(reader->handle.fs->service, &place, &now) ? now.subject.run : 0;
+    bool only_watches = !reader->has_read && ++reader->stats > MOST_STATS_BEFORE_READING;
+    bool has_all = reader->read_up_to >= snapshot_size(reader->snapshot) || only_watches;
     query.reader = reader;
     reader->holds++;
-    snapshot_follow(reader->snapshot, goes_on ? now.subject.run : 0, on_followed, query_new(query));
+    snapshot_follow(reader->snapshot, run, !query.len && has_all, on_followed, query_new(query));
 }
 
 static void reader_read(struct handle *handle, fuse_req_t req, size_t offset, size_t len)
 {
     struct reader *reader = CONTAINER_OF(handle, struct reader, handle);
     reader->thread = request_thread(req);
+    reader->has_read = true;
+    /* One that does not go back must not get the end of the new output after all of the old. */
+    if (reader->old_end && offset == reader->old_end) {
+        fuse_reply_buf(req, NULL, 0);
+        return;
+    }
+    reader->old_end = 0;
     if (reader->is_live && len && offset >= snapshot_size(reader->snapshot))
         reader_follow(reader, (struct query){ .req = req, .offset = offset, .len = len });
     else

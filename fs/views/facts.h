@@ -21,7 +21,7 @@ void fact_text(struct facts *facts, const char *key, const char *text); /* NULL 
 void fact_count(struct facts *facts, const char *key, int64_t count);   /* negative is unknown */
 void fact_duration(struct facts *facts, const char *key, int64_t ms);   /* likewise */
 void fact_size(struct facts *facts, const char *key, int64_t bytes);    /* likewise */
-void fact_time(struct facts *facts, const char *key, int64_t ms);       /* 0 is unknown */
+void fact_time(struct facts *facts, const char *key, int64_t ms);       /* the wall clock's, or 0 */
 void fact_integer(struct facts *facts, const char *key, int64_t value);
 void fact_real(struct facts *facts, const char *key, double value);
 void fact_flag(struct facts *facts, const char *key, bool value);

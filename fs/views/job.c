@@ -103,9 +103,9 @@ static void progress_facts_add(const struct scene *scene, struct progress progre
     fact_text(facts, "state", state_name(progress.state));
     fact_text(facts, "reason", reason_name(progress.reason));
     fact_count(facts, "exit", progress.exit);
-    fact_time(facts, "submitted", scene->job.submitted_ms);
-    fact_time(facts, "started", progress.started_ms);
-    fact_time(facts, "ended", progress.ended_ms);
+    fact_time(facts, "submitted", service_wall_ms(scene->service, scene->job.submitted_ms));
+    fact_time(facts, "started", service_wall_ms(scene->service, progress.started_ms));
+    fact_time(facts, "ended", service_wall_ms(scene->service, progress.ended_ms));
     fact_duration(facts, "elapsed", progress.started_ms ? until_ms - progress.started_ms : UNKNOWN);
     fact_duration(facts, "cpu_time", progress.cpu_ms);
     fact_size(facts, "max_rss", progress.max_rss_bytes);

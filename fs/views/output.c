@@ -1,15 +1,37 @@
 /* The views that are read from the store range by range: captured output, and a job's own file. */
 #include "fs/views/takers.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
-/* Either one attempt's output, or that of a job's first tasks, joined. */
+/*
+ * The output of a job's first tasks, which have ended, and then that of one attempt. An attempt's
+ * output only grows, and stays when the next begins; but the store joins the latest of each task.
+ */
 struct output {
-    struct attempt_id id;
-    uint32_t joined_tasks; /* 0 for one attempt */
+    uint32_t joined_tasks;
+    uint64_t joined_size;
+    struct attempt_id last; /* its number is 0 if the task has had none */
     enum stream stream;
-    uint64_t try; /* tells the attempts of one task apart; 0 for a job of many */
+    bool is_torn;                /* one of the joined tasks has begun anew since */
+    bool is_outdated;            /* the file would have other bytes if it were opened now */
+    LIST_ENTRY(output) in_views; /* if it has joined tasks */
 };
+
+void views_task_restarted(struct views *views, struct attempt_id attempt)
+{
+    struct output *output;
+    LIST_FOREACH(output, &views->joined_outputs, in_views)
+        output->is_torn |= output->last.run == attempt.run && attempt.task < output->joined_tasks;
+}
+
+static void output_free(void *own)
+{
+    struct output *output = own;
+    if (output->joined_tasks)
+        LIST_REMOVE(output, in_views);
+    free(output);
+}
 
 static void range_fetched(void *context, int status, const struct error *error)
 {
@@ -20,70 +42,122 @@ static int output_fetch_range(void *context, struct journal *journal)
 {
     struct reading *reading = context;
     const struct output *output = reading->snapshot->own;
-    if (output->joined_tasks)
-        return journal_read_joined(journal, output->id.run, output->joined_tasks, output->stream,
-                                   reading->offset, reading->len, &reading->data);
-    return journal_read_output(journal, output->id, output->stream, reading->offset, reading->len,
-                               &reading->data);
+    uint64_t start = MAX(reading->offset, output->joined_size);
+    size_t joined_len = MIN(start - reading->offset, reading->len);
+    int status = 0;
+    if (joined_len)
+        status = journal_read_joined(journal, output->last.run, output->joined_tasks,
+                                     output->stream, reading->offset, joined_len, &reading->data);
+    if (status == 0 && joined_len < reading->len)
+        status =
+            journal_read_output(journal, output->last, output->stream, start - output->joined_size,
+                                reading->len - joined_len, &reading->data);
+    return status;
 }
 
 static void output_read(struct reading *reading)
 {
-    views_fetch(reading->snapshot->views, output_fetch_range, range_fetched, reading);
+    const struct output *output = reading->snapshot->own;
+    service_store(reading->snapshot->views->service); /* which tells of any restart that is due */
+    if (output->is_torn && reading->offset < output->joined_size)
+        reading_finish(reading, -ESTALE);
+    else
+        views_fetch(reading->snapshot->views, output_fetch_range, range_fetched, reading);
 }
 
 static int output_fetch_size(void *context, struct journal *journal)
 {
     struct snapshot *snapshot = context;
-    const struct output *output = snapshot->own;
-    if (output->joined_tasks)
-        return journal_joined_size(journal, output->id.run, output->joined_tasks, output->stream,
-                                   &snapshot->size);
-    return journal_output_size(journal, output->id, output->stream, &snapshot->size);
+    struct output *output = snapshot->own;
+    int status = 0;
+    if (output->joined_tasks && !output->is_outdated)
+        status = journal_joined_size(journal, output->last.run, output->joined_tasks,
+                                     output->stream, &output->joined_size);
+    if (status == 0 && output->last.number)
+        status = journal_output_size(journal, output->last, output->stream, &snapshot->size);
+    snapshot->size += output->joined_size;
+    return status;
+}
+
+void output_start_anew(struct snapshot *snapshot)
+{
+    if (snapshot->own)
+        output_free(snapshot->own);
+    snapshot->ops = NULL;
+    snapshot->own = NULL;
+    snapshot->subject.run = snapshot->next_run;
+    snapshot->is_final = false;
+    snapshot_finish(snapshot, 0);
 }
 
 static void size_fetched(void *context, int status, const struct error *error)
 {
-    snapshot_finish(context, status);
+    struct snapshot *snapshot = context;
+    const struct output *output = snapshot->own;
+    bool is_over = snapshot->next_run && snapshot->size == snapshot_size(snapshot->older) &&
+                   (output->is_outdated || snapshot->next_run != output->last.run);
+    if (status == 0 && is_over)
+        output_start_anew(snapshot);
+    else
+        snapshot_finish(snapshot, status);
+}
+
+static struct task_info task_of(const struct scene *scene, uint32_t task)
+{
+    struct task_info info = { 0 };
+    core_task(scene->core, scene->subject.run, task, &info);
+    return info;
 }
 
 static struct output output_choose(const struct scene *scene, enum view view)
 {
     struct subject subject = scene->subject;
     struct output output = {
-        .id.run = subject.run,
+        .last = { subject.run, subject.task, subject.attempt },
         .stream = view == VIEW_STDOUT ? STREAM_STDOUT : STREAM_STDERR,
     };
-    if (subject.kind == OBJECT_TASK) {
-        output.id.task = subject.task;
-        output.id.number = subject.attempt ? subject.attempt : scene->task.attempts;
-        output.try = output.id.number;
-    } else if (scene->job.attempts) {
-        uint32_t first_unended = core_first_unended_task(scene->core, subject.run);
-        output.joined_tasks = MIN(first_unended + 1, scene->job.task_count);
-        output.try = scene->job.task_count == 1 ? scene->job.attempts : 0;
+    if (subject.kind == OBJECT_JOB) {
+        uint32_t unended = core_first_unended_task(scene->core, subject.run);
+        output.joined_tasks = scene->job.attempts ? MIN(unended, scene->job.task_count - 1) : 0;
+        output.last = (struct attempt_id){ subject.run, output.joined_tasks, 0 };
     }
+    if (!output.last.number)
+        output.last.number = task_of(scene, output.last.task).attempts;
     return output;
 }
 
-static bool output_starts_anew(const struct output *output, const struct snapshot *older)
+/* Whether the older's bytes are no longer the start of the output. */
+static bool output_has_begun_anew(const struct scene *scene, const struct output *chosen,
+                                  const struct snapshot *older)
 {
-    const struct output *before = older && snapshot_size(older) ? older->own : NULL;
-    return before && (before->id.run != output->id.run || before->try != output->try);
+    const struct output *before = older->own;
+    bool is_last_replaced = !scene->subject.attempt && older->size > before->joined_size &&
+                            task_of(scene, before->last.task).attempts != before->last.number;
+    return before->is_outdated || before->is_torn || chosen->joined_tasks < before->joined_tasks ||
+           is_last_replaced;
 }
 
 void output_take(const struct scene *scene, struct snapshot *snapshot)
 {
-    static const struct snapshot_ops ops = { .read = output_read, .free = free };
+    static const struct snapshot_ops ops = { .read = output_read, .free = output_free };
     struct output chosen = output_choose(scene, snapshot->view);
-    if ((!chosen.id.number && !chosen.joined_tasks) ||
-        output_starts_anew(&chosen, snapshot->older)) {
+    const struct snapshot *older = snapshot->older;
+    if (older && snapshot_size(older) && output_has_begun_anew(scene, &chosen, older)) {
+        chosen = *(const struct output *)older->own;
+        chosen.is_outdated = true;
+    }
+    if (scene->subject.kind == OBJECT_TASK)
+        snapshot->is_final |=
+            state_is_ended(scene->task.state) || chosen.last.number < scene->task.attempts;
+    if (!chosen.last.number && !chosen.joined_tasks) {
         snapshot->mtime_ms = scene->since_ms;
         snapshot_finish(snapshot, 0);
         return;
     }
     struct output *output = xmalloc(sizeof *output);
     *output = chosen;
+    if (output->joined_tasks)
+        LIST_INSERT_HEAD(&scene->views->joined_outputs, output, in_views);
     snapshot->ops = &ops;
     snapshot->own = output;
     views_fetch(scene->views, output_fetch_size, size_fetched, snapshot);
@@ -106,6 +180,6 @@ void job_source_take(const struct scene *scene, struct snapshot *snapshot)
     static const struct snapshot_ops ops = { .read = source_read, .free = free };
     snapshot->ops = &ops;
     snapshot->size = scene->job.file.size;
-    snapshot->mtime_ms = scene->job.file.mtime_ns / MILLISECOND_NS;
+    snapshot->mtime_ms = service_core_ms(scene->service, scene->job.file.mtime_ns / MILLISECOND_NS);
     snapshot_finish(snapshot, 0);
 }

@@ -78,9 +78,9 @@ static void overview_add(const struct scene *scene, const struct survey *survey,
     buf_puts(out, "<h1>pilotfs at ");
     text_add_html(out, service_mount_path(scene->service));
     buf_printf(out, "</h1>\n<p class=\"note\">As of %s. The charts cover %s from %s.</p>\n<dl>\n",
-               time_word(scene->now_ms).text,
+               time_word(service_wall_ms(scene->service, scene->now_ms)).text,
                duration_word(survey->span.to_ms - survey->span.from_ms).text,
-               time_word(survey->span.from_ms).text);
+               time_word(service_wall_ms(scene->service, survey->span.from_ms)).text);
     const uint64_t *tasks = scene->summary.tasks;
     uint64_t jobs = 0;
     for (int state = 0; state < STATE_COUNT; state++)

@@ -55,7 +55,9 @@ static bool site_find(struct scene *scene)
     if (!core_site(scene->core, scene->now_ms, scene->subject.id, &scene->site))
         return false;
     scene->state = site_state_name(scene->site.state);
-    scene->since_ms = MAX(scene->since_ms, scene->site.file.mtime_ns / MILLISECOND_NS);
+    scene->since_ms =
+        MAX(scene->since_ms,
+            service_core_ms(scene->service, scene->site.file.mtime_ns / MILLISECOND_NS));
     return true;
 }
 

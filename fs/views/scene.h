@@ -5,10 +5,13 @@
 #include "fs/views/view.h"
 #include "pilotfs/service.h"
 
+#include <bsd/sys/queue.h>
+
 struct views {
     struct service *service;
     int64_t mounted_ms;
     struct reporter *reporter;
+    LIST_HEAD(, output) joined_outputs;
 };
 
 struct scene {

@@ -1,6 +1,7 @@
 /* Holding and reading snapshots, and keeping a reader's place in a log that loses old lines. */
 #include "fs/views/snapshot.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,7 +28,12 @@ uint64_t snapshot_size(const struct snapshot *snapshot)
 
 int64_t snapshot_mtime_ms(const struct snapshot *snapshot)
 {
-    return snapshot->mtime_ms;
+    return service_wall_ms(snapshot->views->service, snapshot->mtime_ms);
+}
+
+bool snapshot_is_final(const struct snapshot *snapshot)
+{
+    return snapshot->is_final;
 }
 
 /* A log loses bytes only at its start and gains them only at its end, so the rest overlaps. */
@@ -58,6 +64,9 @@ void snapshot_finish(struct snapshot *snapshot, int status)
 
 void reading_finish(struct reading *reading, int status)
 {
+    /* A short read would pass for the end of the file. */
+    if (status == 0 && reading->data.len < reading->len)
+        status = -ESTALE;
     reading->done(reading->context, status, buf_bytes(&reading->data));
     snapshot_drop(reading->snapshot);
     buf_free(&reading->data);
@@ -93,10 +102,13 @@ void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snaps
         .done = done,
         .context = context,
     };
-    if (snapshot->ops)
+    struct job_info job;
+    if (!snapshot->ops)
+        text_read(reading);
+    else if (core_run(service_core(snapshot->views->service), snapshot->subject.run, &job))
         snapshot->ops->read(reading);
     else
-        text_read(reading);
+        reading_finish(reading, -ESTALE); /* the store may still hold a part of it */
 }
 
 void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, void *context)

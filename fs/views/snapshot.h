@@ -27,6 +27,7 @@ struct snapshot {
     enum view view;
     unsigned holders;
     int64_t mtime_ms;
+    bool is_final; /* its subject had ended */
 
     struct buf text;
     uint64_t text_offset; /* not 0 if it follows a log whose oldest lines have gone */
@@ -37,6 +38,7 @@ struct snapshot {
 
     /* While it is being taken. */
     struct snapshot *older;
+    uint64_t next_run; /* for output: not 0 if it may start anew, with this run */
     snapshot_fn *done;
     void *context;
 };

@@ -38,4 +38,6 @@ void root_facts_add(const struct scene *scene, struct facts *facts);
 /* task_table.c */
 take_fn task_table_take;
 
+void output_start_anew(struct snapshot *snapshot); /* finishes it as the empty start of next_run */
+
 #endif

@@ -84,9 +84,13 @@ static void snapshot_start(struct snapshot request)
     const struct maker *maker = maker_find(request.view, request.subject.kind);
     struct scene scene;
     if (!maker || !scene_find(request.views, request.subject, &scene)) {
-        snapshot_finish(snapshot, -ENOENT);
+        if (snapshot->next_run)
+            output_start_anew(snapshot);
+        else
+            snapshot_finish(snapshot, -ENOENT);
         return;
     }
+    snapshot->is_final = scene.is_ended;
     snapshot->mtime_ms = maker->is_steady || scene.is_ended ? scene.since_ms : scene.now_ms;
     if (maker->take) {
         maker->take(&scene, snapshot);
@@ -103,15 +107,20 @@ void view_take(struct views *views, struct subject subject, enum view view, snap
         .views = views, .subject = subject, .view = view, .done = done, .context = context });
 }
 
-void snapshot_follow(struct snapshot *older, uint64_t run, snapshot_fn *done, void *context)
+void snapshot_follow(struct snapshot *older, uint64_t run, bool may_start_anew, snapshot_fn *done,
+                     void *context)
 {
     struct subject subject = older->subject;
-    subject.run = run ?: subject.run;
+    bool has_output =
+        (older->view == VIEW_STDOUT || older->view == VIEW_STDERR) && snapshot_size(older);
+    if (run && !has_output)
+        subject.run = run;
     snapshot_start((struct snapshot){
         .views = older->views,
         .subject = subject,
         .view = older->view,
         .older = snapshot_hold(older),
+        .next_run = has_output && may_start_anew ? run : 0,
         .done = done,
         .context = context,
     });

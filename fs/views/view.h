@@ -43,6 +43,7 @@ enum view {
 /* Free it after the service has stopped, when no callback is owed and no snapshot is held. */
 struct views *views_new(struct service *service);
 void views_free(struct views *views);
+void views_task_restarted(struct views *views, struct attempt_id attempt);
 
 /*
  * Each request calls back exactly once: before it returns if the answer is in memory, else later.
@@ -60,7 +61,9 @@ void snapshot_drop(struct snapshot *snapshot); /* takes NULL; safe while a reque
 uint64_t snapshot_size(const struct snapshot *snapshot);
 int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
 
-/* Gives len bytes; fewer only at the end, or if a new attempt has since started the output anew. */
+bool snapshot_is_final(const struct snapshot *snapshot); /* nothing was still to come */
+
+/* Gives len bytes, or fewer at the end; -ESTALE if they are no longer to be had. */
 void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,
                    void *context);
 
@@ -70,10 +73,11 @@ bool view_is_live(enum view view);
 /*
  * A later snapshot of a live view, for a reader that has reached the end of this one. It keeps the
  * offsets of this one even if old lines have been dropped since, where view_take starts at the
- * oldest line kept. Output that has started anew is empty once, so that tail goes back to its
- * start. run is the job's run that replaced the older's, or 0 to stay with that.
+ * oldest line kept. run is the job's run now, or 0. Output stays with its attempt and run to their
+ * end. Only then, and if it may start anew, is it empty once, so that tail goes back to its start.
  */
-void snapshot_follow(struct snapshot *older, uint64_t run, snapshot_fn *done, void *context);
+void snapshot_follow(struct snapshot *older, uint64_t run, bool may_start_anew, snapshot_fn *done,
+                     void *context);
 
 /*
  * Moves when the subject changes state. While it stays, a snapshot is at worst a little behind,

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LONGEST_LAUNCH_MS (5 * MINUTE_MS)
+
 static void add_paths(struct buf *out, const struct pilot *pilot)
 {
     const struct place *place = pilot->place;
@@ -26,13 +28,29 @@ static void add_paths(struct buf *out, const struct pilot *pilot)
     free(stem);
 }
 
+/*
+ * The block's end is kept as an uptime, in hundredths of a second, which no step of a clock moves.
+ * A launcher's delay is known only from two nodes' wall clocks, so it counts only if it is likely.
+ */
+static void add_end(struct buf *out, int64_t walltime_ms)
+{
+    buf_printf(
+        out,
+        "pilotfs_uptime() { local up _; read -r up _ </proc/uptime; echo $((10#${up/./})); }\n"
+        "pilotfs_delay=$((${1:+$(date +%%s) - $1}))\n"
+        "((pilotfs_delay >= 0 && pilotfs_delay <= %d)) || pilotfs_delay=0\n"
+        "pilotfs_ends=$(($(pilotfs_uptime) + 100 * (%" PRId64 " - pilotfs_delay)))\n",
+        (int)(MIN(LONGEST_LAUNCH_MS, walltime_ms / 4) / SECOND_MS),
+        howmany(walltime_ms, SECOND_MS));
+}
+
 static void add_launch(struct buf *out, const struct script *script)
 {
     const struct request *request = script->request;
     if (!request->launcher && (request->nodes == 1 || !script->launch))
         return;
-    buf_puts(out, "if [ $# = 0 ]; then\n"
-                  "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\")\n");
+    buf_printf(out, "if [ $# = 0 ]; then\npilot=(/bin/bash \"$pilotfs_files.sh\" \"%s\")\n",
+               request->walltime_ms ? "$(date +%s)" : "");
     if (request->launcher) {
         char *launcher = xstrdup(request->launcher);
         buf_printf(out, "%s \"${pilot[@]}\"\n", text_trim(launcher));
@@ -61,7 +79,8 @@ static void add_worker(struct buf *out, const struct pilot *pilot, const struct 
 {
     buf_printf(out, "exec \"$pilotfs_worker\" --join \"$pilotfs_join\" --block %u", pilot->block);
     if (pilot->request.walltime_ms)
-        buf_puts(out, " --deadline \"$pilotfs_deadline\"");
+        buf_puts(out,
+                 " --deadline $(($(date +%s) + (pilotfs_ends - $(pilotfs_uptime) + 50) / 100))");
     if (script->is_whole_node)
         buf_puts(out, " --whole-node");
     if (script->cpus)
@@ -89,8 +108,7 @@ int script_write(const struct pilot *pilot, struct buf *out, struct error *error
     buf_free(&script.directives);
     add_paths(out, pilot);
     if (request->walltime_ms)
-        buf_printf(out, "pilotfs_deadline=${1:-$(($(date +%%s) + %" PRId64 "))}\n",
-                   howmany(request->walltime_ms, SECOND_MS));
+        add_end(out, request->walltime_ms);
     add_launch(out, &script);
     if (request->setup)
         add_setup(out, request->setup);

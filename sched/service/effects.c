@@ -1,4 +1,5 @@
 /* What each of the core's effects comes to, when it is taken and once its batch is committed. */
+#include "sched/service/clock.h"
 #include "sched/service/private.h"
 
 /* ---- Carrying out ---- */
@@ -39,7 +40,9 @@ static void start_send(struct service *service, const struct action *action)
         .start.gpus = effect->start.gpus,
         .start.hosts = action->hosts,
     };
-    service->link_ops->start(service->link, effect->worker, launch, &start);
+    struct launch sent = *launch; /* staging compares this time with those of files */
+    sent.submitted_ms = service_wall_ms(service, launch->submitted_ms);
+    service->link_ops->start(service->link, effect->worker, &sent, &start);
 }
 
 static void site_tell_provider(struct service *service, uint32_t id)
@@ -138,7 +141,16 @@ void action_free(struct action *action)
 static void event_log(struct service *service, const struct effect *effect)
 {
     struct object about = { effect->log.object, effect->log.id, effect->log.task };
-    logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+    if (!timeline_is_apart(service->timeline)) {
+        logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+        return;
+    }
+    /* The line begins with the core's time, in this very turn. */
+    char *line =
+        xasprintf("%s%s", time_word(service_wall_ms(service, service_now_ms(service))).text,
+                  strchrnul(effect->log.line, ' '));
+    logs_add(service, LOG_EVENTS, about, bytes_of(line));
+    free(line);
 }
 
 void effect_take(void *context, const struct effect *effect)
@@ -153,6 +165,8 @@ void effect_take(void *context, const struct effect *effect)
         return;
     case EFFECT_START:
         writes_begin_attempt(store_writes(service->store), effect->attempt);
+        if (effect->attempt.number > 1 && service->observer.task_restarted)
+            service->observer.task_restarted(service->observer.context, effect->attempt);
         break;
     case EFFECT_JOB_CHANGED:
         service->needs_census = true;

@@ -36,7 +36,6 @@ struct result_acks {
 struct service {
     uv_loop_t *loop;
     char *mount_path, *state_directory, *home;
-    int64_t clock_offset_ms;
     struct timeline *timeline; /* clock.c */
     struct crowd *crowd;       /* crowd.c */
     enum phase phase;

@@ -1,23 +1,10 @@
-/* Opening the service, its clock, and what it tells of itself. */
-#include "sched/base/clock.h"
+/* Opening the service, and what it tells of itself. */
 #include "sched/base/fence.h"
+#include "sched/service/clock.h"
 #include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 #include <limits.h>
-
-/* The core's clock follows the wall clock forward, and ticks on when that is set back. */
-void service_sync_clock(struct service *service)
-{
-    int64_t wall_ms = clock_read_ms(CLOCK_REALTIME);
-    service->clock_offset_ms =
-        MAX(service->clock_offset_ms, wall_ms - clock_read_ms(CLOCK_BOOTTIME));
-}
-
-int64_t service_now_ms(const struct service *service)
-{
-    return clock_read_ms(CLOCK_BOOTTIME) + service->clock_offset_ms;
-}
 
 static char *home_outside(const char *mount_path)
 {
@@ -39,12 +26,11 @@ static struct service *service_new(const struct service_options *options)
     service->provider_ops = options->providers;
     service->core = core_new();
     service->crowd = crowd_new();
-    service->clock_offset_ms = INT64_MIN;
+    service->timeline = timeline_open(options->state_directory);
     STAILQ_INIT(&service->batches);
     STAILQ_INIT(&service->waiters);
     TAILQ_INIT(&service->launches);
     LIST_INIT(&service->endings);
-    service_sync_clock(service);
     logs_init(service);
     return service;
 }
@@ -58,6 +44,7 @@ void service_free(struct service *service)
     core_free(service->core);
     buf_free(&service->welcome_env);
     free(service->acks.due.items);
+    timeline_free(service->timeline);
     free(service->crowd);
     free(service->trouble);
     free(service->home);
@@ -131,6 +118,7 @@ static void service_start(struct service *service, struct journal *journal, bool
     uv_timer_init(service->loop, &service->logs_timer);
     uv_timer_init(service->loop, &service->stop_timer);
 
+    timeline_resume(service->timeline, service->core);
     core_resume(service->core, service_now_ms(service));
     blocks_resume(service);
     watches_resume(service);

@@ -19,6 +19,7 @@ static void census_update(struct service *service)
 void service_hand_over(struct service *service)
 {
     service->needs_handover = false;
+    service_sync_clock(service);
     core_take_records(service->core, record_take, service);
     core_take_effects(service->core, effect_take, service);
     batch_hand_over(service);
@@ -78,7 +79,6 @@ static void turn_run(uv_idle_t *turn)
     struct service *service = CONTAINER_OF(turn, struct service, turn);
     uv_idle_stop(turn);
     service->needs_turn = false;
-    service_sync_clock(service);
     int64_t now_ms = service_now_ms(service);
     alarm_set(service, now_ms, core_settle(service->core, now_ms));
     service_hand_over(service);

@@ -1,4 +1,5 @@
 """Everyday tools see an ordinary file system."""
+import errno
 import hashlib
 import os
 import shutil
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import DEADLINE, spec, until
+from harness import DEADLINE, refused, spec, until
 
 GATE = "until test -e {}; do sleep 0.02; done"
 
@@ -132,6 +133,101 @@ def test_an_open_file_outlives_its_job(mount):
         os.unlink(mount.jobs / "a.job")
         text = status.read()
         assert "state = done" in text and os.fstat(status.fileno()).st_size == len(text)
+
+
+def read_rest(fd):
+    """As cat does, with no stat."""
+    return b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
+
+
+@pytest.mark.parametrize("path", ["stdout", "stderr", "tasks/2/stdout", "tasks/1/attempts/1/stderr",
+                                  "tasks.tsv"])
+@pytest.mark.parametrize("fate", ["removed", "replaced", "replaced twice"])
+def test_a_reader_gets_the_rest_or_estale(mount, path, fate):
+    job = mount.run("a", "seq 50000; seq 50000 >&2", array="1-2")
+    whole = (job / path).read_bytes()
+    with open(job / path, "rb", buffering=0) as file:
+        start = file.read(10)
+        if fate == "removed":
+            os.unlink(mount.jobs / "a.job")
+        for _ in range({"removed": 0, "replaced": 1, "replaced twice": 2}[fate]):
+            mount.run("a", "seq 7 90000; seq 7 90000 >&2", array="1-2")
+        if fate == "replaced":
+            assert start + file.read() == whole
+        else:
+            with refused(errno.ESTALE):
+                file.read()
+
+
+@pytest.mark.parametrize("path", ["stdout", "events"])
+def test_a_file_that_was_still_growing_does_not_end_cleanly_when_its_job_goes(mount, path):
+    job = mount.submit("a", f"echo one; {GATE.format('go')}; echo two")
+    until(lambda: job.stdout)
+    with open(job / path, "rb", buffering=0) as early:
+        assert early.read()
+        (mount.work / "go").touch()
+        job.done()
+        with open(job / path, "rb", buffering=0) as late:
+            assert late.read()
+            os.unlink(mount.jobs / "a.job")
+            assert late.read() == b""
+        with refused(errno.ESTALE):
+            early.read()
+
+
+@pytest.mark.parametrize("path", ["stdout", "tasks/1/stdout"])
+@pytest.mark.parametrize("stats", [False, True])
+def test_a_reader_stays_with_its_attempt_to_the_end(mount, path, stats):
+    job = mount.submit("a", f"echo one $PILOTFS_ATTEMPT; {GATE.format('go')};"
+                            "seq $PILOTFS_ATTEMPT $((PILOTFS_ATTEMPT * 2)); false")
+    until(lambda: job.stdout)
+    with open(job / path, "rb", buffering=0) as part, open(job / path, "rb", buffering=0) as all_:
+        assert (part.read(3), all_.read(6)) == (b"one", b"one 1\n")
+        (mount.work / "go").touch()
+        job.wait()
+        job.ctl("retry")
+        job.wait()
+        for file, rest in (all_, b"1\n2\n"), (part, b" 1\n1\n2\n"):
+            assert (file.read() if stats else read_rest(file.fileno())) == rest
+            for _ in range(3):
+                assert file.read() == b""
+
+
+def test_an_arrays_output_is_never_a_mixture_of_attempts(mount):
+    job = mount.submit("a", "echo task $PILOTFS_INDEX try $PILOTFS_ATTEMPT; false", array="1-3")
+    job.wait()
+    with open(job / "stdout", "rb", buffering=0) as file:
+        assert file.read(5) == b"task "
+        job.task(3).ctl("retry")
+        job.wait()
+        assert read_rest(file.fileno()) == b"1 try 1\ntask 2 try 1\ntask 3 try 1\n"
+    with open(job / "stdout", "rb", buffering=0) as file:
+        assert file.read(13) == b"task 1 try 1\n"
+        job.ctl("retry")
+        job.wait()
+        with refused(errno.ESTALE):
+            file.read()
+
+
+def test_tail_of_an_array_starts_over_when_an_earlier_task_does(mount):
+    job = mount.submit("a", "echo $PILOTFS_INDEX.$PILOTFS_ATTEMPT; false", array="1-2")
+    job.wait()
+    tail = mount.spawn(["tail", "-f", "-s", "0.05", job / "stdout"], stderr=subprocess.DEVNULL)
+    assert [tail.stdout.readline() for _ in range(2)] == ["1.1\n", "2.1\n"]
+    job.task(1).ctl("retry")
+    assert "1.2\n" in tail.stdout and tail.stdout.readline() == "2.1\n"
+
+
+def test_an_unmount_is_an_error_to_readers_and_waiters(mount):
+    ended = mount.run("ended", "seq 1000")
+    job = mount.submit("held", "true", hold="yes")
+    waiter = mount.blocked_reader(job / "wait")
+    with open(ended / "stdout", "rb", buffering=0) as file:
+        file.read(10)
+        mount.unmount()
+        with refused(errno.ENOTCONN):
+            read_rest(file.fileno())
+    assert (waiter.communicate(timeout=DEADLINE)[0], waiter.returncode) == ("", 1)
 
 
 def test_a_listing_misses_nothing_while_others_come_and_go(bare_mount):
