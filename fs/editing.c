@@ -124,8 +124,7 @@ int upload_note_origin(struct upload *upload, pid_t thread)
 {
     struct inbox *inbox = upload->inbox;
     struct error error;
-    int status =
-        origin_read(&upload->origin, thread, service_mount_path(inbox->fs->service), &error);
+    int status = origin_read(&upload->origin, thread, &error);
     return status < 0 ? inbox_refuse(inbox, upload->name, -status, "%s", error.text) : 0;
 }
 

@@ -1,5 +1,6 @@
 /* What a file in jobs/ becomes: saved at each close, and started at the last. */
 #include "fs/inbox.h"
+#include "fs/ioctls.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -31,12 +32,15 @@ static bool job_after(struct filesystem *fs, uint32_t id, struct stored *stored)
     return core_job_after(fs->core, id, &job) && describe(&job, stored);
 }
 
-static void unpack_changes(const struct buf *packed, struct pairs *changes)
+static void unpack_changes(const struct buf *packed, struct pairs *changes, struct pairs *files)
 {
     const char *end = buf_text(packed) + packed->len;
     for (const char *key = buf_text(packed); key < end;) {
         const char *value = MIN(key + strlen(key) + 1, end);
-        pairs_set(changes, key, value);
+        if (text_starts(key, CHANGE_FILE_MARK))
+            pairs_set(files, key + strlen(CHANGE_FILE_MARK), value);
+        else
+            pairs_set(changes, key, value);
         key = value + strlen(value) + 1;
     }
 }
@@ -56,8 +60,8 @@ static uint32_t job_id_for(struct upload *upload, const char *name)
 static void job_save(struct upload *upload, const char *file_name, struct bytes text, bool is_whole,
                      service_done_fn *done)
 {
-    struct pairs changes = { 0 };
-    unpack_changes(&upload->changes, &changes);
+    struct pairs changes = { 0 }, files = { 0 };
+    unpack_changes(&upload->changes, &changes, &files);
     struct job_file file = {
         .text = text,
         .file = upload->file,
@@ -66,6 +70,9 @@ static void job_save(struct upload *upload, const char *file_name, struct bytes 
         .environment = buf_bytes(&upload->origin.environment),
         .changes = changes.count ? &changes : NULL,
         .is_whole = is_whole,
+        .is_start_chosen = upload->origin.is_start_chosen,
+        .file_name = pairs_get(&files, ""),
+        .siblings = &files,
     };
     struct error error;
     char *name = xstrndup(file_name, job_file_name_parse(file_name, &file.suffix, &error));
@@ -74,6 +81,7 @@ static void job_save(struct upload *upload, const char *file_name, struct bytes 
     service_job_save(upload->inbox->fs->service, &file, done, upload);
     free(name);
     pairs_free(&changes);
+    pairs_free(&files);
 }
 
 static void job_close(struct upload *upload, bool is_complete)

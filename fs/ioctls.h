@@ -16,7 +16,12 @@ struct stop_order {
     struct error error;
 };
 
-/* On a draft: a further piece of "KEY\0VALUE\0" pairs, which are to win over its text. */
+/*
+ * On a draft: a further piece of "KEY\0VALUE\0" pairs, which are to win over its text. No job's key
+ * starts with a slash. That of the slash alone gives the NAME of the submitted file, and "/OTHER"
+ * the job that the file OTHER of the same command has become.
+ */
+#define CHANGE_FILE_MARK "/"
 #define IOCTL_ADD_CHANGES _IOW('p', 0xf2, struct changes_piece)
 
 struct changes_piece {

@@ -2,7 +2,6 @@
 #include "fs/process.h"
 
 #include "sched/base/disk.h"
-#include "sched/base/fence.h"
 #include "sched/base/proc.h"
 
 #include <errno.h>
@@ -167,24 +166,20 @@ static int program_read(struct origin *origin, pid_t thread, const struct buf *s
 
 /* ---- Its directory and environment ---- */
 
-static const char *starting_directory(const struct buf *environment)
+/*
+ * rsync moves into the folder that it copies to, so a user who ran it from the home meant the home.
+ * But one that ssh has started begins there whatever the user did.
+ */
+static int start_read(struct origin *origin, pid_t thread)
 {
-    const char *text = buf_text(environment), prefix[] = "PWD=/";
-    for (size_t at = 0; at < environment->len; at += strlen(text + at) + 1)
-        if (strncmp(text + at, prefix, strlen(prefix)) == 0)
-            return strchr(text + at, '/');
-    return NULL;
-}
-
-static int directory_read(struct origin *origin, pid_t thread, const char *mount_path)
-{
-    int status = proc_read_link(thread, "cwd", &origin->cwd);
-    if (status < 0 || !path_is_fenced(origin->cwd, mount_path))
-        return status;
-    const char *start = starting_directory(&origin->environment);
-    if (start && !path_is_fenced(start, mount_path))
-        string_replace(&origin->cwd, start);
-    return 0;
+    static const char server[] = "\0--server";
+    if (!text_equal(origin->program, "rsync"))
+        return 0;
+    struct buf arguments = { 0 };
+    int status = proc_read_file(thread, "cmdline", &arguments);
+    origin->is_start_chosen = !memmem(buf_text(&arguments), arguments.len, server, sizeof server);
+    buf_free(&arguments);
+    return status;
 }
 
 static int environment_read(struct origin *origin, pid_t thread)
@@ -201,7 +196,7 @@ static bool thread_has_gone(pid_t thread)
     return thread > 0 && kill(thread, 0) < 0 && errno == ESRCH;
 }
 
-int origin_read(struct origin *origin, pid_t thread, const char *mount_path, struct error *error)
+int origin_read(struct origin *origin, pid_t thread, struct error *error)
 {
     origin_free(origin);
     struct buf stat = { 0 };
@@ -209,7 +204,8 @@ int origin_read(struct origin *origin, pid_t thread, const char *mount_path, str
     int status = identify(thread, &stat, &process);
     status = status ?: program_read(origin, thread, &stat);
     status = status ?: environment_read(origin, thread);
-    status = status ?: directory_read(origin, thread, mount_path);
+    status = status ?: proc_read_link(thread, "cwd", &origin->cwd);
+    status = status ?: start_read(origin, thread);
     buf_free(&stat);
     if (status < 0)
         origin_free(origin);

@@ -22,11 +22,12 @@ struct origin {
     char *program;
     bool is_shell;
     char *cwd;
+    bool is_start_chosen; /* as in struct job_file */
     struct buf environment;
 };
 
 /* It fails, and leaves origin unknown, if what /proc does not hide cannot be read. */
-int origin_read(struct origin *origin, pid_t thread, const char *mount_path, struct error *error);
+int origin_read(struct origin *origin, pid_t thread, struct error *error);
 struct writer origin_writer(const struct origin *origin); /* borrowed */
 void origin_free(struct origin *origin);
 

@@ -1,10 +1,13 @@
 /* Reads job and site files from disk, as a mount would if they were copied in from here. */
 #include "fs/cmd/load.h"
 
+#include "fs/mountpoint.h"
+#include "pilotfs/service.h"
 #include "sched/base/user.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,8 +55,36 @@ static void file_unmap(struct bytes text)
         munmap((void *)text.data, text.len);
 }
 
+/* The job may be meant for any of them. */
+static int paths_check(const struct job_spec *job, struct error *error)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return 0; /* the mount itself will check */
+    char *cwd = getcwd(NULL, 0), line[4 * PATH_MAX];
+    int rc = 0;
+    for (struct mntent row; rc == 0 && getmntent_r(table, &row, line, sizeof line);)
+        if (strcmp(row.mnt_type, "fuse." MOUNT_SUBTYPE) == 0)
+            rc = job_paths_check(job, cwd, row.mnt_dir, error);
+    free(cwd);
+    endmntent(table);
+    return rc;
+}
+
+static bool list_comes_later(const struct job_spec *job)
+{
+    return job->after.count + job->after_any.count + job->after_each.count > 0 &&
+           access(job->each_line, F_OK) < 0 && errno == ENOENT;
+}
+
 static int items_count(struct job_spec *job, struct error *error)
 {
+    if (list_comes_later(job)) {
+        *VEC_PUSH(&job->notes) = xasprintf(
+            "%s does not exist yet, so its tasks are counted when the dependencies are done.",
+            job->each_line);
+        return 0;
+    }
     struct bytes items;
     int rc = file_map(job->each_line, &items, error);
     if (rc == 0)
@@ -105,6 +136,8 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
         return error_set(error, EINVAL, "the file is empty, so it submits nothing");
     loaded->job_name = xstrndup(name, len);
     int rc = job_spec_parse(loaded->suffix, text, changes, &loaded->job, error);
+    if (rc == 0)
+        rc = paths_check(&loaded->job, error);
     return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
 }
 

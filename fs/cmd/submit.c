@@ -1,4 +1,4 @@
-/* pilotfs submit: writes a draft, and renames it to a name that is free. */
+/* pilotfs submit: writes each file as a draft, and renames that to a name that is free. */
 #include "fs/cmd/commands.h"
 #include "fs/cmd/load.h"
 #include "fs/cmd/wait.h"
@@ -17,23 +17,34 @@
 #define OPERAND 1 /* what getopt_long gives for one */
 
 static const char usage[] =
-    "Usage: pilotfs submit [--wait] [--timeout DURATION] DIR FILE [KEY=VALUE...] [-- ARG...]\n"
+    "Usage: pilotfs submit [--wait] [--timeout DURATION] DIR FILE... [KEY=VALUE...] [-- ARG...]\n"
     "\n"
-    "Submits FILE to the mount at DIR in one step, with this environment and directory,\n"
-    "and prints the job's directory. If its name is taken, it gets NAME-2, NAME-3 and so\n"
-    "on. Each KEY=VALUE wins over the file, and the ARGs are passed to a script.\n"
+    "Checks every FILE, submits each to the mount at DIR in one step, with this environment\n"
+    "and directory, and prints the jobs' directories. If a name is taken, the job gets NAME-2,\n"
+    "NAME-3 and so on. Each KEY=VALUE wins over the files, and the ARGs are passed to scripts.\n"
+    "A dependency means another FILE, or else the newest job from a file of that name.\n"
     "\n"
-    "      --wait               then wait for it, as `pilotfs wait` does\n"
+    "      --wait               then wait for them, as `pilotfs wait` does\n"
     "      --timeout DURATION   wait, but no longer than this\n";
 
+struct file {
+    const char *path, *root, *suffix;
+    char *name, *draft;
+    struct strings dependencies;
+    bool is_on_path, is_in_order; /* while the order is worked out */
+    char *folder;                 /* of the job, once it has one */
+    bool is_submitted;
+};
+
 struct submitting {
-    const char *directory, *path;
+    const char *directory;
+    VEC(struct file) files;
+    VEC(struct file *) order; /* each after those that it depends on */
+    struct file **by_name;
     struct pairs changes;
     bool waits;
     int64_t timeout_ms;
-    char *root, *name, *draft;
-    const char *suffix;
-    char *folder; /* of the job, once it has one */
+    char *root;
 };
 
 /* ---- The command line ---- */
@@ -62,11 +73,25 @@ static void add_arguments(struct pairs *changes, char **arguments)
     buf_free(&words);
 }
 
+/* A file may have "=" in its name, and a value may end as the name of a job file does. */
+static bool operand_is_file(const struct submitting *submitting, const char *operand)
+{
+    enum suffix suffix;
+    struct error error;
+    bool has_suffix = job_file_name_parse(operand, &suffix, &error) > 0;
+    if (strchr(operand, '='))
+        return has_suffix && access(operand, F_OK) == 0;
+    return has_suffix || !submitting->files.count;
+}
+
 static int add_operand(struct submitting *submitting, const char *operand)
 {
-    if (submitting->path)
+    if (!submitting->directory)
+        submitting->directory = operand;
+    else if (operand_is_file(submitting, operand))
+        VEC_PUSH(&submitting->files)->path = operand;
+    else
         return add_change(&submitting->changes, operand);
-    *(submitting->directory ? &submitting->path : &submitting->directory) = operand;
     return EXIT_SUCCESS;
 }
 
@@ -90,14 +115,84 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
     return -1;
 }
 
+/* ---- The order ---- */
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp((*(struct file *const *)a)->name, (*(struct file *const *)b)->name);
+}
+
+/* The place in by_name of a file that has the name, or NULL. A job never means itself. */
+static struct file **sibling_find(const struct submitting *submitting, const struct file *file,
+                                  char *name)
+{
+    struct file *wanted = &(struct file){ .name = name };
+    if (text_equal(file->name, name))
+        return NULL;
+    return bsearch(&wanted, submitting->by_name, submitting->files.count, sizeof(struct file *),
+                   compare_names);
+}
+
+static bool name_is_shared(const struct submitting *submitting, struct file **place)
+{
+    struct file **first = submitting->by_name, **last = first + submitting->files.count - 1;
+    return (place > first && compare_names(place, place - 1) == 0) ||
+           (place < last && compare_names(place, place + 1) == 0);
+}
+
+static int order_add(struct submitting *submitting, struct file *file)
+{
+    if (file->is_in_order)
+        return EXIT_SUCCESS;
+    if (file->is_on_path)
+        return command_fail("%s: its dependencies lead back to it", file->path);
+    file->is_on_path = true;
+    VEC_FOREACH(name, &file->dependencies) {
+        struct file **sibling = sibling_find(submitting, file, *name);
+        if (sibling && name_is_shared(submitting, sibling))
+            return command_fail("%s depends on %s, and several of these files have that name",
+                                file->path, *name);
+        if (sibling && order_add(submitting, *sibling) != EXIT_SUCCESS)
+            return EXIT_FAILURE;
+    }
+    file->is_in_order = true;
+    *VEC_PUSH(&submitting->order) = file;
+    return EXIT_SUCCESS;
+}
+
+/* A job's name is known only once it has been submitted, so its dependents come after it. */
+static int order_files(struct submitting *submitting)
+{
+    size_t count = submitting->files.count;
+    submitting->by_name = xcalloc(count, sizeof(struct file *));
+    for (size_t i = 0; i < count; i++)
+        submitting->by_name[i] = &submitting->files.items[i];
+    qsort(submitting->by_name, count, sizeof(struct file *), compare_names);
+    VEC_FOREACH(file, &submitting->files)
+        if (order_add(submitting, file) != EXIT_SUCCESS)
+            return EXIT_FAILURE;
+    return EXIT_SUCCESS;
+}
+
 /* ---- The draft ---- */
 
-static int send_changes(int draft, const struct pairs *changes)
+static void pack_change(struct buf *packed, const char *mark, const char *key, const char *value)
+{
+    buf_puts(packed, mark);
+    buf_add(packed, key, strlen(key) + 1);
+    buf_add(packed, value, strlen(value) + 1);
+}
+
+static int send_changes(int draft, const struct submitting *submitting, const struct file *file)
 {
     struct buf packed = { 0 };
-    VEC_FOREACH(change, changes) {
-        buf_add(&packed, change->name, strlen(change->name) + 1);
-        buf_add(&packed, change->value, strlen(change->value) + 1);
+    VEC_FOREACH(change, &submitting->changes)
+        pack_change(&packed, "", change->name, change->value);
+    pack_change(&packed, CHANGE_FILE_MARK, "", file->name);
+    VEC_FOREACH(name, &file->dependencies) {
+        struct file **sibling = sibling_find(submitting, file, *name);
+        if (sibling)
+            pack_change(&packed, CHANGE_FILE_MARK, *name, basename((*sibling)->folder));
     }
     int status = 0;
     struct changes_piece piece = { 0 };
@@ -124,73 +219,73 @@ static int copy_file(const char *path, int draft)
     return status;
 }
 
-static int write_draft(struct submitting *submitting, const char *path)
+static int write_draft(const struct submitting *submitting, struct file *file)
 {
-    submitting->draft = xasprintf("%s/jobs/.submit.XXXXXX", submitting->root);
-    int draft = mkostemp(submitting->draft, O_CLOEXEC);
+    file->draft = xasprintf("%s/jobs/.submit.XXXXXX", file->root);
+    int draft = mkostemp(file->draft, O_CLOEXEC);
     if (draft < 0)
         return -errno;
-    int status = copy_file(path, draft);
+    int status = copy_file(file->path, draft);
     if (status == 0)
-        status = send_changes(draft, &submitting->changes);
+        status = send_changes(draft, submitting, file);
     return close(draft) < 0 && status == 0 ? -errno : status;
 }
 
 /* ---- The name ---- */
 
-static void name_folder(struct submitting *submitting, uint64_t number)
+static void name_folder(struct file *file, uint64_t number)
 {
-    free(submitting->folder);
-    const char *root = submitting->root, *name = submitting->name;
-    submitting->folder = number == 1 ? xasprintf("%s/jobs/%s", root, name)
-                                     : xasprintf("%s/jobs/%s-%ju", root, name, (uintmax_t)number);
+    free(file->folder);
+    const char *root = file->root, *name = file->name;
+    file->folder = number == 1 ? xasprintf("%s/jobs/%s", root, name)
+                               : xasprintf("%s/jobs/%s-%ju", root, name, (uintmax_t)number);
 }
 
-static bool is_taken(struct submitting *submitting, uint64_t number)
+static bool is_taken(struct file *file, uint64_t number)
 {
-    name_folder(submitting, number);
-    return access(submitting->folder, F_OK) == 0;
+    name_folder(file, number);
+    return access(file->folder, F_OK) == 0;
 }
 
 /* Doubling, then halving, finds the end of ten thousand earlier submissions in a few lookups. */
-static uint64_t free_number_after(struct submitting *submitting, uint64_t taken)
+static uint64_t free_number_after(struct file *file, uint64_t taken)
 {
     uint64_t stride = 1;
-    for (; is_taken(submitting, taken + stride); stride *= 2)
+    for (; is_taken(file, taken + stride); stride *= 2)
         taken += stride;
     for (stride /= 2; stride > 0; stride /= 2)
-        if (is_taken(submitting, taken + stride))
+        if (is_taken(file, taken + stride))
             taken += stride;
     return taken + 1;
 }
 
-static int rename_draft(struct submitting *submitting)
+static int rename_draft(struct file *file)
 {
     int status = -EEXIST;
     for (uint64_t number = 0; status == -EEXIST;) {
-        number = free_number_after(submitting, number);
-        name_folder(submitting, number);
-        char *file = xasprintf("%s%s", submitting->folder, submitting->suffix);
-        status = renameat2(AT_FDCWD, submitting->draft, AT_FDCWD, file, RENAME_NOREPLACE);
+        number = free_number_after(file, number);
+        name_folder(file, number);
+        char *target = xasprintf("%s%s", file->folder, file->suffix);
+        status = renameat2(AT_FDCWD, file->draft, AT_FDCWD, target, RENAME_NOREPLACE);
         status = status < 0 ? -errno : 0;
-        free(file);
+        free(target);
     }
     return status;
 }
 
 /* Only an errno comes back through the kernel. Its sentence is in `errors`. */
-static int explain_refusal(const struct submitting *submitting, const char *path, int status)
+static int explain_refusal(const struct file *file, int status)
 {
-    char *errors_path = xasprintf("%s/errors", submitting->root);
-    const char *refused = basename(submitting->folder ? submitting->folder : submitting->draft);
-    char *mark = xasprintf(" jobs/%s%s:", refused, submitting->folder ? submitting->suffix : "");
+    char *errors_path = xasprintf("%s/errors", file->root);
+    const char *refused = basename(file->folder ? file->folder : file->draft);
+    char *mark = xasprintf(" jobs/%s%s:", refused, file->folder ? file->suffix : "");
     char *cause = xasprintf(" %s", strerror(-status)), *line = NULL;
     size_t size = 0;
     FILE *errors = fopen(errors_path, "re");
     while (errors && getline(&line, &size, errors) > 0)
         if (strstr(line, mark))
             string_replace(&cause, strstr(line, mark) + strlen(mark));
-    fprintf(stderr, "%s:%.*s\n", path, (int)strcspn(cause, "\n"), cause);
+    fprintf(stderr, "%s:%.*s\n", file->path, (int)strcspn(cause, "\n"), cause);
     if (errors)
         fclose(errors);
     free(line);
@@ -203,24 +298,62 @@ static int explain_refusal(const struct submitting *submitting, const char *path
 /* ---- The whole ---- */
 
 /* Checked here first, a bad file leaves no invalid job behind. */
-static int check_file(struct submitting *submitting, const char *path)
+static int check_file(const struct submitting *submitting, struct file *file)
 {
     struct loaded loaded;
-    if (file_load(path, &submitting->changes, &loaded) < 0)
+    if (file_load(file->path, &submitting->changes, &loaded) < 0)
         return EXIT_FAILURE;
-    submitting->name = xstrdup(loaded.job_name);
-    submitting->suffix = suffix_text(loaded.suffix);
+    file->root = submitting->root;
+    file->name = xstrdup(loaded.job_name);
+    file->suffix = suffix_text(loaded.suffix);
+    const struct strings *lists[] = { &loaded.job.after, &loaded.job.after_any,
+                                      &loaded.job.after_each };
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        VEC_FOREACH(name, lists[i])
+            strings_add(&file->dependencies, *name);
     loaded_free(&loaded);
-    if (!submitting->name)
-        return command_fail("%s is a site file; copy it to %s/sites/", path, submitting->root);
-    if (file_name_is_draft(basename(path)))
-        return command_fail("%s has the name of a draft, which is never submitted", path);
+    if (!file->name)
+        return command_fail("%s is a site file; copy it to %s/sites/", file->path, file->root);
+    if (file_name_is_draft(basename(file->path)))
+        return command_fail("%s has the name of a draft, which is never submitted", file->path);
     return EXIT_SUCCESS;
+}
+
+static int submit_file(const struct submitting *submitting, struct file *file)
+{
+    int status = write_draft(submitting, file);
+    if (status == 0)
+        status = rename_draft(file);
+    file->is_submitted = status == 0;
+    if (file->is_submitted)
+        return EXIT_SUCCESS;
+    unlink(file->draft);
+    return explain_refusal(file, status);
+}
+
+/* If the mount refuses one, those that it has taken are still printed. */
+static int submit_files(const struct submitting *submitting)
+{
+    int status = EXIT_SUCCESS;
+    for (size_t i = 0; i < submitting->order.count && status == EXIT_SUCCESS; i++)
+        status = submit_file(submitting, submitting->order.items[i]);
+    struct strings folders = { 0 };
+    VEC_FOREACH(file, &submitting->files) {
+        if (file->is_submitted) {
+            puts(file->folder);
+            strings_add(&folders, file->folder);
+        }
+    }
+    fflush(stdout);
+    if (status == EXIT_SUCCESS && submitting->waits)
+        status = jobs_await(folders.items, folders.count, submitting->timeout_ms);
+    strings_free(&folders);
+    return status;
 }
 
 static int submit(struct submitting *submitting)
 {
-    const char *directory = submitting->directory, *path = submitting->path;
+    const char *directory = submitting->directory;
     struct error error;
     if (mountpoint_resolve(directory, &submitting->root, &error) < 0)
         return command_fail("%s", error.text);
@@ -228,18 +361,12 @@ static int submit(struct submitting *submitting)
         return command_fail("pilotfs is not mounted on %s", directory);
     if (mountpoint_is_stale(submitting->root))
         return command_fail("%s: " MOUNT_IS_GONE, directory);
-    if (check_file(submitting, path) != EXIT_SUCCESS)
+    bool all_valid = true;
+    VEC_FOREACH(file, &submitting->files)
+        all_valid &= check_file(submitting, file) == EXIT_SUCCESS;
+    if (!all_valid || order_files(submitting) != EXIT_SUCCESS)
         return EXIT_FAILURE;
-    int status = write_draft(submitting, path);
-    if (status == 0)
-        status = rename_draft(submitting);
-    if (status < 0) {
-        unlink(submitting->draft);
-        return explain_refusal(submitting, path, status);
-    }
-    puts(submitting->folder);
-    fflush(stdout);
-    return submitting->waits ? jobs_await(&submitting->folder, 1, submitting->timeout_ms) : 0;
+    return submit_files(submitting);
 }
 
 int submit_main(int argc, char **argv)
@@ -247,11 +374,17 @@ int submit_main(int argc, char **argv)
     struct submitting submitting = { .timeout_ms = NEVER_MS };
     int status = parse_options(&submitting, argc, argv);
     if (status < 0)
-        status = submitting.path ? submit(&submitting) : command_usage(usage, '?');
+        status = submitting.files.count ? submit(&submitting) : command_usage(usage, '?');
+    VEC_FOREACH(file, &submitting.files) {
+        free(file->name);
+        free(file->draft);
+        free(file->folder);
+        strings_free(&file->dependencies);
+    }
+    free(submitting.files.items);
+    free(submitting.order.items);
+    free(submitting.by_name);
     pairs_free(&submitting.changes);
     free(submitting.root);
-    free(submitting.name);
-    free(submitting.draft);
-    free(submitting.folder);
     return status;
 }

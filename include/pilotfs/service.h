@@ -88,6 +88,11 @@ struct job_file {
     struct bytes environment;    /* the writer's, as /proc/PID/environ has it */
     const struct pairs *changes; /* keys that win over the text, or NULL */
     bool is_whole;               /* a renamed draft: closed in the same step */
+    bool is_start_chosen;        /* the writer's $PWD is where a user ran it, even if the home */
+
+    /* From `pilotfs submit` alone: the NAME of its file, and what its other files have become. */
+    const char *file_name;
+    const struct pairs *siblings;
 };
 
 /*
@@ -166,9 +171,16 @@ int64_t service_wall_ms(const struct service *service, int64_t core_ms);
 int64_t service_core_ms(const struct service *service, int64_t wall_ms); /* as of a file's ctime */
 
 /*
- * Where a job runs, given its stored writer's directory and its `cwd` key, which may be NULL. That
- * is never inside the mount: the user's home stands in. The caller frees it.
+ * Where a job runs, given its `cwd` key, which may be NULL. With neither that nor a directory from
+ * its writer, it is a folder of its own. Then `env_from` of its status. Any thread. Free both.
  */
+char *source_directory(const struct service *service, const struct source *source,
+                       const char *spec_cwd);
+char *source_environment_origin(const struct source *source, const struct job_spec *spec);
+
+/* Refuses a cwd, stdin, stdout or stderr that leads into the mount. It blocks. */
+int job_paths_check(const struct job_spec *spec, const char *writer_cwd, const char *mount_path,
+                    struct error *error);
 char *service_job_directory(const struct service *service, const char *writer_cwd,
                             const char *spec_cwd);
 

@@ -75,6 +75,13 @@ static void change_parsed(void *context, int status, const struct error *error)
     service_wake(service);
 }
 
+static bool key_is_path(const char *key)
+{
+    const char *name = job_key_name(key);
+    return text_equal(name, "cwd") || text_equal(name, "stdin") || text_equal(name, "stdout") ||
+           text_equal(name, "stderr");
+}
+
 static int change_take_source(void *context, const struct source *source)
 {
     struct change *change = context;
@@ -87,6 +94,11 @@ static int change_take_source(void *context, const struct source *source)
         if (change->status)
             return change->status;
         edit->has_spec = true;
+        if (key_is_path(change->key))
+            change->status = job_paths_check(&edit->spec, source->cwd,
+                                             change->request.service->mount_path, &change->error);
+        if (change->status)
+            return change->status;
     }
     return 0;
 }

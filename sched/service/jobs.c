@@ -116,6 +116,7 @@ int job_remove(struct service *service, const struct job_info *job, struct error
     core_job_remove(service->core, service_now_ms(service), job->id);
     launches_forget_job(service, job->id);
     changed_tasks_forget_job(service, job->id);
+    namesakes_forget_job(service, job->id);
     service_wake(service);
     return 0;
 }

@@ -2,7 +2,10 @@
  * The launches of the jobs that started tasks lately. One is read and parsed on the store's thread,
  * in the batch of its first start, and never changes afterwards.
  */
+#include "sched/base/disk.h"
 #include "sched/service/private.h"
+
+#include <sys/stat.h>
 
 #define MAX_CACHED_LAUNCHES 64
 
@@ -15,7 +18,7 @@ struct cached_launch {
     TAILQ_ENTRY(cached_launch) others;
 
     bool is_loaded, has_items;
-    int status;
+    int status, refusal; /* it could not be read; it could, but cannot run */
     struct error error;
     struct launch launch;
     struct job_spec spec;
@@ -96,10 +99,11 @@ void launches_free(struct service *service)
 int launch_get(struct service *service, struct cached_launch *cached, const char *item,
                const struct launch **launch, struct error *error)
 {
-    if (cached->status) {
-        int status =
-            error_set(error, -cached->status,
-                      "the job could not be read from the state directory: %s", cached->error.text);
+    int status = cached->status ?: cached->refusal;
+    if (status) {
+        error_set(error, -status, "%s%s",
+                  cached->status ? "the job could not be read from the state directory: " : "",
+                  cached->error.text);
         if (cached->is_cached)
             launch_evict(service, cached);
         return status;
@@ -117,9 +121,24 @@ struct loading {
     struct journal *journal;
 };
 
-static bool spec_inherits(const struct job_spec *spec)
+/* A job of an older release was not checked when it was saved, and the mount may have moved. */
+static void launch_place(struct cached_launch *cached, const struct source *source)
 {
-    return spec->inherit_env || spec->inherit_only.count;
+    const struct service *service = cached->service;
+    bool has_directory = source_has_directory(service, source);
+    cached->cwd = source_directory(service, source, cached->spec.cwd);
+    cached->submit_dir = xstrdup(has_directory ? source->cwd : cached->cwd);
+    cached->launch.makes_cwd = !has_directory && !cached->spec.cwd;
+    if (!source->writer.program || service_is_in_mount(service, cached->cwd))
+        cached->refusal = job_paths_check(&(struct job_spec){ .cwd = cached->spec.cwd },
+                                          source->cwd, service->mount_path, &cached->error);
+    if (cached->refusal || !cached->launch.makes_cwd)
+        return;
+    /* It is needed on this host too, for what a site with no shared file system sends back. */
+    int status = disk_make_dirs(cached->cwd, S_IRWXU);
+    if (status)
+        cached->refusal = error_set(&cached->error, -status, "cannot make its folder %s: %s",
+                                    cached->cwd, strerror(-status));
 }
 
 static int launch_take_source(void *context, const struct source *source)
@@ -132,8 +151,7 @@ static int launch_take_source(void *context, const struct source *source)
         return status;
     cached->has_items = source->item_count > 0;
     cached->job = xstrdup(source->name);
-    cached->submit_dir = service_job_directory(cached->service, source->cwd, NULL);
-    cached->cwd = service_job_directory(cached->service, source->cwd, cached->spec.cwd);
+    launch_place(cached, source);
     if (source->suffix != SUFFIX_JOB && source->suffix != SUFFIX_CMDS)
         script_tidy(source->text, &cached->script);
 
@@ -142,7 +160,8 @@ static int launch_take_source(void *context, const struct source *source)
     launch->submitted_ms = source->submitted_ms;
     launch->submit_dir = cached->submit_dir;
     launch->cwd = cached->cwd;
-    launch->is_env_from_shell = source->writer.is_shell && spec_inherits(&cached->spec);
+    launch->is_env_from_shell = job_spec_inherits(&cached->spec) &&
+                                (source->writer.is_shell || source_writer_is_hidden(source));
     launch->suffix = source->suffix;
     launch->script = buf_bytes(&cached->script);
     launch->spec = &cached->spec;
@@ -156,7 +175,7 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
     cached->is_loaded = true;
     struct loading loading = { cached, journal };
     int status = journal_source(journal, cached->run, launch_take_source, &loading);
-    if (!status && spec_inherits(&cached->spec))
+    if (!status && job_spec_inherits(&cached->spec))
         status = journal_environment(journal, cached->run, &cached->writer_env);
     if (status && !cached->error.text[0])
         cached->error = *journal_error(journal);

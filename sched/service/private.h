@@ -72,6 +72,10 @@ struct service {
     struct changed_run *changed_tasks;
     size_t requests_open;
 
+    /* namesakes.c */
+    struct namesakes *namesakes;    /* by the name of their files */
+    struct namesake *namesake_jobs; /* by id */
+
     /* launches.c */
     TAILQ_HEAD(launches, cached_launch) launches; /* most recently used first */
     size_t launch_count;
@@ -163,9 +167,38 @@ int source_parse_stored(struct journal *journal, const struct source *source, ui
 void source_submit(struct service *service, const struct source *source,
                    const struct job_spec *spec);
 void pairs_set_all(struct pairs *list, const struct pairs *more); /* more may be NULL */
+bool source_writer_is_hidden(const struct source *source);        /* by /proc */
+bool job_spec_inherits(const struct job_spec *spec); /* any of its writer's variables */
 
-/* A path from a spec, made absolute. The caller frees it. */
+/* ---- directory.c ---- */
+
+/* A path from a spec, made absolute. With no writer_cwd it starts in the mount. Free it. */
 char *service_path(const struct service *service, const char *writer_cwd, const char *path);
+bool service_is_in_mount(const struct service *service, const char *directory); /* may be NULL */
+bool source_has_directory(const struct service *service, const struct source *source);
+int path_refuse_relative(const char *key, const char *path, struct error *error);
+bool job_spec_has_paths(const struct job_spec *spec); /* for job_paths_check to look at */
+
+/* For a program that stands in the mount: where it came from, or NULL. It blocks. Free it. */
+char *writer_starting_directory(const struct service *service, const struct buf *environment,
+                                bool may_be_home);
+
+/* ---- namesakes.c ---- */
+
+void namesakes_note(struct service *service, const struct source *source);
+void namesakes_forget_job(struct service *service, uint32_t job);
+void namesakes_free(struct service *service);
+
+/* Puts the names of jobs for those of files in spec's dependencies, and adds that to changes. */
+int dependencies_bind(const struct service *service, const struct pairs *siblings,
+                      struct job_spec *spec, struct pairs *changes, struct error *error);
+
+/* ---- refused.c ---- */
+
+/* If a refused list is too long to keep, fills kept, says so in its error, and returns true. */
+bool refused_list_cut(struct bytes text, size_t replaced_bytes, struct error *error,
+                      struct buf *kept);
+int refused_list_check(struct bytes text, struct error *error); /* refuses what that has kept */
 
 /* ---- restore.c ---- */
 

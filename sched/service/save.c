@@ -7,8 +7,12 @@
 struct save {
     struct request request;
     struct source source; /* its strings are those below */
-    char *name, *program, *cwd, *problem;
+    char *name, *program, *cwd, *problem, *file_name;
     struct buf environment, each_line;
+    bool is_start_chosen;
+    struct pairs siblings;
+    size_t replaced_bytes; /* the size of the file that it is written over */
+    struct buf kept_text;  /* of a list that is refused */
 
     bool has_spec;
     struct job_spec spec;
@@ -37,6 +41,9 @@ static void save_end(struct save *save, int status, const struct error *error)
     free(save->program);
     free(save->cwd);
     free(save->problem);
+    free(save->file_name);
+    pairs_free(&save->siblings);
+    buf_free(&save->kept_text);
     free(save);
 }
 
@@ -66,6 +73,9 @@ static void save_propose(struct save *save)
 {
     struct service *service = save->request.service;
     struct source *source = &save->source;
+    if (!save->verdict && save->file_name)
+        save->verdict = dependencies_bind(service, &save->siblings, &save->spec, &source->changes,
+                                          &save->error);
     if (save->verdict) {
         char *file_name = xasprintf("%s%s", save->name, suffix_text(source->suffix));
         source->problem = save->problem = problem_text(file_name, &save->error);
@@ -80,8 +90,52 @@ static void save_propose(struct save *save)
 
 static void save_parse(struct save *save)
 {
-    save->verdict = source_parse(&save->source, NULL, &save->spec, &save->error);
+    if (save->source.suffix == SUFFIX_CMDS)
+        save->verdict = refused_list_check(save->source.text, &save->error);
+    if (!save->verdict)
+        save->verdict = source_parse(&save->source, NULL, &save->spec, &save->error);
     save->has_spec = !save->verdict;
+}
+
+static bool path_is_relative(const char *path)
+{
+    return path && *path != '/';
+}
+
+/* Settles the writer's directory, and checks the paths that start there. It blocks. */
+static void save_place(struct save *save)
+{
+    const struct service *service = save->request.service;
+    if (service_is_in_mount(service, save->cwd)) {
+        char *start = NULL;
+        if (!save->source.writer.is_shell)
+            start = writer_starting_directory(service, &save->environment, save->is_start_chosen);
+        /* A path in the mount is kept only to be left by "..": the next mount may be elsewhere. */
+        if (start ||
+            !(path_is_relative(save->spec.cwd) || path_is_relative(save->spec.each_line))) {
+            free(save->cwd);
+            save->source.cwd = save->cwd = start;
+        }
+    }
+    if (!save->cwd && path_is_relative(save->spec.each_line))
+        save->verdict = path_refuse_relative("each_line", save->spec.each_line, &save->error);
+    else
+        save->verdict = job_paths_check(&save->spec, save->cwd, service->mount_path, &save->error);
+}
+
+static void save_cut_refused(struct save *save)
+{
+    struct source *source = &save->source;
+    if (!refused_list_cut(source->text, save->replaced_bytes, &save->error, &save->kept_text))
+        return;
+    source->text = buf_bytes(&save->kept_text);
+    source->file.size = save->kept_text.len;
+}
+
+static bool save_needs_disk(const struct save *save)
+{
+    return save->spec.each_line || job_spec_has_paths(&save->spec) ||
+           service_is_in_mount(save->request.service, save->cwd);
 }
 
 static void save_work(uv_work_t *work)
@@ -89,9 +143,13 @@ static void save_work(uv_work_t *work)
     struct save *save = CONTAINER_OF(work, struct save, work);
     if (!save->has_spec)
         save_parse(save);
-    if (save->has_spec && save->spec.each_line)
+    if (save->has_spec)
+        save_place(save);
+    if (!save->verdict && save->spec.each_line)
         save->verdict = each_line_read(save->request.service, save->cwd, &save->spec,
                                        &save->each_line, &save->error);
+    if (save->verdict)
+        save_cut_refused(save);
 }
 
 static void save_worked(uv_work_t *work, int status)
@@ -109,6 +167,7 @@ static int save_number_run(struct save *save, struct error *error)
     }
     save->source.run = job.run + 1;
     save->source.previous = job.next_previous;
+    save->replaced_bytes = job.file.size;
     if (run_job(save->source.run) != job.id)
         return error_set(error, EOVERFLOW, "it has been written too many times: remove it first");
     int status = job_check_replaceable(&job, error);
@@ -135,7 +194,7 @@ static void save_start(struct request *request)
     bool is_quick = save->source.text.len <= MAX_QUICK_BYTES;
     if (is_quick)
         save_parse(save);
-    if (!is_quick || (save->has_spec && save->spec.each_line))
+    if (!is_quick || (save->has_spec && save_needs_disk(save)))
         uv_queue_work(service->loop, &save->work, save_work, save_worked);
     else
         save_propose(save);
@@ -151,6 +210,9 @@ void service_job_save(struct service *service, const struct job_file *file, serv
     save->name = xstrdup(file->name);
     save->program = xstrdup(file->writer.program);
     save->cwd = xstrdup(file->cwd);
+    save->file_name = xstrdup(file->file_name);
+    save->is_start_chosen = file->is_start_chosen;
+    pairs_set_all(&save->siblings, file->siblings);
     buf_add(&save->environment, file->environment.data, file->environment.len);
     save->source = (struct source){
         .name = save->name,
@@ -161,6 +223,7 @@ void service_job_save(struct service *service, const struct job_file *file, serv
         .text = file->text,
         .environment = buf_bytes(&save->environment),
         .is_whole = file->is_whole,
+        .submitted_as = text_equal(file->file_name, file->name) ? NULL : save->file_name,
     };
     pairs_set_all(&save->source.changes, file->changes);
     request_queue(&save->request);

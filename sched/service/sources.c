@@ -1,5 +1,4 @@
-/* From a stored source to a spec, a submission and a directory: alike for new and restored jobs. */
-#include "sched/base/fence.h"
+/* From a stored source to a spec and a submission: alike for new and restored jobs. */
 #include "sched/service/private.h"
 
 void pairs_set_all(struct pairs *list, const struct pairs *more)
@@ -50,31 +49,28 @@ void source_submit(struct service *service, const struct source *source,
         .problem = source->problem,
         .is_whole = source->is_whole,
     };
+    namesakes_note(service, source);
     core_job_put(service->core, service_now_ms(service), &submission);
 }
 
-char *service_path(const struct service *service, const char *writer_cwd, const char *path)
+/* Jobs that were stored before writers were noted have a directory, but no program. */
+bool source_writer_is_hidden(const struct source *source)
 {
-    if (*path == '/')
-        return xstrdup(path);
-    if (!writer_cwd)
-        writer_cwd = service->home;
-    char *joined = xasprintf("%s/%s", strcmp(writer_cwd, "/") != 0 ? writer_cwd : "", path);
-    if (!path_is_fenced(writer_cwd, service->mount_path))
-        return joined;
-    /* From inside the mount, a path either leads out of it or starts at the stand-in. */
-    char *outside = path_is_fenced(joined, service->mount_path)
-                        ? xasprintf("%s/%s", service->home, path)
-                        : path_tidy(joined);
-    free(joined);
-    return outside;
+    return !source->writer.program && !source->cwd;
 }
 
-char *service_job_directory(const struct service *service, const char *writer_cwd,
-                            const char *spec_cwd)
+bool job_spec_inherits(const struct job_spec *spec)
 {
-    char *directory = spec_cwd ? service_path(service, writer_cwd, spec_cwd) : xstrdup(writer_cwd);
-    if (!directory || path_is_fenced(directory, service->mount_path))
-        string_replace(&directory, service->home);
-    return directory;
+    return spec->inherit_env || spec->inherit_only.count;
+}
+
+char *source_environment_origin(const struct source *source, const struct job_spec *spec)
+{
+    const char *program = source->writer.program;
+    if (!job_spec_inherits(spec) || source_writer_is_hidden(source))
+        return xstrdup("worker");
+    if (!program)
+        return xstrdup("writer");
+    return xasprintf("%s %s, as it started", source->writer.is_shell ? "shell" : "program",
+                     program);
 }

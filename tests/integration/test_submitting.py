@@ -253,11 +253,3 @@ def test_a_job_runs_where_its_writer_stood_with_its_environment(mount):
         assert "WORD=exported\n" in job.read("env")
     mount.shell("echo 'command = echo ${Q-unset}' >c.job; env -i cp c.job $Q/jobs/")
     assert mount.job("c").done().stdout == "unset\n"
-
-
-def test_a_job_written_from_inside_the_mount_runs_elsewhere(mount):
-    (mount.work / "a.job").write_text(spec("pwd"))
-    mount.shell("rsync a.job $Q/jobs/rsync.job; cd $Q/jobs; cp $OLDPWD/a.job cp.job")
-    for name, directory in [("rsync", str(mount.work)), ("cp", os.path.expanduser("~"))]:
-        job = mount.job(name).done()
-        assert job.stdout.strip() == job.status["cwd"] == directory

@@ -1,0 +1,121 @@
+/*
+ * The jobs that `pilotfs submit` made from files of one name: s1-2, s1-3 and so on. A dependency
+ * of a job that it submits means the newest of them, and is bound to that one for good.
+ */
+#include "sched/service/private.h"
+
+struct namesake {
+    uint32_t job;
+    struct namesakes *group;
+    LIST_ENTRY(namesake) others;
+    UT_hash_handle hh;
+};
+
+struct namesakes {
+    char *name;
+    LIST_HEAD(, namesake) jobs; /* newest first, and never empty */
+    UT_hash_handle hh;
+};
+
+static struct namesake *namesake_of(const struct service *service, uint32_t job)
+{
+    struct namesake *namesake;
+    HASH_FIND(hh, service->namesake_jobs, &job, sizeof job, namesake);
+    return namesake;
+}
+
+static struct namesakes *group_named(const struct service *service, const char *name)
+{
+    struct namesakes *group;
+    HASH_FIND_STR(service->namesakes, name, group);
+    return group;
+}
+
+void namesakes_forget_job(struct service *service, uint32_t job)
+{
+    struct namesake *namesake = namesake_of(service, job);
+    if (!namesake)
+        return;
+    struct namesakes *group = namesake->group;
+    HASH_DEL(service->namesake_jobs, namesake);
+    LIST_REMOVE(namesake, others);
+    free(namesake);
+    if (!LIST_EMPTY(&group->jobs))
+        return;
+    HASH_DEL(service->namesakes, group);
+    free(group->name);
+    free(group);
+}
+
+void namesakes_note(struct service *service, const struct source *source)
+{
+    namesakes_forget_job(service, run_job(source->run));
+    if (!source->submitted_as)
+        return;
+    struct namesakes *group = group_named(service, source->submitted_as);
+    if (!group) {
+        group = xcalloc(1, sizeof *group);
+        group->name = xstrdup(source->submitted_as);
+        HASH_ADD_KEYPTR(hh, service->namesakes, group->name, strlen(group->name), group);
+    }
+    struct namesake *namesake = xmalloc(sizeof *namesake);
+    *namesake = (struct namesake){ .job = run_job(source->run), .group = group };
+    LIST_INSERT_HEAD(&group->jobs, namesake, others);
+    HASH_ADD(hh, service->namesake_jobs, job, sizeof namesake->job, namesake);
+}
+
+void namesakes_free(struct service *service)
+{
+    while (service->namesake_jobs)
+        namesakes_forget_job(service, service->namesake_jobs->job);
+}
+
+/* A job that has the name itself came from such a file too, unless it is another's namesake. */
+static const char *newest_job_from(const struct service *service, const char *name)
+{
+    const struct namesakes *group = group_named(service, name);
+    struct job_info newest, named;
+    if (!group || !core_job(service->core, LIST_FIRST(&group->jobs)->job, &newest))
+        return name;
+    if (core_job_named(service->core, name, &named) && !namesake_of(service, named.id) &&
+        named.submitted_ms > newest.submitted_ms)
+        return name;
+    return newest.name;
+}
+
+static int names_bind(const struct service *service, const struct pairs *siblings, const char *key,
+                      struct strings *names, struct pairs *changes, struct error *error)
+{
+    bool has_changed = false;
+    VEC_FOREACH(name, names) {
+        const char *bound = pairs_get(siblings, *name) ?: newest_job_from(service, *name);
+        if (text_equal(bound, *name))
+            continue;
+        string_replace(name, bound);
+        has_changed = true;
+    }
+    if (!has_changed)
+        return 0;
+    struct buf list = { 0 };
+    int status = 0;
+    VEC_FOREACH(name, names) {
+        char quote = strchr(*name, '"') ? '\'' : '"';
+        if (strchr(*name, quote))
+            status = error_set(error, EINVAL, "%s: a list cannot hold the name %s", key, *name);
+        buf_printf(&list, "%s%c%s%c", list.len ? ", " : "", quote, *name, quote);
+    }
+    pairs_set(changes, key, buf_text(&list));
+    buf_free(&list);
+    return status;
+}
+
+int dependencies_bind(const struct service *service, const struct pairs *siblings,
+                      struct job_spec *spec, struct pairs *changes, struct error *error)
+{
+    int status = names_bind(service, siblings, "after", &spec->after, changes, error);
+    if (!status)
+        status = names_bind(service, siblings, "after_any", &spec->after_any, changes, error);
+    if (!status)
+        status = names_bind(service, siblings, "after_each", &spec->after_each, changes, error);
+    return status;
+}
