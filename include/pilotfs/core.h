@@ -134,6 +134,7 @@ struct submission {
     struct file_facts file;
     int64_t submitted_ms;
     struct writer writer;
+    const char *cwd;             /* where it runs; may be NULL */
     const struct job_spec *spec; /* NULL if the file is not valid */
     const char *problem;         /* then "file:line: cause" */
     bool is_whole;               /* it came by a rename, so it needs no core_job_close */

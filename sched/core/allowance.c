@@ -125,7 +125,9 @@ int64_t least_walltime_ms(const struct target *target, const struct shape *shape
 {
     if (target->queue->block_walltime_ms)
         return target->longest_ms;
-    int64_t need_ms = shape ? shape_need_ms(shape, &target->offer) : MINUTE_MS;
+    int64_t need_ms =
+        shape ? shape_need_ms(shape, &target->offer) + shape_margin_ms(shape, &target->offer)
+              : MINUTE_MS;
     return target_round_walltime_ms(target, need_ms + target->overhead_ms);
 }
 

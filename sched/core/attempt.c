@@ -69,8 +69,10 @@ struct attempt *attempt_add(struct core *core, struct job *job, struct attempt_i
     attempt->gpus = gpus;
     attempt->is_keeper = block_is_kept_for(workers[0]->block, shape);
     workers[0]->block->keepers_running += attempt->is_keeper;
-    for (int node = 0; node < shape->needs.nodes; node++)
+    for (int node = 0; node < shape->needs.nodes; node++) {
         hold_take(&attempt->holds[node], attempt, workers[node]);
+        workers[0]->block->has_gaps |= !workers[node];
+    }
     HASH_ADD(hh, core->attempts, id, ATTEMPT_KEY_BYTES, attempt);
     LIST_INSERT_HEAD(&job->attempts, attempt, link);
     attempt_count(core, attempt, 1);
@@ -92,6 +94,8 @@ void attempt_remove(struct core *core, struct attempt *attempt)
         queue_offer_all(core); /* a limit may have lifted for other workers too */
         plan_later(core);
     }
+    if (block->has_gaps && shape->needs.nodes > 1)
+        queue_offer_all(core); /* for a node that came back, and waited for its ranks to end */
     preempt_soon(core);
     shape_release(core, shape);
     free(attempt);
@@ -134,7 +138,7 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
     struct attempt *attempt = attempt_add(core, job, id, shape_keep(shape), workers, gpus);
     struct offer offer = offer_of_worker(workers[0], core->now_ms);
     attempt->started_ms = shape->last_start_ms = core->now_ms;
-    attempt->walltime_ms = MIN(shape->needs.walltime_ms, offer.time_ms);
+    attempt->walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
     attempt->expected_end_ms =
         core->now_ms + (attempt->walltime_ms ? attempt->walltime_ms : shape_need_ms(shape, &offer));
     if (!job->started_ms)

@@ -195,6 +195,16 @@ static bool block_has_connected_worker(const struct block *block)
     return false;
 }
 
+/* A batch system may kill what it is told to cancel at once, so tasks have their grace first. */
+static bool block_is_stopping_tasks(const struct block *block)
+{
+    const struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link)
+        if (worker->is_connected && worker->tasks_running)
+            return true;
+    return false;
+}
+
 /* Takes the step that a change in its workers calls for. */
 void block_review(struct core *core, struct block *block)
 {
@@ -205,8 +215,10 @@ void block_review(struct core *core, struct block *block)
     } else if (block->is_probe && block->state == BLOCK_RUNNING && block->joined >= block->nodes) {
         site_note_result(core, block, false);
         block_drain(core, block, "it was a probe, and a worker joined on each of its nodes");
-    } else if (block->state == BLOCK_DRAINING && !block->tasks_running &&
-               !block_has_connected_worker(block)) {
+    } else if (block->end_state == BLOCK_CANCELLED
+                   ? !block_is_stopping_tasks(block)
+                   : block->state == BLOCK_DRAINING && !block->tasks_running &&
+                         !block_has_connected_worker(block)) {
         block_withdraw(core, block);
     }
 }
@@ -247,7 +259,9 @@ void block_cancel(struct core *core, struct block *block, const char *cause)
     struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link)
         worker_dismiss(core, worker);
-    block_withdraw(core, block);
+    block_mark(core, block);
+    if (!block_is_stopping_tasks(block))
+        block_withdraw(core, block);
 }
 
 static void block_note_gone(struct core *core, struct block *block)

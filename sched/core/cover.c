@@ -87,7 +87,8 @@ void cover_sort(struct cover *cover)
 /* The n of docs/scheduling.md, as far as the offer's time allows. */
 int64_t tasks_in_a_row(const struct offer *offer, const struct shape *shape)
 {
-    int64_t need_ms = shape_need_ms(shape, offer), fit = MAX(offer->time_ms / need_ms, 1);
+    int64_t need_ms = shape_need_ms(shape, offer),
+            fit = MAX(offer_time_ms(offer, shape) / need_ms, 1);
     if (offer->queue->block_walltime_ms && offer->time_ms != NEVER_MS)
         return fit;
     return MIN(overallocation(offer->queue, need_ms), fit);

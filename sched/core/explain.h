@@ -22,6 +22,7 @@ const char *is_are(uint64_t count);
 
 /* explain_veto.c */
 void target_clause(struct buf *out, const struct target *target);
+void margin_clause(struct buf *out, const struct shape *shape, const struct offer *offer);
 void needed_clause(struct buf *out, struct veto veto);
 void miss_clause(struct buf *out, const struct target *target, const struct shape *shape,
                  struct veto veto);

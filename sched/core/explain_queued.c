@@ -11,12 +11,15 @@ static void explain_trimming(const struct prospect *prospect, const struct shape
     int64_t need_ms = shape_need_ms(shape, &target->offer);
     if (need_ms >= shape->needs.walltime_ms)
         return;
-    say(out,
-        "on site %s its walltime of %s is trimmed to %s: a block lasts %s at most, "
-        "of which startup_time and reserve take %s",
-        prospect->site->name, duration_word(shape->needs.walltime_ms).text,
-        duration_word(need_ms).text, duration_word(target->longest_ms).text,
-        duration_word(target->overhead_ms).text);
+    size_t start = out->len;
+    buf_printf(out,
+               "on site %s its walltime of %s is trimmed to %s: a block lasts %s at most, "
+               "of which startup_time and reserve take %s",
+               prospect->site->name, duration_word(shape->needs.walltime_ms).text,
+               duration_word(need_ms).text, duration_word(target->longest_ms).text,
+               duration_word(target->overhead_ms).text);
+    margin_clause(out, shape, &target->offer);
+    sentence_end(out, start);
 }
 
 static void explain_workers(const struct prospect *prospect, const struct shape *shape,

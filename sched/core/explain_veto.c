@@ -44,7 +44,17 @@ static void attribute_clause(struct buf *out, const struct offer *offer, const c
         buf_printf(out, " has no attribute %s", attribute);
 }
 
-static void time_miss_clause(struct buf *out, const struct target *target, struct veto veto)
+/* Follows what is said of the time that is kept from tasks. */
+void margin_clause(struct buf *out, const struct shape *shape, const struct offer *offer)
+{
+    int64_t margin_ms = shape_margin_ms(shape, offer);
+    if (margin_ms)
+        buf_printf(out, ", with %s more than the reserve kept for its grace of %s",
+                   duration_word(margin_ms).text, duration_word(shape->grace_ms).text);
+}
+
+static void time_miss_clause(struct buf *out, const struct target *target,
+                             const struct shape *shape, struct veto veto)
 {
     int64_t limit_ms = target->offer.span.limit_ms;
     bool is_past_limit = limit_ms && veto.need > limit_ms;
@@ -54,10 +64,12 @@ static void time_miss_clause(struct buf *out, const struct target *target, struc
         buf_puts(out, "needs time to run; ");
     target_clause(out, target);
     buf_printf(out, " allows %s", duration_word(is_past_limit ? limit_ms : veto.have).text);
-    if (!is_past_limit)
-        buf_printf(out, " (%s of %s, less %s for startup_time and reserve)",
-                   limit_ms ? "blocks" : "a block_walltime", duration_word(target->longest_ms).text,
-                   duration_word(target->overhead_ms).text);
+    if (is_past_limit)
+        return;
+    buf_printf(out, " (%s of %s, less %s for startup_time and reserve)",
+               limit_ms ? "blocks" : "a block_walltime", duration_word(target->longest_ms).text,
+               duration_word(target->overhead_ms).text);
+    margin_clause(out, shape, &target->offer);
 }
 
 void needed_clause(struct buf *out, struct veto veto)
@@ -109,7 +121,7 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         buf_puts(out, veto.have ? " a node" : "");
         break;
     case VETO_TIME:
-        time_miss_clause(out, target, veto);
+        time_miss_clause(out, target, shape, veto);
         break;
     case VETO_NONE:
     case VETO_UNAVAILABLE:
@@ -194,6 +206,7 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
                    duration_word(veto.need).text);
         worker_clause(out, worker);
         buf_printf(out, " has %s left for tasks", duration_word(veto.have).text);
+        margin_clause(out, shape, &offer);
         break;
     case VETO_JOB_LIMIT:
         buf_printf(out, "has reached its [limit] of %" PRId64 " running task%s a %s; ", veto.have,

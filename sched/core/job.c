@@ -138,6 +138,7 @@ static void job_unlist(struct core *core, struct job *job)
     LIST_FOREACH_SAFE(attempt, &job->attempts, link, next) {
         struct block *block = attempt->holds[0].worker->block;
         effect_add_for_attempt(core, EFFECT_DROP, attempt);
+        ranks_abandon(core, attempt);
         attempt_remove(core, attempt);
         block_dismiss_idle(core, block);
     }
@@ -190,7 +191,7 @@ static struct job *job_create(struct core *core, const struct submission *submis
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
         job->is_held = spec->hold;
-        job->lane.shape = shape_get(core, &spec->needs, &spec->policy, 0);
+        job->lane.shape = shape_of_spec(core, spec, 0);
         depend_attach(core, job, spec);
     } else {
         job_extras(job)->problem = xstrdup(submission->problem);
@@ -256,7 +257,7 @@ void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms)
     const struct shape *shape = job->lane.shape;
     if (!shape || shape->needs.walltime_ms || estimate_ms <= shape->estimate_ms)
         return;
-    lane_set_shape(core, &job->lane, shape_get(core, &shape->needs, &shape->policy, estimate_ms));
+    lane_set_shape(core, &job->lane, shape_with_estimate(core, shape, estimate_ms));
 }
 
 static struct lane *job_own_lane(struct job *job, uint32_t task)
@@ -276,8 +277,7 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
     struct job *job = job_of_current_run(core, run);
     if (!job || !job->lane.shape || (task != ALL_TASKS && task >= tasks_size(job)))
         return;
-    struct shape *shape =
-        shape_get(core, &spec->needs, &spec->policy, job->lane.shape->estimate_ms);
+    struct shape *shape = shape_of_spec(core, spec, job->lane.shape->estimate_ms);
     if (shape->policy.priority == lane_of_task(job, task)->shape->policy.priority)
         log_job(core, job, task, "changed");
     else

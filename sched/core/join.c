@@ -187,7 +187,8 @@ static bool attempt_may_still_start(const struct attempt *attempt, int64_t now_m
     struct offer offer = offer_of_worker(worker, now_ms);
     bool is_as_asked = attempt->shape == lane_of_task(attempt->job, attempt->id.task)->shape;
     return !attempt->fate && !worker->is_dismissed && is_as_asked &&
-           MAX(shape_need_ms(attempt->shape, &offer), attempt->walltime_ms) <= offer.time_ms;
+           MAX(shape_need_ms(attempt->shape, &offer), attempt->walltime_ms) <=
+               offer_time_ms(&offer, attempt->shape);
 }
 
 /* Says again whatever the worker may have missed while it was away. */
@@ -225,6 +226,10 @@ int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hell
         struct block *block = block_to_join(core, hello, error);
         if (!block)
             return core->is_stopping ? -ESHUTDOWN : -ESRCH;
+        /* One that is too many for its block was lost so long ago that nothing is known of it. */
+        bool may_have_ranks =
+            worker ? worker->is_draining
+                   : block->has_lost_worker && block->nodes > 1 && block->joined >= block->nodes;
         if (worker) { /* given up as lost, it comes as a newcomer: all that it runs is stale */
             worker->block->joined -= worker->block == block && block->joined > 1;
             worker->block->cpus -= worker->block == block ? worker->size.cpus : 0;
@@ -233,6 +238,8 @@ int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hell
         worker = worker_admit(core, block, hello);
         if (!worker)
             return error_set(error, ESRCH, "%s", block->cause);
+        if (may_have_ranks)
+            worker_drain(core, worker);
     }
     *id = worker->entry.id;
     worker->is_connected = true;

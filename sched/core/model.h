@@ -136,6 +136,7 @@ struct shape {
     size_t key_len, references;
     struct needs needs;
     struct policy policy;
+    int64_t grace_ms;
     int64_t estimate_ms; /* for tasks without a walltime: what was learned, or 0 */
 
     bool has_partition; /* some site has needs.partition */
@@ -258,6 +259,7 @@ struct block {
     uint64_t tasks_run;
     int64_t busy_cpu_ms;
     bool is_at_provider, is_cancelling, is_probe, is_by_hand, has_lost_worker, has_draining_worker;
+    bool has_gaps; /* an attempt here has outlived one of its nodes */
     bool is_stale; /* it has waited for replicate_after */
     bool is_listed_live, was_restored, has_new_tally;
 };

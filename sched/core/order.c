@@ -74,7 +74,9 @@ static void order_note_shape(struct order *order, const struct shape *shape)
     order->least.cpus = MAX(order->least.cpus, need.cpus);
     order->least.gpus = MAX(order->least.gpus, need.gpus);
     order->least.memory_bytes = MAX(order->least.memory_bytes, need.memory_bytes);
-    order->meant_ms = MAX(order->meant_ms, shape_need_ms(shape, &order->target.offer));
+    const struct offer *offer = &order->target.offer;
+    order->meant_ms =
+        MAX(order->meant_ms, shape_need_ms(shape, offer) + shape_margin_ms(shape, offer));
 }
 
 static int64_t order_nodes_allowed(const struct order *order, struct allowance allowance)

@@ -156,8 +156,8 @@ static void attempt_end(struct core *core, struct attempt *attempt, const struct
         pace_note_done(core, attempt);
     else if (task.state == STATE_FAILED)
         summary_note_failure(core, attempt->id, task);
-    bool was_cut_short =
-        report.outcome.reason == REASON_LOST && block_is_over(worker->block, report.ended_ms);
+    bool was_cut_short = report.outcome.reason == REASON_LOST &&
+                         block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
     job_learn(core, attempt->job, &report, was_cut_short);
     attempt_close(core, attempt, task);
 }

@@ -72,8 +72,9 @@ struct task task_pending(const struct job *job, struct task task);
 struct task task_ended(struct task task, enum state state, enum reason reason, int exit);
 
 /* shape.c */
-struct shape *shape_get(struct core *core, const struct needs *needs, const struct policy *policy,
-                        int64_t estimate_ms);
+struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms);
+struct shape *shape_with_estimate(struct core *core, const struct shape *shape,
+                                  int64_t estimate_ms);
 struct shape *shape_from_key(struct core *core, struct bytes key); /* NULL if it is damaged */
 struct shape *shape_on_best_nodes(struct core *core, const struct shape *shape);
 struct shape *shape_keep(struct shape *shape);
@@ -143,6 +144,11 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate);
 #define MAX_LOSSES 5
 void attempt_lose(struct core *core, struct attempt *attempt);
 void attempt_undo(struct core *core, struct attempt *attempt);
+
+/* ranks.c */
+bool worker_may_have_ranks(const struct worker *worker);
+void worker_abandon(struct core *core, struct worker *worker);
+void ranks_abandon(struct core *core, const struct attempt *attempt);
 
 /* pace.c */
 void pace_note_done(struct core *core, const struct attempt *attempt); /* while it still runs */

@@ -68,6 +68,9 @@ static void show_walltime(const struct site_plan *plan, const struct demand *dem
                    duration_word(need_ms).text,
                    duration_word(target->overhead_ms - queue->reserve_ms).text,
                    duration_word(queue->reserve_ms).text);
+    int64_t margin_ms = shape_margin_ms(demand->shape, &target->offer);
+    if (margin_ms)
+        buf_printf(out, ", with %s more kept free for their grace", duration_word(margin_ms).text);
     if (demand->followers_ms)
         buf_printf(out, ", with room for %s of jobs that wait for them",
                    duration_word(demand->followers_ms).text);

@@ -1,6 +1,8 @@
 /* Shapes: one shared copy of each distinct set of needs and policy, found by its packed form. */
 #include "sched/core/target.h"
 
+#define UNSTATED_GRACE_MS (10 * SECOND_MS) /* that of a key which ends before its grace */
+
 static void pack_strings(struct buf *out, const struct strings *list)
 {
     pack_uint(out, list->count);
@@ -18,7 +20,7 @@ static void pack_amounts(struct buf *out, const struct amounts *list)
 }
 
 static void shape_pack(struct buf *out, const struct needs *needs, const struct policy *policy,
-                       int64_t estimate_ms)
+                       int64_t grace_ms, int64_t estimate_ms)
 {
     pack_uint(out, needs->walltime_ms);
     pack_uint(out, estimate_ms);
@@ -40,12 +42,14 @@ static void shape_pack(struct buf *out, const struct needs *needs, const struct 
     pack_uint(out, policy->max_running);
     pack_uint(out, policy->rerun);
     pack_uint(out, policy->preemptible);
-    if (!needs->ranks.count)
+    if (!needs->ranks.count && grace_ms == UNSTATED_GRACE_MS)
         return;
     pack_uint(out, needs->ranks.count);
     pack_uint(out, needs->ranks.cpus);
     pack_uint(out, needs->ranks.memory_bytes);
     pack_uint(out, needs->ranks.gpus);
+    if (grace_ms != UNSTATED_GRACE_MS)
+        pack_uint(out, grace_ms);
 }
 
 static const char *unpack_name(struct unpack *in)
@@ -90,13 +94,16 @@ static void shape_unpack(struct unpack *in, struct shape *shape)
     shape->policy.max_running = (int)unpack_uint(in);
     shape->policy.rerun = unpack_uint(in);
     shape->policy.preemptible = unpack_uint(in);
+    shape->grace_ms = UNSTATED_GRACE_MS;
     if (!in->rest.len)
         return;
     needs->ranks.count = (int)unpack_below(in, INT32_MAX);
     needs->ranks.cpus = (int)unpack_below(in, INT32_MAX);
     needs->ranks.memory_bytes = (int64_t)unpack_below(in, INT64_MAX);
     needs->ranks.gpus = (int)unpack_below(in, MAX_GPUS + 1);
-    in->bad |= !needs->ranks.cpus;
+    in->bad |= needs->ranks.count && !needs->ranks.cpus;
+    if (in->rest.len)
+        shape->grace_ms = (int64_t)unpack_below(in, INT64_MAX / 2);
 }
 
 static bool site_counts(const struct site *site)
@@ -125,7 +132,9 @@ static int ranks_nodes(const struct ranks *ranks, struct node_size node)
 /* The fewest nodes on which some site can run the ranks; if none can, those of the nearest miss. */
 static int shape_fewest_nodes(const struct core *core, const struct shape *shape)
 {
-    struct shape trial = { .has_partition = shape->has_partition, .is_trimmed = true };
+    struct shape trial = { .grace_ms = shape->grace_ms,
+                           .has_partition = shape->has_partition,
+                           .is_trimmed = true };
     struct veto nearest = { .cause = VETO_SITE };
     int fewest = 1;
     ENTRY_FOREACH(site, site, &core->sites) {
@@ -202,18 +211,28 @@ struct shape *shape_from_key(struct core *core, struct bytes key)
     return shape;
 }
 
-struct shape *shape_get(struct core *core, const struct needs *needs, const struct policy *policy,
-                        int64_t estimate_ms)
+static struct shape *shape_get(struct core *core, const struct needs *needs,
+                               const struct policy *policy, int64_t grace_ms, int64_t estimate_ms)
 {
     buf_clear(&core->scratch);
-    shape_pack(&core->scratch, needs, policy, needs->walltime_ms ? 0 : estimate_ms);
+    shape_pack(&core->scratch, needs, policy, grace_ms, needs->walltime_ms ? 0 : estimate_ms);
     return shape_from_key(core, buf_bytes(&core->scratch));
+}
+
+struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms)
+{
+    return shape_get(core, &spec->needs, &spec->policy, spec->grace_ms, estimate_ms);
+}
+
+struct shape *shape_with_estimate(struct core *core, const struct shape *shape, int64_t estimate_ms)
+{
+    return shape_get(core, &shape->needs, &shape->policy, shape->grace_ms, estimate_ms);
 }
 
 struct shape *shape_on_best_nodes(struct core *core, const struct shape *shape)
 {
     struct needs needs = needs_on(&shape->needs, shape->best_nodes);
-    return shape_get(core, &needs, &shape->policy, shape->estimate_ms);
+    return shape_get(core, &needs, &shape->policy, shape->grace_ms, shape->estimate_ms);
 }
 
 void shape_release(struct core *core, struct shape *shape)

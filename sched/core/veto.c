@@ -1,6 +1,8 @@
 /* Why a task may not run on a node, if it may not. */
 #include "sched/core/veto.h"
 
+#define KILL_AND_REPORT_MS (2 * SECOND_MS) /* what a worker needs once a task's grace is over */
+
 static const struct veto none = { .cause = VETO_NONE };
 
 static int64_t time_for_tasks_ms(int64_t ends_ms, const struct queue_spec *queue, int64_t now_ms)
@@ -77,6 +79,19 @@ bool offer_is_gamble(const struct offer *offer, const struct shape *shape)
     return false;
 }
 
+/* A grace that no block could hold must not keep the task from running at all. */
+int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer)
+{
+    int64_t margin_ms = shape->grace_ms + KILL_AND_REPORT_MS - offer->queue->reserve_ms;
+    int64_t holds_ms = shape->needs.walltime_ms ? offer->span.holds_ms : offer->span.open_holds_ms;
+    return MAX(margin_ms < holds_ms ? margin_ms : holds_ms / 2, 0);
+}
+
+int64_t offer_time_ms(const struct offer *offer, const struct shape *shape)
+{
+    return offer->time_ms == NEVER_MS ? NEVER_MS : offer->time_ms - shape_margin_ms(shape, offer);
+}
+
 int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
 {
     const struct span *span = &offer->span;
@@ -84,10 +99,10 @@ int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
     if (!walltime_ms) {
         int64_t guess_ms =
             shape->estimate_ms ? shape->estimate_ms : offer->queue->default_walltime_ms;
-        return MAX(MIN(guess_ms, span->open_holds_ms), 1);
+        return MAX(MIN(guess_ms, span->open_holds_ms - shape_margin_ms(shape, offer)), 1);
     }
     if (shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
-        return MIN(walltime_ms, span->holds_ms);
+        return MIN(walltime_ms, span->holds_ms - shape_margin_ms(shape, offer));
     return walltime_ms;
 }
 
@@ -120,9 +135,9 @@ struct veto veto_offer(const struct offer *offer, const struct shape *shape)
     veto = veto_room(&empty, offer->queue, shape);
     if (veto.cause)
         return (struct veto){ VETO_TOO_SMALL, veto.name, veto.need, veto.have };
-    int64_t need_ms = shape_need_ms(shape, offer);
-    if (need_ms > offer->time_ms)
-        return (struct veto){ VETO_TIME, "time", need_ms, MAX(offer->time_ms, 0) };
+    int64_t need_ms = shape_need_ms(shape, offer), time_ms = offer_time_ms(offer, shape);
+    if (need_ms > time_ms)
+        return (struct veto){ VETO_TIME, "time", need_ms, MAX(time_ms, 0) };
     return none;
 }
 
@@ -132,6 +147,8 @@ static const char *worker_unavailability(const struct worker *worker, int64_t no
         return "not connected";
     if (worker->is_draining)
         return "draining";
+    if (worker_may_have_ranks(worker))
+        return "back after being lost, and may still run ranks of a task that is being stopped";
     if (worker->block->is_probe)
         return "only a probe";
     if (worker->block->site->is_paused)

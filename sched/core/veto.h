@@ -50,6 +50,10 @@ const char *offer_attribute(const struct offer *offer, const char *name);
 bool offer_is_gamble(const struct offer *offer, const struct shape *shape);
 bool require_accepts(const char *choices, const char *value);
 
+/* What the shape's grace needs at a block's end beyond the reserve, and the time that it leaves. */
+int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer);
+int64_t offer_time_ms(const struct offer *offer, const struct shape *shape);
+
 /* The time that a task is taken to need there. */
 int64_t shape_need_ms(const struct shape *shape, const struct offer *offer);
 

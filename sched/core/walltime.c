@@ -18,7 +18,7 @@ static int64_t chain_ms(const struct core *core, const struct job *job, const st
             continue;
         int64_t own_ms =
             shape_need_ms(shape, offer) + chain_ms(core, edge->job, offer, visits_left);
-        longest_ms = MAX(longest_ms, own_ms);
+        longest_ms = MAX(longest_ms, own_ms + shape_margin_ms(shape, offer));
     }
     return longest_ms;
 }
@@ -60,5 +60,6 @@ int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *de
     int64_t formula_ms = overallocation(target->queue, need_ms) * need_ms;
     int64_t work_ms = demand_rounds(plan, demand) * need_ms + demand->followers_ms;
     work_ms = MIN(work_ms, target->offer.span.open_holds_ms);
-    return target_round_walltime_ms(target, MAX(formula_ms, work_ms) + target->overhead_ms);
+    int64_t overhead_ms = target->overhead_ms + shape_margin_ms(demand->shape, &target->offer);
+    return target_round_walltime_ms(target, MAX(formula_ms, work_ms) + overhead_ms);
 }

@@ -130,12 +130,15 @@ static void worker_release_holds(struct core *core, struct worker *worker, enum 
         struct attempt *attempt = hold->attempt;
         if (hold != attempt->holds) {
             hold_release(core, hold);
+            worker->block->has_gaps = true;
             attempts_mark(core, attempt->holds[0].worker);
             if (how != DEPARTURE_FINISHED)
                 attempt_stop(core, attempt, FATE_PEER_LOST);
         } else if (how == DEPARTURE_FINISHED) {
             attempt_undo(core, attempt);
         } else {
+            if (how == DEPARTURE_SILENT)
+                ranks_abandon(core, attempt);
             attempt_lose(core, attempt);
         }
     }

@@ -93,7 +93,10 @@ static bool execution_is_current(struct sim *sim, const struct execution *execut
            attempt_id_equal(attempt.id, execution->id);
 }
 
-/* A stale attempt counts only where its DROP would have come before the new one's START. */
+/*
+ * On its first node a stale attempt counts only if its DROP would have come before the new one's
+ * START. On its other nodes it counts for as long as it runs.
+ */
 static void check_node(struct sim *sim, const struct sim_worker *node,
                        const struct sim_worker *receiver, const struct execution *new)
 {
@@ -102,7 +105,7 @@ static void check_node(struct sim *sim, const struct sim_worker *node,
         VEC_FOREACH(other, &worker->executions) {
             bool is_here = worker == node || strstr(other->hosts, node->host);
             if (!is_here || other->has_ended || worker->has_left ||
-                !((worker == node && node == receiver) || execution_is_current(sim, other)))
+                !(worker != node || node == receiver || execution_is_current(sim, other)))
                 continue;
             used.cpus += other->size.cpus;
             used.memory_bytes += other->size.memory_bytes;

@@ -92,18 +92,6 @@ void mount_collect_spools(struct sim *sim)
     }
 }
 
-/* What other workers' attempts held of a lost one is as stale as its own attempts. */
-static void shares_forget(struct sim *sim, const struct sim_worker *lost)
-{
-    VEC_FOREACH(worker, &sim->workers) {
-        VEC_FOREACH(execution, &worker->executions) {
-            char *host = strstr(execution->hosts, lost->host);
-            if (host)
-                *host = '-';
-        }
-    }
-}
-
 void mount_give_up_on_absent(struct sim *sim, int64_t *next_ms)
 {
     if (!sim->absences.count || !sim_is_due(sim, sim->absences.items[0].lost_ms, next_ms))
@@ -112,10 +100,8 @@ void mount_give_up_on_absent(struct sim *sim, int64_t *next_ms)
     absence_end(sim, id);
     mount_collect_spools(sim);
     struct sim_worker *worker = worker_with_id(sim, id);
-    if (worker) {
+    if (worker)
         worker->was_given_up = true;
-        shares_forget(sim, worker);
-    }
     sim_trace(sim, "worker %u has been silent too long", id);
     core_worker_gone(mount_core(sim), sim->now_ms, id, DEPARTURE_SILENT);
 }
