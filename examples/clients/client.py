@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 job = Path(sys.argv[1], "jobs", "from-python")
+# The job has the environment that this program started with. Add to it with an [env] section.
 job.with_suffix(".job").write_text('command = expr 6 "*" 7\n')
 if (job / "wait").read_text() != "done\n":
     sys.exit((job / "why").read_text())

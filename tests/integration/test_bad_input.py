@@ -146,6 +146,31 @@ def test_a_list_longer_than_a_spec_is_kept_whole(bare_mount):
     assert bare_mount.read("jobs/a.cmds") == f"#PILOTFS hold = yes\n{text}echo last\n"
 
 
+def test_only_the_start_of_a_long_refused_list_is_kept(bare_mount):
+    mount = bare_mount
+    good = f"echo {0:0100}\n" * 200_000
+    (mount.work / "a.cmds").write_text(f"{good}echo wrong\0\n{good}")
+    assert mount.shell("mv a.cmds $Q/jobs/", check=False).returncode == 1
+    assert (mount.work / "a.cmds").exists()
+    job = mount.restart().job("a")
+    assert job.state == "invalid" and "a.cmds:200001: " in job.why and "first 1MiB" in job.why
+    kept = mount.read("jobs/a.cmds")
+    assert kept.startswith(good[:MIB // 2]) and "200001 began: echo wrong\\x00" in kept
+    assert (mount.jobs / "a.cmds").stat().st_size == len(kept)
+    assert sum(path.stat().st_blocks * 512 for path in mount.state_dir.rglob("*")) < 8 * MIB
+    mount.shell("echo true >>$Q/jobs/a.cmds")
+    assert job.wait() == "invalid" and "write all of it again" in job.why
+
+
+def test_a_bad_addition_loses_nothing_of_a_long_list(bare_mount):
+    text = "#PILOTFS hold = yes\n" + f"echo {0:0100}\n" * 30_000
+    job = bare_mount.put("a.cmds", text)
+    bare_mount.shell(r"printf 'echo wrong\0\n' >>$Q/jobs/a.cmds")
+    assert job.wait() == "invalid"
+    bare_mount.shell("sed -i '$d' $Q/jobs/a.cmds")
+    assert (job.state, bare_mount.read("jobs/a.cmds")) == ("held", text)
+
+
 @pytest.mark.heavy
 def test_drafts_take_bounded_memory(bare_mount):
     with refused(errno.ENOSPC):

@@ -1,9 +1,14 @@
 """pilotfs submit and pilotfs wait."""
+import itertools
 import os
 import pty
+import re
 import signal
+from pathlib import Path
 
-from harness import DEADLINE, PILOTFS, spec
+import pytest
+
+from harness import DEADLINE, PILOTFS, Folder, spec
 
 
 def test_submit_takes_a_free_name_and_the_current_environment(mount):
@@ -35,6 +40,84 @@ def test_submit_can_supply_what_the_file_lacks(mount):
     (mount.work / "a.job").write_text(spec(walltime="1m"))
     mount.pilotfs("submit", "--wait", mount, "a.job", "command=echo given")
     assert mount.job("a").stdout == "given\n"
+
+
+def test_submit_takes_several_files_with_keys_on_either_side(mount):
+    for name in "a", "lr=0.1":
+        (mount.work / f"{name}.job").write_text(spec("echo $A $B"))
+    result = mount.pilotfs("submit", "--wait", mount, "env.A=x.job", "lr=0.1.job", "a.job",
+                           "env.B=y")
+    jobs = [mount.job("lr=0.1"), mount.job("a")]
+    assert result.stdout.splitlines() == [str(job) for job in jobs]
+    assert [(job.state, job.stdout) for job in jobs] == [("done", "x.job y\n")] * 2
+    (mount.work / "fails.job").write_text(spec("false"))
+    assert mount.pilotfs("submit", "--wait", mount, "a.job", "fails.job", check=False).returncode
+
+
+def submit(mount, *arguments):
+    return [Folder(Path(line))
+            for line in mount.pilotfs("submit", mount, *arguments).stdout.splitlines()]
+
+
+@pytest.mark.parametrize("key", ["after", "after_any", "after_each"])
+@pytest.mark.parametrize("name", ["s1", "it's"])
+def test_a_dependency_means_the_newest_job_from_that_file(mount, key, name):
+    (mount.work / f"{name}.job").write_text(spec("true"))
+    (mount.work / "s2.job").write_text(spec("true", **{key: f'other, "{name}"'}))
+    mount.run("other", "true")
+    for file in f"{name}.job", "s2.job":
+        submit(mount, file)[0].done()
+    [first] = submit(mount, f"{name}.job", "hold=yes")
+    mount.run(f"{name}-3", "true")  # no job of that file, whatever its name
+    [second] = submit(mount.restart(), "s2.job")
+    [third] = submit(mount, "s2.job", f'{key}="{name}"')
+    submit(mount, f"{name}.job")[0].done()  # too late to count
+    mount.restart()
+    for job in second, third:
+        assert job.state == "waiting" and first.name in job.why
+    first.ctl("release")
+    second.done()
+    third.done()
+
+
+def test_the_newest_may_have_been_copied_in_or_removed(bare_mount):
+    mount = bare_mount
+    (mount.work / "s1.job").write_text(spec("true", hold="yes"))
+    (mount.work / "s2.job").write_text(spec("true", after="s1"))
+    submit(mount, "s1.job", "s1.job", "s1.job")
+    (mount.jobs / "s1-3.job").unlink()
+    assert "s1-2" in submit(mount, "s2.job")[0].why
+    mount.shell("cp s1.job $Q/jobs/")
+    why = submit(mount, "s2.job")[0].why
+    assert "s1" in why and "s1-2" not in why
+
+
+def test_a_dependency_means_a_file_of_the_same_command_in_any_order(bare_mount):
+    mount = bare_mount
+    for name, keys in ("s1", {}), ("s2", {"after": "s1"}), ("s3", {"after_any": "s2"}):
+        (mount.work / f"{name}.job").write_text(spec("true", **keys))
+    commands = [mount.spawn([PILOTFS, "submit", mount, *order])
+                for order in itertools.permutations(["s1.job", "s2.job", "s3.job"])]
+    for command in commands:
+        lines = command.communicate(timeout=DEADLINE)[0].splitlines()
+        s1, s2, s3 = (Folder(Path(line)) for line in sorted(lines))
+        assert re.findall(r"\bs1(?:-\d)?", s2.why)[0] == s1.name
+        assert re.findall(r"\bs2(?:-\d)?", s3.why)[0] == s2.name
+
+
+def test_submit_checks_all_files_before_it_submits_any(bare_mount):
+    mount = bare_mount
+    (mount.work / "sub").mkdir()
+    files = {"good": {}, "sub/good": {}, "bad": {"cpus": "many"}, "next": {"after": "good"},
+             "a": {"after": "b"}, "b": {"after": "a"}}
+    for name, keys in files.items():
+        (mount.work / f"{name}.job").write_text(spec("true", **keys))
+    for names, cause in [("good bad", "bad.job:2: "), ("good a b", "lead back"),
+                         ("good sub/good next", "several of these files")]:
+        result = mount.pilotfs("submit", mount, *(f"{name}.job" for name in names.split()),
+                               check=False)
+        assert (result.returncode, result.stdout) == (1, "") and cause in result.stderr
+        assert os.listdir(mount.jobs) == []
 
 
 def test_a_refused_submit_says_why_and_leaves_nothing(bare_mount):
