@@ -126,6 +126,21 @@ static int check_closed(struct inbox *inbox, const char *name)
     return upload && upload->writers && !file_name_is_draft(name) ? refuse_open(upload) : 0;
 }
 
+/*
+ * Emacs saves by renaming a file to its backup, which here would forget a job's results or drain a
+ * site. Refused, it copies the backup elsewhere and writes in place.
+ */
+static int check_withdrawal(fuse_req_t req, struct inbox *inbox, const char *name)
+{
+    struct origin origin = { 0 };
+    struct error error;
+    int status = origin_read(&origin, request_thread(req), &error);
+    if (status == 0 && origin.program && text_starts(origin.program, "emacs"))
+        status = error_set(&error, EPERM, "Emacs may not move it to a backup, and saves in place");
+    origin_free(&origin);
+    return status < 0 ? inbox_refuse(inbox, name, -status, "%s", error.text) : 0;
+}
+
 static void rename_file(fuse_req_t req, struct inbox *inbox, const char *name, const char *new_name)
 {
     struct upload *upload = upload_named(inbox, name);
@@ -134,6 +149,8 @@ static void rename_file(fuse_req_t req, struct inbox *inbox, const char *name, c
     int status = upload || is_stored ? 0 : -ENOENT;
     status = status ?: check_closed(inbox, name) ?: check_closed(inbox, new_name);
     status = status ?: (is_stored ? inbox_admit(inbox, name) : 0) ?: inbox_admit(inbox, new_name);
+    if (status == 0 && is_stored && file_name_is_draft(new_name))
+        status = check_withdrawal(req, inbox, name);
     if (status == 0 && is_stored && !file_name_is_draft(new_name))
         status = rename_stored(inbox, &stored, new_name);
     else if (status == 0) {

@@ -34,7 +34,7 @@ void worker_status_take(const struct scene *scene, struct snapshot *snapshot)
     fact_size(&facts, "memory_free", worker->free.memory_bytes);
     fact_count(&facts, "gpus", worker->size.gpus);
     fact_count(&facts, "gpus_free", worker->free.gpus);
-    fact_time(&facts, "joined", worker->joined_ms);
+    fact_time(&facts, "joined", service_wall_ms(scene->service, worker->joined_ms));
     fact_duration(&facts, "time_left", time_left_ms(scene, worker->ends_ms));
     fact_count(&facts, "tasks_running", worker->tasks_running);
     fact_count(&facts, "tasks_run", (int64_t)worker->tasks_run);
@@ -55,9 +55,9 @@ void block_status_take(const struct scene *scene, struct snapshot *snapshot)
     fact_count(&facts, "cpus", nonzero(block->cpus));
     fact_duration(&facts, "walltime", nonzero(block->walltime_ms));
     fact_duration(&facts, "time_left", time_left_ms(scene, block->ends_ms));
-    fact_time(&facts, "submitted", block->requested_ms);
-    fact_time(&facts, "started", block->started_ms);
-    fact_time(&facts, "ended", block->ended_ms);
+    fact_time(&facts, "submitted", service_wall_ms(scene->service, block->requested_ms));
+    fact_time(&facts, "started", service_wall_ms(scene->service, block->started_ms));
+    fact_time(&facts, "ended", service_wall_ms(scene->service, block->ended_ms));
     fact_count(&facts, "workers", block->workers);
     fact_count(&facts, "tasks_running", block->tasks_running);
     fact_count(&facts, "tasks_run", (int64_t)block->tasks_run);
@@ -108,7 +108,7 @@ void root_status_take(const struct scene *scene, struct snapshot *snapshot)
     struct facts facts = facts_begin(snapshot->view, &snapshot->text);
     root_facts_add(scene, &facts);
     fact_text(&facts, "state_directory", service_state_directory(scene->service));
-    fact_time(&facts, "mounted", scene->views->mounted_ms);
+    fact_time(&facts, "mounted", service_wall_ms(scene->service, scene->views->mounted_ms));
     fact_count(&facts, "cpus", scene->summary.cpus);
     fact_count(&facts, "cpus_busy", scene->summary.cpus_busy);
     struct pace pace = core_pace(scene->core, scene->now_ms);

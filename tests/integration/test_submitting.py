@@ -253,3 +253,12 @@ def test_a_job_runs_where_its_writer_stood_with_its_environment(mount):
         assert "WORD=exported\n" in job.read("env")
     mount.shell("echo 'command = echo ${Q-unset}' >c.job; env -i cp c.job $Q/jobs/")
     assert mount.job("c").done().stdout == "unset\n"
+
+
+def test_emacs_cannot_move_a_job_or_site_to_its_backup(mount):
+    job = mount.run("a", "echo kept")
+    mount.shell("cp /bin/mv emacs-nox")
+    for path in mount.jobs / "a.job", mount.sites / "local.site":
+        result = mount.command(["./emacs-nox", path, f"{path}~"], check=False)
+        assert "not permitted" in result.stderr and path.exists()
+    assert job.stdout == "kept\n"
