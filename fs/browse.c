@@ -134,8 +134,11 @@ void reply_source_attributes(fuse_req_t req, struct place place, struct file_fac
 void reply_view_attributes(fuse_req_t req, fuse_ino_t inode, const struct snapshot *snapshot)
 {
     struct place place = request_place(req, inode);
-    struct stat attributes = attributes_of(filesystem_of(req), &place, snapshot_size(snapshot),
-                                           snapshot_mtime_ms(snapshot) * MILLISECOND_NS);
+    const struct filesystem *fs = filesystem_of(req);
+    int64_t mtime_ms =
+        snapshot ? snapshot_mtime_ms(snapshot) : service_wall_ms(fs->service, fs->changed_ms);
+    struct stat attributes = attributes_of(fs, &place, snapshot ? snapshot_size(snapshot) : 0,
+                                           mtime_ms * MILLISECOND_NS);
     fuse_reply_attr(req, &attributes, 0);
 }
 

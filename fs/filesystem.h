@@ -119,6 +119,8 @@ void op_readdir(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
 bool entry_describe(struct filesystem *fs, const struct place *place,
                     struct fuse_entry_param *entry);
 void reply_source_attributes(fuse_req_t req, struct place place, struct file_facts file);
+
+/* With no snapshot, the size is 0. */
 void reply_view_attributes(fuse_req_t req, fuse_ino_t inode, const struct snapshot *snapshot);
 
 /* ---- handle.c ---- */

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define GLIMPSE_MS 1000
+#define REPORT_PATIENCE_MS (3 * SECOND_MS)
 #define MOST_STATS_BEFORE_READING 4
 
 struct reader {
@@ -253,6 +254,52 @@ static void on_glimpsed(void *context, int status, struct snapshot *snapshot)
     reply_view_attributes(query.req, query.inode, snapshot);
 }
 
+/* The stat of report.html, which `ls -l` of the root makes, does not wait for a disk that hangs. */
+struct report_stat {
+    uv_timer_t timer;
+    struct filesystem *fs;
+    struct query *query; /* NULL once it has been answered */
+};
+
+static void on_report_stat_closed(uv_handle_t *timer)
+{
+    free(CONTAINER_OF(timer, struct report_stat, timer));
+}
+
+static void on_report_late(uv_timer_t *timer)
+{
+    struct report_stat *stat = CONTAINER_OF(timer, struct report_stat, timer);
+    struct query query = query_take(stat->query);
+    stat->query = NULL;
+    stat->fs->errands++; /* the page is still being made */
+    reply_view_attributes(query.req, query.inode, NULL);
+}
+
+static void on_report_made(void *context, int status, struct snapshot *snapshot)
+{
+    struct report_stat *stat = context;
+    uv_close((uv_handle_t *)&stat->timer, on_report_stat_closed);
+    if (stat->query) {
+        on_glimpsed(stat->query, status, snapshot);
+        return;
+    }
+    stat->fs->errands--;
+    snapshot_drop(snapshot);
+}
+
+static void report_getattr(fuse_req_t req, fuse_ino_t inode)
+{
+    struct filesystem *fs = filesystem_of(req);
+    struct subject root = { .kind = OBJECT_ROOT };
+    struct report_stat *stat = xmalloc(sizeof *stat);
+    stat->fs = fs;
+    stat->query = query_new((struct query){
+        .req = req, .inode = inode, .stamp = view_stamp(fs->views, root, VIEW_REPORT_HTML) });
+    uv_timer_init(fs->glimpse_timer.loop, &stat->timer);
+    uv_timer_start(&stat->timer, on_report_late, REPORT_PATIENCE_MS, 0);
+    view_take(fs->views, root, VIEW_REPORT_HTML, on_report_made, stat);
+}
+
 /* fstat does not say which open file it means, so this takes the thread's newest. */
 static struct reader *reader_of(struct filesystem *fs, pid_t thread, fuse_ino_t inode)
 {
@@ -268,7 +315,10 @@ static struct reader *reader_of(struct filesystem *fs, pid_t thread, fuse_ino_t 
 void view_getattr(fuse_req_t req, fuse_ino_t inode)
 {
     struct reader *reader = reader_of(filesystem_of(req), request_thread(req), inode);
-    if (!reader)
+    struct place place = request_place(req, inode);
+    if (!reader && place_node(&place)->view == VIEW_REPORT_HTML)
+        report_getattr(req, inode);
+    else if (!reader)
         take_view(req, inode, false, on_glimpsed);
     else if (reader->is_live)
         reader_follow(reader, (struct query){ .req = req });

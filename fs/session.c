@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +22,11 @@
 
 /* Requests come in runs, and to sleep and be woken between two costs more than to wait awake. */
 #define LINGER_NS 100000
+
+/* How long a stop waits for the requests under way, and then for its blocks. */
+#define DRAIN_PATIENCE_MS (10 * SECOND_MS)
+#define WIND_DOWN_PATIENCE_MS (45 * SECOND_MS)
+#define WIND_DOWN_POLL_MS 100
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
@@ -37,6 +43,8 @@ struct session {
     uint64_t linger_until_ns;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_prepare_t drain;
+    uv_timer_t stall;
+    uint64_t stalled_ms; /* not 0 once the stop has gone on without the requests under way */
 
     bool is_stopping, are_files_closed, cancel;
     fuse_req_t stop_request; /* of `pilotfs unmount` */
@@ -54,12 +62,22 @@ static void session_fail(struct session *session, int status, const struct error
 
 /* ---- Stopping ---- */
 
+static void on_threads_hung(uv_timer_t *stall)
+{
+    struct session *session = CONTAINER_OF(stall, struct session, stall);
+    session->stalled_ms = uv_now(&session->loop);
+    uv_stop(&session->loop);
+}
+
 static void on_service_stopped(void *context, int status, const struct error *error)
 {
     struct session *session = context;
     session_fail(session, status, error);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         uv_close((uv_handle_t *)&session->signals[i], NULL);
+    /* All is on disk, but staging on a file system that hangs would keep the loop going. */
+    uv_timer_start(&session->stall, on_threads_hung, DRAIN_PATIENCE_MS, 0);
+    uv_unref((uv_handle_t *)&session->stall);
 }
 
 static void on_drain(uv_prepare_t *drain)
@@ -68,8 +86,43 @@ static void on_drain(uv_prepare_t *drain)
     if (session->fs.errands > 0)
         return;
     uv_close((uv_handle_t *)drain, NULL);
+    uv_timer_stop(&session->stall);
     filesystem_close(&session->fs, session->are_files_closed);
     service_stop(session->fs.service, session->cancel, on_service_stopped, session);
+}
+
+static void on_wound_down(void *context, int status, const struct error *error)
+{
+    struct session *session = context;
+    session_fail(session, status, error);
+    uv_stop(&session->loop);
+}
+
+static void on_winding_down(uv_timer_t *stall)
+{
+    struct session *session = CONTAINER_OF(stall, struct session, stall);
+    if (!core_is_stopped(session->fs.core)) {
+        if (uv_now(&session->loop) < session->stalled_ms + WIND_DOWN_PATIENCE_MS)
+            return;
+        session_fail(session, -ETIMEDOUT,
+                     &(struct error){ .text = "not every block was confirmed as cancelled: mount "
+                                              "again to finish that" });
+    }
+    uv_timer_stop(stall);
+    service_flush(session->fs.service, true, on_wound_down, session);
+}
+
+/*
+ * A request may wait for ever, as for a list on a file system that hangs. It has been promised
+ * nothing, so all else is stopped and synced, and the process ends without it.
+ */
+static void on_stalled(uv_timer_t *stall)
+{
+    struct session *session = CONTAINER_OF(stall, struct session, stall);
+    session->stalled_ms = uv_now(&session->loop);
+    uv_prepare_stop(&session->drain);
+    uv_timer_start(stall, on_winding_down, WIND_DOWN_POLL_MS, WIND_DOWN_POLL_MS);
+    service_stop(session->fs.service, session->cancel, on_wound_down, session);
 }
 
 static void session_stop(struct session *session)
@@ -83,6 +136,8 @@ static void session_stop(struct session *session)
     uv_prepare_init(&session->loop, &session->drain);
     session->drain.data = session;
     uv_prepare_start(&session->drain, on_drain);
+    uv_timer_init(&session->loop, &session->stall);
+    uv_timer_start(&session->stall, on_stalled, DRAIN_PATIENCE_MS, 0);
 }
 
 static void on_must_stop(struct filesystem *fs, fuse_req_t req, bool cancel)
@@ -217,6 +272,9 @@ static void session_serve(struct session *session)
     }
     session_start(session, service);
     uv_run(&session->loop, UV_RUN_DEFAULT);
+    if (session->stalled_ms)
+        return;
+    uv_close((uv_handle_t *)&session->stall, NULL);
     filesystem_free(&session->fs);
     uv_run(&session->loop, UV_RUN_DEFAULT);
     service_free(service);
@@ -269,6 +327,11 @@ int session_run(const struct session_options *options, struct error *error)
     if (session.stop_request)
         answer_stop_request(&session);
     session_unmount(&session);
+    if (session.stalled_ms) { /* exit would wait for the thread that hangs */
+        if (session.status < 0)
+            fprintf(stderr, "pilotfs: %s\n", error->text);
+        _exit(session.status < 0);
+    }
     fuse_session_destroy(session.fuse);
     free(session.request.mem);
     return session.status;

@@ -13,7 +13,7 @@ struct session_options {
     void *context;
 };
 
-/* Returns when the mount has stopped, or could not start. */
+/* Returns when the mount has stopped, or could not start. If a thread hangs, it exits instead. */
 int session_run(const struct session_options *options, struct error *error);
 
 #endif

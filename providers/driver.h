@@ -89,7 +89,8 @@ struct command {
 /* Parsers may change their text. They fail on anything that is not a whole, proper answer. */
 struct driver {
     struct command survey, submit, poll, cancel;
-    const char *prefix; /* of a directive, or NULL */
+    const char *prefix;      /* of a directive, or NULL */
+    const char *fatal_words; /* of a submission that died before it reached the server; or NULL */
     bool starts_at_once;
     bool writes_own_log; /* the batch system would hand over the output only at the end */
 

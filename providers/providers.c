@@ -3,6 +3,7 @@
 #include "sched/base/disk.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <sodium.h>
@@ -51,7 +52,8 @@ static void load_worker(struct providers *providers)
     size_t len = sizeof self;
     uv_exepath(self, &len);
     providers->worker_path = xasprintf("%s/pilotfs-worker", dirname(self));
-    int status = disk_read_file(providers->worker_path, GIB, &providers->worker);
+    int fd = providers->worker_fd = open(providers->worker_path, O_RDONLY | O_CLOEXEC);
+    int status = fd < 0 ? -errno : disk_read_rest(fd, GIB, &providers->worker);
     if (status < 0)
         providers->worker_problem =
             xasprintf("cannot read %s: %s", providers->worker_path, strerror(-status));
@@ -66,6 +68,8 @@ static void providers_close(struct providers *providers)
     files_close(providers->files);
     strings_free(&providers->env);
     buf_free(&providers->worker);
+    if (providers->worker_fd >= 0)
+        close(providers->worker_fd);
     free(providers->worker_problem);
     free(providers->worker_path);
     free(providers->folder);
@@ -82,6 +86,7 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
         .link = options->link,
         .events = *events,
         .context = context,
+        .worker_fd = -1,
         .folder = xasprintf("%s/blocks", options->state_dir),
     };
     TAILQ_INIT(&providers->sites);

@@ -212,6 +212,7 @@ static const char submit[] =
 const struct driver slurm_driver = {
     .survey = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
     .submit = { "`sbatch`", submit },
+    .fatal_words = "sbatch: fatal: ",
     .poll = { "`squeue`", "unset \"${!SQUEUE_@}\"\n"
                           "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
     .cancel = { "`scancel`", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },

@@ -34,6 +34,9 @@ struct provider_events {
     /* While this holds for a block that runs, its words quote its log. */
     bool (*block_lacks_worker)(void *context, uint32_t block);
 
+    /* While this holds, its tasks may be using their grace, so a cancel is not repeated. */
+    bool (*block_runs_tasks)(void *context, uint32_t block);
+
     /* How many descriptors, up to wanted, no worker or relay holds or will come back for. */
     int64_t (*count_seats)(void *context, int64_t wanted);
 

@@ -8,6 +8,7 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define FIRST_RETRY_MS SECOND_MS
 #define LAST_RETRY_MS MINUTE_MS
@@ -97,6 +98,44 @@ static void publish(struct place *place)
         needs_tcp |= place_needs_tcp(other);
     link_publish(place->providers->link, place->site->id, place->site->name, needs_tcp,
                  on_published, place);
+}
+
+static bool place_has_spare(const struct place *place)
+{
+    return !place->host && !place->providers->worker_problem;
+}
+
+/* A block that starts at once needs it only if the worker has gone already. */
+void access_add_spare_making(const struct place *place, struct buf *body)
+{
+    const struct providers *providers = place->providers;
+    if (!place_has_spare(place))
+        return;
+    shell_set(body, "worker", providers->worker_path);
+    shell_set(body, "spare", providers->worker_name.text);
+    buf_printf(
+        body,
+        "[ -x \"$spare\" ] || %s{\n"
+        "    cat /proc/%d/fd/%d >\"$spare.$$\" && chmod 700 \"$spare.$$\" &&\n"
+        "        mv \"$spare.$$\" \"$spare\" || rm -f \"$spare.$$\"\n"
+        "}\n"
+        "[ -x \"$worker\" ] || [ -x \"$spare\" ] || {\n"
+        "    echo \"$worker has gone, and no copy of it can be run in $PWD: put it back, or\""
+        " 'mount again from where pilotfs is now' >&2\n"
+        "    exit 126\n"
+        "}\n",
+        place->driver->starts_at_once ? "[ -x \"$worker\" ] || " : "", getpid(),
+        providers->worker_fd);
+}
+
+void access_add_spare_use(const struct place *place, struct buf *script)
+{
+    if (place_has_spare(place))
+        buf_printf(script,
+                   "pilotfs_spare=${pilotfs_files%%/*}/%s\n"
+                   "[ -x \"$pilotfs_worker\" ] || [ ! -x \"$pilotfs_spare\" ] ||"
+                   " pilotfs_worker=$pilotfs_spare\n",
+                   place->providers->worker_name.text);
 }
 
 /* ---- On another host ---- */

@@ -8,6 +8,10 @@ static bool is_due(const struct pilot *pilot)
 {
     if (pilot->stage != PILOT_LISTED || !pilot->is_cancelled)
         return false;
+    const struct providers *providers = pilot->place->providers;
+    if (pilot->cancelled_ms && !pilot->failure &&
+        providers->events.block_runs_tasks(providers->context, pilot->block))
+        return false;
     int64_t wait_ms = pilot->failure ? 0 : INSIST_AFTER_MS;
     return !pilot->cancelled_ms || pilot->place->polled_ms > pilot->cancelled_ms + wait_ms;
 }

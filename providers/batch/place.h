@@ -135,6 +135,7 @@ struct providers {
     char tag[9]; /* tells this state directory's batch jobs and remote files from others' */
     struct strings env;
     struct buf worker; /* the program, for other hosts */
+    int worker_fd;     /* the same, from which a spare is made here; or -1 */
     char *worker_problem;
     struct word worker_name; /* there, it is named by its content */
     TAILQ_HEAD(, site) sites;
@@ -196,6 +197,11 @@ void access_resume(struct place *place); /* at once, for spools */
 void access_end(struct place *place);
 char *access_join_path(const struct place *place);
 char *access_worker_path(const struct place *place);
+
+/* Bash for before a submission here, and for its script, in case the install folder moves. */
+void access_add_spare_making(const struct place *place, struct buf *body);
+void access_add_spare_use(const struct place *place, struct buf *script);
+
 struct word name_by_content(const char *stem, struct bytes content); /* STEM-HASH */
 
 bool survey_step(struct place *place);

@@ -20,6 +20,7 @@ static void add_paths(struct buf *out, const struct pilot *pilot)
     shell_set(out, "pilotfs_worker", worker);
     shell_set(out, "pilotfs_join", join);
     shell_set(out, "pilotfs_files", stem);
+    access_add_spare_use(place, out);
     if (place->driver->writes_own_log)
         buf_puts(out, "exec >>\"$pilotfs_files.log\" 2>&1\n");
     buf_puts(out, "cd || cd /\n");

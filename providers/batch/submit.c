@@ -7,6 +7,7 @@
 #include "sched/base/descriptors.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Where flock is missing or the file system has no locks, the lookup by name is the only guard. */
 #define LOCK "exec 9>>\"$log\" || exit 126\nflock -w 20 9 2>/dev/null\n"
@@ -58,7 +59,8 @@ bool recall_step(struct place *place)
 static void on_submitted(struct place *place, struct answer *answer)
 {
     struct pilot *pilot = place_asked_pilot(place);
-    if (answer->never_ran) {
+    const char *fatal = place->driver->fatal_words;
+    if (answer->never_ran || (answer->failure && fatal && strstr(answer->failure, fatal))) {
         pilot_refuse(pilot, answer->failure);
     } else if (answer->failure || !take_id(pilot, answer->text)) {
         free(pilot->failure);
@@ -89,6 +91,7 @@ static void send_script(struct pilot *pilot, const struct buf *script)
     struct buf body = { 0 };
     set_files(&body, pilot);
     set_request(&body, pilot);
+    access_add_spare_making(place, &body);
     shell_set(&body, "text", buf_text(script));
     buf_printf(&body,
                LOCK "if [ ! -s \"$stem.answer\" ]; then\n"

@@ -52,6 +52,13 @@ static bool block_lacks_worker(void *context, uint32_t id)
     return core_block(service->core, id, &block) && block.state <= BLOCK_RUNNING && !block.workers;
 }
 
+static bool block_runs_tasks(void *context, uint32_t id)
+{
+    const struct service *service = context;
+    struct block_info block;
+    return core_block(service->core, id, &block) && block.tasks_running;
+}
+
 static void site_learned(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count)
 {
@@ -72,6 +79,7 @@ const struct provider_events block_events = {
     .site_noted = site_noted,
     .block_updated = block_updated,
     .block_lacks_worker = block_lacks_worker,
+    .block_runs_tasks = block_runs_tasks,
     .count_seats = crowd_count_seats,
     .lacks_seats = crowd_note,
 };

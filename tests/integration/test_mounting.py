@@ -160,6 +160,70 @@ def test_a_detached_scheduler_is_listed_and_stopped_and_spares_the_next_mount(mo
     other.unmount()
 
 
+def installed(mount):
+    """Starts it from a copy of the programs, and gives that folder."""
+    folder = mount.home / "install"
+    folder.mkdir()
+    for program in PILOTFS, WORKER:
+        shutil.copy(program, folder)
+    mount.command([folder / "pilotfs", "mount", mount.path, "--state", mount.state_dir,
+                   "--listen", "127.0.0.1", "--no-local"])
+    mount.pid = mount.status["pid"]
+    return folder
+
+
+@pytest.mark.parametrize("change", ["mv install moved", "rm -r install"])
+def test_blocks_start_after_the_install_folder_has_gone(new_mount, change):
+    mount = new_mount()
+    installed(mount)
+    mount.shell(change, cwd=mount.home)
+    mount.add_site("here", setup="export A=1")
+    assert mount.run("a", "echo $A").stdout == "1\n"
+
+
+def test_a_queued_block_starts_after_the_install_folder_has_moved(new_mount, toy):
+    mount = new_mount()
+    folder = installed(mount)
+    toy.close_queue()
+    toy.add_site(mount, max_blocks=1)
+    job = mount.submit("a", "true")
+    until(lambda: mount.blocks() and mount.blocks()[0].state == "queued", job.describe)
+    folder.rename(mount.home / "moved")
+    mount.spawn(["bash", mount.state_dir / "blocks/1.sh"])
+    job.done()
+
+
+def test_unmount_does_not_wait_for_a_slurm_whose_configuration_is_broken(new_mount):
+    mount = new_mount()
+    (mount.home / "bin").mkdir()
+    for name in "sinfo", "sbatch", "squeue", "scancel":
+        (mount.home / "bin" / name).write_text(
+            f"#!/bin/sh\necho '{name}: fatal: Unable to process configuration file' >&2; exit 1\n")
+        (mount.home / "bin" / name).chmod(0o755)
+    mount.extra_env = {"PATH": f"{mount.home}/bin:{mount.env['PATH']}"}
+    site = mount.start("--no-local").add_site("hpc", "slurm")
+    mount.submit("a", "true")
+    until(lambda: "sbatch: fatal" in site.why, site.describe)
+    mount.unmount()
+
+
+def test_a_list_on_a_file_system_that_hangs_does_not_keep_the_mount_up(new_mount):
+    mount, hung = new_mount().start(), new_mount("hung").start("--no-local")
+    mount.run("before", "echo kept")
+    (mount.work / "a.job").write_text(spec("true", each_line=hung / "README"))
+    os.kill(hung.pid, signal.SIGSTOP)
+    try:
+        writer = mount.spawn(["cp", "a.job", mount.jobs], stderr=subprocess.DEVNULL)
+        until(lambda: any("request_wait_answer" in (thread / "wchan").read_text()
+                          for thread in Path(f"/proc/{mount.pid}/task").iterdir()), "the hang")
+        mount.unmount()
+        assert not is_alive(mount.pid) and not is_mounted(mount.path)
+        assert writer.wait(DEADLINE) == 1
+    finally:
+        os.kill(hung.pid, signal.SIGCONT)
+    assert mount.start().job("before").stdout == "kept\n"
+
+
 def test_a_second_mount_is_refused_naming_the_first(mount):
     said = fails(mount, "mount", "other", "--state", mount.state_dir)
     assert str(mount) in said and socket.gethostname() in said
