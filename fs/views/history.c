@@ -10,6 +10,7 @@
 struct inquiry {
     struct snapshot *snapshot;
     history_show_fn *show;
+    const struct service *service;
     struct journal *journal;
     uint32_t own_task; /* whose changes and item count, or ALL_TASKS */
     struct history history;
@@ -56,7 +57,6 @@ static int source_note(void *context, const struct source *source)
     struct inquiry *inquiry = context;
     struct history *history = &inquiry->history;
     uint32_t task = inquiry->own_task;
-    history->writer_cwd = xstrdup(source->cwd);
     struct pairs changes = { 0 };
     int status = 0;
     if (task != ALL_TASKS)
@@ -67,6 +67,10 @@ static int source_note(void *context, const struct source *source)
     history->has_spec =
         !source->problem && source_parse(source, &changes, &history->spec, &shown_by_the_core) == 0;
     pairs_free(&changes);
+    if (history->has_spec) {
+        history->cwd = source_directory(inquiry->service, source, history->spec.cwd);
+        history->env_from = source_environment_origin(source, &history->spec);
+    }
     return status;
 }
 
@@ -141,7 +145,8 @@ static void inquiry_free(struct inquiry *inquiry)
     struct history *history = &inquiry->history;
     if (history->has_spec)
         job_spec_free(&history->spec);
-    free(history->writer_cwd);
+    free(history->cwd);
+    free(history->env_from);
     free(history->item);
     buf_free(&history->environment);
     buf_free(&history->last_error_line);
@@ -182,6 +187,7 @@ void history_take(const struct scene *scene, struct snapshot *snapshot, history_
     struct inquiry *inquiry = xcalloc(1, sizeof *inquiry);
     inquiry->snapshot = snapshot;
     inquiry->show = show;
+    inquiry->service = scene->service;
     inquiry->own_task = scene_task(scene);
     history_aim(scene, &inquiry->history);
     views_fetch(scene->views, history_fetch, history_fetched, inquiry);

@@ -8,7 +8,7 @@ struct history {
     int status; /* not 0 if the store could not be read; then what follows may be missing */
     struct error error;
 
-    char *writer_cwd;
+    char *cwd, *env_from;
     bool has_spec;
     struct job_spec spec; /* with the changes of the job, and of the task */
     struct buf environment;

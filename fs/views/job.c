@@ -134,9 +134,8 @@ static void request_facts_add(const struct scene *scene, const struct history *h
 {
     const struct job_spec *spec = &history->spec;
     bool is_known = history->has_spec;
-    char *cwd = service_job_directory(scene->service, history->writer_cwd, spec->cwd);
-    fact_text(facts, "cwd", cwd);
-    free(cwd);
+    fact_text(facts, "cwd", history->cwd);
+    fact_text(facts, "env_from", history->env_from);
     fact_integer(facts, "priority", spec->policy.priority);
     fact_duration(facts, "walltime", nonzero(spec->needs.walltime_ms));
     bool is_laid_out = spec->needs.ranks.count && scene->job.needs;

@@ -1,19 +1,9 @@
 /* Opening the service, and what it tells of itself. */
-#include "sched/base/fence.h"
 #include "sched/service/clock.h"
 #include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 #include <limits.h>
-
-static char *home_outside(const char *mount_path)
-{
-    char home[PATH_MAX];
-    size_t size = sizeof home;
-    bool is_usable =
-        !uv_os_homedir(home, &size) && *home == '/' && !path_is_fenced(home, mount_path);
-    return xstrdup(is_usable ? home : "/");
-}
 
 static struct service *service_new(const struct service_options *options)
 {
@@ -21,7 +11,6 @@ static struct service *service_new(const struct service_options *options)
     service->loop = options->loop;
     service->mount_path = xstrdup(options->mount_path);
     service->state_directory = xstrdup(options->state_directory);
-    service->home = home_outside(options->mount_path);
     service->link_ops = options->link;
     service->provider_ops = options->providers;
     service->core = core_new();
@@ -38,6 +27,7 @@ static struct service *service_new(const struct service_options *options)
 void service_free(struct service *service)
 {
     launches_free(service);
+    namesakes_free(service);
     changed_tasks_free(service);
     log_free(&service->events);
     log_free(&service->errors);
@@ -47,7 +37,6 @@ void service_free(struct service *service)
     timeline_free(service->timeline);
     free(service->crowd);
     free(service->trouble);
-    free(service->home);
     free(service->state_directory);
     free(service->mount_path);
     free(service);
