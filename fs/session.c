@@ -94,6 +94,8 @@ static void on_drain(uv_prepare_t *drain)
 static void on_wound_down(void *context, int status, const struct error *error)
 {
     struct session *session = context;
+    if (status == -ESHUTDOWN) /* the service is closing by itself, and will call again */
+        return;
     session_fail(session, status, error);
     uv_stop(&session->loop);
 }

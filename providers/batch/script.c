@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_LAUNCH_MS (5 * MINUTE_MS)
+#define LONGEST_LAUNCH_SECONDS 900
 
 static void add_paths(struct buf *out, const struct pilot *pilot)
 {
@@ -30,19 +30,18 @@ static void add_paths(struct buf *out, const struct pilot *pilot)
 }
 
 /*
- * The block's end is kept as an uptime, in hundredths of a second, which no step of a clock moves.
- * A launcher's delay is known only from two nodes' wall clocks, so it counts only if it is likely.
+ * A step of the wall clock shows as a change in the time of boot. The deadline that a launcher
+ * passes on is by another node's clock, and is taken only if it can be true by this one's.
  */
-static void add_end(struct buf *out, int64_t walltime_ms)
+static void add_deadline(struct buf *out, int64_t seconds)
 {
-    buf_printf(
-        out,
-        "pilotfs_uptime() { local up _; read -r up _ </proc/uptime; echo $((10#${up/./})); }\n"
-        "pilotfs_delay=$((${1:+$(date +%%s) - $1}))\n"
-        "((pilotfs_delay >= 0 && pilotfs_delay <= %d)) || pilotfs_delay=0\n"
-        "pilotfs_ends=$(($(pilotfs_uptime) + 100 * (%" PRId64 " - pilotfs_delay)))\n",
-        (int)(MIN(LONGEST_LAUNCH_MS, walltime_ms / 4) / SECOND_MS),
-        howmany(walltime_ms, SECOND_MS));
+    buf_printf(out,
+               "pilotfs_booted() { local up; read -r up </proc/uptime;"
+               " echo $(($(date +%%s) - ${up%%%%.*})); }\n"
+               "pilotfs_boot=$(pilotfs_booted) pilotfs_deadline=$(($(date +%%s) + %" PRId64 "))\n"
+               "((${1:-0} > pilotfs_deadline || ${1:-0} < pilotfs_deadline - %d)) ||"
+               " pilotfs_deadline=$1\n",
+               seconds, LONGEST_LAUNCH_SECONDS);
 }
 
 static void add_launch(struct buf *out, const struct script *script)
@@ -50,8 +49,8 @@ static void add_launch(struct buf *out, const struct script *script)
     const struct request *request = script->request;
     if (!request->launcher && (request->nodes == 1 || !script->launch))
         return;
-    buf_printf(out, "if [ $# = 0 ]; then\npilot=(/bin/bash \"$pilotfs_files.sh\" \"%s\")\n",
-               request->walltime_ms ? "$(date +%s)" : "");
+    buf_puts(out, "if [ $# = 0 ]; then\n"
+                  "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\")\n");
     if (request->launcher) {
         char *launcher = xstrdup(request->launcher);
         buf_printf(out, "%s \"${pilot[@]}\"\n", text_trim(launcher));
@@ -78,10 +77,12 @@ static void add_setup(struct buf *out, const char *setup)
 
 static void add_worker(struct buf *out, const struct pilot *pilot, const struct script *script)
 {
+    if (pilot->request.walltime_ms) /* up to 2 seconds come of rounding */
+        buf_puts(out, "pilotfs_step=$(($(pilotfs_booted) - pilotfs_boot))\n"
+                      "((${pilotfs_step#-} > 2)) || pilotfs_step=0\n");
     buf_printf(out, "exec \"$pilotfs_worker\" --join \"$pilotfs_join\" --block %u", pilot->block);
     if (pilot->request.walltime_ms)
-        buf_puts(out,
-                 " --deadline $(($(date +%s) + (pilotfs_ends - $(pilotfs_uptime) + 50) / 100))");
+        buf_puts(out, " --deadline $((pilotfs_deadline + pilotfs_step))");
     if (script->is_whole_node)
         buf_puts(out, " --whole-node");
     if (script->cpus)
@@ -109,7 +110,7 @@ int script_write(const struct pilot *pilot, struct buf *out, struct error *error
     buf_free(&script.directives);
     add_paths(out, pilot);
     if (request->walltime_ms)
-        add_end(out, request->walltime_ms);
+        add_deadline(out, howmany(request->walltime_ms, SECOND_MS));
     add_launch(out, &script);
     if (request->setup)
         add_setup(out, request->setup);

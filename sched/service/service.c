@@ -3,8 +3,6 @@
 #include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
-#include <limits.h>
-
 static struct service *service_new(const struct service_options *options)
 {
     struct service *service = xcalloc(1, sizeof *service);

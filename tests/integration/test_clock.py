@@ -110,6 +110,15 @@ def test_a_step_during_setup_leaves_the_block_its_walltime(stepped, toy, step):
     assert clock.shows(int(words[words.index("--deadline") + 1]) - HOUR - 0.5)
 
 
+@either_way
+def test_a_node_whose_clock_differs_from_its_launchers_keeps_its_walltime(stepped, toy, step):
+    mount, _ = stepped
+    (mount.home / "node-step").write_bytes(struct.pack("q", step))
+    toy.add_site(mount, block_walltime="1h", launcher=f"env STEPPED_CLOCK={mount.home}/node-step")
+    mount.run("a", "true", walltime="10m")
+    assert 3400 < mount.workers()[0].status["time_left"] <= 3601
+
+
 def test_after_a_reboot_with_the_clock_behind_no_stored_time_is_in_the_future(stepped):
     mount, clock = stepped
     mount.add_site("here")

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import DEADLINE, refused, spec, until
+from test_disk_faults import hung_store
 
 GATE = "until test -e {}; do sleep 0.02; done"
 
@@ -228,6 +229,15 @@ def test_an_unmount_is_an_error_to_readers_and_waiters(mount):
         with refused(errno.ENOTCONN):
             read_rest(file.fileno())
     assert (waiter.communicate(timeout=DEADLINE)[0], waiter.returncode) == ("", 1)
+
+
+def test_the_root_can_be_listed_while_the_state_disk_hangs(mount):
+    mount.run("a", "true")
+    with hung_store(mount):
+        assert "report.html" in mount.shell("ls -l $Q").stdout
+        copy = mount.spawn(["cp", mount / "report.html", "copy"])
+    assert copy.wait(DEADLINE) == 0
+    assert (mount.work / "copy").read_text().rstrip().endswith("</html>")
 
 
 def test_a_listing_misses_nothing_while_others_come_and_go(bare_mount):
