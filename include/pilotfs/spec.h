@@ -114,8 +114,36 @@ struct sbatch_facts {
     const char *job_name, *user, *host;
 };
 
+/* Whether the tasks of an array each get a name of their own from it. */
+bool sbatch_file_is_per_task(const char *pattern);
+char *sbatch_file_glob(const char *pattern); /* matches every name that it can give */
+
 /* Fills in %j, %A, %a, %x, %u, %N and the rest as Slurm does. The caller frees the result. */
 char *sbatch_file_name(const char *pattern, const struct sbatch_facts *facts);
+
+enum placeholder {
+    PLACEHOLDER_NONE,
+    PLACEHOLDER_JOB,
+    PLACEHOLDER_INDEX,
+    PLACEHOLDER_ITEM,
+    PLACEHOLDER_UNKNOWN,
+};
+
+struct path_facts {
+    const char *job;
+    int64_t index;
+    const char *item; /* NULL unless the job has each_line */
+};
+
+bool path_has(const char *path, enum placeholder kind); /* path may be NULL */
+
+/*
+ * Fills in the placeholders, and the caller frees the result. NULL if the item leads out of the
+ * folder where it stands, which it may only as the whole of a path that is no glob. Without error,
+ * that is not checked.
+ */
+char *path_fill_in(const char *path, bool is_glob, const struct path_facts *facts,
+                   struct error *error);
 
 struct job_spec {
     struct needs needs;
@@ -148,6 +176,13 @@ struct job_spec {
 int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
                    struct job_spec *spec, struct error *error);
 void job_spec_free(struct job_spec *spec);
+
+/* For a job that was once accepted. Format 1 took any braces in paths, and those stay as text. */
+int job_spec_parse_stored(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                          struct job_spec *spec, struct error *error);
+
+/* Whether one of the paths that its tasks write their output to depends on their item. */
+bool job_spec_names_output_by_item(const struct job_spec *spec);
 
 /* Appends a script as it is run: with no byte-order mark, and with LF if it was saved with CRLF. */
 void script_tidy(struct bytes script, struct buf *out);

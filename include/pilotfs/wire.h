@@ -27,7 +27,7 @@ struct launch {
     const char *job;
     int64_t submitted_ms;
     const char *submit_dir;  /* the writer's directory */
-    const char *cwd;         /* absolute, on the mount's host; may hold {job} and {index} */
+    const char *cwd;         /* absolute, on the mount's host; may hold placeholders */
     struct bytes writer_env; /* NAME=value, each ended by a NUL */
     bool is_env_from_shell;  /* so it lacks what that shell has exported since it started */
     bool makes_cwd;          /* cwd is a folder of the job's own, made when a task first needs it */
@@ -36,7 +36,7 @@ struct launch {
 
     /*
      * Only what a task is run by crosses the wire: needs.size, needs.nodes, is_array, indexes,
-     * command, shell, args, the three paths, inherit_env, inherit_only, env, stage_in, stage_out,
+     * command, shell, args, the four paths, inherit_env, inherit_only, env, stage_in, stage_out,
      * grace_ms, max_output_bytes and sbatch.
      */
     const struct job_spec *spec;
@@ -50,8 +50,19 @@ void launch_pack(const struct launch *launch, struct buf *out);
 struct launch *launch_unpack(struct bytes packed);
 void launch_free(struct launch *launch);
 
-/* Adds text with {job} and {index} filled in. */
-void launch_fill_in(const struct launch *launch, int64_t index, const char *text, struct buf *out);
+/* The paths of one task, with their placeholders filled in. */
+struct task_paths {
+    char *cwd, *input, *outputs[2]; /* all but cwd may be NULL */
+    struct strings stage_in, stage_out;
+};
+
+/* item is that of its START. Fails if the item leads out of a path; free the paths either way. */
+int task_paths_fill_in(struct task_paths *paths, const struct launch *launch, int64_t index,
+                       const char *item, struct error *error);
+void task_paths_free(struct task_paths *paths);
+
+/* Whether other tasks of the job may write to the file that stdout (0) or stderr (1) goes to. */
+bool launch_shares_output(const struct launch *launch, int stream);
 
 /* ---- Messages ---- */
 

@@ -1,5 +1,4 @@
 /* The layout of a launch. A change here is a new WIRE_VERSION. */
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +66,7 @@ static void code_spec(struct codec *codec, struct job_spec *spec)
     code_word(codec, &spec->command);
     code_word(codec, &spec->shell);
     codec_strings(codec, &spec->args);
+    code_word(codec, &spec->cwd);
     code_word(codec, &spec->stdin_path);
     code_word(codec, &spec->stdout_path);
     code_word(codec, &spec->stderr_path);
@@ -128,29 +128,4 @@ void launch_free(struct launch *launch)
     strings_free(&whole->spec.stage_in);
     strings_free(&whole->spec.stage_out);
     free(whole);
-}
-
-static bool skip_word(const char **text, const char *word)
-{
-    size_t len = strlen(word);
-    if (strncmp(*text, word, len) != 0)
-        return false;
-    *text += len;
-    return true;
-}
-
-void launch_fill_in(const struct launch *launch, int64_t index, const char *text, struct buf *out)
-{
-    buf_reserve(out, strlen(text));
-    while (*text) {
-        if (skip_word(&text, "{job}")) {
-            buf_puts(out, launch->job);
-        } else if (skip_word(&text, "{index}")) {
-            buf_printf(out, "%" PRId64, index);
-        } else {
-            size_t len = 1 + strcspn(text + 1, "{");
-            buf_add(out, text, len);
-            text += len;
-        }
-    }
 }

@@ -20,13 +20,22 @@ static void code_ticket(struct codec *codec, struct ticket *ticket)
     codec_text(codec, &ticket->directory);
     codec_strings(codec, &ticket->stage_in);
     codec_strings(codec, &ticket->stage_out);
+    if (codec->out || codec->in.rest.len) /* a ticket in a spool of version 1 ends here */
+        codec_strings(codec, &ticket->shared);
 }
 
-static char *filled_in(const struct launch *launch, int64_t index, const char *text)
+/* What only a worker can fill in, such as its host's name, becomes a wildcard. */
+static void shared_outputs_list(struct strings *shared, const struct launch *launch,
+                                const struct task_paths *paths)
 {
-    struct buf out = { 0 };
-    launch_fill_in(launch, index, text, &out);
-    return buf_take(&out);
+    const struct sbatch_spec *sbatch = &launch->spec->sbatch;
+    for (int stream = 0; stream < 2; stream++) {
+        if (!launch_shares_output(launch, stream))
+            continue;
+        *VEC_PUSH(shared) = paths->outputs[stream]
+                                ? xstrdup(paths->outputs[stream])
+                                : sbatch_file_glob(stream ? sbatch->error : sbatch->output);
+    }
 }
 
 /* One secret seals tickets and inputs; the first byte keeps one from passing as the other. */
@@ -36,24 +45,33 @@ static char *filled_in(const struct launch *launch, int64_t index, const char *t
 void ticket_issue(const struct key *secret, const struct launch *launch, struct attempt_id attempt,
                   int64_t index, struct buf *out)
 {
+    ticket_issue_for(secret, launch, attempt, &(struct start){ .index = index }, out);
+}
+
+void ticket_issue_for(const struct key *secret, const struct launch *launch,
+                      struct attempt_id attempt, const struct start *start, struct buf *out)
+{
     if (!launch->spec->stage_in.count && !launch->spec->stage_out.count)
         return;
-    char *directory = filled_in(launch, index, launch->cwd);
-    struct ticket ticket = { .attempt = attempt,
-                             .job = launch->job,
-                             .index = index,
-                             .submitted_ms = launch->submitted_ms,
-                             .directory = directory };
-    VEC_FOREACH(pattern, &launch->spec->stage_in)
-        *VEC_PUSH(&ticket.stage_in) = filled_in(launch, index, *pattern);
-    VEC_FOREACH(pattern, &launch->spec->stage_out)
-        *VEC_PUSH(&ticket.stage_out) = filled_in(launch, index, *pattern);
-    size_t start = out->len;
-    buf_puts(out, SEALED_TICKET);
-    code_ticket(&(struct codec){ .out = out }, &ticket);
-    key_add_tag(secret, (struct bytes){ out->data + start, out->len - start }, out);
-    ticket_free(&ticket);
-    free(directory);
+    struct task_paths paths;
+    struct error error;
+    /* The worker fills in the same paths, and fails a task whose item leads out of one. */
+    if (task_paths_fill_in(&paths, launch, start->index, start->item, &error) == 0) {
+        struct ticket ticket = { .attempt = attempt,
+                                 .job = launch->job,
+                                 .index = start->index,
+                                 .submitted_ms = launch->submitted_ms,
+                                 .directory = paths.cwd,
+                                 .stage_in = paths.stage_in,
+                                 .stage_out = paths.stage_out };
+        shared_outputs_list(&ticket.shared, launch, &paths);
+        size_t begun = out->len;
+        buf_puts(out, SEALED_TICKET);
+        code_ticket(&(struct codec){ .out = out }, &ticket);
+        key_add_tag(secret, (struct bytes){ out->data + begun, out->len - begun }, out);
+        strings_free(&ticket.shared);
+    }
+    task_paths_free(&paths);
 }
 
 struct bytes ticket_seal(struct bytes sealed)
@@ -80,6 +98,7 @@ void ticket_free(struct ticket *ticket)
 {
     strings_free(&ticket->stage_in);
     strings_free(&ticket->stage_out);
+    strings_free(&ticket->shared);
 }
 
 static void code_identity(struct codec *codec, struct entry *entry)

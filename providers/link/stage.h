@@ -20,12 +20,15 @@ struct ticket {
     const char *job;
     int64_t index, submitted_ms;
     const char *directory;
-    struct strings stage_in, stage_out; /* with {job} and {index} filled in */
+    struct strings stage_in, stage_out; /* with their placeholders filled in */
+    struct strings shared; /* globs of the job's shared output files, which are added to */
 };
 
 /* Adds nothing if the job stages nothing. */
 void ticket_issue(const struct key *secret, const struct launch *launch, struct attempt_id attempt,
                   int64_t index, struct buf *out);
+void ticket_issue_for(const struct key *secret, const struct launch *launch,
+                      struct attempt_id attempt, const struct start *start, struct buf *out);
 
 /* Without secret, the seal is not checked. Free the ticket only if this returns true. */
 bool ticket_open(struct bytes sealed, const struct key *secret, struct ticket *ticket);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "providers/link/gathering.h"
+#include "providers/link/shared_file.h"
 #include "providers/link/stage_walk.h"
 #include "sched/base/disk.h"
 
@@ -158,17 +159,58 @@ static int file_keep_beside(const struct gathering *gathering, size_t number, in
     return -EEXIST;
 }
 
+static int draft_copy(int draft, int shared)
+{
+    struct buf chunk = { 0 };
+    int result = 0;
+    int64_t end = lseek(shared, 0, SEEK_END), offset = 0;
+    do {
+        buf_clear(&chunk);
+        result = disk_read_at(draft, STAGE_CHUNK_BYTES, offset, &chunk);
+        if (result == 0)
+            result = disk_write_at(shared, buf_bytes(&chunk), end + offset);
+        offset += (int64_t)chunk.len;
+    } while (result == 0 && chunk.len);
+    buf_free(&chunk);
+    return result == 0 && fsync(shared) < 0 ? -errno : result;
+}
+
+/* Each task brings its own part of an output file that the job's tasks share. */
+static int file_append(const struct gathering *gathering, size_t number, int parent,
+                       const char *leaf)
+{
+    int64_t since_ms = gathering->order->ticket.submitted_ms;
+    int draft = draft_open(gathering, number, O_RDONLY);
+    if (draft < 0)
+        return draft;
+    int shared = openat(parent, leaf, SHARED_FILE_FLAGS | O_NOFOLLOW, DEFFILEMODE);
+    int result = shared < 0 ? -errno : shared_file_take(shared, since_ms);
+    if (result == 0)
+        result = draft_copy(draft, shared);
+    if (shared >= 0) {
+        shared_file_release(shared, since_ms);
+        close(shared);
+    }
+    close(draft);
+    return result;
+}
+
 static int file_place(const struct gathering *gathering, size_t number, int parent,
                       const char *leaf, struct error *error)
 {
     const struct stage_order *order = gathering->order;
+    const char *name = order->call.entries.items[number].name;
+    if (walk_could_name(&order->ticket.shared, name)) {
+        int result = file_append(gathering, number, parent, leaf);
+        return result < 0 ? results_fail(order, name, -result, error) : 0;
+    }
     struct mark mark = { "" };
     enum claim claim = claim_on(gathering, number, parent, leaf, &mark);
     if (claim == CLAIM_OTHER)
         return file_keep_beside(gathering, number, parent, leaf, mark.text, error);
     if (claim == CLAIM_NONE &&
         renameat(gathering->folder, draft_name(gathering, number).text, parent, leaf) < 0)
-        return results_fail(order, order->call.entries.items[number].name, errno, error);
+        return results_fail(order, name, errno, error);
     return 0;
 }
 

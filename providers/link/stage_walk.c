@@ -56,32 +56,35 @@ static int folder_list(const char *path, struct strings *names)
     return result;
 }
 
-static void add_matches_in(const struct walk *walk, const char *path, const char *part,
-                           struct strings *matches)
+/* What is missing, or is not ours to read, has no matches; any other failure may hide some. */
+static int add_matches_in(const struct walk *walk, const char *path, const char *part,
+                          struct strings *matches)
 {
     struct strings names = { 0 };
     char *source = path_below(walk->directory, path);
-    if (!stage_path_is_fenced(source, walk->fence))
-        folder_list(source, &names);
+    int result = stage_path_is_fenced(source, walk->fence) ? 0 : folder_list(source, &names);
     VEC_FOREACH(name, &names)
         if (part_matches(part, *name))
             *VEC_PUSH(matches) = path_below(path, *name);
     strings_free(&names);
     free(source);
+    return result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -ELOOP
+               ? 0
+               : result;
 }
 
 /* Paths that need not exist, for the parts with no wildcard are taken as they are. */
-static struct strings pattern_expand(const struct walk *walk, const char *pattern)
+static struct strings pattern_expand(const struct walk *walk, const char *pattern, int *result)
 {
     struct strings parts = pattern_parts(pattern), paths = { 0 };
     strings_add(&paths, "");
     VEC_FOREACH(part, &parts) {
         struct strings longer = { 0 };
         VEC_FOREACH(path, &paths) {
-            if (strpbrk(*part, WILDCARDS))
-                add_matches_in(walk, *path, *part, &longer);
-            else
+            if (!strpbrk(*part, WILDCARDS))
                 *VEC_PUSH(&longer) = path_below(*path, *part);
+            else if (*result == 0)
+                *result = add_matches_in(walk, *path, *part, &longer);
         }
         strings_free(&paths);
         paths = longer;
@@ -139,9 +142,11 @@ static int walk_add(struct walk *walk, char *name, struct error *error)
 static int walk_add_pattern(struct walk *walk, const char *pattern, struct error *error)
 {
     bool has_wildcard = strpbrk(pattern, WILDCARDS);
-    struct strings names = pattern_expand(walk, pattern);
-    size_t before = walk->entries.count;
     int result = 0;
+    struct strings names = pattern_expand(walk, pattern, &result);
+    size_t before = walk->entries.count;
+    if (result < 0)
+        walk_fail(walk, pattern, -result, NULL, error);
     for (size_t i = 0; i < names.count && result == 0; i++) {
         result = walk_add(walk, xstrdup(names.items[i]), error);
         if (has_wildcard && (result == -ENOENT || result == -ENOTDIR || result == -EXDEV))

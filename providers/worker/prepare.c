@@ -28,55 +28,34 @@ void draft_free(struct draft *draft)
     strings_free(&draft->owned);
 }
 
-/* The first literal_len bytes are not the user's pattern, and stay as they are. */
-static const char *path_fill_in(struct draft *draft, const char *path, size_t literal_len)
-{
-    if (!path || !strchr(path, '{'))
-        return path;
-    struct buf filled = { 0 };
-    buf_add(&filled, path, literal_len);
-    launch_fill_in(draft->task->job->launch, draft->task->start.index, path + literal_len, &filled);
-    return draft_keep(draft, buf_take(&filled));
-}
-
-static const char *cwd_choose(struct draft *draft)
-{
-    const struct launch *launch = draft->task->job->launch;
-    if (draft->task->fresh_cwd)
-        return draft->task->fresh_cwd;
-    size_t len = launch->submit_dir ? strlen(launch->submit_dir) : 0;
-    bool is_below_writer = len && strncmp(launch->cwd, launch->submit_dir, len) == 0;
-    return path_fill_in(draft, launch->cwd, is_below_writer ? len : 0);
-}
-
 static void files_prepare(struct draft *draft)
 {
-    const struct job_spec *spec = draft_spec(draft);
+    const struct task *task = draft->task;
+    const struct launch *launch = task->job->launch;
     struct recipe *recipe = &draft->recipe;
-    recipe->cwd = cwd_choose(draft);
-    recipe->makes_cwd = draft->task->job->launch->makes_cwd;
-    recipe->input_path = path_fill_in(draft, spec->stdin_path, 0);
-    recipe->output_paths[0] = path_fill_in(draft, spec->stdout_path, 0);
-    recipe->output_paths[1] = path_fill_in(draft, spec->stderr_path, 0);
-    if (!draft->task->fresh_cwd)
-        VEC_FOREACH(pattern, &spec->stage_in)
-            *VEC_PUSH(&recipe->inputs) = path_fill_in(draft, *pattern, 0);
+    recipe->cwd = task->fresh_cwd ? task->fresh_cwd : task->paths.cwd;
+    recipe->makes_cwd = launch->makes_cwd;
+    recipe->submitted_ms = launch->submitted_ms;
+    recipe->input_path = task->paths.input;
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        recipe->output_paths[stream] = task->paths.outputs[stream];
+        recipe->is_shared[stream] = launch_shares_output(launch, stream);
+    }
+    if (!task->fresh_cwd)
+        VEC_FOREACH(pattern, &task->paths.stage_in)
+            *VEC_PUSH(&recipe->inputs) = *pattern;
 }
 
 /* A fresh folder is removed with all that is not staged out, so such output is captured instead. */
 static void outputs_rescue(struct draft *draft)
 {
-    struct strings patterns = { 0 };
-    VEC_FOREACH(pattern, &draft_spec(draft)->stage_out)
-        strings_add(&patterns, path_fill_in(draft, *pattern, 0));
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         const char **path = &draft->recipe.output_paths[stream];
-        if (*path && **path != '/' && !walk_could_name(&patterns, *path)) {
+        if (*path && **path != '/' && !walk_could_name(&draft->task->paths.stage_out, *path)) {
             *path = NULL;
             draft->task->is_output_rescued = true;
         }
     }
-    strings_free(&patterns);
 }
 
 static void identity_export(struct draft *draft)

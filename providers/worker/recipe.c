@@ -27,8 +27,11 @@ void recipe_pack(struct buf *out, const struct recipe *recipe)
     pack_string(out, recipe->cwd);
     pack_uint(out, recipe->makes_cwd);
     pack_string(out, recipe->input_path);
-    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         pack_string(out, recipe->output_paths[stream]);
+        pack_uint(out, recipe->is_shared[stream]);
+    }
+    pack_int(out, recipe->submitted_ms);
     pack_uint(out, recipe->append);
     pack_int(out, recipe->walltime_ms);
     pack_int(out, recipe->grace_ms);
@@ -45,8 +48,11 @@ void recipe_unpack(struct bytes packed, struct recipe *recipe)
     recipe->cwd = unpack_string(&in);
     recipe->makes_cwd = unpack_uint(&in);
     recipe->input_path = unpack_string(&in);
-    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         recipe->output_paths[stream] = unpack_string(&in);
+        recipe->is_shared[stream] = unpack_uint(&in);
+    }
+    recipe->submitted_ms = unpack_int(&in);
     recipe->append = unpack_uint(&in);
     recipe->walltime_ms = unpack_int(&in);
     recipe->grace_ms = unpack_int(&in);

@@ -2,6 +2,7 @@
 #include "providers/worker/shepherd.h"
 
 #include "providers/worker/brood.h"
+#include "providers/worker/scribe.h"
 #include "providers/worker/system.h"
 #include "sched/base/clock.h"
 #include "sched/base/disk.h"
@@ -30,6 +31,7 @@ enum {
 struct shepherd {
     struct pollfd watches[WATCH_COUNT]; /* fd is -1 for one that is closed */
     int write_ends[OUTPUT_COUNT];       /* kept, so that the task's exit is one wakeup, not two */
+    struct scribe scribes[OUTPUT_COUNT];
     struct buf orders;
     struct recipe recipe;
     struct brood brood;
@@ -67,7 +69,14 @@ static void outputs_hand_over(struct shepherd *shepherd)
 {
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         struct pollfd *watch = &shepherd->watches[WATCH_OUTPUT + stream];
-        if (watch->fd >= 0 && watch->revents & POLLIN) {
+        if (watch->fd < 0 || !(watch->revents & POLLIN))
+            continue;
+        struct scribe *scribe = &shepherd->scribes[stream];
+        if (scribe->path) {
+            scribe_read(scribe, watch->fd);
+            if (scribe->failure && shepherd->brood.phase == BROOD_RUNNING)
+                brood_stop(&shepherd->brood, REASON_EXIT);
+        } else {
             notice_send(&(struct notice){ .kind = NOTICE_OUTPUT, .stream = stream }, watch->fd);
             fd_close(&watch->fd);
         }
@@ -86,6 +95,38 @@ static int pipes_open(struct shepherd *shepherd, struct error *error)
     return 0;
 }
 
+/* A stream that has a scribe is from then on a pipe, as one that is captured. */
+static int scribes_open(struct shepherd *shepherd, struct error *error)
+{
+    struct recipe *recipe = &shepherd->recipe;
+    struct scribe *scribes = shepherd->scribes;
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        bool is_wanted = recipe->is_shared[stream] && recipe->output_paths[stream];
+        int failure = is_wanted ? scribe_open(&scribes[stream], recipe, stream, error) : 0;
+        if (failure)
+            return failure;
+        if (scribes[stream].path)
+            recipe->output_paths[stream] = NULL;
+    }
+    if (!scribes_have_one_file(&scribes[0], &scribes[1]))
+        return 0;
+    recipe->output_paths[1] = OUTPUT_AS_STDOUT; /* one pipe keeps their order */
+    return scribe_close(&scribes[1], error);
+}
+
+/* A task whose output was not written has failed, whatever it believes. */
+static void scribes_close(struct shepherd *shepherd)
+{
+    struct notice *end = &shepherd->brood.end;
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        if (scribe_close(&shepherd->scribes[stream], &end->detail) == 0)
+            continue;
+        if (end->outcome.reason == REASON_NONE)
+            end->outcome.reason = REASON_EXIT;
+        end->outcome.exit = MAX(end->outcome.exit, 1);
+    }
+}
+
 static int cwd_make(const struct recipe *recipe, struct error *error)
 {
     int failure = recipe->makes_cwd ? disk_make_dirs(recipe->cwd, 0700) : 0;
@@ -101,6 +142,8 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
     shepherd->has_task = true;
     int failure = cwd_make(&shepherd->recipe, &error);
     if (!failure)
+        failure = scribes_open(shepherd, &error);
+    if (!failure)
         failure = pipes_open(shepherd, &error);
     if (failure)
         brood_refuse(&shepherd->brood, failure, &error);
@@ -113,6 +156,7 @@ static void task_finish(struct shepherd *shepherd)
     /* Processes other than the one whose end woke us may have written since. */
     if (poll(&shepherd->watches[WATCH_OUTPUT], OUTPUT_COUNT, 0) > 0)
         outputs_hand_over(shepherd);
+    scribes_close(shepherd);
     notice_send(&shepherd->brood.end, -1);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         fd_close(&shepherd->watches[WATCH_OUTPUT + stream].fd);

@@ -38,7 +38,9 @@ struct recipe {
     const char *cwd;
     bool makes_cwd;
     const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
+    bool is_shared[OUTPUT_COUNT];                        /* other tasks write to that path too */
     bool append;
+    int64_t submitted_ms;
     int64_t walltime_ms, grace_ms;
 };
 

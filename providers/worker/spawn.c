@@ -1,6 +1,7 @@
 /*
  * Turns a recipe into a process. task_become runs in a child that may share the shepherd's
- * memory, so it allocates nothing and writes only to its own stack and to *failure.
+ * memory, so it writes only to its own stack and to *failure. It allocates only for a recipe with
+ * files, which gets a child with memory of its own.
  */
 #include "providers/worker/spawn.h"
 
@@ -20,10 +21,13 @@
 static int fd_redirect(int fd, const char *path, int flags, struct error *failure)
 {
     static const char *const names[] = { "stdin", "stdout", "stderr" };
-    int opened = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
-    if (opened < 0 || dup2(opened, fd) < 0)
-        return error_set(failure, errno, "cannot open %s for %s: %s", path, names[fd],
-                         strerror(errno));
+    flags |= O_CLOEXEC | O_NOCTTY;
+    int opened = fd == STDIN_FILENO ? open(path, flags) : file_open_with_folders(path, flags);
+    int code = opened < 0 && fd != STDIN_FILENO ? -opened : errno;
+    if (opened < 0)
+        return error_set(failure, code, "cannot open %s for %s: %s", path, names[fd],
+                         strerror(code));
+    dup2(opened, fd);
     return 0;
 }
 
@@ -50,7 +54,7 @@ static int streams_connect(const struct recipe *recipe, const int pipes[], struc
         result = fd_redirect(STDOUT_FILENO, paths[0], flags, failure);
     if (result || !paths[1])
         return result;
-    if (!path_is_stdout(paths[1]))
+    if (strcmp(paths[1], OUTPUT_AS_STDOUT) != 0 && !path_is_stdout(paths[1]))
         return fd_redirect(STDERR_FILENO, paths[1], flags, failure);
     dup2(STDOUT_FILENO, STDERR_FILENO);
     return 0;
@@ -68,7 +72,7 @@ static int inputs_check(const struct recipe *recipe, struct error *failure)
         if (access(*pattern, F_OK) == 0)
             continue;
         const char *cause = strpbrk(*pattern, "*?[") ? "nothing matches it" : strerror(errno);
-        glob_t matches; /* it allocates, so a recipe with inputs gets a child of its own memory */
+        glob_t matches;
         int result = glob(*pattern, GLOB_NOSORT, is_glob_stopped, &matches);
         if (result && result != GLOB_NOMATCH)
             return error_set(failure, ENOMEM,

@@ -9,6 +9,9 @@
 /* Where a shell is found even if the task's PATH has none. */
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
+/* As the path of stderr, makes it a copy of stdout. No real path is empty. */
+#define OUTPUT_AS_STDOUT ""
+
 /* Why a process could not become its task. */
 struct spawn_failure {
     int code; /* a negative errno, or 0 */

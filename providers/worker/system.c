@@ -1,10 +1,14 @@
 /* Files, as the worker and its shepherds both need them. */
 #include "providers/worker/system.h"
 
+#include "sched/base/disk.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 bool file_head_read(const char *path, char *text, size_t size)
@@ -41,6 +45,20 @@ int file_create(const char *path, struct bytes text, int mode)
         return -errno;
     int failure = fd_write_all(fd, text);
     return close(fd) < 0 && !failure ? -errno : failure;
+}
+
+int file_open_with_folders(const char *path, int flags)
+{
+    int fd = open(path, flags, DEFFILEMODE);
+    if (fd >= 0 || errno != ENOENT)
+        return fd < 0 ? -errno : fd;
+    char *copy = xstrdup(path);
+    int failure = disk_make_dirs(dirname(copy), ACCESSPERMS);
+    free(copy);
+    if (failure)
+        return failure;
+    fd = open(path, flags, DEFFILEMODE);
+    return fd < 0 ? -errno : fd;
 }
 
 static int entry_remove(const char *path, const struct stat *facts, int kind, struct FTW *place)

@@ -14,6 +14,10 @@ bool errno_is_shortage(int code);
 int fd_write_all(int fd, struct bytes data);
 int file_create(const char *path, struct bytes text, int mode);
 
+/* Opens a file to write, making the folders that it lacks. Gives a descriptor or a negative errno.
+ */
+int file_open_with_folders(const char *path, int flags);
+
 /* Removes what it can of a folder, following no link and entering no mount. */
 void folder_remove(const char *path);
 

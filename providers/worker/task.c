@@ -56,6 +56,7 @@ static void task_end(struct task *task)
     if (task->folder)
         scratch_discard(worker, task->folder);
     free(task->fresh_cwd);
+    task_paths_free(&task->paths);
     free((void *)task->start.item);
     free((void *)task->start.hosts);
     free((void *)task->start.ticket.data);
@@ -89,6 +90,13 @@ void task_refuse(struct task *task, int failure, const char *cause)
     task->slot = NULL;
     task->outcome.is_shortage = failure_is_shortage(failure);
     task_fail(task, REASON_START, EXIT_CANNOT_RUN, cause);
+}
+
+/* A mistake of the job's would be the same on any host, so it counts as the command's failure. */
+static void task_reject(struct task *task, const char *cause)
+{
+    task_explain(task, "it was not run: %s", cause);
+    task_fail(task, REASON_EXIT, EXIT_FAILURE, NULL);
 }
 
 static void task_run(struct task *task)
@@ -206,6 +214,10 @@ void task_begin(struct worker *worker, struct attempt_id id, const struct start 
         return;
     }
     struct error error;
+    if (task_paths_fill_in(&task->paths, task->job->launch, start->index, start->item, &error)) {
+        task_reject(task, error.text);
+        return;
+    }
     int failure = scratch_mend(worker, &error);
     if (!failure)
         failure = folders_make(task, &error);

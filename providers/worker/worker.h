@@ -55,7 +55,8 @@ struct task {
 
     /* Until it has ended. */
     struct job *job;
-    struct start start;    /* owns its strings */
+    struct start start; /* owns its strings */
+    struct task_paths paths;
     struct node_size size; /* on each of its nodes */
     char *folder;          /* of files that are this attempt's alone, or NULL */
     char *fresh_cwd;       /* within folder, on a site without a shared file system */

@@ -129,6 +129,38 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
+static int paths_check(const struct job_spec *spec, const struct settings *settings,
+                       struct error *error)
+{
+    const struct {
+        const char *key;
+        char *const *paths;
+        size_t count;
+    } keys[] = {
+        { "cwd", &spec->cwd, 1 },
+        { "stdin", &spec->stdin_path, 1 },
+        { "stdout", &spec->stdout_path, 1 },
+        { "stderr", &spec->stderr_path, 1 },
+        { "stage_in", spec->stage_in.items, spec->stage_in.count },
+        { "stage_out", spec->stage_out.items, spec->stage_out.count },
+    };
+    struct error cause;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        for (size_t at = 0; at < keys[i].count; at++)
+            if (placeholders_check(keys[i].paths[at], spec->each_line, &cause) < 0)
+                return error_at(error, settings_line_with(settings, keys[i].key, keys[i].paths[at]),
+                                EINVAL, "%s: %s", keys[i].key, cause.text);
+    return 0;
+}
+
+bool job_spec_names_output_by_item(const struct job_spec *spec)
+{
+    bool has_file = spec->stdout_path || spec->stderr_path || spec->sbatch.error;
+    return path_has(spec->stdout_path, PLACEHOLDER_ITEM) ||
+           path_has(spec->stderr_path, PLACEHOLDER_ITEM) ||
+           (has_file && path_has(spec->cwd, PLACEHOLDER_ITEM));
+}
+
 /* Parsed once, as a mount may read a million jobs at its start. None of them owns memory. */
 static struct job_spec defaults;
 
@@ -137,8 +169,8 @@ static void defaults_parse(void)
     keys_apply_defaults(&job_keys, &defaults);
 }
 
-int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
-                   struct job_spec *spec, struct error *error)
+static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                     bool is_stored, struct job_spec *spec, struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, defaults_parse);
@@ -151,6 +183,8 @@ int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *ch
         rc = changes_apply(changes->items, changes->count, spec, error);
     if (rc == 0)
         rc = job_check(suffix, spec, &settings, error);
+    if (rc == 0 && !is_stored)
+        rc = paths_check(spec, &settings, error);
     spec->each_line_at = settings_line(&settings, 0, "each_line");
     VEC_FOREACH(note, &settings.notes)
         strings_add(&spec->notes, *note);
@@ -160,6 +194,18 @@ int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *ch
     if (rc < 0)
         job_spec_free(spec);
     return rc;
+}
+
+int job_spec_parse(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                   struct job_spec *spec, struct error *error)
+{
+    return job_parse(suffix, text, changes, false, spec, error);
+}
+
+int job_spec_parse_stored(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                          struct job_spec *spec, struct error *error)
+{
+    return job_parse(suffix, text, changes, true, spec, error);
 }
 
 void job_spec_free(struct job_spec *spec)

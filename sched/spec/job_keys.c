@@ -31,13 +31,7 @@ static int check_job_name(const char *name, struct error *error)
 
 static int check_staged_path(const char *path, struct error *error)
 {
-    bool leaves = path[0] == '/';
-    for (const char *part = path; *part && !leaves; part += strspn(part, "/")) {
-        size_t len = strcspn(part, "/");
-        leaves = len == 2 && strncmp(part, "..", len) == 0;
-        part += len;
-    }
-    if (leaves)
+    if (path_climbs(path))
         return error_set(error, EINVAL, "%s is outside the job's directory: give a path within cwd",
                          quote(path).text);
     return 0;

@@ -104,6 +104,9 @@ bool line_is_directive(struct bytes line, struct bytes *rest);
 /* The line on which that queue, or the top, last sets the key called name; 0 if it does not. */
 int settings_line(const struct settings *settings, int queue, const char *name);
 
+/* The first line on which the key called name has text within its value; 0 if there is none. */
+int settings_line_with(const struct settings *settings, const char *name, const char *text);
+
 /* Something that keys must not do together. */
 struct rule {
     bool is_broken;

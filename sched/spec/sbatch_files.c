@@ -8,9 +8,14 @@
 #define MAX_WIDTH 10
 #define NO_INDEX (UINT32_MAX - 1) /* what Slurm prints for %a outside an array */
 
-/* False if letter stands for nothing. */
+/* False if letter stands for nothing. Without facts, it adds a wildcard. */
 static bool symbol_add(struct buf *name, char letter, int width, const struct sbatch_facts *facts)
 {
+    if (!facts) {
+        bool is_symbol = letter && strchr("AabJjntNsux", letter);
+        buf_puts(name, is_symbol ? "*" : "");
+        return is_symbol;
+    }
     bool is_array = facts->index >= 0;
     uint64_t index = is_array ? (uint64_t)facts->index : NO_INDEX;
     uint64_t number = 0;
@@ -79,4 +84,20 @@ char *sbatch_file_name(const char *pattern, const struct sbatch_facts *facts)
         buf_add(&name, pattern++, 1);
     }
     return buf_take(&name);
+}
+
+char *sbatch_file_glob(const char *pattern)
+{
+    return sbatch_file_name(pattern, NULL);
+}
+
+bool sbatch_file_is_per_task(const char *pattern)
+{
+    /* The indexes end alike, since %b is shared by every tenth task. */
+    char *one = sbatch_file_name(pattern, &(struct sbatch_facts){ 1, 1, 1, "", "", "" });
+    char *other = sbatch_file_name(pattern, &(struct sbatch_facts){ 2, 1, 11, "", "", "" });
+    bool differs = strcmp(one, other) != 0;
+    free(one);
+    free(other);
+    return differs;
 }

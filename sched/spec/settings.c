@@ -50,6 +50,14 @@ int settings_line(const struct settings *settings, int queue, const char *name)
     return line;
 }
 
+int settings_line_with(const struct settings *settings, const char *name, const char *text)
+{
+    VEC_FOREACH(setting, &settings->list)
+        if (strcmp(setting->key->name, name) == 0 && strstr(setting->value, text))
+            return setting->line;
+    return 0;
+}
+
 int rules_check(const struct rule *rules, size_t count, const struct settings *settings, int queue,
                 struct error *error)
 {

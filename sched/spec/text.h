@@ -68,6 +68,12 @@ bool list_next(struct bytes *rest, const char *separators, struct bytes *item);
 /* The value without a comment at its end. */
 struct bytes value_without_comment(struct bytes value);
 
+/* ---- Paths ---- */
+
+int placeholders_check(const char *path, bool has_items,
+                       struct error *error); /* path may be NULL */
+int path_climbs(const char *path); /* how many `..` it has, and one more if it is absolute */
+
 /* ---- Numbers ---- */
 
 /* Reads digits and moves past them. False if there are none, or more than 15. */

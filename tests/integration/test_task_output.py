@@ -38,6 +38,12 @@ def test_max_output_cuts_and_the_task_runs_on(mount):
     assert len(exact.stdout) == 10240 and "cut" not in exact.why
 
 
+def test_a_flood_on_stdout_leaves_room_for_the_error_message(mount):
+    job = mount.submit("j", "seq 100000; echo it broke >&2; exit 3", max_output="10K")
+    assert (job.wait(), len(job.stdout), job.stderr) == ("failed", 10240, "it broke\n")
+    assert "its stdout passed max_output" in job.why and "its stderr" not in job.why
+
+
 def test_files_take_the_place_of_capture(mount):
     for index in (1, 2):
         (mount.work / f"dir{index}").mkdir()

@@ -245,6 +245,46 @@ static void items_are_whole_lines(void **state)
     CASES(items, { BOM " 'a' $(b) \r\n \t\r\n#c\r\n", "1< 'a' $(b) >3<#c>" }, { "\n\n", "" });
 }
 
+static void unknown_placeholders_are_refused(void **state)
+{
+    CASES(keys,
+          { "cpus = 1\nstdout = {sample}.log", "EINVAL 3: stdout: \"{sample}\" is not {job}" },
+          { "cwd = ${HOME}/x", "EINVAL 2: cwd: \"{HOME}\" is not" },
+          { "stage_in = a\nstage_in = b, {index:03}\nstage_in = c", "EINVAL 3: stage_in: " },
+          { "array = 1-2\nstdin = {item}", "EINVAL 3: stdin: {item} is a line of each_line" },
+          { "stderr = {{x}}{", "stderr=<{{x}}{>" });
+    CASES(list, { "#PILOTFS stdout = {item}\ntrue", "EINVAL 1: stdout: {item} is a line" });
+
+    struct job_spec stored;
+    struct error error;
+    struct bytes text = bytes_of("command = x\nstdout = {sample}");
+    assert_int_equal(job_spec_parse_stored(SUFFIX_JOB, text, NULL, &stored, &error), 0);
+    job_spec_free(&stored);
+}
+
+/* text is a path, "|" or, for a glob, "~", and an item. */
+static void filled(const char *text, struct buf *out)
+{
+    size_t len = strcspn(text, "|~");
+    char *path = xstrndup(text, len);
+    struct error error;
+    char *result = path_fill_in(path, text[len] == '~',
+                                &(struct path_facts){ "j", 7, text + len + 1 }, &error);
+    buf_printf(out, " %s", result ? result : "refused");
+    free(result);
+    free(path);
+}
+
+static void an_item_is_text_that_stays_where_it_is_put(void **state)
+{
+    CASES(filled, { "{item}.{index}|{job} *", "{job} *.7" }, { "logs/{item}|a/b", "logs/a/b" },
+          { "logs/{item}|/a", "logs//a" }, { "../{item}|a..b", "../a..b" },
+          { "{item}|../a", "../a" }, { "{item}|/a", "/a" }, { "{item}.log|/a", "refused" },
+          { "logs/{item}|../a", "refused" }, { "../{item}/x|..", "refused" },
+          { ".{item}/x|.", "refused" }, { "{item}~../a", "refused" }, { "{item}~/a", "refused" },
+          { "{item}.*~a*[1]?\\", "a[*][[]1][?][\\\\].*" });
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -260,6 +300,8 @@ int main(void)
         cmocka_unit_test(changes_win_over_the_text),
         cmocka_unit_test(command_lists_take_leading_directives),
         cmocka_unit_test(items_are_whole_lines),
+        cmocka_unit_test(unknown_placeholders_are_refused),
+        cmocka_unit_test(an_item_is_text_that_stays_where_it_is_put),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,8 +74,8 @@ static void rig_issue(struct rig *rig, enum stage_direction direction, const cha
     struct launch launch = {
         .job = "j", .submitted_ms = rig->submitted_ms, .cwd = rig->job, .spec = &spec
     };
-    ticket_issue(&rig->order.secret, &launch, (struct attempt_id){ 1, (uint32_t)rig->index, 1 },
-                 rig->index, ticket);
+    ticket_issue_for(&rig->order.secret, &launch, (struct attempt_id){ 1, (uint32_t)rig->index, 1 },
+                     &(struct start){ .index = rig->index }, ticket);
     job_spec_free(&spec);
     free(text);
 }

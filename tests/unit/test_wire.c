@@ -123,10 +123,16 @@ static void a_launch_outlives_the_bytes_that_it_came_in(void **state)
 
 static void a_job_name_is_not_filled_in_again(void **state)
 {
-    struct buf out = { 0 };
-    launch_fill_in(&(struct launch){ .job = "{index}" }, 12, "{{job}/{index}{x}{", &out);
-    assert_string_equal(out.data, "{{index}/12{x}{");
-    buf_free(&out);
+    struct job_spec spec = { .stdout_path = "{{{job}}}/{index}{x}{" };
+    struct launch launch = {
+        .job = "{index}", .submit_dir = "/{{job}", .cwd = "/{{job}/{job}", .spec = &spec
+    };
+    struct task_paths paths;
+    struct error error;
+    assert_int_equal(task_paths_fill_in(&paths, &launch, 12, NULL, &error), 0);
+    assert_string_equal(paths.outputs[0], "{{index}}/12{x}{");
+    assert_string_equal(paths.cwd, "/{{job}/{index}");
+    task_paths_free(&paths);
 }
 
 /* ---- Channels ---- */

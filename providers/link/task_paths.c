@@ -1,0 +1,93 @@
+/* From the paths of a launch to those of one task: alike for the worker and for staging. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pilotfs/wire.h"
+
+/* What the job's cwd adds to the writer's directory, whose own braces are no placeholders. */
+static const char *cwd_pattern(const struct launch *launch)
+{
+    const char *cwd = launch->cwd;
+    size_t len = launch->submit_dir ? strlen(launch->submit_dir) : 0;
+    return len && text_starts(cwd, launch->submit_dir) ? cwd + len : cwd;
+}
+
+static char *cwd_fill_in(const struct launch *launch, const struct path_facts *facts,
+                         struct error *error)
+{
+    const char *written = launch->spec->cwd, *pattern = cwd_pattern(launch);
+    if (written && path_has(written, PLACEHOLDER_ITEM)) {
+        /* Whether the item may lead out depends on what the user wrote. */
+        char *own = path_fill_in(written, false, facts, error);
+        if (!own || *own == '/')
+            return own;
+        free(own);
+    }
+    char *rest = path_fill_in(pattern, false, facts, NULL);
+    char *whole = xasprintf("%.*s%s", (int)(pattern - launch->cwd), launch->cwd, rest);
+    free(rest);
+    return whole;
+}
+
+static bool file_fill_in(char **filled, const char *path, const struct path_facts *facts,
+                         struct error *error)
+{
+    return !path || (*filled = path_fill_in(path, false, facts, error));
+}
+
+static bool globs_fill_in(struct strings *filled, const struct strings *globs,
+                          const struct path_facts *facts, struct error *error)
+{
+    VEC_FOREACH(glob, globs) {
+        char *text = path_fill_in(*glob, true, facts, error);
+        if (!text)
+            return false;
+        *VEC_PUSH(filled) = text;
+    }
+    return true;
+}
+
+int task_paths_fill_in(struct task_paths *paths, const struct launch *launch, int64_t index,
+                       const char *item, struct error *error)
+{
+    const struct job_spec *spec = launch->spec;
+    struct path_facts facts = { launch->job, index, launch->suffix == SUFFIX_CMDS ? NULL : item };
+    *paths = (struct task_paths){ .cwd = cwd_fill_in(launch, &facts, error) };
+    bool is_whole = paths->cwd && file_fill_in(&paths->input, spec->stdin_path, &facts, error) &&
+                    file_fill_in(&paths->outputs[0], spec->stdout_path, &facts, error) &&
+                    file_fill_in(&paths->outputs[1], spec->stderr_path, &facts, error) &&
+                    globs_fill_in(&paths->stage_in, &spec->stage_in, &facts, error) &&
+                    globs_fill_in(&paths->stage_out, &spec->stage_out, &facts, error);
+    return is_whole ? 0 : -EINVAL;
+}
+
+void task_paths_free(struct task_paths *paths)
+{
+    free(paths->cwd);
+    free(paths->input);
+    free(paths->outputs[0]);
+    free(paths->outputs[1]);
+    strings_free(&paths->stage_in);
+    strings_free(&paths->stage_out);
+}
+
+static bool path_is_per_task(const struct launch *launch, const char *path)
+{
+    return path_has(path, PLACEHOLDER_INDEX) ||
+           (launch->has_distinct_items && path_has(path, PLACEHOLDER_ITEM));
+}
+
+bool launch_shares_output(const struct launch *launch, int stream)
+{
+    const struct job_spec *spec = launch->spec;
+    const char *key = stream ? spec->stderr_path : spec->stdout_path;
+    const char *option = stream ? spec->sbatch.error : spec->sbatch.output;
+    const char *path = key ? key : option;
+    if (!path || indexes_size(&spec->indexes) < 2)
+        return false;
+    if (key ? path_is_per_task(launch, key) : sbatch_file_is_per_task(option))
+        return false;
+    return *path == '/' || text_starts(path, "../") ||
+           !path_is_per_task(launch, cwd_pattern(launch));
+}
