@@ -43,8 +43,11 @@ static bool task_after(struct filesystem *fs, const struct place *folder, uint64
 {
     struct job_info run;
     struct task_info task;
-    if (!run_of(fs, folder, &run) || cookie >= run.task_count ||
-        !core_task(fs->core, run.run, cookie, &task))
+    if (!run_of(fs, folder, &run))
+        return false;
+    while (cookie < run.task_count && !core_task(fs->core, run.run, cookie, &task))
+        cookie++;
+    if (cookie >= run.task_count)
         return false;
     entry->cookie = cookie + 1;
     entry->place = (struct place){

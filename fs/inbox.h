@@ -112,6 +112,8 @@ int inbox_refuse_size(struct inbox *inbox, const char *file_name);
 
 /* A save with one of these has stored the text, as an invalid job or site. */
 bool status_is_invalid_text(int status);
+/* Call it before a request is judged that would write over the file, or remove it. */
+void job_make_way(struct inbox *inbox, const char *file_name, fuse_req_t req);
 bool job_is_being_replaced(struct filesystem *fs, const struct job_info *job);
 
 /* ---- upload.c ---- */

@@ -91,6 +91,14 @@ static void job_close(struct upload *upload, bool is_complete)
         service_job_close(upload->inbox->fs->service, stored.id, !is_complete);
 }
 
+void job_make_way(struct inbox *inbox, const char *file_name, fuse_req_t req)
+{
+    struct stored stored;
+    if (inbox->ops == &job_inbox_ops && inbox_stored_file(inbox, file_name, &stored) &&
+        !stored.is_replaceable)
+        service_job_make_way(inbox->fs->service, stored.id, process_number(request_thread(req)));
+}
+
 bool job_is_being_replaced(struct filesystem *fs, const struct job_info *job)
 {
     struct stored stored;

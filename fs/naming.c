@@ -96,8 +96,11 @@ static int remove_entry(struct filesystem *fs, const struct place *folder, const
 
 void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
+    struct filesystem *fs = filesystem_of(req);
     struct place folder = request_place(req, parent);
-    fuse_reply_err(req, -remove_entry(filesystem_of(req), &folder, name));
+    if (folder.node == NODE_JOBS)
+        job_make_way(&fs->jobs, name, req);
+    fuse_reply_err(req, -remove_entry(fs, &folder, name));
 }
 
 /* ---- rename ---- */
@@ -146,6 +149,7 @@ static void rename_file(fuse_req_t req, struct inbox *inbox, const char *name, c
     struct upload *upload = upload_named(inbox, name);
     struct stored stored;
     bool is_stored = inbox_stored_file(inbox, name, &stored);
+    job_make_way(inbox, new_name, req);
     int status = upload || is_stored ? 0 : -ENOENT;
     status = status ?: check_closed(inbox, name) ?: check_closed(inbox, new_name);
     status = status ?: (is_stored ? inbox_admit(inbox, name) : 0) ?: inbox_admit(inbox, new_name);

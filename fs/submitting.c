@@ -21,6 +21,7 @@ static void on_text_ready(void *context, int status, struct bytes text)
     struct step *step = upload_step(upload);
     if (status == 0 && !upload->origin.is_known)
         status = upload_note_origin(upload, request_thread(step->req));
+    job_make_way(upload->inbox, step->file_name, step->req);
     status =
         status ?: inbox_admit(upload->inbox, step->file_name); /* others have had time to take it */
     if (status < 0)

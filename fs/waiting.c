@@ -29,6 +29,8 @@ static const char *outlook_word(enum outlook outlook)
         return "stuck";
     case OUTLOOK_FAILED:
         return "failed";
+    case OUTLOOK_STALE:
+        return "stale";
     }
     return NULL;
 }

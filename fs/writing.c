@@ -106,27 +106,29 @@ static void upload_open(struct upload *upload, fuse_req_t req, int flags,
                  entry);
 }
 
-static int admit_writer(struct inbox *inbox, const char *name)
+static int admit_writer(struct inbox *inbox, const char *name, fuse_req_t req)
 {
+    job_make_way(inbox, name, req);
     if (inbox_is_renaming(inbox, name))
         return inbox_refuse(inbox, name, EBUSY, "another process is renaming it, or over it");
     return inbox_admit(inbox, name);
 }
 
 /* Gives the upload that hides the stored file, or makes one. */
-static int upload_for_writing(struct inbox *inbox, const struct place *place, struct upload **out)
+static int upload_for_writing(struct inbox *inbox, const struct place *place, fuse_req_t req,
+                              struct upload **out)
 {
     struct upload *upload = upload_at(inbox->fs, place);
     if (upload) {
         *out = upload;
-        return admit_writer(inbox, upload->name);
+        return admit_writer(inbox, upload->name, req);
     }
     struct stored stored;
     if (!inbox_stored_with_id(inbox, place->object.id, &stored))
         return -ESTALE;
     struct file_name name = stored_file_name(&stored);
     *out = upload_named(inbox, name.text);
-    int status = admit_writer(inbox, name.text);
+    int status = admit_writer(inbox, name.text, req);
     if (status == 0 && !*out)
         *out = upload_over(inbox, &stored);
     return status;
@@ -139,7 +141,7 @@ void source_open(fuse_req_t req, fuse_ino_t inode, int flags)
     struct upload *upload = upload_at(fs, &place);
     int status = 0;
     if ((flags & O_ACCMODE) != O_RDONLY)
-        status = upload_for_writing(inbox_at(fs, place.node), &place, &upload);
+        status = upload_for_writing(inbox_at(fs, place.node), &place, req, &upload);
     if (status < 0)
         fuse_reply_err(req, -status);
     else if (upload)

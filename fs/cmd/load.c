@@ -73,15 +73,17 @@ static int paths_check(const struct job_spec *job, struct error *error)
 
 static bool list_comes_later(const struct job_spec *job)
 {
-    return job->after.count + job->after_any.count + job->after_each.count > 0 &&
-           access(job->each_line, F_OK) < 0 && errno == ENOENT;
+    struct stat facts;
+    return job_spec_has_dependencies(job) &&
+           (stat(job->each_line, &facts) ? errno == ENOENT
+                                         : S_ISREG(facts.st_mode) && !facts.st_size);
 }
 
 static int items_count(struct job_spec *job, struct error *error)
 {
     if (list_comes_later(job)) {
         *VEC_PUSH(&job->notes) = xasprintf(
-            "%s does not exist yet, so its tasks are counted when the dependencies are done.",
+            "%s has yet to be written, so its tasks are counted when the dependencies are done.",
             job->each_line);
         return 0;
     }

@@ -74,7 +74,7 @@ static void add_progress(struct progress *progress, const char *folder)
         progress->done += count_of(facts, "tasks_done");
         progress->running += count_of(facts, "tasks_running");
         progress->ended += count_of(facts, "tasks_done") + count_of(facts, "tasks_failed") +
-                           count_of(facts, "tasks_cancelled");
+                           count_of(facts, "tasks_cancelled") + count_of(facts, "tasks_stale");
     }
     json_decref(facts);
     free(path);

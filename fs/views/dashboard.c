@@ -11,7 +11,7 @@
 #define NAME_COLUMNS 20
 #define BAR_COLUMNS 20
 
-/* Ended tasks of all, as # for done and x for failed or cancelled, then > for running. */
+/* Ended tasks of all, as # for done and x for failed, cancelled or stale, then > for running. */
 struct tally {
     uint64_t all, done, bad, running;
 };
@@ -20,7 +20,8 @@ static struct tally tally_of(const uint64_t tasks[STATE_COUNT])
 {
     struct tally tally = {
         .done = tasks[STATE_DONE],
-        .bad = tasks[STATE_FAILED] + tasks[STATE_CANCELLED] + tasks[STATE_INVALID],
+        .bad = tasks[STATE_FAILED] + tasks[STATE_CANCELLED] + tasks[STATE_INVALID] +
+               tasks[STATE_STALE],
         .running = tasks[STATE_RUNNING],
     };
     for (int state = 0; state < STATE_COUNT; state++)

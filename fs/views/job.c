@@ -66,7 +66,9 @@ static struct progress progress_of_attempt(const struct scene *scene, const stru
 static struct progress progress_of_task(const struct scene *scene, const struct history *history)
 {
     struct progress progress = progress_of_attempt(scene, history);
-    bool ended_with_attempt = progress.state == scene->task.state;
+    bool is_judged_later =
+        scene->task.state == STATE_STALE || scene->task.reason == REASON_ACCEPTED;
+    bool ended_with_attempt = progress.state == scene->task.state || is_judged_later;
     progress.state = scene->task.state;
     progress.reason = scene->task.reason;
     progress.exit = task_exit(progress.state, history->last.outcome.exit);
@@ -121,8 +123,10 @@ static void count_facts_add(const struct scene *scene, struct facts *facts)
     const struct task_info *task = scene_is_task(scene) ? &scene->task : NULL;
     fact_count(facts, "attempts", task ? task->attempts : (int64_t)job->attempts);
     fact_count(facts, "preemptions", task ? task->preemptions : (int64_t)job->preemptions);
-    fact_count(facts, "tasks", task ? 1 : job->task_count);
-    for (enum state state = 0; state < STATE_INVALID; state++) {
+    fact_count(facts, "tasks", task ? 1 : job->task_count - job->dropped);
+    for (enum state state = 0; state < STATE_COUNT; state++) {
+        if (state == STATE_INVALID)
+            continue;
         char *key = xasprintf("tasks_%s", state_name(state));
         fact_count(facts, key, task ? task->state == state : job->tasks[state]);
         free(key);

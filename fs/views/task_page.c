@@ -10,6 +10,7 @@
 #define PAGE_TASKS 2048
 #define PAGE_BYTES MIB
 #define PAGE_FULL 1
+#define NO_ROW STATE_COUNT /* the state of a task that `update` has dropped */
 
 /* Tasks with evenly spaced indexes and nothing else to tell them apart. Most pages are one. */
 struct stretch {
@@ -80,7 +81,7 @@ struct task_page task_page_freeze(const struct scene *scene, uint32_t first, uin
     struct task_info info;
     for (uint32_t task = first; task < end && page.count < PAGE_TASKS; task++, page.count++) {
         if (!core_task(scene->core, page.run, task, &info))
-            break;
+            info = (struct task_info){ .state = NO_ROW };
         if (stretch_extend(&stretch, &info))
             continue;
         if (stretch.count)
@@ -149,6 +150,8 @@ static int row_write(void *context, uint32_t task, struct bytes item)
     struct rows *rows = context;
     const struct row *row = &rows->items[rows->written++];
     struct buf *out = rows->out;
+    if (row->task.state == NO_ROW)
+        return 0;
     const char *reason = reason_name(row->task.reason);
     buf_printf(out, "%" PRId64 "\t%s\t", row->task.index, state_name(row->task.state));
     if (state_is_ended(row->task.state))
@@ -160,7 +163,7 @@ static int row_write(void *context, uint32_t task, struct bytes item)
     buf_puts(out, "\t");
     buf_add(out, buf_text(&rows->hosts) + row->host_at, row->host_len);
     buf_puts(out, "\t");
-    if (item.len)
+    if (item.len && *item.data)
         text_add_escaped(out, item);
     buf_puts(out, "\n");
     return out->len >= PAGE_BYTES ? PAGE_FULL : 0;

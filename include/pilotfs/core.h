@@ -79,6 +79,8 @@ enum effect_kind {
     EFFECT_CANCEL_BLOCK, /* block; answer with BATCH_GONE once it is */
     EFFECT_FORGET_BLOCK, /* block: no longer listed, so its files may go */
     EFFECT_JOB_CHANGED,  /* attempt.run: its state changed, or it was replaced or removed */
+    EFFECT_CHECK_LIST,   /* attempt.run: its dependencies are done; answer with core_list_check */
+    EFFECT_PAIR_LISTS,   /* attempt.run, pairing; answer with core_lists_pair */
     EFFECT_LOG,          /* log */
 };
 
@@ -91,11 +93,15 @@ struct effect {
         struct {
             int64_t index;
             int64_t walltime_ms; /* 0: none. Less than the job's if it was trimmed to fit. */
+            int64_t begun_ms;    /* when the job was submitted, or all of it last started over */
             uint64_t gpus;       /* bit i: the worker's i-th GPU; the same on every node */
             const char *hosts;   /* for several nodes, their names, one a line; else NULL */
         } start;
         int signal;
         bool repeated; /* the mount restarted: the block may exist already, so look it up first */
+        struct {
+            uint64_t followed_run, ticket;
+        } pairing;
         struct attempt_report report;
         struct {
             enum object_kind object;
@@ -138,6 +144,12 @@ struct submission {
     const struct job_spec *spec; /* NULL if the file is not valid */
     const char *problem;         /* then "file:line: cause" */
     bool is_whole;               /* it came by a rename, so it needs no core_job_close */
+    struct {
+        bool exists;      /* its tasks have items, which the driver can read */
+        bool may_be_cut;  /* see list_may_be_cut */
+        const char *path; /* of each_line, absolute; NULL for a command list */
+        uint64_t digest;  /* of that file; 0 if it could not be read, or for a stored run */
+    } list;
 };
 
 uint32_t core_new_job_id(struct core *core);
@@ -161,9 +173,43 @@ void core_job_set_file(struct core *core, uint32_t job, struct file_facts file);
 void core_job_rename(struct core *core, int64_t now_ms, uint32_t job, const char *name);
 void core_job_remove(struct core *core, int64_t now_ms, uint32_t job);
 
-/* cancel, hold, release, retry or signal, for ALL_TASKS or one. */
+/*
+ * A command that copies a pipeline again may have revived a job just before it comes to that job's
+ * file. If that is so, or the job waits for a stale one, this makes it replaceable.
+ */
+void core_job_make_way(struct core *core, uint32_t job, uint64_t writer);
+
+/* `redo` at the root, with no glob. */
+int core_redo_stale(struct core *core, int64_t now_ms, struct error *error);
+
+/* cancel, hold, release, retry, redo, accept or signal, for ALL_TASKS or one. */
 int core_job_verb(struct core *core, int64_t now_ms, uint32_t job, uint32_t task,
                   const struct verb *verb, struct error *error);
+
+/* ---- Lists ---- */
+
+/* An each_line file as it is now, compared with the list that a run keeps. */
+struct list_reading {
+    uint64_t run, ticket; /* from list_info */
+    const char *problem;  /* why it cannot be used; then only its times may be set */
+    bool may_be_cut;
+    uint64_t digest;
+    int64_t changed_ms;    /* when the file last changed */
+    int64_t precision_ms;  /* how much later that may have been */
+    struct list_edit edit; /* renumbered as list_info asked */
+};
+
+/* Returns whether the edit was made. Then store its text, in the same commit. */
+bool core_list_check(struct core *core, int64_t now_ms, const struct list_reading *reading);
+
+/* `update`, of a job and those that follow it. The tickets must be current; store each text. */
+void core_lists_update(struct core *core, int64_t now_ms, const struct list_reading *readings,
+                       size_t count);
+
+/* The result of lists_pair: the map, which is taken over, or else the mismatch. False if it is too
+ * late. */
+bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t ticket,
+                     struct task_map map, const char *mismatch);
 
 /* ---- Sites ---- */
 

@@ -26,7 +26,9 @@ struct job_info {
     uint32_t version;    /* moves whenever it or one of its tasks changes */
     uint32_t epoch;      /* moves when an ended task stops being so, or output starts anew */
     int64_t submitted_ms, started_ms, ended_ms;
-    uint32_t task_count, tasks[STATE_COUNT];
+
+    uint32_t task_count; /* with those that `update` has dropped, which core_task does not give */
+    uint32_t dropped, tasks[STATE_COUNT];
     uint32_t first_failed; /* the lowest failed task, else the lowest cancelled, or ALL_TASKS */
     uint64_t attempts, preemptions;
     int64_t cpu_ms, max_rss_bytes; /* the sum and the most over ended attempts */
@@ -40,6 +42,20 @@ bool core_job(const struct core *core, uint32_t id, struct job_info *info);
 bool core_job_named(const struct core *core, const char *name, struct job_info *info);
 bool core_job_after(const struct core *core, uint32_t id, struct job_info *info);
 bool core_run(const struct core *core, uint64_t run, struct job_info *info); /* or a previous */
+
+/* A current run's each_line file. */
+struct list_info {
+    uint64_t run, ticket; /* the ticket moves when a reading that is under way would be wrong */
+    const char *path;
+    bool may_renumber; /* no task has a result, or runs for one */
+    bool is_cut;       /* the run is held for that */
+};
+
+bool core_list(const struct core *core, uint64_t run, struct list_info *info);
+
+/* The run's own, then those of the jobs that follow it by after_each on the same file. */
+typedef void list_fn(void *context, const struct list_info *list);
+void core_list_followers(const struct core *core, uint64_t run, list_fn *each, void *context);
 
 struct attempt_info {
     struct attempt_id id;
@@ -56,6 +72,7 @@ struct task_info {
 };
 
 bool core_task(const struct core *core, uint64_t run, uint32_t task, struct task_info *info);
+struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task);
 uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else task_count */
 
 /* The attempt of a running task; for ALL_TASKS, the oldest running attempt of the run. */
@@ -176,7 +193,8 @@ enum outlook {
     OUTLOOK_BUSY,
     OUTLOOK_DONE,
     OUTLOOK_STUCK,
-    OUTLOOK_FAILED
+    OUTLOOK_FAILED,
+    OUTLOOK_STALE
 };
 enum outlook core_outlook(const struct core *core, int64_t now_ms);
 

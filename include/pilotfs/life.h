@@ -14,8 +14,9 @@ enum state {
     STATE_FAILED,
     STATE_CANCELLED,
     STATE_INVALID,
+    STATE_STALE, /* it was done, and something that it depends on has since been run anew */
 };
-#define STATE_COUNT (STATE_INVALID + 1)
+#define STATE_COUNT (STATE_STALE + 1)
 
 enum reason {
     REASON_NONE,
@@ -28,8 +29,9 @@ enum reason {
     REASON_LOST,
     REASON_DEPENDENCY,
     REASON_USER,
+    REASON_ACCEPTED, /* done, because the user took a stale or failed result as it is */
 };
-#define REASON_COUNT (REASON_USER + 1)
+#define REASON_COUNT (REASON_ACCEPTED + 1)
 
 enum worker_state {
     WORKER_IDLE,

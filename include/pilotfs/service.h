@@ -104,6 +104,9 @@ struct job_file {
 void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
                       void *context);
 
+/* Before a process writes over a job or removes it: see core_job_make_way. */
+void service_job_make_way(struct service *service, uint32_t job, uint64_t writer);
+
 /* The last descriptor has closed. It waits its turn behind the saves that are under way. */
 void service_job_close(struct service *service, uint32_t job, bool writer_was_killed);
 

@@ -208,6 +208,60 @@ struct item_reader {
 
 bool item_reader_next(struct item_reader *reader, struct bytes *item);
 
+bool job_spec_has_dependencies(const struct job_spec *spec);
+
+/* ---- Lists: what becomes of a job's tasks when its list changes, and whom they follow ---- */
+
+/*
+ * A task keeps its position for good, so the list that a job keeps has a line for each, and this
+ * one where the task has been dropped or the list has yet to appear. No file may hold a NUL.
+ */
+#define LIST_GAP ((struct bytes){ "\0\n", 2 })
+
+/* A generator's buffer ends on a multiple of 4,096 bytes, so a killed one leaves a list like that.
+ */
+bool list_may_be_cut(struct bytes text);
+uint64_t list_digest(struct bytes text); /* of its items in order; never 0 */
+
+struct positions {
+    uint32_t *items; /* ascending */
+    size_t count, cap;
+};
+
+struct list_edit {
+    uint32_t size;                     /* tasks past the old size are new */
+    struct positions changed, dropped; /* a gap that gets an item is changed */
+    bool was_missing;                  /* the old list had only gaps */
+    struct buf text;                   /* the list to keep from now on */
+};
+
+/*
+ * Compares the list that a job keeps with its file. With renumbers, task N gets line N. Otherwise a
+ * line keeps its task, and so does a changed one whose first word stands once in both lists.
+ */
+int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct list_edit *edit,
+                   struct error *error);
+void list_edit_free(struct list_edit *edit);
+
+/* count tasks from `from` on go with as many from `to` on. */
+struct task_span {
+    uint32_t from, to, count;
+};
+
+struct task_map {
+    struct task_span *items; /* ascending in from */
+    size_t count, cap;
+};
+
+/*
+ * For after_each: which of their tasks each of our own follows. It is left empty if the lists
+ * share no item, and so pair by index. It fails if they can be paired in neither way.
+ */
+int lists_pair(struct bytes own, struct bytes theirs, const char *their_name, struct task_map *map,
+               struct error *error);
+bool task_map_find(const struct task_map *map, uint32_t from, uint32_t *to);
+struct task_map task_map_invert(const struct task_map *map);
+
 /* ---- Sites ---- */
 
 enum provider_kind {
@@ -277,6 +331,9 @@ enum verb_kind {
     VERB_HOLD,
     VERB_RELEASE,
     VERB_RETRY,
+    VERB_REDO,
+    VERB_ACCEPT,
+    VERB_UPDATE,
     VERB_SET, /* also `priority N` */
     VERB_SIGNAL,
     VERB_REMOVE,
@@ -291,7 +348,9 @@ struct verb {
     enum verb_kind kind;
     char *key, *value;    /* VERB_SET */
     int signal;           /* VERB_SIGNAL */
-    struct strings globs; /* at the root: at least one */
+    bool goes_downstream; /* VERB_REDO */
+    bool may_drop;        /* VERB_UPDATE */
+    struct strings globs; /* at the root: at least one, but for VERB_REDO */
 };
 
 /* One line written to the ctl file of an object of that kind. */

@@ -6,7 +6,7 @@ const char *state_name(enum state state)
     static const char *const names[STATE_COUNT] = {
         [STATE_HELD] = "held",           [STATE_WAITING] = "waiting", [STATE_QUEUED] = "queued",
         [STATE_RUNNING] = "running",     [STATE_DONE] = "done",       [STATE_FAILED] = "failed",
-        [STATE_CANCELLED] = "cancelled", [STATE_INVALID] = "invalid",
+        [STATE_CANCELLED] = "cancelled", [STATE_INVALID] = "invalid", [STATE_STALE] = "stale",
     };
     return names[state];
 }
@@ -18,7 +18,7 @@ const char *reason_name(enum reason reason)
         [REASON_TIMEOUT] = "timeout", [REASON_MEMORY] = "memory",
         [REASON_START] = "start",     [REASON_STAGE] = "stage",
         [REASON_LOST] = "lost",       [REASON_DEPENDENCY] = "dependency",
-        [REASON_USER] = "user",
+        [REASON_USER] = "user",       [REASON_ACCEPTED] = "accepted",
     };
     return names[reason];
 }

@@ -118,6 +118,9 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->needs_sync = !attempt->shape->policy.rerun;
     effect->start.index = indexes_at(tasks_indexes(attempt->job), attempt->id.task);
     effect->start.walltime_ms = attempt->walltime_ms;
+    const struct job *job = attempt->job;
+    effect->start.begun_ms =
+        job->extras && job->extras->has_started_anew ? job->started_ms : job->submitted_ms;
     effect->start.gpus = attempt->gpus;
     effect->start.hosts = attempt_hosts(core, attempt);
 }
@@ -141,8 +144,7 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
     attempt->walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
     attempt->expected_end_ms =
         core->now_ms + (attempt->walltime_ms ? attempt->walltime_ms : shape_need_ms(shape, &offer));
-    if (!job->started_ms)
-        job->started_ms = core->now_ms;
+    job_note_start(core, job);
     attempt_send(core, attempt);
     log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
             workers[0]->entry.id);
@@ -151,12 +153,13 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
     preempt_soon(core);
 }
 
-/* The attempt stays until its worker answers. Cancelling overrides any other reason to stop. */
+/* The attempt stays until its worker answers. What the user asked for overrides a fault. */
 void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate)
 {
     if (attempt->fate == FATE_NONE)
         effect_add_for_attempt(core, EFFECT_STOP, attempt);
-    if (attempt->fate == FATE_NONE || fate == FATE_CANCEL)
+    bool is_asked = fate == FATE_CANCEL || fate == FATE_RESTART || fate == FATE_DROP;
+    if (attempt->fate == FATE_NONE || (is_asked && attempt->fate != FATE_DROP))
         attempt->fate = fate;
     attempts_mark(core, attempt->holds[0].worker);
 }

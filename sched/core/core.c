@@ -9,7 +9,7 @@ struct core *core_new(void)
     TAILQ_INIT(&core->asleep);
     TAILQ_INIT(&core->lost);
     core->due.tick_ms = core->due.plan_ms = core->due.replan_ms = NEVER_MS;
-    core->due.preempt_ms = core->due.tally_ms = core->due.pause_ms = NEVER_MS;
+    core->due.preempt_ms = core->due.tally_ms = NEVER_MS;
     return core;
 }
 
@@ -29,7 +29,7 @@ void core_free(struct core *core)
     while (!RB_EMPTY(&core->settings))
         settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
     free(core->reviews.items);
-    free(core->pausing.items);
+    free(core->reruns.items);
     free(core->announcements.items);
     free(core->effects.items);
     free(core->dirty.items);
@@ -84,8 +84,7 @@ static void core_schedule(struct core *core)
 int64_t core_settle(struct core *core, int64_t now_ms)
 {
     core->now_ms = MAX(core->now_ms, now_ms);
-    if (take_if_due(core, &core->due.pause_ms))
-        depend_end_pause(core);
+
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
@@ -98,12 +97,13 @@ int64_t core_settle(struct core *core, int64_t now_ms)
     if (!TAILQ_EMPTY(&core->awake))
         return core->now_ms;
     return MIN(MIN(MIN(core->due.tick_ms, core->due.plan_ms), core->due.replan_ms),
-               MIN(MIN(core->due.preempt_ms, core->due.tally_ms), core->due.pause_ms));
+               MIN(core->due.preempt_ms, core->due.tally_ms));
 }
 
 static void job_resume(struct core *core, struct job *job)
 {
     job->announced = job->state;
+    pairings_restore(core, job);
     if (job->phase == PHASE_WRITING && job->lane.shape && !job->is_whole) {
         job_set_phase(core, job, PHASE_MOUNT_DIED);
         job_refresh(core, job);
@@ -111,8 +111,11 @@ static void job_resume(struct core *core, struct job *job)
         job_submit(core, job);
     }
     job->lane.since_ms = core->now_ms;
+    if (job->extras && job->extras->previous)
+        job_retire(core, job->extras->previous);
     if (job->is_watched)
         depend_notify(core, job->name, job);
+    lineage_note_run(core, job);
     depend_review_later(core, job, ALL_TASKS);
 }
 

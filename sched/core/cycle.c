@@ -17,7 +17,7 @@ struct path {
 static bool job_may_wait(const struct job *job)
 {
     return job && job_has_edges(job) && job->phase == PHASE_CLOSED && job->state != STATE_DONE &&
-           job->state != STATE_FAILED;
+           job->state != STATE_FAILED && job->state != STATE_STALE;
 }
 
 /* Leaves the cycle in path, or leaves path empty. */
@@ -52,16 +52,7 @@ static char *cycle_describe(const struct path *path, size_t from)
     return buf_take(&text);
 }
 
-static struct task task_invalidate(const struct job *job, struct task task, const void *unused)
-{
-    if (task.state == STATE_RUNNING ||
-        (state_is_ended(task.state) && task.reason != REASON_DEPENDENCY))
-        return task;
-    return task_ended(task, STATE_INVALID, REASON_DEPENDENCY, 0);
-}
-
-/* Whether the job is on a cycle. Its reason, dependency, lets it return once the cycle is broken.
- */
+/* Whether the job is on a cycle. */
 bool cycle_check(struct core *core, struct job *job)
 {
     if (!job_may_wait(job))
@@ -74,7 +65,7 @@ bool cycle_check(struct core *core, struct job *job)
         struct job *member = path.items[i].job;
         if (!member->extras->problem)
             member->extras->problem = cycle_describe(&path, i);
-        if (tasks_map(core, member, ALL_TASKS, task_invalidate, NULL))
+        if (tasks_map(core, member, ALL_TASKS, task_invalid, NULL))
             job_refresh(core, member);
     }
     free(path.items);

@@ -4,8 +4,6 @@
  */
 #include "sched/core/parts.h"
 
-#define PAUSE_MS SECOND_MS
-
 struct watch *watch_find(const struct core *core, const char *name)
 {
     struct watch *watch;
@@ -25,9 +23,26 @@ static struct watch *watch_get(struct core *core, const char *name)
     return watch;
 }
 
+struct job *edge_target(const struct core *core, const struct edge *edge)
+{
+    return job_named(core, edge->watch->name);
+}
+
+/* Whether some job waits for a name that no job has. */
+bool edges_have_missing_job(const struct core *core)
+{
+    for (const struct watch *watch = core->watches; watch; watch = watch->hh.next) {
+        const struct edge *edge = job_named(core, watch->name) ? NULL : LIST_FIRST(&watch->edges);
+        for (; edge; edge = LIST_NEXT(edge, link))
+            if (edge->verdict == VERDICT_PENDING && edge->job->state == STATE_WAITING)
+                return true;
+    }
+    return false;
+}
+
 static enum verdict verdict_on_state(enum edge_kind kind, enum state state)
 {
-    if (!state_is_ended(state))
+    if (!state_is_ended(state) || (state == STATE_STALE && kind != EDGE_AFTER_ANY))
         return VERDICT_PENDING;
     return state == STATE_DONE || kind == EDGE_AFTER_ANY ? VERDICT_MET : VERDICT_BROKEN;
 }
@@ -49,8 +64,10 @@ static void edges_attach(struct core *core, struct job *job, enum edge_kind kind
         *edge = (struct edge){ .job = job, .watch = watch_get(core, *name), .kind = kind };
         edge->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
         LIST_INSERT_HEAD(&edge->watch->edges, edge, link);
-        if (target)
+        if (target) {
             target->is_watched = true;
+            edge->run = target->run;
+        }
     }
 }
 
@@ -73,6 +90,7 @@ void depend_detach(struct core *core, struct job *job)
     for (size_t i = 0; i < extras->edge_count; i++) {
         struct watch *watch = extras->edges[i].watch;
         LIST_REMOVE(&extras->edges[i], link);
+        pairing_free(&extras->edges[i]);
         if (LIST_EMPTY(&watch->edges)) {
             /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds watch */
             HASH_DEL(core->watches, watch);
@@ -98,49 +116,33 @@ void depend_review_later(struct core *core, struct job *job, uint32_t task)
     *VEC_PUSH(&core->reviews) = (struct review){ job->entry.id, task };
 }
 
-/*
- * One cp over a pipeline that has run may write a job just before its dependency. So a job that is
- * run anew waits until the writing is over, rather than start on the old results.
- */
-void depend_pause(struct core *core, struct job *job)
+static enum verdict verdict_on_task(const struct edge *edge, const struct job *target,
+                                    uint32_t task)
 {
-    if (!job_has_edges(job) || !job->extras->previous || core->is_restoring)
-        return;
-    job->extras->is_pausing = true;
-    *VEC_PUSH(&core->pausing) = job->entry.id;
-    core->due.pause_ms = core->now_ms + PAUSE_MS;
-}
-
-void depend_end_pause(struct core *core)
-{
-    VEC_FOREACH(id, &core->pausing) {
-        struct job *job = entry_find(&core->jobs, *id);
-        if (!job || !job->extras)
-            continue;
-        job->extras->is_pausing = false;
-        depend_review_later(core, job, ALL_TASKS);
-    }
-    core->pausing.count = 0;
-}
-
-static enum verdict verdict_on_task(const struct job *target, const struct job *job, uint32_t task)
-{
-    if (!target) { /* removed: the task stays as that job left it */
-        bool is_broken = task_get(job, task).reason == REASON_DEPENDENCY;
-        return is_broken ? VERDICT_BROKEN : VERDICT_MET;
-    }
+    if (!target) /* removed: the task stays as that job left it */
+        return task_may_return(task_get(edge->job, task)) ? VERDICT_BROKEN : VERDICT_MET;
     uint32_t theirs;
-    if (!indexes_find(tasks_indexes(target), indexes_at(tasks_indexes(job), task), &theirs))
+    if (!edge_their_task(edge, target, task, &theirs))
         return VERDICT_BROKEN;
     return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
 }
 
-static bool edge_is_met_throughout(const struct edge *edge, const struct job *target)
+/* What is left of a verdict by task, when the job that it is about has gone. */
+static enum verdict verdict_to_keep(struct core *core, struct edge *edge, const struct job *target)
 {
-    for (uint32_t task = 0; task < tasks_size(edge->job); task++)
-        if (verdict_on_task(target, edge->job, task) != VERDICT_MET)
-            return false;
-    return true;
+    if (list_is_unsettled(edge->job) || !pairing_is_ready(core, edge, target))
+        return VERDICT_PENDING;
+    enum verdict kept = VERDICT_MET;
+    for (uint32_t task = 0; task < tasks_size(edge->job); task++) {
+        if (task_get(edge->job, task).state == STATE_DROPPED)
+            continue;
+        enum verdict verdict = verdict_on_task(edge, target, task);
+        if (verdict == VERDICT_PENDING)
+            return VERDICT_PENDING;
+        if (verdict == VERDICT_BROKEN)
+            kept = VERDICT_BY_TASK;
+    }
+    return kept;
 }
 
 /* Before a job loses its name: what it did for its dependents is settled while it is known. */
@@ -151,9 +153,11 @@ void depend_conclude(struct core *core, const struct job *job)
     if (!watch)
         return;
     struct edge *edge;
-    LIST_FOREACH(edge, &watch->edges, link)
-        if (edge->verdict == VERDICT_BY_TASK && edge_is_met_throughout(edge, job))
-            edge->verdict = VERDICT_MET;
+    LIST_FOREACH(edge, &watch->edges, link) {
+        if (edge->verdict == VERDICT_BY_TASK)
+            edge->verdict = verdict_to_keep(core, edge, job);
+        pairing_free(edge);
+    }
 }
 
 /* The job of that name has changed or, if job is NULL, has gone, leaving its verdicts as they are.
@@ -170,7 +174,7 @@ void depend_notify(struct core *core, const char *name, struct job *job)
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
         if (!job)
             job_mark(core, edge->job);
-        if (verdict != edge->verdict || job_was_on_cycle(edge->job))
+        if (verdict != edge->verdict || job_was_on_cycle(edge->job) || list_is_unsettled(edge->job))
             depend_review_later(core, edge->job, ALL_TASKS);
         edge->verdict = verdict;
     }
@@ -184,9 +188,8 @@ void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
     const struct edge *edge;
     LIST_FOREACH(edge, &watch->edges, link) {
         uint32_t own = ALL_TASKS;
-        if (edge->kind == EDGE_AFTER_EACH &&
-            (task == ALL_TASKS ||
-             indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(job), task), &own)))
+        if (edge->kind == EDGE_AFTER_EACH && (task == ALL_TASKS || list_is_unsettled(edge->job) ||
+                                              edge_own_task(edge, job, task, &own)))
             depend_review_later(core, edge->job, own);
     }
 }
@@ -195,14 +198,16 @@ enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint
 {
     if (edge->verdict != VERDICT_BY_TASK)
         return edge->verdict;
-    return verdict_on_task(job_named(core, edge->watch->name), edge->job, task);
+    const struct job *target = edge_target(core, edge);
+    if (target && (list_is_unsettled(target) || list_is_unsettled(edge->job)))
+        return VERDICT_PENDING;
+    return verdict_on_task(edge, target, task);
 }
 
 static struct task task_judge(const struct job *job, struct task task, const void *argument)
 {
     enum verdict verdict = *(const enum verdict *)argument;
-    if (task.state == STATE_RUNNING ||
-        (state_is_ended(task.state) && task.reason != REASON_DEPENDENCY))
+    if (task.state == STATE_RUNNING || (state_is_ended(task.state) && !task_may_return(task)))
         return task;
     if (verdict == VERDICT_BROKEN)
         return task_ended(task, STATE_CANCELLED, REASON_DEPENDENCY, 0);
@@ -213,10 +218,18 @@ static struct task task_judge(const struct job *job, struct task task, const voi
     return task;
 }
 
-/* What a job's edges say: `whole` for every task, and `targets` for each in turn. */
+/* An after_each whose verdict differs from task to task. */
+struct followed {
+    const struct edge *edge;
+    const struct job *target;
+};
+
+/* What a job's edges say: `whole` for every task, and `followed` for each in turn. */
 struct hearing {
     enum verdict whole;
-    VEC(const struct job *) targets;
+    VEC(struct followed) followed;
+    const char *problem;
+    bool is_restoring; /* a pairing is awaited that will only confirm what the tasks are */
 };
 
 static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
@@ -227,8 +240,8 @@ static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
     bool has_changed = false;
     for (uint32_t task = first; task < end; task++) {
         enum verdict verdict = hearing->whole;
-        VEC_FOREACH(target, &hearing->targets)
-            verdict = MAX(verdict, verdict_on_task(*target, job, task));
+        VEC_FOREACH(followed, &hearing->followed)
+            verdict = MAX(verdict, verdict_on_task(followed->edge, followed->target, task));
         struct task old = task_get(job, task), new = task_judge(job, old, &verdict);
         has_changed |= new.state != old.state;
         task_put(core, job, task, new);
@@ -237,23 +250,63 @@ static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
         depend_notify_task(core, job, only);
 }
 
+/* Tasks can be paired only once both jobs know their lists. */
+static void hearing_follow(struct core *core, struct hearing *hearing, struct edge *edge)
+{
+    const struct job *target = edge_target(core, edge);
+    if (target && (list_is_unsettled(target) || !pairing_is_ready(core, edge, target))) {
+        hearing->whole = MAX(hearing->whole, VERDICT_PENDING);
+        hearing->is_restoring |= edge->pairing && edge->pairing->is_restored;
+    } else if (edge->pairing && edge->pairing->mismatch) {
+        hearing->problem = edge->pairing->mismatch;
+    } else {
+        *VEC_PUSH(&hearing->followed) = (struct followed){ edge, target };
+    }
+}
+
+static struct hearing job_hear(struct core *core, struct job *job)
+{
+    struct hearing hearing = { .whole = VERDICT_MET };
+    EDGE_FOREACH(edge, job)
+    if (edge->verdict != VERDICT_BY_TASK)
+        hearing.whole = MAX(hearing.whole, edge->verdict);
+    const struct list *list = job_list(job);
+    if (list && list->state != LIST_SETTLED) {
+        hearing.whole = list_verdict(core, job, hearing.whole);
+        hearing.problem = hearing.whole == VERDICT_BROKEN ? NULL : list->problem;
+        return hearing;
+    }
+    EDGE_FOREACH(edge, job)
+    if (edge->verdict == VERDICT_BY_TASK)
+        hearing_follow(core, &hearing, edge);
+    return hearing;
+}
+
+static struct task task_unqueued(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_QUEUED)
+        task.state = STATE_WAITING;
+    return task;
+}
+
 static void job_review(struct core *core, struct job *job, uint32_t task)
 {
     if (job->phase != PHASE_CLOSED || (tasks_count(job, STATE_INVALID) && cycle_check(core, job)))
         return;
-    struct hearing hearing = { .whole = job->extras->is_pausing ? VERDICT_PENDING : VERDICT_MET };
-    for (size_t i = 0; i < job->extras->edge_count; i++) {
-        const struct edge *edge = &job->extras->edges[i];
-        if (edge->verdict == VERDICT_BY_TASK)
-            *VEC_PUSH(&hearing.targets) = job_named(core, edge->watch->name);
-        else
-            hearing.whole = MAX(hearing.whole, edge->verdict);
-    }
-    if (hearing.targets.count)
+    struct hearing hearing = job_hear(core, job);
+    if (hearing.problem) {
+        free(job->extras->problem);
+        job->extras->problem =
+            xasprintf("%s%s: %s", job->name, suffix_text(job->suffix), hearing.problem);
+        tasks_map(core, job, ALL_TASKS, task_invalid, NULL);
+    } else if (hearing.is_restoring) {
+        tasks_map(core, job, task, task_unqueued, NULL);
+    } else if (hearing.followed.count) {
         tasks_judge_each(core, job, task, &hearing);
-    else
+    } else {
         tasks_map(core, job, task, task_judge, &hearing.whole);
-    free(hearing.targets.items);
+    }
+    free(hearing.followed.items);
     job_refresh(core, job);
 }
 
@@ -270,6 +323,7 @@ static void reviews_spread_over_cycles(struct core *core)
 
 void depend_review(struct core *core)
 {
+    lineage_spread(core, 0);
     reviews_spread_over_cycles(core);
     for (size_t i = 0; i < core->reviews.count; i++) {
         struct review review = core->reviews.items[i];
@@ -280,6 +334,7 @@ void depend_review(struct core *core)
             job->needs_review = false;
         if (review.task == ALL_TASKS || review.task < tasks_size(job))
             job_review(core, job, review.task);
+        lineage_spread(core, 0);
     }
     core->reviews.count = 0;
 }

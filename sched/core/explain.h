@@ -65,8 +65,12 @@ void explain_dependencies(const struct core *core, const struct job *job, uint32
                           enum verdict verdict, struct buf *out);
 
 /* explain_ending.c */
+void rerun_clause(struct buf *out, const struct job *job);
 void explain_ended_task(const struct core *core, const struct job *job, uint32_t position,
                         const char *subject, struct buf *out);
+
+/* explain_list.c */
+void explain_list(const struct job *job, struct buf *out);
 
 /* explain_worker.c */
 void explain_absence(const struct worker *worker, struct buf *out);

@@ -14,27 +14,30 @@ static const char *state_phrase(enum state state)
     return state == STATE_FAILED ? "has" : state == STATE_CANCELLED ? "was" : "is";
 }
 
-static void awaited_task_clause(struct buf *out, const struct job *target, int64_t index)
-{
-    uint32_t theirs;
-    buf_printf(out, "task %" PRId64 " of job %s, which ", index, target->name);
-    if (!indexes_find(tasks_indexes(target), index, &theirs)) {
-        buf_puts(out, "that job does not have");
-        return;
-    }
-    enum state state = task_get(target, theirs).state;
-    buf_printf(out, "%s %s", state_phrase(state), state_name(state));
-}
-
 /* One dependency of one task. */
 struct tie {
     const struct edge *edge;
     uint32_t task;
 };
 
-static int64_t tie_index(struct tie tie)
+static void awaited_task_clause(struct buf *out, const struct job *target, struct tie tie)
 {
-    return indexes_at(tasks_indexes(tie.edge->job), tie.task);
+    const struct pairing *pairing = tie.edge->pairing;
+    uint32_t theirs;
+    if (list_is_unsettled(target) || list_is_unsettled(tie.edge->job) ||
+        (pairing && !pairing->is_current)) {
+        buf_printf(out, "job %s, which %s %s", target->name, state_phrase(target->state),
+                   state_name(target->state));
+    } else if (edge_their_task(tie.edge, target, tie.task, &theirs)) {
+        enum state state = task_get(target, theirs).state;
+        buf_printf(out, "task %" PRId64 " of job %s, which %s%s %s",
+                   indexes_at(tasks_indexes(target), theirs), target->name,
+                   edge_pairs_by_item(tie.edge) ? "has the same item and " : "",
+                   state_phrase(state), state_name(state));
+    } else {
+        buf_printf(out, "task %" PRId64 " of job %s, which that job does not have",
+                   indexes_at(tasks_indexes(tie.edge->job), tie.task), target->name);
+    }
 }
 
 /* Any name may come later, so a likely slip can only be pointed out. */
@@ -58,7 +61,7 @@ static void awaited_clause(struct buf *out, const struct core *core, struct tie 
     else if (!target)
         buf_printf(out, "job %s, which did not succeed and has been removed", name);
     else if (tie.edge->verdict == VERDICT_BY_TASK)
-        awaited_task_clause(out, target, tie_index(tie));
+        awaited_task_clause(out, target, tie);
     else
         buf_printf(out, "job %s, which %s %s", name, state_phrase(target->state),
                    state_name(target->state));
@@ -73,7 +76,7 @@ static bool tie_follow(const struct core *core, struct tie *tie, enum verdict ve
         return false;
     uint32_t task = ALL_TASKS;
     if (tie->edge->verdict == VERDICT_BY_TASK) {
-        if (!indexes_find(tasks_indexes(target), tie_index(*tie), &task))
+        if (!edge_their_task(tie->edge, target, tie->task, &task))
             return false;
     } else if (target->state == stuck) {
         task = tasks_find(target, 0, stuck);
@@ -105,6 +108,9 @@ static void explain_tie(const struct core *core, struct tie tie, enum verdict ve
         awaited_clause(out, core, tie);
     }
     sentence_end(out, start);
+    const struct job *cause = edge_target(core, tie.edge);
+    if (cause && verdict == VERDICT_PENDING && tasks_count(cause, STATE_STALE))
+        say(out, "`redo` or `accept` in the ctl of job %s lets it go ahead", cause->name);
 }
 
 /* One sentence for each dependency that has that verdict, followed back to its first cause. */

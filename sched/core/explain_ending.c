@@ -43,6 +43,7 @@ static void failure_clause(struct buf *out, struct task task)
     case REASON_EXIT:
     case REASON_DEPENDENCY:
     case REASON_USER:
+    case REASON_ACCEPTED:
         buf_printf(out, "its command exited with code %d", (int)task.exit);
         break;
     }
@@ -104,6 +105,44 @@ static void explain_cancellation(const struct core *core, const struct job *job,
         say(out, "`retry` in its ctl queues %s again", job->array ? "what was cancelled" : "it");
 }
 
+void rerun_clause(struct buf *out, const struct job *job)
+{
+    const struct extras *extras = job->extras;
+    if (!extras || !extras->rerun_job) {
+        buf_puts(out, "something that it depends on has been run anew");
+        return;
+    }
+    buf_printf(out, "job %s, which it depends on", extras->rerun_job);
+    if (!text_equal(extras->rerun_job, extras->rerun_through))
+        buf_printf(out, " through job %s", extras->rerun_through);
+    buf_puts(out, ", has been run anew");
+}
+
+static void explain_stale(const struct job *job, const char *subject, struct buf *out)
+{
+    size_t start = out->len;
+    buf_printf(out, "%s is stale: it succeeded, but ", subject);
+    rerun_clause(out, job);
+    sentence_end(out, start);
+    if (!job->is_previous)
+        say(out, "`redo` in the root's ctl runs all that is stale again, and in its own ctl just "
+                 "this; `accept` takes its result as it is");
+}
+
+static void explain_invalid(const struct job *job, struct task task, struct buf *out)
+{
+    const char *problem = job->extras ? job->extras->problem : NULL;
+    say(out, "it is invalid: %s", problem ? problem : "its dependencies form a cycle");
+    if (job->is_previous)
+        return;
+    if (task.reason != REASON_DEPENDENCY)
+        say(out, "writing its file again submits it anew");
+    else if (problem && !strstr(problem, "form a cycle"))
+        say(out, "mend the list, then write `update` to the job's ctl, or write its file again");
+    else
+        say(out, "writing one of those jobs again, without that dependency, breaks it");
+}
+
 /* subject is "it" or "task 7". */
 void explain_ended_task(const struct core *core, const struct job *job, uint32_t position,
                         const char *subject, struct buf *out)
@@ -114,12 +153,12 @@ void explain_ended_task(const struct core *core, const struct job *job, uint32_t
     } else if (task.state == STATE_CANCELLED) {
         explain_cancellation(core, job, position, subject, out);
     } else if (task.state == STATE_INVALID) {
-        const char *problem = job->extras ? job->extras->problem : NULL;
-        say(out, "it is invalid: %s", problem ? problem : "its dependencies form a cycle");
-        if (!job->is_previous)
-            say(out, task.reason == REASON_DEPENDENCY
-                         ? "writing one of those jobs again, without that dependency, breaks it"
-                         : "writing its file again submits it anew");
+        explain_invalid(job, task, out);
+    } else if (task.state == STATE_STALE) {
+        explain_stale(job, subject, out);
+    } else if (task.reason == REASON_ACCEPTED) {
+        say(out, "%s is done because its user accepted a result that was stale or had failed",
+            subject);
     } else if (task.attempts > 1) {
         say(out, "%s is done: attempt %d succeeded", subject, (int)task.attempts);
     } else {

@@ -18,8 +18,12 @@ static void explain_hold(const struct job *job, const char *subject, struct buf 
         say(out, "`release` in its ctl runs it as it is, and writing the file again replaces it");
         return;
     case PHASE_CLOSED:
-        say(out, "%s is held, by `hold` in its file or its ctl; `release` in its ctl lets it run",
-            subject);
+        if (list_holds(job))
+            explain_list(job, out);
+        else
+            say(out,
+                "%s is held, by `hold` in its file or its ctl; `release` in its ctl lets it run",
+                subject);
         return;
     }
 }
@@ -64,6 +68,10 @@ static const char *fate_phrase(enum fate fate)
         return "a task of higher priority needs its room, and it will be queued again";
     case FATE_PEER_LOST:
         return "one of its nodes was lost";
+    case FATE_RESTART:
+        return "its input has changed, and it will start again";
+    case FATE_DROP:
+        return "it is no longer in its job's list";
     case FATE_NONE:
         break;
     }
@@ -84,6 +92,13 @@ static void explain_attempt(const struct attempt *attempt, int64_t now_ms, const
     if (attempt->fate)
         say(out, "it is being stopped, with SIGTERM and after its grace SIGKILL: %s",
             fate_phrase(attempt->fate));
+    if (!attempt->fate && task_get(attempt->job, attempt->id.task).reason == REASON_DEPENDENCY) {
+        size_t start = out->len;
+        buf_puts(out, "it will end stale, since ");
+        rerun_clause(out, attempt->job);
+        buf_puts(out, "; `redo` starts it again");
+        sentence_end(out, start);
+    }
     if (!worker->is_connected)
         explain_absence(worker, out);
 }
@@ -105,8 +120,8 @@ static void explain_task(const struct core *core, int64_t now_ms, const struct j
     } else if (task.state == STATE_WAITING) {
         say(out, "%s is waiting for its dependencies", subject);
         explain_dependencies(core, job, position, VERDICT_PENDING, out);
-        if (job->extras && job->extras->is_pausing)
-            say(out, "it was just written anew, and gives them a second to be written anew too");
+        if (job_list(job))
+            explain_list(job, out);
     } else {
         explain_hold(job, subject, out);
     }
@@ -119,7 +134,8 @@ static void explain_counts(const struct job *job, struct buf *out)
     size_t start = out->len, kinds = 0, position = 0;
     for (enum state state = 0; state < STATE_COUNT; state++)
         kinds += tasks_count(job, state) > 0;
-    buf_printf(out, "it has %" PRIu32 " task%s: ", tasks_size(job), plural(tasks_size(job)));
+    uint32_t size = tasks_size(job) - tasks_count(job, STATE_DROPPED);
+    buf_printf(out, "it has %" PRIu32 " task%s: ", size, plural(size));
     for (enum state state = 0; state < STATE_COUNT; state++) {
         if (!tasks_count(job, state))
             continue;
@@ -140,10 +156,22 @@ static uint32_t first_task_in(const struct job *job, enum state state)
 static void explain_array(const struct core *core, int64_t now_ms, const struct job *job,
                           struct buf *out)
 {
-    static const enum state states[] = { STATE_INVALID, STATE_HELD,    STATE_WAITING,
-                                         STATE_QUEUED,  STATE_RUNNING, STATE_CANCELLED,
-                                         STATE_FAILED };
+    static const enum state states[] = {
+        STATE_INVALID, STATE_HELD,  STATE_WAITING,   STATE_QUEUED,
+        STATE_RUNNING, STATE_STALE, STATE_CANCELLED, STATE_FAILED
+    };
     explain_counts(job, out);
+    uint32_t accepted = tasks_count_accepted(job);
+    if (accepted)
+        say(out,
+            "%" PRIu32 " %s done because its user accepted a result that was stale or had failed",
+            accepted, is_are(accepted));
+    if (job->extras && job->extras->cut_attempts)
+        say(out,
+            "output has been cut: %" PRIu32 " attempt%s printed more than max_output, the first of "
+            "them of task %" PRId64,
+            job->extras->cut_attempts, plural(job->extras->cut_attempts),
+            indexes_at(tasks_indexes(job), job->extras->cut_task));
     for (size_t i = 0; i < COUNT_OF(states); i++) {
         uint32_t position = first_task_in(job, states[i]);
         if (position == ALL_TASKS)
@@ -159,7 +187,8 @@ void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uin
                       struct buf *out)
 {
     const struct job *job = job_of_run(core, run);
-    if (!job || (task != ALL_TASKS && task >= tasks_size(job)))
+    if (!job || (task != ALL_TASKS &&
+                 (task >= tasks_size(job) || task_get(job, task).state == STATE_DROPPED)))
         return;
     if (job->is_previous)
         say(out, "this run has been replaced by a later one");

@@ -11,6 +11,10 @@ static void job_describe_end(const struct job *job, struct job_info *info)
 {
     if (info->first_failed == ALL_TASKS) {
         info->exit = job->state != STATE_DONE;
+        if (job->state == STATE_STALE)
+            info->reason = REASON_DEPENDENCY;
+        else if (!job->array && job->state == STATE_DONE)
+            info->reason = job->only.reason;
         return;
     }
     info->exit = task_get(job, info->first_failed).exit;
@@ -21,7 +25,7 @@ static void job_describe_end(const struct job *job, struct job_info *info)
 /* A file that was only being written, was held or was not valid does not push out a real run. */
 static bool job_is_worth_keeping(const struct job *job)
 {
-    return state_is_ended(job->state) && job->state != STATE_INVALID;
+    return job->started_ms || (state_is_ended(job->state) && job->state != STATE_INVALID);
 }
 
 static bool job_describe(const struct job *job, struct job_info *info)
@@ -45,8 +49,10 @@ static bool job_describe(const struct job *job, struct job_info *info)
         .epoch = job->epoch,
         .submitted_ms = job->submitted_ms,
         .started_ms = job->started_ms,
+
         .ended_ms = job->ended_ms,
         .task_count = tasks_size(job),
+        .dropped = tasks_count(job, STATE_DROPPED),
         .first_failed = job_first_failed(job),
         .attempts = job->array ? job->array->attempts : job->only.attempts,
         .preemptions = job->array ? job->array->preemptions : job->only.preemptions,
@@ -58,8 +64,9 @@ static bool job_describe(const struct job *job, struct job_info *info)
         .problem = job->extras && job->state == STATE_INVALID ? job->extras->problem : NULL,
     };
     info->next_previous = job_is_worth_keeping(job) ? job->run : info->previous;
-    info->is_replaceable =
-        state_is_ended(job->state) || (job->state == STATE_HELD && !info->attempts);
+    info->is_replaceable = state_is_ended(job->state) ||
+                           (job->state == STATE_HELD && (!info->attempts || list_holds(job))) ||
+                           (job->extras && job->extras->makes_way);
     for (enum state state = 0; state < STATE_COUNT; state++)
         info->tasks[state] = tasks_count(job, state);
     if (state_is_ended(job->state))
@@ -93,14 +100,21 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
     if (!job || position >= tasks_size(job))
         return false;
     struct task task = task_get(job, position);
+    if (task.state == STATE_DROPPED)
+        return false;
     *info = (struct task_info){
         .index = indexes_at(tasks_indexes(job), position),
         .state = task.state,
-        .reason = task.reason,
+        .reason = task.state == STATE_RUNNING ? REASON_NONE : task.reason,
         .attempts = task.attempts,
         .preemptions = task.preemptions,
     };
     return true;
+}
+
+struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task)
+{
+    return (struct attempt_id){ run, task, task_get(job_of_run(core, run), task).attempts + 1 };
 }
 
 uint32_t core_first_unended_task(const struct core *core, uint64_t run)

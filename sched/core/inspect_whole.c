@@ -75,13 +75,15 @@ static bool queue_may_run(const struct core *core, int64_t now_ms)
 enum outlook core_outlook(const struct core *core, int64_t now_ms)
 {
     const uint64_t *jobs = core->job_counts;
-    bool is_pausing = core->pausing.count && jobs[STATE_WAITING];
-    if (jobs[STATE_RUNNING] || core->jobs_being_written || is_pausing ||
-        queue_may_run(core, now_ms))
+    if (jobs[STATE_RUNNING] || core->jobs_being_written || queue_may_run(core, now_ms))
         return OUTLOOK_BUSY;
-    if (jobs[STATE_HELD] || jobs[STATE_WAITING] || jobs[STATE_QUEUED])
+    bool has_stale = core->task_counts[STATE_STALE];
+    if (jobs[STATE_HELD] || jobs[STATE_QUEUED] ||
+        (jobs[STATE_WAITING] && (!has_stale || edges_have_missing_job(core))))
         return OUTLOOK_STUCK;
-    if (jobs[STATE_FAILED] || jobs[STATE_CANCELLED] || jobs[STATE_INVALID])
+    if (core->task_counts[STATE_FAILED] || jobs[STATE_CANCELLED] || jobs[STATE_INVALID])
         return OUTLOOK_FAILED;
+    if (has_stale)
+        return OUTLOOK_STALE;
     return OUTLOOK_DONE;
 }

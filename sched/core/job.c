@@ -44,9 +44,9 @@ uint32_t core_new_job_id(struct core *core)
 /* A job is in the first of these states that any of its tasks is in. */
 static enum state job_derive_state(const struct job *job)
 {
-    static const enum state precedence[] = { STATE_RUNNING,  STATE_QUEUED,  STATE_WAITING,
-                                             STATE_HELD,     STATE_INVALID, STATE_FAILED,
-                                             STATE_CANCELLED };
+    static const enum state precedence[] = { STATE_RUNNING,   STATE_QUEUED,  STATE_WAITING,
+                                             STATE_HELD,      STATE_INVALID, STATE_FAILED,
+                                             STATE_CANCELLED, STATE_STALE };
     for (size_t i = 0; i < COUNT_OF(precedence); i++) {
         if (!tasks_count(job, precedence[i]))
             continue;
@@ -78,8 +78,10 @@ void job_refresh(struct core *core, struct job *job)
         return;
     core->job_counts[old]--;
     core->job_counts[job->state]++;
-    if (!core->is_restoring)
+    if (!core->is_restoring && state_is_ended(job->state) != state_is_ended(old))
         job->ended_ms = state_is_ended(job->state) ? core->now_ms : 0;
+    if (state_is_ended(job->state))
+        list_leave_readers(core, job);
     job_announce_later(core, job);
     if (job->is_watched)
         depend_notify(core, job->name, job);
@@ -109,6 +111,26 @@ void jobs_announce(struct core *core)
     core->announcements.count = 0;
 }
 
+/* Every task is to run again, so the job's times and the files that its tasks share start over. */
+void job_note_anew(struct job *job)
+{
+    job_extras(job)->starts_anew = true;
+    job->extras->cut_attempts = 0;
+}
+
+void job_note_start(struct core *core, struct job *job)
+{
+    struct extras *extras = job->extras;
+    if (!job->started_ms || (extras && extras->starts_anew))
+        job->started_ms = core->now_ms;
+    if (!extras)
+        return;
+    extras->has_started_anew |= extras->starts_anew;
+    extras->starts_anew = false;
+    if (extras->is_outdated)
+        lineage_renew(core, job);
+}
+
 void job_set_phase(struct core *core, struct job *job, enum phase phase)
 {
     if (!job->is_previous)
@@ -122,8 +144,12 @@ static void job_free(struct core *core, struct job *job)
         struct job *previous = job->extras ? job->extras->previous : NULL;
         shape_release(core, job->lane.shape);
         tasks_free(job);
-        if (job->extras)
+        list_free(job);
+        if (job->extras) {
             free(job->extras->problem);
+            free(job->extras->rerun_job);
+            free(job->extras->rerun_through);
+        }
         free(job->extras);
         free(job->name);
         free(job);
@@ -143,6 +169,7 @@ static void job_unlist(struct core *core, struct job *job)
         block_dismiss_idle(core, block);
     }
     lanes_close(core, job);
+    list_leave_readers(core, job);
     depend_detach(core, job);
     tasks_uncount(core, job);
     job_set_phase(core, job, PHASE_CLOSED);
@@ -150,6 +177,7 @@ static void job_unlist(struct core *core, struct job *job)
     entry_remove(&core->jobs, &job->entry);
     HASH_DEL(core->jobs_by_name, job);
     job->is_previous = true;
+    job->is_watched = false;
     run_announce(core, job->run);
 }
 
@@ -157,6 +185,25 @@ void job_discard(struct core *core, struct job *job)
 {
     job_unlist(core, job);
     job_free(core, job);
+}
+
+static struct task task_retired(const struct job *job, struct task task, const void *unused)
+{
+    if (state_is_ended(task.state))
+        return task;
+    bool had_succeeded = task.state != STATE_RUNNING && task.attempts && !task.exit &&
+                         !task.failures && !task.losses;
+    return task_ended(task, had_succeeded ? STATE_STALE : STATE_CANCELLED, REASON_DEPENDENCY, 0);
+}
+
+/* A run that made way before it had ended is kept as one that has. */
+void job_retire(struct core *core, struct job *job)
+{
+    if (!tasks_map(core, job, ALL_TASKS, task_retired, NULL))
+        return;
+    job->ended_ms = core->now_ms;
+    job_refresh(core, job);
+    job_mark(core, job);
 }
 
 /* Ends old's time as the job's run, and gives back the run that is to be kept as previous. */
@@ -168,6 +215,8 @@ static struct job *job_displace(struct core *core, struct job *old, uint64_t kee
     struct job *kept = old->run == keep ? old : older && older->run == keep ? older : NULL;
     job_free(core, kept == old ? NULL : old);
     job_free(core, kept == older ? NULL : older);
+    if (kept && !core->is_restoring)
+        job_retire(core, kept);
     return kept;
 }
 
@@ -176,6 +225,7 @@ static void job_take_name(struct core *core, struct job *job, const char *name)
     string_replace(&job->name, name);
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
     depend_notify(core, job->name, job);
+    lineage_note_run(core, job);
 }
 
 static struct job *job_create(struct core *core, const struct submission *submission)
@@ -187,12 +237,14 @@ static struct job *job_create(struct core *core, const struct submission *submis
     job->suffix = submission->suffix;
     job->file = submission->file;
     job->submitted_ms = submission->submitted_ms;
+    job->writer = submission->writer.process;
     job->lane = (struct lane){ .job = job, .task = ALL_TASKS };
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
         job->is_held = spec->hold;
         job->lane.shape = shape_of_spec(core, spec, 0);
         depend_attach(core, job, spec);
+        list_attach(core, job, submission);
     } else {
         job_extras(job)->problem = xstrdup(submission->problem);
     }
@@ -202,6 +254,7 @@ static struct job *job_create(struct core *core, const struct submission *submis
 void core_job_put(struct core *core, int64_t now_ms, const struct submission *submission)
 {
     core_begin_event(core, now_ms);
+    lineage_spread(core, 0);
     struct job *old = entry_find(&core->jobs, run_job(submission->run));
     struct job *previous = old ? job_displace(core, old, submission->previous) : NULL;
     struct job *job = job_create(core, submission);
@@ -229,7 +282,7 @@ static struct task task_submit(const struct job *job, struct task task, const vo
 void job_submit(struct core *core, struct job *job)
 {
     job_set_phase(core, job, PHASE_CLOSED);
-    depend_pause(core, job);
+
     tasks_map(core, job, ALL_TASKS, task_submit, NULL);
     job_refresh(core, job);
     if (!cycle_check(core, job))

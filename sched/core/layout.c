@@ -192,7 +192,7 @@ void layout_block(struct codec *codec, struct block *block)
 
 static void layout_task(struct codec *codec, struct task *task)
 {
-    BELOW(task->state, STATE_COUNT);
+    BELOW(task->state, TASK_STATE_COUNT);
     BELOW(task->reason, REASON_COUNT);
     BELOW(task->exit, UINT8_MAX + 1);
     BELOW(task->losses, MAX_LOSSES + 1);
@@ -208,15 +208,36 @@ void layout_streak(struct codec *codec, struct streak *streak)
 }
 
 /* A run that has become the previous one has no edges, whatever its record says. */
-static void layout_verdicts(struct codec *codec, struct job *job)
+static void layout_edges(struct codec *codec, struct job *job, bool are_runs)
 {
     size_t edge_count = job->extras ? job->extras->edge_count : 0;
     size_t count = codec_count(codec, edge_count);
-    enum verdict unwanted = VERDICT_MET;
+    struct edge unwanted = { 0 };
     for (size_t i = 0; i < count; i++) {
-        enum verdict *verdict = i < edge_count ? &job->extras->edges[i].verdict : &unwanted;
-        BELOW(*verdict, VERDICT_BY_TASK + 1);
+        struct edge *edge = i < edge_count ? &job->extras->edges[i] : &unwanted;
+        if (are_runs)
+            NUMBER(edge->run);
+        else
+            BELOW(edge->verdict, VERDICT_BY_TASK + 1);
     }
+}
+
+static void layout_extras(struct codec *codec, struct job *job)
+{
+    struct extras *extras = job_extras(job);
+    struct list none = { 0 }, *list = extras->list ? extras->list : &none;
+    layout_edges(codec, job, true);
+    layout_string(codec, &extras->rerun_job);
+    layout_string(codec, &extras->rerun_through);
+    U32(extras->cut_attempts);
+    U32(extras->cut_task);
+    FLAG(extras->starts_anew);
+    FLAG(extras->has_started_anew);
+    BELOW(list->state, LIST_CUT + 1);
+    NUMBER(list->digest);
+    FLAG(list->is_contested);
+    layout_string(codec, &list->problem);
+    free(none.problem);
 }
 
 void layout_run(struct codec *codec, struct run_head *head, struct job *job)
@@ -232,7 +253,11 @@ void layout_run(struct codec *codec, struct run_head *head, struct job *job)
     NUMBER(job->ended_ms);
     NUMBER(job->cpu_ms);
     NUMBER(job->max_rss_bytes);
-    layout_verdicts(codec, job);
+    layout_edges(codec, job, false);
+    if (codec_below(codec, job->extras != NULL, 2))
+        layout_extras(codec, job);
+    else if (job_list(job) && job->started_ms) /* from format 1, which read a list only once */
+        job_list(job)->state = LIST_SETTLED;
 }
 
 /* ---- Workers and attempts ---- */
@@ -272,5 +297,5 @@ void layout_attempt(struct codec *codec, struct attempt *attempt)
     NUMBER(attempt->started_ms);
     NUMBER(attempt->walltime_ms);
     NUMBER(attempt->expected_end_ms);
-    BELOW(attempt->fate, FATE_PEER_LOST + 1);
+    BELOW(attempt->fate, FATE_DROP + 1);
 }

@@ -19,11 +19,18 @@ RB_HEAD(entries, entry);
 
 /* ---- Tasks and jobs ---- */
 
-/* All that is kept of a task that is not running. It has no padding, so memcmp compares it. */
+/* The state of a task that is no longer in its job's list. Nothing shows or counts it. */
+#define STATE_DROPPED ((enum state)STATE_COUNT)
+#define TASK_STATE_COUNT (STATE_COUNT + 1)
+
+/*
+ * All that is kept of a task that is not running. It has no padding, so memcmp compares it. One
+ * that runs on a result which has since been replaced has the reason `dependency`.
+ */
 struct task {
-    uint64_t state : 3, reason : 4, exit : 8;
+    uint64_t state : 4, reason : 4, exit : 8;
     uint64_t losses : 3, failures : 14; /* since the last `retry` */
-    uint64_t preemptions : 12, attempts : 20;
+    uint64_t preemptions : 11, attempts : 20;
 };
 
 #define PAGE_TASKS 1024
@@ -55,7 +62,7 @@ struct lengths {
 struct array {
     struct indexes indexes;
     struct page *pages;
-    uint32_t size, counts[STATE_COUNT];
+    uint32_t size, counts[TASK_STATE_COUNT];
     uint32_t queued_from; /* no task before this one is queued */
     uint64_t attempts, preemptions;
     struct lengths lengths;
@@ -76,12 +83,24 @@ enum verdict {
     VERDICT_BY_TASK
 };
 
+/* Which task of a list each task of the list that follows it by after_each waits for. */
+struct pairing {
+    struct task_map to_theirs, to_own; /* empty: by index */
+    char *mismatch;
+    uint64_t ticket;  /* of the answer that is awaited, or 0 */
+    bool is_made;     /* for these two runs, so it holds for the tasks that they had then */
+    bool is_current;  /* neither list has changed since */
+    bool is_restored; /* it is only being made again, so the tasks are as they should be */
+};
+
 struct edge {
     LIST_ENTRY(edge) link;
     struct job *job; /* the one that waits */
     struct watch *watch;
     enum edge_kind kind;
     enum verdict verdict;
+    uint64_t run;            /* the one that the job's results, if any, came from; or 0 */
+    struct pairing *pairing; /* NULL unless it has been between two lists */
 };
 
 /* The jobs that wait for a name, whether or not a job has it yet. */
@@ -91,14 +110,54 @@ struct watch {
     char name[];
 };
 
+/* Stored. From LIST_CHANGED on, the job is held until `release` or `update`. */
+enum list_state {
+    LIST_SETTLED,
+    LIST_UNCHECKED,  /* its file is looked at again when the dependencies are done */
+    LIST_AWAITS_END, /* and once more when the jobs that it follows by after_each have ended */
+    LIST_REFUSED,    /* it could not be used then, so the job is invalid */
+    LIST_CHANGED,    /* but not while a dependency ran */
+    LIST_CONTESTED,  /* waiting jobs read it with different contents */
+    LIST_CUT,
+};
+
+/* The waiting jobs that have read one file, newest first. */
+struct readers {
+    UT_hash_handle hh;
+    LIST_HEAD(, list) lists;
+    char path[];
+};
+
+/* Of a job whose tasks have items. */
+struct list {
+    LIST_ENTRY(list) link;
+    struct readers *readers; /* NULL unless it is among them */
+    struct job *job;
+    char *path; /* NULL for a command list */
+    char *problem;
+    uint64_t digest; /* of the file when it was last read; 0 if it was missing or is not known */
+    uint64_t ticket;
+    enum list_state state;
+    bool is_checking, is_contested, has_been_reader, was_copied;
+};
+
 /* What few jobs have, kept apart so that a plain queued job stays small. */
 struct extras {
     struct job *previous;
     char *problem;
     struct edge *edges;
     size_t edge_count;
-    uint64_t visit;  /* of the search for cycles */
-    bool is_pausing; /* see depend_pause */
+    struct list *list;
+    bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
+    uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+
+    uint64_t visit; /* of a walk through the dependencies, */
+    uint32_t visit_task;
+
+    /* See lineage.c. */
+    char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
+    uint64_t outdated_by;
+    bool is_outdated, is_overtaken, makes_way;
 };
 
 enum phase {
@@ -115,6 +174,7 @@ struct job {
     struct lane lane;  /* has no shape if the file is not valid */
     uint64_t run;
     char *name;
+    uint64_t writer;
     struct file_facts file;
     int64_t submitted_ms, started_ms, ended_ms, cpu_ms, max_rss_bytes;
     struct task only; /* unless it is an array */
@@ -122,7 +182,7 @@ struct job {
     struct extras *extras;
     LIST_HEAD(, attempt) attempts; /* newest first */
     uint32_t version, epoch;
-    enum state state : 3, announced : 3;
+    enum state state : 4, announced : 4;
     enum phase phase : 2;
     enum suffix suffix : 3;
     bool is_whole : 1, is_held : 1, was_cancelled : 1;
@@ -159,7 +219,9 @@ enum fate {
     FATE_NONE,
     FATE_CANCEL,
     FATE_PREEMPT,
-    FATE_PEER_LOST
+    FATE_PEER_LOST,
+    FATE_RESTART, /* its input or its line has changed */
+    FATE_DROP,    /* its line has gone from the list */
 };
 
 struct hold {
@@ -322,9 +384,14 @@ struct review {
     uint32_t job, task;
 };
 
+/* Tasks that had ended and are to run again, whose dependents have yet to learn of it. */
+struct rerun {
+    uint32_t job, first, count;
+};
+
 struct core {
     int64_t now_ms;
-    bool is_restoring, is_stopping;
+    bool is_restoring, is_stopping, is_outdating;
     struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
     struct entries jobs, workers, blocks, sites, settings;
@@ -334,6 +401,7 @@ struct core {
     } last_id;
     struct job *jobs_by_name;
     struct watch *watches;
+    struct readers *readers;
     struct shape *shapes;
     struct attempt *attempts;
     struct worker *workers_by_token;
@@ -344,7 +412,8 @@ struct core {
     struct worker_list awake, asleep, lost;
 
     VEC(struct review) reviews;
-    VEC(uint32_t) announcements, pausing;
+    VEC(struct rerun) reruns;
+    VEC(uint32_t) announcements;
     VEC(struct effect) effects;
     struct strings effect_texts;
     VEC(struct record_key) dirty;
@@ -352,12 +421,12 @@ struct core {
 
     /* When each piece of periodic work is next worth doing, or NEVER_MS. */
     struct {
-        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms, pause_ms;
+        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms;
     } due;
     int64_t plan_by_ms, planned_ms;
 
-    uint64_t version, visit, victims_examined;
-    uint64_t job_counts[STATE_COUNT], task_counts[STATE_COUNT];
+    uint64_t version, visit, tickets, victims_examined;
+    uint64_t job_counts[STATE_COUNT], task_counts[TASK_STATE_COUNT];
     uint32_t jobs_being_written, preemptible_running, worker_count, lost_count, spent_blocks;
     struct lengths lengths; /* of plain jobs */
     struct failure failures[RECENT_FAILURES];

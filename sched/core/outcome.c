@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#define MAX_PREEMPTIONS_COUNTED 4095
+#define MAX_PREEMPTIONS_COUNTED 2047
 
 static bool is_own_ending(enum reason reason)
 {
@@ -31,6 +31,12 @@ static struct task task_after_failure(const struct attempt *attempt, struct task
 static struct task task_after(const struct attempt *attempt, const struct outcome *outcome)
 {
     struct task task = task_get(attempt->job, attempt->id.task);
+    if (attempt->fate == FATE_DROP)
+        return task_ended(task, STATE_DROPPED, REASON_NONE, 0);
+    if (attempt->fate == FATE_RESTART)
+        return task_anew(attempt->job, task);
+    if (outcome->reason == REASON_NONE && task.reason == REASON_DEPENDENCY)
+        return task_ended(task, STATE_STALE, REASON_DEPENDENCY, 0);
     if (outcome->reason == REASON_NONE)
         return task_ended(task, STATE_DONE, REASON_NONE, 0);
     if (is_own_ending(outcome->reason) && attempt->fate != FATE_PEER_LOST)
@@ -43,6 +49,8 @@ static struct task task_after(const struct attempt *attempt, const struct outcom
         return task_pending(attempt->job, task);
     case FATE_NONE:
     case FATE_PEER_LOST:
+    case FATE_RESTART:
+    case FATE_DROP:
         break;
     }
     return task_after_loss(attempt, task, outcome->exit);
@@ -75,6 +83,10 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
     if (attempt->fate == FATE_CANCEL || report.preempted)
         report.state = STATE_CANCELLED;
     report.outcome.reason = report.state == STATE_CANCELLED ? REASON_USER : REASON_LOST;
+    if (attempt->fate == FATE_RESTART || attempt->fate == FATE_DROP) {
+        report.state = STATE_CANCELLED;
+        report.outcome.reason = attempt->fate == FATE_DROP ? REASON_USER : REASON_DEPENDENCY;
+    }
     return report;
 }
 
@@ -96,7 +108,7 @@ static void report_tally(struct core *core, struct worker *worker,
     block->site->tasks_run++;
     block->busy_cpu_ms += (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
     tally_mark(core, worker);
-    if (!is_own_ending(report->outcome.reason))
+    if (report->state == STATE_CANCELLED || !is_own_ending(report->outcome.reason))
         return;
     site_note_result(core, block, report->state == STATE_DONE);
     if (report->state == STATE_DONE)
@@ -118,6 +130,8 @@ static void job_learn(struct core *core, struct job *job, const struct attempt_r
 {
     int64_t elapsed_ms = report->ended_ms - report->started_ms;
     job->cpu_ms += report->outcome.cpu_ms;
+    if (report->outcome.is_output_cut && !job_extras(job)->cut_attempts++)
+        job->extras->cut_task = report->id.task;
     job->max_rss_bytes = MAX(job->max_rss_bytes, report->outcome.max_rss_bytes);
     if (was_cut_short || (job->array && report->state == STATE_DONE))
         job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
@@ -187,7 +201,11 @@ void attempt_undo(struct core *core, struct attempt *attempt)
 {
     struct task task = task_get(attempt->job, attempt->id.task);
     task.attempts--;
-    attempt_close(core, attempt,
-                  attempt->fate == FATE_CANCEL ? task_ended(task, STATE_CANCELLED, REASON_USER, 0)
-                                               : task_pending(attempt->job, task));
+    if (attempt->fate == FATE_DROP)
+        task = task_ended(task, STATE_DROPPED, REASON_NONE, 0);
+    else if (attempt->fate == FATE_CANCEL)
+        task = task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+    else
+        task = task_pending(attempt->job, task);
+    attempt_close(core, attempt, task);
 }

@@ -56,6 +56,7 @@ struct node_size node_size_unpack(struct unpack *in);
 typedef struct task task_fn(const struct job *job, struct task task, const void *argument);
 void tasks_create(struct core *core, struct job *job, const struct indexes *indexes);
 void tasks_uncount(struct core *core, const struct job *job);
+void tasks_grow(struct core *core, struct job *job, uint32_t size); /* the new ones are held */
 void tasks_free(struct job *job);
 uint32_t tasks_size(const struct job *job);
 uint32_t tasks_count(const struct job *job, enum state state);
@@ -70,6 +71,13 @@ uint32_t tasks_find(const struct job *job, uint32_t from, enum state state);
 uint32_t tasks_first_unended(const struct job *job);
 struct task task_pending(const struct job *job, struct task task);
 struct task task_ended(struct task task, enum state state, enum reason reason, int exit);
+struct task task_anew(const struct job *job, struct task task);
+struct task task_held(const struct job *job, struct task task, const void *unused);
+struct task task_released(const struct job *job, struct task task, const void *unused);
+struct task task_invalid(const struct job *job, struct task task, const void *unused);
+bool task_may_return(struct task task);
+uint32_t tasks_count_pending(const struct job *job);
+uint32_t tasks_count_accepted(const struct job *job);
 
 /* shape.c */
 struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms);
@@ -106,6 +114,9 @@ void job_submit(struct core *core, struct job *job);
 void job_set_phase(struct core *core, struct job *job, enum phase phase);
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms);
 void job_discard(struct core *core, struct job *job);
+void job_retire(struct core *core, struct job *job);
+void job_note_anew(struct job *job);
+void job_note_start(struct core *core, struct job *job);
 void jobs_announce(struct core *core);
 
 /* job_verbs.c */
@@ -119,11 +130,47 @@ void depend_detach(struct core *core, struct job *job);
 void depend_conclude(struct core *core, const struct job *job);
 void depend_notify(struct core *core, const char *name, struct job *job);
 void depend_notify_task(struct core *core, const struct job *job, uint32_t task);
-void depend_pause(struct core *core, struct job *job);
-void depend_end_pause(struct core *core);
+struct job *edge_target(const struct core *core, const struct edge *edge);
+bool edges_have_missing_job(const struct core *core);
 void depend_review_later(struct core *core, struct job *job, uint32_t task);
 void depend_review(struct core *core);
 enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task);
+
+#define EDGE_FOREACH(edge, job)                                           \
+    for (struct edge *edge = (job)->extras ? (job)->extras->edges : NULL; \
+         (edge) && (edge) < (job)->extras->edges + (job)->extras->edge_count; (edge)++)
+
+/* lineage.c */
+#define EVERY_WRITER UINT64_MAX
+void lineage_note_run(struct core *core, struct job *job);
+void lineage_note_rerun(struct core *core, const struct job *job, uint32_t first, uint32_t count);
+void lineage_spread(struct core *core, uint64_t writer);
+void lineage_renew(struct core *core, struct job *job);
+void job_restart(struct core *core, struct job *job, uint32_t task);
+typedef bool job_test_fn(const struct job *job, void *argument);
+bool upstream_any(struct core *core, const struct job *job, job_test_fn *test, void *argument);
+
+/* list.c */
+struct list *job_list(const struct job *job);
+void list_attach(struct core *core, struct job *job, const struct submission *submission);
+void list_leave_readers(struct core *core, const struct job *job);
+void list_free(struct job *job);
+bool list_holds(const struct job *job);
+bool list_is_unsettled(const struct job *job);
+void list_settle(struct core *core, struct job *job);
+void list_unsettle(struct core *core, struct job *job);
+enum verdict list_verdict(struct core *core, struct job *job, enum verdict whole);
+
+/* pairing.c */
+bool pairing_is_ready(struct core *core, struct edge *edge, const struct job *target);
+void pairing_free(struct edge *edge);
+void pairings_outdate(struct core *core, const struct job *job);
+void pairings_restore(struct core *core, const struct job *job);
+bool edge_pairs_by_item(const struct edge *edge);
+bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t own,
+                     uint32_t *theirs);
+bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs,
+                   uint32_t *own);
 
 /* cycle.c */
 bool cycle_check(struct core *core, struct job *job);

@@ -217,6 +217,7 @@ static void record_save(struct core *core, struct codec *codec, const struct rec
 
 void core_take_records(struct core *core, record_fn *save, void *context)
 {
+    lineage_spread(core, 0); /* or a crash could leave a result that is done on a replaced one */
     struct codec codec = { .out = &core->scratch };
     VEC_FOREACH(dirty, &core->dirty) {
         buf_clear(codec.out);

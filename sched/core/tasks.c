@@ -36,7 +36,7 @@ void tasks_create(struct core *core, struct job *job, const struct indexes *inde
 
 void tasks_uncount(struct core *core, const struct job *job)
 {
-    for (enum state state = 0; state < STATE_COUNT; state++)
+    for (enum state state = 0; state < TASK_STATE_COUNT; state++)
         core->task_counts[state] -= tasks_count(job, state);
 }
 
@@ -85,8 +85,10 @@ static void tasks_account(struct core *core, struct job *job, uint32_t task, int
         core->task_counts[from.state] -= count;
         core->task_counts[to.state] += count;
     }
-    if (state_is_ended(from.state) && !state_is_ended(to.state))
+    if (state_is_ended(from.state) && (!state_is_ended(to.state) || to.state == STATE_DROPPED)) {
         job->epoch++;
+        lineage_note_rerun(core, job, task, (uint32_t)count);
+    }
     struct array *array = job->array;
     if (!array)
         return;
@@ -113,6 +115,36 @@ static void page_collapse(struct page *page, uint32_t size)
     page->tasks = NULL;
 }
 
+static void page_expand(struct page *page, uint32_t size)
+{
+    if (page->tasks)
+        return;
+    page->tasks = xmalloc(size * sizeof *page->tasks);
+    for (uint32_t i = 0; i < size; i++)
+        page->tasks[i] = page->same;
+}
+
+/* For a list, whose indexes are one span. */
+void tasks_grow(struct core *core, struct job *job, uint32_t size)
+{
+    struct array *array = job->array;
+    uint32_t old_size = array->size, last = page_count(array) - 1, kept = page_size(array, last);
+    array->size = array->indexes.items[0].count = size;
+    array->counts[STATE_HELD] += size - old_size;
+    core->task_counts[STATE_HELD] += size - old_size;
+    array->pages = xrealloc(array->pages, page_count(array) * sizeof *array->pages);
+
+    struct page *page = &array->pages[last];
+    uint32_t added = page_size(array, last) - kept;
+    page_expand(page, kept);
+    page->tasks = xrealloc(page->tasks, (kept + added) * sizeof *page->tasks);
+    memset(page->tasks + kept, 0, added * sizeof *page->tasks);
+    page->unended += added;
+    record_mark(core, &page->is_dirty, RECORD_PAGE, job->run, last);
+    while (++last < page_count(array))
+        array->pages[last] = (struct page){ .unended = (uint16_t)page_size(array, last) };
+}
+
 void task_put(struct core *core, struct job *job, uint32_t task, struct task value)
 {
     struct task old = task_get(job, task);
@@ -125,11 +157,7 @@ void task_put(struct core *core, struct job *job, uint32_t task, struct task val
     }
     struct page *page = &job->array->pages[task / PAGE_TASKS];
     uint32_t size = page_size(job->array, task / PAGE_TASKS);
-    if (!page->tasks) {
-        page->tasks = xmalloc(size * sizeof *page->tasks);
-        for (uint32_t i = 0; i < size; i++)
-            page->tasks[i] = page->same;
-    }
+    page_expand(page, size);
     page->tasks[task % PAGE_TASKS] = value;
     bool is_last = task % PAGE_TASKS == size - 1;
     if (is_last || page->queued == size || (!page->unended && !state_is_ended(old.state)))
@@ -224,7 +252,9 @@ uint32_t tasks_first_unended(const struct job *job)
 /* A task that is to run. One that waits must be followed by depend_review_later. */
 struct task task_pending(const struct job *job, struct task task)
 {
-    task.state = job->is_held ? STATE_HELD : job_has_edges(job) ? STATE_WAITING : STATE_QUEUED;
+    task.state = job->is_held || list_holds(job) ? STATE_HELD
+                 : job_has_edges(job)            ? STATE_WAITING
+                                                 : STATE_QUEUED;
     task.reason = REASON_NONE;
     task.exit = 0;
     return task;
@@ -237,4 +267,62 @@ struct task task_ended(struct task task, enum state state, enum reason reason, i
     task.reason = reason;
     task.exit = state == STATE_DONE ? 0 : MAX(exit & 0xff, 1);
     return task;
+}
+
+/* One that is to run as if for the first time. Until it has, exit tells whether it had succeeded.
+ */
+struct task task_anew(const struct job *job, struct task task)
+{
+    bool had_succeeded = task.state == STATE_DONE || task.state == STATE_STALE;
+    task.failures = task.losses = 0;
+    task = task_pending(job, task);
+    task.exit = task.attempts && !had_succeeded;
+    return task;
+}
+
+struct task task_held(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_QUEUED || task.state == STATE_WAITING)
+        task.state = STATE_HELD;
+    return task;
+}
+
+struct task task_released(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_HELD)
+        task.state = job_has_edges(job) ? STATE_WAITING : STATE_QUEUED;
+    return task;
+}
+
+/* Its reason, dependency, lets it return once the fault is mended. */
+struct task task_invalid(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_RUNNING || (state_is_ended(task.state) && !task_may_return(task)))
+        return task;
+    return task_ended(task, STATE_INVALID, REASON_DEPENDENCY, 0);
+}
+
+/* Whether it was ended by a dependency, and so waits again when that changes. */
+bool task_may_return(struct task task)
+{
+    return task.reason == REASON_DEPENDENCY &&
+           (task.state == STATE_CANCELLED || task.state == STATE_INVALID);
+}
+
+uint32_t tasks_count_pending(const struct job *job)
+{
+    return tasks_count(job, STATE_HELD) + tasks_count(job, STATE_WAITING) +
+           tasks_count(job, STATE_QUEUED);
+}
+
+uint32_t tasks_count_accepted(const struct job *job)
+{
+    uint32_t count = 0;
+    for (uint32_t task = 0; task < tasks_size(job) && tasks_count(job, STATE_DONE);) {
+        bool is_alike = job->array && !job->array->pages[task / PAGE_TASKS].tasks;
+        uint32_t alike = is_alike ? page_size(job->array, task / PAGE_TASKS) : 1;
+        count += task_get(job, task).reason == REASON_ACCEPTED ? alike : 0;
+        task += alike;
+    }
+    return count;
 }

@@ -138,7 +138,7 @@ static void change_start(struct request *request)
         return;
     }
     *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = change->task };
-    struct task_list others = changed_tasks_of(request->service, change->run);
+    struct positions others = changed_tasks_of(request->service, change->run);
     if (change->task == ALL_TASKS)
         VEC_FOREACH(task, &others)
             *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = *task };

@@ -4,7 +4,7 @@
 struct changed_run {
     uint32_t job;
     uint64_t run;
-    struct task_list tasks;
+    struct positions tasks;
     UT_hash_handle hh;
 };
 
@@ -15,10 +15,10 @@ static struct changed_run *changed_run_find(const struct service *service, uint3
     return changed;
 }
 
-struct task_list changed_tasks_of(const struct service *service, uint64_t run)
+struct positions changed_tasks_of(const struct service *service, uint64_t run)
 {
     const struct changed_run *changed = changed_run_find(service, run_job(run));
-    return changed && changed->run == run ? changed->tasks : (struct task_list){ 0 };
+    return changed && changed->run == run ? changed->tasks : (struct positions){ 0 };
 }
 
 static int task_compare(const void *a, const void *b)
@@ -29,7 +29,7 @@ static int task_compare(const void *a, const void *b)
 
 bool changed_tasks_have(const struct service *service, uint64_t run, uint32_t task)
 {
-    struct task_list tasks = changed_tasks_of(service, run);
+    struct positions tasks = changed_tasks_of(service, run);
     return tasks.count && bsearch(&task, tasks.items, tasks.count, sizeof task, task_compare);
 }
 

@@ -1,4 +1,4 @@
-/* Reading the file that a job's each_line names. Whatever goes wrong makes the job invalid. */
+/* Reading the file that a job's each_line names. It blocks. */
 #include "sched/base/disk.h"
 #include "sched/base/fence.h"
 #include "sched/service/private.h"
@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 static int each_line_fail(struct error *error, const char *path, int code)
@@ -20,7 +21,16 @@ static int each_line_fail(struct error *error, const char *path, int code)
                      code == ESPIPE ? "it is not a regular file" : strerror(code));
 }
 
-static int descriptor_read(int fd, struct buf *text)
+/* A file's times are those of the kernel's last tick, or on Lustre of the last second. */
+static void file_note_time(struct each_line_file *file, struct timespec changed)
+{
+    struct timespec tick;
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    file->changed_ms = changed.tv_sec * SECOND_MS + changed.tv_nsec / MILLISECOND_NS;
+    file->precision_ms = changed.tv_nsec ? tick.tv_nsec / MILLISECOND_NS + 1 : SECOND_MS;
+}
+
+static int descriptor_read(int fd, struct each_line_file *file)
 {
     struct stat facts;
     if (fstat(fd, &facts))
@@ -29,44 +39,48 @@ static int descriptor_read(int fd, struct buf *text)
         return -ESPIPE;
     if (facts.st_size > MAX_LIST_BYTES)
         return -EFBIG;
-    buf_reserve(text, (size_t)facts.st_size + BUFSIZ); /* so that it need not grow */
-    return disk_read_rest(fd, MAX_LIST_BYTES, text);
+    buf_reserve(&file->text, (size_t)facts.st_size + BUFSIZ); /* so that it need not grow */
+    int status = disk_read_rest(fd, MAX_LIST_BYTES, &file->text);
+    if (!status && fstat(fd, &facts))
+        return -errno;
+    file_note_time(file, facts.st_ctim);
+    return status;
 }
 
-static int file_read(const char *path, struct buf *text)
+static int file_read(const char *path, struct each_line_file *file)
 {
     /* Without O_NONBLOCK, a FIFO would wait for a writer before it could be refused. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
         return -errno;
-    int status = descriptor_read(fd, text);
+    int status = descriptor_read(fd, file);
     close(fd);
     return status;
 }
 
 /* The line at fault is one of the item file, and must not pass for one of the job's. */
-static int items_count(struct job_spec *spec, struct bytes text, struct error *error)
+static int items_count(const char *path, struct each_line_file *file, struct error *error)
 {
-    int status = job_spec_count_items(spec, text, error);
+    struct bytes text = buf_bytes(&file->text), first;
+    struct job_spec counted = { 0 };
+    int status = job_spec_count_items(&counted, text, error);
+    file->is_missing = !item_reader_next(&(struct item_reader){ .rest = text }, &first);
     if (status)
-        error_place(error, "each_line: ", spec->each_line);
+        error_place(error, "each_line: ", path);
+    else
+        file->count = indexes_size(&counted.indexes);
+    job_spec_free(&counted);
     return status;
 }
 
-int each_line_read(const struct service *service, const char *writer_cwd, struct job_spec *spec,
-                   struct buf *text, struct error *error)
+int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
+                   struct error *error)
 {
-    char *absolute = service_path(service, writer_cwd, spec->each_line), *resolved = NULL;
-    int status = path_resolve_outside(absolute, service->mount_path, &resolved);
+    char *resolved = NULL;
+    int status = path_resolve_outside(path, mount_path, &resolved);
     if (!status)
-        status = file_read(resolved, text);
-    if (status)
-        status = each_line_fail(error, absolute, -status);
-    else
-        status = items_count(spec, buf_bytes(text), error);
-    if (status)
-        error->line = spec->each_line_at;
+        status = file_read(resolved, file);
     free(resolved);
-    free(absolute);
-    return status;
+    file->is_missing = status == -ENOENT;
+    return status ? each_line_fail(error, path, -status) : items_count(path, file, error);
 }

@@ -98,6 +98,12 @@ void action_run(struct service *service, const struct action *action)
     case EFFECT_FORGET_BLOCK:
         service->provider_ops->forget(service->providers, effect->block);
         break;
+    case EFFECT_CHECK_LIST:
+        lists_check(service, effect->attempt.run);
+        break;
+    case EFFECT_PAIR_LISTS:
+        lists_pair_runs(service, effect);
+        break;
     case EFFECT_JOB_CHANGED:
         if (service->observer.job_changed)
             service->observer.job_changed(service->observer.context, run_job(effect->attempt.run));
@@ -117,7 +123,8 @@ void action_init(struct service *service, struct action *action, const struct ef
         return;
     action->effect.start.hosts = NULL;
     action->hosts = xstrdup(effect->start.hosts);
-    action->launch = launch_hold(service, effect->attempt.run, effect->attempt.task);
+    action->launch =
+        launch_hold(service, effect->attempt.run, effect->attempt.task, effect->start.begun_ms);
 }
 
 void action_read(struct action *action, struct journal *journal)
@@ -179,6 +186,8 @@ void effect_take(void *context, const struct effect *effect)
     case EFFECT_SUBMIT_BLOCK:
     case EFFECT_CANCEL_BLOCK:
     case EFFECT_FORGET_BLOCK:
+    case EFFECT_CHECK_LIST:
+    case EFFECT_PAIR_LISTS:
         break;
     }
     batch_add_effect(service, effect);

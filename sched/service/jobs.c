@@ -21,6 +21,11 @@ void job_report_problem(struct service *service, uint32_t id)
         logs_add_error(service, "jobs/%s", job.problem);
 }
 
+void service_job_make_way(struct service *service, uint32_t job, uint64_t writer)
+{
+    core_job_make_way(service->core, job, writer);
+}
+
 int job_check_replaceable(const struct job_info *job, struct error *error)
 {
     if (job->is_replaceable)

@@ -12,7 +12,8 @@
 struct cached_launch {
     const struct service *service;
     uint64_t run;
-    uint32_t task;  /* ALL_TASKS, unless it has changes of its own */
+    uint32_t task; /* ALL_TASKS, unless it has changes of its own */
+    int64_t begun_ms;
     size_t holders; /* the cache is one */
     bool is_cached;
     TAILQ_ENTRY(cached_launch) others;
@@ -48,7 +49,8 @@ static void launch_evict(struct service *service, struct cached_launch *cached)
     launch_release(cached);
 }
 
-static struct cached_launch *launch_new(struct service *service, uint64_t run, uint32_t task)
+static struct cached_launch *launch_new(struct service *service, uint64_t run, uint32_t task,
+                                        int64_t begun_ms)
 {
     if (service->launch_count == MAX_CACHED_LAUNCHES)
         launch_evict(service, TAILQ_LAST(&service->launches, launches));
@@ -58,6 +60,7 @@ static struct cached_launch *launch_new(struct service *service, uint64_t run, u
         .service = service,
         .run = run,
         .task = task,
+        .begun_ms = begun_ms,
         .holders = 1,
         .is_cached = true,
         .launch.id = ++service->launches_made,
@@ -65,19 +68,21 @@ static struct cached_launch *launch_new(struct service *service, uint64_t run, u
     return cached;
 }
 
-struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task)
+struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task,
+                                  int64_t begun_ms)
 {
     if (!changed_tasks_have(service, run, task))
         task = ALL_TASKS;
     struct cached_launch *cached = TAILQ_FIRST(&service->launches);
-    while (cached && (cached->run != run || cached->task != task))
+    while (cached && (cached->run != run || cached->task != task || cached->begun_ms != begun_ms))
         cached = TAILQ_NEXT(cached, others);
     if (cached)
         TAILQ_REMOVE(&service->launches, cached, others);
     else
-        cached = launch_new(service, run, task);
+        cached = launch_new(service, run, task, begun_ms);
     TAILQ_INSERT_HEAD(&service->launches, cached, others);
     cached->holders++;
+
     return cached;
 }
 
@@ -157,7 +162,7 @@ static int launch_take_source(void *context, const struct source *source)
 
     struct launch *launch = &cached->launch;
     launch->job = cached->job;
-    launch->submitted_ms = source->submitted_ms;
+    launch->submitted_ms = cached->begun_ms;
     launch->submit_dir = cached->submit_dir;
     launch->cwd = cached->cwd;
     launch->is_env_from_shell = job_spec_inherits(&cached->spec) &&

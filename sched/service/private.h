@@ -148,7 +148,8 @@ void action_free(struct action *action);
 /* ---- launches.c ---- */
 
 /* It is empty until launch_load; from then on only the loop touches it. */
-struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task);
+struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_t task,
+                                  int64_t begun_ms);
 void launch_release(struct cached_launch *cached);
 void launch_load(struct cached_launch *cached, struct journal *journal);
 char *launch_read_item(const struct cached_launch *cached, struct journal *journal, uint32_t task);
@@ -165,7 +166,7 @@ void launches_free(struct service *service);
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,
                         struct job_spec *spec, struct error *error);
 void source_submit(struct service *service, const struct source *source,
-                   const struct job_spec *spec);
+                   const struct job_spec *spec, uint64_t list_digest);
 void pairs_set_all(struct pairs *list, const struct pairs *more); /* more may be NULL */
 bool source_writer_is_hidden(const struct source *source);        /* by /proc */
 bool job_spec_inherits(const struct job_spec *spec); /* any of its writer's variables */
@@ -234,9 +235,22 @@ void job_report_problem(struct service *service, uint32_t id); /* to `errors`, i
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error);
 int job_remove(struct service *service, const struct job_info *job, struct error *error);
 
-/* Gives spec a task for each item. It blocks. A relative path starts at the writer's directory. */
-int each_line_read(const struct service *service, const char *writer_cwd, struct job_spec *spec,
-                   struct buf *text, struct error *error);
+struct each_line_file {
+    struct buf text;
+    uint32_t count;
+    bool is_missing;                  /* or it has no item, as one that a job has yet to write */
+    int64_t changed_ms, precision_ms; /* on the wall clock */
+};
+
+int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
+                   struct error *error);
+
+/* ---- lists.c ---- */
+
+void lists_check(struct service *service, uint64_t run);
+void lists_update(struct service *service, uint32_t job, bool may_drop, service_done_fn *done,
+                  void *context);
+void lists_pair_runs(struct service *service, const struct effect *effect);
 
 /* ---- change.c ---- */
 
@@ -246,12 +260,7 @@ void change_key(struct service *service, uint32_t job, uint32_t task, const char
 
 /* ---- changed_tasks.c: the tasks that have changes of their own ---- */
 
-struct task_list {
-    uint32_t *items; /* ascending */
-    size_t count, cap;
-};
-
-struct task_list changed_tasks_of(const struct service *service, uint64_t run); /* borrowed */
+struct positions changed_tasks_of(const struct service *service, uint64_t run); /* borrowed */
 void changed_tasks_add(struct service *service, uint64_t run, uint32_t task);
 bool changed_tasks_have(const struct service *service, uint64_t run, uint32_t task);
 void changed_tasks_forget_job(struct service *service, uint32_t job);

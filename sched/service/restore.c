@@ -22,14 +22,14 @@ static int restore_source(void *context, const struct source *source)
 {
     struct restore *restore = context;
     if (source->problem) {
-        source_submit(restore->service, source, NULL);
+        source_submit(restore->service, source, NULL, 0);
         return 0;
     }
     struct job_spec spec;
     int status = restore_parse(restore, source, &spec);
     if (status)
         return status;
-    source_submit(restore->service, source, &spec);
+    source_submit(restore->service, source, &spec, 0);
     job_spec_free(&spec);
     return 0;
 }

@@ -8,7 +8,9 @@ struct save {
     struct request request;
     struct source source; /* its strings are those below */
     char *name, *program, *cwd, *problem, *file_name;
-    struct buf environment, each_line;
+    struct buf environment;
+    struct each_line_file each_line;
+    uint64_t list_digest;
     bool is_start_chosen;
     struct pairs siblings;
     size_t replaced_bytes; /* the size of the file that it is written over */
@@ -36,7 +38,7 @@ static void save_end(struct save *save, int status, const struct error *error)
         job_spec_free(&save->spec);
     pairs_free(&save->source.changes);
     buf_free(&save->environment);
-    buf_free(&save->each_line);
+    buf_free(&save->each_line.text);
     free(save->name);
     free(save->program);
     free(save->cwd);
@@ -63,7 +65,7 @@ static void save_committed(void *context, int status, const struct error *error)
         return;
     }
     changed_tasks_forget_job(service, save->request.job);
-    source_submit(service, &save->source, &save->spec);
+    source_submit(service, &save->source, &save->spec, save->list_digest);
     if (save->source.is_whole)
         job_report_problem(service, save->request.job);
     save_end(save, save->verdict, &save->error);
@@ -82,7 +84,10 @@ static void save_propose(struct save *save)
         free(file_name);
     } else if (source->suffix == SUFFIX_CMDS || save->spec.each_line) {
         source->item_count = indexes_size(&save->spec.indexes);
-        source->each_line = buf_bytes(&save->each_line);
+        source->each_line =
+            save->each_line.is_missing ? LIST_GAP : buf_bytes(&save->each_line.text);
+        source->is_list_cut =
+            list_may_be_cut(save->spec.each_line ? source->each_line : source->text);
     }
     writes_put_source(store_writes(service->store), source, save_committed, save);
     service_wake(service);
@@ -138,6 +143,22 @@ static bool save_needs_disk(const struct save *save)
            service_is_in_mount(save->request.service, save->cwd);
 }
 
+/* A dependency may be about to write it. Until then, one task stands for all. */
+static int save_read_list(struct save *save)
+{
+    const struct service *service = save->request.service;
+    struct each_line_file *file = &save->each_line;
+    char *path = service_path(service, save->cwd, save->spec.each_line);
+    int status = each_line_read(path, service->mount_path, file, &save->error);
+    free(path);
+    save->error.line = save->spec.each_line_at;
+    if (status && !(file->is_missing && job_spec_has_dependencies(&save->spec)))
+        return status;
+    job_spec_set_item_count(&save->spec, MAX(file->count, 1));
+    save->list_digest = status ? 0 : list_digest(buf_bytes(&file->text));
+    return 0;
+}
+
 static void save_work(uv_work_t *work)
 {
     struct save *save = CONTAINER_OF(work, struct save, work);
@@ -146,8 +167,7 @@ static void save_work(uv_work_t *work)
     if (save->has_spec)
         save_place(save);
     if (!save->verdict && save->spec.each_line)
-        save->verdict = each_line_read(save->request.service, save->cwd, &save->spec,
-                                       &save->each_line, &save->error);
+        save->verdict = save_read_list(save);
     if (save->verdict)
         save_cut_refused(save);
 }
@@ -161,6 +181,7 @@ static int save_number_run(struct save *save, struct error *error)
 {
     struct service *service = save->request.service;
     struct job_info job;
+    service_job_make_way(service, save->request.job, save->source.writer.process);
     if (!core_job(service->core, save->request.job, &job)) {
         save->source.run = run_first(save->request.job);
         return job_check_name_free(service, save->name, error);

@@ -35,8 +35,11 @@ int source_parse_stored(struct journal *journal, const struct source *source, ui
 }
 
 void source_submit(struct service *service, const struct source *source,
-                   const struct job_spec *spec)
+                   const struct job_spec *spec, uint64_t list_digest)
 {
+    char *list_path = !source->problem && spec->each_line
+                          ? service_path(service, source->cwd, spec->each_line)
+                          : NULL;
     struct submission submission = {
         .run = source->run,
         .previous = source->previous,
@@ -48,9 +51,11 @@ void source_submit(struct service *service, const struct source *source,
         .spec = source->problem ? NULL : spec,
         .problem = source->problem,
         .is_whole = source->is_whole,
+        .list = { source->item_count > 0, source->is_list_cut, list_path, list_digest },
     };
     namesakes_note(service, source);
     core_job_put(service->core, service_now_ms(service), &submission);
+    free(list_path);
 }
 
 /* Jobs that were stored before writers were noted have a directory, but no program. */

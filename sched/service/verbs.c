@@ -37,6 +37,10 @@ static void verb_run_on_job(struct service *service, uint32_t job, uint32_t task
         change_key(service, job, task, verb->key, verb->value, done, context);
         return;
     }
+    if (verb->kind == VERB_UPDATE) {
+        lists_update(service, job, verb->may_drop, done, context);
+        return;
+    }
     if (verb->kind == VERB_REMOVE) {
         struct error error;
         done(context, job_remove_ended(service, job, &error), &error);
@@ -58,6 +62,10 @@ void verb_run(struct service *service, struct object object, const struct verb *
     int status = 0;
     switch (object.kind) {
     case OBJECT_ROOT:
+        if (!verb->globs.count) {
+            status = core_redo_stale(service->core, now_ms, &error);
+            break;
+        }
         verb_run_on_globs(service, verb, done, context);
         return;
     case OBJECT_JOB:

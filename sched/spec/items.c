@@ -54,3 +54,8 @@ int job_spec_count_commands(struct job_spec *spec, struct bytes text, struct err
     struct item_reader reader = { .rest = text, .is_command_list = true };
     return count_tasks(spec, reader, "a command list", error);
 }
+
+bool job_spec_has_dependencies(const struct job_spec *spec)
+{
+    return spec->after.count || spec->after_any.count || spec->after_each.count;
+}

@@ -83,6 +83,28 @@ static int take_signal(struct bytes *rest, bool at_root, struct verb *verb, stru
     return rc;
 }
 
+/* Whether that word comes next. At the root it would be a glob. */
+static bool word_take(struct bytes *rest, bool at_root, const char *word)
+{
+    struct bytes after = *rest, next;
+    if (at_root || !list_next(&after, BLANKS, &next) || !names_include(word, next))
+        return false;
+    *rest = after;
+    return true;
+}
+
+static int take_downstream(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    verb->goes_downstream = word_take(rest, at_root, "downstream");
+    return 0;
+}
+
+static int take_drop(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    verb->may_drop = word_take(rest, at_root, "drop");
+    return 0;
+}
+
 static const struct verb_form {
     const char *name, *arguments;
     enum verb_kind kind;
@@ -94,6 +116,13 @@ static const struct verb_form {
     { "hold", "", VERB_HOLD, ON_JOBS, NULL, "start no more tasks until released" },
     { "release", "", VERB_RELEASE, ON_JOBS, NULL, "let held tasks start" },
     { "retry", "", VERB_RETRY, ON_JOBS, NULL, "run again what failed or was cancelled" },
+    { "redo", "", VERB_REDO, ON(OBJECT_ROOT), NULL,
+      "run again what is done or stale; with no glob, all that is stale" },
+    { "redo", " [downstream]", VERB_REDO, ON(OBJECT_JOB) | ON(OBJECT_TASK), take_downstream,
+      "run again what is done or stale, and perhaps all that depends on it" },
+    { "accept", "", VERB_ACCEPT, ON_JOBS, NULL, "take what is stale or failed as done" },
+    { "update", " [drop]", VERB_UPDATE, ON(OBJECT_JOB), take_drop,
+      "read its each_line file again; drop lets tasks go that are done" },
     { "priority", " N", VERB_SET, ON_JOBS, take_priority, "higher runs first" },
     { "set", " KEY VALUE", VERB_SET, ON_JOBS, take_setting, "change a key for attempts to come" },
     { "signal", " SIG", VERB_SIGNAL, ON_JOBS, take_signal, "send a signal to what is running" },
@@ -113,7 +142,7 @@ void verbs_describe(enum object_kind object, struct buf *out)
     for (const struct verb_form *form = forms; form < forms + COUNT_OF(forms); form++) {
         if (!(form->objects & ON(object)))
             continue;
-        int padding = 15 - (int)(strlen(form->name) + strlen(form->arguments));
+        int padding = 19 - (int)(strlen(form->name) + strlen(form->arguments));
         buf_printf(out, "%s%s%s%*s%s\n", form->name, form->arguments, globs, padding, "",
                    form->meaning);
     }
@@ -145,7 +174,7 @@ static int form_read(const struct verb_form *form, bool at_root, struct bytes re
     int rc = form->take ? form->take(&rest, at_root, verb, error) : 0;
     if (rc == 0)
         rc = words_split_as(rest, DIALECT_GLOB, &verb->globs, error);
-    if (rc == 0 && at_root && !verb->globs.count)
+    if (rc == 0 && at_root && !verb->globs.count && verb->kind != VERB_REDO)
         return error_set(error, EINVAL, "name the jobs, as in: %s%s sweep-*", form->name,
                          form->arguments);
     if (rc == 0 && !at_root && verb->globs.count)

@@ -10,6 +10,7 @@ void migrate_from_format_1(struct journal *journal)
                   "ALTER TABLE sources ADD writer INT; ALTER TABLE sources ADD program TEXT;"
                   "ALTER TABLE sources ADD is_shell INT; ALTER TABLE sources ADD submitted_as TEXT;"
                   "ALTER TABLE sources ADD is_list_cut INT;"
+                  "UPDATE records SET value = CAST(value || zeroblob(1) AS BLOB) WHERE kind = 4;"
                   "ALTER TABLE attempts ADD is_shortage INT;"
                   "ALTER TABLE attempts ADD is_output_cut INT");
     db_end_transaction(db);

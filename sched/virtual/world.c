@@ -93,6 +93,8 @@ static void effect_carry_out(void *context, const struct effect *effect)
     case EFFECT_SIGNAL:
     case EFFECT_DROP:
     case EFFECT_FORGET_BLOCK:
+    case EFFECT_CHECK_LIST:
+    case EFFECT_PAIR_LISTS:
     case EFFECT_JOB_CHANGED:
     case EFFECT_LOG:
         break;

@@ -2,7 +2,14 @@
 import csv
 import errno
 
-from harness import refused, until
+from harness import refused, spec, until
+
+
+def copy_in(mount, name, command, **keys):
+    """Submits by a cp of its own, so that no two jobs have the same writer."""
+    (mount.work / f"{name}.job").write_text(spec(command, **keys))
+    mount.command(["cp", f"{name}.job", mount.jobs])
+    return mount.job(name)
 
 
 def rows(job):

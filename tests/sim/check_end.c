@@ -18,7 +18,8 @@ static bool jobs_have_ended(struct sim *sim, const struct strings *names)
 {
     struct job_info info;
     VEC_FOREACH(name, names) {
-        if (!core_job_named(sim->core, *name, &info) || !state_is_ended(info.state))
+        if (!core_job_named(sim->core, *name, &info) || !state_is_ended(info.state) ||
+            info.tasks[STATE_STALE])
             return false;
     }
     return true;
@@ -43,7 +44,7 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
     if (!may_remain || !output->len)
         sim_fail(sim, "task %u of %s stays %s: %s", task, job->name, state_name(info.state),
                  buf_text(output));
-    if (info.state != STATE_DONE)
+    if (info.state != STATE_DONE || info.reason == REASON_ACCEPTED)
         return;
     struct attempt_id id = { job->run, task, info.attempts };
     buf_clear(output);

@@ -17,7 +17,9 @@ static void check_job(struct sim *sim, const struct sim_job *job)
         struct task_info about;
         if (!core_task(sim->core, job->run, task, &about))
             sim_fail(sim, "job %s has no task %u", job->name, task);
-        if (job->tasks[task].is_done && about.state != STATE_DONE)
+        bool keeps_result =
+            about.state == STATE_DONE || (about.state == STATE_STALE && job_has_dependencies(job));
+        if (job->tasks[task].is_done && !keeps_result && !job->may_run_again)
             sim_fail(sim, "task %u of %s was done, and is %s", task, job->name,
                      state_name(about.state));
         tasks[about.state]++;
@@ -34,6 +36,7 @@ void check_jobs(struct sim *sim)
     for (const struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
         if (job->run && !job->is_removing) {
             check_job(sim, job);
+            check_lineage(sim, job);
             expected++;
         }
     }
@@ -95,7 +98,7 @@ static char *describe_sites(struct sim *sim)
 
 void check_before_restart(struct sim *sim)
 {
-    sim->jobs_before = sim->pause_ends_ms ? NULL : describe_jobs(sim);
+    sim->jobs_before = describe_jobs(sim);
     sim->sites_before = describe_sites(sim);
 }
 
@@ -125,7 +128,7 @@ void check_report(struct sim *sim, const struct attempt_report *report)
     if (!job)
         return;
     struct sim_task *task = &job->tasks[id.task];
-    if (task->is_done || id.number <= task->reported)
+    if ((task->is_done && !job->may_run_again) || id.number <= task->reported)
         sim_fail(sim, "task %u of %s has a second result, of attempt %u", id.task, job->name,
                  id.number);
     if (report->state == STATE_DONE && task->executed < id.number)

@@ -74,9 +74,10 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         return;
     if (job->is_halted)
         sim_fail(sim, "task %u of %s starts after a hold or cancel", id.task, job->name);
-    if (job->tasks[id.task].is_done)
+    if (job->tasks[id.task].is_done && !job->may_run_again)
         sim_fail(sim, "task %u of %s is done, and starts again", id.task, job->name);
-    if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried)
+    if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried &&
+        !job->may_run_again)
         sim_fail(sim, "task %u of %s runs again despite rerun = no", id.task, job->name);
     check_dependencies(sim, &spec->after, ALL_TASKS, false);
     check_dependencies(sim, &spec->after_any, ALL_TASKS, true);

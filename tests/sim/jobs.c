@@ -21,7 +21,7 @@ static char *job_invent(struct sim *sim)
     buf_puts(&text, PICK(sim, "", "", "", "priority = 5\n", "priority = -1\n", "hold = yes\n"));
     if (sim_chance(sim, 15))
         buf_printf(&text, "site = s%d\n", (int)sim_below(sim, sim->site_count));
-    for (int i = 0; i < 2 && sim_chance(sim, 25); i++) {
+    for (int i = 0; i < 2 && sim_chance(sim, 40); i++) {
         const char *key = i ? "after_any" : PICK(sim, "after", "after_each");
         buf_printf(&text, "%s = %s\n", key, sim->jobs[sim_below(sim, MAX_SIM_NAMES)].name);
     }
@@ -36,6 +36,11 @@ struct sim_job *job_with_run(struct sim *sim, uint64_t run)
             return &sim->jobs[i];
     }
     return NULL;
+}
+
+bool job_has_dependencies(const struct sim_job *job)
+{
+    return job->text && strstr(job->text, "after");
 }
 
 bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec)
@@ -57,16 +62,17 @@ void job_forget(struct sim_job *job)
     memset(job->tasks, 0, sizeof job->tasks);
     job->priority = job->text = NULL;
     job->run = 0;
-    job->is_halted = false;
+    job->is_halted = job->may_run_again = false;
 }
 
-void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old)
+void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old, uint64_t writer)
 {
     struct source source = {
         .run = old ? old->run + 1 : run_first(core_new_job_id(sim->core)),
         .previous = old ? old->next_previous : 0,
         .name = job->name,
         .submitted_ms = sim->now_ms,
+        .writer.process = writer,
         .text = bytes_of(job_invent(sim)),
     };
     source.is_whole = sim_chance(sim, 30);
@@ -109,6 +115,10 @@ static void job_saved(struct sim *sim, struct action *action, bool tell_core)
     job_forget(job);
     job->run = action->source.run;
     job->text = xstrdup(action->source.text.data);
+    job->writer = action->source.writer.process;
+    for (struct sim_job *other = sim->jobs; other < sim->jobs + MAX_SIM_NAMES; other++)
+        other->may_run_again |=
+            other != job && other->writer == job->writer && job_has_dependencies(other);
     sim->tally->jobs++;
     if (!tell_core)
         return;

@@ -48,6 +48,7 @@ static struct order start_order(struct sim *sim, const struct effect *effect)
     if (!job || !task_spec(job, effect->attempt.task, &spec))
         sim_fail(sim, "run %" PRIx64 " starts, but is not a valid job's", effect->attempt.run);
     check_start(sim, effect, &spec);
+    lineage_note_start(sim, effect->attempt, &spec);
     int64_t limit_ms = effect->start.walltime_ms;
     int64_t elapsed_ms = sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS);
     struct execution execution = {
@@ -75,6 +76,8 @@ static void effect_take(void *context, const struct effect *effect)
         return;
     case EFFECT_SIGNAL:
     case EFFECT_FORGET_BLOCK:
+    case EFFECT_CHECK_LIST:
+    case EFFECT_PAIR_LISTS:
     case EFFECT_JOB_CHANGED:
         return;
     case EFFECT_START:
@@ -108,8 +111,7 @@ static void mount_settle(struct sim *sim)
 {
     sim->is_touched = false;
     sim->settle_ms = core_settle(sim->core, sim->now_ms);
-    if (sim->now_ms >= sim->pause_ends_ms)
-        sim->pause_ends_ms = 0;
+
     core_take_records(sim->core, record_take, sim);
     core_take_effects(sim->core, effect_take, sim);
 }

@@ -17,12 +17,13 @@ void mount_put_source(struct sim *sim, const struct source *source)
         .previous = source->previous,
         .name = source->name,
         .submitted_ms = source->submitted_ms,
+        .writer = source->writer,
         .spec = source->problem ? NULL : &spec,
         .problem = source->problem,
         .is_whole = source->is_whole,
     };
     core_job_put(mount_core(sim), sim->now_ms, &submission);
-    sim->pause_ends_ms = sim->now_ms + SECOND_MS;
+
     if (!source->problem)
         job_spec_free(&spec);
 }

@@ -41,6 +41,7 @@ struct sim_task {
     uint32_t executed;   /* and of the last that a worker began */
     uint64_t executions; /* a bit for each attempt that a worker began */
     bool is_done, was_lost;
+    uint64_t inputs[64][2]; /* for each attempt: see check_lineage.c */
 };
 
 /* A name in jobs/. run is 0 unless a file of that name has been acknowledged. */
@@ -54,6 +55,8 @@ struct sim_job {
     bool is_removing; /* and that change is its removal */
     bool is_halted;   /* a hold or cancel of all of it is committed */
     bool was_removed, was_retried;
+    bool may_run_again; /* by `redo`, or because its writer wrote another job */
+    uint64_t writer;
 };
 
 /* ---- The cluster ---- */
@@ -164,7 +167,7 @@ struct sim {
     bool is_stopping;
     bool is_touched; /* the core has had an event since it settled */
     int64_t settle_ms, commit_ms, mount_ms;
-    int64_t pause_ends_ms; /* a job that is run anew may wait until then, or a restart; or 0 */
+
     char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
     struct tally {
@@ -196,7 +199,8 @@ struct sim_site *site_with_id(struct sim *sim, uint32_t id);
 
 struct sim_job *job_with_run(struct sim *sim, uint64_t run);
 bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec);
-void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old);
+void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old, uint64_t writer);
+bool job_has_dependencies(const struct sim_job *job);
 void job_set(struct sim *sim, struct sim_job *job, uint32_t task);
 void job_remove_file(struct sim *sim, struct sim_job *job);
 void job_forget(struct sim_job *job);
@@ -264,6 +268,11 @@ void check_before_restart(struct sim *sim);
 void check_restart(struct sim *sim);
 void check_report(struct sim *sim, const struct attempt_report *report);
 void check_loss(struct sim *sim, const struct attempt_report *report);
+
+/* ---- check_lineage.c ---- */
+
+void lineage_note_start(struct sim *sim, struct attempt_id id, const struct job_spec *spec);
+void check_lineage(struct sim *sim, const struct sim_job *job);
 
 /* ---- check_starts.c ---- */
 

@@ -26,14 +26,36 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
         core_job_verb(mount_core(sim), sim->now_ms, run_job(job->run), task, &verb, &error);
     sim_trace(sim, "%s %s %d: %s", line, job->name, (int)task, status ? error.text : "done");
     job->was_retried |= verb.kind == VERB_RETRY;
-    if (!status && (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY)) {
+    job->may_run_again |= verb.kind == VERB_REDO;
+    for (struct sim_job *other = sim->jobs; other < sim->jobs + MAX_SIM_NAMES; other++)
+        other->may_run_again |= verb.goes_downstream && job_has_dependencies(other);
+    if (!status &&
+        (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY || verb.kind == VERB_REDO)) {
         job->is_halted = false;
-        sim->pause_ends_ms = sim->now_ms + SECOND_MS;
+
         *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
-    } else if (!status && task == ALL_TASKS && verb.kind != VERB_SIGNAL && !had_ended) {
+    } else if (!status && task == ALL_TASKS &&
+               (verb.kind == VERB_HOLD || verb.kind == VERB_CANCEL) && !had_ended) {
         *mount_after_commit(sim) = (struct action){ ACTION_HALT, .job = job };
     }
     verb_free(&verb);
+}
+
+static void user_redo_stale(struct sim *sim)
+{
+    struct error error;
+    sim_trace(sim, "redo");
+    for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
+        if (job_has_dependencies(job) && !job->is_busy) {
+            job->is_halted = false;
+            *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
+        } else if (job->is_busy) {
+            return;
+        }
+    }
+    for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++)
+        job->may_run_again |= job_has_dependencies(job);
+    core_redo_stale(mount_core(sim), sim->now_ms, &error);
 }
 
 static void user_act_on_job(struct sim *sim, struct sim_job *job)
@@ -41,22 +63,26 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
     struct job_info info;
     if (job->is_busy)
         return;
+    uint64_t writer = 1 + (uint64_t)sim_below(sim, 4);
+    core_job_make_way(sim->core, run_job(job->run), writer);
     if (!job->run || !core_job(sim->core, run_job(job->run), &info)) {
-        job_save(sim, job, NULL);
+        job_save(sim, job, NULL, writer);
         return;
     }
     bool is_one = info.is_array && info.task_count && sim_chance(sim, 40);
     uint32_t task = is_one ? (uint32_t)sim_below(sim, info.task_count) : ALL_TASKS;
     if (info.is_replaceable && sim_chance(sim, 40))
-        job_save(sim, job, &info);
+        job_save(sim, job, &info, writer);
     else if (info.is_replaceable && sim_chance(sim, 25))
         job_remove_file(sim, job);
     else if (info.needs && sim_chance(sim, 15))
         job_set(sim, job, task);
     else if (sim_chance(sim, 50))
-        job_verb(
-            sim, job, task,
-            PICK(sim, "cancel", "hold", "release", "release", "retry", "retry", "signal USR1"));
+        job_verb(sim, job, task,
+                 PICK(sim, "cancel", "hold", "release", "release", "retry", "retry", "signal USR1",
+                      "redo", "redo downstream", "accept"));
+    else if (sim_chance(sim, 3))
+        user_redo_stale(sim);
 }
 
 static void user_act_on_site(struct sim *sim, const struct sim_site *site)

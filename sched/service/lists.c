@@ -1,0 +1,332 @@
+/*
+ * The work on lists that the core cannot do: comparing a job's list with its file, for a check or
+ * for `update`, and pairing two lists for after_each. Each reads lists on the store's thread,
+ * compares them in the pool, and tells the core on the loop.
+ */
+#include "sched/service/private.h"
+
+struct kept_list {
+    uint64_t run;
+    struct buf text;
+};
+
+struct comparison {
+    struct service *service;
+    VEC(struct kept_list) lists;
+    void (*compare)(struct comparison *comparison);
+    void (*conclude)(struct comparison *comparison);
+    uv_work_t work;
+    int status;
+    struct error error;
+};
+
+static int item_add(void *text, uint32_t task, struct bytes item)
+{
+    buf_add(text, item.data, item.len);
+    buf_puts(text, "\n");
+    return 0;
+}
+
+static int comparison_read(void *context, struct journal *journal)
+{
+    struct comparison *comparison = context;
+    int status = 0;
+    VEC_FOREACH(list, &comparison->lists)
+        status = status ?: journal_items(journal, list->run, 0, MAX_TASKS, item_add, &list->text);
+    return status;
+}
+
+static void comparison_work(uv_work_t *work)
+{
+    struct comparison *comparison = CONTAINER_OF(work, struct comparison, work);
+    if (!comparison->status)
+        comparison->compare(comparison);
+}
+
+static void comparison_worked(uv_work_t *work, int status)
+{
+    struct comparison *comparison = CONTAINER_OF(work, struct comparison, work);
+    struct service *service = comparison->service;
+    service->requests_open--;
+    comparison->conclude(comparison);
+    service_wake(service);
+}
+
+static void comparison_has_read(void *context, int status, const struct error *error)
+{
+    struct comparison *comparison = context;
+    if (status)
+        comparison->status =
+            error_set(&comparison->error, -status,
+                      "a list cannot be read from the state directory: %s", error->text);
+    uv_queue_work(comparison->service->loop, &comparison->work, comparison_work, comparison_worked);
+}
+
+static void comparison_start(struct comparison *comparison)
+{
+    comparison->service->requests_open++;
+    store_read(service_store(comparison->service), comparison_read, comparison_has_read,
+               comparison);
+}
+
+static void comparison_free(struct comparison *comparison)
+{
+    VEC_FOREACH(list, &comparison->lists)
+        buf_free(&list->text);
+    free(comparison->lists.items);
+}
+
+/* ---- Two lists ---- */
+
+struct pair_work {
+    struct comparison comparison;
+    uint64_t ticket;
+    char *their_name;
+    struct task_map map;
+};
+
+static void pair_compare(struct comparison *comparison)
+{
+    struct pair_work *pair = CONTAINER_OF(comparison, struct pair_work, comparison);
+    const struct kept_list *lists = comparison->lists.items;
+    comparison->status = lists_pair(buf_bytes(&lists[0].text), buf_bytes(&lists[1].text),
+                                    pair->their_name, &pair->map, &comparison->error);
+}
+
+static void pair_conclude(struct comparison *comparison)
+{
+    struct pair_work *pair = CONTAINER_OF(comparison, struct pair_work, comparison);
+    struct service *service = comparison->service;
+    uint64_t run = comparison->lists.items[0].run;
+    struct job_info job;
+    if (core_lists_pair(service->core, service_now_ms(service), run, pair->ticket, pair->map,
+                        comparison->status ? comparison->error.text : NULL) &&
+        comparison->status && core_run(service->core, run, &job))
+        job_refuse(service, job.name, job.suffix, &comparison->error);
+    comparison_free(comparison);
+    free(pair->their_name);
+    free(pair);
+}
+
+void lists_pair_runs(struct service *service, const struct effect *effect)
+{
+    struct job_info followed;
+    if (service->phase != PHASE_RUNNING ||
+        !core_run(service->core, effect->pairing.followed_run, &followed))
+        return;
+    struct pair_work *pair = xmalloc(sizeof *pair);
+    *pair = (struct pair_work){
+        .comparison = { .service = service, .compare = pair_compare, .conclude = pair_conclude },
+        .ticket = effect->pairing.ticket,
+        .their_name = xstrdup(followed.name),
+    };
+    VEC_PUSH(&pair->comparison.lists)->run = effect->attempt.run;
+    VEC_PUSH(&pair->comparison.lists)->run = followed.run;
+    comparison_start(&pair->comparison);
+}
+
+/* ---- Lists and their file ---- */
+
+struct rereading {
+    struct comparison comparison;
+    char *path;
+    struct each_line_file file;
+    VEC(struct list_reading) readings; /* one for each list */
+    VEC(bool) renumbers;
+
+    bool is_update, may_drop;
+    service_done_fn *done;
+    void *context;
+};
+
+static void rereading_compare(struct comparison *comparison)
+{
+    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    comparison->status = each_line_read(rereading->path, comparison->service->mount_path,
+                                        &rereading->file, &comparison->error);
+    struct bytes text = buf_bytes(&rereading->file.text);
+    uint64_t digest = list_digest(text);
+    for (size_t i = 0; i < comparison->lists.count && !comparison->status; i++) {
+        struct list_reading *reading = &rereading->readings.items[i];
+        reading->may_be_cut = list_may_be_cut(text);
+        reading->digest = digest;
+        comparison->status =
+            list_edit_make(buf_bytes(&comparison->lists.items[i].text), text,
+                           rereading->renumbers.items[i], &reading->edit, &comparison->error);
+    }
+}
+
+static void rereading_add(void *context, const struct list_info *list)
+{
+    struct rereading *rereading = context;
+    string_replace(&rereading->path, list->path);
+    VEC_PUSH(&rereading->comparison.lists)->run = list->run;
+    *VEC_PUSH(&rereading->readings) =
+        (struct list_reading){ .run = list->run, .ticket = list->ticket };
+    *VEC_PUSH(&rereading->renumbers) =
+        list->may_renumber && (!rereading->is_update || list->is_cut);
+}
+
+static struct rereading *rereading_new(struct service *service,
+                                       void (*conclude)(struct comparison *))
+{
+    struct rereading *rereading = xcalloc(1, sizeof *rereading);
+    rereading->comparison = (struct comparison){ .service = service,
+                                                 .compare = rereading_compare,
+                                                 .conclude = conclude };
+    return rereading;
+}
+
+static void rereading_free(struct rereading *rereading)
+{
+    comparison_free(&rereading->comparison);
+    VEC_FOREACH(reading, &rereading->readings)
+        list_edit_free(&reading->edit);
+    free(rereading->readings.items);
+    free(rereading->renumbers.items);
+    buf_free(&rereading->file.text);
+    free(rereading->path);
+    free(rereading);
+}
+
+/* A dropped task's output leaves its job's as that of an earlier attempt does. */
+static void reading_store(struct service *service, const struct list_reading *reading)
+{
+    struct writes *writes = store_writes(service->store);
+    writes_put_list(writes, reading->run, buf_bytes(&reading->edit.text), reading->edit.size);
+    VEC_FOREACH(task, &reading->edit.dropped)
+        writes_begin_attempt(writes, core_next_attempt(service->core, reading->run, *task));
+    launches_forget_job(service, run_job(reading->run));
+    batch_expect_commit(service);
+}
+
+static void check_conclude(struct comparison *comparison)
+{
+    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    struct service *service = comparison->service;
+    struct list_reading *reading = rereading->readings.items;
+    reading->problem = comparison->status ? comparison->error.text : NULL;
+    if (rereading->file.changed_ms)
+        reading->changed_ms = service_core_ms(service, rereading->file.changed_ms);
+    reading->precision_ms = rereading->file.precision_ms;
+    if (service->phase == PHASE_RUNNING &&
+        core_list_check(service->core, service_now_ms(service), reading))
+        reading_store(service, reading);
+    rereading_free(rereading);
+}
+
+void lists_check(struct service *service, uint64_t run)
+{
+    struct list_info list;
+    if (service->phase != PHASE_RUNNING || !core_list(service->core, run, &list))
+        return;
+    struct rereading *rereading = rereading_new(service, check_conclude);
+    rereading_add(rereading, &list);
+    comparison_start(&rereading->comparison);
+}
+
+static struct bytes list_item(const struct buf *list, uint32_t task)
+{
+    struct item_reader reader = { .rest = buf_bytes(list) };
+    struct bytes item = { 0 };
+    for (uint32_t at = 0; at <= task && item_reader_next(&reader, &item); at++)
+        continue;
+    return item;
+}
+
+static int update_check_drops(const struct core *core, const struct list_reading *reading,
+                              const struct buf *kept, struct error *error)
+{
+    uint32_t count = 0, first = 0;
+    VEC_FOREACH(task, &reading->edit.dropped) {
+        struct task_info info;
+        if (core_task(core, reading->run, *task, &info) && info.state == STATE_DONE && !count++)
+            first = *task;
+    }
+    struct job_info job;
+    if (!count || !core_run(core, reading->run, &job))
+        return 0;
+    struct bytes item = list_item(kept, first);
+    return error_set(error, EINVAL,
+                     "the list no longer has %" PRIu32 " task%s of job %s that %s done, such as "
+                     "'%.*s'; `update drop` lets %s go",
+                     count, plural(count), job.name, count == 1 ? "is" : "are",
+                     (int)MIN(item.len, 100), item.data, count == 1 ? "it" : "them");
+}
+
+static int update_check(const struct rereading *rereading, struct error *error)
+{
+    const struct comparison *comparison = &rereading->comparison;
+    if (comparison->status) {
+        *error = comparison->error;
+        return comparison->status;
+    }
+    if (rereading->readings.items->may_be_cut)
+        return error_set(error, EINVAL,
+                         "%s may be incomplete: it ends on a multiple of 4,096 bytes, with no "
+                         "newline; if it is whole, add one",
+                         rereading->path);
+    int status = service_check_intake(comparison->service, error);
+    for (size_t i = 0; i < comparison->lists.count && !status && !rereading->may_drop; i++)
+        status = update_check_drops(comparison->service->core, &rereading->readings.items[i],
+                                    &comparison->lists.items[i].text, error);
+    return status;
+}
+
+static bool update_is_current(const struct rereading *rereading)
+{
+    VEC_FOREACH(reading, &rereading->readings) {
+        struct list_info list;
+        if (!core_list(rereading->comparison.service->core, reading->run, &list) ||
+            list.ticket != reading->ticket)
+            return false;
+    }
+    return true;
+}
+
+static void update_conclude(struct comparison *comparison)
+{
+    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    struct service *service = comparison->service;
+    if (!update_is_current(rereading)) {
+        lists_update(service, run_job(comparison->lists.items->run), rereading->may_drop,
+                     rereading->done, rereading->context);
+        rereading_free(rereading);
+        return;
+    }
+    struct error error;
+    int status = update_check(rereading, &error);
+    if (!status) {
+        core_lists_update(service->core, service_now_ms(service), rereading->readings.items,
+                          rereading->readings.count);
+        VEC_FOREACH(reading, &rereading->readings)
+            reading_store(service, reading);
+        service_wake(service);
+    }
+    rereading->done(rereading->context, status, &error);
+    rereading_free(rereading);
+}
+
+void lists_update(struct service *service, uint32_t id, bool may_drop, service_done_fn *done,
+                  void *context)
+{
+    struct job_info job;
+    struct list_info list;
+    struct error error;
+    int status = service_check_intake(service, &error) ?: job_find(service, id, &job, &error);
+    if (!status && !core_list(service->core, job.run, &list))
+        status = error_set(&error, EINVAL,
+                           "only a valid, whole job with each_line has a list to read again; "
+                           "write its file again instead");
+    if (status) {
+        done(context, status, &error);
+        return;
+    }
+    struct rereading *rereading = rereading_new(service, update_conclude);
+    rereading->is_update = true;
+    rereading->may_drop = may_drop;
+    rereading->done = done;
+    rereading->context = context;
+    core_list_followers(service->core, job.run, rereading_add, rereading);
+    comparison_start(&rereading->comparison);
+}

@@ -1,0 +1,267 @@
+/* Comparing lists by their items: a job's with its file, and with the list of a job that it
+ * follows. */
+#include "sched/spec/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define WRITE_BUFFER_BYTES 4096
+#define UNMATCHED UINT32_MAX
+
+bool list_may_be_cut(struct bytes text)
+{
+    return text.len && text.len % WRITE_BUFFER_BYTES == 0 && text.data[text.len - 1] != '\n';
+}
+
+uint64_t list_digest(struct bytes text)
+{
+    struct item_reader reader = { .rest = text };
+    uint64_t digest = 0;
+    for (struct bytes item; item_reader_next(&reader, &item);)
+        digest = XXH3_64bits_withSeed(item.data, item.len, digest);
+    return digest | 1;
+}
+
+/* ---- The items of a list ---- */
+
+struct item {
+    struct bytes text;
+    uint32_t position; /* in its list, counting gaps */
+    uint32_t match;    /* the number of its like in the other list */
+};
+
+/* In the list's order, without the gaps. */
+struct items {
+    struct item *items;
+    size_t count, cap;
+    uint32_t size; /* with the gaps */
+};
+
+static struct items items_of(struct bytes text)
+{
+    struct items items = { 0 };
+    struct item_reader reader = { .rest = text };
+    for (struct bytes item; item_reader_next(&reader, &item); items.size++)
+        if (*item.data)
+            *VEC_PUSH(&items) = (struct item){ item, items.size, UNMATCHED };
+    return items;
+}
+
+static int bytes_compare(struct bytes a, struct bytes b)
+{
+    return memcmp(a.data, b.data, MIN(a.len, b.len)) ?: COMPARE(a.len, b.len);
+}
+
+/* Matches the items that both lists begin with, and returns whether that is all of both. */
+static bool items_match_start(struct items *a, struct items *b)
+{
+    uint32_t at = 0;
+    for (; at < MIN(a->count, b->count) && !bytes_compare(a->items[at].text, b->items[at].text);
+         at++)
+        a->items[at].match = b->items[at].match = at;
+    return at == a->count && at == b->count;
+}
+
+/* An item, or its first word. Sorted, the keys of two lists bring together what is alike. */
+struct key {
+    struct bytes text;
+    uint32_t list, number;
+};
+
+static int key_compare(const void *first, const void *second)
+{
+    const struct key *a = first, *b = second;
+    return bytes_compare(a->text, b->text) ?: COMPARE(a->list, b->list) ?: COMPARE(a->number, b->number);
+}
+
+/*
+ * Matches the items that have no match yet: those that are equal, in order, or else those with a
+ * first word that stands once in each list. Returns the first text that is in a list twice.
+ */
+static struct bytes items_match(struct items *lists[2], bool by_first_word)
+{
+    VEC(struct key) keys = { 0 };
+    for (uint32_t list = 0; list < 2; list++) {
+        for (uint32_t number = 0; number < lists[list]->count; number++) {
+            struct bytes text = lists[list]->items[number].text, rest = text;
+            if (by_first_word)
+                list_next(&rest, BLANKS, &text);
+            *VEC_PUSH(&keys) = (struct key){ text, list, number };
+        }
+    }
+    if (keys.count)
+        qsort(keys.items, keys.count, sizeof *keys.items, key_compare);
+    struct bytes repeated = { 0 };
+    for (size_t first = 0, middle, end; first < keys.count; first = end) {
+        struct bytes text = keys.items[first].text;
+        for (middle = end = first; end < keys.count && !bytes_compare(keys.items[end].text, text);
+             end++)
+            middle += keys.items[end].list == 0;
+        bool repeats = middle - first > 1 || end - middle > 1;
+        if (repeats && !repeated.data)
+            repeated = text;
+        for (size_t a = first, b = middle; a < middle && b < end && !(repeats && by_first_word);
+             a++, b++) {
+            struct item *one = &lists[0]->items[keys.items[a].number];
+            struct item *other = &lists[1]->items[keys.items[b].number];
+            if (one->match == UNMATCHED && other->match == UNMATCHED) {
+                one->match = keys.items[b].number;
+                other->match = keys.items[a].number;
+            }
+        }
+    }
+    free(keys.items);
+    return repeated;
+}
+
+static size_t items_unmatched(const struct items *items)
+{
+    size_t count = 0;
+    VEC_FOREACH(item, items)
+        count += item->match == UNMATCHED;
+    return count;
+}
+
+/* ---- A list and its file ---- */
+
+/* Gives the next task its line. Either item may be NULL. */
+static void edit_add(struct list_edit *edit, uint32_t old_size, const struct item *old,
+                     const struct item *new)
+{
+    if (old && !new)
+        *VEC_PUSH(&edit->dropped) = edit->size;
+    else if (new && edit->size < old_size && (!old || bytes_compare(old->text, new->text)))
+        *VEC_PUSH(&edit->changed) = edit->size;
+    struct bytes line = new ? new->text : LIST_GAP;
+    buf_add(&edit->text, line.data, line.len);
+    buf_puts(&edit->text, new ? "\n" : "");
+    edit->size++;
+}
+
+int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct list_edit *edit,
+                   struct error *error)
+{
+    struct items old = items_of(kept), new = items_of(file);
+    *edit = (struct list_edit){ .was_missing = !old.count };
+    renumbers |= edit->was_missing;
+    if (!renumbers && !items_match_start(&old, &new) && items_unmatched(&old)) {
+        items_match((struct items *[]){ &old, &new }, false);
+        if (items_unmatched(&old) && items_unmatched(&new))
+            items_match((struct items *[]){ &old, &new }, true);
+    }
+    for (size_t next = 0; edit->size < old.size;) {
+        bool is_gap = next == old.count || old.items[next].position != edit->size;
+        const struct item *item = is_gap ? NULL : &old.items[next++];
+        uint32_t match = renumbers ? edit->size : item ? item->match : UNMATCHED;
+        edit_add(edit, old.size, item, match < new.count ? &new.items[match] : NULL);
+    }
+    VEC_FOREACH(item, &new)
+        if (renumbers ? item->position >= old.size : item->match == UNMATCHED)
+            edit_add(edit, old.size, NULL, item);
+    free(old.items);
+    free(new.items);
+    if (edit->size <= MAX_TASKS && edit->text.len <= MAX_LIST_BYTES)
+        return 0;
+    list_edit_free(edit);
+    return error_set(error, E2BIG,
+                     "a list may have at most 10,000,000 tasks and 1 GiB, with those dropped");
+}
+
+void list_edit_free(struct list_edit *edit)
+{
+    free(edit->changed.items);
+    free(edit->dropped.items);
+    buf_free(&edit->text);
+    *edit = (struct list_edit){ 0 };
+}
+
+/* ---- Two lists ---- */
+
+static void task_map_add(struct task_map *map, uint32_t from, uint32_t to)
+{
+    struct task_span *last = map->count ? &map->items[map->count - 1] : NULL;
+    if (last && last->from + last->count == from && last->to + last->count == to)
+        last->count++;
+    else
+        *VEC_PUSH(map) = (struct task_span){ from, to, 1 };
+}
+
+static int pairing_check(const struct items *own, const struct items *theirs, struct bytes repeated,
+                         const char *their_name, struct error *error)
+{
+    VEC_FOREACH(item, own) {
+        if (repeated.data)
+            break;
+        if (item->match == UNMATCHED)
+            return error_set(error, EINVAL,
+                             "after_each: item %s, of task %u, is not in the list of job %s, and "
+                             "others are; list only items of that job, or none of them",
+                             quote_bytes(item->text).text, item->position + 1, their_name);
+    }
+    if (!repeated.data)
+        return 0;
+    size_t at = 0;
+    while (at < MIN(own->count, theirs->count) &&
+           !bytes_compare(own->items[at].text, theirs->items[at].text))
+        at++;
+    return error_set(error, EINVAL,
+                     "after_each: item %s is listed twice, so the list must be that of job %s, but "
+                     "item %zu is %s here and %s there",
+                     quote_bytes(repeated).text, their_name, at + 1,
+                     at < own->count ? quote_bytes(own->items[at].text).text : "missing",
+                     at < theirs->count ? quote_bytes(theirs->items[at].text).text : "missing");
+}
+
+int lists_pair(struct bytes own_text, struct bytes their_text, const char *their_name,
+               struct task_map *map, struct error *error)
+{
+    struct items own = items_of(own_text), theirs = items_of(their_text);
+    int status = 0;
+    if (!items_match_start(&own, &theirs)) {
+        struct bytes repeated = items_match((struct items *[]){ &own, &theirs }, false);
+        if (items_unmatched(&own) < own.count)
+            status = pairing_check(&own, &theirs, repeated, their_name, error);
+    }
+    *map = (struct task_map){ 0 };
+    VEC_FOREACH(item, &own)
+        if (!status && item->match < theirs.count)
+            task_map_add(map, item->position, theirs.items[item->match].position);
+    free(own.items);
+    free(theirs.items);
+    return status;
+}
+
+static int span_compare_task(const void *key, const void *element)
+{
+    uint32_t task = *(const uint32_t *)key;
+    const struct task_span *span = element;
+    return task < span->from ? -1 : task >= span->from + span->count;
+}
+
+bool task_map_find(const struct task_map *map, uint32_t from, uint32_t *to)
+{
+    const struct task_span *span =
+        map->count ? bsearch(&from, map->items, map->count, sizeof *span, span_compare_task) : NULL;
+    if (span)
+        *to = span->to + from - span->from;
+    return span;
+}
+
+static int span_compare(const void *a, const void *b)
+{
+    return span_compare_task(&((const struct task_span *)a)->from, b);
+}
+
+struct task_map task_map_invert(const struct task_map *map)
+{
+    struct task_map inverse = { 0 };
+    VEC_FOREACH(span, map)
+        *VEC_PUSH(&inverse) = (struct task_span){ span->to, span->from, span->count };
+    if (inverse.count)
+        qsort(inverse.items, inverse.count, sizeof *inverse.items, span_compare);
+    return inverse;
+}
