@@ -59,7 +59,8 @@ bool peers_start(struct link *link, uint32_t worker, const struct launch *launch
                  const struct message *start);
 void peers_disconnect(struct link *link, uint32_t worker);
 
-/* Drops the oldest that are not workers, until there is a descriptor for one more, if it can. */
+/* For one more descriptor: drops the oldest that is not a worker, if it must. False if it cannot.
+ */
 bool peers_make_room(struct link *link);
 size_t peers_backlog(const struct link *link);
 void peers_close(struct link *link);

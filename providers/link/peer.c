@@ -201,8 +201,6 @@ static const struct connection_events peer_events = { on_opened, on_frame, on_en
 static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd,
                               struct relay_stream *stream)
 {
-    if (link->stranger_count == MAX_STRANGERS)
-        peer_close(TAILQ_FIRST(&link->strangers));
     struct peer *peer = xmalloc(sizeof *peer);
     *peer = (struct peer){ .link = link, .stream = stream, .is_stranger = true };
     peer_list(peer);
@@ -227,18 +225,26 @@ static struct peer *oldest_with_descriptor(const struct peer_list *list)
     return peer;
 }
 
+static void strangers_bound(struct link *link)
+{
+    if (link->stranger_count >= MAX_STRANGERS)
+        peer_close(TAILQ_FIRST(&link->strangers));
+}
+
 /* Callers may borrow what workers do not use: one that is welcomed keeps the same descriptor. */
 bool peers_make_room(struct link *link)
 {
-    while (descriptors_left(USE_CALLER) + MAX(descriptors_left(USE_LINK), 0) <= 0) {
-        struct peer *peer =
-            oldest_with_descriptor(&link->strangers) ?: oldest_with_descriptor(&link->guests);
-        if (!peer)
-            return false;
-        connection_abort(peer->connection);
-        peer->connection = NULL;
-        peer_close(peer);
+    if (descriptors_left(USE_CALLER) + MAX(descriptors_left(USE_LINK), 0) > 0) {
+        strangers_bound(link);
+        return true;
     }
+    struct peer *peer =
+        oldest_with_descriptor(&link->strangers) ?: oldest_with_descriptor(&link->guests);
+    if (!peer)
+        return false;
+    connection_abort(peer->connection);
+    peer->connection = NULL;
+    peer_close(peer);
     return true;
 }
 
@@ -252,6 +258,7 @@ void peer_accept(struct link *link, enum channel_kind kind, int fd)
 
 struct peer *peer_accept_relayed(struct link *link, struct relay_stream *stream)
 {
+    strangers_bound(link);
     return peer_open(link, CHANNEL_ENCRYPTED, -1, stream);
 }
 
@@ -303,7 +310,7 @@ bool peers_start(struct link *link, uint32_t worker, const struct launch *launch
     peer_use_launch(peer, launch);
     struct buf ticket = { 0 };
     if (!peer->shares_files)
-        ticket_issue(&link->keys.secret, launch, start->attempt, start->start.index, &ticket);
+        ticket_issue_for(&link->keys.secret, launch, start->attempt, &start->start, &ticket);
     struct message filled = *start;
     filled.start.launch = launch->id;
     filled.start.ticket = buf_bytes(&ticket);

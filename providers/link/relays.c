@@ -249,8 +249,10 @@ struct relay *link_relay_open(struct link *link, const struct relay_options *opt
     uv_timer_init(link->loop, &relay->closer);
     relay->closer.data = relay;
     TAILQ_INSERT_TAIL(&link->relays, relay, in_link);
-    descriptors_count(USE_LINK, RELAY_DESCRIPTORS);
-    peers_make_room(link);
+    for (int i = 0; i < RELAY_DESCRIPTORS; i++) {
+        peers_make_room(link);
+        descriptors_count(USE_LINK, 1);
+    }
     struct connection_options tunnel = { .kind = CHANNEL_TUNNEL,
                                          .patience_ms = TUNNEL_PATIENCE_MS };
     relay->child = child_start(link->loop, options->argv, &tunnel.read_fd, on_child_ended, relay);
