@@ -219,6 +219,11 @@ void transfer_cancel(struct transfer *transfer); /* done is not called */
 struct spool;
 
 struct spool *spool_create(const char *dir, uint64_t token);
+
+/* For a worker that may be killed before it can leave. It ends with STOPPING, in place of BYE. */
+struct spool *spool_create_interim(const char *dir, uint64_t token);
+void spool_remove_interim(const char *dir, uint64_t token);
+
 void spool_add(struct spool *spool, const struct message *message);
 
 /* In place of an unfinished STAGE_OUT, before the RESULT. Fails if a result is not there. */

@@ -208,6 +208,8 @@ static void replay_message(struct link *link, const struct message *message)
         replay_hello(link, &message->hello);
     } else if (has_joined && message_is_for_service(message)) {
         replay_hand_on(link, *message);
+    } else if (has_joined && message->kind == MESSAGE_STOPPING) {
+        replay_end(&collector->replay, SPOOL_REMOVE); /* an interim spool: its worker may live */
     } else if (!has_joined || message->kind != MESSAGE_STAGE_CALL) {
         replay_give_up(link, "is damaged");
     } else if (!collector->replay.stage_failure) {

@@ -12,6 +12,9 @@
 #include "providers/link/spool.h"
 #include "sched/base/disk.h"
 
+#define LOOK_TRIES 6
+#define LOOK_PAUSE_US 500000
+
 struct reading {
     struct chore chore;
     char *dir;
@@ -59,10 +62,11 @@ static void spool_dispose(int dir, const struct spool_question *question)
     free(aside);
 }
 
+/* errno is 0 afterwards, unless the folder could not be read to its end. */
 static char *spool_after(DIR *dir, const char *name)
 {
     char *next = NULL;
-    for (const struct dirent *each; (each = readdir(dir));)
+    for (const struct dirent *each; errno = 0, (each = readdir(dir));)
         if (fnmatch("*.spool", each->d_name, 0) == 0 && strcmp(each->d_name, name) > 0 &&
             (!next || strcmp(each->d_name, next) < 0))
             string_replace(&next, each->d_name);
@@ -89,9 +93,29 @@ static int spool_look(const char *path, const struct spool_question *question, c
     bool goes_on = question->verb != SPOOL_READ;
     spool_dispose(dirfd(dir), question);
     *name = goes_on ? spool_after(dir, question->name) : xstrdup(question->name);
-    int result = *name ? spool_read(dirfd(dir), *name, goes_on ? 0 : question->offset, data) : 0;
+    int result = goes_on ? -errno : 0;
+    if (result < 0)
+        string_replace(name, NULL);
+    if (*name)
+        result = spool_read(dirfd(dir), *name, goes_on ? 0 : question->offset, data);
     closedir(dir);
     return result;
+}
+
+/* A spool that goes unread costs its results, so a failure that may pass is waited out. */
+static int spool_look_patiently(const char *path, const struct spool_question *question,
+                                char **name, struct buf *data)
+{
+    for (int tries = 1;; tries++) {
+        int code = -spool_look(path, question, name, data);
+        bool may_pass =
+            code == EMFILE || code == ENFILE || code == ENOMEM || code == EIO || code == ESTALE;
+        if (!may_pass || tries == LOOK_TRIES)
+            return -code;
+        string_replace(name, NULL);
+        buf_clear(data);
+        usleep(LOOK_PAUSE_US);
+    }
 }
 
 static void spool_serve(const char *dir, struct bytes question, struct buf *answer)
@@ -102,7 +126,8 @@ static void spool_serve(const char *dir, struct bytes question, struct buf *answ
     struct error error;
     char *name = NULL;
     code_question(&codec, &asked);
-    int result = codec_is_whole(&codec) ? spool_look(dir, &asked, &name, &data) : -EBADMSG;
+    int result =
+        codec_is_whole(&codec) ? spool_look_patiently(dir, &asked, &name, &data) : -EBADMSG;
     if (result < 0)
         error_set(&error, -result, "cannot read %s/%s: %s", dir, name ? name : "",
                   strerror(-result));

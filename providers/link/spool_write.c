@@ -20,11 +20,17 @@ struct spool {
     struct buf pending;
 };
 
-struct spool *spool_create(const char *dir, uint64_t token)
+/* An interim spool's name sorts before that of the last one, so it is collected first. */
+static char *spool_path(const char *dir, uint64_t token, bool is_interim)
+{
+    return xasprintf("%s/%016" PRIx64 "%s.spool", dir, token, is_interim ? "-interim" : "");
+}
+
+static struct spool *spool_new(const char *dir, uint64_t token, bool is_interim)
 {
     struct spool *spool = xmalloc(sizeof *spool);
     *spool = (struct spool){
-        .path = xasprintf("%s/%016" PRIx64 ".spool", dir, token),
+        .path = spool_path(dir, token, is_interim),
         .draft = xasprintf("%s/%016" PRIx64 ".part", dir, token),
         .result = disk_make_dirs(dir, 0700),
     };
@@ -35,6 +41,23 @@ struct spool *spool_create(const char *dir, uint64_t token)
     buf_printf(&spool->pending, SPOOL_MAGIC "%c", WIRE_VERSION);
     frame_end(&spool->pending, begun);
     return spool;
+}
+
+struct spool *spool_create(const char *dir, uint64_t token)
+{
+    return spool_new(dir, token, false);
+}
+
+struct spool *spool_create_interim(const char *dir, uint64_t token)
+{
+    return spool_new(dir, token, true);
+}
+
+void spool_remove_interim(const char *dir, uint64_t token)
+{
+    char *path = spool_path(dir, token, true);
+    unlink(path);
+    free(path);
 }
 
 static void spool_flush(struct spool *spool)

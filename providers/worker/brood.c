@@ -13,6 +13,8 @@
 
 #define LINGER_MS SECOND_MS
 #define KILL_AGAIN_MS 100
+#define CENSUS_TRIES 20
+#define CENSUS_PAUSE_US 50000
 #define SRUN_PATIENCE_MS (10 * SECOND_MS)
 #define UNKILLABLE_MS (30 * SECOND_MS)
 
@@ -57,7 +59,10 @@ void brood_start(struct brood *brood, const struct recipe *recipe, const int pip
 static struct census tree_take(void)
 {
     struct census all = { 0 }, tree = { 0 };
-    census_take(&all);
+    for (int tries = 1; census_take(&all) < 0 && tries < CENSUS_TRIES; tries++) {
+        census_free(&all);
+        usleep(CENSUS_PAUSE_US);
+    }
     census_descendants(&all, getpid(), &tree);
     census_free(&all);
     return tree;
@@ -117,7 +122,10 @@ static size_t grace_begin(struct brood *brood)
     brood->due_ms = now_ms() + brood->grace_ms;
     struct census tree = tree_take();
     size_t count = tree.count;
-    tree_signal(brood, &tree, SIGTERM);
+    /* Slurm has sent both to every process. A second SIGTERM would hit what the first one's trap
+     * started. */
+    if (!brood->had_sigcont || !brood->had_sigterm)
+        tree_signal(brood, &tree, SIGTERM);
     tree_signal(brood, &tree, SIGCONT);
     census_free(&tree);
     return count;

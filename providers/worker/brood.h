@@ -18,8 +18,9 @@ struct brood {
     enum brood_phase phase;
     pid_t leader; /* 0 once reaped */
     int64_t started_ms, grace_ms;
-    int64_t due_ms;    /* when to call brood_tick, or NEVER_MS */
-    int64_t killed_ms; /* when BROOD_KILLING began */
+    int64_t due_ms;                /* when to call brood_tick, or NEVER_MS */
+    int64_t killed_ms;             /* when BROOD_KILLING began */
+    bool had_sigcont, had_sigterm; /* the shepherd itself, while this task ran */
     int64_t cpu_us;
     uint64_t sent_signals;         /* bit n - 1: signal n was passed on */
     struct spawn_failure *failure; /* shared with the child */

@@ -136,6 +136,13 @@ void environment_describe(struct buf *out)
     }
 }
 
+/* A shell always has some variables. */
+bool environment_is_described(void)
+{
+    const char *description = getenv(BEFORE_SETUP);
+    return !description || *description;
+}
+
 /* The shell changes these by itself. */
 static bool is_shell_state(const char *entry)
 {

@@ -20,6 +20,7 @@ struct heritage {
 
 /* The names and digests of the process's variables, for a later worker to compare its own with. */
 void environment_describe(struct buf *out);
+bool environment_is_described(void); /* false if that was tried, and gave nothing */
 void heritage_init(struct heritage *heritage);
 void heritage_free(struct heritage *heritage);
 

@@ -39,7 +39,7 @@ static size_t devices_count(void)
     size_t amd_count = 0;
     char id[32];
     for (size_t i = 0; i < amd.gl_pathc; i++)
-        amd_count += file_head_read(amd.gl_pathv[i], id, sizeof id) && *id != '0';
+        amd_count += setting_read(amd.gl_pathv[i], id, sizeof id) && *id != '0';
     size_t count = nvidia.gl_pathc ? nvidia.gl_pathc : amd_count;
     globfree(&nvidia);
     globfree(&amd);

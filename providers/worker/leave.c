@@ -11,10 +11,15 @@
 #define FIRST_JOIN_MS MINUTE_MS
 #define SPOOL_AGAIN_MS SECOND_MS
 #define FLUSH_PATIENCE_MS (3 * SECOND_MS)
+#define INTERIM_PATIENCE_MS 500
 
 /* Some batch systems kill without warning, so the worker starts to leave just before its end. */
 #define DEADLINE_MARGIN_MS (5 * SECOND_MS)
 #define DEADLINE_MARGIN_PARTS 50
+
+/* A grace ends this long before the deadline: within the 2 s that the mount leaves for it. */
+#define GRACE_MARGIN_MS 1750
+#define KILL_MARGIN_MS 1250
 
 /* ---- The last steps ---- */
 
@@ -32,10 +37,11 @@ static void worker_close(struct worker *worker)
     tasks_drop(worker);
     session_close(worker);
     slots_close(worker);
-    uv_timer_t *const timers[] = { &leave->away_timer,          &leave->deadline_timer,
-                                   &leave->flush_timer,         &worker->doubt_timer,
-                                   &worker->meter.timer,        &worker->outbox.stall_timer,
-                                   &worker->outbox.gather_timer };
+    uv_timer_t *const timers[] = { &leave->away_timer,           &leave->deadline_timer,
+                                   &leave->flush_timer,          &worker->doubt_timer,
+                                   &worker->meter.timer,         &worker->outbox.stall_timer,
+                                   &worker->outbox.gather_timer, &leave->grace_timer,
+                                   &leave->interim_timer };
     for (size_t i = 0; i < COUNT_OF(timers); i++)
         uv_timer_stop(timers[i]);
 }
@@ -43,6 +49,13 @@ static void worker_close(struct worker *worker)
 static struct message bye_message(const struct worker *worker)
 {
     return (struct message){ .kind = MESSAGE_BYE, .departure = worker->leave.how };
+}
+
+/* Of its own, and not just that it was lost with the worker. */
+static bool task_holds_result(const struct task *task)
+{
+    bool is_result = task->phase == TASK_ENDED || task->phase == TASK_STAGING_OUT;
+    return is_result && !task->is_dropped && !task_is_lost_with_worker(task);
 }
 
 static void bye_send(struct worker *worker)
@@ -56,17 +69,32 @@ static void bye_send(struct worker *worker)
     uplink_send(worker->uplink, &message);
 }
 
-static int spool_write(struct worker *worker, const char *folder, struct error *error)
+static const char *spool_folder(const struct worker *worker)
 {
-    struct spool *spool = spool_create(folder, worker->token);
+    return worker->options.spool_dir ? worker->options.spool_dir : uplink_spool_dir(worker->uplink);
+}
+
+/* An interim spool leaves out the tasks that still run, and does not say that the worker has gone.
+ */
+static int spool_write(struct worker *worker, bool is_interim, struct error *error)
+{
+    struct spool *spool =
+        (is_interim ? spool_create_interim : spool_create)(spool_folder(worker), worker->token);
     struct message message = session_hello(worker);
     spool_add(spool, &message);
     free((void *)message.hello.attempts);
     for (struct task *task = worker->tasks; task; task = task->hh.next)
-        outbox_spool(task, spool);
-    message = bye_message(worker);
+        if (!is_interim || task_holds_result(task))
+            outbox_spool(task, spool);
+    message = is_interim ? (struct message){ .kind = MESSAGE_STOPPING } : bye_message(worker);
     spool_add(spool, &message);
     return spool_commit(spool, error);
+}
+
+static void interim_remove(const struct worker *worker)
+{
+    if (worker->leave.has_interim_spool)
+        spool_remove_interim(spool_folder(worker), worker->token);
 }
 
 /* The disk may get room again, or a mount come back. */
@@ -85,12 +113,12 @@ static bool spool_may_wait(struct worker *worker, const struct error *error)
 /* Returns whether to go now. Even with no results, a spool saves the next mount from waiting. */
 static bool spool_leave(struct worker *worker)
 {
-    const char *folder = worker->options.spool_dir;
+    const char *folder = spool_folder(worker);
     unsigned count = HASH_COUNT(worker->tasks);
     struct error error = { .text = "the join file names no folder for spools" };
-    if (!folder)
-        folder = uplink_spool_dir(worker->uplink);
-    bool is_kept = folder && spool_write(worker, folder, &error) == 0;
+    bool is_kept = folder && spool_write(worker, false, &error) == 0;
+    if (is_kept)
+        interim_remove(worker);
     if (count && !is_kept && spool_may_wait(worker, &error))
         return false;
     worker->is_joined = false;
@@ -129,12 +157,25 @@ static bool any_task_runs(const struct worker *worker)
 /* Whether it holds anything that a BYE would not replace. */
 static bool has_results(const struct worker *worker)
 {
-    for (const struct task *task = worker->tasks; task; task = task->hh.next) {
-        bool is_result = task->phase == TASK_ENDED || task->phase == TASK_STAGING_OUT;
-        if (task->is_in_outbox || (is_result && !task_is_lost_with_worker(task)))
+    for (const struct task *task = worker->tasks; task; task = task->hh.next)
+        if (task->is_in_outbox || task_holds_result(task))
             return true;
-    }
     return false;
+}
+
+/* SIGKILL may come before the tasks' grace is over, and would take the results held here. */
+static void on_interim_timeout(uv_timer_t *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.interim_timer);
+    struct error error;
+    if (!any_task_runs(worker) || !has_results(worker) || !spool_folder(worker))
+        return;
+    worker->leave.has_interim_spool = spool_write(worker, true, &error) == 0;
+    if (worker->leave.has_interim_spool)
+        worker_log(worker, "kept its results in %s while its tasks end", spool_folder(worker));
+    else
+        worker_log(worker, "%s", error.text);
+    outbox_resend(worker);
 }
 
 static void tasks_end(struct worker *worker, enum order_kind how)
@@ -163,6 +204,7 @@ static void on_review(uv_idle_t *idle)
         leave_begin(worker, DEPARTURE_FINISHED);
     } else if (worker->is_joined && !has_results(worker)) {
         bye_send(worker);
+        interim_remove(worker);
         worker_close(worker);
     } else {
         uv_timer_start(&leave->flush_timer, on_flush_timeout,
@@ -186,8 +228,10 @@ void leave_begin(struct worker *worker, enum departure how)
         return;
     leave->stay = STAY_ENDING;
     leave->how = how;
-    /* SIGKILL may come before a task's grace is over, and would take the results held here. */
-    tasks_end(worker, !worker->is_joined && has_results(worker) ? ORDER_KILL : ORDER_STOP);
+    tasks_end(worker, ORDER_STOP);
+    if (!leave->is_refused)
+        uv_timer_start(&leave->interim_timer, on_interim_timeout,
+                       worker->is_joined ? INTERIM_PATIENCE_MS : 0, 0);
     leave_review(worker);
 }
 
@@ -237,10 +281,42 @@ static void on_signal(uv_signal_t *handle, int signal)
     leave_begin(worker, DEPARTURE_KILLED);
 }
 
-static uint64_t time_left_ms(const struct worker *worker)
+int64_t leave_time_left_ms(const struct worker *worker)
 {
-    int64_t left_ms = worker->options.deadline_ms - clock_read_ms(CLOCK_REALTIME);
-    return (uint64_t)MAX(left_ms, 0);
+    int64_t deadline_ms = worker->options.deadline_ms;
+    return deadline_ms == NEVER_MS ? NEVER_MS : MAX(deadline_ms - clock_read_ms(CLOCK_BOOTTIME), 0);
+}
+
+static void on_grace_due(uv_timer_t *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.grace_timer);
+    int64_t now_ms = clock_read_ms(CLOCK_BOOTTIME), next_ms = NEVER_MS;
+    struct task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link) {
+        if (task->phase != TASK_RUNNING || !task->stop_at_ms)
+            continue;
+        if (task->stop_at_ms <= now_ms)
+            task_stop(task, ORDER_STOP, REASON_LOST);
+        else
+            next_ms = MIN(next_ms, task->stop_at_ms);
+    }
+    if (next_ms != NEVER_MS)
+        uv_timer_start(timer, on_grace_due, (uint64_t)(next_ms - now_ms), 0);
+}
+
+/* A task whose grace is more than the block has left is given the time that there is. */
+void leave_watch(struct task *task)
+{
+    struct worker *worker = task->worker;
+    uv_timer_t *timer = &worker->leave.grace_timer;
+    int64_t before_ms = task->job->launch->spec->grace_ms + GRACE_MARGIN_MS;
+    int64_t left_ms = leave_time_left_ms(worker);
+    if (left_ms == NEVER_MS || left_ms <= before_ms)
+        return;
+    task->stop_at_ms = worker->options.deadline_ms - before_ms;
+    uint64_t delay_ms = (uint64_t)(left_ms - before_ms);
+    if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
+        uv_timer_start(timer, on_grace_due, delay_ms, 0);
 }
 
 static void on_deadline(uv_timer_t *timer)
@@ -251,9 +327,10 @@ static void on_deadline(uv_timer_t *timer)
 static void on_deadline_near(uv_timer_t *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, leave.deadline_timer);
+    int64_t left_ms = leave_time_left_ms(worker);
     worker_log(worker, "leaving: its block has reached its walltime");
     leave_begin(worker, DEPARTURE_KILLED);
-    uv_timer_start(timer, on_deadline, time_left_ms(worker) / 2, 0);
+    uv_timer_start(timer, on_deadline, (uint64_t)(left_ms - MIN(left_ms / 2, KILL_MARGIN_MS)), 0);
 }
 
 void leave_open(struct worker *worker)
@@ -271,11 +348,14 @@ void leave_open(struct worker *worker)
     }
     uv_idle_init(worker->loop, &leave->review);
     uv_timer_init(worker->loop, &leave->flush_timer);
+    uv_timer_init(worker->loop, &leave->interim_timer);
+    uv_timer_init(worker->loop, &leave->grace_timer);
     uv_timer_init(worker->loop, &leave->away_timer);
     uv_timer_init(worker->loop, &leave->deadline_timer);
     uv_timer_start(&leave->away_timer, on_away_timeout, FIRST_JOIN_MS, 0);
-    uint64_t left_ms = time_left_ms(worker);
+    int64_t left_ms = leave_time_left_ms(worker);
     if (worker->options.deadline_ms != NEVER_MS)
-        uv_timer_start(&leave->deadline_timer, on_deadline_near,
-                       left_ms - MIN(left_ms / DEADLINE_MARGIN_PARTS, DEADLINE_MARGIN_MS), 0);
+        uv_timer_start(
+            &leave->deadline_timer, on_deadline_near,
+            (uint64_t)(left_ms - MIN(left_ms / DEADLINE_MARGIN_PARTS, DEADLINE_MARGIN_MS)), 0);
 }

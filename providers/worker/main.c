@@ -1,6 +1,7 @@
 /* pilotfs-worker: runs a mount's tasks on one node. Under other names it is also their helpers. */
 #include "providers/worker/srun.h"
 #include "providers/worker/worker.h"
+#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -46,9 +47,9 @@ static int description_print(void)
 {
     struct buf text = { 0 };
     environment_describe(&text);
-    puts(buf_text(&text));
+    bool is_printed = puts(buf_text(&text)) >= 0 && fflush(stdout) == 0;
     buf_free(&text);
-    return 0;
+    return !is_printed;
 }
 
 static void option_apply(struct options *options, int letter, const char *value)
@@ -67,6 +68,8 @@ static void option_apply(struct options *options, int letter, const char *value)
         options->deadline_ms =
             SECOND_MS * number_parse(value, NEVER_MS / SECOND_MS,
                                      "--deadline takes seconds since 1970, as `date +%s` gives");
+        options->deadline_ms -=
+            MAX(clock_read_ms(CLOCK_REALTIME) - clock_read_ms(CLOCK_BOOTTIME), 0);
         break;
     case 's':
         options->spool_dir = value;
@@ -133,6 +136,12 @@ static int worker_run(struct options options)
     struct worker worker = { .loop = uv_default_loop(), .options = options };
     if (!worker.loop || sodium_init() < 0) {
         fputs(WORKER_NAME ": cannot start: there are too few descriptors to spare\n", stderr);
+        return 1;
+    }
+    if (!environment_is_described()) {
+        fputs(WORKER_NAME ": cannot start: --describe-env failed before the site's setup, so the "
+                          "variables that setup sets are not known\n",
+              stderr);
         return 1;
     }
     signal(SIGPIPE, SIG_IGN);

@@ -25,11 +25,16 @@ struct sample {
     int64_t cost_ms;
 };
 
+/* Negative if some process could not be read, and such a sample sets no peak. */
 static int64_t tree_bytes(const struct census *tree, int64_t (*measure)(const struct process *))
 {
     int64_t bytes = 0;
-    VEC_FOREACH(process, tree)
-        bytes += measure(process);
+    VEC_FOREACH(process, tree) {
+        int64_t own = measure(process);
+        if (own < 0)
+            return own;
+        bytes += own;
+    }
     return bytes;
 }
 

@@ -32,7 +32,7 @@ static int64_t number_in_file(const char *folder, const char *name, int field)
 {
     char *path = xasprintf("%s/%s", folder, name);
     char text[64];
-    bool found = file_head_read(path, text, sizeof text);
+    bool found = setting_read(path, text, sizeof text);
     free(path);
     return found ? number_of(field ? strchr(text, ' ') : text) : 0;
 }
@@ -71,7 +71,7 @@ static int64_t cgroup_limit(int64_t (*limit_of)(const char *folder))
 {
     char text[4 * KIB];
     int64_t limit = 0;
-    if (!file_head_read("/proc/self/cgroup", text, sizeof text))
+    if (!setting_read("/proc/self/cgroup", text, sizeof text))
         return 0;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
@@ -80,6 +80,11 @@ static int64_t cgroup_limit(int64_t (*limit_of)(const char *folder))
             limit = limit_min(limit, ancestry_limit(controllers, line, limit_of));
     }
     return limit;
+}
+
+static int64_t group_processes(const char *folder)
+{
+    return number_in_file(folder, "pids.max", 0);
 }
 
 /* ---- Batch systems ---- */
@@ -99,7 +104,7 @@ static int64_t sge_cpus(const char *host)
 {
     const char *path = getenv("PE_HOSTFILE");
     char *text = xmalloc(MIB);
-    int64_t cpus = path && file_head_read(path, text, MIB) ? count_after_host(text, host) : 0;
+    int64_t cpus = path && setting_read(path, text, MIB) ? count_after_host(text, host) : 0;
     free(text);
     int64_t hosts = number_of(getenv("NHOSTS"));
     return cpus ? cpus : number_of(getenv("NSLOTS")) / MAX(hosts, 1);
@@ -119,7 +124,7 @@ static int64_t condor_slot_number(const char *label)
     const char *path = getenv("_CONDOR_MACHINE_AD");
     char *text = xmalloc(MIB);
     text[0] = '\n';
-    const char *line = path && file_head_read(path, text + 1, MIB - 1) ? strstr(text, label) : NULL;
+    const char *line = path && setting_read(path, text + 1, MIB - 1) ? strstr(text, label) : NULL;
     int64_t value = line ? number_of(line + strlen(label)) : 0;
     free(text);
     return value;
@@ -183,6 +188,7 @@ void node_detect(struct node *node, const struct node_options *options)
         cpus = limit_min(affinity_cpus(), cgroup_limit(group_cpus));
     node->size.cpus = (int)MIN(cpus, INT_MAX);
     node->size.memory_bytes = memory_detect(node->size.cpus);
+    node->group_processes = cgroup_limit(group_processes);
     gpus_detect(&node->gpus);
     node->size.gpus = (int)node->gpus.count;
 }

@@ -7,8 +7,9 @@
 struct node {
     char *host, *arch, *user;
     struct node_size size;
-    unsigned cpus_online; /* of the whole machine */
-    struct strings gpus;  /* as CUDA_VISIBLE_DEVICES names them */
+    unsigned cpus_online;    /* of the whole machine */
+    int64_t group_processes; /* the most processes and threads that its cgroup allows; 0: any */
+    struct strings gpus;     /* as CUDA_VISIBLE_DEVICES names them */
 };
 
 /* What the command line says, which wins over what is detected. */

@@ -110,7 +110,7 @@ static bool cpus_are_taken(const struct worker *worker)
     TAILQ_FOREACH(task, &worker->active, active_link)
         tasks++;
     char load[64];
-    return tasks > 2 * cpus && file_head_read("/proc/loadavg", load, sizeof load) &&
+    return tasks > 2 * cpus && file_head_read("/proc/loadavg", load, sizeof load) > 0 &&
            sscanf(load, "%*s %*s %*s %u", &runnable) == 1 && runnable > cpus;
 }
 

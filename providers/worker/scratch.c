@@ -67,14 +67,18 @@ static int scratch_reclaim(const char *scratch, struct error *error)
     return is_there ? 0 : folder_renew(scratch, error);
 }
 
+/* The link leads through /proc, so it holds when the program's file is moved, replaced or removed.
+ */
 static int srun_install(const char *scratch, const char *link, struct error *error)
 {
     char *folder = xasprintf("%s/bin", scratch);
-    char self[PATH_MAX];
-    size_t size = sizeof self;
+    char pid[16] = ""; /* as /proc knows it, which may be of another pid namespace */
+    bool is_known = readlink("/proc/self", pid, sizeof pid - 1) > 0;
+    char *self = xasprintf("/proc/%s/exe", pid);
     int failure = scratch_make_folder(folder, error);
-    if (!failure && (uv_exepath(self, &size) < 0 || symlink(self, link) < 0))
+    if (!failure && (!is_known || symlink(self, link) < 0))
         failure = error_set(error, errno, "cannot make the link %s: %s", link, strerror(errno));
+    free(self);
     free(folder);
     return failure;
 }

@@ -1,6 +1,5 @@
 /* The worker's side of the conversation with its mount, over any number of connections. */
 #include "providers/worker/worker.h"
-#include "sched/base/clock.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -25,8 +24,6 @@ struct message session_hello(const struct worker *worker)
     for (const struct task *task = worker->tasks; task; task = task->hh.next)
         if (!task->is_dropped)
             *VEC_PUSH(&attempts) = task->id;
-    int64_t deadline_ms = worker->options.deadline_ms;
-    int64_t left_ms = deadline_ms - clock_read_ms(CLOCK_REALTIME);
     return (struct message){
         .kind = MESSAGE_HELLO,
         .hello = { .token = worker->token,
@@ -36,7 +33,7 @@ struct message session_hello(const struct worker *worker)
                    .arch = worker->node.arch,
                    .pid = getpid(),
                    .size = worker->node.size,
-                   .time_left_ms = deadline_ms == NEVER_MS ? NEVER_MS : MAX(left_ms, 0),
+                   .time_left_ms = leave_time_left_ms(worker),
                    .attempts = attempts.items,
                    .attempt_count = attempts.count },
     };

@@ -21,6 +21,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define SIGTERM_PATIENCE_MS 200
+
 enum {
     WATCH_SIGNALS,
     WATCH_WORKER,
@@ -165,6 +167,28 @@ static void task_finish(struct shepherd *shepherd)
     shepherd->has_task = false;
 }
 
+static void signals_read(struct shepherd *shepherd)
+{
+    struct signalfd_siginfo signals[4];
+    ssize_t len = read(shepherd->watches[WATCH_SIGNALS].fd, signals, sizeof signals);
+    if (shepherd->brood.phase == BROOD_GONE)
+        return;
+    for (ssize_t i = 0; i < len / (ssize_t)sizeof *signals; i++) {
+        shepherd->brood.had_sigcont |= signals[i].ssi_signo == SIGCONT;
+        shepherd->brood.had_sigterm |= signals[i].ssi_signo == SIGTERM;
+        shepherd->brood.end.was_signalled |= signals[i].ssi_signo != SIGCHLD;
+    }
+    brood_reap(&shepherd->brood);
+}
+
+/* Slurm's SIGTERM follows its SIGCONT, and may reach the worker before it reaches this process. */
+static void sigterm_await(struct shepherd *shepherd)
+{
+    if (shepherd->brood.had_sigcont && !shepherd->brood.had_sigterm &&
+        poll(&shepherd->watches[WATCH_SIGNALS], 1, SIGTERM_PATIENCE_MS) > 0)
+        signals_read(shepherd);
+}
+
 static void order_obey(struct shepherd *shepherd, struct order order, const char *payload)
 {
     struct brood *brood = &shepherd->brood;
@@ -178,7 +202,9 @@ static void order_obey(struct shepherd *shepherd, struct order order, const char
         brood_signal(brood, (int)order.value);
         break;
     case ORDER_STOP:
-        brood_stop(brood, (enum reason)order.value);
+        sigterm_await(shepherd);
+        if (brood->phase != BROOD_GONE)
+            brood_stop(brood, (enum reason)order.value);
         break;
     case ORDER_KILL:
         brood_kill(brood, (enum reason)order.value);
@@ -204,18 +230,6 @@ static void orders_read(struct shepherd *shepherd)
         order_obey(shepherd, order, orders->data + sizeof order);
         buf_drop_front(orders, size);
     }
-}
-
-static void signals_read(struct shepherd *shepherd)
-{
-    struct signalfd_siginfo signals[4];
-    ssize_t len = read(shepherd->watches[WATCH_SIGNALS].fd, signals, sizeof signals);
-    if (shepherd->brood.phase == BROOD_GONE)
-        return;
-    for (ssize_t i = 0; i < len / (ssize_t)sizeof *signals; i++)
-        if (signals[i].ssi_signo != SIGCHLD)
-            shepherd->brood.end.was_signalled = true;
-    brood_reap(&shepherd->brood);
 }
 
 static int timeout_ms(const struct brood *brood)

@@ -70,7 +70,7 @@ static bool strays_kill(const struct worker *worker, uint64_t since_ticks)
 {
     struct census all = { 0 }, strays = { 0 };
     pid_t self = getpid();
-    census_take(&all);
+    bool is_whole = census_take(&all) == 0;
     VEC_FOREACH(process, &all) {
         if (process->parent != self || process->born_ticks < since_ticks ||
             is_shepherd(worker, process->pid))
@@ -80,7 +80,7 @@ static bool strays_kill(const struct worker *worker, uint64_t since_ticks)
     }
     VEC_FOREACH(process, &strays)
         process_signal(process, SIGKILL);
-    bool found = strays.count;
+    bool found = strays.count || !is_whole;
     census_free(&strays);
     census_free(&all);
     return found;
@@ -192,6 +192,9 @@ static int shepherd_spawn(const struct worker *worker, int socket, pid_t *pid)
 
 static int slot_add(struct worker *worker, struct error *error)
 {
+    int failure = headroom_check(worker, error);
+    if (failure)
+        return failure;
     int ends[2];
     pid_t pid;
     uint64_t born_ticks =

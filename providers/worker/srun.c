@@ -4,6 +4,8 @@
  */
 #include "providers/worker/srun.h"
 
+#include "providers/worker/system.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -55,6 +57,8 @@ static int allocation_read(struct allocation *allocation, struct error *error)
     allocation->pilot_job_id = rest + strspn(rest, " ");
     /* It stays open across exec, so that the locks last for as long as the step. */
     allocation->host_file = open(host_file, O_RDWR);
+    if (allocation->host_file < 0 && errno_is_shortage(errno))
+        return error_set(error, errno, "cannot open %s: %s", host_file, strerror(errno));
     return 0;
 }
 

@@ -3,23 +3,35 @@
 
 #include "sched/base/disk.h"
 
+#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-bool file_head_read(const char *path, char *text, size_t size)
+int file_head_read(const char *path, char *text, size_t size)
 {
+    text[0] = '\0';
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return false;
+        return -errno;
     ssize_t len = read(fd, text, size - 1);
+    int result = len < 0 ? -errno : (int)len;
     close(fd);
     text[MAX(len, 0)] = '\0';
-    return len > 0;
+    return result;
+}
+
+bool setting_read(const char *path, char *text, size_t size)
+{
+    int code = -file_head_read(path, text, size);
+    if (errno_is_shortage(code) || code == EIO || code == ESTALE)
+        errx(EXIT_FAILURE, "cannot start: cannot read %s: %s", path, strerror(code));
+    return code < 0;
 }
 
 bool errno_is_shortage(int code)

@@ -4,8 +4,14 @@
 
 #include "pilotfs/base.h"
 
-/* Reads the start of a small file as a string; false if it is missing or empty. */
-bool file_head_read(const char *path, char *text, size_t size);
+/* Reads the start of a small file as a string. Gives its length, or a negative errno. */
+int file_head_read(const char *path, char *text, size_t size);
+
+/*
+ * The same, for what a process learns of its node as it starts: false if the node has no such file
+ * for it. If the read itself fails it exits, rather than take more than it was granted.
+ */
+bool setting_read(const char *path, char *text, size_t size);
 
 /* Whether this errno says that the node is short of processes, descriptors or memory. */
 bool errno_is_shortage(int code);

@@ -108,10 +108,12 @@ static void task_run(struct task *task)
     if (!failure)
         failure = slot_run(task, &draft.recipe, &error);
     draft_free(&draft);
-    if (failure)
+    if (failure) {
         task_refuse(task, failure, error.text);
-    else
+    } else {
         meter_watch(task);
+        leave_watch(task);
+    }
 }
 
 /* ---- Staging ---- */
@@ -333,7 +335,9 @@ void task_exited(struct task *task, const struct notice *end)
     outcome_take(task, end);
     enum reason reason = task->outcome.reason;
     bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;
-    if (!end->was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
+    /* A signal that the worker got may have reached the task too, and before the order to stop. */
+    bool was_signalled = end->was_signalled || (is_own_end && task->worker->leave.is_forced);
+    if (!was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
         task_conclude(task);
     else if (task->worker->leave.stay != STAY_ON)
         doubt_lose(task);

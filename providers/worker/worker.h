@@ -23,7 +23,7 @@
 struct options {
     const char *join_path, *spool_dir;
     uint32_t block;
-    int64_t deadline_ms; /* wall clock, or NEVER_MS */
+    int64_t deadline_ms; /* by CLOCK_BOOTTIME, which nobody sets; or NEVER_MS */
     struct node_options node;
 };
 
@@ -63,6 +63,7 @@ struct task {
     struct slot *slot;     /* TASK_RUNNING */
     struct transfer *transfer;
     uint64_t doubt_ends_ms;
+    int64_t stop_at_ms; /* so that its grace ends by the deadline; 0 if there is no such time */
     int64_t peak_bytes; /* of its whole tree, when sampled */
 
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
@@ -113,9 +114,10 @@ struct leave {
     bool is_mount_gone; /* it is no longer waited for */
     bool is_refused;    /* so no mount wants a spool */
     bool is_forced;     /* by a signal or the deadline, so it waits for nothing */
+    bool has_interim_spool;
     int64_t give_up_ms; /* on a spool that cannot be written; 0 until that happens */
     int exit_status;
-    uv_timer_t away_timer, deadline_timer, flush_timer;
+    uv_timer_t away_timer, deadline_timer, grace_timer, interim_timer, flush_timer;
     uv_idle_t review;
     uv_signal_t signals[LEAVE_SIGNAL_COUNT];
 };
@@ -196,6 +198,11 @@ int slot_run(struct task *task, const struct recipe *recipe, struct error *error
 void slot_order(struct slot *slot, enum order_kind kind, uint32_t value);
 pid_t slot_shepherd(const struct slot *slot);
 
+/* ---- headroom.c ---- */
+
+/* Whether the worker's limits allow another shepherd, all that it has being busy. */
+int headroom_check(const struct worker *worker, struct error *error);
+
 /* ---- meter.c ---- */
 
 void meter_watch(struct task *task); /* it has started to run */
@@ -225,6 +232,8 @@ struct message task_result(const struct task *task);
 void leave_open(struct worker *worker);
 void leave_begin(struct worker *worker, enum departure how);
 void leave_at_once(struct worker *worker); /* having failed, with nothing worth keeping */
+void leave_watch(struct task *task);       /* it has started to run */
+int64_t leave_time_left_ms(const struct worker *worker); /* or NEVER_MS */
 void leave_on_joined(struct worker *worker);
 void leave_on_parted(struct worker *worker, bool is_for_good);
 void leave_review(struct worker *worker); /* a task has ended, or the mount has taken something */

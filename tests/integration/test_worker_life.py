@@ -141,22 +141,34 @@ def test_a_worker_with_no_mount_finishes_spools_and_leaves(bare_mount, how):
     assert (bare_mount.work / "runs").read_text() == "ran\n"
 
 
-def test_a_worker_that_is_ended_with_no_mount_spools_what_it_has(passive):
-    worker, gate = HandWorker(passive, "--cpus", "2"), Gate(passive)
+@pytest.mark.parametrize("ending", ["in time", "killed"])
+def test_a_worker_that_is_ended_with_no_mount_spools_what_it_has(bare_mount, ending):
+    """It gives its tasks their grace all the same, which SIGKILL may cut short."""
+    passive = bare_mount
+    passive.add_site("hand", "passive", worker_timeout="5s")
+    worker, gate, saving = HandWorker(passive, "--cpus", "2"), Gate(passive), Gate(passive, "saved")
     ended = passive.submit("ended", f"echo $$; {gate.wait}")
-    stubborn = passive.submit("stubborn", "trap '' TERM; echo up; sleep 600",
-                              grace="1h", rerun="no")
+    slow = passive.submit("slow", f"save() {{ {saving.wait}; echo saved; exit; }}; trap save TERM; "
+                          "echo up; sleep 600 & wait", grace="1h", rerun="no")
     pid = int(until(lambda: ended.stdout))
-    until_output(stubborn, "up\n")
+    until_output(slow, "up\n")
     passive.kill()
     gate.open()
     until(lambda: not os.path.exists(f"/proc/{pid}") and "lost the mount" in worker.log, "its end")
     worker.process.terminate()
-    assert worker.exit_status() == 0
-    assert "left 2 results" in worker.log and not worker.scratch()
+    until(lambda: "while its tasks end" in worker.log, lambda: worker.log)
+    if ending == "killed":
+        worker.process.kill()
+        worker.exit_status()
+    else:
+        saving.open()
+        assert worker.exit_status() == 0
+        assert "left 2 results" in worker.log and not worker.scratch()
     passive.start()
     assert ended.done().status["attempts"] == 1
-    assert (stubborn.wait(), stubborn.status["reason"]) == ("failed", "lost")
+    assert (slow.wait(), slow.status["reason"]) == ("failed", "lost")
+    assert slow.stdout == ("up\n" if ending == "killed" else "up\nsaved\n")
+    assert "spool" not in passive.errors
 
 
 @pytest.mark.parametrize("relief", ["room", "mount", "signal"])
@@ -220,6 +232,34 @@ def test_a_worker_makes_its_folder_again_if_a_cleaner_removes_it(passive):
     shutil.rmtree(worker.scratch_parent)
     assert passive.put("k.sbatch", script).done().stdout == host
     assert passive.run("plain", "cat $PILOTFS_HOSTFILE").stdout == host
+
+
+@pytest.mark.parametrize("fate", ["moved", "removed", "replaced"])
+def test_a_worker_outlives_the_folder_that_it_was_installed_in(passive, monkeypatch, fate):
+    folder = passive.home / "install"
+    folder.mkdir()
+    monkeypatch.setattr("puppets.WORKER", shutil.copy(WORKER, folder))
+    HandWorker(passive, "--cpus", "2")
+    gate = Gate(passive)
+    script = f"#!/bin/bash\n#SBATCH -n 1\necho up; {gate.wait}; srun echo ran\n"
+    running = passive.put("running.sbatch", script)
+    until_output(running, "up\n")
+    if fate == "moved":
+        folder.rename(passive.home / "elsewhere")
+    else:
+        shutil.rmtree(folder)
+    if fate == "replaced":
+        folder.mkdir()
+        shutil.copy("/bin/false", folder / WORKER.name)
+    later = passive.put("later.sbatch", script)
+    until_output(later, "up\n")
+    gate.open()
+    assert running.done().stdout == later.done().stdout == "up\nran\n"
+
+
+def test_a_worker_that_could_not_learn_what_setup_sets_does_not_start(passive):
+    worker = HandWorker(passive, env={"PILOTFS_BEFORE_SETUP": ""})
+    assert worker.exit_status() == 1 and "--describe-env failed" in worker.log
 
 
 def test_a_worker_does_not_use_what_took_the_place_of_its_folder(passive):
