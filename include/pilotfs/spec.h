@@ -187,6 +187,12 @@ bool job_spec_names_output_by_item(const struct job_spec *spec);
 /* Appends a script as it is run: with no byte-order mark, and with LF if it was saved with CRLF. */
 void script_tidy(struct bytes script, struct buf *out);
 
+/*
+ * Adds the variables that shell text reads, and neither sets nor allows to be unset. What follows a
+ * command that may set any, such as `source`, is left out.
+ */
+void shell_text_needs(struct bytes text, struct strings *names);
+
 /* The name that a key is known by in changes: "walltime" for MaxWallTime. NULL if unknown. */
 const char *job_key_name(const char *key);
 

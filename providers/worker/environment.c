@@ -228,6 +228,17 @@ static void writer_add(struct words *env, const struct launch *launch, bool give
     }
 }
 
+bool environment_takes_from_writer(const struct welcome *site, const struct launch *launch,
+                                   const char *name)
+{
+    char *entry = xasprintf("%s=", name);
+    bool is_passed = (site->shared_filesystem && launch->spec->inherit_env) ||
+                     is_named_in(&launch->spec->inherit_only, entry);
+    is_passed &= !is_among(entry, of_the_node) && !is_among(entry, of_a_process);
+    free(entry);
+    return is_passed;
+}
+
 void environment_inherit(struct words *env, const struct heritage *heritage,
                          const struct welcome *site, const struct launch *launch)
 {

@@ -24,6 +24,10 @@ bool environment_is_described(void); /* false if that was tried, and gave nothin
 void heritage_init(struct heritage *heritage);
 void heritage_free(struct heritage *heritage);
 
+/* Whether a task would have the variable of this name, if its writer had it. */
+bool environment_takes_from_writer(const struct welcome *site, const struct launch *launch,
+                                   const char *name);
+
 /* The writer's, then the site's setup, then its [env]. */
 void environment_inherit(struct words *env, const struct heritage *heritage,
                          const struct welcome *site, const struct launch *launch);

@@ -36,6 +36,7 @@ void job_release(struct job *job)
     if (job->script_path)
         unlink(job->script_path);
     free(job->script_path);
+    strings_free(&job->needed);
     launch_free(job->launch);
     free(job);
 }

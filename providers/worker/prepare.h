@@ -29,6 +29,12 @@ static inline const struct job_spec *draft_spec(const struct draft *draft)
 /* Fills in argv. The environment must be complete. */
 int command_prepare(struct draft *draft, struct error *error);
 
+/* ---- unset.c ---- */
+
+/* Fails if the command reads a variable that its writer could not pass on. argv must be complete.
+ */
+int unset_check(struct draft *draft, struct error *error);
+
 /* ---- share.c ---- */
 
 /* The nodes that a task holds. */

@@ -105,10 +105,13 @@ static void task_run(struct task *task)
     struct error error;
     task->phase = TASK_RUNNING;
     int failure = draft_prepare(&draft, &error);
-    if (!failure)
+    bool is_mistaken = !failure && unset_check(&draft, &error) < 0;
+    if (!failure && !is_mistaken)
         failure = slot_run(task, &draft.recipe, &error);
     draft_free(&draft);
-    if (failure) {
+    if (is_mistaken) {
+        task_reject(task, error.text);
+    } else if (failure) {
         task_refuse(task, failure, error.text);
     } else {
         meter_watch(task);

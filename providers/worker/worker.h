@@ -33,7 +33,9 @@ struct job {
     uint64_t id;
     int users;
     struct launch *launch;
-    char *script_path; /* named for its first task */
+    char *script_path;     /* named for its first task */
+    struct strings needed; /* the variables that its text reads; for a list, the latest line's */
+    bool is_scanned;
 };
 
 enum task_phase {

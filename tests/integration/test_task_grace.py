@@ -24,7 +24,7 @@ def assert_saved(mount, job):
 
 @pytest.fixture
 def passive(bare_mount):
-    bare_mount.add_site("hand", "passive", cpus_per_node=2, reserve="0")
+    bare_mount.add_site("hand", "passive", cpus_per_node=2, reserve="0", default_walltime="1s")
     return bare_mount
 
 
