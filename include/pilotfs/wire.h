@@ -84,7 +84,7 @@ enum message_kind {
     MESSAGE_STOP,       /* attempt, cuts_output: SIGTERM, grace, SIGKILL, then its result */
     MESSAGE_SIGNAL,     /* attempt, signal */
     MESSAGE_DROP,       /* attempt: kill it at once, and send nothing more of it */
-    MESSAGE_OUTPUT_ACK, /* attempt, output.stream, output.offset: all before it is committed */
+    MESSAGE_OUTPUT_ACK, /* attempt, output.stream, output.offset: all before it is synced */
     MESSAGE_RESULT_ACK, /* attempt: forget it, and all its output */
     MESSAGE_DISMISS,    /* leave now, ending whatever still runs */
     MESSAGE_STOPPING,   /* the mount stops cleanly: do not wait for it once the tasks have ended */

@@ -304,13 +304,15 @@ static void on_grace_due(uv_timer_t *timer)
         uv_timer_start(timer, on_grace_due, (uint64_t)(next_ms - now_ms), 0);
 }
 
-/* A task whose grace is more than the block has left is given the time that there is. */
+/* A grace that the block cannot hold gets half of the block's time, as the mount reckons too. */
 void leave_watch(struct task *task)
 {
     struct worker *worker = task->worker;
     uv_timer_t *timer = &worker->leave.grace_timer;
     int64_t before_ms = task->job->launch->spec->grace_ms + GRACE_MARGIN_MS;
     int64_t left_ms = leave_time_left_ms(worker);
+    if (left_ms <= before_ms)
+        before_ms = MIN(before_ms, worker->leave.lifetime_ms / 2);
     if (left_ms == NEVER_MS || left_ms <= before_ms)
         return;
     task->stop_at_ms = worker->options.deadline_ms - before_ms;
@@ -354,6 +356,7 @@ void leave_open(struct worker *worker)
     uv_timer_init(worker->loop, &leave->deadline_timer);
     uv_timer_start(&leave->away_timer, on_away_timeout, FIRST_JOIN_MS, 0);
     int64_t left_ms = leave_time_left_ms(worker);
+    leave->lifetime_ms = left_ms;
     if (worker->options.deadline_ms != NEVER_MS)
         uv_timer_start(
             &leave->deadline_timer, on_deadline_near,

@@ -27,17 +27,26 @@ static bool runs_plain_shell(const struct draft *draft)
     return !env_get(&draft->recipe.env, "BASH_ENV");
 }
 
+static int unset_explain(const struct launch *launch, const char *name, struct error *error)
+{
+    const char *cause =
+        launch->writer_env.len
+            ? "A shell built-in such as echo wrote this job, so it lacks what that shell has "
+              "exported since it started"
+            : "The environment of this job's writer could not be seen";
+    return error_set(error, EINVAL,
+                     "it reads $%.80s, which is unset. %s. Submit it with cp or cat, or set the "
+                     "variable under [env]",
+                     name, cause);
+}
+
 static int names_check(const struct draft *draft, const struct strings *names, struct error *error)
 {
     const struct task *task = draft->task;
     VEC_FOREACH(name, names)
         if (!env_get(&draft->recipe.env, *name) &&
             environment_takes_from_writer(&task->worker->site, task->job->launch, *name))
-            return error_set(error, EINVAL,
-                             "it reads $%.80s, which is unset. A shell built-in such as echo wrote "
-                             "this job, so it lacks what that shell has exported since it started. "
-                             "Submit it with cp or cat, or set the variable under [env]",
-                             *name);
+            return unset_explain(task->job->launch, *name, error);
     return 0;
 }
 

@@ -117,7 +117,8 @@ struct leave {
     bool is_refused;    /* so no mount wants a spool */
     bool is_forced;     /* by a signal or the deadline, so it waits for nothing */
     bool has_interim_spool;
-    int64_t give_up_ms; /* on a spool that cannot be written; 0 until that happens */
+    int64_t lifetime_ms; /* from its start to its deadline */
+    int64_t give_up_ms;  /* on a spool that cannot be written; 0 until that happens */
     int exit_status;
     uv_timer_t away_timer, deadline_timer, grace_timer, interim_timer, flush_timer;
     uv_idle_t review;
