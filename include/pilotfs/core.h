@@ -45,7 +45,10 @@ struct record {
     struct bytes value; /* empty: delete the record */
 };
 
-/* Fails with -EBADMSG if the record is damaged. */
+/*
+ * Fails with -EBADMSG if the record is damaged, which leaves the core only fit to be freed; with
+ * -ENOENT, changing nothing, if it depends on one that is missing.
+ */
 int core_restore(struct core *core, const struct record *record, struct error *error);
 
 /* Every worker is now away. Submissions and cancellations that were under way come as effects. */

@@ -130,7 +130,7 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
 {
     struct job *job = lane->job;
     struct shape *shape = lane->shape;
-    uint32_t position = lane_next_task(lane);
+    uint32_t position = lane_task_for(lane, workers[0], core->now_ms);
     struct task task = task_get(job, position);
     task.state = STATE_RUNNING;
     job->epoch += task.attempts > 0;
@@ -148,6 +148,7 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
     attempt_send(core, attempt);
     log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
             workers[0]->entry.id);
+    fault_note_start(core, attempt);
     reservation_use(core, workers[0], shape);
     job_refresh(core, job);
     preempt_soon(core);

@@ -5,6 +5,7 @@ struct core *core_new(void)
 {
     struct core *core = xcalloc(1, sizeof *core);
     core->is_restoring = true;
+    core->due.fault_ms = NEVER_MS;
     TAILQ_INIT(&core->awake);
     TAILQ_INIT(&core->asleep);
     TAILQ_INIT(&core->lost);
@@ -18,6 +19,7 @@ void core_free(struct core *core)
     if (!core)
         return;
     core->is_restoring = true; /* so that tearing down is neither logged nor recorded */
+    faults_free(core);
     while (!RB_EMPTY(&core->jobs))
         job_discard(core, (struct job *)RB_ROOT(&core->jobs));
     while (!RB_EMPTY(&core->workers))
@@ -84,7 +86,8 @@ static void core_schedule(struct core *core)
 int64_t core_settle(struct core *core, int64_t now_ms)
 {
     core->now_ms = MAX(core->now_ms, now_ms);
-
+    if (!core->is_stopping && take_if_due(core, &core->due.fault_ms))
+        faults_review(core);
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
@@ -97,7 +100,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
     if (!TAILQ_EMPTY(&core->awake))
         return core->now_ms;
     return MIN(MIN(MIN(core->due.tick_ms, core->due.plan_ms), core->due.replan_ms),
-               MIN(core->due.preempt_ms, core->due.tally_ms));
+               MIN(MIN(core->due.preempt_ms, core->due.tally_ms), core->due.fault_ms));
 }
 
 static void job_resume(struct core *core, struct job *job)

@@ -72,6 +72,18 @@ void explain_ended_task(const struct core *core, const struct job *job, uint32_t
 /* explain_list.c */
 void explain_list(const struct job *job, struct buf *out);
 
+/* explain_fault.c: each field that is not NULL narrows what is told. */
+struct fault_scope {
+    const struct site *site;
+    const struct worker *worker;
+    const struct lane *lane;
+};
+
+void explain_faults(const struct core *core, int64_t now_ms, struct fault_scope scope,
+                    struct buf *out);
+void explain_doubt(const struct core *core, const struct lane *lane, uint32_t task,
+                   struct buf *out);
+
 /* explain_worker.c */
 void explain_absence(const struct worker *worker, struct buf *out);
 

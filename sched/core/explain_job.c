@@ -117,6 +117,7 @@ static void explain_task(const struct core *core, int64_t now_ms, const struct j
         explain_attempt(attempt, now_ms, subject, out);
     } else if (task.state == STATE_QUEUED) {
         explain_queued(core, now_ms, lane, subject, out);
+        explain_doubt(core, lane, position, out);
     } else if (task.state == STATE_WAITING) {
         say(out, "%s is waiting for its dependencies", subject);
         explain_dependencies(core, job, position, VERDICT_PENDING, out);
@@ -190,6 +191,8 @@ void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uin
     if (!job || (task != ALL_TASKS &&
                  (task >= tasks_size(job) || task_get(job, task).state == STATE_DROPPED)))
         return;
+    if (job->extras && job->extras->damage)
+        say(out, "%s", job->extras->damage);
     if (job->is_previous)
         say(out, "this run has been replaced by a later one");
     if (job->array && task == ALL_TASKS)

@@ -127,6 +127,7 @@ void explain_lane(const struct core *core, int64_t now_ms, const struct lane *la
         explain_reservation(lane->shape, out);
         explain_prospect(core, now_ms, &best, lane->shape, out);
         explain_other_sites(core, now_ms, lane, best.site, out);
+        explain_faults(core, now_ms, (struct fault_scope){ .lane = lane }, out);
         explain_place_in_queue(core, lane, out);
     } else {
         size_t start = out->len;

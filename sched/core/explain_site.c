@@ -175,6 +175,7 @@ void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, str
     explain_blocks(site, now_ms, out);
     explain_probe(core, site, now_ms, out);
     explain_site_trouble(core, site, now_ms, out);
+    explain_faults(core, now_ms, (struct fault_scope){ .site = site }, out);
     if (site->startup_ms)
         say(out, "a block joined too late for its tasks, so %s is now allowed for start-up",
             duration_word(site->startup_ms).text);

@@ -127,6 +127,8 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
     case VETO_UNAVAILABLE:
     case VETO_JOB_LIMIT:
     case VETO_THROTTLE:
+    case VETO_FAILED_HERE:
+    case VETO_SHORTAGE:
     case VETO_RESERVED:
     case VETO_TAKEN:
         break; /* only a worker has these */
@@ -217,6 +219,15 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
     case VETO_THROTTLE:
         buf_puts(out, "is held back because ");
         throttle_clause(out, offer.site);
+        break;
+    case VETO_FAILED_HERE:
+        buf_puts(out, "is kept from ");
+        worker_clause(out, worker);
+        buf_puts(out, ", where it or its like has failed");
+        break;
+    case VETO_SHORTAGE:
+        buf_puts(out, "waits out a shortage of processes, descriptors or memory on ");
+        worker_clause(out, worker);
         break;
     case VETO_RESERVED:
         buf_printf(out, "would delay job %s, for which ",

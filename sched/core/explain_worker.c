@@ -49,6 +49,7 @@ static void explain_living_worker(const struct core *core, int64_t now_ms,
                                   const struct worker *worker, struct buf *out)
 {
     explain_load(worker, out);
+    explain_faults(core, now_ms, (struct fault_scope){ .worker = worker }, out);
     if (!worker->is_connected)
         explain_absence(worker, out);
     else if (worker->is_dismissed)

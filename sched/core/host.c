@@ -34,6 +34,7 @@ static void host_clear_failures(struct host *host)
     if (host->failures)
         LIST_REMOVE(host, link);
     host->failures = host->strikes = 0;
+    host->has_quick_failure = false;
 }
 
 /* One that has been set aside is remembered after its workers have gone. */
@@ -85,7 +86,7 @@ void hosts_tick(struct core *core, struct site *site)
     }
 }
 
-void host_note_failure(struct core *core, struct host *host, struct attempt_id id)
+void host_note_failure(struct core *core, struct host *host, struct attempt_id id, bool is_quick)
 {
     host->last_failure_ms = core->now_ms;
     if (host->aside_until_ms)
@@ -94,6 +95,7 @@ void host_note_failure(struct core *core, struct host *host, struct attempt_id i
         host->first_failure_ms = core->now_ms;
         LIST_INSERT_HEAD(&core->suspects, host, link);
     }
+    host->has_quick_failure |= is_quick;
     host->failed[host->failures++ % HOST_MEMORY] = id;
 }
 
@@ -108,8 +110,10 @@ static bool host_is_shown_up(struct host *suspect, const struct host *good,
             suspect->failed[i].run == success.run && suspect->failed[i].task == success.task;
     }
     suspect->strikes += is_same_task;
+    /* A row of bad items fails at once, so all of it goes to whichever host came to it first. */
     return suspect->strikes >= STRIKES_ALLOWED ||
-           (of_this_job == HOST_MEMORY && good->last_failure_ms < suspect->first_failure_ms);
+           (of_this_job == HOST_MEMORY && !suspect->has_quick_failure &&
+            good->last_failure_ms < suspect->first_failure_ms);
 }
 
 void host_note_success(struct core *core, struct host *host, struct attempt_id id)

@@ -147,6 +147,7 @@ static void job_free(struct core *core, struct job *job)
         list_free(job);
         if (job->extras) {
             free(job->extras->problem);
+            free(job->extras->damage);
             free(job->extras->rerun_job);
             free(job->extras->rerun_through);
         }
@@ -241,6 +242,7 @@ static struct job *job_create(struct core *core, const struct submission *submis
     job->lane = (struct lane){ .job = job, .task = ALL_TASKS };
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
+        job->kin = kin_of(submission);
         job->is_held = spec->hold;
         job->lane.shape = shape_of_spec(core, spec, 0);
         depend_attach(core, job, spec);

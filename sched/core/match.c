@@ -60,20 +60,26 @@ static bool placement_complete(struct placement *placement, struct worker *first
     TAILQ_FOREACH(peer, &first->block->workers, block_link) {
         if (placement->workers.count == (size_t)needs->nodes)
             break;
-        if (peer != first && !veto_start(peer, placement->lane, now_ms).cause)
+        if (peer != first && !veto_share(peer, placement->lane, now_ms).cause)
             placement_add(placement, peer);
     }
     placement->gpus = lowest_bits(placement->gpus, needs->size.gpus);
     return placement->workers.count == (size_t)needs->nodes;
 }
 
-/* Only [limit] can let a later job of a shape in where the first is kept out. */
+/* Only [limit] and failures can let a later job of a shape in where the first is kept out. */
 static bool placement_find(struct placement *placement, struct worker *worker,
                            const struct shape *shape, int64_t now_ms)
 {
     for (struct lane *lane = shape->first; lane; lane = lane_next(lane)) {
         enum veto_cause cause = veto_start(worker, lane, now_ms).cause;
-        if (cause == VETO_JOB_LIMIT)
+        while (cause == VETO_FAILED_HERE && !shape->needs.limit.count) { /* all else is the same */
+            if (!(lane = lane_next(lane)))
+                return false;
+            if (lane_task_for(lane, worker, now_ms) != ALL_TASKS)
+                cause = VETO_NONE;
+        }
+        if (cause == VETO_JOB_LIMIT || cause == VETO_FAILED_HERE)
             continue;
         placement->lane = lane;
         return !cause && placement_complete(placement, worker, now_ms);

@@ -145,6 +145,7 @@ struct list {
 struct extras {
     struct job *previous;
     char *problem;
+    char *damage; /* a sentence on what damage to the state directory cost it; see records_load.c */
     struct edge *edges;
     size_t edge_count;
     struct list *list;
@@ -182,6 +183,7 @@ struct job {
     struct extras *extras;
     LIST_HEAD(, attempt) attempts; /* newest first */
     uint32_t version, epoch;
+    uint32_t kin; /* see fault.h */
     enum state state : 4, announced : 4;
     enum phase phase : 2;
     enum suffix suffix : 3;
@@ -262,12 +264,21 @@ struct reservation {
 
 TAILQ_HEAD(worker_list, worker);
 
+/* Of processes, descriptors or memory. All is zero while a worker has none. */
+struct shortage {
+    uint32_t most_tasks, pauses;
+    int64_t until_ms; /* when it may try more */
+    char *words;
+    bool is_fresh; /* a start has failed in this pause */
+};
+
 struct worker {
     struct entry entry;
     UT_hash_handle hh; /* by token */
     TAILQ_ENTRY(worker) block_link, rest_link;
     struct worker_list *rest; /* the core's list that rest_link is in: awake, asleep or lost */
     uint64_t token;
+    const struct core *core;
     struct block *block;
     struct host *host;
     char *arch;
@@ -281,6 +292,8 @@ struct worker {
     uint64_t tasks_run, wakeups;
     uint64_t sequence; /* the queue's, when it last found nothing */
     struct reservation *reservation;
+    struct shortage shortage;
+    uint32_t good_kins[16]; /* that it has lately run well, each at its number modulo the length */
     bool is_connected, is_draining, is_dismissed, is_silent, has_dirty_attempts, has_new_tally;
 };
 
@@ -347,6 +360,7 @@ struct host {
     uint32_t failures, strikes, times_aside; /* all since its last success */
     struct attempt_id failed[HOST_MEMORY];
     int64_t first_failure_ms, last_failure_ms, aside_until_ms;
+    bool has_quick_failure;
     char name[];
 };
 
@@ -406,6 +420,8 @@ struct core {
     struct attempt *attempts;
     struct worker *workers_by_token;
     LIST_HEAD(, host) suspects;
+    struct kin *kins; /* only those that have lately failed */
+    struct doubt *doubts;
 
     RB_HEAD(queue, shape) queue;
     uint64_t sequence, offered; /* the queue's number, and the last that sleepers were offered */
@@ -421,7 +437,7 @@ struct core {
 
     /* When each piece of periodic work is next worth doing, or NEVER_MS. */
     struct {
-        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms;
+        int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms, fault_ms;
     } due;
     int64_t plan_by_ms, planned_ms;
 

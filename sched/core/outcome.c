@@ -1,5 +1,5 @@
 /* What becomes of a task when one of its attempts ends. */
-#include "sched/core/parts.h"
+#include "sched/core/fault.h"
 
 #include <inttypes.h>
 
@@ -18,14 +18,14 @@ static struct task task_after_loss(const struct attempt *attempt, struct task ta
     return task_pending(attempt->job, task);
 }
 
-static struct task task_after_failure(const struct attempt *attempt, struct task task,
+static struct task task_after_failure(const struct job *job, uint32_t position,
                                       const struct outcome *outcome)
 {
-    const struct shape *now = lane_of_task(attempt->job, attempt->id.task)->shape;
-    if (attempt->fate == FATE_CANCEL || (int)task.failures >= now->policy.retries)
+    struct task task = task_get(job, position);
+    if ((int)task.failures >= lane_of_task(job, position)->shape->policy.retries)
         return task_ended(task, STATE_FAILED, outcome->reason, outcome->exit);
     task.failures++;
-    return task_pending(attempt->job, task);
+    return task_pending(job, task);
 }
 
 static struct task task_after(const struct attempt *attempt, const struct outcome *outcome)
@@ -39,8 +39,10 @@ static struct task task_after(const struct attempt *attempt, const struct outcom
         return task_ended(task, STATE_STALE, REASON_DEPENDENCY, 0);
     if (outcome->reason == REASON_NONE)
         return task_ended(task, STATE_DONE, REASON_NONE, 0);
-    if (is_own_ending(outcome->reason) && attempt->fate != FATE_PEER_LOST)
-        return task_after_failure(attempt, task, outcome);
+    if (is_own_ending(outcome->reason) && attempt->fate != FATE_PEER_LOST && !outcome->is_shortage)
+        return attempt->fate == FATE_CANCEL
+                   ? task_ended(task, STATE_FAILED, outcome->reason, outcome->exit)
+                   : task_after_failure(attempt->job, attempt->id.task, outcome);
     switch (attempt->fate) {
     case FATE_CANCEL:
         return task_ended(task, STATE_CANCELLED, REASON_USER, outcome->exit);
@@ -100,7 +102,7 @@ static void report_log(struct core *core, const struct job *job,
 }
 
 static void report_tally(struct core *core, struct worker *worker,
-                         const struct attempt_report *report)
+                         const struct attempt_report *report, enum fault fault)
 {
     struct block *block = worker->block;
     worker->tasks_run++;
@@ -113,8 +115,8 @@ static void report_tally(struct core *core, struct worker *worker,
     site_note_result(core, block, report->state == STATE_DONE);
     if (report->state == STATE_DONE)
         host_note_success(core, worker->host, report->id);
-    else
-        host_note_failure(core, worker->host, report->id);
+    else if (fault >= FAULT_QUICK)
+        host_note_failure(core, worker->host, report->id, fault == FAULT_QUICK);
 }
 
 static void summary_note_failure(struct core *core, struct attempt_id id, struct task task)
@@ -137,13 +139,8 @@ static void job_learn(struct core *core, struct job *job, const struct attempt_r
         job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
 }
 
-/* Puts the task in its next state, and frees what the attempt held. */
-static void attempt_close(struct core *core, struct attempt *attempt, struct task task)
+static void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task)
 {
-    struct job *job = attempt->job;
-    struct block *block = attempt->holds[0].worker->block;
-    uint32_t position = attempt->id.task;
-    attempt_remove(core, attempt);
     task_put(core, job, position, task);
     if (state_is_ended(task.state))
         depend_notify_task(core, job, position);
@@ -154,18 +151,54 @@ static void attempt_close(struct core *core, struct attempt *attempt, struct tas
         tasks_count(job, STATE_FAILED) >= max_failures)
         job_give_up(core, job);
     job_refresh(core, job);
+}
+
+/* Puts the task in its next state, and frees what the attempt held. */
+static void attempt_close(struct core *core, struct attempt *attempt, struct task task)
+{
+    struct job *job = attempt->job;
+    struct block *block = attempt->holds[0].worker->block;
+    uint32_t position = attempt->id.task;
+    attempt_remove(core, attempt);
+    task_move_on(core, job, position, task);
     block_dismiss_idle(core, block);
+}
+
+/* For a task that went back at no cost, but that no one else will try. Whether it has a retry. */
+bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id id,
+                         const struct outcome *outcome)
+{
+    struct task task = task_after_failure(job, id.task, outcome);
+    if (task.state == STATE_FAILED)
+        summary_note_failure(core, id, task);
+    task_move_on(core, job, id.task, task);
+    return task.state != STATE_FAILED;
+}
+
+/* The task's next state, once it has been weighed whether a failure is its worker's. */
+static struct task task_judge(struct core *core, const struct attempt *attempt, enum fault fault,
+                              const struct outcome *outcome)
+{
+    bool is_judged = is_own_ending(outcome->reason) &&
+                     (attempt->fate == FATE_NONE || attempt->fate == FATE_PREEMPT);
+    if (is_judged && fault_is_excused(core, attempt, fault, outcome))
+        return task_pending(attempt->job, task_get(attempt->job, attempt->id.task));
+    struct task task = task_after(attempt, outcome);
+    if (is_judged && !state_is_ended(task.state))
+        fault_note_retry(core, attempt, outcome);
+    return task;
 }
 
 static void attempt_end(struct core *core, struct attempt *attempt, const struct outcome *outcome)
 {
     struct worker *worker = attempt->holds[0].worker;
     struct attempt_report report = attempt_describe(core, attempt, outcome);
-    struct task task = task_after(attempt, outcome);
+    enum fault fault = fault_of(attempt, outcome);
+    struct task task = task_judge(core, attempt, fault, outcome);
     struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
     effect->report = report;
     report_log(core, attempt->job, &report);
-    report_tally(core, worker, &report);
+    report_tally(core, worker, &report, fault);
     if (task.state == STATE_DONE)
         pace_note_done(core, attempt);
     else if (task.state == STATE_FAILED)

@@ -191,6 +191,17 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate);
 #define MAX_LOSSES 5
 void attempt_lose(struct core *core, struct attempt *attempt);
 void attempt_undo(struct core *core, struct attempt *attempt);
+bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id id,
+                         const struct outcome *outcome);
+
+/* fault.c and kin.c: fault.h has what only they and their neighbours use. */
+uint32_t kin_of(const struct submission *submission);
+uint32_t lane_task_for(const struct lane *lane, const struct worker *worker, int64_t now_ms);
+bool lane_stands_out(const struct core *core, const struct lane *lane, const struct lane *before);
+void fault_note_start(struct core *core, const struct attempt *attempt);
+void faults_review(struct core *core);
+void faults_free(struct core *core);
+void troubles_pardon(struct core *core, const struct site *site);
 
 /* ranks.c */
 bool worker_may_have_ranks(const struct worker *worker);
@@ -288,7 +299,7 @@ struct host *host_find(const struct site *site, const char *name);
 struct host *host_get(struct site *site, const char *name);
 void host_release(struct host *host);
 void host_set_aside(struct core *core, struct host *host, int64_t first_ms);
-void host_note_failure(struct core *core, struct host *host, struct attempt_id id);
+void host_note_failure(struct core *core, struct host *host, struct attempt_id id, bool is_quick);
 void host_note_success(struct core *core, struct host *host, struct attempt_id id);
 void hosts_tick(struct core *core, struct site *site);
 void hosts_pardon(struct site *site);

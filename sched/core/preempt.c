@@ -71,7 +71,8 @@ static bool worker_is_candidate(const struct worker *worker, const struct lane *
          reservation->shape->policy.priority > shape->policy.priority))
         return false;
     struct offer offer = offer_of_worker(worker, now_ms);
-    return !veto_worker(worker, shape, now_ms).cause && !veto_job_limit(&offer, lane).cause;
+    return !veto_worker(worker, shape, now_ms).cause && !veto_job_limit(&offer, lane).cause &&
+           !worker_shuns(worker, lane, now_ms);
 }
 
 /* Lists all who could be evicted, and gives the room that there would be without them. */

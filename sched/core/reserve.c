@@ -70,7 +70,8 @@ static bool worker_could_run(const struct worker *worker, const struct shape *sh
 {
     struct offer offer = offer_of_worker(worker, when_ms);
     return !veto_worker(worker, shape, when_ms).cause &&
-           !veto_job_limit(&offer, shape->first).cause;
+           !veto_job_limit(&offer, shape->first).cause &&
+           !worker_shuns(worker, shape->first, when_ms);
 }
 
 /* Gives up a reservation that has become hopeless, as when too little time is left. */

@@ -92,11 +92,12 @@ static void site_cancel_pending(struct core *core, struct site *site, const char
 }
 
 /* The user has stepped in, so what went wrong before may be mended. */
-static void site_start_afresh(struct site *site)
+static void site_start_afresh(struct core *core, struct site *site)
 {
     site->failures = 0;
     site->retry_ms = site->next_pass_ms = 0;
     hosts_pardon(site);
+    troubles_pardon(core, site);
 }
 
 static void site_pause(struct core *core, struct site *site)
@@ -205,7 +206,7 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
     log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
     if (status < 0)
         return status;
-    site_start_afresh(site);
+    site_start_afresh(core, site);
     site_ask_provider(core, site);
     sites_changed(core);
     return 0;
@@ -309,7 +310,7 @@ int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct 
         site_pause(core, site);
     } else {
         site->is_paused = false;
-        site_start_afresh(site);
+        site_start_afresh(core, site);
         log_site(core, site, "resumed");
         site_mark(core, site);
     }

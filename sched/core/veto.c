@@ -192,7 +192,7 @@ struct veto veto_job_limit(const struct offer *offer, const struct lane *lane)
     return none;
 }
 
-struct veto veto_start(const struct worker *worker, const struct lane *lane, int64_t now_ms)
+struct veto veto_share(const struct worker *worker, const struct lane *lane, int64_t now_ms)
 {
     const struct site *site = worker->block->site;
     struct veto veto = veto_worker(worker, lane->shape, now_ms);
@@ -208,5 +208,30 @@ struct veto veto_start(const struct worker *worker, const struct lane *lane, int
     veto = veto_room(&worker->free, worker->block->queue, lane->shape);
     if (!veto.cause && !reservation_allows(worker, lane->shape, now_ms))
         veto.cause = VETO_RESERVED;
+    if (!veto.cause && worker->shortage.until_ms &&
+        worker->tasks_running >= worker->shortage.most_tasks)
+        veto.cause = VETO_SHORTAGE;
     return veto;
+}
+
+struct veto veto_start(const struct worker *worker, const struct lane *lane, int64_t now_ms)
+{
+    struct veto veto = veto_share(worker, lane, now_ms);
+    if (!veto.cause && worker->core->kins && lane->eligible &&
+        lane_task_for(lane, worker, now_ms) == ALL_TASKS)
+        veto.cause = VETO_FAILED_HERE;
+    return veto;
+}
+
+bool worker_shuns(const struct worker *worker, const struct lane *lane, int64_t now_ms)
+{
+    return worker->core->kins && lane->shape->needs.nodes == 1 && lane->eligible &&
+           lane_task_for(lane, worker, now_ms) == ALL_TASKS;
+}
+
+bool worker_may_serve(const struct worker *worker, const struct shape *shape, int64_t now_ms)
+{
+    struct offer offer = offer_of_worker(worker, now_ms);
+    return !worker->lost_ms && !worker->is_draining && !worker->block->is_probe &&
+           !worker->block->site->is_paused && !veto_offer(&offer, shape).cause;
 }

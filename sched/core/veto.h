@@ -20,6 +20,8 @@ enum veto_cause {
     /* limits */
     VETO_JOB_LIMIT,
     VETO_THROTTLE,
+    VETO_FAILED_HERE,
+    VETO_SHORTAGE,
     /* resources that are taken */
     VETO_RESERVED,
     VETO_TAKEN,
@@ -63,7 +65,14 @@ struct veto veto_room(const struct room *room, const struct queue_spec *queue,
                       const struct shape *shape);
 struct veto veto_job_limit(const struct offer *offer, const struct lane *lane);
 
-/* All of them: whether a task of that lane may have a share of that worker now. */
+/* Whether it will do for the shape once it has room, and has rejoined if it is away. */
+bool worker_may_serve(const struct worker *worker, const struct shape *shape, int64_t now_ms);
+
+/* Whether it has failed the lane's tasks, so that no room is to be made or kept there for them. */
+bool worker_shuns(const struct worker *worker, const struct lane *lane, int64_t now_ms);
+
+/* All of them: whether a task of that lane may have a share of that worker now, or start there. */
+struct veto veto_share(const struct worker *worker, const struct lane *lane, int64_t now_ms);
 struct veto veto_start(const struct worker *worker, const struct lane *lane, int64_t now_ms);
 
 /* How many more of a job's tasks [limit] allows there, counting only that attribute. */

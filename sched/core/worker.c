@@ -28,6 +28,7 @@ struct worker *worker_add(struct core *core, uint32_t id, struct block *block,
 {
     struct worker *worker = xcalloc(1, sizeof *worker);
     worker->entry.id = id;
+    worker->core = core;
     worker->token = hello->token;
     worker->block = block;
     worker->host = host_get(block->site, hello->host ? hello->host : "");
@@ -57,6 +58,7 @@ void worker_forget(struct core *core, struct worker *worker)
     HASH_DEL(core->workers_by_token, worker);
     core->worker_count--;
     host_release(worker->host);
+    free(worker->shortage.words);
     free(worker->arch);
     free(worker);
 }

@@ -126,7 +126,7 @@ def test_a_block_that_runs_without_a_worker_has_its_log_quoted(bare_mount, toy):
 def test_a_setup_so_slow_that_no_task_fits_is_allowed_more_time(bare_mount, toy):
     site = toy.add_site(bare_mount, setup="sleep 1.1", overallocation=1, reserve="1s",
                         startup_time="1s")
-    job = bare_mount.submit("job", "true", walltime="58s")
+    job = bare_mount.submit("job", "true", walltime="47s")  # with start-up and grace, a minute
     until(bare_mount.blocks)[0].until("failed")
     assert "to start, which left" in job.why
     site.ctl("resume")

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from harness import REPOSITORY, kill
+from harness import REPOSITORY, kill, until
 from puppets import Tree
 
 LAUNCHER = """bash -c 'for n in a b c; do SLURMD_NODENAME=$n "$@" & done; wait' -"""
@@ -57,3 +57,26 @@ def test_a_task_that_loses_one_of_its_nodes_is_ended_and_runs_again(three_nodes)
     kill(pids[peer], signal.SIGTERM)
     assert job.done().status["attempts"] == 2
     assert not tree.survivors()
+
+
+def test_a_node_that_returns_takes_no_task_while_its_ranks_may_run(bare_mount):
+    add_trio(bare_mount, "worker_timeout = 3s\n")
+    tree = Tree(bare_mount, before="trap '' TERM")
+    wide = bare_mount.submit("wide", f"trap '' TERM; {tree.command}", nodes=3, grace="10m",
+                             rerun="no")
+    tree.pids()
+    peer = next(worker for worker in bare_mount.workers()
+                if worker.status["host"] != wide.status["host"])
+    host, pid = peer.status["host"], peer.status["pid"]
+    kill(pid, signal.SIGSTOP)
+    peer.until("lost")
+    kill(pid, signal.SIGCONT)
+    job = bare_mount.submit("j", "true", require={"host": host})
+    for _ in "before a remount", "after it":
+        until(lambda: "back after being lost" in job.why, job.describe)
+        bare_mount.kill()
+        bare_mount.start()
+    assert job.state == "queued"
+    for member in tree.pids():
+        kill(member)
+    job.done()

@@ -26,6 +26,10 @@ void mount_take_result(struct sim *sim, uint32_t worker, const struct execution 
     core_attempt_end(mount_core(sim), sim->now_ms, worker, id, &execution->outcome);
     if (is_stale && !core_attempt(sim->core, id.run, id.task, &attempt))
         sim_fail(sim, "a stale result has ended a later attempt");
+    struct task_info task;
+    if (is_running && !is_stale && execution->outcome.is_shortage &&
+        core_task(sim->core, id.run, id.task, &task) && task.reason == REASON_START)
+        sim_fail(sim, "a worker's shortage has failed a task");
     *mount_after_commit(sim) =
         (struct action){ ACTION_ORDER, .effect.worker = worker,
                          .order = { .kind = ORDER_ACK, .execution.id = id } };

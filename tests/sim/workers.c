@@ -151,11 +151,27 @@ void workers_launch(struct sim *sim, const struct sim_block *block)
     }
 }
 
+/* One host in five fails one job in three, each in its own way. Any may run short for a moment. */
+static void execution_spoil(struct sim *sim, const struct sim_worker *worker,
+                            struct execution *execution)
+{
+    static const struct outcome failures[] = { { REASON_START, .exit = EXIT_CANNOT_RUN },
+                                               { REASON_EXIT, .exit = EXIT_NOT_FOUND },
+                                               { REASON_EXIT, .exit = 1 } };
+    uint64_t job = run_job(execution->id.run) + sim->seed;
+    bool is_mistake = job % 16 == 1;
+    if (sim_fault(sim, 3))
+        execution->outcome = (struct outcome){ REASON_START, EXIT_CANNOT_RUN, .is_shortage = true };
+    else if (is_mistake || ((worker->token + sim->seed) % 5 == 0 && job % 3 == 0))
+        execution->outcome = failures[job / 3 % COUNT_OF(failures)];
+}
+
 static void worker_start(struct sim *sim, struct sim_worker *worker, struct execution execution)
 {
     struct attempt_id id = execution.id;
     sim_trace(sim, "%s starts %" PRIx64 " %u %u", worker->host, id.run, id.task, id.number);
     check_execution(sim, worker, &execution);
+    execution_spoil(sim, worker, &execution);
     struct sim_block *block = block_with_id(sim, worker->block);
     block->used_ms = sim->now_ms - block->starts_ms;
     execution.ends_ms = sim->now_ms + execution.outcome.elapsed_ms;

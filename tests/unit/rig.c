@@ -83,15 +83,19 @@ static void take_block(struct rig *rig, uint32_t id)
         start_block(rig, id, 0);
 }
 
-static void end_attempt(struct rig *rig, size_t position, enum reason reason)
+static void end_attempt_as(struct rig *rig, size_t position, struct outcome outcome)
 {
     assert_in_range(position + 1, 1, rig->running.count);
     struct rig_attempt *at = &rig->running.items[position], attempt = *at;
     memmove(at, at + 1, (--rig->running.count - position) * sizeof *at);
-    struct outcome outcome = { .reason = reason,
-                               .exit = reason != REASON_NONE,
-                               .elapsed_ms = rig->now_ms - attempt.started_ms };
+    outcome.elapsed_ms = rig->now_ms - attempt.started_ms;
     core_attempt_end(rig->core, rig->now_ms, attempt.worker, attempt.id, &outcome);
+}
+
+static void end_attempt(struct rig *rig, size_t position, enum reason reason)
+{
+    end_attempt_as(rig, position,
+                   (struct outcome){ .reason = reason, .exit = reason != REASON_NONE });
 }
 
 static void stop_attempt(struct rig *rig, struct attempt_id id)
@@ -107,9 +111,9 @@ static void answer(struct rig *rig, const struct effect *effect)
     if (effect->kind == EFFECT_START)
         *VEC_PUSH(&rig->running) = (struct rig_attempt){ effect->attempt, effect->worker,
                                                          rig->now_ms, effect->start.walltime_ms };
-    else if (effect->kind == EFFECT_STOP)
+    else if (effect->kind == EFFECT_STOP && !rig->is_deaf)
         stop_attempt(rig, effect->attempt);
-    else if (effect->kind == EFFECT_DISMISS)
+    else if (effect->kind == EFFECT_DISMISS && !rig->is_deaf)
         core_worker_gone(rig->core, rig->now_ms, effect->worker, DEPARTURE_FINISHED);
     else if (effect->kind == EFFECT_SITE_CHANGED)
         core_site_learn(rig->core, rig->now_ms, effect->site, &rig->facts, rig->facts.is_default);
@@ -252,6 +256,12 @@ void rig_join_by_hand(struct rig *rig, const char *site, const char *host, int64
 void rig_end_attempt(struct rig *rig, size_t position, enum reason reason)
 {
     end_attempt(rig, position, reason);
+    settle(rig);
+}
+
+void rig_end_attempt_as(struct rig *rig, size_t position, struct outcome outcome)
+{
+    end_attempt_as(rig, position, outcome);
     settle(rig);
 }
 

@@ -24,6 +24,7 @@ struct rig {
     struct queue_facts facts; /* what batch systems tell; nothing unless is_default */
     const char *prompt_site;  /* its blocks start at once; the others' wait for rig_start_block */
     int64_t task_ms;          /* how long a task takes; 0: until the test ends it */
+    bool is_deaf;             /* workers act on no order to stop a task or to leave */
 
     /* What has happened. */
     struct buf requests; /* "site/queue 2x52m@host", with a comma between blocks */
@@ -49,6 +50,7 @@ void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms);
 void rig_refuse_block(struct rig *rig, uint32_t block, const char *words);
 void rig_join_by_hand(struct rig *rig, const char *site, const char *host, int64_t time_left_ms);
 void rig_end_attempt(struct rig *rig, size_t position, enum reason reason);
+void rig_end_attempt_as(struct rig *rig, size_t position, struct outcome outcome);
 
 /* The blocks requested since the last call, once a burst of submissions is over. */
 const char *rig_requests(struct rig *rig);
