@@ -25,8 +25,9 @@
 
 /* How long a stop waits for the requests under way, and then for its blocks. */
 #define DRAIN_PATIENCE_MS (10 * SECOND_MS)
-#define WIND_DOWN_PATIENCE_MS (45 * SECOND_MS)
-#define WIND_DOWN_POLL_MS 100
+#define WIND_DOWN_PATIENCE_MS (50 * SECOND_MS) /* the service gives up by itself before this */
+#define STOP_CHECK_MS SECOND_MS
+#define IDLE_CHECKS 5
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
@@ -44,7 +45,9 @@ struct session {
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_prepare_t drain;
     uv_timer_t stall;
-    uint64_t stalled_ms; /* not 0 once the stop has gone on without the requests under way */
+    uint64_t stop_began_ms;
+    int idle_checks;
+    bool is_abandoned; /* work that hangs is left behind, so nothing can be freed */
 
     bool is_stopping, are_files_closed, cancel;
     fuse_req_t stop_request; /* of `pilotfs unmount` */
@@ -65,7 +68,7 @@ static void session_fail(struct session *session, int status, const struct error
 static void on_threads_hung(uv_timer_t *stall)
 {
     struct session *session = CONTAINER_OF(stall, struct session, stall);
-    session->stalled_ms = uv_now(&session->loop);
+    session->is_abandoned = true;
     uv_stop(&session->loop);
 }
 
@@ -80,17 +83,6 @@ static void on_service_stopped(void *context, int status, const struct error *er
     uv_unref((uv_handle_t *)&session->stall);
 }
 
-static void on_drain(uv_prepare_t *drain)
-{
-    struct session *session = drain->data;
-    if (session->fs.errands > 0)
-        return;
-    uv_close((uv_handle_t *)drain, NULL);
-    uv_timer_stop(&session->stall);
-    filesystem_close(&session->fs, session->are_files_closed);
-    service_stop(session->fs.service, session->cancel, on_service_stopped, session);
-}
-
 static void on_wound_down(void *context, int status, const struct error *error)
 {
     struct session *session = context;
@@ -100,31 +92,51 @@ static void on_wound_down(void *context, int status, const struct error *error)
     uv_stop(&session->loop);
 }
 
-static void on_winding_down(uv_timer_t *stall)
+/*
+ * Work may wait for ever, as for a list on a file system that hangs. Nothing has been promised of
+ * it, so once all else has long been stopped, that is synced and the process ends without it.
+ */
+static void on_stop_check(uv_timer_t *stall)
 {
     struct session *session = CONTAINER_OF(stall, struct session, stall);
-    if (!core_is_stopped(session->fs.core)) {
-        if (uv_now(&session->loop) < session->stalled_ms + WIND_DOWN_PATIENCE_MS)
-            return;
+    uint64_t now_ms = uv_now(&session->loop);
+    bool is_wound_down = core_is_stopped(session->fs.core);
+    bool is_overdue = now_ms >= session->stop_began_ms + WIND_DOWN_PATIENCE_MS;
+    session->idle_checks = is_wound_down ? session->idle_checks + 1 : 0;
+    if (session->idle_checks < IDLE_CHECKS && !is_overdue)
+        return;
+    if (!is_wound_down)
         session_fail(session, -ETIMEDOUT,
                      &(struct error){ .text = "not every block was confirmed as cancelled: mount "
                                               "again to finish that" });
-    }
+    session->is_abandoned = true;
     uv_timer_stop(stall);
     service_flush(session->fs.service, true, on_wound_down, session);
 }
 
-/*
- * A request may wait for ever, as for a list on a file system that hangs. It has been promised
- * nothing, so all else is stopped and synced, and the process ends without it.
- */
+static void service_stop_watched(struct session *session, service_done_fn *done)
+{
+    session->stop_began_ms = uv_now(&session->loop);
+    uv_timer_start(&session->stall, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
+    service_stop(session->fs.service, session->cancel, done, session);
+}
+
+static void on_drain(uv_prepare_t *drain)
+{
+    struct session *session = drain->data;
+    if (session->fs.errands > 0)
+        return;
+    uv_close((uv_handle_t *)drain, NULL);
+    filesystem_close(&session->fs, session->are_files_closed);
+    service_stop_watched(session, on_service_stopped);
+}
+
 static void on_stalled(uv_timer_t *stall)
 {
     struct session *session = CONTAINER_OF(stall, struct session, stall);
-    session->stalled_ms = uv_now(&session->loop);
+    session->is_abandoned = true;
     uv_prepare_stop(&session->drain);
-    uv_timer_start(stall, on_winding_down, WIND_DOWN_POLL_MS, WIND_DOWN_POLL_MS);
-    service_stop(session->fs.service, session->cancel, on_wound_down, session);
+    service_stop_watched(session, on_wound_down);
 }
 
 static void session_stop(struct session *session)
@@ -274,7 +286,7 @@ static void session_serve(struct session *session)
     }
     session_start(session, service);
     uv_run(&session->loop, UV_RUN_DEFAULT);
-    if (session->stalled_ms)
+    if (session->is_abandoned)
         return;
     uv_close((uv_handle_t *)&session->stall, NULL);
     filesystem_free(&session->fs);
@@ -329,7 +341,7 @@ int session_run(const struct session_options *options, struct error *error)
     if (session.stop_request)
         answer_stop_request(&session);
     session_unmount(&session);
-    if (session.stalled_ms) { /* exit would wait for the thread that hangs */
+    if (session.is_abandoned) { /* exit would wait for the thread that hangs */
         if (session.status < 0)
             fprintf(stderr, "pilotfs: %s\n", error->text);
         _exit(session.status < 0);

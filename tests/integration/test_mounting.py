@@ -207,18 +207,25 @@ def test_unmount_does_not_wait_for_a_slurm_whose_configuration_is_broken(new_mou
     mount.unmount()
 
 
-def test_a_list_on_a_file_system_that_hangs_does_not_keep_the_mount_up(new_mount):
+@pytest.mark.parametrize("read", ["at once", "after a dependency"])
+def test_a_list_on_a_file_system_that_hangs_does_not_keep_the_mount_up(new_mount, read):
     mount, hung = new_mount().start(), new_mount("hung").start("--no-local")
     mount.run("before", "echo kept")
-    (mount.work / "a.job").write_text(spec("true", each_line=hung / "README"))
+    gate = mount.submit("gate", "true", hold="yes")
+    (mount.work / "a.job").write_text(spec("true", each_line=hung / "README", after="gate"))
+    if read != "at once":
+        mount.command(["cp", "a.job", mount.jobs])
     os.kill(hung.pid, signal.SIGSTOP)
     try:
-        writer = mount.spawn(["cp", "a.job", mount.jobs], stderr=subprocess.DEVNULL)
+        if read == "at once":
+            writer = mount.spawn(["cp", "a.job", mount.jobs], stderr=subprocess.DEVNULL)
+        else:
+            gate.ctl("release")
         until(lambda: any("request_wait_answer" in (thread / "wchan").read_text()
                           for thread in Path(f"/proc/{mount.pid}/task").iterdir()), "the hang")
         mount.unmount()
         assert not is_alive(mount.pid) and not is_mounted(mount.path)
-        assert writer.wait(DEADLINE) == 1
+        assert read != "at once" or writer.wait(DEADLINE) == 1
     finally:
         os.kill(hung.pid, signal.SIGCONT)
     assert mount.start().job("before").stdout == "kept\n"

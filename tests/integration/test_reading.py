@@ -36,7 +36,7 @@ def test_the_tree_has_the_entries_of_the_interface(mount):
         (worker, f"{common} log block running"),
         (block, f"{common} log script site workers"),
         (site, f"{common} plan join blocks"),
-        (mount / "by-state", "held waiting queued running done failed cancelled invalid"),
+        (mount / "by-state", "held waiting queued running done failed cancelled invalid stale"),
     ]:
         assert sorted(os.listdir(folder)) == sorted(names.split())
     for link, target in [(worker / "block", block), (worker / "running/a.1", job.task(1)),
