@@ -162,8 +162,13 @@ static bool site_may_bring_host(const struct site *site, const struct doubt *dou
 {
     enum provider_kind provider = site->settings->spec.provider;
     int tried = doubt_hosts_tried(doubt, site);
+    uint32_t awaited = doubt->kin->has_worked ? HOSTS_TRIED_A_SITE : OPINIONS_AWAITED;
+    /* What the hosts of one site lack says nothing of another's. */
+    if (tried && (provider == PROVIDER_LOCAL || tried >= HOSTS_TRIED_A_SITE ||
+                  doubt->kin->opinions >= awaited))
+        return false;
     struct prospect prospect = prospect_of(site, lane, now_ms);
-    if (prospect.miss.cause || tried >= (provider == PROVIDER_LOCAL ? 1 : HOSTS_TRIED_A_SITE))
+    if (prospect.miss.cause)
         return false;
     if (prospect.pending || site_has_missing_nodes(site, now_ms))
         return true;
@@ -190,8 +195,6 @@ bool doubt_has_hope(const struct core *core, const struct doubt *doubt, const st
         return false;
     if (core->now_ms < doubt->company_ms)
         return true;
-    if (doubt->kin->opinions >= (doubt->kin->has_worked ? HOSTS_TRIED_A_SITE : OPINIONS_AWAITED))
-        return false;
     ENTRY_FOREACH(site, site, &core->sites)
         if (site_is_usable(site) && site_may_bring_host(site, doubt, lane, core->now_ms))
             return true;

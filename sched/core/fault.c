@@ -1,7 +1,6 @@
 /*
  * Whose a failure is, and which task a worker may take next. A worker that fails task after task
- * pauses, but only until another has failed one of them too, so a mistake still fails at full
- * speed.
+ * pauses, but only until another has failed one of them too, so a mistake still fails at once.
  */
 #include "sched/core/fault.h"
 
@@ -70,8 +69,7 @@ static bool start_is_excused(struct core *core, const struct attempt *attempt,
     return true;
 }
 
-/* A missing program is so often the host's that a worker need not have shown that it does better.
- */
+/* A missing program is so often the host's that another need not have shown to do better. */
 static bool another_does_better(const struct core *core, const struct attempt *attempt,
                                 const struct kin *kin, const struct outcome *outcome)
 {
@@ -181,8 +179,7 @@ static uint32_t lane_task_in_doubt(const struct kin *kin, const struct lane *lan
     return ALL_TASKS;
 }
 
-/* The first of the lane's tasks that the worker may try, or ALL_TASKS. It must have one eligible.
- */
+/* Of a lane with an eligible task: the first that the worker may try, or ALL_TASKS. */
 uint32_t lane_task_for(const struct lane *lane, const struct worker *worker, int64_t now_ms)
 {
     const struct core *core = worker->core;
@@ -207,10 +204,13 @@ uint32_t lane_task_for(const struct lane *lane, const struct worker *worker, int
 }
 
 /* Whether a worker that passes over every older lane of its shape might yet take this one. */
-bool lane_stands_out(const struct core *core, const struct lane *lane, const struct lane *before)
+bool lane_stands_out(const struct core *core, struct lane *lane)
 {
-    return core->kins &&
-           (!before || before->job->kin != lane->job->kin || doubt_find(core, before->job->run, 0));
+    if (!core->kins)
+        return false;
+    const struct lane *before = RB_PREV(lanes, NULL, lane);
+    return !before || before->job->array || before->job->kin != lane->job->kin ||
+           doubt_find(core, before->job->run, 0);
 }
 
 void fault_note_start(struct core *core, const struct attempt *attempt)

@@ -197,7 +197,7 @@ bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id i
 /* fault.c and kin.c: fault.h has what only they and their neighbours use. */
 uint32_t kin_of(const struct submission *submission);
 uint32_t lane_task_for(const struct lane *lane, const struct worker *worker, int64_t now_ms);
-bool lane_stands_out(const struct core *core, const struct lane *lane, const struct lane *before);
+bool lane_stands_out(const struct core *core, struct lane *lane);
 void fault_note_start(struct core *core, const struct attempt *attempt);
 void faults_review(struct core *core);
 void faults_free(struct core *core);

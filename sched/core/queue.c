@@ -77,7 +77,7 @@ static void lane_enter(struct core *core, struct lane *lane)
         queue_offer(core, shape);
     lane->since_ms = core->now_ms;
     RB_INSERT(lanes, &shape->lanes, lane);
-    if (lane_stands_out(core, lane, RB_PREV(lanes, NULL, lane)))
+    if (lane_stands_out(core, lane))
         queue_offer(core, shape);
     if (!shape->first || lane_compare(lane, shape->first) < 0)
         shape_set_first(core, shape, lane);

@@ -233,5 +233,6 @@ bool worker_may_serve(const struct worker *worker, const struct shape *shape, in
 {
     struct offer offer = offer_of_worker(worker, now_ms);
     return !worker->lost_ms && !worker->is_draining && !worker->block->is_probe &&
-           !worker->block->site->is_paused && !veto_offer(&offer, shape).cause;
+           !worker->block->site->is_paused && worker->host->aside_until_ms <= now_ms &&
+           !veto_offer(&offer, shape).cause;
 }

@@ -161,6 +161,20 @@ static void tasks_wait_for_a_block_that_is_queued(void **state)
     assert_int_equal(tasks_in(rig, STATE_DONE), 200);
 }
 
+static void tasks_wait_for_another_site_when_a_whole_site_fails_them(void **state)
+{
+    struct rig *rig = *state;
+    join_hosts(rig, 3);
+    rig_site(rig, "hpc", "provider = slurm\nmax_blocks = 1");
+    rig_job(rig, "work", "array = 1-200\nwalltime = 1m");
+    struct world world = { &no_folder, .bad_workers = 3 };
+    live(rig, &world, MINUTE_MS);
+    rig_start_block(rig, 4, 0);
+    rig->task_ms = SECOND_MS;
+    live(rig, &world, MINUTE_MS);
+    assert_int_equal(tasks_in(rig, STATE_DONE), 200);
+}
+
 static void expect_prompt_failure(struct rig *rig, int hosts, const struct outcome *failure)
 {
     join_hosts(rig, hosts);
@@ -279,6 +293,7 @@ int main(void)
         RIG_TEST(what_may_have_run_is_not_rerun_against_its_word),
         RIG_TEST(plain_jobs_wait_for_a_host_that_is_busy),
         RIG_TEST(tasks_wait_for_a_block_that_is_queued),
+        RIG_TEST(tasks_wait_for_another_site_when_a_whole_site_fails_them),
         RIG_TEST(a_mistake_fails_promptly_on_one_host),
         RIG_TEST(a_mistake_fails_promptly_on_two_hosts),
         RIG_TEST(a_mistake_fails_promptly_on_many_hosts),
