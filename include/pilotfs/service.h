@@ -184,8 +184,6 @@ char *source_environment_origin(const struct source *source, const struct job_sp
 /* Refuses a cwd, stdin, stdout or stderr that leads into the mount. It blocks. */
 int job_paths_check(const struct job_spec *spec, const char *writer_cwd, const char *mount_path,
                     struct error *error);
-char *service_job_directory(const struct service *service, const char *writer_cwd,
-                            const char *spec_cwd);
 
 /* Parses a valid source, with the changes that one task has of its own, or NULL. Any thread. */
 int source_parse(const struct source *source, const struct pairs *task_changes,

@@ -79,22 +79,25 @@ static bool key_is_path(const char *key)
 {
     const char *name = job_key_name(key);
     return text_equal(name, "cwd") || text_equal(name, "stdin") || text_equal(name, "stdout") ||
-           text_equal(name, "stderr");
+           text_equal(name, "stderr") || text_equal(name, "stage_in") ||
+           text_equal(name, "stage_out");
 }
 
 static int change_take_source(void *context, const struct source *source)
 {
     struct change *change = context;
+    bool is_path = key_is_path(change->key);
     VEC_FOREACH(edit, &change->edits) {
         int status = journal_changes(change->journal, change->run, edit->task, &edit->changes);
         if (status)
             return status;
         pairs_set(&edit->changes, change->key, change->value);
-        change->status = source_parse(source, &edit->changes, &edit->spec, &change->error);
+        change->status = (is_path ? source_parse_new : source_parse)(source, &edit->changes,
+                                                                     &edit->spec, &change->error);
         if (change->status)
             return change->status;
         edit->has_spec = true;
-        if (key_is_path(change->key))
+        if (is_path)
             change->status = job_paths_check(&edit->spec, source->cwd,
                                              change->request.service->mount_path, &change->error);
         if (change->status)

@@ -163,9 +163,3 @@ char *source_directory(const struct service *service, const struct source *sourc
     return xasprintf("%s/work/%" PRIu32 "-%" PRId64, service->state_directory, run_job(source->run),
                      source->submitted_ms);
 }
-
-char *service_job_directory(const struct service *service, const char *writer_cwd,
-                            const char *spec_cwd)
-{
-    return spec_cwd ? service_path(service, writer_cwd, spec_cwd) : xstrdup(writer_cwd);
-}

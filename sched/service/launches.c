@@ -173,6 +173,38 @@ static int launch_take_source(void *context, const struct source *source)
     return 0;
 }
 
+struct digests {
+    uint64_t *items;
+    size_t count, cap;
+};
+
+static int digest_take(void *context, uint32_t task, struct bytes item)
+{
+    struct digests *digests = context;
+    if (item.len && *item.data) /* else it is a gap that `update` has left */
+        *VEC_PUSH(digests) = list_digest(item);
+    return 0;
+}
+
+static int digests_compare(const void *a, const void *b)
+{
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static int launch_compare_items(struct cached_launch *cached, struct journal *journal)
+{
+    struct digests digests = { 0 };
+    int status = journal_items(journal, cached->run, 0, MAX_TASKS, digest_take, &digests);
+    if (digests.count)
+        qsort(digests.items, digests.count, sizeof *digests.items, digests_compare);
+    bool are_distinct = true;
+    for (size_t i = 1; i < digests.count; i++)
+        are_distinct &= digests.items[i] != digests.items[i - 1];
+    cached->launch.has_distinct_items = are_distinct;
+    free(digests.items);
+    return status;
+}
+
 void launch_load(struct cached_launch *cached, struct journal *journal)
 {
     if (cached->is_loaded)
@@ -182,6 +214,8 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
     int status = journal_source(journal, cached->run, launch_take_source, &loading);
     if (!status && job_spec_inherits(&cached->spec))
         status = journal_environment(journal, cached->run, &cached->writer_env);
+    if (!status && cached->has_items && job_spec_names_output_by_item(&cached->spec))
+        status = launch_compare_items(cached, journal);
     if (status && !cached->error.text[0])
         cached->error = *journal_error(journal);
     cached->launch.writer_env = buf_bytes(&cached->writer_env);

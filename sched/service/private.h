@@ -35,7 +35,7 @@ struct result_acks {
 
 struct service {
     uv_loop_t *loop;
-    char *mount_path, *state_directory, *home;
+    char *mount_path, *state_directory;
     struct timeline *timeline; /* clock.c */
     struct crowd *crowd;       /* crowd.c */
     enum phase phase;
@@ -161,6 +161,10 @@ void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
 /* ---- sources.c ---- */
+
+/* As source_parse, but it also refuses what only an older release took. */
+int source_parse_new(const struct source *source, const struct pairs *task_changes,
+                     struct job_spec *spec, struct error *error);
 
 /* Parses what the journal holds of a run or of one of its tasks. */
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,

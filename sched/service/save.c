@@ -98,7 +98,7 @@ static void save_parse(struct save *save)
     if (save->source.suffix == SUFFIX_CMDS)
         save->verdict = refused_list_check(save->source.text, &save->error);
     if (!save->verdict)
-        save->verdict = source_parse(&save->source, NULL, &save->spec, &save->error);
+        save->verdict = source_parse_new(&save->source, NULL, &save->spec, &save->error);
     save->has_spec = !save->verdict;
 }
 

@@ -8,17 +8,30 @@ void pairs_set_all(struct pairs *list, const struct pairs *more)
             pairs_set(list, pair->name, pair->value);
 }
 
-int source_parse(const struct source *source, const struct pairs *task_changes,
+static int parse(const struct source *source, const struct pairs *task_changes, bool is_new,
                  struct job_spec *spec, struct error *error)
 {
     struct pairs changes = { 0 };
     pairs_set_all(&changes, &source->changes);
     pairs_set_all(&changes, task_changes);
-    int status = job_spec_parse(source->suffix, source->text, &changes, spec, error);
+    int status = (is_new ? job_spec_parse : job_spec_parse_stored)(source->suffix, source->text,
+                                                                   &changes, spec, error);
     pairs_free(&changes);
     if (!status && source->item_count)
         job_spec_set_item_count(spec, source->item_count);
     return status;
+}
+
+int source_parse(const struct source *source, const struct pairs *task_changes,
+                 struct job_spec *spec, struct error *error)
+{
+    return parse(source, task_changes, false, spec, error);
+}
+
+int source_parse_new(const struct source *source, const struct pairs *task_changes,
+                     struct job_spec *spec, struct error *error)
+{
+    return parse(source, task_changes, true, spec, error);
 }
 
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,
@@ -48,6 +61,7 @@ void source_submit(struct service *service, const struct source *source,
         .file = source->file,
         .submitted_ms = source->submitted_ms,
         .writer = source->writer,
+        .cwd = source->cwd,
         .spec = source->problem ? NULL : spec,
         .problem = source->problem,
         .is_whole = source->is_whole,

@@ -88,4 +88,4 @@ def test_every_example_is_valid(place):
 
 def test_a_list_may_be_left_for_a_dependency_to_make(bare_mount):
     (bare_mount.work / "a.job").write_text("command = true\nafter = split\neach_line = list\n")
-    assert "list does not exist yet" in bare_mount.pilotfs("check", "a.job").stdout
+    assert "list has yet to be written" in bare_mount.pilotfs("check", "a.job").stdout

@@ -214,3 +214,18 @@ def test_a_writer_that_cannot_be_read_is_refused(mount):
     assert "jobs/a.job: cannot read its writer's directory and environment" in mount.errors
     assert os.listdir(mount.jobs) == []
     mount.run("a", "true")
+
+
+def test_a_job_of_the_first_format_keeps_any_braces_in_its_paths(new_mount):
+    mount = new_mount()
+    shutil.copytree(REPOSITORY / "tests/states/format-1", mount.state_dir)
+    with closing(sqlite3.connect(mount.state_dir / "journal.db")) as db, db:
+        db.execute("UPDATE sources SET cwd = ?, text = ? WHERE name = 'running'",
+                   (str(mount.work), spec("echo kept", stdout="{x}.txt").encode()))
+    job = mount.start().job("running")
+    job.ctl("priority 3")
+    with refused(errno.EINVAL):
+        job.ctl("set stdout {y}.txt")
+    mount.add_site("here", cpus_per_node=2)
+    assert job.done().status["priority"] == 3
+    assert (mount.work / "{x}.txt").read_text() == "kept\n"

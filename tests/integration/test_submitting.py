@@ -262,3 +262,13 @@ def test_emacs_cannot_move_a_job_or_site_to_its_backup(mount):
         result = mount.command(["./emacs-nox", path, f"{path}~"], check=False)
         assert "not permitted" in result.stderr and path.exists()
     assert job.stdout == "kept\n"
+
+
+def test_a_retry_starts_the_file_of_its_item_anew_unless_another_task_shares_it(mount):
+    for name, items, command in [("own", "a\nb\n", "[ $PILOTFS_ATTEMPT = 2 ]"),
+                                 ("shared", "a\na\n", "true")]:
+        (mount.work / name).write_text(items)
+        mount.run(name, f"echo $PILOTFS_ATTEMPT; {command}", each_line=name, retries=1,
+                  stdout="{job}.{item}")
+    assert (mount.work / "own.b").read_text() == "2\n"
+    assert (mount.work / "shared.a").read_text() == "1\n1\n"
