@@ -13,6 +13,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -22,6 +23,7 @@
 #include <unistd.h>
 
 #define SIGTERM_PATIENCE_MS 200
+#define OOM_SCORE_PATH "/proc/self/oom_score_adj"
 
 enum {
     WATCH_SIGNALS,
@@ -262,7 +264,9 @@ static void process_prepare(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     fcntl(SHEPHERD_SOCKET, F_SETFD, FD_CLOEXEC);
     /* When memory runs out, the kernel is to take a task and not the worker. */
-    file_create("/proc/self/oom_score_adj", bytes_of("500"), 0);
+    char score[16];
+    if (file_head_read(OOM_SCORE_PATH, score, sizeof score) < 0 || strtol(score, NULL, 10) < 500)
+        file_create(OOM_SCORE_PATH, bytes_of("500"), 0);
     /* A task that prompts must fail, not stop. setsid would hide it from PBS's accounting. */
     int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
     if (terminal >= 0)
