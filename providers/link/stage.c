@@ -42,12 +42,6 @@ static void shared_outputs_list(struct strings *shared, const struct launch *lau
 #define SEALED_TICKET "t"
 #define SEALED_INPUT "i"
 
-void ticket_issue(const struct key *secret, const struct launch *launch, struct attempt_id attempt,
-                  int64_t index, struct buf *out)
-{
-    ticket_issue_for(secret, launch, attempt, &(struct start){ .index = index }, out);
-}
-
 void ticket_issue_for(const struct key *secret, const struct launch *launch,
                       struct attempt_id attempt, const struct start *start, struct buf *out)
 {

@@ -25,8 +25,6 @@ struct ticket {
 };
 
 /* Adds nothing if the job stages nothing. */
-void ticket_issue(const struct key *secret, const struct launch *launch, struct attempt_id attempt,
-                  int64_t index, struct buf *out);
 void ticket_issue_for(const struct key *secret, const struct launch *launch,
                       struct attempt_id attempt, const struct start *start, struct buf *out);
 

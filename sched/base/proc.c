@@ -58,12 +58,6 @@ int proc_read_link(pid_t pid, const char *name, char **target)
     return 0;
 }
 
-bool proc_read(pid_t pid, const char *name, struct buf *out)
-{
-    size_t before = out->len;
-    return proc_read_file(pid, name, out) == 0 && out->len > before;
-}
-
 /* The name ends with ')', and may hold blanks and brackets of its own. */
 uint64_t proc_stat_field(const struct buf *stat, enum stat_field field)
 {

@@ -26,9 +26,6 @@ struct word proc_path(pid_t pid, const char *name);
 int proc_read_file(pid_t pid, const char *name, struct buf *out);
 int proc_read_link(pid_t pid, const char *name, char **target);
 
-/* Whether proc_read_file added anything, for callers to whom the cause makes no difference. */
-bool proc_read(pid_t pid, const char *name, struct buf *out);
-
 uint64_t proc_stat_field(const struct buf *stat, enum stat_field field); /* 0 if it has none */
 
 /* The number after a label such as "\nTgid:", or 0. */

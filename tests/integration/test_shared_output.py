@@ -101,6 +101,25 @@ def test_tasks_with_the_same_item_share_its_file(mount):
     assert (lines(mount, "logs/a.log"), lines(mount, "logs/b.log")) == (["1", "3"], ["2"])
 
 
+def test_a_retry_starts_the_file_of_its_own_item_anew(mount):
+    (mount.work / "items").write_text("a\nb\n")
+    mount.run("j", "echo $PILOTFS_ATTEMPT; [ $PILOTFS_ATTEMPT = 2 ]", each_line="items", retries=1,
+              stdout="{item}.txt")
+    assert lines(mount, "a.txt") == lines(mount, "b.txt") == ["2"]
+
+
+def test_an_item_is_no_glob_when_it_is_staged(bare_mount):
+    bare_mount.add_site("hand", "passive", shared_filesystem="no")
+    HandWorker(bare_mount)
+    items = ["a*", "ab", "[a]b", "a\\b"]
+    (bare_mount.work / "items").write_text("\n".join(items) + "\n")
+    for item in items:
+        (bare_mount.work / f"{item}.in").write_text(item)
+    bare_mount.run("j", "cat *.in", each_line="items", stage_in="{item}.in", stdout="{item}.out",
+                   stage_out="{item}.out")
+    assert [(bare_mount.work / f"{item}.out").read_text() for item in items] == items
+
+
 def test_an_item_leads_out_only_as_the_whole_path(mount):
     (mount.work / "items").write_text(f"../out\n{mount.home}/out\n")
     job = mount.submit("j", "echo x", each_line="items", stdout="{item}.log")

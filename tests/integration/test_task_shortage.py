@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import WORKER, needs_root, until
 from puppets import HandWorker
 
-COMMAND = "echo $PILOTFS_INDEX | (sleep 0.3; cat) | cat; echo err >&2"
+COMMAND = "echo $PILOTFS_INDEX; echo err >&2; sleep 0.5 | cat | cat"
 SPARE_USER = "64123"
 
 
