@@ -15,9 +15,9 @@ CFLAGS ?= -O2 -g
 NEED := .dist/need-packages
 REMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 BUILD_PACKAGES := gcc libc6-dev pkg-config fuse3 libfuse3-dev libuv1-dev libinih-dev \
-	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev uthash-dev libbsd-dev
+	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev
 
-LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat
+LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat libxxhash
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
 	-DPILOTFS_VERSION='"$(VERSION)"' -Iinclude -I. -pthread $(WARNINGS) $(LIBRARY_FLAGS)

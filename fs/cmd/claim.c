@@ -17,6 +17,7 @@
 #include <uv.h>
 
 #define HOLDER_PATIENCE_MS (10 * SECOND_MS)
+#define STOP_PATIENCE_MS MINUTE_MS /* a stop may wait for the batch system */
 #define HOLDER_POLL_MS 20
 
 static char *path_made_absolute(const char *path)
@@ -73,7 +74,7 @@ static void await_last_holder(const struct claim *claim)
 {
     struct state_glance last;
     struct error unused;
-    for (int64_t waited_ms = 0; waited_ms < HOLDER_PATIENCE_MS; waited_ms += HOLDER_POLL_MS) {
+    for (int64_t waited_ms = 0; waited_ms < STOP_PATIENCE_MS; waited_ms += HOLDER_POLL_MS) {
         if (state_glance(claim->state_directory, &last, &unused) < 0 || !last.is_mounted ||
             !last.is_local || strcmp(last.mount_path, claim->mount_path) != 0)
             return;

@@ -13,6 +13,7 @@ int submit_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 int wait_main(int argc, char **argv);
 int simulate_main(int argc, char **argv);
+int salvage_main(int argc, char **argv);
 
 /* Prints "pilotfs: " and the sentence on stderr, and returns EXIT_FAILURE. */
 int command_fail(const char *format, ...) PRINTF_LIKE(1);

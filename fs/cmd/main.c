@@ -17,6 +17,7 @@ static const struct command {
     { "check", "FILE...", "validate job and site files", check_main },
     { "wait", "JOBDIR...", "wait until jobs have ended", wait_main },
     { "simulate", "FILE...", "foresee blocks, makespan and node-hours", simulate_main },
+    { "salvage", "OLD NEW", "save what is readable of a damaged state directory", salvage_main },
 };
 
 int command_fail(const char *format, ...)

@@ -17,6 +17,21 @@
 
 /* ---- What is kept ---- */
 
+/* What a run lacks after damage to the database. The bits are stored: only append. */
+enum loss {
+    LOSS_FILE = 1 << 0,
+    LOSS_KEYS = 1 << 1,  /* its changes */
+    LOSS_STATE = 1 << 2, /* some of its records */
+    LOSS_ENVIRONMENT = 1 << 3,
+    LOSS_LIST = 1 << 4,
+    LOSS_OUTPUT = 1 << 5,
+    LOSS_HISTORY = 1 << 6,
+    LOSS_CERTAINTY = 1 << 7, /* salvaged, so it may have got further; the next commit clears it */
+};
+
+/* Adds "the state directory was damaged where it kept ...", or nothing. */
+void losses_describe(unsigned losses, struct buf *out);
+
 /* One saving of a job's file. */
 struct source {
     uint64_t run, previous;
@@ -31,6 +46,7 @@ struct source {
     bool is_list_cut;    /* its list ends as one does whose generator was killed */
     struct writer writer;
     const char *submitted_as; /* the name that `pilotfs submit` found taken; else NULL */
+    unsigned losses;          /* only read. With LOSS_FILE or LOSS_KEYS there is also a problem. */
 
     /*
      * Read back, a command list's text stops after its first command: parse that, then call
@@ -74,8 +90,8 @@ void writes_put_report(struct writes *writes, const struct attempt_report *repor
 void writes_begin_attempt(struct writes *writes, struct attempt_id id);
 
 /*
- * Bytes that are there already are dropped, so repeats are harmless. If a power cut took bytes
- * before offset, and they are not sent again, they read as NULs.
+ * Bytes that are there already are dropped, so repeats are harmless; those that a power cut took
+ * are taken again. Reading bytes that are missing or damaged fails with -EIO.
  */
 void writes_put_output(struct writes *writes, struct attempt_id id, enum stream stream,
                        uint64_t offset, struct bytes data);
@@ -117,16 +133,23 @@ struct journal;
 /*
  * Makes the directory if need be, and takes its lease for mount_path. Fails with -EBUSY if a live
  * process holds it (watching one on another host takes up to 20 seconds), -EPROTO if its format
- * is newer, and -EBADMSG if it is damaged. Other components may keep files of their own in it.
+ * is newer, and -EBADMSG if it is damaged beyond repair. It migrates an older format. Other
+ * components may keep files of their own in it.
  */
 int journal_open(const char *directory, const char *mount_path, struct journal **opened,
                  struct error *error);
 bool journal_is_new(const struct journal *journal); /* nothing has ever been committed */
 
+/* Adds a sentence on the damage that opening it has mended or worked around, if there was any. */
+void journal_tell_repairs(const struct journal *journal, struct buf *out);
+
 /* Syncs and gives up the lease. It frees the journal even if it fails. */
 int journal_close(struct journal *journal, struct error *error);
 
-/* After a commit, writes survive the death of the process; after a sync, a power cut. */
+/*
+ * After a commit, writes survive the death of the process; after a sync, a power cut. If a sync
+ * fails, the commits since the last good one are only in memory, and none is added until one works.
+ */
 int journal_commit(struct journal *journal, const struct writes *writes);
 int journal_sync(struct journal *journal);
 
@@ -254,5 +277,13 @@ struct state_glance {
 
 /* Opens no database, and waits for nothing. -ENOENT: it is not a state directory. */
 int state_glance(const char *path, struct state_glance *glance, struct error *error);
+
+struct salvage {
+    uint64_t flaws;       /* damaged rows, and stretches that could not be read */
+    uint64_t jobs_before; /* as last counted in the old directory */
+};
+
+/* Makes the state directory new from what can be read of old, which it does not change. */
+int state_salvage(const char *old, const char *new, struct salvage *salvage, struct error *error);
 
 #endif

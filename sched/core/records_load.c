@@ -1,17 +1,35 @@
 /*
  * Rebuilds the core from its records, through the functions that live events use. Each loader
- * returns false if its record is damaged, and leaves a core that is still fit to be freed.
+ * returns false if its record is damaged, and leaves a core that is still fit to be freed. One
+ * whose record depends on what has been lost changes nothing, and calls record_give_up.
  */
+#include "pilotfs/recovery.h"
 #include "sched/core/layout.h"
 
 #include <errno.h>
 #include <inttypes.h>
+
+#define LOST_STATE "the state directory was damaged where it kept the state of its tasks"
+
+struct loading {
+    struct codec codec;
+    const struct record *record;
+    const char *lack; /* what it depends on, if that has been lost */
+};
 
 /* Has a record that is out of date written again, or deleted, once the core is running. */
 static bool record_renew(struct core *core, const struct record *record)
 {
     *VEC_PUSH(&core->dirty) = (struct record_key){ record->kind, record->key, record->part };
     return true;
+}
+
+static bool record_give_up(struct core *core, struct codec *codec, const char *lack)
+{
+    struct loading *loading = CONTAINER_OF(codec, struct loading, codec);
+    loading->lack = lack;
+    codec->in.rest.len = 0;
+    return record_renew(core, loading->record);
 }
 
 static bool counters_load(struct core *core, struct codec *codec)
@@ -22,18 +40,37 @@ static bool counters_load(struct core *core, struct codec *codec)
     return true;
 }
 
-/* The counters are restored first, and each id was counted in the commit that first used it. */
-static bool id_is_valid(uint64_t id, uint32_t last_id)
+/* Each id was counted in the commit that first used it, but the counters may have been lost. */
+static bool id_count(struct core *core, uint64_t id, uint32_t *last_id)
 {
-    return id && id <= last_id;
+    if (!id || id >= UINT32_MAX)
+        return false;
+    if (id > *last_id)
+        record_renew(core, &(struct record){ .kind = RECORD_COUNTERS });
+    *last_id = MAX(*last_id, (uint32_t)id);
+    return true;
 }
 
 static bool settings_load(struct core *core, struct codec *codec, uint64_t id)
 {
     struct settings *settings;
     struct error error;
-    return id_is_valid(id, core->last_id.settings) &&
+    return id_count(core, id, &core->last_id.settings) &&
            !settings_new(core, (uint32_t)id, unpack_bytes(&codec->in), &settings, &error);
+}
+
+/* Unless its last saving was refused, the site's own text is that of the settings that it lacks. */
+static void site_replace_settings(struct core *core, struct site *site, uint32_t id)
+{
+    struct error error;
+    if (!site->problem &&
+        !settings_new(core, id, buf_bytes(&site->text), &site->settings, &error)) {
+        site->settings->references++;
+        record_renew(core, &(struct record){ .kind = RECORD_SETTINGS, .key = id });
+    } else if (!site->problem) {
+        site->problem =
+            xasprintf("%s.site was valid, and now is refused: %s", site->name, error.text);
+    }
 }
 
 static bool site_load(struct core *core, struct codec *codec, uint64_t id)
@@ -41,14 +78,17 @@ static bool site_load(struct core *core, struct codec *codec, uint64_t id)
     struct site_head head = { 0 };
     layout_site_head(codec, &head);
     struct settings *settings = entry_find(&core->settings, head.settings);
-    if (!id_is_valid(id, UINT32_MAX) || !head.name || (head.settings && !settings))
+    if (!id_count(core, id, &core->last_id.site) || !head.name ||
+        (head.settings && !id_count(core, head.settings, &core->last_id.settings)))
         return false;
     struct site *site = site_add(core, (uint32_t)id, head.name);
     site->settings = settings;
     if (settings)
         settings->references++;
     layout_site(codec, site);
-    return settings || site->problem;
+    if (head.settings && !settings)
+        site_replace_settings(core, site, head.settings);
+    return site->settings || site->problem;
 }
 
 static bool block_load(struct core *core, struct codec *codec, uint64_t id)
@@ -57,9 +97,10 @@ static bool block_load(struct core *core, struct codec *codec, uint64_t id)
     layout_block_head(codec, &head);
     struct site *site = entry_find(&core->sites, head.site);
     struct settings *settings = entry_find(&core->settings, head.settings);
-    if (!id_is_valid(id, core->last_id.block) || !site || !site->settings || !settings ||
-        head.queue >= settings->spec.queues.count)
+    if (!id_count(core, id, &core->last_id.block))
         return false;
+    if (!site || !site->settings || !settings || head.queue >= settings->spec.queues.count)
+        return record_give_up(core, codec, "site");
     struct block *block =
         block_add(core, (uint32_t)id, site, settings, &settings->spec.queues.items[head.queue]);
     layout_block(codec, block);
@@ -106,8 +147,10 @@ static bool worker_load(struct core *core, struct codec *codec, uint64_t id)
     struct worker_hello head = { 0 };
     layout_worker_head(codec, &head);
     struct block *block = entry_find(&core->blocks, head.block);
-    if (!id_is_valid(id, core->last_id.worker) || !block || worker_with_token(core, head.token))
+    if (!id_count(core, id, &core->last_id.worker) || worker_with_token(core, head.token))
         return false;
+    if (!block)
+        return record_give_up(core, codec, "block");
     struct worker *worker = worker_add(core, (uint32_t)id, block, &head);
     layout_worker(codec, worker);
     block->has_draining_worker |= worker->is_draining;
@@ -154,12 +197,16 @@ static bool attempt_load(struct core *core, struct codec *codec, struct roster *
     if (!roster_read_shape(core, roster, head.shape_key) || !roster_read_nodes(core, codec, roster))
         return false;
     struct job *job = job_of_run(core, head.id.run);
-    if (!job || job->is_previous) { /* a new run was stored, and the core never heard of it */
+    /* A new run was stored and the core never heard of it, or damage has taken the task's state. */
+    if (!job || job->is_previous || head.id.task >= tasks_size(job) ||
+        task_get(job, head.id.task).state != STATE_RUNNING) {
         layout_attempt(codec, &(struct attempt){ 0 });
+        for (size_t node = 1; node < roster->nodes.count; node++)
+            if (roster->nodes.items[node])
+                worker_abandon(core, roster->nodes.items[node]);
         return record_renew(core, roster->record);
     }
-    if (head.id.task >= tasks_size(job) || task_get(job, head.id.task).state != STATE_RUNNING ||
-        attempt_find(core, head.id.run, head.id.task))
+    if (attempt_find(core, head.id.run, head.id.task))
         return false;
     layout_attempt(codec, attempt_add(core, job, head.id, shape_keep(roster->shape),
                                       roster->nodes.items, head.gpus));
@@ -170,12 +217,34 @@ static bool attempts_load(struct core *core, struct codec *codec, const struct r
 {
     struct roster roster = { .record = record };
     roster.worker = entry_find(&core->workers, (uint32_t)record->key);
-    bool is_sound = roster.worker && !roster.worker->lost_ms;
+    if (!roster.worker)
+        return record_give_up(core, codec, "worker");
+    bool is_sound = !roster.worker->lost_ms;
     while (is_sound && codec->in.rest.len)
         is_sound = attempt_load(core, codec, &roster);
     shape_release(core, roster.shape);
     free(roster.nodes.items);
     return is_sound;
+}
+
+/*
+ * Makes the tasks of one page, or of ALL_TASKS, invalid. A retry would not do for them: it is not
+ * known which attempts they have had, whose output is still stored.
+ */
+static void job_lose_state(struct core *core, struct job *job, uint32_t page)
+{
+    struct task unknown = task_ended((struct task){ 0 }, STATE_INVALID, REASON_NONE, 0);
+    uint32_t pages = job->array ? howmany(job->array->size, PAGE_TASKS) : 0;
+    if (!job->array)
+        task_put(core, job, 0, unknown);
+    else if (page == ALL_TASKS)
+        for (uint32_t each = 0; each < pages; each++)
+            page_fill(core, job, each, unknown);
+    else if (page < pages)
+        for (uint32_t i = 0; i < page_size(job->array, page); i++)
+            task_put(core, job, page * PAGE_TASKS + i, unknown);
+    job_set_phase(core, job, PHASE_CLOSED);
+    job_refresh(core, job);
 }
 
 /* Records come in the order of their jobs, so the next job is tried before any is sought. */
@@ -195,8 +264,13 @@ static bool record_of_run_load(struct core *core, struct codec *codec, const str
         codec->in.rest.len = 0;
         return record_renew(core, record);
     }
-    return record->kind == RECORD_RUN ? run_load(core, codec, job)
-                                      : page_load(core, codec, job, record->part);
+    bool is_sound = record->kind == RECORD_RUN ? run_load(core, codec, job)
+                                               : page_load(core, codec, job, record->part);
+    if (!is_sound || !codec_is_whole(codec)) {
+        job_lose_state(core, job, record->kind == RECORD_RUN ? ALL_TASKS : record->part);
+        codec->in = (struct unpack){ 0 };
+    }
+    return true;
 }
 
 static bool record_load(struct core *core, struct codec *codec, const struct record *record)
@@ -225,29 +299,95 @@ static bool record_load(struct core *core, struct codec *codec, const struct rec
 
 int core_restore(struct core *core, const struct record *record, struct error *error)
 {
-    struct codec codec = { .in.rest = record->value };
-    if (record_load(core, &codec, record) && codec_is_whole(&codec))
+    static const char *const names[] = {
+        [RECORD_COUNTERS] = "counters", [RECORD_SETTINGS] = "site text",
+        [RECORD_SITE] = "site",         [RECORD_BLOCK] = "block",
+        [RECORD_WORKER] = "worker",     [RECORD_ATTEMPTS] = "the tasks of worker",
+    };
+    struct loading loading = { .codec.in.rest = record->value, .record = record };
+    bool is_sound = record_load(core, &loading.codec, record) && codec_is_whole(&loading.codec);
+    if (is_sound && !loading.lack)
         return 0;
+    const char *name = (size_t)record->kind < COUNT_OF(names) ? names[record->kind] : NULL;
+    if (loading.lack)
+        return error_set(error, ENOENT,
+                         "the record of %s %" PRIu64 " is dropped, since its %s was lost", name,
+                         record->key, loading.lack);
     return error_set(error, EBADMSG,
-                     "the record of kind %d, key %" PRIu64 " and part %" PRIu32 " cannot be read",
-                     record->kind, record->key, record->part);
+                     "the record of %s %" PRIu64 " is dropped, since it cannot be read",
+                     name ?: "something with the key", record->key);
 }
+
+/* ---- After damage ---- */
+
+void core_restore_nothing(struct core *core, const struct record *record)
+{
+    if (record->kind != RECORD_RUN && record->kind != RECORD_PAGE)
+        record_renew(core, record);
+}
+
+static void job_note_damage(struct job *job, const char *sentence)
+{
+    if (sentence && !job_extras(job)->damage)
+        job->extras->damage = xstrdup(sentence);
+}
+
+void core_restore_loss(struct core *core, uint64_t run, const char *sentence, bool lacks_records)
+{
+    struct job *job = job_of_run(core, run);
+    job_note_damage(job, sentence);
+    if (lacks_records)
+        job_lose_state(core, job, ALL_TASKS);
+}
+
+static struct task task_hold_back(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_QUEUED || task.state == STATE_WAITING)
+        task.state = STATE_HELD;
+    return task;
+}
+
+void core_restore_hold(struct core *core, uint64_t run, const char *sentence)
+{
+    struct job *job = job_of_run(core, run);
+    if (!job || job->is_previous || state_is_ended(job->state))
+        return;
+    job_note_damage(job, sentence);
+    job->is_held = true;
+    core->is_restoring = false; /* so that it is stored */
+    tasks_map(core, job, ALL_TASKS, task_hold_back, NULL);
+    job_refresh(core, job);
+    core->is_restoring = true;
+}
+
+/* ---- The end ---- */
 
 static int attempt_compare_start(const struct attempt *a, const struct attempt *b)
 {
     return COMPARE(a->started_ms, b->started_ms);
 }
 
-/* Nothing else would ever end a task that is running with no attempt. */
-static void job_requeue_strays(struct core *core, struct job *job)
+/* A task that runs with no attempt has lost its worker's record. It may have finished since. */
+static void job_fail_strays(struct core *core, struct job *job)
 {
     for (uint32_t task = tasks_find(job, 0, STATE_RUNNING); task != ALL_TASKS;
          task = tasks_find(job, task + 1, STATE_RUNNING)) {
         if (!attempt_find(core, job->run, task)) {
-            task_put(core, job, task, task_pending(job, task_get(job, task)));
+            task_put(core, job, task,
+                     task_ended(task_get(job, task), STATE_FAILED, REASON_LOST, 0));
+            job_note_damage(job, "the state directory was damaged where it kept a running task's "
+                                 "worker, or that worker's site is no longer valid");
             job_refresh(core, job);
         }
     }
+}
+
+/* Only damage makes a task of a valid file invalid without a reason. */
+static void job_explain_lost_state(struct job *job)
+{
+    uint32_t task = job->lane.shape ? tasks_find(job, 0, STATE_INVALID) : ALL_TASKS;
+    if (task != ALL_TASKS && task_get(job, task).reason == REASON_NONE && !job_extras(job)->problem)
+        job->extras->problem = xstrdup(LOST_STATE);
 }
 
 void records_finish_restoring(struct core *core)
@@ -257,6 +397,10 @@ void records_finish_restoring(struct core *core)
         LIST_REMOVE(attempt, link);
         LIST_INSERT_HEAD(&attempt->job->attempts, attempt, link);
     }
-    ENTRY_FOREACH(job, job, &core->jobs)
-        job_requeue_strays(core, job);
+    ENTRY_FOREACH(job, job, &core->jobs) {
+        job_fail_strays(core, job);
+        job_explain_lost_state(job);
+        if (job->extras && job->extras->previous)
+            job_explain_lost_state(job->extras->previous);
+    }
 }

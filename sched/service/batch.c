@@ -1,9 +1,16 @@
 /* Commit, then act: a batch is all that waits for the writes of one handover to be safe. */
 #include "sched/service/private.h"
 
+/* Acknowledgements of output, which its worker must keep until the next sync. */
+struct receipts {
+    struct service *service;
+    VEC(struct action) actions;
+};
+
 struct batch {
     struct service *service;
     VEC(struct action) actions;
+    struct receipts *receipts; /* or NULL */
     bool needs_sync, has_starts;
     uint64_t ack_mark;
     STAILQ_ENTRY(batch) next;
@@ -89,7 +96,12 @@ void batch_add_effect(struct service *service, const struct effect *effect)
 void batch_add_message(struct service *service, uint32_t worker, const struct message *message)
 {
     batch_expect_commit(service);
-    *VEC_PUSH(&service->batch->actions) =
+    struct batch *batch = service->batch;
+    if (!batch->receipts) {
+        batch->receipts = xcalloc(1, sizeof *batch->receipts);
+        batch->receipts->service = service;
+    }
+    *VEC_PUSH(&batch->receipts->actions) =
         (struct action){ .is_message = true, .worker = worker, .message = *message };
 }
 
@@ -180,6 +192,18 @@ static void batch_done(void *context, int status, const struct error *error)
         service_rest(service);
 }
 
+static void receipts_synced(void *context, int status, const struct error *error)
+{
+    struct receipts *receipts = context;
+    VEC_FOREACH(action, &receipts->actions) {
+        if (!status && receipts->service->phase != PHASE_CLOSED)
+            action_run(receipts->service, action);
+        action_free(action);
+    }
+    free(receipts->actions.items);
+    free(receipts);
+}
+
 /* A task may be the very one that fills the disk, so its cancel cannot wait for room. */
 static void batch_send_stops(struct batch *batch)
 {
@@ -208,6 +232,8 @@ void batch_hand_over(struct service *service)
     STAILQ_INSERT_TAIL(&service->batches, batch, next);
     if (service->trouble)
         batch_send_stops(batch);
+    if (batch->receipts)
+        store_then(service->store, STORE_SYNCED_LATER, NULL, receipts_synced, batch->receipts);
     store_then(service->store, batch->needs_sync ? STORE_SYNCED : STORE_COMMITTED,
                batch->has_starts ? batch_read : NULL, batch_done, batch);
 }

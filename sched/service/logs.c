@@ -37,7 +37,8 @@ void logs_add(struct service *service, enum log_kind kind, struct object about, 
     struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
     log_add(log, about, line);
     log->changed_ms = service_now_ms(service);
-    if (service->phase != PHASE_CLOSED && !uv_is_active((uv_handle_t *)&service->logs_timer))
+    bool is_running = service->store && service->phase != PHASE_CLOSED;
+    if (is_running && !uv_is_active((uv_handle_t *)&service->logs_timer))
         uv_timer_start(&service->logs_timer, logs_save_due, SAVE_AFTER_MS, 0);
 }
 
@@ -50,7 +51,7 @@ void logs_add_error(struct service *service, const char *format, ...)
     va_end(arguments);
 
     struct buf line = { 0 };
-    buf_printf(&line, "%s ", time_word(service_now_ms(service)).text);
+    buf_printf(&line, "%s ", time_word(service_wall_ms(service, service_now_ms(service))).text);
     buf_add_escaped(&line, bytes_of(text));
     logs_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
     buf_free(&line);

@@ -1,37 +1,107 @@
-/* Gives a new core all that the journal holds. */
+/* Gives a new core all that the journal holds. What cannot be used costs only what depends on it.
+ */
+#include "pilotfs/recovery.h"
 #include "sched/service/private.h"
+
+/* A stored text or record that was refused, and that the next pass leaves out. */
+struct refusal {
+    enum record_kind kind; /* RECORD_RUN for a run's text */
+    uint64_t key;
+    char *cause;
+};
 
 struct restore {
     struct service *service;
     struct journal *journal;
-    uint32_t task;      /* whose changes are being restored */
-    struct error cause; /* empty unless it is what was read that is wrong */
+    uint32_t task; /* whose changes are being restored */
+    VEC(struct refusal) refusals;
+    VEC(uint64_t) unknown, uncertain; /* runs, in ascending order */
+    struct strings notices;
 };
 
-static int restore_parse(struct restore *restore, const struct source *source,
-                         struct job_spec *spec)
+#define START_OVER 1
+
+/* ---- Notices ---- */
+
+static void restore_notice(struct restore *restore, char *sentence)
+{
+    strings_add(&restore->notices, sentence);
+    free(sentence);
+}
+
+static const char *refusal_find(const struct restore *restore, enum record_kind kind, uint64_t key)
+{
+    VEC_FOREACH(refusal, &restore->refusals)
+        if (refusal->kind == kind && refusal->key == key)
+            return refusal->cause;
+    return NULL;
+}
+
+/* ---- Sources ---- */
+
+/* Gives NULL, or why the text that was valid no longer is. */
+static char *restore_parse(struct restore *restore, const struct source *source,
+                           struct job_spec *spec)
 {
     struct error error;
     if (!source_parse_stored(restore->journal, source, restore->task, spec, &error))
-        return 0;
-    return error_set(&restore->cause, EBADMSG, "%s%s was valid, and now is not: %s", source->name,
-                     suffix_text(source->suffix), error.text);
+        return NULL;
+    return xasprintf("its stored file was valid, and now is refused: %s", error.text);
+}
+
+/* Its records belong to tasks that it no longer has. */
+static void restore_unknown(struct restore *restore, const struct source *source, const char *cause)
+{
+    struct source invalid = *source;
+    invalid.problem = cause;
+    source_submit(restore->service, &invalid, NULL, 0);
+    core_restore_loss(restore->service->core, source->run, NULL, true);
+    *VEC_PUSH(&restore->unknown) = source->run;
+    restore_notice(restore, xasprintf("job %s: %s", source->name, cause));
+}
+
+static void restore_losses(struct restore *restore, const struct source *source)
+{
+    struct buf sentence = { 0 };
+    losses_describe(source->losses, &sentence);
+    if (sentence.len)
+        core_restore_loss(restore->service->core, source->run, sentence.data,
+                          source->losses & LOSS_STATE);
+    if (source->losses & LOSS_CERTAINTY)
+        *VEC_PUSH(&restore->uncertain) = source->run;
+    buf_free(&sentence);
 }
 
 static int restore_source(void *context, const struct source *source)
 {
     struct restore *restore = context;
-    if (source->problem) {
-        source_submit(restore->service, source, NULL, 0);
+    struct job_spec spec;
+    bool is_lost = source->losses & (LOSS_FILE | LOSS_KEYS);
+    char *cause =
+        xstrdup(is_lost ? source->problem : refusal_find(restore, RECORD_RUN, source->run));
+    if (!cause && !source->problem)
+        cause = restore_parse(restore, source, &spec);
+    if (cause) {
+        restore_unknown(restore, source, cause);
+        free(cause);
         return 0;
     }
-    struct job_spec spec;
-    int status = restore_parse(restore, source, &spec);
-    if (status)
-        return status;
-    source_submit(restore->service, source, &spec, 0);
-    job_spec_free(&spec);
+    source_submit(restore->service, source, source->problem ? NULL : &spec, 0);
+    if (!source->problem)
+        job_spec_free(&spec);
+    restore_losses(restore, source);
     return 0;
+}
+
+static int run_compare(const void *a, const void *b)
+{
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static bool run_is_unknown(const struct restore *restore, uint64_t run)
+{
+    return restore->unknown.count &&
+           bsearch(&run, restore->unknown.items, restore->unknown.count, sizeof run, run_compare);
 }
 
 static int restore_changed_task(void *context, const struct source *source)
@@ -39,9 +109,11 @@ static int restore_changed_task(void *context, const struct source *source)
     struct restore *restore = context;
     struct service *service = restore->service;
     struct job_spec spec;
-    int status = restore_parse(restore, source, &spec);
-    if (status)
-        return status;
+    char *cause = restore_parse(restore, source, &spec);
+    if (cause) {
+        *VEC_PUSH(&restore->refusals) = (struct refusal){ RECORD_RUN, source->run, cause };
+        return START_OVER;
+    }
     core_job_change(service->core, service_now_ms(service), source->run, restore->task, &spec);
     changed_tasks_add(service, source->run, restore->task);
     job_spec_free(&spec);
@@ -51,33 +123,86 @@ static int restore_changed_task(void *context, const struct source *source)
 static int restore_changes(void *context, uint64_t run, uint32_t task, const struct pairs *changes)
 {
     struct restore *restore = context;
+    if (run_is_unknown(restore, run))
+        return 0;
     restore->task = task;
-    return journal_source(restore->journal, run, restore_changed_task, restore);
+    int status = journal_source(restore->journal, run, restore_changed_task, restore);
+    return status == -ENOENT ? 0 : status;
 }
+
+/* ---- Records ---- */
 
 static int restore_record(void *context, const struct record *record)
 {
     struct restore *restore = context;
-    return core_restore(restore->service->core, record, &restore->cause);
+    struct core *core = restore->service->core;
+    struct error error;
+    bool is_of_run = record->kind == RECORD_RUN || record->kind == RECORD_PAGE;
+    if (is_of_run && run_is_unknown(restore, record->key))
+        return 0;
+    const char *cause = is_of_run ? NULL : refusal_find(restore, record->kind, record->key);
+    int status = cause ? 0 : core_restore(core, record, &error);
+    if (status == -EBADMSG) {
+        *VEC_PUSH(&restore->refusals) =
+            (struct refusal){ record->kind, record->key, xstrdup(error.text) };
+        return START_OVER;
+    }
+    if (cause)
+        core_restore_nothing(core, record);
+    if (cause || status)
+        restore_notice(restore, xstrdup(cause ?: error.text));
+    return 0;
+}
+
+/* ---- The whole ---- */
+
+static int restore_pass(struct restore *restore)
+{
+    struct journal *journal = restore->journal;
+    restore->task = ALL_TASKS;
+    restore->unknown.count = restore->uncertain.count = 0;
+    strings_free(&restore->notices);
+    int status = journal_each_source(journal, restore_source, restore);
+    status = status ?: journal_each_task_change(journal, restore_changes, restore);
+    return status ?: journal_each_record(journal, restore_record, restore);
+}
+
+static void restore_finish(struct restore *restore)
+{
+    struct service *service = restore->service;
+    VEC_FOREACH(run, &restore->uncertain)
+        core_restore_hold(service->core, *run,
+                          "it was salvaged from a damaged state directory, so it may have got "
+                          "further than this shows");
+    struct buf repairs = { 0 };
+    journal_tell_repairs(restore->journal, &repairs);
+    if (repairs.len)
+        logs_add_error(service, "%s: %s", service->state_directory, repairs.data);
+    buf_free(&repairs);
+    VEC_FOREACH(notice, &restore->notices)
+        logs_add_error(service, "%s: %s", service->state_directory, *notice);
 }
 
 int service_restore(struct service *service, struct journal *journal, struct error *error)
 {
-    struct restore restore = { .service = service, .journal = journal, .task = ALL_TASKS };
-    int status = journal_each_source(journal, restore_source, &restore);
-    if (!status)
-        status = journal_each_task_change(journal, restore_changes, &restore);
-    if (!status)
-        status = journal_each_record(journal, restore_record, &restore);
-    if (!status)
-        status = log_restore(&service->events, journal);
-    if (!status)
-        status = log_restore(&service->errors, journal);
-    if (status && restore.cause.text[0])
-        return error_set(error, -status,
-                         "the state directory %s is damaged, and has been left as it is: %s",
-                         service->state_directory, restore.cause.text);
+    struct restore restore = { .service = service, .journal = journal };
+    int status;
+    while ((status = restore_pass(&restore)) == START_OVER) {
+        changed_tasks_free(service);
+        core_free(service->core);
+        service->core = core_new();
+    }
+    status = status ?: log_restore(&service->events, journal);
+    status = status ?: log_restore(&service->errors, journal);
     if (status)
         *error = *journal_error(journal);
+    else
+        restore_finish(&restore);
+    VEC_FOREACH(refusal, &restore.refusals)
+        free(refusal->cause);
+    free(restore.refusals.items);
+    free(restore.unknown.items);
+    free(restore.uncertain.items);
+    strings_free(&restore.notices);
     return status;
 }

@@ -40,28 +40,36 @@ static uint64_t census_number(const struct buf *text, const char *name)
     return line ? strtoull(line + strlen(name), NULL, 10) : 0;
 }
 
-void generation_load(struct journal *journal)
+void generation_check(const struct journal *journal, struct db *db, int64_t generation)
 {
     struct buf text = { 0 };
     note_read(journal->directory, CENSUS_FILE, &text);
-    journal->generation = db_number(&journal->db, "PRAGMA user_version", NULL);
-    if ((uint64_t)journal->generation < census_number(&text, GENERATION))
-        db_damaged(&journal->db, "journal.db and journal.db-wal lack commits that were synced; to "
-                                 "go on without those, remove the file " CENSUS_FILE);
+    if ((uint64_t)generation < census_number(&text, GENERATION))
+        db_damaged(db, DATABASE " and " DATABASE "-wal lack commits that were synced");
     buf_free(&text);
+}
+
+void generation_load(struct journal *journal)
+{
+    journal->generation = db_number(&journal->db, "PRAGMA user_version", NULL);
+    generation_check(journal, &journal->db, journal->generation);
+}
+
+void generation_put(struct db *db, int64_t generation)
+{
+    char *sql = xasprintf("PRAGMA user_version = %" PRId64, generation);
+    db_script(db, sql);
+    free(sql);
 }
 
 /* Only the first commit after a census pays for it. */
 void generation_advance(struct journal *journal)
 {
-    if (journal->is_ahead)
-        return;
-    char *sql = xasprintf("PRAGMA user_version = %" PRId64, journal->generation + 1);
-    db_script(&journal->db, sql);
-    free(sql);
+    if (!journal->is_ahead)
+        generation_put(&journal->db, journal->generation + 1);
 }
 
-static void census_read(int directory, uint64_t jobs[STATE_COUNT])
+void census_read(int directory, uint64_t jobs[STATE_COUNT])
 {
     struct buf text = { 0 };
     note_read(directory, CENSUS_FILE, &text);
@@ -77,7 +85,7 @@ int state_glance(const char *path, struct state_glance *glance, struct error *er
     if (directory < 0)
         return error_set(error, errno == ENOTDIR ? ENOENT : errno, "cannot open %s: %s", path,
                          strerror(errno));
-    int status = format_check(directory, path, error);
+    int format = format_read(directory, path, error), status = MIN(format, 0);
     if (!status) {
         census_read(directory, glance->jobs);
         status = lease_glance(directory, glance);

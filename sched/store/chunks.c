@@ -1,7 +1,7 @@
 /* Growing sequences of bytes, kept as chunks: small ones in their row, large ones in a pack. */
 #include "sched/store/journal.h"
 
-#include <string.h>
+#include <xxhash.h>
 
 #define INLINE_BYTES 512
 
@@ -41,61 +41,92 @@ uint64_t chunks_size(struct journal *journal, struct sequence sequence)
     return last.start + last.length;
 }
 
-static void chunk_put_packed(struct journal *journal, struct sequence sequence, struct chunk last,
-                             uint64_t offset, struct bytes data)
+/* Gives the bytes of the row's chunk, or none if they are missing or damaged. */
+static struct bytes chunk_load(struct journal *journal, const struct rows *row)
 {
-    struct place place = packs_append(&journal->packs, data);
-    bool continues = place.pack == last.place.pack && place.at == last.place.at + last.length &&
-                     offset == last.start + last.length;
-    if (continues)
-        db_run(&journal->db,
-               "UPDATE chunks SET length = length + ?6" WHERE_SEQUENCE " AND start = ?5",
-               CELLS(SEQUENCE_CELLS(sequence), NUMBER(last.start), NUMBER(data.len)));
-    else
-        db_run(&journal->db, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-               CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset), NUMBER(data.len), NUMBER(place.pack),
-                     NUMBER(place.at)));
+    struct chunk chunk = chunk_of_row(row);
+    if (!chunk.place.pack)
+        return rows_bytes(row, 4).len == chunk.length ? rows_bytes(row, 4) : bytes_of("");
+    uint64_t sum = (uint64_t)rows_number(row, 5);
+    struct buf *data = &journal->chunk;
+    if (journal->chunk_sum != sum || data->len != chunk.length) {
+        buf_clear(data);
+        if (!packs_read(&journal->packs, chunk.place, chunk.length, data) ||
+            XXH3_64bits(data->data, data->len) != sum)
+            buf_clear(data);
+        journal->chunk_sum = sum;
+    }
+    return buf_bytes(data);
 }
 
-uint64_t chunks_append(struct journal *journal, struct sequence sequence, uint64_t offset,
+/* A power cut may have taken the bytes of chunks that are being sent again. All after them follow.
+ */
+static void chunks_drop_spoilt(struct journal *journal, struct sequence sequence, uint64_t from,
+                               uint64_t to)
+{
+    struct rows rows = db_select(&journal->db,
+                                 "SELECT " CHUNK_COLUMNS " FROM chunks" WHERE_SEQUENCE
+                                 " AND start >= ?5 AND start < ?6 ORDER BY start",
+                                 CELLS(SEQUENCE_CELLS(sequence), NUMBER(from), NUMBER(to)));
+    uint64_t spoilt = to;
+    while (spoilt == to && rows_next(&rows))
+        if (!chunk_load(journal, &rows).len)
+            spoilt = chunk_of_row(&rows).start;
+    rows_end(&rows);
+    if (spoilt < to)
+        db_run(&journal->db, "DELETE FROM chunks" WHERE_SEQUENCE " AND start >= ?5",
+               CELLS(SEQUENCE_CELLS(sequence), NUMBER(spoilt)));
+}
+
+static void chunks_put(struct journal *journal, struct sequence sequence, uint64_t offset,
                        struct bytes data)
 {
-    struct chunk last = chunks_last(journal, sequence);
-    uint64_t size = last.start + last.length, end = offset + data.len;
-    if (!data.len || end <= size || offset > INT64_MAX / 2)
-        return 0;
-    if (offset < size) {
-        data = (struct bytes){ data.data + (size - offset), end - size };
-        offset = size;
+    const struct cell none = { 0 };
+    if (data.len <= INLINE_BYTES) {
+        db_put(&journal->db, &tables[TABLE_CHUNKS],
+               CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset), NUMBER(data.len), none, none,
+                     BLOB(data), none));
+        return;
     }
-    if (data.len > INLINE_BYTES)
-        chunk_put_packed(journal, sequence, last, offset, data);
-    else
-        db_run(&journal->db, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
-               CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset), NUMBER(data.len), BLOB(data)));
-    return end - size;
+    struct place place = packs_append(&journal->packs, data);
+    for (size_t done = 0, len; done < data.len; done += len) {
+        len = MIN(data.len - done, MAX_CHUNK_BYTES);
+        db_put(&journal->db, &tables[TABLE_CHUNKS],
+               CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset + done), NUMBER(len),
+                     NUMBER(place.pack), NUMBER(place.at + done), none,
+                     NUMBER(XXH3_64bits(data.data + done, len))));
+    }
+}
+
+int64_t chunks_append(struct journal *journal, struct sequence sequence, uint64_t offset,
+                      struct bytes data)
+{
+    if (!data.len || offset > INT64_MAX / 2)
+        return 0;
+    uint64_t before = chunks_size(journal, sequence), size = before, end = offset + data.len;
+    if (offset < size) {
+        chunks_drop_spoilt(journal, sequence, offset, end);
+        size = chunks_size(journal, sequence);
+    }
+    uint64_t start = MAX(offset, size);
+    if (start < end)
+        chunks_put(journal, sequence, start,
+                   (struct bytes){ data.data + (start - offset), end - start });
+    return (int64_t)(MAX(size, end) - before);
 }
 
 void chunk_read(struct journal *journal, const struct rows *row, uint64_t offset, size_t len,
                 struct buf *out)
 {
     struct chunk chunk = chunk_of_row(row);
-    size_t gap = offset < chunk.start ? MIN(len, chunk.start - offset) : 0;
-    memset(buf_reserve(out, gap), 0, gap);
-    buf_grew(out, gap);
-    if (len == gap || offset + gap >= chunk.start + chunk.length)
+    if (offset >= chunk.start + chunk.length)
         return;
-
-    uint64_t skip = offset + gap - chunk.start;
-    len = MIN(len - gap, chunk.length - skip);
-    struct bytes data = rows_bytes(row, 4);
-    if (chunk.place.pack)
-        packs_read(&journal->packs, (struct place){ chunk.place.pack, chunk.place.at + skip }, len,
-                   out);
-    else if (data.len == chunk.length)
-        buf_add(out, data.data + skip, len);
+    struct bytes data = offset < chunk.start ? bytes_of("") : chunk_load(journal, row);
+    if (data.len)
+        buf_add(out, data.data + (offset - chunk.start),
+                MIN(len, data.len - (offset - chunk.start)));
     else
-        db_damaged(&journal->db, "a piece of output has the wrong length");
+        journal_lacks(journal, "a piece of output, or of a list");
 }
 
 void chunks_read(struct journal *journal, struct sequence sequence, uint64_t offset, size_t len,

@@ -1,13 +1,15 @@
 /* SQLite with kept statements, and its failures as errnos and sentences. */
 #include "sched/store/db.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <uthash.h>
+#include <xxhash.h>
 
 struct statement {
-    const char *sql;
+    const void *origin; /* its sql, or its table */
     sqlite3_stmt *prepared;
     UT_hash_handle hh;
 };
@@ -15,6 +17,40 @@ struct statement {
 struct cell text_cell(const char *text)
 {
     return text ? (struct cell){ .type = CELL_TEXT, .bytes = bytes_of(text) } : (struct cell){ 0 };
+}
+
+int64_t cells_sum(const struct cell *cells, int count)
+{
+    uint64_t sum = 0;
+    for (int i = 0; i < count; i++) {
+        uint64_t number = htole64((uint64_t)cells[i].number);
+        struct bytes bytes = cells[i].type == CELL_NUMBER
+                                 ? (struct bytes){ (const char *)&number, sizeof number }
+                                 : cells[i].bytes;
+        sum = XXH3_64bits_withSeed(bytes.data, bytes.len, sum + cells[i].type);
+    }
+    return (int64_t)(sum >> 17); /* SQLite stores that in six bytes */
+}
+
+static struct cell cell_of_value(sqlite3_value *value)
+{
+    int type = sqlite3_value_type(value);
+    if (type == SQLITE_INTEGER)
+        return NUMBER(sqlite3_value_int64(value));
+    if (type != SQLITE_TEXT && type != SQLITE_BLOB)
+        return (struct cell){ 0 };
+    const void *data = type == SQLITE_TEXT ? sqlite3_value_text(value) : sqlite3_value_blob(value);
+    struct bytes bytes = { data ?: "", data ? (size_t)sqlite3_value_bytes(value) : 0 };
+    return (struct cell){ .type = type == SQLITE_TEXT ? CELL_TEXT : CELL_BLOB, .bytes = bytes };
+}
+
+static void sql_checksum(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    struct cell *cells = xcalloc((size_t)count, sizeof *cells);
+    for (int i = 0; i < count; i++)
+        cells[i] = cell_of_value(values[i]);
+    sqlite3_result_int64(context, cells_sum(cells, count));
+    free(cells);
 }
 
 void db_fail(struct db *db, int code, const char *doing)
@@ -27,8 +63,7 @@ void db_fail(struct db *db, int code, const char *doing)
 void db_damaged(struct db *db, const char *what)
 {
     if (!db->status)
-        db->status = error_set(&db->error, EBADMSG,
-                               "the state directory %s is damaged (%s); it is left as it is",
+        db->status = error_set(&db->error, EBADMSG, "the state directory %s is damaged (%s)",
                                db->directory, what);
 }
 
@@ -76,19 +111,22 @@ void db_script(struct db *db, const char *sql)
         db_check(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
 }
 
-void db_open(struct db *db, const char *directory, const char *name)
+void db_open(struct db *db, const char *directory, const char *name, enum page_care care)
 {
     *db = (struct db){ .directory = directory };
+    db_files_register(&db->files, care);
     char *path = xasprintf("%s/%s", directory, name);
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
-    db_check(db, sqlite3_open_v2(path, &db->handle, flags, "unix-none"));
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    db_check(db, sqlite3_open_v2(path, &db->handle, flags, db->files.name.text));
     free(path);
     sqlite3_extended_result_codes(db->handle, true);
+    sqlite3_create_function(db->handle, "checksum", -1, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
+                            sql_checksum, NULL, NULL);
     /* Exclusive mode keeps the log's index on the heap, since NFS has no shared memory. */
     db_script(db, "PRAGMA locking_mode = EXCLUSIVE");
 }
 
-void db_close(struct db *db, bool checkpoint)
+void db_forget_statements(struct db *db)
 {
     struct statement *statement = db->statements;
     HASH_CLEAR(hh, db->statements);
@@ -98,10 +136,17 @@ void db_close(struct db *db, bool checkpoint)
         free(statement);
         statement = next;
     }
+}
+
+void db_close(struct db *db, bool checkpoint)
+{
+    db_forget_statements(db);
     if (db->handle)
         sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, !checkpoint, NULL);
     sqlite3_close(db->handle);
     db->handle = NULL;
+    if (db->files.vfs.zName)
+        db_files_unregister(&db->files);
 }
 
 static sqlite3_file *db_log(struct db *db)
@@ -112,11 +157,9 @@ static sqlite3_file *db_log(struct db *db)
     return log && log->pMethods ? log : NULL;
 }
 
-bool db_log_is_empty(struct db *db)
+bool db_log_is_in_doubt(const struct db *db)
 {
-    sqlite3_file *log = db_log(db);
-    sqlite3_int64 size;
-    return log && log->pMethods->xFileSize(log, &size) == SQLITE_OK && !size;
+    return db->files.log && db->files.log->is_in_doubt;
 }
 
 /* Commits only write the log, so syncing that file is all that they lack. */
@@ -135,20 +178,23 @@ void db_end_transaction(struct db *db)
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
 }
 
-static sqlite3_stmt *db_prepare(struct db *db, const char *sql)
+static sqlite3_stmt *db_kept(const struct db *db, const void *origin)
 {
     struct statement *kept;
-    HASH_FIND_PTR(db->statements, &sql, kept);
-    if (kept)
-        return kept->prepared;
+    HASH_FIND_PTR(db->statements, &origin, kept);
+    return kept ? kept->prepared : NULL;
+}
+
+static sqlite3_stmt *db_prepare(struct db *db, const char *sql, const void *origin)
+{
     sqlite3_stmt *prepared;
     errno = 0;
     db_check(db,
              sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, NULL));
     if (prepared) {
-        kept = xmalloc(sizeof *kept);
-        *kept = (struct statement){ .sql = sql, .prepared = prepared };
-        HASH_ADD_PTR(db->statements, sql, kept);
+        struct statement *kept = xmalloc(sizeof *kept);
+        *kept = (struct statement){ .origin = origin, .prepared = prepared };
+        HASH_ADD_PTR(db->statements, origin, kept);
     }
     return prepared;
 }
@@ -169,15 +215,19 @@ static int cell_bind(const struct cell *cell, sqlite3_stmt *statement, int at)
     return sqlite3_bind_null(statement, at);
 }
 
+static void rows_bind(struct rows *rows, const struct cell *cells, int count)
+{
+    for (int i = 0; i < count; i++) {
+        int result = cell_bind(&cells[i], rows->statement, i + 1);
+        if (result != SQLITE_OK)
+            db_check(rows->db, result);
+    }
+}
+
 struct rows db_select(struct db *db, const char *sql, const struct cell *cells)
 {
-    struct rows rows = { db, db->status ? NULL : db_prepare(db, sql) };
-    int count = cells ? sqlite3_bind_parameter_count(rows.statement) : 0;
-    for (int i = 0; i < count; i++) {
-        int result = cell_bind(&cells[i], rows.statement, i + 1);
-        if (result != SQLITE_OK)
-            db_check(db, result);
-    }
+    struct rows rows = { db, db->status ? NULL : db_kept(db, sql) ?: db_prepare(db, sql, sql) };
+    rows_bind(&rows, cells, cells ? sqlite3_bind_parameter_count(rows.statement) : 0);
     return rows;
 }
 
@@ -199,6 +249,14 @@ int64_t rows_number(const struct rows *rows, int column)
 const char *rows_text(const struct rows *rows, int column)
 {
     return (const char *)sqlite3_column_text(rows->statement, column);
+}
+
+int rows_cells(const struct rows *rows, struct cell *cells)
+{
+    int count = sqlite3_column_count(rows->statement);
+    for (int i = 0; i < count; i++)
+        cells[i] = cell_of_value(sqlite3_column_value(rows->statement, i));
+    return count;
 }
 
 struct bytes rows_bytes(const struct rows *rows, int column)
@@ -225,6 +283,44 @@ int db_run(struct db *db, const char *sql, const struct cell *cells)
     rows_next(&rows);
     rows_end(&rows);
     return db->status ? 0 : sqlite3_changes(db->handle);
+}
+
+static sqlite3_stmt *db_prepare_put(struct db *db, const struct table *table)
+{
+    struct buf sql = { 0 };
+    buf_printf(&sql, "INSERT OR REPLACE INTO %s VALUES (?, ?", table->name);
+    for (const char *comma = table->columns; (comma = strchr(comma, ',')); comma++)
+        buf_puts(&sql, ", ?");
+    buf_puts(&sql, ")");
+    sqlite3_stmt *statement = db_prepare(db, sql.data, table);
+    buf_free(&sql);
+    return statement;
+}
+
+void db_put(struct db *db, const struct table *table, const struct cell *cells)
+{
+    struct rows rows = { db, db->status ? NULL : db_kept(db, table) ?: db_prepare_put(db, table) };
+    if (!rows.statement)
+        return;
+    int count = sqlite3_bind_parameter_count(rows.statement) - 1;
+    rows_bind(&rows, cells, count);
+    sqlite3_bind_int64(rows.statement, count + 1, cells_sum(cells, count));
+    rows_next(&rows);
+    rows_end(&rows);
+}
+
+bool db_is_sound(struct db *db, const char *table)
+{
+    if (db->status)
+        return true;
+    char *sql = xasprintf("PRAGMA quick_check(%s)", table ?: "1");
+    struct rows rows = db_select(db, sql, NULL);
+    bool is_sound = rows_next(&rows) && text_equal(rows_text(&rows, 0), "ok");
+    db_forget_statements(db);
+    free(sql);
+    if (db->status == -EBADMSG)
+        db->status = 0;
+    return is_sound || db->status;
 }
 
 int64_t db_number(struct db *db, const char *sql, const struct cell *cells)

@@ -5,12 +5,11 @@
 #ifndef SCHED_STORE_DB_H
 #define SCHED_STORE_DB_H
 
-#include "pilotfs/base.h"
-
-#include <sqlite3.h>
+#include "sched/store/db_files.h"
 
 struct db {
     sqlite3 *handle;
+    struct db_files files;
     const char *directory; /* borrowed, for messages */
     struct statement *statements;
     int status;
@@ -34,8 +33,11 @@ struct cell {
 #define BLOB(value) ((struct cell){ .type = CELL_BLOB, .bytes = (value) })
 struct cell text_cell(const char *text); /* NULL gives SQL's NULL */
 
-/* Opens a file of the directory that exists, for this process alone and without locks. */
-void db_open(struct db *db, const char *directory, const char *name);
+/* The checksum of a row. SQL has it as checksum(...). */
+int64_t cells_sum(const struct cell *cells, int count);
+
+/* Opens or makes a file of the directory, for this process alone and without locks. */
+void db_open(struct db *db, const char *directory, const char *name, enum page_care care);
 
 /* Without checkpoint, the files are left exactly as they are. */
 void db_close(struct db *db, bool checkpoint);
@@ -49,7 +51,10 @@ int db_status(struct db *db);
 
 void db_script(struct db *db, const char *sql);
 void db_sync(struct db *db);
-bool db_log_is_empty(struct db *db);
+bool db_log_is_in_doubt(const struct db *db);
+
+/* Whether the structure of one table, or with NULL of all, is in order. Damage is no failure. */
+bool db_is_sound(struct db *db, const char *table);
 
 /* Commits, or rolls back if anything has failed since BEGIN. */
 void db_end_transaction(struct db *db);
@@ -61,6 +66,15 @@ void db_end_transaction(struct db *db);
 int db_run(struct db *db, const char *sql, const struct cell *cells);
 int64_t db_number(struct db *db, const char *sql, const struct cell *cells);
 
+void db_forget_statements(struct db *db); /* after which their sql may be freed */
+
+struct table {
+    const char *name, *columns; /* but for the last one, the checksum */
+};
+
+/* Inserts or replaces a row, with its checksum. */
+void db_put(struct db *db, const struct table *table, const struct cell *cells);
+
 struct rows {
     struct db *db;
     sqlite3_stmt *statement;
@@ -71,6 +85,7 @@ bool rows_next(struct rows *rows);
 int64_t rows_number(const struct rows *rows, int column);
 const char *rows_text(const struct rows *rows, int column);
 struct bytes rows_bytes(const struct rows *rows, int column);
+int rows_cells(const struct rows *rows, struct cell *cells); /* gives how many */
 void rows_end(struct rows *rows);
 
 /* Ends a reader's walk: gives the database's failure if there is one, else the callback's result.

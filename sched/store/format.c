@@ -1,54 +1,26 @@
-/* The stored format: its version, its tables, and the checks before a directory is trusted. */
+/* The stored format: its version, and how a database comes to be one that can be trusted. */
 #include "sched/base/disk.h"
 #include "sched/store/files.h"
-#include "sched/store/journal.h"
+#include "sched/store/rebuild.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define FORMAT_FILE "format"
 #define FORMAT_WORDS "pilotfs state format "
-#define DATABASE "journal.db"
-
-static const char schema[] =
-    "BEGIN;"
-    "CREATE TABLE sources (run INTEGER PRIMARY KEY, previous INT, name TEXT, suffix INT,"
-    " mtime_ns INT, size INT, mode INT, submitted_ms INT, problem TEXT, cwd TEXT,"
-    " is_whole INT, item_count INT, environment INT, text BLOB, writer INT, program TEXT,"
-    " is_shell INT, submitted_as TEXT, is_list_cut INT);"
-    "CREATE INDEX sources_by_environment ON sources (environment);"
-    "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash BLOB UNIQUE, data BLOB);"
-    "CREATE TABLE changes (run INT, task INT, pairs BLOB, PRIMARY KEY (run, task)) WITHOUT ROWID;"
-    "CREATE TABLE items (run INT, task INT, start INT, length INT, line INT,"
-    " PRIMARY KEY (run, task)) WITHOUT ROWID;"
-    "CREATE TABLE records (kind INT, key INT, part INT, value BLOB,"
-    " PRIMARY KEY (kind, key, part)) WITHOUT ROWID;"
-    "CREATE TABLE attempts (run INT, task INT, number INT, state INT, preempted INT, reason INT,"
-    " exit INT, elapsed_ms INT, cpu_ms INT, max_rss_bytes INT, detail TEXT, started_ms INT,"
-    " ended_ms INT, worker INT, block INT, cpus INT, nodes INT, site TEXT, host TEXT,"
-    " is_shortage INT, is_output_cut INT, PRIMARY KEY (run, task, number)) WITHOUT ROWID;"
-    "CREATE TABLE chunks (run INT, stream INT, task INT, attempt INT, start INT, length INT,"
-    " pack INT, at INT, data BLOB, PRIMARY KEY (run, stream, task, attempt, start)) WITHOUT ROWID;"
-    "CREATE INDEX chunks_by_place ON chunks (pack, at) WHERE pack IS NOT NULL;"
-    "CREATE TABLE retries (run INT, task INT, number INT, PRIMARY KEY (run, task)) WITHOUT ROWID;"
-    "CREATE TABLE totals (run INT, stream INT, task INT, bytes INT,"
-    " PRIMARY KEY (run, stream, task)) WITHOUT ROWID;"
-    "CREATE TABLE logs (log INT, position INT, piece BLOB, UNIQUE (log, position));"
-    "CREATE TABLE removed (run INTEGER PRIMARY KEY);"
-    "CREATE TABLE holes (pack INT, at INT, PRIMARY KEY (pack, at)) WITHOUT ROWID;"
-    "CREATE TRIGGER chunk_leaves_hole AFTER DELETE ON chunks WHEN old.pack IS NOT NULL"
-    " BEGIN INSERT OR IGNORE INTO holes VALUES (old.pack, old.at); END;"
-    "COMMIT";
+#define READY DATABASE ".ready"
 
 static const char settings[] = "PRAGMA synchronous = NORMAL;"
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA secure_delete = OFF;"
                                "PRAGMA journal_size_limit = 16777216";
 
-int format_check(int directory, const char *path, struct error *error)
+int format_read(int directory, const char *path, struct error *error)
 {
     struct buf text = { 0 };
     int status = note_read(directory, FORMAT_FILE, &text);
@@ -67,37 +39,15 @@ int format_check(int directory, const char *path, struct error *error)
                          " reads formats up to %d: use a newer pilotfs, or another --state",
                          path, format, STATE_FORMAT);
     if (format < 1)
-        return error_set(error, EBADMSG,
-                         "the state directory %s is damaged (the file " FORMAT_FILE
-                         " names no format); it is left as it is",
-                         path);
-    return 0;
+        return error_set(
+            error, EBADMSG,
+            "the state directory %s is damaged (the file " FORMAT_FILE " names no format)", path);
+    return (int)format;
 }
 
-static void database_verify(struct db *db)
+static void format_write(struct journal *journal)
 {
-    struct rows rows = db_select(db, "PRAGMA quick_check(1)", NULL);
-    const char *verdict = rows_next(&rows) ? rows_text(&rows, 0) : NULL;
-    if (verdict && strcmp(verdict, "ok") != 0) {
-        const char *last_line = strrchr(verdict, '\n');
-        char *what = xasprintf(DATABASE ": %s", last_line ? last_line + 1 : verdict);
-        db_damaged(db, what);
-        free(what);
-    }
-    rows_end(&rows);
-}
-
-/* Safe to repeat after a crash at any point: the format file is what says that it is complete. */
-static void database_create(struct journal *journal)
-{
-    struct db *db = &journal->db;
-    if (!db_number(db, "SELECT count(*) FROM sqlite_master", NULL)) {
-        db_script(db, "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
-        db_script(db, schema);
-    }
-    migrate_from_format_1(journal);
-    db_sync(db);
-    if (db->status)
+    if (journal->db.status)
         return;
     char *text = xasprintf(FORMAT_WORDS "%d\n", STATE_FORMAT);
     char *path = xasprintf("%s/" FORMAT_FILE, journal->path);
@@ -105,30 +55,93 @@ static void database_create(struct journal *journal)
     free(path);
     free(text);
     if (status)
-        db_fail(db, -status, "write to");
+        db_fail(&journal->db, -status, "write to");
 }
 
-void format_open_database(struct journal *journal, bool has_format)
+/* A file that is not there has been moved already. Without a new name, it is removed. */
+static void file_move(struct journal *journal, const char *name, const char *new_name)
+{
+    int directory = journal->directory;
+    if (journal->db.status)
+        return;
+    if (new_name ? renameat(directory, name, directory, new_name) : unlinkat(directory, name, 0)) {
+        if (errno != ENOENT)
+            db_fail(&journal->db, errno, "write to");
+    } else if (fsync(directory) && errno != EINVAL) {
+        db_fail(&journal->db, errno, "sync");
+    }
+}
+
+/* Safe to repeat after a crash at any point, since the new database moves last. */
+static void database_take_ready(struct journal *journal, bool keep_old)
+{
+    format_write(journal);
+    file_move(journal, DATABASE "-wal", keep_old ? DATABASE ".damaged-wal" : NULL);
+    file_move(journal, DATABASE, keep_old ? DATABASE ".damaged" : NULL);
+    file_move(journal, READY, DATABASE);
+}
+
+void format_replace_database(struct journal *journal, int format, bool is_salvage)
+{
+    bool was_damaged = database_rebuild(journal, format, is_salvage);
+    file_move(journal, DRAFT, READY);
+    database_take_ready(journal, was_damaged && !is_salvage);
+}
+
+static bool file_has_bytes(const struct journal *journal, const char *name)
+{
+    struct stat file;
+    return fstatat(journal->directory, name, &file, 0) ? errno != ENOENT : file.st_size > 0;
+}
+
+/* SQLite's header says how many bytes each page keeps free, which only format 1 left at 0. */
+int format_of_database(const struct journal *journal)
+{
+    const size_t reserve_at = 20;
+    struct buf head = { 0 };
+    note_read(journal->directory, DATABASE, &head);
+    bool is_first =
+        head.len > reserve_at && !strcmp(head.data, "SQLite format 3") && !head.data[reserve_at];
+    buf_free(&head);
+    return is_first ? 1 : STATE_FORMAT;
+}
+
+/* This reads every page that is in use, and so checks its sum. Returns whether all are sound. */
+static bool database_open(struct journal *journal)
 {
     struct db *db = &journal->db;
-    struct stat file;
-    db->directory = journal->path;
-    if (!has_format) {
-        /* SQLite would make it readable by all. Its log gets the same mode. */
-        int status = note_create(journal->directory, DATABASE, bytes_of(""));
-        if (status && status != -EEXIST)
-            db_fail(db, -status, "write to");
-    } else if (fstatat(journal->directory, DATABASE, &file, 0) ? errno == ENOENT : !file.st_size) {
-        /* SQLite would take it for a new database, and delete its log. */
-        db_damaged(db, DATABASE " is missing or empty");
-    }
     if (db->status)
-        return;
-    db_open(db, journal->path, DATABASE);
+        return true;
+    db_open(db, journal->path, DATABASE, PAGES_CHECKED);
     db_script(db, settings);
-    database_verify(db);
     generation_load(journal);
-    if (!has_format ||
-        !db_number(db, "SELECT 1 FROM pragma_table_info('sources') WHERE name = 'writer'", NULL))
-        database_create(journal);
+    bool is_sound = db->status || db_is_sound(db, NULL);
+    journal->pages_mended += db->files.pages_mended;
+    return is_sound;
+}
+
+void format_open_database(struct journal *journal, int format)
+{
+    struct db *db = &journal->db;
+    db->directory = journal->path;
+    /* Until the format file has changed, an older pilotfs may have gone on with the old one. */
+    if (format == STATE_FORMAT && file_has_bytes(journal, READY))
+        database_take_ready(journal, true);
+    else
+        file_move(journal, READY, NULL);
+
+    if (file_has_bytes(journal, DATABASE))
+        format = format ?: format_of_database(journal);
+    else if (format) /* SQLite would take it for a new database, and delete its log. */
+        db_damaged(db, DATABASE " is missing or empty");
+    if (!db->status && format != STATE_FORMAT)
+        format_replace_database(journal, format, false);
+
+    if (!database_open(journal)) {
+        db_close(db, false);
+        format_replace_database(journal, STATE_FORMAT, false);
+        if (!database_open(journal))
+            db_damaged(db, DATABASE " is unsound even when it is written anew");
+    }
+    format_write(journal);
 }

@@ -37,18 +37,18 @@ static int journal_take_lease(struct journal *journal, const char *mount_path, s
 static int journal_load(struct journal *journal, const char *mount_path, struct error *error)
 {
     /* A directory that cannot be used is refused before the lease changes anything in it. */
-    int status = format_check(journal->directory, journal->path, error);
-    if (status && status != -ENOENT)
-        return status;
-    status = journal_take_lease(journal, mount_path, error);
+    int format = format_read(journal->directory, journal->path, error);
+    if (format < 0 && format != -ENOENT)
+        return format;
+    int status = journal_take_lease(journal, mount_path, error);
     if (status)
         return status;
-    status = format_check(journal->directory, journal->path, error);
-    if (status && status != -ENOENT)
-        return status;
+    format = format_read(journal->directory, journal->path, error);
+    if (format < 0 && format != -ENOENT)
+        return format;
 
     struct db *db = &journal->db;
-    format_open_database(journal, !status);
+    format_open_database(journal, MAX(format, 0));
     journal->is_new = !db_number(
         db, "SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM sources)", NULL);
     /* Packs are cut to fit the database, so a power cut must not take that back to an older one. */
@@ -67,6 +67,7 @@ static void journal_free(struct journal *journal, bool checkpoint)
     if (journal->directory >= 0)
         close(journal->directory);
     buf_free(&journal->environment);
+    buf_free(&journal->chunk);
     free(journal->path);
     free(journal);
 }
@@ -83,18 +84,31 @@ static int journal_checkpoint_if_due(void *context, sqlite3 *handle, const char 
     return SQLITE_OK; /* the commit stands; a failure here shows at the next sync or commit */
 }
 
+static void error_offer_salvage(struct error *error, const char *path)
+{
+    struct buf word = { 0 };
+    struct error cause = *error;
+    buf_add_shell_word(&word, path);
+    error_set(error, EBADMSG,
+              "%s; it is left as it is. To save what can be read, run: pilotfs salvage %s NEW-DIR",
+              cause.text, word.data);
+    buf_free(&word);
+}
+
 int journal_open(const char *directory, const char *mount_path, struct journal **opened,
                  struct error *error)
 {
     struct journal *journal = xmalloc(sizeof *journal);
     *journal = (struct journal){
         .directory = -1,
-        .packs = { .directory = -1, .fd = -1 },
+        .packs = { .directory = -1, .last.fd = -1 },
         .is_untidy = true,
     };
     int status = journal_enter(journal, directory, error);
     if (!status)
         status = journal_load(journal, mount_path, error);
+    if (status == -EBADMSG)
+        error_offer_salvage(error, journal->path);
     if (status) {
         journal_free(journal, false);
         return status;
@@ -107,6 +121,10 @@ int journal_open(const char *directory, const char *mount_path, struct journal *
 int journal_close(struct journal *journal, struct error *error)
 {
     int status = journal_sync(journal);
+    if (status == -ENOSPC || status == -EDQUOT) { /* it is the last chance for what is in memory */
+        journal_spend_reserve(journal);
+        status = journal_sync(journal);
+    }
     if (status)
         *error = journal->db.error;
     journal_free(journal, !status && journal->has_committed);
@@ -116,6 +134,16 @@ int journal_close(struct journal *journal, struct error *error)
 bool journal_is_new(const struct journal *journal)
 {
     return journal->is_new;
+}
+
+void journal_tell_repairs(const struct journal *journal, struct buf *out)
+{
+    if (journal->was_repaired)
+        buf_puts(out, DATABASE " was damaged, and has been written anew from what could be read; "
+                               "the old one is kept as " DATABASE ".damaged");
+    else if (journal->pages_mended)
+        buf_printf(out, DATABASE " was damaged in %d single bit%s, which its checksums have mended",
+                   journal->pages_mended, journal->pages_mended == 1 ? "" : "s");
 }
 
 const struct error *journal_error(const struct journal *journal)
@@ -150,9 +178,31 @@ int journal_renew_lease(struct journal *journal)
     return journal_write_status(journal);
 }
 
+void journal_lacks(struct journal *journal, const char *what)
+{
+    struct db *db = &journal->db;
+    if (!db->status)
+        db->status =
+            error_set(&db->error, EIO, "the state directory %s was damaged where it kept %s",
+                      journal->path, what);
+}
+
+bool journal_is_in_doubt(const struct journal *journal)
+{
+    return journal->packs.last.is_in_doubt || db_log_is_in_doubt(&journal->db);
+}
+
+void journal_sync_files(struct journal *journal)
+{
+    packs_sync(&journal->packs);
+    db_sync(&journal->db);
+}
+
 void journal_begin(struct journal *journal)
 {
     journal_guard(journal);
+    if (journal_is_in_doubt(journal))
+        journal_sync_files(journal);
     db_run(&journal->db, "BEGIN", NULL);
     generation_advance(journal);
 }
@@ -176,20 +226,22 @@ int journal_end(struct journal *journal)
 int journal_commit(struct journal *journal, const struct writes *writes)
 {
     journal_begin(journal);
+    if (journal->has_uncertain_runs)
+        journal_clear_uncertainty(journal);
     writes_apply(writes, journal);
     int status = journal_end(journal);
     journal->is_new &= status != 0;
+    journal->has_uncertain_runs &= status != 0;
     return status;
 }
 
 int journal_sync(struct journal *journal)
 {
     journal_guard(journal);
-    if (journal->is_unsynced) {
-        packs_sync(&journal->packs);
-        db_sync(&journal->db);
-    }
+    if (journal->is_unsynced)
+        journal_sync_files(journal);
     int status = journal_write_status(journal);
     journal->is_unsynced &= status != 0;
+    journal->unsynced_output_bytes = 0;
     return status;
 }

@@ -14,11 +14,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #define PREFIX "lease."
+#define LOCK_FILE "lock"
 #define LOOK_AGAIN_MS 20
 #define DYING_MS (2 * SECOND_MS)       /* a killed process takes a moment to end */
 #define CLOCK_SKEW_MS (10 * MINUTE_MS) /* no two hosts of a cluster differ by as much */
@@ -125,6 +127,20 @@ static int holder_watch(int directory, uint64_t number, const struct holder *sel
     return status;
 }
 
+/*
+ * A holder that has stalled in the middle of a write would finish it after a takeover. Where locks
+ * work, its lock shows that it is still there. Where they do not, the lease alone must do.
+ */
+static bool lock_is_held_by_another(int lock)
+{
+    for (int64_t waited_ms = 0; waited_ms < DYING_MS; waited_ms += LOOK_AGAIN_MS) {
+        if (!flock(lock, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
+            return false;
+        usleep(LOOK_AGAIN_MS * 1000);
+    }
+    return true;
+}
+
 static int lease_create(int directory, uint64_t number, const struct holder *self,
                         const char *mount_path)
 {
@@ -148,13 +164,24 @@ int lease_take(struct lease *lease, int directory, const char *path, const char 
     holder_of_self(&self);
     uint64_t last = 0;
     int status, races = 0;
+    int lock = openat(directory, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     do {
         status = numbered_files_last(directory, PREFIX, &last);
         if (!status && last)
             status = holder_watch(directory, last, &self, &holder);
+        if (!status && lock_is_held_by_another(lock))
+            status = -EWOULDBLOCK;
         if (!status)
             status = lease_create(directory, last + 1, &self, mount_path);
     } while ((status == -EEXIST || status == -ENOENT) && ++races < 10);
+    if (status && lock >= 0)
+        close(lock);
+    if (status == -EWOULDBLOCK)
+        return error_set(
+            error, EBUSY,
+            "the state directory %s is still locked by the silent mount at %s (pid %d on "
+            "host %s): end that, or if its host is down, remove the file " LOCK_FILE,
+            path, holder.mount_path, holder.pid, holder.host);
     if (status == -EBUSY)
         return error_set(error, EBUSY,
                          "the state directory %s is in use by the mount at %s (pid %d on host %s)",
@@ -162,7 +189,7 @@ int lease_take(struct lease *lease, int directory, const char *path, const char 
     if (status)
         return error_set(error, -status, "cannot write to the state directory %s: %s", path,
                          strerror(-status));
-    *lease = (struct lease){ directory, path, last + 1, clock_read_ms(LEASE_CLOCK) };
+    *lease = (struct lease){ directory, path, last + 1, clock_read_ms(LEASE_CLOCK), lock };
     return 0;
 }
 
@@ -187,6 +214,8 @@ int lease_renew(struct lease *lease, struct error *error)
 void lease_release(struct lease *lease)
 {
     static const struct timespec epoch[2];
+    if (lease->number && lease->lock >= 0)
+        close(lease->lock);
     if (lease->number)
         utimensat(lease->directory, numbered_file_name(PREFIX, lease->number).text, epoch, 0);
     lease->number = 0;

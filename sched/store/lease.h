@@ -15,6 +15,7 @@ struct lease {
     const char *path;
     uint64_t number; /* 0: not held */
     int64_t renewed_ms;
+    int lock; /* a descriptor, or -1 */
 };
 
 /* It never goes back, and goes on while the machine sleeps. */

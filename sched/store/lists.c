@@ -32,7 +32,7 @@ static void list_index(struct journal *journal, uint64_t run, struct item_reader
         count = page_skip(&reader);
         if (!count)
             return;
-        db_run(&journal->db, "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?)",
+        db_put(&journal->db, &tables[TABLE_ITEMS],
                CELLS(NUMBER(run), NUMBER(task), NUMBER(size - page.rest.len),
                      NUMBER(page.rest.len - reader.rest.len), NUMBER(page.line)));
     }
@@ -69,6 +69,7 @@ void journal_replace_list(struct journal *journal, uint64_t run, struct bytes te
     db_run(&journal->db, "DELETE FROM chunks WHERE run = ? AND stream = ?", cells);
     db_run(&journal->db, "DELETE FROM items WHERE run = ?", cells);
     db_run(&journal->db, "UPDATE sources SET item_count = ?3 WHERE run = ?1", cells);
+    db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", cells);
     journal_put_list(journal, &(struct source){ .run = run,
                                                 .suffix = SUFFIX_JOB,
                                                 .each_line = text,
@@ -97,6 +98,8 @@ int journal_items(struct journal *journal, uint64_t run, uint32_t first, uint32_
         buf_clear(&text);
         journal_read_list(journal, run, (uint64_t)rows_number(&pages, 1),
                           (size_t)rows_number(&pages, 2), &text);
+        if (text.len != (size_t)rows_number(&pages, 2))
+            journal_lacks(journal, "a piece of a list");
         struct item_reader reader = { buf_bytes(&text), rows_number(&pages, 4) == SUFFIX_CMDS,
                                       (int)rows_number(&pages, 3) };
         struct bytes item;

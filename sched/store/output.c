@@ -7,8 +7,6 @@
 
 #include "sched/store/writes.h"
 
-#define GROUP_TASKS 256
-
 static uint32_t group_first(uint32_t task)
 {
     return task - task % GROUP_TASKS;
@@ -32,8 +30,9 @@ static void total_add(struct journal *journal, struct sequence latest, int64_t b
     if (latest.attempt.run == journal->bookmark.run && latest.attempt.task < journal->bookmark.task)
         journal->bookmark.run = 0;
     db_run(&journal->db,
-           "INSERT INTO totals VALUES (?1, ?2, ?3, ?4)"
-           " ON CONFLICT (run, stream, task) DO UPDATE SET bytes = bytes + ?4",
+           "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))"
+           " ON CONFLICT (run, stream, task) DO UPDATE SET bytes = bytes + ?4,"
+           " sum = checksum(?1, ?2, ?3, bytes + ?4)",
            CELLS(NUMBER(latest.attempt.run), NUMBER(latest.stream),
                  NUMBER(group_first(latest.attempt.task)), NUMBER(bytes)));
 }
@@ -46,7 +45,7 @@ static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
         return id.number == old.attempt.number;
     for (; old.stream <= STREAM_STDERR; old.stream++)
         total_add(journal, old, -(int64_t)chunks_size(journal, old));
-    db_run(&journal->db, "INSERT OR REPLACE INTO retries VALUES (?, ?, ?)",
+    db_put(&journal->db, &tables[TABLE_RETRIES],
            CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
     return true;
 }
@@ -60,13 +59,14 @@ void journal_begin_attempt(struct journal *journal, struct attempt_id id)
 void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,
                         uint64_t offset, struct bytes data)
 {
+    journal->unsynced_output_bytes += data.len;
     if (!journal_has_run(journal, id.run))
         return;
     struct sequence sequence = { id, (int)stream };
     bool is_latest = attempt_make_latest(journal, id);
-    uint64_t grew = chunks_append(journal, sequence, offset, data);
+    int64_t grew = chunks_append(journal, sequence, offset, data);
     if (is_latest)
-        total_add(journal, sequence, (int64_t)grew);
+        total_add(journal, sequence, grew);
 }
 
 /* ---- Reading ---- */
@@ -176,8 +176,8 @@ static void tasks_read(struct journal *journal, struct bookmark first, uint32_t 
     int64_t task = -1;
     size_t task_began = 0;
     while (out->len < goal && rows_next(&rows)) {
-        if (rows_number(&rows, 5) != task) {
-            task = rows_number(&rows, 5);
+        if (rows_number(&rows, 6) != task) {
+            task = rows_number(&rows, 6);
             task_began = out->len;
         }
         chunk_read(journal, &rows, out->len - task_began, goal - out->len, out);

@@ -4,7 +4,6 @@
  */
 #include "sched/store/packs.h"
 
-#include "sched/base/disk.h"
 #include "sched/store/files.h"
 
 #include <errno.h>
@@ -19,13 +18,6 @@ static int pack_open(const struct packs *packs, uint64_t pack, int flags)
     return openat(packs->directory, numbered_file_name("", pack).text, flags | O_CLOEXEC, 0600);
 }
 
-static void packs_close_last(struct packs *packs)
-{
-    if (packs->fd >= 0)
-        close(packs->fd);
-    packs->fd = -1;
-}
-
 /* Where the last chunk that starts at or before place ends, or 0. */
 static uint64_t used_until(struct db *db, struct place place)
 {
@@ -35,8 +27,8 @@ static uint64_t used_until(struct db *db, struct place place)
                                CELLS(NUMBER(place.pack), NUMBER(place.at)));
 }
 
-/* Drops what was never committed, and puts NULs for what a power cut took. Damage is left. */
-static void packs_recover(struct packs *packs, bool was_synced)
+/* Drops what was never committed. What a power cut took is found missing by its checksum. */
+static void packs_recover(struct packs *packs)
 {
     struct db *db = packs->db;
     uint64_t last = (uint64_t)db_number(
@@ -50,46 +42,64 @@ static void packs_recover(struct packs *packs, bool was_synced)
         db_fail(db, -status, "read");
     if (!last)
         return;
-    packs->fd = pack_open(packs, last, O_RDWR);
-    packs->is_unsynced = packs->fd >= 0;
-    if (packs->fd < 0 ? errno == ENOENT
-                      : was_synced && lseek(packs->fd, 0, SEEK_END) < (off_t)packs->end.at) {
-        packs_close_last(packs);
+    int fd = packs->last.fd = pack_open(packs, last, O_RDWR);
+    packs->is_unsynced = fd >= 0;
+    if (fd < 0 && errno == ENOENT)
         packs->end = (struct place){ last + 1, packs->committed_at = 0 };
-    } else if (packs->fd < 0 || ftruncate(packs->fd, (off_t)packs->end.at)) {
+    else if (fd < 0 ||
+             (lseek(fd, 0, SEEK_END) > (off_t)packs->end.at && ftruncate(fd, (off_t)packs->end.at)))
         db_fail(db, errno, "write to");
-    }
 }
 
-void packs_open(struct packs *packs, struct db *db, int state_directory)
+void packs_open_for_reading(struct packs *packs, struct db *db, int state_directory)
 {
-    *packs = (struct packs){ .db = db, .directory = -1, .fd = -1 };
+    *packs = (struct packs){ .db = db, .directory = -1, .last.fd = -1 };
     if (db->status)
         return;
     if (!mkdirat(state_directory, "packs", 0700) || errno == EEXIST)
         packs->directory = openat(state_directory, "packs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (packs->directory < 0)
         db_fail(db, errno, "write to");
-    /* Packs are synced before the log is folded into the database. */
-    packs_recover(packs, db_log_is_empty(db));
+}
+
+void packs_open(struct packs *packs, struct db *db, int state_directory)
+{
+    packs_open_for_reading(packs, db, state_directory);
+    packs_recover(packs);
 }
 
 void packs_close(struct packs *packs)
 {
-    packs_close_last(packs);
+    kept_file_close(&packs->last);
     if (packs->directory >= 0)
         close(packs->directory);
+}
+
+static void packs_check(struct packs *packs, int status, const char *doing)
+{
+    if (status)
+        db_fail(packs->db, -status, doing);
 }
 
 void packs_sync(struct packs *packs)
 {
     if (packs->db->status)
         return;
-    if ((packs->is_unsynced && packs->fd >= 0 && fdatasync(packs->fd)) ||
-        (packs->has_new_name && fsync(packs->directory)))
-        db_fail(packs->db, errno, "sync");
-    else
-        packs->is_unsynced = packs->has_new_name = false;
+    int status = packs->is_unsynced && packs->last.fd >= 0 ? kept_file_sync(&packs->last) : 0;
+    /* EINVAL is from file systems whose folders need no syncing. */
+    if (!status && packs->has_new_name && fsync(packs->directory) && errno != EINVAL)
+        status = -errno;
+    packs_check(packs, status, "sync");
+    /*
+     * A log that stayed on the disk without the output that it speaks of would show the next mount
+     * tasks that are done, and their workers would be told to drop the only copy.
+     */
+    if (status) {
+        db_files_withdraw_log(&packs->db->files);
+        return;
+    }
+    packs->is_unsynced = packs->has_new_name = false;
+    db_files_unmark_log(&packs->db->files);
 }
 
 /* A transaction stays within one pack, so that taking it back is one truncation. */
@@ -100,7 +110,7 @@ static void packs_start_next_if_full(struct packs *packs)
     packs_sync(packs);
     if (packs->db->status)
         return;
-    packs_close_last(packs);
+    kept_file_close(&packs->last);
     packs->end = (struct place){ packs->end.pack + 1, packs->committed_at = 0 };
 }
 
@@ -110,13 +120,13 @@ struct place packs_append(struct packs *packs, struct bytes data)
     struct place place = packs->end;
     if (packs->db->status)
         return place;
-    if (packs->fd < 0) {
-        packs->fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
+    if (packs->last.fd < 0) {
+        packs->last.fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
         packs->has_new_name = true;
     }
-    int status = packs->fd < 0 ? -errno : disk_write_at(packs->fd, data, (int64_t)place.at);
-    if (status)
-        db_fail(packs->db, -status, "write to");
+    packs_check(packs, packs->last.fd < 0 ? -errno : kept_file_write(&packs->last, data, place.at),
+                "write to");
+    db_files_mark_log(&packs->db->files);
     packs->end.at += data.len;
     packs->is_unsynced = true;
     return place;
@@ -129,42 +139,47 @@ void packs_end_transaction(struct packs *packs)
     if (packs->end.at == packs->committed_at)
         return;
     packs->end.at = packs->committed_at;
-    if (packs->fd >= 0 && ftruncate(packs->fd, (off_t)packs->end.at))
-        db_fail(packs->db, errno, "write to");
+    if (packs->last.fd >= 0)
+        packs_free_range(packs, packs->end.pack, packs->end.at, TO_THE_END);
 }
 
-void packs_read(struct packs *packs, struct place place, size_t len, struct buf *out)
+/* The last pack has one descriptor, since a second might be the one to hear of a failed write. */
+static struct kept_file *pack_get(struct packs *packs, uint64_t pack, int flags,
+                                  struct kept_file *other)
 {
-    bool is_open = place.pack == packs->end.pack && packs->fd >= 0;
-    int fd = is_open ? packs->fd : pack_open(packs, place.pack, O_RDONLY);
-    size_t goal = out->len + len;
-    int status = fd < 0 ? -errno : disk_read_at(fd, len, (int64_t)place.at, out);
-    if (fd >= 0 && !is_open)
-        close(fd);
-    if (status == -ENOENT || (!status && out->len < goal))
-        db_damaged(packs->db, "a file in packs/ is missing or too short");
-    else if (status)
-        db_fail(packs->db, -status, "read");
+    bool is_open = pack == packs->end.pack && packs->last.fd >= 0;
+    *other = (struct kept_file){ .fd = is_open ? -1 : pack_open(packs, pack, flags) };
+    return is_open ? &packs->last : other;
+}
+
+bool packs_read(struct packs *packs, struct place place, size_t len, struct buf *out)
+{
+    struct kept_file other, *file = pack_get(packs, place.pack, O_RDONLY, &other);
+    int64_t got =
+        file->fd < 0 ? -errno : kept_file_read(file, buf_reserve(out, len), len, place.at);
+    kept_file_close(&other);
+    if (got >= 0)
+        buf_grew(out, (size_t)got);
+    else if (got != -ENOENT)
+        packs_check(packs, (int)got, "read");
+    return got == (int64_t)len;
 }
 
 static void pack_remove(struct packs *packs, uint64_t pack)
 {
     if (pack == packs->end.pack)
-        packs_close_last(packs);
+        kept_file_close(&packs->last);
     if (unlinkat(packs->directory, numbered_file_name("", pack).text, 0) && errno != ENOENT)
         db_fail(packs->db, errno, "write to");
 }
 
-/* to is 0 for the end of the file. */
-static void pack_free_range(struct packs *packs, uint64_t pack, off_t from, off_t to)
+void packs_free_range(struct packs *packs, uint64_t pack, uint64_t from, uint64_t to)
 {
-    int fd = pack_open(packs, pack, O_WRONLY);
-    int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    bool failed = fd < 0 || (to ? fallocate(fd, mode, from, to - from) : ftruncate(fd, from));
-    if (failed && errno != EOPNOTSUPP && errno != ENOENT)
-        db_fail(packs->db, errno, "write to");
-    if (fd >= 0)
-        close(fd);
+    struct kept_file other, *file = pack_get(packs, pack, O_WRONLY, &other);
+    int status = file->fd < 0 ? -errno : kept_file_free(file, from, to);
+    kept_file_close(&other);
+    if (status != -ENOENT)
+        packs_check(packs, status, "write to");
 }
 
 void packs_free_around(struct packs *packs, struct place place)
@@ -179,8 +194,8 @@ void packs_free_around(struct packs *packs, struct place place)
         packs->end.at = packs->committed_at = from;
     if (!from && !to)
         pack_remove(packs, place.pack);
-    else if (from != to)
-        pack_free_range(packs, place.pack, (off_t)from, (off_t)to);
+    else if (from < to || !to)
+        packs_free_range(packs, place.pack, from, to ?: TO_THE_END);
     db_run(db, "DELETE FROM holes WHERE pack = ? AND at >= ? AND at < ?",
            CELLS(NUMBER(place.pack), NUMBER(MIN(from, place.at)), NUMBER(to ? to : INT64_MAX)));
 }

@@ -9,7 +9,7 @@ void journal_put_record(struct journal *journal, const struct record *record)
     if (!record->value.len)
         db_run(&journal->db, "DELETE FROM records WHERE kind = ? AND key = ? AND part = ?", cells);
     else if (!is_of_run || journal_has_run(journal, record->key))
-        db_run(&journal->db, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", cells);
+        db_put(&journal->db, &tables[TABLE_RECORDS], cells);
 }
 
 int journal_each_record(struct journal *journal, stored_record_fn *each, void *context)
@@ -34,9 +34,7 @@ void journal_put_report(struct journal *journal, const struct attempt_report *re
     const struct outcome *outcome = &report->outcome;
     if (!journal_has_run(journal, report->id.run))
         return;
-    db_run(&journal->db,
-           "INSERT OR REPLACE INTO attempts"
-           " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    db_put(&journal->db, &tables[TABLE_ATTEMPTS],
            CELLS(NUMBER(report->id.run), NUMBER(report->id.task), NUMBER(report->id.number),
                  NUMBER(report->state), NUMBER(report->preempted), NUMBER(outcome->reason),
                  NUMBER(outcome->exit), NUMBER(outcome->elapsed_ms), NUMBER(outcome->cpu_ms),
@@ -101,8 +99,7 @@ void journal_put_log(struct journal *journal, enum log_kind log, uint64_t positi
 {
     db_run(&journal->db, "DELETE FROM logs WHERE log = ? AND position < ?",
            CELLS(NUMBER(log), NUMBER(keep_from)));
-    db_run(&journal->db, "INSERT OR REPLACE INTO logs VALUES (?, ?, ?)",
-           CELLS(NUMBER(log), NUMBER(position), BLOB(piece)));
+    db_put(&journal->db, &tables[TABLE_LOGS], CELLS(NUMBER(log), NUMBER(position), BLOB(piece)));
 }
 
 int journal_each_log(struct journal *journal, enum log_kind log, log_fn *each, void *context)

@@ -88,7 +88,7 @@ static bool tidy_holes(struct journal *journal)
         if (!hole.pack)
             break;
         if (!freed && journal->is_unsynced)
-            db_sync(&journal->db);
+            journal_sync_files(journal);
         packs_free_around(&journal->packs, hole);
     }
     return freed;
@@ -166,10 +166,38 @@ static void journal_scrape(struct journal *journal)
     db_status(&journal->db);
 }
 
+/* Nothing commits until what is in memory fits on the disk, so the space must come first. */
+static void job_punch_output(struct journal *journal, const struct cell *runs)
+{
+    struct rows rows =
+        db_select(&journal->db,
+                  "SELECT pack, at, at + length FROM chunks WHERE run >= ? AND run < ?"
+                  " AND stream != ? AND pack ORDER BY pack, at",
+                  runs);
+    struct place from = { 0 };
+    uint64_t to = 0;
+    for (bool has_more = true; has_more;) {
+        has_more = rows_next(&rows);
+        struct place next = { 0 };
+        if (has_more)
+            next =
+                (struct place){ (uint64_t)rows_number(&rows, 0), (uint64_t)rows_number(&rows, 1) };
+        if (next.pack != from.pack || next.at != to) {
+            if (from.pack)
+                packs_free_range(&journal->packs, from.pack, from.at, to);
+            from = next;
+        }
+        to = has_more ? (uint64_t)rows_number(&rows, 2) : 0;
+    }
+    rows_finish(&rows, 0);
+}
+
 static void job_free_output(struct journal *journal, uint32_t job)
 {
     const struct cell *runs = CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)),
                                     NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
+    if (journal_is_in_doubt(journal) && !journal_renew_lease(journal))
+        job_punch_output(journal, runs);
     for (int deleted = SLICE_ROWS; deleted == SLICE_ROWS;) {
         journal_scrape(journal);
         journal_begin(journal);

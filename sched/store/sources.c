@@ -9,7 +9,7 @@
 #define SELECT_SOURCES                                                                         \
     "SELECT sources.run, previous, name, suffix, mtime_ns, size, mode, submitted_ms, problem," \
     " cwd, item_count, text, pairs, is_whole, writer, program, is_shell, submitted_as,"        \
-    " is_list_cut FROM sources"                                                                \
+    " is_list_cut, losses FROM sources"                                                        \
     " LEFT JOIN changes ON changes.run = sources.run AND task = ?1"
 
 /* ---- Writing ---- */
@@ -38,24 +38,22 @@ static int64_t environment_put(struct journal *journal, struct bytes data)
     unsigned char digest[crypto_generichash_BYTES];
     crypto_generichash(digest, sizeof digest, (const unsigned char *)data.data, data.len, NULL, 0);
     struct bytes hash = { (const char *)digest, sizeof digest };
-    db_run(db, "INSERT OR IGNORE INTO environments (hash, data) VALUES (?, ?)",
-           CELLS(BLOB(hash), BLOB(data)));
     journal->environment_id =
         db_number(db, "SELECT id FROM environments WHERE hash = ?", CELLS(BLOB(hash)));
+    if (!journal->environment_id) {
+        journal->environment_id = db_number(db, "SELECT max(id) FROM environments", NULL) + 1;
+        db_put(db, &tables[TABLE_ENVIRONMENTS],
+               CELLS(NUMBER(journal->environment_id), BLOB(hash), BLOB(data)));
+    }
     buf_clear(last);
     buf_add(last, data.data, data.len);
     return journal->environment_id;
 }
 
-void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes)
+void journal_put_source_row(struct journal *journal, const struct source *source,
+                            int64_t environment, struct bytes text)
 {
-    journal_remove_job(journal, run_job(source->run), source->previous);
-    journal_finish_removal(journal, source->run);
-    struct bytes text = journal_put_list(journal, source);
-    int64_t environment = environment_put(journal, source->environment);
-    db_run(&journal->db,
-           "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-           "?, ?, ?)",
+    db_put(&journal->db, &tables[TABLE_SOURCES],
            CELLS(NUMBER(source->run), NUMBER(source->previous), text_cell(source->name),
                  NUMBER(source->suffix), NUMBER(source->file.mtime_ns), NUMBER(source->file.size),
                  NUMBER(source->file.mode), NUMBER(source->submitted_ms),
@@ -63,7 +61,15 @@ void journal_put_source(struct journal *journal, const struct source *source, st
                  NUMBER(source->item_count), NUMBER(environment), BLOB(text),
                  NUMBER(source->writer.process), text_cell(source->writer.program),
                  NUMBER(source->writer.is_shell), text_cell(source->submitted_as),
-                 NUMBER(source->is_list_cut)));
+                 NUMBER(source->is_list_cut), NUMBER(source->losses)));
+}
+
+void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes)
+{
+    journal_remove_job(journal, run_job(source->run), source->previous);
+    journal_finish_removal(journal, source->run);
+    struct bytes text = journal_put_list(journal, source);
+    journal_put_source_row(journal, source, environment_put(journal, source->environment), text);
     journal->live_run = source->run;
     if (changes.len)
         journal_put_changes(journal, source->run, ALL_TASKS, changes);
@@ -80,35 +86,51 @@ void changes_pack(struct buf *out, const struct pairs *changes)
 void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
 {
     if (journal_has_run(journal, run))
-        db_run(&journal->db, "INSERT OR REPLACE INTO changes VALUES (?, ?, ?)",
+        db_put(&journal->db, &tables[TABLE_CHANGES],
                CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
 }
 
 void journal_rename_job(struct journal *journal, uint32_t job, const char *name)
 {
-    db_run(&journal->db, "UPDATE sources SET name = ? WHERE run >= ? AND run < ?",
-           CELLS(text_cell(name), NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL))));
+    const struct cell *cells =
+        CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)), text_cell(name));
+    db_run(&journal->db, "UPDATE sources SET name = ?3 WHERE run >= ?1 AND run < ?2", cells);
+    db_run(&journal->db, RESUM_SOURCES " WHERE run >= ? AND run < ?", cells);
 }
 
 void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file)
 {
     db_run(&journal->db, "UPDATE sources SET mtime_ns = ?, size = ?, mode = ? WHERE run = ?",
            CELLS(NUMBER(file.mtime_ns), NUMBER(file.size), NUMBER(file.mode), NUMBER(run)));
+    db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", CELLS(NUMBER(run)));
+}
+
+void journal_clear_uncertainty(struct journal *journal)
+{
+    db_run(&journal->db, "UPDATE sources SET losses = losses & ~?", CELLS(NUMBER(LOSS_CERTAINTY)));
+    db_run(&journal->db, RESUM_SOURCES, NULL);
 }
 
 /* ---- Reading ---- */
 
-static void changes_unpack(struct db *db, struct bytes packed, struct pairs *changes)
+bool changes_unpack(struct bytes packed, struct pairs *changes)
 {
     struct unpack in = { .rest = packed };
     while (in.rest.len) {
         const char *name = unpack_string(&in);
         const char *value = unpack_string(&in);
-        if (name && value)
+        if (!name || !value)
+            return false;
+        if (changes)
             pairs_set(changes, name, value);
-        else
-            db_damaged(db, "the changed keys of a job cannot be read");
     }
+    return true;
+}
+
+static void changes_load(struct db *db, struct bytes packed, struct pairs *changes)
+{
+    if (!changes_unpack(packed, changes))
+        db_damaged(db, "the changed keys of a job cannot be read");
 }
 
 static int source_give(const struct rows *row, source_fn *take, void *context)
@@ -129,11 +151,19 @@ static int source_give(const struct rows *row, source_fn *take, void *context)
         .writer = { (uint64_t)rows_number(row, 14), rows_text(row, 15), rows_number(row, 16) },
         .submitted_as = rows_text(row, 17),
         .is_list_cut = rows_number(row, 18),
+        .losses = (unsigned)rows_number(row, 19),
     };
     if (!source.name || (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
         db_damaged(row->db, "the file of a job cannot be read");
-    changes_unpack(row->db, rows_bytes(row, 12), &source.changes);
+    changes_load(row->db, rows_bytes(row, 12), &source.changes);
+    struct buf problem = { 0 };
+    losses_describe(source.losses & (LOSS_FILE | LOSS_KEYS), &problem);
+    if (problem.len)
+        source.problem = problem.data;
+    CONTAINER_OF(row->db, struct journal, db)->has_uncertain_runs |=
+        (bool)(source.losses & LOSS_CERTAINTY);
     int result = row->db->status ? 0 : take(context, &source);
+    buf_free(&problem);
     pairs_free(&source.changes);
     return result;
 }
@@ -167,13 +197,15 @@ int journal_source(struct journal *journal, uint64_t run, source_fn *take, void 
 
 int journal_environment(struct journal *journal, uint64_t run, struct buf *out)
 {
-    struct rows rows = db_select(
-        &journal->db,
-        "SELECT data FROM sources LEFT JOIN environments ON id = environment WHERE run = ?",
-        CELLS(NUMBER(run)));
+    struct rows rows = db_select(&journal->db,
+                                 "SELECT data, environment FROM sources LEFT JOIN environments ON "
+                                 "id = environment WHERE run = ?",
+                                 CELLS(NUMBER(run)));
     if (!rows_next(&rows))
         return rows_finish(&rows, run_is_missing(journal, run));
     struct bytes data = rows_bytes(&rows, 0);
+    if (rows_number(&rows, 1) && !data.len)
+        journal_lacks(journal, "the job's environment");
     buf_add(out, data.data, data.len);
     return rows_finish(&rows, 0);
 }
@@ -181,12 +213,14 @@ int journal_environment(struct journal *journal, uint64_t run, struct buf *out)
 int journal_read_text(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
                       struct buf *out)
 {
-    struct rows rows = db_select(&journal->db, "SELECT suffix, text FROM sources WHERE run = ?",
-                                 CELLS(NUMBER(run)));
+    struct rows rows = db_select(
+        &journal->db, "SELECT suffix, text, losses FROM sources WHERE run = ?", CELLS(NUMBER(run)));
     if (!rows_next(&rows))
         return rows_finish(&rows, run_is_missing(journal, run));
     struct bytes text = rows_bytes(&rows, 1);
-    if (rows_number(&rows, 0) == SUFFIX_CMDS)
+    if (rows_number(&rows, 2) & LOSS_FILE)
+        journal_lacks(journal, "the job's file");
+    else if (rows_number(&rows, 0) == SUFFIX_CMDS)
         journal_read_list(journal, run, offset, len, out);
     else if (offset < text.len)
         buf_add(out, text.data + offset, MIN(len, text.len - offset));
@@ -199,7 +233,7 @@ int journal_changes(struct journal *journal, uint64_t run, uint32_t task, struct
         db_select(&journal->db, "SELECT pairs FROM changes WHERE run = ? AND task = ?",
                   CELLS(NUMBER(run), NUMBER(task)));
     if (rows_next(&rows))
-        changes_unpack(&journal->db, rows_bytes(&rows, 0), changes);
+        changes_load(&journal->db, rows_bytes(&rows, 0), changes);
     return rows_finish(&rows, 0);
 }
 
@@ -211,7 +245,7 @@ int journal_each_task_change(struct journal *journal, changes_fn *each, void *co
     int result = 0;
     while (!result && rows_next(&rows)) {
         struct pairs changes = { 0 };
-        changes_unpack(&journal->db, rows_bytes(&rows, 2), &changes);
+        changes_load(&journal->db, rows_bytes(&rows, 2), &changes);
         if (!journal->db.status)
             result = each(context, (uint64_t)rows_number(&rows, 0), (uint32_t)rows_number(&rows, 1),
                           &changes);

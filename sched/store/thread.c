@@ -15,6 +15,9 @@
 #define SYNC_DELAY_MS 500
 #define RETRY_MS 250
 
+/* Workers keep output until it is synced, and stop sending at a few times as much. */
+#define SYNC_AT_OUTPUT_BYTES (2 * MIB)
+
 struct thread {
     struct mailbox *mailbox;
     struct journal *journal;
@@ -207,6 +210,8 @@ static void thread_keep_house(struct thread *thread)
     int64_t soon_ms = thread->now_ms + SYNC_DELAY_MS;
     if (thread->now_ms >= thread->sync_at_ms)
         thread_sync_all(thread);
+    else if (!thread->trouble && thread->journal->unsynced_output_bytes >= SYNC_AT_OUTPUT_BYTES)
+        thread_sync(thread);
     else if (thread->now_ms >= thread->tidy_at_ms)
         thread_tidy(thread);
     if (thread->journal->is_untidy && thread->tidy_at_ms == NEVER_MS)

@@ -8,12 +8,12 @@ from harness import REPOSITORY
 STATES = REPOSITORY / "tests/states"
 
 
-def test_the_present_format_has_a_kept_directory(bare_mount):
-    present = (bare_mount.state_dir / "format").read_text()
-    assert present in [path.read_text() for path in STATES.glob("format-*/format")]
+def test_each_earlier_format_has_a_kept_directory(bare_mount):
+    present = int((bare_mount.state_dir / "format").read_text().split()[-1])
+    assert all((STATES / f"format-{number}").exists() for number in range(1, present))
 
 
-@pytest.mark.parametrize("kept", sorted(path.name for path in STATES.glob("format-*")))
+@pytest.mark.parametrize("kept", sorted(path.name for path in STATES.glob("format-*[0-9]")))
 def test_a_kept_directory_opens(new_mount, kept):
     mount = new_mount()
     shutil.copytree(STATES / kept, mount.state_dir)
@@ -37,3 +37,33 @@ def test_a_kept_directory_opens(new_mount, kept):
     mount.job("waiting").done()
     held.task(1500).ctl("release")
     assert held.task(1500).done().stdout == "kept 2\n"
+
+
+@pytest.mark.parametrize("kept", sorted(path.name for path in STATES.glob("format-*-busy")))
+def test_the_kept_directory_of_a_killed_mount_opens_whole(new_mount, kept):
+    mount = new_mount()
+    shutil.copytree(STATES / kept, mount.state_dir)
+    mount.start()
+
+    spooled = mount.job("spooled").done()
+    assert spooled.stdout.split() == ["before", *map(str, range(1, 501))]
+    assert spooled.status["attempts"] == 1
+    mount.job("follower").until("queued")
+    mount.restart()
+
+    assert {name: mount.job(name).state for name in
+            ("fruit", "mixed", "script", "long", "doomed", "held", "queued", "paired")} == {
+        "fruit": "done", "mixed": "failed", "script": "done", "long": "done",
+        "doomed": "cancelled", "held": "held", "queued": "queued", "paired": "waiting"}
+    assert (mount.job("fruit").stdout, mount.job("script").stdout) == ("apple\npear\n", "kept\n")
+    assert [mount.job("mixed").task(n).state for n in (1, 2, 3)] == ["done", "failed", "done"]
+    assert mount.job("long").stdout.split() == [str(n + 1) for n in range(20000)]
+    assert mount.job("queued").status["priority"] == 7
+    assert [mount.site(name).state for name in ("here", "paused", "wrong")] == [
+        "paused", "paused", "invalid"]
+    assert "damaged" not in mount.errors and "dropped" not in mount.errors
+
+    mount.site("here").ctl("resume")
+    assert mount.job("queued").done().stdout == "apple\npear\n"
+    assert mount.job("paired").done().stdout == "paired\npaired\n"
+    assert mount.job("follower").done().stdout == "follows\n"

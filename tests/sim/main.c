@@ -111,6 +111,7 @@ static void sim_storm(struct sim *sim)
 
 static void sim_run(struct sim *sim)
 {
+    disk_begin();
     sites_invent(sim);
     mount_start(sim);
     sim_storm(sim);

@@ -186,6 +186,7 @@ void mount_commit(struct sim *sim, size_t alive_for)
     actions_free(&actions);
     if (sim_chance(sim, 5))
         journal_must(sim, journal_tidy(sim->journal));
+    disk_maybe_sync(sim);
 }
 
 void mount_step(struct sim *sim, int64_t *next_ms)

@@ -1,6 +1,7 @@
 /* The mount's start from the journal, and its ends. */
 #include "tests/sim/sim.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +72,7 @@ static int restore_damaged_record(void *context, const struct record *record)
     damaged.value = buf_bytes(&value);
     int status = sim_chance(sim, 1) ? 0 : core_restore(sim->core, &damaged, &error);
     buf_free(&value);
-    return status != 0;
+    return status == -EBADMSG;
 }
 
 static void core_load(struct sim *sim, stored_record_fn *restore)

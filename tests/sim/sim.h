@@ -222,6 +222,11 @@ void mount_commit(struct sim *sim, size_t alive_for);
 void mount_drop_commit(struct sim *sim);
 void mount_step(struct sim *sim, int64_t *next_ms);
 
+/* ---- disk.c ---- */
+
+void disk_begin(void);
+void disk_maybe_sync(struct sim *sim);
+
 /* ---- hub.c ---- */
 
 struct word output_of(struct attempt_id id);

@@ -24,6 +24,8 @@ static struct failing_disk {
     bool tears;      /* half of it is written first */
     bool has_cache;  /* what was not synced is lost in a power cut */
     bool only_syncs; /* writes go on working */
+    bool drops; /* as NFS: a sync that fails undoes the writes since the last, and says so once */
+    bool kills; /* the process ends there */
     _Atomic int writes;
     bool (*_Atomic is_full)(void); /* if it says so, no file grows */
 } failing_disk;
@@ -34,11 +36,48 @@ static VEC(struct synced_file {
     struct buf data;
 }) synced_files;
 
+/* What each write since its file's last sync has overwritten. */
+static VEC(struct undo {
+    ino_t inode;
+    off_t offset;
+    off_t size_before;
+    struct buf data;
+}) undos;
+
+static void disk_note_undo(int fd, size_t len, off_t offset)
+{
+    struct stat file;
+    if (!failing_disk.drops || fstat(fd, &file))
+        return;
+    struct undo *undo = VEC_PUSH(&undos);
+    *undo = (struct undo){ .inode = file.st_ino, .offset = offset, .size_before = file.st_size };
+    ssize_t got = pread(fd, buf_reserve(&undo->data, len), len, offset);
+    buf_grew(&undo->data, (size_t)MAX(got, 0));
+}
+
+static void disk_end_undos(int fd, bool has_failed)
+{
+    struct stat file;
+    for (size_t i = fstat(fd, &file) ? 0 : undos.count; i--;) {
+        struct undo *undo = &undos.items[i];
+        if (undo->inode != file.st_ino)
+            continue;
+        if (has_failed) {
+            syscall(SYS_pwrite64, fd, undo->data.data, undo->data.len, undo->offset);
+            syscall(SYS_ftruncate, fd, MIN(undo->size_before, lseek(fd, 0, SEEK_END)));
+        }
+        buf_free(&undo->data);
+        memmove(undo, undo + 1, (--undos.count - i) * sizeof *undo);
+    }
+}
+
 static bool disk_fails(void)
 {
     int number = ++failing_disk.writes, first = failing_disk.fail_at;
     if (!first || number < first || (number > first && failing_disk.recovers))
         return false;
+    if (failing_disk.kills)
+        _exit(1);
     errno = failing_disk.error;
     return true;
 }
@@ -77,6 +116,7 @@ ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
         errno = ENOSPC;
         return -1;
     }
+    disk_note_undo(fd, len, offset);
     if (failing_disk.only_syncs || !disk_fails())
         return syscall(SYS_pwrite64, fd, data, len, offset);
     if (failing_disk.tears && failing_disk.writes == failing_disk.fail_at && len > 1)
@@ -101,8 +141,12 @@ int fallocate(int fd, int mode, off_t offset, off_t len)
 
 int fdatasync(int fd)
 {
-    if (disk_fails())
+    bool has_failed = disk_fails();
+    disk_end_undos(fd, has_failed);
+    if (has_failed) {
+        errno = failing_disk.error;
         return -1;
+    }
     disk_keep(fd);
     return 0;
 }
@@ -115,7 +159,11 @@ int fsync(int fd)
 static inline void failing_disk_mend(void)
 {
     failing_disk.fail_at = 0;
-    failing_disk.has_cache = false;
+    failing_disk.has_cache = failing_disk.drops = false;
+    VEC_FOREACH(undo, &undos)
+        buf_free(&undo->data);
+    free(undos.items);
+    memset(&undos, 0, sizeof undos);
     VEC_FOREACH(file, &synced_files)
         buf_free(&file->data);
     free(synced_files.items);

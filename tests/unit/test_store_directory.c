@@ -127,6 +127,15 @@ static void a_holder_that_was_taken_over_writes_no_more(void **state)
     scratch_shell(scratch, "diff -r . ../before");
 }
 
+static void a_silent_holder_that_still_has_its_lock_is_not_taken_over(void **state)
+{
+    struct scratch *scratch = *state;
+    fill(scratch);
+    scratch_shell(scratch, FOREIGN_LEASE "; touch -d '1 hour ago' lease.9");
+    assert_refused(scratch, EBUSY, "still locked by the silent mount at /their/q");
+    scratch_shell(scratch, "test -e lease.1");
+}
+
 static void a_newer_format_is_refused_by_name(void **state)
 {
     struct scratch *scratch = *state;
@@ -145,7 +154,6 @@ static void damage_is_reported_and_left_alone(void **state)
         "echo junk > format",
         "truncate -s -8192 journal.db",
         "yes | head -c 100 | dd of=journal.db conv=notrunc status=none",
-        "yes | head -c 8192 | dd of=journal.db conv=notrunc bs=4096 seek=20 status=none",
     };
     struct scratch *scratch = *state;
     for (size_t i = 0; i < COUNT_OF(harms); i++) {
@@ -153,7 +161,7 @@ static void damage_is_reported_and_left_alone(void **state)
         scratch_close(scratch);
         scratch_shell(scratch, harms[i]);
         scratch_shell(scratch, "rm -rf ../before; cp -a . ../before");
-        assert_refused(scratch, EBADMSG, "is damaged");
+        assert_refused(scratch, EBADMSG, "pilotfs salvage ");
         scratch_shell(scratch, "find . -type f -empty -name '*-wal' -delete;"
                                "diff -r -x 'lease.*' . ../before");
         scratch_empty(scratch);
@@ -201,9 +209,8 @@ static void a_missing_pack_fails_only_the_reads_that_need_it(void **state)
     scratch_shell(scratch, "rm packs/2");
     scratch_open(scratch);
     assert_int_equal(
-        journal_read_joined(scratch->journal, run_first(1), 1, STREAM_STDOUT, 0, 9, &out),
-        -EBADMSG);
-    assert_non_null(strstr(journal_error(scratch->journal)->text, "packs/ is missing"));
+        journal_read_joined(scratch->journal, run_first(1), 1, STREAM_STDOUT, 0, 9, &out), -EIO);
+    assert_non_null(strstr(journal_error(scratch->journal)->text, "a piece of output"));
     assert_int_equal(journal_read_text(scratch->journal, run_first(1), 0, 9, &out), 0);
     buf_free(&out);
 }
@@ -226,6 +233,7 @@ int main(void)
         SCRATCH_TEST(a_holder_on_another_host_is_watched),
         SCRATCH_TEST(a_holder_that_is_long_dead_is_not_waited_for),
         SCRATCH_TEST(a_holder_that_was_taken_over_writes_no_more),
+        SCRATCH_TEST(a_silent_holder_that_still_has_its_lock_is_not_taken_over),
         SCRATCH_TEST(a_newer_format_is_refused_by_name),
         SCRATCH_TEST(damage_is_reported_and_left_alone),
         SCRATCH_TEST(a_log_that_has_lost_synced_commits_is_damage),

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #define STEPS 6
 #define DATA_BYTES (20 * KIB)
@@ -142,11 +143,12 @@ static void fail_each_write(struct scratch *scratch, struct failing_disk plan, b
         refusals += progress.was_refused;
         if (cut_power)
             failing_disk_cut_power(scratch->state);
-        assert_recovers(&load, scratch, cut_power ? progress.synced : progress.committed,
+        bool may_lose = cut_power || (plan.drops && !plan.recovers);
+        assert_recovers(&load, scratch, may_lose ? progress.synced : progress.committed,
                         progress.committed);
     }
     print_message("%d writes failed in turn\n", plan.fail_at - 1);
-    assert_true(refusals > 20);
+    assert_true(refusals > (plan.only_syncs ? 5 : 20));
     workload_free(&load);
 }
 
@@ -166,12 +168,69 @@ static void a_power_cut_loses_nothing_that_was_synced(void **state)
     fail_each_write(*state, (struct failing_disk){ .error = EDQUOT, .has_cache = true }, true);
 }
 
+static void a_sync_that_drops_its_data_once_loses_nothing(void **state)
+{
+    fail_each_write(*state,
+                    (struct failing_disk){
+                        .error = EDQUOT, .only_syncs = true, .drops = true, .recovers = true },
+                    false);
+}
+
+static void syncs_that_drop_their_data_to_the_end_lose_nothing_that_was_synced(void **state)
+{
+    fail_each_write(
+        *state, (struct failing_disk){ .error = EDQUOT, .only_syncs = true, .drops = true }, false);
+}
+
+static char *describe_after_opening(struct scratch *scratch)
+{
+    scratch_open(scratch);
+    char *found = journal_describe(scratch->journal);
+    scratch_close(scratch);
+    return found;
+}
+
+static void a_migration_that_is_killed_at_any_write_loses_nothing(void **state)
+{
+    struct scratch *scratch = *state;
+    char *kept = realpath("tests/states/format-1-busy", NULL), *whole = NULL;
+    assert_non_null(kept);
+    char *copy = xasprintf("rm -r ./*; cp -R '%s'/. .", kept);
+    failing_disk = (struct failing_disk){ 0 };
+    free(describe_after_opening(scratch));
+    int kills = 0;
+    for (int at = 0; at <= kills + 1; at++) { /* the first round is left alone */
+        scratch_shell(scratch, copy);
+        pid_t child = fork();
+        if (!child) {
+            failing_disk = (struct failing_disk){ .fail_at = at, .kills = true };
+            scratch_open(scratch);
+            _exit(0);
+        }
+        int status;
+        assert_int_equal(waitpid(child, &status, 0), child);
+        kills += status != 0;
+        char *found = describe_after_opening(scratch);
+        whole = whole ?: xstrdup(found);
+        assert_string_equal(found, whole);
+        free(found);
+    }
+    assert_true(kills > 20);
+    assert_non_null(strstr(whole, " spooled "));
+    free(whole);
+    free(copy);
+    free(kept);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_write_that_fails_once_loses_nothing),
         SCRATCH_TEST(a_disk_that_fills_in_mid_write_loses_nothing),
         SCRATCH_TEST(a_power_cut_loses_nothing_that_was_synced),
+        SCRATCH_TEST(a_sync_that_drops_its_data_once_loses_nothing),
+        SCRATCH_TEST(syncs_that_drop_their_data_to_the_end_lose_nothing_that_was_synced),
+        SCRATCH_TEST(a_migration_that_is_killed_at_any_write_loses_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

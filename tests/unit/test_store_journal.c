@@ -276,7 +276,7 @@ static size_t model_below(struct output_model *model, size_t limit)
     return (size_t)rand_r(&model->seed) % limit;
 }
 
-/* New attempts, appends, repeats, gaps, and output of attempts that are no longer the latest. */
+/* New attempts, appends, repeats, and output of attempts that are no longer the latest. */
 static void model_write(struct output_model *model, struct writes *writes)
 {
     uint32_t task = (uint32_t)(model_below(model, MODEL_TASKS / 7) * 7 + model_below(model, 2));
@@ -298,8 +298,6 @@ static void model_write(struct output_model *model, struct writes *writes)
         writes_put_output(writes, id, STREAM_STDOUT, offset, data);
         return;
     }
-    for (size_t gap = dice == 2 && data.len ? 5 : 0; gap; gap--, offset++)
-        buf_add(output, "", 1);
     buf_add(output, data.data, data.len);
     if (dice == 3)
         offset = model_below(model, offset + 1);
@@ -328,6 +326,38 @@ static void model_compare(struct output_model *model, struct journal *journal)
     }
     buf_free(&want);
     buf_free(&got);
+}
+
+static void a_gap_in_output_is_an_error(void **state)
+{
+    struct scratch *scratch = *state;
+    struct attempt_id id = { run_first(1), 0, 1 };
+    struct buf got = { 0 };
+    scratch_open(scratch);
+    put_plain(scratch, id.run, 0);
+    writes_put_output(&scratch->writes, id, STREAM_STDOUT, 5, bytes_of("late"));
+    scratch_commit(scratch);
+    assert_int_equal(journal_read_output(scratch->journal, id, STREAM_STDOUT, 0, 9, &got), -EIO);
+    assert_int_equal(journal_read_output(scratch->journal, id, STREAM_STDOUT, 5, 9, &got), 0);
+    assert_string_equal(buf_text(&got), "late");
+    buf_free(&got);
+}
+
+static void a_list_can_be_replaced(void **state)
+{
+    struct scratch *scratch = *state;
+    struct buf got = { 0 };
+    char *lines = xasprintf("%01000d\nold\nolder\n", 0);
+    scratch_open(scratch);
+    put_plain(scratch, run_first(1), 0);
+    writes_put_list(&scratch->writes, run_first(1), bytes_of(lines), 3);
+    writes_put_list(&scratch->writes, run_first(1), (struct bytes){ "\0\nnew\n", 6 }, 2);
+    scratch_commit(scratch);
+    scratch_tidy(scratch);
+    assert_int_equal(journal_items(scratch->journal, run_first(1), 1, 9, collect_item, &got), 0);
+    assert_string_equal(buf_text(&got), "1=new,");
+    buf_free(&got);
+    free(lines);
 }
 
 static void joined_output_agrees_with_a_model(void **state)
@@ -424,6 +454,8 @@ int main(void)
         SCRATCH_TEST(records_and_logs_are_replaced_and_dropped),
         SCRATCH_TEST(every_line_of_a_list_is_found),
         SCRATCH_TEST(an_each_line_file_is_kept_beside_its_spec),
+        SCRATCH_TEST(a_gap_in_output_is_an_error),
+        SCRATCH_TEST(a_list_can_be_replaced),
         SCRATCH_TEST(joined_output_agrees_with_a_model),
         SCRATCH_TEST(removal_gives_the_space_back),
         SCRATCH_TEST(an_environment_is_stored_once_and_goes_with_its_last_job),

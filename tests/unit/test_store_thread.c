@@ -155,7 +155,7 @@ static void a_long_read_lets_commits_through(void **state)
 static void fail_and_mend(struct scratch *scratch, bool only_syncs)
 {
     rig_start(scratch);
-    failing_disk.only_syncs = only_syncs;
+    failing_disk.only_syncs = failing_disk.drops = only_syncs;
     submit(1, "a");
     store_then(rig.store, STORE_SYNCED, NULL, hear, "synced");
     store_flush(rig.store);

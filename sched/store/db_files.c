@@ -1,0 +1,264 @@
+/* A VFS for one database and its log. It takes no locks, since the lease keeps others out. */
+#include "sched/store/db_files.h"
+
+#include "sched/base/disk.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define BASE_VFS "unix-none"
+#define BODY_BYTES (DB_PAGE_BYTES - DB_PAGE_SUM_BYTES)
+#define MAX_FAILED_MENDS 100 /* each takes some milliseconds */
+#define NO_MARK UINT64_MAX
+#define MARK_NEXT_WRITE (NO_MARK - 1)
+
+struct file {
+    sqlite3_file base;
+    struct db_files *files;
+    const char *path;
+    struct kept_file kept;
+    bool is_log, is_name_synced;
+};
+
+static int file_result(int status, int failure)
+{
+    if (status)
+        errno = -status;
+    return status ? failure : SQLITE_OK;
+}
+
+/* ---- Pages ---- */
+
+/* The place is part of the sum, so that a page which was written elsewhere does not pass. */
+static uint64_t page_sum(const char *page, uint64_t at)
+{
+    return htole64(XXH3_64bits(page, BODY_BYTES) ^ at);
+}
+
+static bool page_is_sound(const char *page, uint64_t at)
+{
+    uint64_t sum = page_sum(page, at);
+    return !memcmp(page + BODY_BYTES, &sum, sizeof sum);
+}
+
+static void bit_flip(char *bytes, size_t bit)
+{
+    bytes[bit / CHAR_BIT] = (char)(bytes[bit / CHAR_BIT] ^ 1 << bit % CHAR_BIT);
+}
+
+/* If one bit has changed, trying each finds it. */
+static bool page_mend(char *page, uint64_t at)
+{
+    for (size_t bit = 0; bit < (size_t)DB_PAGE_BYTES * CHAR_BIT; bit++) {
+        bit_flip(page, bit);
+        if (page_is_sound(page, at))
+            return true;
+        bit_flip(page, bit);
+    }
+    return false;
+}
+
+static int page_check(struct file *file, char *page, uint64_t at)
+{
+    struct db_files *files = file->files;
+    if (page_is_sound(page, at))
+        return SQLITE_OK;
+    bool is_hopeless =
+        files->pages_damaged >= MAX_FAILED_MENDS || files->last_damaged_end == at + DB_PAGE_BYTES;
+    if (!is_hopeless && page_mend(page, at)) {
+        /* If this write fails, the page is mended again at its next reading. */
+        disk_write_at(file->kept.fd, (struct bytes){ page, DB_PAGE_BYTES }, (int64_t)at);
+        files->pages_mended++;
+        return SQLITE_OK;
+    }
+    files->pages_damaged++;
+    files->last_damaged_end = at + DB_PAGE_BYTES;
+    return files->care == PAGES_FORGIVEN ? SQLITE_OK : SQLITE_CORRUPT;
+}
+
+static bool file_has_sums(const struct file *file)
+{
+    return !file->is_log && file->files->care != PAGES_UNCHECKED;
+}
+
+/* ---- Files ---- */
+
+static int file_read(sqlite3_file *base, void *out, int len, sqlite3_int64 at)
+{
+    struct file *file = (struct file *)base;
+    /* SQLite looks at the header before it looks at the log, which may hold a newer one. */
+    char first[DB_PAGE_BYTES];
+    if (file_has_sums(file) && at + len < DB_PAGE_BYTES &&
+        kept_file_read(&file->kept, first, sizeof first, 0) == sizeof first)
+        page_check(file, first, 0);
+
+    int64_t got = kept_file_read(&file->kept, out, (size_t)len, (uint64_t)at);
+    if (got < 0)
+        return file_result((int)got, SQLITE_IOERR_READ);
+    if (file_has_sums(file) && len == DB_PAGE_BYTES && (got || at))
+        return page_check(file, out, (uint64_t)at);
+    return got < len ? SQLITE_IOERR_SHORT_READ : SQLITE_OK;
+}
+
+/* The database keeps nothing: if its sync fails, the next checkpoint writes every page again. */
+static int file_write(sqlite3_file *base, const void *data, int len, sqlite3_int64 at)
+{
+    struct file *file = (struct file *)base;
+    struct bytes bytes = { data, (size_t)len };
+    if (file->is_log) {
+        if (file->files->log_mark == MARK_NEXT_WRITE)
+            file->files->log_mark = (uint64_t)at;
+        return file_result(kept_file_write(&file->kept, bytes, (uint64_t)at), SQLITE_IOERR_WRITE);
+    }
+    char page[DB_PAGE_BYTES];
+    if (file_has_sums(file) && len == DB_PAGE_BYTES) {
+        uint64_t sum = page_sum(data, (uint64_t)at);
+        memcpy(page, data, BODY_BYTES);
+        memcpy(page + BODY_BYTES, &sum, sizeof sum);
+        bytes.data = page;
+    }
+    return file_result(disk_write_at(file->kept.fd, bytes, at), SQLITE_IOERR_WRITE);
+}
+
+static int file_truncate(sqlite3_file *base, sqlite3_int64 size)
+{
+    struct file *file = (struct file *)base;
+    return file_result(kept_file_free(&file->kept, (uint64_t)size, TO_THE_END),
+                       SQLITE_IOERR_TRUNCATE);
+}
+
+static int file_sync(sqlite3_file *base, int flags)
+{
+    struct file *file = (struct file *)base;
+    int status = kept_file_sync(&file->kept);
+    if (!status && file->is_log && !file->is_name_synced)
+        status = disk_sync_parent(file->path);
+    file->is_name_synced |= !status;
+    /* Only the log's header is synced before the packs, and it is no longer kept. */
+    if (!status && file->is_log && file->files->log_mark != NO_MARK)
+        file->files->log_mark = MARK_NEXT_WRITE;
+    return file_result(status, SQLITE_IOERR_FSYNC);
+}
+
+static int file_size(sqlite3_file *base, sqlite3_int64 *size)
+{
+    struct stat facts;
+    if (fstat(((struct file *)base)->kept.fd, &facts))
+        return SQLITE_IOERR_FSTAT;
+    *size = facts.st_size;
+    return SQLITE_OK;
+}
+
+static int file_close(sqlite3_file *base)
+{
+    struct file *file = (struct file *)base;
+    if (file->is_log)
+        file->files->log = NULL;
+    kept_file_close(&file->kept);
+    return SQLITE_OK;
+}
+
+static int file_lock(sqlite3_file *base, int level)
+{
+    return SQLITE_OK;
+}
+
+static int file_is_reserved(sqlite3_file *base, int *is_reserved)
+{
+    *is_reserved = false;
+    return SQLITE_OK;
+}
+
+static int file_control(sqlite3_file *base, int operation, void *argument)
+{
+    return SQLITE_NOTFOUND;
+}
+
+static int file_sector_size(sqlite3_file *base)
+{
+    return DB_PAGE_BYTES;
+}
+
+static int file_traits(sqlite3_file *base)
+{
+    return SQLITE_IOCAP_POWERSAFE_OVERWRITE;
+}
+
+static const sqlite3_io_methods file_methods = {
+    .iVersion = 1,
+    .xClose = file_close,
+    .xRead = file_read,
+    .xWrite = file_write,
+    .xTruncate = file_truncate,
+    .xSync = file_sync,
+    .xFileSize = file_size,
+    .xLock = file_lock,
+    .xUnlock = file_lock,
+    .xCheckReservedLock = file_is_reserved,
+    .xFileControl = file_control,
+    .xSectorSize = file_sector_size,
+    .xDeviceCharacteristics = file_traits,
+};
+
+static int files_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *base, int flags,
+                      int *granted)
+{
+    if (!(flags & (SQLITE_OPEN_MAIN_DB | SQLITE_OPEN_WAL))) {
+        sqlite3_vfs *plain = sqlite3_vfs_find(BASE_VFS);
+        return plain->xOpen(plain, path, base, flags, granted);
+    }
+    struct file *file = (struct file *)base;
+    *file = (struct file){
+        .files = CONTAINER_OF(vfs, struct db_files, vfs),
+        .path = path,
+        .kept.fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+        .is_log = flags & SQLITE_OPEN_WAL,
+    };
+    if (file->kept.fd < 0)
+        return SQLITE_CANTOPEN;
+    if (file->is_log)
+        file->files->log = &file->kept;
+    if (granted)
+        *granted = flags;
+    base->pMethods = &file_methods;
+    return SQLITE_OK;
+}
+
+void db_files_register(struct db_files *files, enum page_care care)
+{
+    *files =
+        (struct db_files){ .vfs = *sqlite3_vfs_find(BASE_VFS), .care = care, .log_mark = NO_MARK };
+    snprintf(files->name.text, sizeof files->name.text, "%p", (void *)files);
+    files->vfs.zName = files->name.text;
+    files->vfs.szOsFile = MAX(files->vfs.szOsFile, (int)sizeof(struct file));
+    files->vfs.xOpen = files_open;
+    sqlite3_vfs_register(&files->vfs, false);
+}
+
+void db_files_unregister(struct db_files *files)
+{
+    sqlite3_vfs_unregister(&files->vfs);
+}
+
+void db_files_mark_log(struct db_files *files)
+{
+    if (files->log_mark == NO_MARK)
+        files->log_mark = MARK_NEXT_WRITE;
+}
+
+void db_files_unmark_log(struct db_files *files)
+{
+    files->log_mark = NO_MARK;
+}
+
+void db_files_withdraw_log(struct db_files *files)
+{
+    if (files->log && files->log_mark < MARK_NEXT_WRITE)
+        kept_file_withdraw(files->log, files->log_mark);
+}

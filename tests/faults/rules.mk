@@ -1,0 +1,6 @@
+# Libraries that tests preload into a mount. Never with a sanitizer, which would have to come first.
+TEST_TOOLS += $(BUILD)/quota.so
+
+$(BUILD)/%.so: tests/faults/%.c
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_FLAGS) -O1 -shared -fPIC -o $@ $< -ldl
