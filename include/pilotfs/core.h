@@ -152,6 +152,7 @@ struct submission {
         bool may_be_cut;  /* see list_may_be_cut */
         const char *path; /* of each_line, absolute; NULL for a command list */
         uint64_t digest;  /* of that file; 0 if it could not be read, or for a stored run */
+        uint64_t file;    /* as in list_reading; 0 for a stored run */
     } list;
 };
 
@@ -197,6 +198,7 @@ struct list_reading {
     const char *problem;  /* why it cannot be used; then only its times may be set */
     bool may_be_cut;
     uint64_t digest;
+    uint64_t file;         /* the same for every path that leads to it */
     int64_t changed_ms;    /* when the file last changed */
     int64_t precision_ms;  /* how much later that may have been */
     struct list_edit edit; /* renumbered as list_info asked */

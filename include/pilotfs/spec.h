@@ -237,6 +237,7 @@ struct positions {
 struct list_edit {
     uint32_t size;                     /* tasks past the old size are new */
     struct positions changed, dropped; /* a gap that gets an item is changed */
+    bool is_reordered;                 /* some task N does not have line N */
     bool was_missing;                  /* the old list had only gaps */
     struct buf text;                   /* the list to keep from now on */
 };

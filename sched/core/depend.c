@@ -156,6 +156,7 @@ void depend_conclude(struct core *core, const struct job *job)
     LIST_FOREACH(edge, &watch->edges, link) {
         if (edge->verdict == VERDICT_BY_TASK)
             edge->verdict = verdict_to_keep(core, edge, job);
+        edge->attempts = tasks_attempts(job);
         pairing_free(edge);
     }
 }
@@ -174,7 +175,8 @@ void depend_notify(struct core *core, const char *name, struct job *job)
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
         if (!job)
             job_mark(core, edge->job);
-        if (verdict != edge->verdict || job_was_on_cycle(edge->job) || list_is_unsettled(edge->job))
+        if (verdict != edge->verdict || job_was_on_cycle(edge->job) ||
+            list_is_unsettled(edge->job) || list_is_provisional(edge->job))
             depend_review_later(core, edge->job, ALL_TASKS);
         edge->verdict = verdict;
     }
@@ -271,7 +273,8 @@ static struct hearing job_hear(struct core *core, struct job *job)
     if (edge->verdict != VERDICT_BY_TASK)
         hearing.whole = MAX(hearing.whole, edge->verdict);
     const struct list *list = job_list(job);
-    if (list && list->state != LIST_SETTLED) {
+    list_review(core, job);
+    if (list && list->state > LIST_PROVISIONAL) {
         hearing.whole = list_verdict(core, job, hearing.whole);
         hearing.problem = hearing.whole == VERDICT_BROKEN ? NULL : list->problem;
         return hearing;

@@ -76,6 +76,12 @@ static void explain_failure(const struct job *job, uint32_t position, const char
     buf_puts(out, ": ");
     failure_clause(out, task);
     sentence_end(out, start);
+    if (job->extras && job->extras->is_outdated && job->extras->rerun_job) {
+        start = out->len;
+        buf_puts(out, "since then, ");
+        rerun_clause(out, job);
+        sentence_end(out, start);
+    }
     if (!job->is_previous)
         explain_remedy(job, position, out);
 }

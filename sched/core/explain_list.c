@@ -6,6 +6,7 @@ void explain_list(const struct job *job, struct buf *out)
     const struct list *list = job_list(job);
     switch (list->state) {
     case LIST_SETTLED:
+    case LIST_PROVISIONAL:
     case LIST_REFUSED:
         return;
     case LIST_UNCHECKED:
@@ -24,8 +25,8 @@ void explain_list(const struct job *job, struct buf *out)
         break;
     case LIST_CONTESTED:
         say(out,
-            "it is held because other waiting jobs read its list %s with other contents, so there "
-            "is no telling which is meant",
+            "it is held because other jobs read its list %s with other contents, or wait for "
+            "another job to write it, so there is no telling which is meant",
             list->path);
         break;
     case LIST_CUT:
@@ -35,6 +36,9 @@ void explain_list(const struct job *job, struct buf *out)
             list->path ? " " : "", list->path ? list->path : "");
         break;
     }
-    say(out, "`release` in its ctl runs the list as it was read, and %s",
-        list->path ? "`update` reads it again" : "writing the file again replaces it");
+    if (list->path && !list->digest)
+        say(out, "`update` in its ctl reads it as it is now");
+    else
+        say(out, "`release` in its ctl runs the list as it was read, and %s",
+            list->path ? "`update` reads it again" : "writing the file again replaces it");
 }

@@ -54,7 +54,7 @@ static bool job_describe(const struct job *job, struct job_info *info)
         .task_count = tasks_size(job),
         .dropped = tasks_count(job, STATE_DROPPED),
         .first_failed = job_first_failed(job),
-        .attempts = job->array ? job->array->attempts : job->only.attempts,
+        .attempts = tasks_attempts(job),
         .preemptions = job->array ? job->array->preemptions : job->only.preemptions,
         .cpu_ms = job->cpu_ms,
         .max_rss_bytes = job->max_rss_bytes,

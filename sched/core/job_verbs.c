@@ -69,6 +69,8 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
 {
     if (list_holds(job) && task != ALL_TASKS)
         return error_set(error, EINVAL, "it is held for its list: release the whole job");
+    if (list_holds(job) && job_list(job)->state == LIST_CONTESTED && !job_list(job)->digest)
+        return error_set(error, EINVAL, "it has read no list yet: `update` reads it");
     bool was_held = (job->is_held || list_holds(job)) && task == ALL_TASKS;
     if (list_holds(job))
         list_settle(core, job);

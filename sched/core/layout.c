@@ -235,6 +235,8 @@ static void layout_extras(struct codec *codec, struct job *job)
     FLAG(extras->has_started_anew);
     BELOW(list->state, LIST_CUT + 1);
     NUMBER(list->digest);
+    NUMBER(list->file);
+    NUMBER(list->reordered_ms);
     FLAG(list->is_contested);
     layout_string(codec, &list->problem);
     free(none.problem);

@@ -132,7 +132,9 @@ void lineage_note_run(struct core *core, struct job *job)
     struct walk walk = walk_begin(core, job, job->writer);
     for (struct edge *edge = watch ? LIST_FIRST(&watch->edges) : NULL; edge;
          edge = LIST_NEXT(edge, link)) {
-        if (edge->run == job->run)
+        bool has_run_elsewhere = edge->attempts && edge->attempts != tasks_attempts(job);
+        edge->attempts = 0;
+        if (edge->run == job->run && !has_run_elsewhere)
             continue;
         edge->run = job->run;
         pairing_free(edge);

@@ -10,7 +10,8 @@
  *   read by waiting jobs with other contents   contested: held
  *
  * One that may be cut is held as well. `release` and `update` settle it, and it is unchecked again
- * when something upstream is run anew.
+ * when something upstream is run anew. For after_each, "done" is first when the other job has
+ * begun; the list is then provisional until that has ended.
  */
 #include "sched/core/parts.h"
 
@@ -18,6 +19,7 @@
 
 /* A file server's clock may be a little ahead of ours. */
 #define CLOCK_SKEW_MS SECOND_MS
+#define MAX_RIVALS_SEEN 32 /* so that thousands of jobs may wait for one list */
 
 struct list *job_list(const struct job *job)
 {
@@ -34,6 +36,33 @@ static bool program_only_copies(const char *program)
     return false;
 }
 
+static struct readers *readers_find(const struct core *core, const struct list *list)
+{
+    struct readers *readers;
+    HASH_FIND(hh, core->readers, &list->file, sizeof list->file, readers);
+    return readers;
+}
+
+/*
+ * A script that writes the same file anew for each job that it submits means each to keep its own
+ * list, and nothing tells that from a dependency writing it. Returns whether that may be so here.
+ */
+static bool readers_contest(struct core *core, const struct readers *readers,
+                            const struct list *list)
+{
+    struct list *other = readers && list->digest ? LIST_FIRST(&readers->lists) : NULL;
+    while (other && !other->digest)
+        other = LIST_NEXT(other, link);
+    bool is_same_copy = other && list->was_copied && other->job->writer == list->job->writer;
+    if (!other || (!other->is_contested && (other->digest == list->digest || is_same_copy)))
+        return false;
+    for (; other && !other->is_contested; other = LIST_NEXT(other, link)) {
+        other->is_contested = other->digest;
+        job_mark(core, other->job);
+    }
+    return true;
+}
+
 void list_attach(struct core *core, struct job *job, const struct submission *submission)
 {
     if (!submission->list.exists)
@@ -43,6 +72,7 @@ void list_attach(struct core *core, struct job *job, const struct submission *su
         .job = job,
         .path = xstrdup(submission->list.path),
         .digest = submission->list.digest,
+        .file = submission->list.file,
         .ticket = ++core->tickets,
         .was_copied = program_only_copies(submission->writer.program),
     };
@@ -50,6 +80,8 @@ void list_attach(struct core *core, struct job *job, const struct submission *su
         list->state = LIST_UNCHECKED;
     else if (submission->list.may_be_cut)
         list->state = LIST_CUT;
+    if (list->path && !job_has_edges(job))
+        readers_contest(core, readers_find(core, list), list);
 }
 
 void list_free(struct job *job)
@@ -62,6 +94,17 @@ void list_free(struct job *job)
     free(list);
 }
 
+bool list_is_provisional(const struct job *job)
+{
+    return job_list(job) && job_list(job)->state == LIST_PROVISIONAL;
+}
+
+static bool lists_share_file(const struct job *job, const struct job *other)
+{
+    const struct list *a = job_list(job), *b = job_list(other);
+    return a && b && a->path && (text_equal(a->path, b->path) || (a->file && a->file == b->file));
+}
+
 bool list_holds(const struct job *job)
 {
     return job_list(job) && job_list(job)->state >= LIST_CHANGED;
@@ -70,37 +113,24 @@ bool list_holds(const struct job *job)
 /* Whether the tasks that it has yet to run may still turn out to be others. */
 bool list_is_unsettled(const struct job *job)
 {
-    return job_list(job) && job_list(job)->state != LIST_SETTLED && tasks_count_pending(job);
+    return job_list(job) && job_list(job)->state > LIST_PROVISIONAL && !state_is_ended(job->state);
 }
 
 /* ---- Jobs that read one file ---- */
 
-/*
- * A script that writes the same file anew for each job that it submits means each to keep its own
- * list, and nothing tells that from a dependency writing it.
- */
 static void list_join_readers(struct core *core, struct list *list)
 {
-    if (list->has_been_reader || !list->digest || list->job->started_ms)
+    if (list->has_been_reader || !list->file || list->job->started_ms)
         return;
     list->has_been_reader = true;
-    size_t len = strlen(list->path);
-    HASH_FIND(hh, core->readers, list->path, len, list->readers);
+    list->readers = readers_find(core, list);
     if (!list->readers) {
-        list->readers = xcalloc(1, sizeof *list->readers + len + 1);
-        memcpy(list->readers->path, list->path, len + 1);
-        HASH_ADD_KEYPTR(hh, core->readers, list->readers->path, len, list->readers);
+        list->readers = xcalloc(1, sizeof *list->readers);
+        list->readers->file = list->file;
+        HASH_ADD(hh, core->readers, file, sizeof list->file, list->readers);
     }
-    struct list *other = LIST_FIRST(&list->readers->lists);
+    list->is_contested |= readers_contest(core, list->readers, list);
     LIST_INSERT_HEAD(&list->readers->lists, list, link);
-    bool is_same_copy = other && list->was_copied && other->job->writer == list->job->writer;
-    if (!other || (!other->is_contested && (other->digest == list->digest || is_same_copy)))
-        return;
-    list->is_contested = true;
-    for (; other && !other->is_contested; other = LIST_NEXT(other, link)) {
-        other->is_contested = true;
-        job_mark(core, other->job);
-    }
 }
 
 void list_leave_readers(struct core *core, const struct job *job)
@@ -150,13 +180,41 @@ void list_unsettle(struct core *core, struct job *job)
         list_set_state(core, job, LIST_UNCHECKED);
 }
 
+/* Whether a dependency has yet to end; with may_write, one that does not itself read the list. */
+static bool job_follows_unended(const struct core *core, const struct job *job, bool may_write)
+{
+    EDGE_FOREACH(edge, job)
+    {
+        const struct job *target = edge_target(core, edge);
+        if (target && !state_is_ended(target->state) &&
+            !(may_write && lists_share_file(job, target)))
+            return true;
+    }
+    return false;
+}
+
+static void list_ask_check(struct core *core, const struct job *job)
+{
+    if (!job_list(job)->is_checking)
+        effect_add(core, EFFECT_CHECK_LIST)->attempt.run = job->run;
+    job_list(job)->is_checking = true;
+}
+
+void list_review(struct core *core, const struct job *job)
+{
+    if (list_is_provisional(job) && !job->was_cancelled && !job_follows_unended(core, job, true))
+        list_ask_check(core, job);
+}
+
 /* What a job that is followed by after_each means for a list that is not settled. */
 static enum verdict followed_verdict(const struct list *list, const struct job *target)
 {
     if (!target)
         return VERDICT_MET;
-    bool has_begun = tasks_count(target, STATE_QUEUED) || tasks_count(target, STATE_RUNNING) ||
-                     tasks_count(target, STATE_DONE);
+    bool has_begun = tasks_count(target, STATE_QUEUED) || tasks_count(target, STATE_DONE);
+    for (const struct attempt *attempt = LIST_FIRST(&target->attempts); attempt && !has_begun;
+         attempt = LIST_NEXT(attempt, link))
+        has_begun = task_get(target, attempt->id.task).reason != REASON_DEPENDENCY;
     if (state_is_ended(target->state) && !has_begun)
         return tasks_count(target, STATE_STALE) ? VERDICT_PENDING : VERDICT_BROKEN;
     if (!has_begun || list_is_unsettled(target))
@@ -172,15 +230,15 @@ enum verdict list_verdict(struct core *core, struct job *job, enum verdict whole
     EDGE_FOREACH(edge, job)
     if (edge->verdict == VERDICT_BY_TASK)
         whole = MAX(whole, followed_verdict(list, edge_target(core, edge)));
+    list->is_checking &= whole == VERDICT_MET;
     if (list->state > LIST_AWAITS_END || whole == VERDICT_BROKEN)
         return MAX(whole, VERDICT_PENDING);
     bool may_run = tasks_count_pending(job) || tasks_count(job, STATE_CANCELLED) ||
                    tasks_count(job, STATE_INVALID);
     if (whole == VERDICT_PENDING && tasks_count_pending(job)) {
         list_join_readers(core, list);
-    } else if (whole == VERDICT_MET && may_run && !job->was_cancelled && !list->is_checking) {
-        list->is_checking = true;
-        effect_add(core, EFFECT_CHECK_LIST)->attempt.run = job->run;
+    } else if (whole == VERDICT_MET && may_run && !job->was_cancelled) {
+        list_ask_check(core, job);
     }
     return VERDICT_PENDING;
 }
@@ -213,6 +271,9 @@ static void list_take(struct core *core, struct job *job, const struct list_read
     const struct list_edit *edit = &reading->edit;
     uint32_t old_size = tasks_size(job);
     job_list(job)->digest = reading->digest;
+    job_list(job)->file = reading->file;
+    job_list(job)->reordered_ms =
+        edit->is_reordered ? job_list(job)->reordered_ms ?: core->now_ms : 0;
     if (!edit_changes(job, edit))
         return;
     job->is_held &= !state_is_ended(job->state);
@@ -239,6 +300,7 @@ static void list_take(struct core *core, struct job *job, const struct list_read
 struct change_search {
     const struct list_reading *reading;
     int64_t last_ended_ms;
+    VEC(const struct job *) writers; /* those that may have made the change */
 };
 
 static bool job_ran_during_change(const struct job *job, void *argument)
@@ -265,20 +327,45 @@ static bool list_changed_during_dependency(struct core *core, const struct job *
     return is_in_future && core->now_ms - search.last_ended_ms <= CLOCK_SKEW_MS;
 }
 
-static bool job_follows_unended(const struct core *core, const struct job *job)
+static bool job_is_among(const struct job *job, void *argument)
 {
-    EDGE_FOREACH(edge, job)
-    {
-        const struct job *target = edge_target(core, edge);
-        if (target && !state_is_ended(target->state))
+    VEC_FOREACH(writer, &((struct change_search *)argument)->writers)
+        if (*writer == job)
             return true;
-    }
     return false;
+}
+
+static bool job_note_writer(const struct job *job, void *argument)
+{
+    struct change_search *search = argument;
+    if (job_ran_during_change(job, search))
+        *VEC_PUSH(&search->writers) = job;
+    return false;
+}
+
+/* Two runs of a pipeline in one folder each write the list, and mean it for their own readers. */
+static bool list_has_rival_writer(struct core *core, const struct list *list,
+                                  const struct list_reading *reading)
+{
+    struct change_search search = { .reading = reading };
+    upstream_any(core, list->job, job_note_writer, &search);
+    struct list *other = list->readers ? LIST_FIRST(&list->readers->lists) : NULL;
+    bool has_rival = false;
+    for (int seen = 0; other && seen < MAX_RIVALS_SEEN; seen++, other = LIST_NEXT(other, link)) {
+        if (other == list || !upstream_any(core, other->job, job_ran_during_change, &search) ||
+            upstream_any(core, other->job, job_is_among, &search))
+            continue;
+        has_rival = true;
+        other->is_contested |= search.writers.count > 0;
+        job_mark(core, other->job);
+    }
+    free(search.writers.items);
+    return has_rival;
 }
 
 static void list_refuse(struct core *core, struct job *job, const char *problem)
 {
-    bool may_come = job_follows_unended(core, job);
+    bool may_come = job_follows_unended(core, job, false);
     list_set_state(core, job, may_come ? LIST_AWAITS_END : LIST_REFUSED);
     if (!may_come)
         job_list(job)->problem = xstrdup(problem);
@@ -293,7 +380,9 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
     if (!list || list->ticket != reading->ticket || !list->is_checking)
         return false;
     if (reading->problem) {
-        if (!list->digest || list_changed_during_dependency(core, job, reading))
+        if (list->state == LIST_PROVISIONAL)
+            list_settle(core, job);
+        else if (!list->digest || list_changed_during_dependency(core, job, reading))
             list_refuse(core, job, reading->problem);
         else
             list_set_state(core, job, LIST_CHANGED);
@@ -301,7 +390,7 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
     }
     bool differs =
         list->digest ? list->digest != reading->digest : edit_changes(job, &reading->edit);
-    if (list->is_contested) {
+    if (list->is_contested || (differs && list_has_rival_writer(core, list, reading))) {
         list_set_state(core, job, LIST_CONTESTED);
         return false;
     }
@@ -316,6 +405,8 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
         list_set_state(core, job, LIST_CUT);
     else
         list_settle(core, job);
+    if (!reading->may_be_cut && job_follows_unended(core, job, true))
+        list_set_state(core, job, LIST_PROVISIONAL);
     lineage_spread(core, 0);
     return differs;
 }
@@ -329,8 +420,8 @@ void core_lists_update(struct core *core, int64_t now_ms, const struct list_read
         enum list_state state = job_list(job)->state;
         list_take(core, job, &readings[i]);
         list_settle(core, job);
-        if (state == LIST_UNCHECKED && !tasks_count(job, STATE_DONE))
-            list_unsettle(core, job); /* a dependency may still write it */
+        if ((state == LIST_UNCHECKED && !tasks_count(job, STATE_DONE)) || state == LIST_PROVISIONAL)
+            list_set_state(core, job, state); /* a dependency may still write it */
     }
     lineage_spread(core, 0);
 }
@@ -371,7 +462,7 @@ void core_list_followers(const struct core *core, uint64_t run, list_fn *each, v
         for (const struct edge *edge = watch ? LIST_FIRST(&watch->edges) : NULL; edge;
              edge = LIST_NEXT(edge, link)) {
             bool is_new = edge->kind == EDGE_AFTER_EACH && core_list(core, edge->job->run, &info) &&
-                          text_equal(info.path, job_list(job)->path);
+                          lists_share_file(job, edge->job);
             VEC_FOREACH(known, &found)
                 is_new &= *known != edge->job;
             if (is_new)

@@ -100,6 +100,7 @@ struct edge {
     enum edge_kind kind;
     enum verdict verdict;
     uint64_t run;            /* the one that the job's results, if any, came from; or 0 */
+    uint64_t attempts;       /* that this run had made when it last lost the name; or 0 */
     struct pairing *pairing; /* NULL unless it has been between two lists */
 };
 
@@ -113,11 +114,12 @@ struct watch {
 /* Stored. From LIST_CHANGED on, the job is held until `release` or `update`. */
 enum list_state {
     LIST_SETTLED,
-    LIST_UNCHECKED,  /* its file is looked at again when the dependencies are done */
-    LIST_AWAITS_END, /* and once more when the jobs that it follows by after_each have ended */
-    LIST_REFUSED,    /* it could not be used then, so the job is invalid */
-    LIST_CHANGED,    /* but not while a dependency ran */
-    LIST_CONTESTED,  /* waiting jobs read it with different contents */
+    LIST_PROVISIONAL, /* in use, but looked at again when what it follows by after_each has ended */
+    LIST_UNCHECKED,   /* its file is looked at again when the dependencies are done */
+    LIST_AWAITS_END,  /* and once more when the jobs that it follows by after_each have ended */
+    LIST_REFUSED,     /* it could not be used then, so the job is invalid */
+    LIST_CHANGED,     /* but not while a dependency ran */
+    LIST_CONTESTED,   /* waiting jobs read it with different contents */
     LIST_CUT,
 };
 
@@ -125,7 +127,7 @@ enum list_state {
 struct readers {
     UT_hash_handle hh;
     LIST_HEAD(, list) lists;
-    char path[];
+    uint64_t file;
 };
 
 /* Of a job whose tasks have items. */
@@ -136,6 +138,8 @@ struct list {
     char *path; /* NULL for a command list */
     char *problem;
     uint64_t digest; /* of the file when it was last read; 0 if it was missing or is not known */
+    uint64_t file;   /* see list_reading */
+    int64_t reordered_ms; /* since then its indexes are not its lines' numbers; or 0 */
     uint64_t ticket;
     enum list_state state;
     bool is_checking, is_contested, has_been_reader, was_copied;

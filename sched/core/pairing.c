@@ -75,6 +75,13 @@ void pairings_restore(struct core *core, const struct job *job)
     }
 }
 
+/* Whether the other job numbered its tasks by their lines after this one had ceased to. */
+static bool list_is_out_of_step(const struct job *job, const struct job *other)
+{
+    int64_t reordered_ms = job_list(job)->reordered_ms;
+    return reordered_ms && !job_list(other)->reordered_ms && other->submitted_ms >= reordered_ms;
+}
+
 bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t ticket,
                      struct task_map map, const char *mismatch)
 {
@@ -85,9 +92,20 @@ bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t t
         struct pairing *pairing = job->extras->edges[i].pairing;
         if (!pairing || pairing->ticket != ticket)
             continue;
-        pairing_clear(pairing);
-        *pairing = (struct pairing){ map, task_map_invert(&map), xstrdup(mismatch),
-                                     .is_made = !mismatch, .is_current = true };
+        const struct job *target = edge_target(core, &job->extras->edges[i]);
+        if (!mismatch && !map.count &&
+            (list_is_out_of_step(job, target) || list_is_out_of_step(target, job)))
+            mismatch =
+                "after_each: the lists share no item, so they pair by index, but `update` has "
+                "left the indexes of one out of step with its lines; write both jobs again";
+        if (!mismatch) { /* otherwise the old pairs still tell where results came from */
+            pairing_clear(pairing);
+            *pairing = (struct pairing){ map, task_map_invert(&map), .is_made = true };
+        }
+        string_replace(&pairing->mismatch, mismatch);
+        pairing->is_current = true;
+        pairing->is_restored = false;
+        pairing->ticket = 0;
         depend_review_later(core, job, ALL_TASKS);
         return true;
     }

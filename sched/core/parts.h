@@ -76,6 +76,7 @@ struct task task_held(const struct job *job, struct task task, const void *unuse
 struct task task_released(const struct job *job, struct task task, const void *unused);
 struct task task_invalid(const struct job *job, struct task task, const void *unused);
 bool task_may_return(struct task task);
+uint64_t tasks_attempts(const struct job *job);
 uint32_t tasks_count_pending(const struct job *job);
 uint32_t tasks_count_accepted(const struct job *job);
 
@@ -157,6 +158,8 @@ void list_leave_readers(struct core *core, const struct job *job);
 void list_free(struct job *job);
 bool list_holds(const struct job *job);
 bool list_is_unsettled(const struct job *job);
+bool list_is_provisional(const struct job *job);
+void list_review(struct core *core, const struct job *job);
 void list_settle(struct core *core, struct job *job);
 void list_unsettle(struct core *core, struct job *job);
 enum verdict list_verdict(struct core *core, struct job *job, enum verdict whole);

@@ -309,6 +309,11 @@ bool task_may_return(struct task task)
            (task.state == STATE_CANCELLED || task.state == STATE_INVALID);
 }
 
+uint64_t tasks_attempts(const struct job *job)
+{
+    return job->array ? job->array->attempts : job->only.attempts;
+}
+
 uint32_t tasks_count_pending(const struct job *job)
 {
     return tasks_count(job, STATE_HELD) + tasks_count(job, STATE_WAITING) +

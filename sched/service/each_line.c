@@ -69,6 +69,7 @@ static int items_count(const char *path, struct each_line_file *file, struct err
         error_place(error, "each_line: ", path);
     else
         file->count = indexes_size(&counted.indexes);
+    file->digest = status ? 0 : list_digest(text);
     job_spec_free(&counted);
     return status;
 }
@@ -80,6 +81,8 @@ int each_line_read(const char *path, const char *mount_path, struct each_line_fi
     int status = path_resolve_outside(path, mount_path, &resolved);
     if (!status)
         status = file_read(resolved, file);
+    resolved = resolved ?: path_tidy(path);
+    file->identity = list_digest(bytes_of(resolved));
     free(resolved);
     file->is_missing = status == -ENOENT;
     return status ? each_line_fail(error, path, -status) : items_count(path, file, error);

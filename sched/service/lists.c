@@ -145,11 +145,12 @@ static void rereading_compare(struct comparison *comparison)
     comparison->status = each_line_read(rereading->path, comparison->service->mount_path,
                                         &rereading->file, &comparison->error);
     struct bytes text = buf_bytes(&rereading->file.text);
-    uint64_t digest = list_digest(text);
+
     for (size_t i = 0; i < comparison->lists.count && !comparison->status; i++) {
         struct list_reading *reading = &rereading->readings.items[i];
         reading->may_be_cut = list_may_be_cut(text);
-        reading->digest = digest;
+        reading->digest = rereading->file.digest;
+        reading->file = rereading->file.identity;
         comparison->status =
             list_edit_make(buf_bytes(&comparison->lists.items[i].text), text,
                            rereading->renumbers.items[i], &reading->edit, &comparison->error);

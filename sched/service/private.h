@@ -160,6 +160,19 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
 void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
+/* ---- each_line.c ---- */
+
+struct each_line_file {
+    struct buf text;
+    uint64_t identity, digest; /* the file and the digest of a list_reading */
+    uint32_t count;
+    bool is_missing;                  /* or it has no item, as one that a job has yet to write */
+    int64_t changed_ms, precision_ms; /* on the wall clock */
+};
+
+int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
+                   struct error *error);
+
 /* ---- sources.c ---- */
 
 /* As source_parse, but it also refuses what only an older release took. */
@@ -170,7 +183,8 @@ int source_parse_new(const struct source *source, const struct pairs *task_chang
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,
                         struct job_spec *spec, struct error *error);
 void source_submit(struct service *service, const struct source *source,
-                   const struct job_spec *spec, uint64_t list_digest);
+                   const struct job_spec *spec,
+                   const struct each_line_file *list);            /* list may be NULL */
 void pairs_set_all(struct pairs *list, const struct pairs *more); /* more may be NULL */
 bool source_writer_is_hidden(const struct source *source);        /* by /proc */
 bool job_spec_inherits(const struct job_spec *spec); /* any of its writer's variables */
@@ -228,7 +242,7 @@ bool job_has_requests(const struct service *service, uint32_t job);
 /* 0, or why no new work can be taken now. */
 int service_check_intake(const struct service *service, struct error *error);
 
-/* ---- save.c, jobs.c and each_line.c ---- */
+/* ---- save.c and jobs.c ---- */
 
 bool save_has_name(const struct service *service, const char *name);
 int job_check_replaceable(const struct job_info *job, struct error *error);
@@ -238,16 +252,6 @@ void job_refuse(struct service *service, const char *name, enum suffix suffix,
 void job_report_problem(struct service *service, uint32_t id); /* to `errors`, if it is invalid */
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error);
 int job_remove(struct service *service, const struct job_info *job, struct error *error);
-
-struct each_line_file {
-    struct buf text;
-    uint32_t count;
-    bool is_missing;                  /* or it has no item, as one that a job has yet to write */
-    int64_t changed_ms, precision_ms; /* on the wall clock */
-};
-
-int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
-                   struct error *error);
 
 /* ---- lists.c ---- */
 

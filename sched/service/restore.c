@@ -54,7 +54,7 @@ static void restore_unknown(struct restore *restore, const struct source *source
 {
     struct source invalid = *source;
     invalid.problem = cause;
-    source_submit(restore->service, &invalid, NULL, 0);
+    source_submit(restore->service, &invalid, NULL, NULL);
     core_restore_loss(restore->service->core, source->run, NULL, true);
     *VEC_PUSH(&restore->unknown) = source->run;
     restore_notice(restore, xasprintf("job %s: %s", source->name, cause));
@@ -86,7 +86,7 @@ static int restore_source(void *context, const struct source *source)
         free(cause);
         return 0;
     }
-    source_submit(restore->service, source, source->problem ? NULL : &spec, 0);
+    source_submit(restore->service, source, source->problem ? NULL : &spec, NULL);
     if (!source->problem)
         job_spec_free(&spec);
     restore_losses(restore, source);

@@ -10,7 +10,7 @@ struct save {
     char *name, *program, *cwd, *problem, *file_name;
     struct buf environment;
     struct each_line_file each_line;
-    uint64_t list_digest;
+
     bool is_start_chosen;
     struct pairs siblings;
     size_t replaced_bytes; /* the size of the file that it is written over */
@@ -65,7 +65,7 @@ static void save_committed(void *context, int status, const struct error *error)
         return;
     }
     changed_tasks_forget_job(service, save->request.job);
-    source_submit(service, &save->source, &save->spec, save->list_digest);
+    source_submit(service, &save->source, &save->spec, &save->each_line);
     if (save->source.is_whole)
         job_report_problem(service, save->request.job);
     save_end(save, save->verdict, &save->error);
@@ -155,7 +155,7 @@ static int save_read_list(struct save *save)
     if (status && !(file->is_missing && job_spec_has_dependencies(&save->spec)))
         return status;
     job_spec_set_item_count(&save->spec, MAX(file->count, 1));
-    save->list_digest = status ? 0 : list_digest(buf_bytes(&file->text));
+
     return 0;
 }
 

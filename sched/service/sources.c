@@ -48,7 +48,7 @@ int source_parse_stored(struct journal *journal, const struct source *source, ui
 }
 
 void source_submit(struct service *service, const struct source *source,
-                   const struct job_spec *spec, uint64_t list_digest)
+                   const struct job_spec *spec, const struct each_line_file *list)
 {
     char *list_path = !source->problem && spec->each_line
                           ? service_path(service, source->cwd, spec->each_line)
@@ -65,7 +65,8 @@ void source_submit(struct service *service, const struct source *source,
         .spec = source->problem ? NULL : spec,
         .problem = source->problem,
         .is_whole = source->is_whole,
-        .list = { source->item_count > 0, source->is_list_cut, list_path, list_digest },
+        .list = { source->item_count > 0, source->is_list_cut, list_path, list ? list->digest : 0,
+                  list ? list->identity : 0 },
     };
     namesakes_note(service, source);
     core_job_put(service->core, service_now_ms(service), &submission);

@@ -136,6 +136,7 @@ static void edit_add(struct list_edit *edit, uint32_t old_size, const struct ite
         *VEC_PUSH(&edit->dropped) = edit->size;
     else if (new && edit->size < old_size && (!old || bytes_compare(old->text, new->text)))
         *VEC_PUSH(&edit->changed) = edit->size;
+    edit->is_reordered |= new &&new->position != edit->size;
     struct bytes line = new ? new->text : LIST_GAP;
     buf_add(&edit->text, line.data, line.len);
     buf_puts(&edit->text, new ? "\n" : "");

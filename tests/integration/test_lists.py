@@ -152,6 +152,59 @@ def test_jobs_that_read_one_file_with_different_contents_are_held(mount):
         assert job.done().stdout == f"{job.name}\n"
 
 
+def test_a_follower_waits_for_the_new_list_while_what_it_follows_is_stopped(mount):
+    mount.run("split", "seq 2 >list.txt")
+    gate = Gate(mount)
+    work = mount.submit("work", gate.wait, each_line="list.txt", after="split").until("running")
+    post = mount.submit("post", ECHO, each_line="list.txt", after_each="work")
+    other = Gate(mount, "other")
+    mount.submit("split", f"{other.wait}; seq 8 9 >list.txt")
+    work.until("waiting")
+    other.open()
+    gate.open()
+    assert (mount.wait(), post.stdout) == ("done", "8\n9\n")
+
+
+def test_a_list_that_a_followed_job_writes_is_read_again_at_its_end(mount):
+    gate = Gate(mount)
+    mount.submit("up", f"{gate.wait}; printf 'A\\nB\\n' >list.txt", array="1-2%1")
+    job = mount.submit("down", ECHO, each_line=write_list(mount, "A"), after_each="up")
+    until(lambda: "list.txt" not in job.why)
+    gate.open()
+    assert (mount.wait(), job.stdout) == ("done", "A\nB\n")
+
+
+@pytest.mark.parametrize("keys", [{"each_line": "./list.txt", "after": "first"},
+                                  {"each_line": "link", "after": "first"},
+                                  {"each_line": "list.txt"}])
+def test_a_list_written_anew_for_another_job_is_not_taken_by_one_that_waits(mount, keys):
+    gate = Gate(mount)
+    (mount.work / "link").symlink_to("list.txt")
+    mount.submit("first", gate.wait).until("running")
+    job = copy_in(mount, "A", ECHO, each_line=write_list(mount, "A"), after="first")
+    write_list(mount, "B")
+    copy_in(mount, "B", ECHO, **keys)
+    gate.open()
+    assert (mount.wait(), job.state) == ("stuck", "held")
+
+
+def test_two_runs_of_a_scatter_do_not_take_each_others_list(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=2)
+    gate = Gate(mount)
+    for run in "12":
+        mount.submit(f"split{run}", f"{gate.wait}; echo {run} >list.txt; touch {run};"
+                     " until [ -e 1 -a -e 2 ]; do sleep 0.02; done").until("running")
+    jobs = [mount.submit(f"work{run}", ECHO, each_line="list.txt", after=f"split{run}")
+            for run in "12"]
+    gate.open()
+    assert [mount.wait()] + [job.state for job in jobs] == ["stuck", "held", "held"]
+    verb_refused(mount, jobs[0], "release", "no list yet")
+    write_list(mount, "1")
+    jobs[0].ctl("update")
+    assert jobs[0].done().stdout == "1\n"
+
+
 # ---- Lists that a killed generator has cut ----
 
 CUT = ("true 123456789\n" * 300)[:4096]
@@ -225,6 +278,26 @@ def test_update_while_it_runs_reaches_followers_and_outdates_the_rest(bare_mount
     first.ctl("update")
     assert (mount.wait(), second.state, merge.state) == ("stale", "done", "stale")
     assert second.stdout == "A\nC\nD\nE\n"
+
+
+def test_updating_a_follower_first_outdates_none_of_its_results(mount):
+    first = mount.run("first", "true", each_line=write_list(mount, "AB"))
+    second = mount.run("second", "true", each_line="./list.txt", after_each="first")
+    write_list(mount, "ABC")
+    second.ctl("update")
+    assert second.wait() == "invalid"
+    write_list(mount, "ABCD")
+    first.ctl("update")
+    assert (mount.wait(), column(second, "attempts")) == ("done", ["1"] * 4)
+
+
+def test_indexes_that_update_left_out_of_step_are_not_paired(mount):
+    first = mount.run("first", "true", each_line=write_list(mount, ["a.fq", "c.fq"]))
+    write_list(mount, ["a.fq", "b.fq", "c.fq"])
+    first.ctl("update")
+    job = mount.submit("second", "true", after_each="first",
+                       each_line=write_list(mount, ["a.bam", "b.bam", "c.bam"], "bams"))
+    assert job.wait() == "invalid" and "out of step" in job.why
 
 
 def test_update_grows_a_list_over_pages(bare_mount):

@@ -136,6 +136,23 @@ def test_removing_a_dependency_outdates_nothing_until_another_takes_its_name(mou
     assert (b.state, c.state) == ("stale", "stale")
 
 
+def test_a_job_that_ran_again_under_another_name_outdates_when_it_is_back(mount):
+    a, b, c = chain(mount)
+    os.rename(mount.jobs / "a.job", mount.jobs / "x.job")
+    mount.job("x").ctl("redo")
+    mount.job("x").done()
+    os.rename(mount.jobs / "x.job", mount.jobs / "a.job")
+    assert (b.state, c.state) == ("stale", "stale")
+
+
+def test_a_failure_on_an_older_result_says_so(mount):
+    copy_in(mount, "a", "true")
+    job = copy_in(mount, "b", "false", after="a")
+    assert job.wait() == "failed"
+    copy_in(mount, "a", "true").done()
+    assert "Since then, job a, which it depends on, has been run anew" in job.why
+
+
 def test_removing_a_stale_job_does_not_let_its_followers_start(mount):
     a, b, c = chain(mount)
     a.ctl("redo")
