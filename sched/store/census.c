@@ -20,14 +20,10 @@ int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]
 {
     if (journal->fatal)
         return journal->fatal;
-    if (journal->is_ahead && !journal->is_unsynced) {
-        journal->generation++;
-        journal->is_ahead = false;
-    }
     struct buf text = { 0 };
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
-    buf_printf(&text, GENERATION " %" PRId64 "\n", journal->generation);
+    buf_printf(&text, GENERATION " %" PRId64 "\n", journal->synced_generation);
     int status = note_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
     buf_free(&text);
     return status;
@@ -52,6 +48,7 @@ void generation_check(const struct journal *journal, struct db *db, int64_t gene
 void generation_load(struct journal *journal)
 {
     journal->generation = db_number(&journal->db, "PRAGMA user_version", NULL);
+    journal->synced_generation = journal->generation; /* opening syncs */
     generation_check(journal, &journal->db, journal->generation);
 }
 
@@ -62,11 +59,17 @@ void generation_put(struct db *db, int64_t generation)
     free(sql);
 }
 
-/* Only the first commit after a census pays for it. */
+/* It is a commit of its own, so that damage to any earlier one in the log takes it too. */
 void generation_advance(struct journal *journal)
 {
     if (!journal->is_ahead)
-        generation_put(&journal->db, journal->generation + 1);
+        return;
+    journal_begin(journal);
+    generation_put(&journal->db, journal->generation + 1);
+    if (journal_end(journal))
+        return;
+    journal->generation++;
+    journal->is_ahead = false;
 }
 
 void census_read(int directory, uint64_t jobs[STATE_COUNT])

@@ -204,7 +204,6 @@ void journal_begin(struct journal *journal)
     if (journal_is_in_doubt(journal))
         journal_sync_files(journal);
     db_run(&journal->db, "BEGIN", NULL);
-    generation_advance(journal);
 }
 
 int journal_end(struct journal *journal)
@@ -243,5 +242,7 @@ int journal_sync(struct journal *journal)
     int status = journal_write_status(journal);
     journal->is_unsynced &= status != 0;
     journal->unsynced_output_bytes = 0;
+    if (!status)
+        journal->synced_generation = journal->generation;
     return status;
 }

@@ -38,8 +38,8 @@ struct journal {
     bool has_uncertain_runs; /* see LOSS_CERTAINTY */
 
     /* See census.c. */
-    int64_t generation;
-    bool is_ahead; /* the database has the next one, perhaps not synced */
+    int64_t generation, synced_generation;
+    bool is_ahead; /* there have been commits since the generation was raised */
 
     /* While a store cannot commit: what it keeps trying to, and the errno. */
     const struct writes *unstored;
@@ -84,7 +84,7 @@ void census_read(int directory, uint64_t jobs[STATE_COUNT]);
 void generation_load(struct journal *journal);
 void generation_check(const struct journal *journal, struct db *db, int64_t generation);
 void generation_put(struct db *db, int64_t generation);
-void generation_advance(struct journal *journal); /* in a transaction */
+void generation_advance(struct journal *journal); /* before a sync; a failure does no harm */
 
 /* ---- sources.c ---- */
 

@@ -30,7 +30,7 @@ struct thread {
     struct requests reads;
 
     uint64_t census[STATE_COUNT];
-    bool has_census;
+    bool knows_census, has_census; /* the second until it is written */
 
     int64_t sync_at_ms, tidy_at_ms; /* NEVER_MS while there is no need */
     int trouble;                    /* of the last commit, sync or renewal, until a retry works */
@@ -190,6 +190,9 @@ static void thread_read(struct thread *thread)
 static void thread_sync_all(struct thread *thread)
 {
     thread->sync_at_ms = NEVER_MS;
+    thread->has_census |= thread->knows_census && thread->journal->is_ahead;
+    if (!thread->trouble)
+        generation_advance(thread->journal);
     if (thread_sync(thread) && !thread->trouble)
         journal_keep_reserve(thread->journal);
     if (thread->has_census)
@@ -216,7 +219,7 @@ static void thread_keep_house(struct thread *thread)
         thread_tidy(thread);
     if (thread->journal->is_untidy && thread->tidy_at_ms == NEVER_MS)
         thread->tidy_at_ms = soon_ms;
-    if (thread->journal->is_unsynced)
+    if (thread->journal->is_unsynced || (thread->journal->is_ahead && !thread->trouble))
         thread->sync_at_ms = MIN(thread->sync_at_ms, soon_ms);
 }
 
@@ -252,7 +255,7 @@ static void thread_collect(struct thread *thread)
     STAILQ_CONCAT(&thread->reads, &mailbox->reads);
     if (mailbox->has_census) {
         memcpy(thread->census, mailbox->census, sizeof thread->census);
-        thread->has_census = true;
+        thread->knows_census = thread->has_census = true;
         thread->sync_at_ms = MIN(thread->sync_at_ms, thread->now_ms + SYNC_DELAY_MS);
         mailbox->has_census = false;
     }

@@ -173,6 +173,7 @@ static void a_log_that_has_lost_synced_commits_is_damage(void **state)
     static const char *const harms[] = {
         "rm journal.db-wal",
         "truncate -s 5000 journal.db-wal",
+        "truncate -s -5000 journal.db-wal",
         "echo junk | dd of=journal.db-wal conv=notrunc status=none",
         "echo junk | dd of=journal.db-wal conv=notrunc bs=5000 seek=1 status=none",
     };
@@ -181,6 +182,9 @@ static void a_log_that_has_lost_synced_commits_is_damage(void **state)
         fill(scratch);
         scratch_close(scratch);
         fill(scratch);
+        writes_remove_job(&scratch->writes, 2);
+        scratch_commit(scratch);
+        generation_advance(scratch->journal);
         assert_int_equal(journal_sync(scratch->journal), 0);
         assert_int_equal(journal_put_census(scratch->journal, (uint64_t[STATE_COUNT]){ 0 }), 0);
         scratch->journal->has_committed = false; /* as in a crash, the log is not folded in */
