@@ -166,6 +166,15 @@ static void execution_spoil(struct sim *sim, const struct sim_worker *worker,
         execution->outcome = failures[job / 3 % COUNT_OF(failures)];
 }
 
+/* By chance alone, the nodes of a wider task would seldom be lost while it runs. */
+static void nodes_cut_off(struct sim *sim, const char *hosts)
+{
+    VEC_FOREACH(node, &sim->workers) {
+        if (strstr(hosts, node->host) && !node->has_left && sim_fault(sim, 30))
+            worker_disconnect(sim, node, 3 * WORKER_TIMEOUT_MS);
+    }
+}
+
 static void worker_start(struct sim *sim, struct sim_worker *worker, struct execution execution)
 {
     struct attempt_id id = execution.id;
@@ -176,6 +185,7 @@ static void worker_start(struct sim *sim, struct sim_worker *worker, struct exec
     block->used_ms = sim->now_ms - block->starts_ms;
     execution.ends_ms = sim->now_ms + execution.outcome.elapsed_ms;
     *VEC_PUSH(&worker->executions) = execution;
+    nodes_cut_off(sim, execution.hosts);
 }
 
 static void worker_obey(struct sim *sim, struct sim_worker *worker, const struct order *order)
