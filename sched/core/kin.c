@@ -131,8 +131,8 @@ void trouble_slow(struct core *core, struct kin *kin, struct trouble *trouble)
     trouble->is_slowed = true;
     if (trouble->paused_until_ms)
         return;
-    int64_t pause_ms = MIN(backoff_ms(FIRST_PAUSE_MS, trouble->pauses++), LONGEST_PAUSE_MS);
-    trouble->paused_until_ms = core->now_ms + pause_ms;
+    int64_t pause_ms = backoff_ms(FIRST_PAUSE_MS, trouble->pauses++);
+    trouble->paused_until_ms = core->now_ms + MIN(pause_ms, LONGEST_PAUSE_MS);
     kin->kept_until_ms = MAX(kin->kept_until_ms, trouble->paused_until_ms + KEPT_MS);
     due_by(&core->due.fault_ms, core->now_ms + QUICK_MS);
 }
@@ -156,6 +156,7 @@ void trouble_lift(struct core *core, struct trouble *trouble)
 
 static void trouble_free(struct kin *kin, struct trouble *trouble)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow how the head moves on */
     HASH_DEL(kin->troubles, trouble);
     free(trouble->job);
     free(trouble->words);
@@ -196,8 +197,10 @@ static void trouble_review(struct core *core, struct kin *kin, struct trouble *t
 
 static void kin_forget(struct core *core, struct kin *kin)
 {
-    while (kin->troubles)
-        trouble_free(kin, kin->troubles);
+    struct trouble *trouble, *next;
+    HASH_ITER(hh, kin->troubles, trouble, next)
+        trouble_free(kin, trouble);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow how the head moves on */
     HASH_DEL(core->kins, kin);
     free(kin);
 }
@@ -220,6 +223,7 @@ void faults_free(struct core *core)
 {
     while (core->doubts)
         doubt_forget(core, core->doubts);
-    while (core->kins)
-        kin_forget(core, core->kins);
+    struct kin *kin, *next;
+    HASH_ITER(hh, core->kins, kin, next)
+        kin_forget(core, kin);
 }
