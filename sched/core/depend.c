@@ -157,6 +157,8 @@ void depend_conclude(struct core *core, const struct job *job)
         if (edge->verdict == VERDICT_BY_TASK)
             edge->verdict = verdict_to_keep(core, edge, job);
         edge->attempts = tasks_attempts(job);
+        if (edge->verdict == VERDICT_PENDING)
+            depend_review_later(core, edge->job, ALL_TASKS);
         pairing_free(edge);
     }
 }

@@ -160,25 +160,23 @@ static void ranks_lie_on_the_fewest_nodes_that_a_site_allows(void **state)
     assert_says(rig_why_job(rig, "wide"), "needs 10 cpus on each of 2 nodes");
 }
 
-static void a_pipeline_that_is_written_again_does_not_use_its_old_results(void **state)
+static void what_ran_on_a_replaced_result_is_stale(void **state)
 {
     struct rig *rig = *state;
     rig_site(rig, "hand", PASSIVE);
     rig_join_by_hand(rig, "hand", "a", NEVER_MS);
-    for (int round = 0; round < 2; round++) {
-        rig_job(rig, "use", "after = make");
-        rig_pass(rig, 500);
-        rig_job(rig, "make", "");
-        rig_pass(rig, MINUTE_MS);
-        assert_int_equal(rig_job_info(rig, "use").state, STATE_WAITING);
-        rig_end_attempt(rig, 0, REASON_NONE);
-        rig_end_attempt(rig, 0, REASON_NONE);
-    }
     rig_job(rig, "use", "after = make");
-    assert_says(rig_why_job(rig, "use"), "gives them a second to be written anew too");
-    assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_BUSY);
-    rig_pass(rig, SECOND_MS);
+    rig_job(rig, "make", "");
+    rig_end_attempt(rig, 0, REASON_NONE);
+    rig_end_attempt(rig, 0, REASON_NONE);
+    rig_job(rig, "use", "after = make");
     assert_int_equal(rig_job_info(rig, "use").state, STATE_RUNNING);
+    rig_job(rig, "make", "");
+    assert_says(rig_why_job(rig, "use"), "will end stale");
+    rig_end_attempt(rig, 0, REASON_NONE);
+    rig_end_attempt(rig, 0, REASON_NONE);
+    assert_int_equal(rig_job_info(rig, "use").state, STATE_STALE);
+    assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_STALE);
 }
 
 int main(void)
@@ -194,7 +192,7 @@ int main(void)
         RIG_TEST(a_limit_counts_each_host),
         RIG_TEST(a_partition_binds_only_if_a_site_has_it),
         RIG_TEST(ranks_lie_on_the_fewest_nodes_that_a_site_allows),
-        RIG_TEST(a_pipeline_that_is_written_again_does_not_use_its_old_results),
+        RIG_TEST(what_ran_on_a_replaced_result_is_stale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
