@@ -41,8 +41,8 @@ static int file_copy(const char *from, const char *to, const struct stat *facts)
 
 static bool entry_is_wanted(const FTSENT *entry)
 {
-    static const char *const wanted[] = { DATABASE, DATABASE "-wal", "packs",
-                                          "link",   "blocks",        "clock" };
+    static const char *const wanted[] = { DATABASE, (DATABASE "-wal"), "packs",
+                                          "link",   "blocks",          "clock" };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
         if (!strcmp(entry->fts_name, wanted[i]))
             return true;
@@ -150,8 +150,11 @@ int state_salvage(const char *old, const char *new, struct salvage *salvage, str
     int status = old_check(old, salvage, error);
     if (status)
         return status;
-    char *from = realpath(old, NULL), *copy = xstrdup(new), *parent = realpath(dirname(copy), NULL);
-    if (!from || (parent && path_is_fenced(parent, from)))
+    char *from = realpath(old, NULL);
+    if (!from)
+        return error_set(error, errno, "cannot open %s: %s", old, strerror(errno));
+    char *copy = xstrdup(new), *parent = realpath(dirname(copy), NULL);
+    if (parent && path_is_fenced(parent, from))
         status = error_set(error, EINVAL, "%s must lie outside %s", new, old);
     else if (mkdir(new, S_IRWXU))
         status =

@@ -1,6 +1,7 @@
 """Damage to the state directory costs only the jobs that it touches, and their `why` says so."""
 import contextlib
 import errno
+import os
 import random
 import shutil
 import sqlite3
@@ -57,7 +58,7 @@ def test_a_flipped_bit_in_a_command_is_mended(stopped):
 
 def test_flipped_bits_anywhere_change_nothing(stopped):
     def look():
-        return [(job.state, job.why, job.stdout, (stopped.jobs / f"{job.path.name}.job").read_text())
+        return [(job.state, job.why, job.stdout, stopped.read(f"jobs/{job.path.name}.job"))
                 for job in map(stopped.job, ("before", "victim", "after"))]
     stopped.start()
     sound = look()
@@ -185,7 +186,8 @@ def test_a_stored_site_that_is_now_refused_costs_only_its_tasks(released):
 
 @pytest.mark.parametrize("kind", RECORD_KINDS.values())
 def test_a_record_that_makes_no_sense_is_dropped(released, kind):
-    run_sql(released, f"UPDATE records SET value = CAST(value || x'ff' AS BLOB) WHERE kind = {kind}")
+    run_sql(released,
+            f"UPDATE records SET value = CAST(value || x'ff' AS BLOB) WHERE kind = {kind}")
     released.start()
     assert "is dropped" in released.errors
     assert released.restart().job("twice").stdout == "second\n"
@@ -251,3 +253,27 @@ def test_salvage_refuses_what_would_do_harm(mount):
     assert "File exists" in refusal(mount.state_dir, mount.work)
     assert "outside" in refusal(mount.state_dir, mount.state_dir / "new")
     assert "no journal.db" in refusal(mount.work, mount.home / "new")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PILOTFS_BLOWS", 12))))
+def test_overwritten_bytes_change_no_job_silently(released, seed):
+    def look(job):
+        return job.state, job.stdout, released.read(f"jobs/{job.path.name}.job")
+    names = "twice", "failed", "held", "invalid"
+    released.start()
+    sound = [look(released.job(name)) for name in names]
+    released.unmount()
+    database, chance = released.state_dir / "journal.db", random.Random(seed)
+    data = bytearray(database.read_bytes())
+    at = chance.choice([at for at in range(4096, len(data)) if data[at]])
+    data[at:at + 1 + seed % 4 * 7] = chance.randbytes(1 + seed % 4 * 7)
+    database.write_bytes(data)
+
+    released.start().restart()
+    for name, before in zip(names, sound):
+        job = released.job(name)
+        if not job.path.exists():  # its name is what was hit
+            assert any("damaged" in released.job(other).why
+                       for other in os.listdir(released / "by-state/invalid"))
+        elif "damaged" not in job.why:
+            assert look(job) == before

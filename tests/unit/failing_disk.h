@@ -27,7 +27,7 @@ static struct failing_disk {
     bool drops; /* as NFS: a sync that fails undoes the writes since the last, and says so once */
     bool kills; /* the process ends there */
     _Atomic int writes;
-    bool (*_Atomic is_full)(void); /* if it says so, no file grows */
+    bool (*_Atomic is_full)(void); /* if it says so, no file grows; with drops, syncs fail */
 } failing_disk;
 
 /* What each file held when it was last synced. */
@@ -111,8 +111,8 @@ static void disk_keep(int fd)
 ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
 {
     struct stat file;
-    if (failing_disk.is_full && !fstat(fd, &file) && offset + (off_t)len > file.st_size &&
-        failing_disk.is_full()) {
+    if (failing_disk.is_full && !failing_disk.drops && !fstat(fd, &file) &&
+        offset + (off_t)len > file.st_size && failing_disk.is_full()) {
         errno = ENOSPC;
         return -1;
     }
@@ -141,7 +141,8 @@ int fallocate(int fd, int mode, off_t offset, off_t len)
 
 int fdatasync(int fd)
 {
-    bool has_failed = disk_fails();
+    bool has_failed =
+        disk_fails() || (failing_disk.is_full && failing_disk.drops && failing_disk.is_full());
     disk_end_undos(fd, has_failed);
     if (has_failed) {
         errno = failing_disk.error;

@@ -236,6 +236,31 @@ static void removing_a_job_ends_a_full_disk(void **state)
     assert_left(rig_stop("stopped "), " 1048576:", "big");
 }
 
+/* What the failed sync has dropped must fit again before even a removal can be committed. */
+static void removing_a_job_ends_a_quota_that_fails_syncs(void **state)
+{
+    rig_start(*state);
+    submit(1, "big");
+    submit(2, "late");
+    put_output(1, 2 * MIB);
+    store_then(rig.store, STORE_SYNCED, NULL, hear, "synced");
+    store_flush(rig.store);
+    await_heard("big late synced ");
+
+    failing_disk.error = EDQUOT;
+    failing_disk.drops = true;
+    failing_disk.is_full = is_over_quota;
+    put_output(2, 3 * MIB / 2);
+    store_then(rig.store, STORE_SYNCED, NULL, hear, "kept");
+    store_flush(rig.store);
+    AWAIT(store_trouble(rig.store, NULL) == -EDQUOT);
+    buf_clear(&rig.heard);
+    writes_remove_job(store_writes(rig.store), 1);
+    store_flush(rig.store);
+    await_heard("mended kept ");
+    assert_left(rig_stop("stopped "), " 1572864:", "big");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -245,6 +270,7 @@ int main(void)
         SCRATCH_TEST(failing_writes_refuse_submissions_and_keep_the_rest),
         SCRATCH_TEST(failing_syncs_do_the_same),
         SCRATCH_TEST(removing_a_job_ends_a_full_disk),
+        SCRATCH_TEST(removing_a_job_ends_a_quota_that_fails_syncs),
         SCRATCH_TEST(stopping_on_a_failing_disk_answers_everyone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
