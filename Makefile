@@ -15,27 +15,30 @@ CFLAGS ?= -O2 -g
 NEED := .dist/need-packages
 REMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 BUILD_PACKAGES := gcc libc6-dev pkg-config fuse3 libfuse3-dev libuv1-dev libinih-dev \
-	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev
+	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev libprotobuf-c-dev protobuf-c-compiler
 
-LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat libxxhash
+LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat libprotobuf-c libxxhash
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
-	-DPILOTFS_VERSION='"$(VERSION)"' -Iinclude -I. -pthread $(WARNINGS) $(LIBRARY_FLAGS)
+	-DPILOTFS_VERSION='"$(VERSION)"' -Iinclude -I. -I$(GENERATED) -pthread $(WARNINGS) $(LIBRARY_FLAGS)
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 MOUNT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm -pthread
 # The worker is copied to other machines, so it carries its libraries with it.
-WORKER_LIBS ?= -l:libuv_a.a -l:libsodium.a -ldl -lm -pthread
+WORKER_LIBS ?= -l:libuv_a.a -l:libsodium.a -l:libprotobuf-c.a -ldl -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 WORKER_SOURCES := $(call sources,providers/worker)
 FS_SOURCES := $(call sources,fs)
 SHARED_SOURCES := $(filter-out $(WORKER_SOURCES),$(call sources,sched providers))
+GENERATED := $(BUILD)/generated
+SCHEMA := $(patsubst include/%.proto,$(GENERATED)/%,$(wildcard include/schema/*.proto))
+SHARED_OBJECTS := $(call objects,$(SHARED_SOURCES)) $(SCHEMA:=.o) $(SCHEMA:=.pb-c.o)
 ARCHIVE := $(BUILD)/libpilotfs.a
 PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker
 
 # Not through the archive, where two functions of one name would go unnoticed.
-MOUNT_INPUTS := $(call objects,$(FS_SOURCES) $(SHARED_SOURCES))
+MOUNT_INPUTS := $(call objects,$(FS_SOURCES)) $(SHARED_OBJECTS)
 WORKER_INPUTS := $(call objects,$(WORKER_SOURCES)) $(ARCHIVE)
 
 .PHONY: all libraries demo install uninstall clean help
@@ -45,11 +48,22 @@ libraries:
 	@pkg-config --exists --print-errors --short-errors $(LIBRARIES) || { \
 	    echo 'On Debian, `make demo` installs what is missing: $(BUILD_PACKAGES)' >&2; exit 1; }
 
-$(BUILD)/obj/%.o: %.c | libraries
-	@mkdir -p $(@D)
-	$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+COMPILE = $(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-$(ARCHIVE): $(call objects,$(SHARED_SOURCES))
+$(BUILD)/obj/%.o: %.c | $(SCHEMA:=.h)
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+$(GENERATED)/%.o: $(GENERATED)/%.c | $(SCHEMA:=.h)
+	$(COMPILE) -Wno-sign-compare
+
+$(GENERATED)/%.h $(GENERATED)/%.c $(GENERATED)/%.pb-c.c: include/%.proto include/schema/bind.awk | libraries
+	@mkdir -p $(@D)
+	protoc-c -Iinclude --c_out=$(GENERATED) $<
+	awk -v part=h -f include/schema/bind.awk $< >$(GENERATED)/$*.h
+	awk -v part=c -f include/schema/bind.awk $< >$(GENERATED)/$*.c
+
+$(ARCHIVE): $(SHARED_OBJECTS)
 	@rm -f $@
 	$(AR) qcs $@ $^
 
@@ -94,4 +108,4 @@ help: ## list the targets
 .SECONDARY:
 .DELETE_ON_ERROR:
 include .dist/rules.mk tests/rules.mk .ci/lint.mk
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(GENERATED) -name '*.d' 2>/dev/null)

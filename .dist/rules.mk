@@ -5,6 +5,7 @@ DEB_TREE := $(BUILD)/deb/debian/pilotfs
 STATIC_SOURCES := .dist/static_lookup.c
 STATIC_LIBS := $(patsubst -luv,-luv_a,$(MOUNT_LIBS)) -ldl
 STATIC_LICENCES := libc6 libfuse3-3 libuv1 libinih1 libsqlite3-0 libsodium23 libjansson4 libexpat1 \
+	libprotobuf-c1 \
 	libxxhash0
 
 # glibc warns of each lookup function, which static_lookup.c makes safe.

@@ -88,8 +88,7 @@ static int report_note(void *context, const struct attempt_report *report)
     struct history *history = &inquiry->history;
     if (!history->last.id.number)
         history->first_started_ms = report->started_ms;
-    history->cpu_ms += report->outcome.cpu_ms;
-    history->max_rss_bytes = MAX(history->max_rss_bytes, report->outcome.max_rss_bytes);
+    usage_add(&history->usage, &report->outcome.usage);
     strings_free(&inquiry->report_strings);
     history->last = *report;
     history->last.site = string_keep(&inquiry->report_strings, report->site);

@@ -19,7 +19,8 @@ struct history {
      * up to the subject's if that is an attempt.
      */
     uint32_t task, attempts;
-    int64_t first_started_ms, cpu_ms, max_rss_bytes;
+    int64_t first_started_ms;
+    struct usage usage;
     struct attempt_report last; /* id.number is 0 if there is none */
     struct buf last_error_line; /* the end of its stderr, if it failed */
 };

@@ -12,7 +12,8 @@ struct progress {
     enum state state;
     enum reason reason;
     int exit;
-    int64_t started_ms, ended_ms, cpu_ms, max_rss_bytes;
+    int64_t started_ms, ended_ms;
+    const struct usage *usage; /* NULL until an attempt has ended */
     const char *site, *host;
     uint32_t block, worker;
 };
@@ -24,15 +25,14 @@ static bool scene_is_task(const struct scene *scene)
 
 static struct progress progress_of_report(const struct attempt_report *report)
 {
-    bool is_measured = report->id.number != 0;
+
     return (struct progress){
         .state = report->state,
         .reason = report->outcome.reason,
         .exit = task_exit(report->state, report->outcome.exit),
         .started_ms = report->started_ms,
         .ended_ms = report->ended_ms,
-        .cpu_ms = is_measured ? report->outcome.cpu_ms : UNKNOWN,
-        .max_rss_bytes = is_measured ? report->outcome.max_rss_bytes : UNKNOWN,
+        .usage = report->id.number ? &report->outcome.usage : NULL,
         .site = report->site,
         .host = report->host,
         .block = report->block,
@@ -54,8 +54,6 @@ static struct progress progress_of_attempt(const struct scene *scene, const stru
         .state = STATE_RUNNING,
         .exit = UNKNOWN,
         .started_ms = attempt.started_ms,
-        .cpu_ms = UNKNOWN,
-        .max_rss_bytes = UNKNOWN,
         .site = worker.site_name,
         .host = worker.host,
         .block = worker.block,
@@ -76,8 +74,7 @@ static struct progress progress_of_task(const struct scene *scene, const struct 
         progress.ended_ms = 0;
     if (history->last.id.number) {
         progress.started_ms = history->first_started_ms;
-        progress.cpu_ms = history->cpu_ms;
-        progress.max_rss_bytes = history->max_rss_bytes;
+        progress.usage = &history->usage;
     }
     return progress;
 }
@@ -91,10 +88,8 @@ static struct progress progress_of_job(const struct scene *scene, const struct h
     progress.exit = job->exit;
     progress.started_ms = job->started_ms;
     progress.ended_ms = job->ended_ms;
-    if (job->attempts > job->tasks[STATE_RUNNING]) {
-        progress.cpu_ms = job->cpu_ms;
-        progress.max_rss_bytes = job->max_rss_bytes;
-    }
+    if (job->attempts > job->tasks[STATE_RUNNING])
+        progress.usage = &job->usage;
     return progress;
 }
 
@@ -109,8 +104,8 @@ static void progress_facts_add(const struct scene *scene, struct progress progre
     fact_time(facts, "started", service_wall_ms(scene->service, progress.started_ms));
     fact_time(facts, "ended", service_wall_ms(scene->service, progress.ended_ms));
     fact_duration(facts, "elapsed", progress.started_ms ? until_ms - progress.started_ms : UNKNOWN);
-    fact_duration(facts, "cpu_time", progress.cpu_ms);
-    fact_size(facts, "max_rss", progress.max_rss_bytes);
+    fact_duration(facts, "cpu_time", progress.usage ? progress.usage->cpu_ms : UNKNOWN);
+    fact_size(facts, "max_rss", progress.usage ? progress.usage->max_rss_bytes : UNKNOWN);
     fact_text(facts, "site", progress.site);
     fact_count(facts, "block", nonzero(progress.block));
     fact_count(facts, "worker", nonzero(progress.worker));

@@ -31,8 +31,8 @@ struct job_info {
     uint32_t dropped, tasks[STATE_COUNT];
     uint32_t first_failed; /* the lowest failed task, else the lowest cancelled, or ALL_TASKS */
     uint64_t attempts, preemptions;
-    int64_t cpu_ms, max_rss_bytes; /* the sum and the most over ended attempts */
-    const struct needs *needs;     /* NULL if its file is not valid */
+    struct usage usage;        /* of the attempts that have ended */
+    const struct needs *needs; /* NULL if its file is not valid */
     const struct policy *policy;
     const struct indexes *indexes;
     const char *problem; /* why it is invalid */

@@ -120,11 +120,19 @@ static inline bool attempt_id_equal(struct attempt_id a, struct attempt_id b)
 #define EXIT_NOT_FOUND 127
 #define EXIT_SIGNAL_BASE 128
 
+/* What a worker measures of an attempt, and what adds up from those. */
+struct usage {
+    int64_t cpu_ms, max_rss_bytes;
+};
+
+void usage_add(struct usage *total, const struct usage *more);
+
 /* How an attempt ended, as its worker saw it. */
 struct outcome {
     enum reason reason; /* REASON_NONE is success; REASON_LOST, that the worker had to go */
     int exit;           /* the exit code, or 128 + signal */
-    int64_t elapsed_ms, cpu_ms, max_rss_bytes;
+    int64_t elapsed_ms;
+    struct usage usage;
     const char *detail; /* a sentence, or NULL: why it could not start, what output was cut */
     bool is_shortage;   /* REASON_START: the node was short of processes, descriptors or memory */
     bool is_output_cut; /* it printed more than max_output */

@@ -73,8 +73,8 @@ static void code_outcome(struct codec *codec, struct outcome *outcome)
     code_reason(codec, outcome);
     CODEC_CLAMPED(codec, outcome->exit, UINT8_MAX);
     CODEC_CLAMPED(codec, outcome->elapsed_ms, MAX_MEASURE);
-    CODEC_CLAMPED(codec, outcome->cpu_ms, MAX_MEASURE);
-    CODEC_CLAMPED(codec, outcome->max_rss_bytes, MAX_MEASURE);
+    CODEC_CLAMPED(codec, outcome->usage.cpu_ms, MAX_MEASURE);
+    CODEC_CLAMPED(codec, outcome->usage.max_rss_bytes, MAX_MEASURE);
     codec_optional_text(codec, &outcome->detail);
 }
 

@@ -192,13 +192,13 @@ static void leader_end(struct brood *brood, int status)
     brood->due_ms = ended_ms + LINGER_MS;
 }
 
-static void usage_add(struct brood *brood, const struct rusage *usage)
+static void rusage_add(struct brood *brood, const struct rusage *usage)
 {
     struct outcome *outcome = &brood->end.outcome;
     brood->cpu_us += (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * INT64_C(1000000) +
                      usage->ru_utime.tv_usec + usage->ru_stime.tv_usec;
-    outcome->cpu_ms = (brood->cpu_us + 500) / 1000;
-    outcome->max_rss_bytes = MAX(outcome->max_rss_bytes, usage->ru_maxrss * KIB);
+    outcome->usage.cpu_ms = (brood->cpu_us + 500) / 1000;
+    outcome->usage.max_rss_bytes = MAX(outcome->usage.max_rss_bytes, usage->ru_maxrss * KIB);
 }
 
 void brood_reap(struct brood *brood)
@@ -207,7 +207,7 @@ void brood_reap(struct brood *brood)
     struct rusage usage;
     pid_t pid;
     while ((pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0) {
-        usage_add(brood, &usage);
+        rusage_add(brood, &usage);
         if (pid == brood->leader)
             leader_end(brood, status);
     }

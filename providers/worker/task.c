@@ -314,7 +314,7 @@ static void outcome_take(struct task *task, const struct notice *end)
 {
     task->outcome = end->outcome;
     task->outcome.detail = NULL;
-    task->outcome.max_rss_bytes = MAX(end->outcome.max_rss_bytes, task->peak_bytes);
+    task->outcome.usage.max_rss_bytes = MAX(end->outcome.usage.max_rss_bytes, task->peak_bytes);
     if (end->outcome.reason == REASON_MEMORY)
         task_explain(task, "it used %s of memory, and its job allows %s",
                      size_word(task->peak_bytes).text, size_word(task->size.memory_bytes).text);

@@ -1,4 +1,4 @@
-/* The interface's words for states and reasons. */
+/* The interface's words for states and reasons, and how usage adds up. */
 #include "pilotfs/life.h"
 
 const char *state_name(enum state state)
@@ -62,4 +62,10 @@ const char *object_kind_name(enum object_kind kind)
         [OBJECT_WORKER] = "worker", [OBJECT_BLOCK] = "block", [OBJECT_SITE] = "site",
     };
     return names[kind];
+}
+
+void usage_add(struct usage *total, const struct usage *more)
+{
+    total->cpu_ms += more->cpu_ms;
+    total->max_rss_bytes = MAX(total->max_rss_bytes, more->max_rss_bytes);
 }

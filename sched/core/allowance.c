@@ -4,12 +4,12 @@
 #include <math.h>
 
 /* Live blocks and orders. */
-struct usage {
+struct spending {
     int blocks, ordered, standing, coming, unused;
     int64_t nodes, node_ms;
 };
 
-static void usage_add_block(struct usage *usage, const struct block *block, int64_t now_ms)
+static void usage_add_block(struct spending *usage, const struct block *block, int64_t now_ms)
 {
     usage->blocks += !block->is_by_hand;
     if (block_state_is_ended(block->state))
@@ -24,7 +24,7 @@ static void usage_add_block(struct usage *usage, const struct block *block, int6
     usage->unused += !block->tasks_running;
 }
 
-static void usage_add_order(struct usage *usage, const struct order *order)
+static void usage_add_order(struct spending *usage, const struct order *order)
 {
     usage->blocks += order->blocks;
     usage->ordered += order->blocks;
@@ -37,9 +37,9 @@ static void usage_add_order(struct usage *usage, const struct order *order)
 }
 
 /* Of one queue, or with NULL of the whole site. */
-static struct usage usage_of(const struct site_plan *plan, const struct queue_spec *queue)
+static struct spending usage_of(const struct site_plan *plan, const struct queue_spec *queue)
 {
-    struct usage usage = { 0 };
+    struct spending usage = { 0 };
     const struct block *block;
     TAILQ_FOREACH(block, &plan->site->live, link)
         if (!queue || text_equal(block->queue->name, queue->name))
@@ -155,7 +155,7 @@ static bool target_size_is_unknown(const struct target *target, const struct sha
 /* The limits that lift by themselves, as workers join or passes go by. */
 static void allow_with_caution(struct allowance *allowance, const struct site_plan *plan,
                                const struct target *target, const struct shape *shape,
-                               const struct usage *site, const struct usage *queue)
+                               const struct spending *site, const struct spending *queue)
 {
     int free_before = allowance->blocks + site->ordered;
     if (target_size_is_unknown(target, shape))
@@ -172,7 +172,7 @@ static void allow_with_caution(struct allowance *allowance, const struct site_pl
 struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
                               const struct shape *shape)
 {
-    struct usage site = usage_of(plan, NULL), queue = usage_of(plan, target->queue);
+    struct spending site = usage_of(plan, NULL), queue = usage_of(plan, target->queue);
     int64_t site_ms = plan->site->used_node_ms + site.node_ms;
     int64_t queue_ms = target->memory.used_node_ms + queue.node_ms;
     struct allowance allowance = {
@@ -197,7 +197,7 @@ int64_t demand_most_slots(const struct site_plan *plan, const struct demand *dem
     if (demand->veto.cause || !target->known.cpus || target->spec->provider == PROVIDER_PASSIVE)
         return 0;
     const struct shape *shape = demand->shape;
-    struct usage queue = usage_of(plan, target->queue);
+    struct spending queue = usage_of(plan, target->queue);
     int blocks = MIN(target->spec->max_blocks, target->queue->max_blocks);
     if (target->spec->provider == PROVIDER_SSH)
         blocks = MIN(blocks, (int)target->spec->hosts.count);

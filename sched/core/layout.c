@@ -253,8 +253,8 @@ void layout_run(struct codec *codec, struct run_head *head, struct job *job)
     layout_file(codec, &job->file);
     NUMBER(job->started_ms);
     NUMBER(job->ended_ms);
-    NUMBER(job->cpu_ms);
-    NUMBER(job->max_rss_bytes);
+    NUMBER(job->usage.cpu_ms);
+    NUMBER(job->usage.max_rss_bytes);
     layout_edges(codec, job, false);
     if (codec_below(codec, job->extras != NULL, 2))
         layout_extras(codec, job);

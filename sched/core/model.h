@@ -181,7 +181,8 @@ struct job {
     char *name;
     uint64_t writer;
     struct file_facts file;
-    int64_t submitted_ms, started_ms, ended_ms, cpu_ms, max_rss_bytes;
+    int64_t submitted_ms, started_ms, ended_ms;
+    struct usage usage;
     struct task only; /* unless it is an array */
     struct array *array;
     struct extras *extras;

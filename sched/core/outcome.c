@@ -131,10 +131,10 @@ static void job_learn(struct core *core, struct job *job, const struct attempt_r
                       bool was_cut_short)
 {
     int64_t elapsed_ms = report->ended_ms - report->started_ms;
-    job->cpu_ms += report->outcome.cpu_ms;
+    usage_add(&job->usage, &report->outcome.usage);
     if (report->outcome.is_output_cut && !job_extras(job)->cut_attempts++)
         job->extras->cut_task = report->id.task;
-    job->max_rss_bytes = MAX(job->max_rss_bytes, report->outcome.max_rss_bytes);
+
     if (was_cut_short || (job->array && report->state == STATE_DONE))
         job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
 }

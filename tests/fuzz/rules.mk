@@ -13,7 +13,8 @@ fuzz: ## fuzz each parser for a minute, or as FUZZ_FLAGS says
 	    $(FUZZERS:%=fuzz-%)
 
 # Only the folders that have parsers are built.
-$(BUILD)/libparsers.a: $(call objects,$(filter sched/base/% sched/spec/% providers/%,$(SHARED_SOURCES)))
+$(BUILD)/libparsers.a: $(call objects,$(filter sched/base/% sched/spec/% providers/%,$(SHARED_SOURCES))) \
+	$(SCHEMA:=.o) $(SCHEMA:=.pb-c.o)
 	@rm -f $@
 	$(AR) qcs $@ $^
 

@@ -81,8 +81,8 @@ static int check_full_report(void *context, const struct attempt_report *report)
     assert_true(attempt_id_equal(report->id, (struct attempt_id){ run_first(1), 5, 2 }));
     assert_true(report->state == STATE_FAILED && report->preempted);
     assert_true(outcome->reason == REASON_MEMORY && outcome->exit == 137);
-    assert_true(outcome->elapsed_ms == 1 && outcome->cpu_ms == 2 &&
-                outcome->max_rss_bytes == 8 * GIB);
+    assert_true(outcome->elapsed_ms == 1 && outcome->usage.cpu_ms == 2 &&
+                outcome->usage.max_rss_bytes == 8 * GIB);
     assert_true(report->started_ms == 3 && report->ended_ms == 4);
     assert_true(report->worker == 6 && report->block == 7 && report->cpus == 8 &&
                 report->nodes == 9);
@@ -100,7 +100,7 @@ static void a_report_comes_back_whole(void **state)
         { run_first(1), 5, 1 },
         STATE_FAILED,
         true,
-        { REASON_MEMORY, 137, 1, 2, 8 * GIB, "too big", false, false },
+        { REASON_MEMORY, 137, 1, { 2, 8 * GIB }, "too big", false, false },
         3,
         4,
         6,

@@ -49,12 +49,12 @@ static void a_hello_arrives_as_it_was_sent(void **state)
 static void absurd_measurements_are_clamped_not_refused(void **state)
 {
     struct buf out = { 0 };
-    struct message got,
-        sent = { .kind = MESSAGE_RESULT, .outcome = { REASON_EXIT, 3, -5, INT64_MAX, 4096, NULL } };
+    struct message got, sent = { .kind = MESSAGE_RESULT,
+                                 .outcome = { REASON_EXIT, 3, -5, { INT64_MAX, 4096 }, NULL } };
     assert_true(message_unpack(packed(&sent, &out), &got));
     assert_int_equal(got.outcome.exit, 3);
     assert_int_equal(got.outcome.elapsed_ms, 0);
-    assert_in_range(got.outcome.cpu_ms, DAY_MS, INT64_MAX / 1000);
+    assert_in_range(got.outcome.usage.cpu_ms, DAY_MS, INT64_MAX / 1000);
     assert_null(got.outcome.detail);
     buf_free(&out);
 }

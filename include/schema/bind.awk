@@ -1,0 +1,114 @@
+# Binds the messages of one schema file to the program's own structs: awk -v part=h|c -f bind.awk FILE
+#
+# Message NodeSize stands for struct node_size, and each field for the member of its name. Each
+# message gets node_size_encode and node_size_decode, which schema.h describes. protobuf-c does the
+# encoding itself; what is written here copies between its structs and ours.
+#
+# A comment may hold notes in brackets. One at the top of the file:
+#   [include PATH]   a header that defines the structs
+# and after a field:
+#   [as MEMBER]      the member, such as entry.id, if it has another name
+#   [below LIMIT]    decoding fails unless the number is from 0 to LIMIT - 1
+#   [if CONDITION]   it is encoded only if this C expression about *value holds
+#   [pointer]        the member points to the struct; it is decoded into the arena
+#   [count MEMBER]   the repeated member is a pointer and this count, not a VEC; likewise
+
+function snake(name,    out) {
+    while (match(name, /[A-Z]/)) {
+        out = out substr(name, 1, RSTART - 1) "_" tolower(substr(name, RSTART, 1))
+        name = substr(name, RSTART + 1)
+    }
+    return substr(out name, 2)
+}
+
+function note(word) {
+    if (!match($0, "\\[" word "( [^]]*)?\\]"))
+        return ""
+    return RLENGTH == length(word) + 2 ? word : substr($0, RSTART + length(word) + 2, RLENGTH - length(word) - 3)
+}
+
+function bind_repeated(type, field, member,    items, count, slot) {
+    items = note("count") ? member : member ".items"
+    count = note("count") ? "value->" note("count") : member ".count"
+    put = "message->" field " = arena_array(arena, " count ", sizeof *message->" field ");\n"
+    put = put "for (size_t i = 0; i < " count "; i++, message->n_" field "++, is_set = true) "
+    if (type ~ /^[A-Z]/)
+        put = put snake(type) "_to_message(&" items "[i], message->" field "[i] = arena_array(arena, 1, sizeof(Pilotfs__" type ")), arena);"
+    else
+        put = put "message->" field "[i] = " items "[i];"
+    slot = note("count") ? "(void *)&" member "[" count "++]" : "VEC_PUSH(&" member ")"
+    get = note("count") ? count " = 0; " member " = arena_array(arena, message->n_" field ", sizeof *" member ");\n" : ""
+    get = get "for (size_t i = 0; i < message->n_" field "; i++) "
+    if (type ~ /^[A-Z]/)
+        get = get "is_sound &= " snake(type) "_from_message(message->" field "[i], " slot ", arena);"
+    else if (type == "string")
+        get = get "strings_add(&" member ", message->" field "[i]);"
+    else
+        get = get "*" slot " = message->" field "[i];"
+}
+
+function bind_message(type, field, member,    pointer) {
+    pointer = note("pointer") ? member : "&" member
+    put = "Pilotfs__" type " *inner = arena_array(arena, 1, sizeof *inner);\n"
+    put = put "if (" (note("pointer") ? member " && (" : "(") snake(type) "_to_message(" pointer ", inner, arena)" (note("pointer") ? " || true)" : ")") ") { message->" field " = inner; is_set = true; }"
+    get = "if (message->" field ") is_sound &= " snake(type) "_from_message(message->" field ", "
+    get = get (note("pointer") ? "(void *)(" member " = arena_array(arena, 1, sizeof *" member "))" : pointer) ", arena);"
+}
+
+function bind_field(label, type, field,    member) {
+    member = "value->" (note("as") ? note("as") : field)
+    if (label == "repeated") {
+        bind_repeated(type, field, member)
+    } else if (type ~ /^[A-Z]/) {
+        bind_message(type, field, member)
+    } else if (type == "string") {
+        put = "is_set |= (message->" field " = (char *)" member ") != NULL;"
+        get = "SCHEMA_GET_STRING(" member ", message->" field ");"
+    } else if (type == "bytes") {
+        put = "is_set |= message->has_" field " = (message->" field " = SCHEMA_BYTES(" member ")).len > 0;"
+        get = "SCHEMA_GET_BYTES(" member ", message->" field ");"
+    } else {
+        put = "is_set |= message->has_" field " = message->" field " != " member "; message->" field " = " member ";"
+        get = member " = message->" field ";"
+        if (type != "double")
+            get = get " is_sound &= (int64_t)" member " == (int64_t)message->" field ";"
+        if (note("below"))
+            get = get " is_sound &= (uint64_t)message->" field " < (uint64_t)(" note("below") ");"
+    }
+    puts = puts (note("if") ? "if (" note("if") ") " : "") "{\n" put "\n}\n"
+    gets = gets get "\n"
+}
+
+function define(head, body) {
+    print head (part == "h" ? ";" : "\n{\n" body "}\n")
+}
+
+FNR == 1 {
+    file = FILENAME
+    gsub(/.*\/|\.proto$/, "", file)
+    print part == "h" ? "#pragma once\n#include \"pilotfs/schema.h\"" : "#include \"schema/" file ".h\""
+    print "#include \"schema/" file ".pb-c.h\""
+}
+
+part == "c" && note("include") { print "#include \"" note("include") "\"" }
+
+$1 == "import" { gsub(/\.proto";/, ".h\""); print "#include " $2 }
+
+$1 == "message" { name = snake($2); theirs = "Pilotfs__" $2; puts = gets = "" }
+
+$1 == "optional" || $1 == "repeated" { bind_field($1, $2, $3) }
+
+$1 == "}" {
+    ours = "struct " name
+    print ours ";"
+    define("bool " name "_to_message(const " ours " *value, " theirs " *message, struct arena *arena)",
+           "bool is_set = false;\npilotfs__" name "__init(message);\n" puts "return is_set;\n")
+    define("bool " name "_from_message(const " theirs " *message, " ours " *value, struct arena *arena)",
+           "bool is_sound = true;\n" gets "return is_sound;\n")
+    define("void " name "_encode(const " ours " *value, struct buf *out)",
+           "struct arena arena;\narena_init(&arena);\n" theirs " message;\n" name "_to_message(value, &message, &arena);\n" \
+           "schema_pack(&message.base, out);\narena_free(&arena);\n")
+    define("bool " name "_decode(struct bytes in, " ours " *value, struct arena *arena)",
+           theirs " *message = schema_unpack(&pilotfs__" name "__descriptor, in, arena);\n" \
+           "return message && " name "_from_message(message, value, arena);\n")
+}
