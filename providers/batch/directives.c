@@ -1,5 +1,5 @@
 /* The directives of a pilot's script: the driver's, unless the site's own override them. */
-#include "providers/driver.h"
+#include "providers/drivers/driver.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The files of blocks in the state directory: see files.h. */
 #include "providers/batch/files.h"
 
-#include "providers/lane.h"
+#include "providers/batch/lane.h"
 #include "sched/base/disk.h"
 
 #include <errno.h>

@@ -12,7 +12,7 @@
 #include "pilotfs/link.h"
 #include "pilotfs/provider.h"
 #include "providers/batch/files.h"
-#include "providers/driver.h"
+#include "providers/drivers/driver.h"
 
 #include <bsd/sys/queue.h>
 #include <uv.h>

@@ -1,5 +1,5 @@
 /* Reading what batch commands print. */
-#include "providers/driver.h"
+#include "providers/drivers/driver.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -9,7 +9,7 @@
 #include "providers/link/hub.h"
 #include "providers/link/message.h"
 #include "providers/link/spool.h"
-#include "providers/link/stage.h"
+#include "providers/stage/stage.h"
 
 enum replay_step {
     REPLAY_AWAITS_MAGIC,

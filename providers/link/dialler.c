@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "providers/lane.h"
+#include "providers/batch/lane.h"
 #include "providers/link/address.h"
 
 #define HEAD_START_MS 200

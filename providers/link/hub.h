@@ -5,7 +5,7 @@
 #include <bsd/sys/queue.h>
 
 #include "pilotfs/link.h"
-#include "providers/lane.h"
+#include "providers/batch/lane.h"
 #include "providers/link/connection.h"
 #include "providers/link/listener.h"
 #include "providers/link/stream.h"

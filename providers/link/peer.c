@@ -6,7 +6,7 @@
 
 #include "providers/link/hub.h"
 #include "providers/link/message.h"
-#include "providers/link/stage.h"
+#include "providers/stage/stage.h"
 #include "sched/base/descriptors.h"
 
 #define OPENING_PATIENCE_MS (8 * SECOND_MS)

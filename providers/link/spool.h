@@ -4,7 +4,7 @@
 #define PROVIDERS_LINK_SPOOL_H
 
 #include "pilotfs/wire.h"
-#include "providers/lane.h"
+#include "providers/batch/lane.h"
 
 #define SPOOL_CHUNK_BYTES (4 * MIB)
 

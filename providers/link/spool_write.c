@@ -9,7 +9,7 @@
 
 #include "providers/link/message.h"
 #include "providers/link/spool.h"
-#include "providers/link/stage_client.h"
+#include "providers/stage/stage_client.h"
 #include "sched/base/disk.h"
 
 struct spool {

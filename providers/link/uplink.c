@@ -3,7 +3,7 @@
 
 #include "providers/link/dialler.h"
 #include "providers/link/message.h"
-#include "providers/link/transfer.h"
+#include "providers/stage/transfer.h"
 
 #define MIN_REDIAL_MS 40
 #define MAX_REDIAL_MS (4 * SECOND_MS)

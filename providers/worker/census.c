@@ -1,7 +1,7 @@
 /* Finds process trees and their memory in /proc, which needs neither root nor a cgroup. */
 #include "providers/worker/census.h"
 
-#include "providers/worker/srun.h"
+#include "providers/worker/step/srun.h"
 #include "sched/base/proc.h"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 /* Chooses what to execute: the command itself, a shell for it, or a script's interpreter. */
 #include "providers/worker/prepare.h"
 #include "providers/worker/spawn.h"
-#include "providers/worker/srun.h"
+#include "providers/worker/step/srun.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* pilotfs-worker: runs a mount's tasks on one node. Under other names it is also their helpers. */
-#include "providers/worker/srun.h"
+#include "providers/worker/step/srun.h"
 #include "providers/worker/worker.h"
 #include "sched/base/clock.h"
 

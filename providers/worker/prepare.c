@@ -1,7 +1,7 @@
 /* Puts a task's recipe together. */
 #include "providers/worker/prepare.h"
 
-#include "providers/link/stage_walk.h"
+#include "providers/stage/stage_walk.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* The worker's own folder: scripts, host files, spilled output, and the folders of tasks. */
-#include "providers/worker/srun.h"
+#include "providers/worker/step/srun.h"
 #include "providers/worker/system.h"
 #include "providers/worker/worker.h"
 #include "sched/base/disk.h"

@@ -1,7 +1,7 @@
 /* The Slurm job that a task sees: its share of the pilot's, or for a batch script, its own. */
 #include "providers/worker/prepare.h"
 #include "providers/worker/spawn.h"
-#include "providers/worker/srun.h"
+#include "providers/worker/step/srun.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -50,7 +50,7 @@ char *path_tidy(const char *path)
     return path_finish(&walked);
 }
 
-bool path_is_fenced(const char *path, const char *fence)
+bool path_in_mount(const char *path, const char *fence)
 {
     char *tidy = path_tidy(path);
     size_t len = strlen(fence);

@@ -10,7 +10,7 @@
 char *path_tidy(const char *path);
 
 /* Whether the tidied path is the fence or lies below it. No I/O. */
-bool path_is_fenced(const char *path, const char *fence);
+bool path_in_mount(const char *path, const char *fence);
 
 /* As realpath, but fails with -EXDEV where that would look at the fence or below it. */
 int path_resolve_outside(const char *path, const char *fence, char **resolved);

@@ -9,7 +9,7 @@
 
 static bool is_directory_outside(const char *directory, const char *mount_path)
 {
-    return directory && !path_is_fenced(directory, mount_path);
+    return directory && !path_in_mount(directory, mount_path);
 }
 
 /* A path that starts in the mount may leave it by "..", but only this host could follow it. */
@@ -40,7 +40,7 @@ static bool path_leads_inside(const char *path, const char *mount_path)
     char *resolved = NULL;
     int status = path_resolve_outside(path, mount_path, &resolved);
     free(resolved);
-    return status == -EXDEV || (status && path_is_fenced(path, mount_path));
+    return status == -EXDEV || (status && path_in_mount(path, mount_path));
 }
 
 int path_refuse_relative(const char *key, const char *path, struct error *error)
@@ -142,7 +142,7 @@ char *writer_starting_directory(const struct service *service, const struct buf 
 
 bool service_is_in_mount(const struct service *service, const char *directory)
 {
-    return directory && path_is_fenced(directory, service->mount_path);
+    return directory && path_in_mount(directory, service->mount_path);
 }
 
 /* ---- A stored job ---- */

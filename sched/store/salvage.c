@@ -154,7 +154,7 @@ int state_salvage(const char *old, const char *new, struct salvage *salvage, str
     if (!from)
         return error_set(error, errno, "cannot open %s: %s", old, strerror(errno));
     char *copy = xstrdup(new), *parent = realpath(dirname(copy), NULL);
-    if (parent && path_is_fenced(parent, from))
+    if (parent && path_in_mount(parent, from))
         status = error_set(error, EINVAL, "%s must lie outside %s", new, old);
     else if (mkdir(new, S_IRWXU))
         status =

@@ -1,5 +1,5 @@
 /* What batch commands print, through every driver; and what was learned, into directives. */
-#include "providers/driver.h"
+#include "providers/drivers/driver.h"
 
 #include <stdlib.h>
 #include <string.h>

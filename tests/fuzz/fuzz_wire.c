@@ -6,8 +6,8 @@
 #include "providers/link/join.h"
 #include "providers/link/message.h"
 #include "providers/link/spool.h"
-#include "providers/link/stage.h"
 #include "providers/link/tunnel.h"
+#include "providers/stage/stage.h"
 #include "tests/fuzz/fuzzer.h"
 
 static const struct key key = { { 1 } };

@@ -1,5 +1,5 @@
 /* What each driver makes of its batch system's answers, and what it asks for. */
-#include "providers/driver.h"
+#include "providers/drivers/driver.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -26,10 +26,10 @@ static void tidying_goes_by_the_text(void **state)
 
 static void a_fence_holds_whole_names_only(void **state)
 {
-    assert_true(path_is_fenced("/q", "/q"));
-    assert_true(path_is_fenced("/other/../q/jobs", "/q"));
-    assert_false(path_is_fenced("/queue", "/q"));
-    assert_false(path_is_fenced("/q/jobs/../../data", "/q"));
+    assert_true(path_in_mount("/q", "/q"));
+    assert_true(path_in_mount("/other/../q/jobs", "/q"));
+    assert_false(path_in_mount("/queue", "/q"));
+    assert_false(path_in_mount("/q/jobs/../../data", "/q"));
 }
 
 static int resolve(const char *root, const char *path, const char *expected)

@@ -10,8 +10,8 @@
 
 #include <cmocka.h>
 
-#include "providers/link/stage_client.h"
-#include "providers/link/stage_server.h"
+#include "providers/stage/stage_client.h"
+#include "providers/stage/stage_server.h"
 #include "sched/base/disk.h"
 #include "tests/unit/scratch_tree.h"
 

@@ -1,0 +1,180 @@
+/* Reads job and site files from disk, as a mount would if they were copied in from here. */
+#include "fs/cli/load.h"
+
+#include "fs/mountpoint.h"
+#include "pilotfs/service.h"
+#include "sched/base/user.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int file_complain(const char *path, int rc, const struct error *error)
+{
+    fflush(stdout);
+    char *problem = problem_text(path, error);
+    fprintf(stderr, "%s\n", problem);
+    free(problem);
+    return rc;
+}
+
+static int descriptor_map(int fd, struct bytes *text, struct error *error)
+{
+    struct stat facts;
+    if (fstat(fd, &facts) < 0 || !S_ISREG(facts.st_mode))
+        return error_set(error, EINVAL, "not a regular file");
+    if (facts.st_size == 0)
+        return 0;
+    void *data = mmap(NULL, facts.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED)
+        return error_set(error, EIO, "%m");
+    *text = (struct bytes){ data, facts.st_size };
+    return 0;
+}
+
+static int file_map(const char *path, struct bytes *text, struct error *error)
+{
+    *text = bytes_of("");
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return error_set(error, EIO, "%m");
+    int rc = descriptor_map(fd, text, error);
+    close(fd);
+    return rc;
+}
+
+static void file_unmap(struct bytes text)
+{
+    if (text.len)
+        munmap((void *)text.data, text.len);
+}
+
+/* The job may be meant for any of them. */
+static int paths_check(const struct job_spec *job, struct error *error)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return 0; /* the mount itself will check */
+    char *cwd = getcwd(NULL, 0), line[4 * PATH_MAX];
+    int rc = 0;
+    for (struct mntent row; rc == 0 && getmntent_r(table, &row, line, sizeof line);)
+        if (strcmp(row.mnt_type, "fuse." MOUNT_SUBTYPE) == 0)
+            rc = job_paths_check(job, cwd, row.mnt_dir, error);
+    free(cwd);
+    endmntent(table);
+    return rc;
+}
+
+static bool list_comes_later(const struct job_spec *job)
+{
+    struct stat facts;
+    return job_spec_has_dependencies(job) &&
+           (stat(job->each_line, &facts) ? errno == ENOENT
+                                         : S_ISREG(facts.st_mode) && !facts.st_size);
+}
+
+static int items_count(struct job_spec *job, struct error *error)
+{
+    if (list_comes_later(job)) {
+        *VEC_PUSH(&job->notes) = xasprintf(
+            "%s has yet to be written, so its tasks are counted when the dependencies are done.",
+            job->each_line);
+        return 0;
+    }
+    struct bytes items;
+    int rc = file_map(job->each_line, &items, error);
+    if (rc == 0)
+        rc = job_spec_count_items(job, items, error);
+    file_unmap(items);
+    if (rc < 0 && error->line)
+        error_set(error, -rc, "each_line: %s:%d: %s", job->each_line, error->line, error->text);
+    else if (rc < 0)
+        error_set(error, -rc, "each_line: %s: %s", job->each_line, error->text);
+    error->line = job->each_line_at;
+    return rc;
+}
+
+static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error *error)
+{
+    struct pairs env = { 0 };
+    for (char **entry = environ; *entry; entry++) {
+        char *name = xstrndup(*entry, strcspn(*entry, "="));
+        pairs_set(&env, name, getenv(name));
+        free(name);
+    }
+    variables_default_user(&env);
+    int rc = swift_sites_convert(xml, &env, sites, error);
+    pairs_free(&env);
+    return rc;
+}
+
+static int site_load(const char *name, int name_len, struct bytes text, struct pairs *sites,
+                     struct error *error)
+{
+    int rc = site_spec_check(text, error);
+    if (rc < 0)
+        return rc;
+    *VEC_PUSH(sites) = (struct pair){ xstrndup(name, name_len), xstrndup(text.data, text.len) };
+    return 0;
+}
+
+static int text_load(const char *name, struct bytes text, const struct pairs *changes,
+                     struct loaded *loaded, struct error *error)
+{
+    int len = site_file_name_parse(name, &loaded->is_swift_xml, error);
+    if (len >= 0)
+        return loaded->is_swift_xml ? swift_sites_load(text, &loaded->sites, error)
+                                    : site_load(name, len, text, &loaded->sites, error);
+    len = job_file_name_parse(name, &loaded->suffix, error);
+    if (len < 0)
+        return error_set(error, EINVAL, "%s; that of a site file, in .site or .xml", error->text);
+    if (!text.len)
+        return error_set(error, EINVAL, "the file is empty, so it submits nothing");
+    loaded->job_name = xstrndup(name, len);
+    int rc = job_spec_parse(loaded->suffix, text, changes, &loaded->job, error);
+    if (rc == 0)
+        rc = paths_check(&loaded->job, error);
+    return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
+}
+
+/* A pool may convert to a site that is not valid, such as one behind Globus. */
+static int pools_check(const struct loaded *loaded, struct error *error)
+{
+    VEC_FOREACH(pool, &loaded->sites) {
+        int rc = site_spec_check(bytes_of(pool->value), error);
+        if (rc < 0)
+            return error_set(error, -rc, "pool %s: %s", pool->name, error->text);
+    }
+    return 0;
+}
+
+int file_load(const char *path, const struct pairs *changes, struct loaded *loaded)
+{
+    struct error error;
+    struct bytes text;
+    *loaded = (struct loaded){ 0 };
+    int rc = file_map(path, &text, &error);
+    if (rc == 0)
+        rc = text_load(basename(path), text, changes, loaded, &error);
+    if (rc == 0 && loaded->is_swift_xml)
+        rc = pools_check(loaded, &error);
+    file_unmap(text);
+    if (rc == 0)
+        return 0;
+    loaded_free(loaded);
+    return file_complain(path, rc, &error);
+}
+
+void loaded_free(struct loaded *loaded)
+{
+    free(loaded->job_name);
+    job_spec_free(&loaded->job);
+    pairs_free(&loaded->sites);
+    *loaded = (struct loaded){ 0 };
+}

@@ -1,0 +1,77 @@
+/* The pilotfs command: finds the subcommand and runs it. */
+#include "fs/cli/commands.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct command {
+    const char *name, *operands, *purpose;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    { "mount", "DIR", "mount the scheduler on DIR", mount_main },
+    { "unmount", "DIR", "stop it; running tasks go on", unmount_main },
+    { "list", "", "list your state directories", list_main },
+    { "submit", "DIR FILE", "submit a job under a free name", submit_main },
+    { "check", "FILE...", "validate job and site files", check_main },
+    { "wait", "JOBDIR...", "wait until jobs have ended", wait_main },
+    { "simulate", "FILE...", "foresee blocks, makespan and node-hours", simulate_main },
+    { "salvage", "OLD NEW", "save what is readable of a damaged state directory", salvage_main },
+};
+
+int command_fail(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char sentence[2 * PATH_MAX];
+    vsnprintf(sentence, sizeof sentence, format, args);
+    va_end(args);
+    fflush(stdout);
+    fprintf(stderr, "pilotfs: %s\n", sentence); /* one write, as others may share the stream */
+    return EXIT_FAILURE;
+}
+
+int command_usage(const char *usage, int option)
+{
+    fputs(usage, option == 'h' ? stdout : stderr);
+    return option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+static int overview(int option)
+{
+    struct buf usage = { 0 };
+    buf_puts(&usage, "Usage: pilotfs COMMAND [OPTION...] [OPERAND...]\n\n"
+                     "A pilot-job scheduler whose interface is a file system.\n\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buf_printf(&usage, "  %-8s %-10s %s\n", commands[i].name, commands[i].operands,
+                   commands[i].purpose);
+    buf_puts(&usage, "\n`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
+                     "Once it is mounted, start with: cat DIR/README\n");
+    int status = command_usage(usage.data, option);
+    buf_free(&usage);
+    return status;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2)
+        return overview('?');
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
+        return overview('h');
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("pilotfs " PILOTFS_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1);
+    command_fail("there is no command '%s'", argv[1]);
+    return overview('?');
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+    return fflush(stdout) == 0 ? status : command_fail("cannot write the output: %m");
+}

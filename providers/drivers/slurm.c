@@ -1,0 +1,224 @@
+/* The `slurm` provider. */
+#include "providers/drivers/driver.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Partitions ---- */
+
+/* gpu:a100:4(S:0-1),gpu:2,mps:100 */
+static int count_gpus(char *gres)
+{
+    int count = 0;
+    for (char *item; (item = strsep(&gres, ","));) {
+        item[strcspn(item, "(")] = '\0';
+        if (text_starts(item, "gpu:"))
+            count = MIN(count + text_count(strrchr(item, ':') + 1), MAX_GPUS);
+    }
+    return count;
+}
+
+enum {
+    PARTITION,
+    TIME_LIMIT,
+    JOB_NODES,
+    NODES,
+    CPUS,
+    MEGABYTES,
+    GRES,
+    PARTITION_FIELDS
+};
+
+/* A row is the nodes of one kind in one partition. Its trait is its smallest node's megabytes. */
+static void add_row(struct survey *survey, char **fields)
+{
+    char *star = strchr(fields[PARTITION], '*');
+    if (star)
+        *star = '\0';
+    struct queue_facts *queue = survey_add_queue(survey, fields[PARTITION]);
+    queue->is_default |= star != NULL;
+    queue->max_time_ms = clock_parse_ms(fields[TIME_LIMIT]);
+
+    const char *dash = strchr(fields[JOB_NODES], '-');
+    int job_nodes = text_count(dash ? dash + 1 : fields[JOB_NODES]);
+    int nodes = (int)MIN((int64_t)queue->max_nodes + text_count(fields[NODES]), INT32_MAX / 2);
+    queue->max_nodes = job_nodes ? MIN(nodes, job_nodes) : nodes;
+
+    int megabytes = text_count(fields[MEGABYTES]);
+    int64_t memory_bytes = megabytes > 1 ? megabytes * MIB : 0; /* 1 stands for "not set" */
+    const char *fewest = pairs_get(&survey->traits, queue->name);
+    if (!fewest || megabytes < text_count(fewest))
+        pairs_set(&survey->traits, queue->name, fields[MEGABYTES]);
+    int gpus = count_gpus(fields[GRES]);
+    queue->node.cpus = MAX(queue->node.cpus, text_count(fields[CPUS]));
+    queue->node.memory_bytes = MAX(queue->node.memory_bytes, memory_bytes);
+    queue->node.gpus = MAX(queue->node.gpus, gpus);
+}
+
+static bool parse_survey(char *text, struct survey *survey)
+{
+    for (char *line, *fields[PARTITION_FIELDS]; (line = text_next_line(&text));) {
+        if (text_starts(line, "CLUSTER: "))
+            continue;
+        if (!text_split(line, '|', fields, COUNT_OF(fields)) || !text_is_number(fields[NODES]))
+            return false;
+        add_row(survey, fields);
+    }
+    return true;
+}
+
+/* ---- Submitting ---- */
+
+/* Unless any node will do, only naming the least memory picks one that is large enough. */
+static void direct_memory(struct script *script)
+{
+    const struct request *request = script->request;
+    const struct queue_facts *queue = survey_queue(script->survey, request->queue);
+    int64_t bytes = request_node(request).memory_bytes;
+    bool any_will_do =
+        queue && bytes <= text_count(pairs_get(&script->survey->traits, queue->name)) * MIB;
+    bool takes_all = !request->ask.cpus && !request->ask.memory_bytes && any_will_do;
+    if (queue && !queue->node.memory_bytes && !request->ask.memory_bytes)
+        return; /* this Slurm does not count memory, and would refuse any amount */
+    if (bytes)
+        script_direct(script, "--mem --mem-per-cpu --mem-per-gpu", "--mem=%" PRId64 "M",
+                      takes_all ? 0 : howmany(bytes, MIB));
+}
+
+static void direct_node(struct script *script)
+{
+    static const char cpu_options[] = "-c --cpus-per-task --cpus-per-gpu --mincpus -n --ntasks "
+                                      "--ntasks-per-node --exclusive --oversubscribe -s";
+    const struct request *request = script->request;
+    struct node_size node = request_node(request);
+    script_direct(script, "-n --ntasks --ntasks-per-node", "--ntasks-per-node=1");
+    if (request->ask.cpus) {
+        script_direct(script, "-c --cpus-per-task --cpus-per-gpu", "--cpus-per-task=%d", node.cpus);
+    } else {
+        script_direct(script, cpu_options, "--exclusive");
+        if (node.cpus > 1)
+            script_direct(script, cpu_options, "--mincpus=%d", node.cpus);
+    }
+    direct_memory(script);
+    if (node.gpus)
+        script_direct(script, "--gres -G --gpus --gpus-per-node --gpus-per-task", "--gres=gpu:%d",
+                      node.gpus);
+}
+
+static int shape(struct script *script, struct error *error)
+{
+    const struct request *request = script->request;
+    if (request->queue)
+        script_direct(script, "-p --partition", "--partition=%s", request->queue);
+    if (request->account)
+        script_direct(script, "-A --account", "--account=%s", request->account);
+    script_direct(script, "-t --time", "--time=%" PRId64, howmany(request->walltime_ms, MINUTE_MS));
+    script_direct(script, "-N --nodes", "--nodes=%d", request->nodes);
+    if (request->host)
+        script_direct(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
+    direct_node(script);
+    script_direct(script, "-o --output", "--output=%u.log", script->block);
+    script_direct(script, "--open-mode", "--open-mode=append");
+    script_direct(script, "--requeue", "--no-requeue");
+    if (request->nodes > 1)
+        script_direct(script, "-k --no-kill", "--no-kill");
+
+    /* One worker's leaving must not end the others, and tasks' own steps run beside this one. */
+    script->launch = "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK\n"
+                     "SLURM_OVERLAP=1 exec srun --ntasks=\"$SLURM_JOB_NUM_NODES\""
+                     " --ntasks-per-node=1 --export=ALL \\\n"
+                     "    --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0"
+                     " \"${pilot[@]}\"";
+    return 0;
+}
+
+/* ID, or ID;CLUSTER */
+static const char *parse_id(char *text)
+{
+    char *id = text_last_line(text);
+    id[strcspn(id, ";")] = '\0';
+    return text_is_number(id) ? id : NULL;
+}
+
+/* ---- Polling ---- */
+
+/* Slurm accepts such a job, and leaves it pending for ever. */
+static bool never_starts(const char *reason)
+{
+    return text_is_among(reason, "PartitionTimeLimit PartitionNodeLimit PartitionConfig "
+                                 "BadConstraints InvalidQOS AccountNotAllowed QOSNotAllowed "
+                                 "MaxMemPerLimit DependencyNeverSatisfied") ||
+           text_starts(reason, "QOSMin") || text_starts(reason, "launch failed") ||
+           ((text_starts(reason, "QOSMax") || text_starts(reason, "AssocMax")) &&
+            (strstr(reason, "PerJob") || strstr(reason, "PerNode")));
+}
+
+static enum batch_state state_of(const char *state, const char *reason)
+{
+    if (text_is_among(state, "PENDING CONFIGURING REQUEUED REQUEUE_HOLD RESV_DEL_HOLD"))
+        return never_starts(reason) ? BATCH_REFUSED : BATCH_QUEUED;
+    if (text_is_among(state, "COMPLETED CANCELLED FAILED TIMEOUT NODE_FAIL PREEMPTED BOOT_FAIL "
+                             "DEADLINE OUT_OF_MEMORY REVOKED"))
+        return BATCH_GONE;
+    return BATCH_RUNNING;
+}
+
+static bool parse_poll(char *text, struct sightings *sightings)
+{
+    enum {
+        ID,
+        NAME,
+        STATE,
+        REASON,
+        FIELDS
+    };
+    for (char *line, *fields[FIELDS]; (line = text_next_line(&text));) {
+        if (text_starts(line, "CLUSTER: "))
+            continue;
+        if (!text_split(line, '|', fields, FIELDS) || !text_count(fields[ID]))
+            return false;
+        struct sighting *job = sightings_add(sightings, fields[ID], fields[NAME],
+                                             state_of(fields[STATE], fields[REASON]));
+        if (strcmp(fields[REASON], "None") != 0)
+            job->words = xasprintf("%s (%s)", fields[STATE], fields[REASON]);
+        else if (strcmp(fields[STATE], "RUNNING") != 0)
+            job->words = xstrdup(fields[STATE]);
+    }
+    return true;
+}
+
+/* ---- Commands ---- */
+
+/*
+ * A mount that runs inside a job must not pass that job's size and GPUs on to its blocks. Slurm
+ * reads the whole path of the log as a pattern, in which a backslash turns off % and quotes itself.
+ */
+static const char submit[] =
+    "[ -z \"$SLURM_JOB_ID\" ] || for variable in \"${!SLURM_@}\" \"${!SRUN_@}\"; do\n"
+    "    [[ $variable =~ ^SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$ ]] || unset \"$variable\"\n"
+    "done\n"
+    "unset CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES\n"
+    "unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_OUTPUT SBATCH_ERROR SBATCH_TIMELIMIT\n"
+    "[ -z \"$queue\" ] || unset SBATCH_PARTITION\n"
+    "[ -z \"$account\" ] || unset SBATCH_ACCOUNT\n"
+    "case $PWD in\n"
+    "*\\\\*) set -- --output=\"${PWD//\\\\/\\\\\\\\}/$log\" ;;\n"
+    "*%*) set -- --output=\"${PWD//%/%%}/$log\" ;;\n"
+    "esac\n"
+    "sbatch --parsable --job-name=\"$name\" \"$@\" \"$script\"";
+
+/* The variables that users set for these tools would hide jobs, or change what is printed. */
+const struct driver slurm_driver = {
+    .survey = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
+    .submit = { "`sbatch`", submit },
+    .fatal_words = "sbatch: fatal: ",
+    .poll = { "`squeue`", "unset \"${!SQUEUE_@}\"\n"
+                          "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
+    .cancel = { "`scancel`", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },
+    .prefix = "#SBATCH",
+    .parse_survey = parse_survey,
+    .shape = shape,
+    .parse_id = parse_id,
+    .parse_poll = parse_poll,
+};
