@@ -119,6 +119,20 @@ struct effect {
 typedef void effect_fn(void *context, const struct effect *effect);
 void core_take_effects(struct core *core, effect_fn *take, void *context);
 
+/* ---- Checks, for tests: they take time in proportion to all that the core knows ---- */
+
+/* Asserts every invariant. Call it after core_settle or core_take_records. */
+void core_check(const struct core *core);
+
+/* Counts of tasks run and the like are saved late. This adds them to the records to be taken. */
+void core_save_tallies(struct core *core);
+
+/*
+ * Asserts that no change went unsaved, but for late tallies. All of live's records must have been
+ * taken, and restored must have been given them all, and not yet have been resumed.
+ */
+void core_check_restored(const struct core *live, const struct core *restored);
+
 /* ---- Jobs ---- */
 
 /* What stat shows of a file that a user wrote. */
