@@ -281,13 +281,29 @@ enum provider_kind {
     PROVIDER_LSF,
     PROVIDER_CONDOR,
     PROVIDER_COMMAND,
+    PROVIDER_KINDS,
 };
+
+/* What a provider can do. Code decides by these, and never by the kind. */
+struct provider_traits {
+    const char *name, *aliases;
+
+    /* Blocks wait in a queue, span nodes, last whole minutes and get only the GPUs asked for. */
+    bool is_batch;
+    bool runs_here;          /* every block is on the mount's own host */
+    bool has_host_list;      /* each block is on one of `hosts`, and reached through a relay */
+    bool starts_no_blocks;   /* workers are started by hand, so the next one may be anything */
+    bool sizes_node_to_ask;  /* a node is whatever its block asks for, and never less */
+    bool uses_site_commands; /* the site gives submit, poll and cancel */
+};
+
+const struct provider_traits *provider_traits(enum provider_kind kind);
 
 const char *provider_name(enum provider_kind provider);
 
 static inline bool provider_is_batch(enum provider_kind provider)
 {
-    return provider >= PROVIDER_SLURM;
+    return provider_traits(provider)->is_batch;
 }
 
 /* The keys that each queue of a site may set for itself, with defaults filled in. */

@@ -15,15 +15,22 @@ struct draft {
     struct queue_spec queue;
 };
 
-static const struct {
-    const char *name, *aliases;
-} providers[] = {
-    [PROVIDER_LOCAL] = { "local", NULL },     [PROVIDER_SSH] = { "ssh", NULL },
-    [PROVIDER_PASSIVE] = { "passive", NULL }, [PROVIDER_SLURM] = { "slurm", NULL },
-    [PROVIDER_SGE] = { "sge", "gridengine" }, [PROVIDER_PBS] = { "pbs", "pbspro torque" },
-    [PROVIDER_LSF] = { "lsf", NULL },         [PROVIDER_CONDOR] = { "condor", "htcondor" },
-    [PROVIDER_COMMAND] = { "command", NULL },
+static const struct provider_traits providers[PROVIDER_KINDS] = {
+    [PROVIDER_LOCAL] = { "local", .runs_here = true },
+    [PROVIDER_SSH] = { "ssh", .has_host_list = true },
+    [PROVIDER_PASSIVE] = { "passive", .starts_no_blocks = true },
+    [PROVIDER_SLURM] = { "slurm", .is_batch = true },
+    [PROVIDER_SGE] = { "sge", "gridengine", .is_batch = true },
+    [PROVIDER_PBS] = { "pbs", "pbspro torque", .is_batch = true },
+    [PROVIDER_LSF] = { "lsf", .is_batch = true },
+    [PROVIDER_CONDOR] = { "condor", "htcondor", .is_batch = true, .sizes_node_to_ask = true },
+    [PROVIDER_COMMAND] = { "command", .is_batch = true, .uses_site_commands = true },
 };
+
+const struct provider_traits *provider_traits(enum provider_kind kind)
+{
+    return &providers[kind];
+}
 
 const char *provider_name(enum provider_kind provider)
 {
@@ -172,7 +179,8 @@ void site_spec_free(struct site_spec *spec)
 static int site_check(const struct site_spec *site, const struct settings *settings,
                       struct error *error)
 {
-    bool is_ssh = site->provider == PROVIDER_SSH, is_own = site->provider == PROVIDER_COMMAND;
+    const struct provider_traits *traits = provider_traits(site->provider);
+    bool is_ssh = traits->has_host_list, is_own = traits->uses_site_commands;
     const struct rule rules[] = {
         { !settings_line(settings, 0, "provider"), "",
           "provider is missing: write provider = slurm, or another" },
@@ -180,7 +188,7 @@ static int site_check(const struct site_spec *site, const struct settings *setti
         { !is_ssh && site->hosts.count, "hosts",
           "hosts is only for provider ssh; via names the login node of a batch system" },
         { site->hosts.count > MAX_HOSTS, "hosts", "a site may have at most 10,000 hosts" },
-        { site->via && !is_ssh && !provider_is_batch(site->provider), "via",
+        { site->via && !is_ssh && !traits->is_batch, "via",
           "via is only for a batch system or provider ssh" },
         { is_own && !(site->submit && site->poll && site->cancel), "provider",
           "provider command needs submit, poll and cancel" },
@@ -223,7 +231,7 @@ static int draft_fill(struct draft *draft, const struct settings *settings, int 
     if (rc == 0 && position)
         rc = settings_apply(&site_keys, settings, position, draft, error);
     if (draft->queue.max_blocks < 0)
-        draft->queue.max_blocks = draft->site.provider == PROVIDER_LOCAL
+        draft->queue.max_blocks = provider_traits(draft->site.provider)->runs_here
                                       ? 1
                                       : MAX(DEFAULT_MAX_BLOCKS, (int)draft->site.hosts.count);
     return rc;
