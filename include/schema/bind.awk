@@ -6,10 +6,14 @@
 #
 # A comment may hold notes in brackets. One at the top of the file:
 #   [include PATH]   a header that defines the structs
+# after a message's opening brace:
+#   [struct NAME]    its struct, if that has another name; the functions keep the message's
 # and after a field:
-#   [as MEMBER]      the member, such as entry.id, if it has another name
+#   [as MEMBER]      the member, such as entry.id or paths[0], if it has another name
 #   [below LIMIT]    decoding fails unless the number is from 0 to LIMIT - 1
+#   [most LIMIT]     a decoded number is brought into the range from 0 to LIMIT
 #   [if CONDITION]   it is encoded only if this C expression about *value holds
+#   [when CONDITION] likewise, and decoded only then: for a union, chosen by an earlier field
 #   [pointer]        the member points to the struct; it is decoded into the arena
 #   [count MEMBER]   the repeated member is a pointer and this count, not a VEC; likewise
 
@@ -22,9 +26,20 @@ function snake(name,    out) {
 }
 
 function note(word) {
-    if (!match($0, "\\[" word "( [^]]*)?\\]"))
+    if (!match($0, "\\[" word "( ([^][]|\\[[^][]*\\])*)?\\]"))
         return ""
     return RLENGTH == length(word) + 2 ? word : substr($0, RSTART + length(word) + 2, RLENGTH - length(word) - 3)
+}
+
+function get_number(type, ours, theirs,    code) {
+    if (note("most"))
+        return ours " = " theirs " > 0 ? MIN((uint64_t)" theirs ", (uint64_t)(" note("most") ")) : 0;"
+    code = ours " = " theirs ";"
+    if (type != "double" && type != "float")
+        code = code " is_sound &= (int64_t)" ours " == (int64_t)" theirs ";"
+    if (note("below"))
+        code = code " is_sound &= (uint64_t)" theirs " < (uint64_t)(" note("below") ");"
+    return code
 }
 
 function bind_repeated(type, field, member,    items, count, slot) {
@@ -34,17 +49,24 @@ function bind_repeated(type, field, member,    items, count, slot) {
     put = put "for (size_t i = 0; i < " count "; i++, message->n_" field "++, is_set = true) "
     if (type ~ /^[A-Z]/)
         put = put snake(type) "_to_message(&" items "[i], message->" field "[i] = arena_array(arena, 1, sizeof(Pilotfs__" type ")), arena);"
+    else if (type == "bytes")
+        put = put "message->" field "[i] = SCHEMA_BYTES(" items "[i]);"
     else
-        put = put "message->" field "[i] = " items "[i];"
-    slot = note("count") ? "(void *)&" member "[" count "++]" : "VEC_PUSH(&" member ")"
+        put = put "message->" field "[i] = " (type == "string" ? "(char *)" : "") items "[i];"
+    slot = note("count") ? "&" member "[" count "++]" : "VEC_PUSH(&" member ")"
     get = note("count") ? count " = 0; " member " = arena_array(arena, message->n_" field ", sizeof *" member ");\n" : ""
     get = get "for (size_t i = 0; i < message->n_" field "; i++) "
     if (type ~ /^[A-Z]/)
-        get = get "is_sound &= " snake(type) "_from_message(message->" field "[i], " slot ", arena);"
+        get = get "is_sound &= " snake(type) "_from_message(message->" field "[i], (void *)" slot ", arena);"
+    else if (type == "string" && note("count"))
+        get = get "*(char **)" slot " = message->" field "[i];"
     else if (type == "string")
-        get = get "strings_add(&" member ", message->" field "[i]);"
+        get = get "if (_Generic(" member ", struct strings: true, default: false)) strings_add((void *)&" member ", message->" field "[i]);\n" \
+              "else { __auto_type item = " slot "; SCHEMA_GET_STRING(*item, message->" field "[i]); }"
+    else if (type == "bytes")
+        get = get "{ __auto_type item = " slot "; SCHEMA_GET_BYTES(*item, message->" field "[i]); }"
     else
-        get = get "*" slot " = message->" field "[i];"
+        get = get "{ __typeof__(((void)0, *" items ")) *item = (void *)" slot "; " get_number(type, "*item", "message->" field "[i]") " }"
 }
 
 function bind_message(type, field, member,    pointer) {
@@ -68,12 +90,14 @@ function bind_field(label, type, field,    member) {
         put = "is_set |= message->has_" field " = (message->" field " = SCHEMA_BYTES(" member ")).len > 0;"
         get = "SCHEMA_GET_BYTES(" member ", message->" field ");"
     } else {
-        put = "is_set |= message->has_" field " = message->" field " != " member "; message->" field " = " member ";"
-        get = member " = message->" field ";"
-        if (type != "double")
-            get = get " is_sound &= (int64_t)" member " == (int64_t)message->" field ";"
-        if (note("below"))
-            get = get " is_sound &= (uint64_t)message->" field " < (uint64_t)(" note("below") ");"
+        # A message that is left out decodes as zero, so one that holds a default other than zero stays.
+        put = "message->has_" field " = message->" field " != " member "; message->" field " = " member ";\n"
+        put = put "is_set |= message->has_" field " || message->" field ";"
+        get = get_number(type, member, "message->" field)
+    }
+    if (note("when")) {
+        put = "if (" note("when") ") { " put " }"
+        get = "if (" note("when") ") { " get " }"
     }
     puts = puts (note("if") ? "if (" note("if") ") " : "") "{\n" put "\n}\n"
     gets = gets get "\n"
@@ -94,12 +118,16 @@ part == "c" && note("include") { print "#include \"" note("include") "\"" }
 
 $1 == "import" { gsub(/\.proto";/, ".h\""); print "#include " $2 }
 
-$1 == "message" { name = snake($2); theirs = "Pilotfs__" $2; puts = gets = "" }
+$1 == "message" {
+    name = snake($2)
+    ours = "struct " (note("struct") ? note("struct") : name)
+    theirs = "Pilotfs__" $2
+    puts = gets = ""
+}
 
 $1 == "optional" || $1 == "repeated" { bind_field($1, $2, $3) }
 
 $1 == "}" {
-    ours = "struct " name
     print ours ";"
     define("bool " name "_to_message(const " ours " *value, " theirs " *message, struct arena *arena)",
            "bool is_set = false;\npilotfs__" name "__init(message);\n" puts "return is_set;\n")
