@@ -77,6 +77,13 @@ struct provider_ops {
     /* For EFFECT_CANCEL_BLOCK, of any block. It is tried until BATCH_GONE can be told. */
     void (*cancel)(struct providers *providers, const struct block_info *block);
 
+    /*
+     * A worker of the block has joined or departed, or it is being ended and its last task is over.
+     * While it has no worker, its words quote its log. While its tasks may be using their grace, a
+     * cancel is not repeated.
+     */
+    void (*block_change)(struct providers *providers, const struct block_info *block);
+
     /* For EFFECT_FORGET_BLOCK. */
     void (*forget)(struct providers *providers, uint32_t block);
 

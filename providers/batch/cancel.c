@@ -10,7 +10,9 @@ static bool is_due(const struct pilot *pilot)
         return false;
     const struct providers *providers = pilot->place->providers;
     if (pilot->cancelled_ms && !pilot->failure &&
-        providers->events.block_runs_tasks(providers->context, pilot->block))
+        (providers->events.block_runs_tasks
+             ? providers->events.block_runs_tasks(providers->context, pilot->block)
+             : pilot->runs_tasks))
         return false;
     int64_t wait_ms = pilot->failure ? 0 : INSIST_AFTER_MS;
     return !pilot->cancelled_ms || pilot->place->polled_ms > pilot->cancelled_ms + wait_ms;

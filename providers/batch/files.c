@@ -1,8 +1,7 @@
 /* The files of blocks in the state directory: see files.h. */
 #include "providers/batch/files.h"
 
-#include "providers/batch/lane.h"
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +9,7 @@
 #include <unistd.h>
 
 struct errand {
-    struct chore chore;
+    struct work_item item;
     void (*work)(struct errand *errand);
     char *stem; /* the path without its suffix */
     const char *suffix;
@@ -21,7 +20,7 @@ struct errand {
 };
 
 struct files {
-    struct lane *lane;
+    struct work_queue *queue;
     char *folder;
 };
 
@@ -67,22 +66,22 @@ static void remove_all(struct errand *errand)
     }
 }
 
-static void errand_work(struct chore *chore)
+static void errand_work(struct work_item *item)
 {
-    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
+    struct errand *errand = CONTAINER_OF(item, struct errand, item);
     errand->work(errand);
 }
 
-static void errand_done(struct chore *chore)
+static void errand_done(struct work_item *item)
 {
-    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
+    struct errand *errand = CONTAINER_OF(item, struct errand, item);
     if (errand->give)
         errand->give(errand->context, errand->status, buf_bytes(&errand->text));
 }
 
-static void errand_free(struct chore *chore)
+static void errand_free(struct work_item *item)
 {
-    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
+    struct errand *errand = CONTAINER_OF(item, struct errand, item);
     buf_free(&errand->text);
     free(errand->stem);
     free(errand);
@@ -92,21 +91,22 @@ static void send_errand(struct files *files, uint32_t block, struct errand model
 {
     struct errand *errand = xmalloc(sizeof *errand);
     *errand = model;
-    errand->chore = (struct chore){ .work = errand_work, .done = errand_done, .free = errand_free };
+    errand->item =
+        (struct work_item){ .work = errand_work, .done = errand_done, .free = errand_free };
     errand->stem = xasprintf("%s/%u", files->folder, block);
-    lane_add(files->lane, &errand->chore);
+    work_queue_add(files->queue, &errand->item);
 }
 
-struct files *files_open(uv_loop_t *loop, const char *folder)
+struct files *files_open(struct uv_loop_s *loop, const char *folder)
 {
     struct files *files = xmalloc(sizeof *files);
-    *files = (struct files){ .lane = lane_open(loop), .folder = xstrdup(folder) };
+    *files = (struct files){ .queue = work_queue_open(loop), .folder = xstrdup(folder) };
     return files;
 }
 
 void files_close(struct files *files)
 {
-    lane_finish(files->lane);
+    work_queue_finish(files->queue);
     free(files->folder);
     free(files);
 }

@@ -9,9 +9,7 @@
 
 bool logs_are_quoted(const struct pilot *pilot)
 {
-    const struct providers *providers = pilot->place->providers;
-    return pilot->is_told && pilot->state == BATCH_RUNNING &&
-           providers->events.block_lacks_worker(providers->context, pilot->block);
+    return pilot->is_told && pilot->state == BATCH_RUNNING && pilot_lacks_worker(pilot);
 }
 
 static bool has_text(const char *log)

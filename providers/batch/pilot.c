@@ -35,6 +35,14 @@ struct pilot *pilot_new(struct place *place, const struct block_info *block, enu
     return pilot;
 }
 
+bool pilot_lacks_worker(const struct pilot *pilot)
+{
+    const struct providers *providers = pilot->place->providers;
+    if (providers->events.block_lacks_worker)
+        return providers->events.block_lacks_worker(providers->context, pilot->block);
+    return pilot->lacks_worker;
+}
+
 void pilot_free(struct pilot *pilot)
 {
     TAILQ_REMOVE(&pilot->place->pilots, pilot, entry);

@@ -1,8 +1,7 @@
 /* The life of a place: its settings, what it does next, and its troubles. */
 #include "providers/batch/place.h"
 
-#include "providers/batch/run.h"
-#include "sched/base/descriptors.h"
+#include "pilotfs/system.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -161,7 +160,8 @@ static void place_free(struct place *place)
     if (place->run) {
         bool changes_blocks =
             place->tool == place->driver->submit.tool || place->tool == place->driver->cancel.tool;
-        run_abandon(place->run, !changes_blocks);
+        subprocess_abandon(place->run, !changes_blocks);
+        descriptors_count(USE_COMMAND, -SUBPROCESS_DESCRIPTORS);
     }
     access_end(place);
     survey_free(&place->survey);
@@ -240,7 +240,7 @@ static void on_timer(uv_timer_t *timer)
     struct place *place = CONTAINER_OF(timer, struct place, timer);
     int64_t now_ms = place_now_ms(place), due_ms;
     drop_cancelled(place);
-    bool lacks_pipes = descriptors_left(USE_COMMAND) < RUN_DESCRIPTORS;
+    bool lacks_pipes = descriptors_left(USE_COMMAND) < SUBPROCESS_DESCRIPTORS;
     while (!lacks_pipes && !place->run && place->access != ACCESS_PENDING && take_step(place))
         continue;
     if (!place_pilot_at(place, PILOT_UNSENT))

@@ -34,6 +34,7 @@ struct pilot {
     struct request request;
     enum pilot_stage stage;
     bool is_probe;
+    bool lacks_worker, runs_tasks; /* as the service last told */
     bool had_survey; /* the queues were asked about once more, for its sake */
     bool is_asked;   /* the command under way is about it */
     bool is_cancelled;
@@ -94,7 +95,7 @@ struct place {
     int64_t poll_interval_ms;
 
     /* The command under way. */
-    struct run *run;
+    struct subprocess *run;
     const char *tool;
     answer_fn *take;
     int64_t run_started_ms;
@@ -166,6 +167,7 @@ void buf_add_last_lines(struct buf *out, struct bytes text, const char *separato
 
 struct pilot *pilot_new(struct place *place, const struct block_info *block,
                         enum pilot_stage stage);
+bool pilot_lacks_worker(const struct pilot *pilot);
 void pilot_free(struct pilot *pilot);
 struct pilot *place_pilot_at(struct place *place, enum pilot_stage stage); /* the first, or NULL */
 struct pilot *place_asked_pilot(struct place *place); /* takes the mark off the next; or NULL */

@@ -1,6 +1,6 @@
 /* The table that the service calls. Each call finds a place or a pilot, and leaves a mark on it. */
+#include "pilotfs/system.h"
 #include "providers/batch/place.h"
-#include "sched/base/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -163,6 +163,15 @@ static struct pilot *find_pilot(const struct providers *providers, uint32_t bloc
     return NULL;
 }
 
+static void providers_block_change(struct providers *providers, const struct block_info *block)
+{
+    struct pilot *pilot = find_pilot(providers, block->id);
+    if (!pilot)
+        return;
+    pilot->lacks_worker = block->state <= BLOCK_RUNNING && !block->workers;
+    pilot->runs_tasks = block->tasks_running;
+}
+
 static struct pilot *pilot_for(struct providers *providers, const struct block_info *block,
                                enum pilot_stage stage)
 {
@@ -171,6 +180,7 @@ static struct pilot *pilot_for(struct providers *providers, const struct block_i
         struct site *site = site_for(providers, block->site, block->site_name);
         pilot = pilot_new(place_for(providers, site, block->site_spec, block->host), block, stage);
     }
+    providers_block_change(providers, block);
     place_wake(pilot->place);
     return pilot;
 }
@@ -242,6 +252,7 @@ const struct provider_ops provider_ops = {
     .submit = providers_submit,
     .adopt = providers_adopt,
     .cancel = providers_cancel,
+    .block_change = providers_block_change,
     .forget = providers_forget,
     .poll_soon = providers_poll_soon,
     .read_script = providers_read_script,

@@ -1,6 +1,6 @@
 /* Holds back blocks whose workers the mount would have to turn away for want of descriptors. */
+#include "pilotfs/system.h"
 #include "providers/batch/place.h"
-#include "sched/base/descriptors.h"
 
 #define MOST_OVERDRAWN 6
 
@@ -22,8 +22,7 @@ static int64_t nodes_sent(const struct providers *providers, bool only_without_w
         TAILQ_FOREACH(place, &site->places, entry)
             TAILQ_FOREACH(pilot, &place->pilots, entry)
                 if (pilot_is_promised_seats(pilot) &&
-                    (!only_without_workers ||
-                     providers->events.block_lacks_worker(providers->context, pilot->block)))
+                    (!only_without_workers || pilot_lacks_worker(pilot)))
                     nodes += pilot->request.nodes;
     return nodes;
 }

@@ -2,9 +2,8 @@
  * Runs a place's commands, and puts their failures into words. Here or through ssh, bash reads the
  * text from its standard input, so it passes through no other shell's quoting.
  */
+#include "pilotfs/system.h"
 #include "providers/batch/place.h"
-#include "providers/batch/run.h"
-#include "sched/base/descriptors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -101,26 +100,26 @@ static bool drop_through_mark(struct buf *text)
 }
 
 static void add_ending(struct buf *sentence, const struct place *place,
-                       const struct run_result *result)
+                       const struct subprocess_result *result)
 {
     int64_t seconds = (place_now_ms(place) - place->run_started_ms) / SECOND_MS;
     switch (result->end) {
-    case RUN_EXITED:
+    case SUBPROCESS_EXITED:
         buf_printf(sentence, " failed with exit code %d", result->status);
         break;
-    case RUN_UNSTARTED:
+    case SUBPROCESS_UNSTARTED:
         buf_printf(sentence, " cannot be run: %s", strerror(-result->status));
         break;
-    case RUN_TIMED_OUT:
+    case SUBPROCESS_TIMED_OUT:
         buf_printf(sentence, " did not answer in %s", duration_word(seconds * SECOND_MS).text);
         break;
-    case RUN_OVERFLOWED:
-        buf_printf(sentence, " printed more than %s", size_word(MAX_RUN_OUTPUT_BYTES).text);
+    case SUBPROCESS_OVERFLOWED:
+        buf_printf(sentence, " printed more than %s", size_word(MAX_SUBPROCESS_OUTPUT_BYTES).text);
         break;
     }
 }
 
-static char *failure_sentence(const struct place *place, const struct run_result *result,
+static char *failure_sentence(const struct place *place, const struct subprocess_result *result,
                               bool began)
 {
     struct buf sentence = { 0 };
@@ -136,18 +135,18 @@ static char *failure_sentence(const struct place *place, const struct run_result
         buf_puts(&sentence, ": ");
         buf_add_last_lines(&sentence, buf_bytes(said), " | ");
     }
-    if (began && result->end == RUN_EXITED && result->status == EXIT_NOT_FOUND)
+    if (began && result->end == SUBPROCESS_EXITED && result->status == EXIT_NOT_FOUND)
         buf_printf(&sentence, " (commands are looked for on the PATH %s)",
                    place->host ? "of a login shell there" : "that `pilotfs mount` was given");
     return buf_take(&sentence);
 }
 
-static void on_done(void *context, struct run_result *result)
+static void on_done(void *context, struct subprocess_result *result)
 {
     struct place *place = context;
     bool began = drop_through_mark(&result->output);
     drop_through_mark(&result->errors);
-    bool exited = result->end == RUN_EXITED;
+    bool exited = result->end == SUBPROCESS_EXITED;
     bool worked = began && exited && result->status == 0;
     char *failure = worked ? NULL : failure_sentence(place, result, began);
     struct answer answer = {
@@ -157,8 +156,9 @@ static void on_done(void *context, struct run_result *result)
         .is_tool_missing = began && exited &&
                            (result->status == EXIT_CANNOT_RUN || result->status == EXIT_NOT_FOUND),
     };
-    answer.never_ran = answer.is_tool_missing || (!began && result->end != RUN_TIMED_OUT);
+    answer.never_ran = answer.is_tool_missing || (!began && result->end != SUBPROCESS_TIMED_OUT);
     place->run = NULL;
+    descriptors_count(USE_COMMAND, -SUBPROCESS_DESCRIPTORS);
     place->take(place, &answer);
     place_set_trouble(place, TROUBLE_SLOW, NULL);
     place_wake(place);
@@ -204,17 +204,19 @@ void place_run(struct place *place, const char *tool, struct buf *body, struct b
     else
         strings_add(&argv, "--norc"); /* on a socket, bash takes itself for a remote shell */
     strings_add(&argv, "-s");
-    struct run_options options = {
+    struct subprocess_options options = {
         .argv = argv.items,
         .env = place->providers->env.items,
+        .cwd = "/",
         .input = whole_text(place, body, input),
         .limit_ms = MIN(MAX(place->poll_interval_ms, LEAST_LIMIT_MS), MOST_LIMIT_MS) +
                     (int64_t)input.len / SLOWEST_BYTES_PER_MS,
     };
+    descriptors_count(USE_COMMAND, SUBPROCESS_DESCRIPTORS);
     place->tool = tool;
     place->take = take;
     place->run_started_ms = place_now_ms(place);
-    place->run = run_start(place->providers->loop, &options, on_done, place);
+    place->run = subprocess_start(place->providers->loop, &options, on_done, place);
     strings_free(&argv);
     buf_free(body);
 }

@@ -3,8 +3,8 @@
  * its job. So it saves its answer in a file, under a lock that outlasts the mount; and before any
  * repeat that file is read, then the batch system is asked for the job's name.
  */
+#include "pilotfs/system.h"
 #include "providers/batch/place.h"
-#include "sched/base/descriptors.h"
 
 #include <stdlib.h>
 #include <string.h>

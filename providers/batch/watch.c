@@ -1,6 +1,6 @@
 /* Notices at once the end of a pilot on this very host. Before Linux 5.3, polls notice it. */
+#include "pilotfs/system.h"
 #include "providers/batch/place.h"
-#include "sched/base/descriptors.h"
 
 #include <stdlib.h>
 #include <sys/syscall.h>

@@ -1,5 +1,5 @@
 /* The system's clocks. */
-#include "sched/base/clock.h"
+#include "pilotfs/system.h"
 
 int64_t clock_read_ns(clockid_t clock)
 {

@@ -1,5 +1,5 @@
 /* The shares of descriptors. The limit is read each time, since prlimit can change it. */
-#include "sched/base/descriptors.h"
+#include "pilotfs/system.h"
 
 #include <sys/resource.h>
 

@@ -1,5 +1,5 @@
 /* Blocking work on files. */
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

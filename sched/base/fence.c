@@ -1,5 +1,5 @@
 /* Walks a path one name at a time, so that it can stop short of the mount. */
-#include "sched/base/fence.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* Reads and parses the files of /proc/PID. */
-#include "sched/base/proc.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* The account that this process runs as. */
-#include "sched/base/user.h"
+#include "pilotfs/system.h"
 
 #include <pwd.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* Paths that must stop short of the mount. */
-#include "sched/base/fence.h"
+#include "pilotfs/system.h"
 #include "tests/unit/scratch_tree.h"
 
 #include <errno.h>
