@@ -14,8 +14,12 @@
 #   [most LIMIT]     a decoded number is brought into the range from 0 to LIMIT
 #   [if CONDITION]   it is encoded only if this C expression about *value holds
 #   [when CONDITION] likewise, and decoded only then: for a union, chosen by an earlier field
+#   [required]       decoding fails without this string or message; NULL is encoded as ""
 #   [pointer]        the member points to the struct; it is decoded into the arena
 #   [count MEMBER]   the repeated member is a pointer and this count, not a VEC; likewise
+# and on a line of its own in a message, perhaps with [when]:
+#   [tail MEMBER]    bulk bytes, which decoding borrows from its input, where protobuf-c would copy.
+#                    Such a message is two lengths of four bytes, its fields, and then the tail.
 
 function snake(name,    out) {
     while (match(name, /[A-Z]/)) {
@@ -95,6 +99,12 @@ function bind_field(label, type, field,    member) {
         put = put "is_set |= message->has_" field " || message->" field ";"
         get = get_number(type, member, "message->" field)
     }
+    if (note("required")) {
+        put = type == "string" ? "message->" field " = (char *)(" member " ?: \"\");" \
+            : snake(type) "_to_message(&" member ", message->" field " = arena_array(arena, 1, sizeof(Pilotfs__" type ")), arena);"
+        put = put " is_set = true;"
+        get = get " is_sound &= message->" field " != NULL;"
+    }
     if (note("when")) {
         put = "if (" note("when") ") { " put " }"
         get = "if (" note("when") ") { " get " }"
@@ -110,7 +120,7 @@ function define(head, body) {
 FNR == 1 {
     file = FILENAME
     gsub(/.*\/|\.proto$/, "", file)
-    print part == "h" ? "#pragma once\n#include \"pilotfs/schema.h\"" : "#include \"schema/" file ".h\""
+    print part == "h" ? "#pragma once\n#include \"pilotfs/schema.h\"" : "#include <endian.h>\n#include <string.h>\n#include \"schema/" file ".h\""
     print "#include \"schema/" file ".pb-c.h\""
 }
 
@@ -122,7 +132,13 @@ $1 == "message" {
     name = snake($2)
     ours = "struct " (note("struct") ? note("struct") : name)
     theirs = "Pilotfs__" $2
-    puts = gets = ""
+    puts = gets = tail_puts = tail_gets = ""
+}
+
+note("tail") {
+    condition = note("when") ? "if (" note("when") ") " : ""
+    tail_puts = tail_puts condition "tail = value->" note("tail") ";\n"
+    tail_gets = tail_gets condition "value->" note("tail") " = tail;\n"
 }
 
 $1 == "optional" || $1 == "repeated" { bind_field($1, $2, $3) }
@@ -133,10 +149,22 @@ $1 == "}" {
            "bool is_set = false;\npilotfs__" name "__init(message);\n" puts "return is_set;\n")
     define("bool " name "_from_message(const " theirs " *message, " ours " *value, struct arena *arena)",
            "bool is_sound = true;\n" gets "return is_sound;\n")
+    pack = "schema_pack(&message.base, out);\n"
+    cut = ""
+    if (tail_puts) {
+        pack = "struct bytes tail = { \"\", 0 };\n" tail_puts "uint32_t lens[2] = { 0, htole32(tail.len) };\n" \
+               "size_t begun = out->len;\nbuf_add(out, lens, sizeof lens);\n" pack \
+               "lens[0] = htole32(out->len - begun - sizeof lens);\nmemcpy(out->data + begun, lens, sizeof lens);\n" \
+               "if (tail.len) buf_add(out, tail.data, tail.len);\n"
+        cut = "uint32_t lens[2];\nif (in.len < sizeof lens) return false;\nmemcpy(lens, in.data, sizeof lens);\n" \
+              "if ((uint64_t)le32toh(lens[0]) + le32toh(lens[1]) != in.len - sizeof lens) return false;\n" \
+              "in = (struct bytes){ in.data + sizeof lens, le32toh(lens[0]) };\n" \
+              "struct bytes tail = { in.data + in.len, le32toh(lens[1]) };\n"
+    }
     define("void " name "_encode(const " ours " *value, struct buf *out)",
            "struct arena arena;\narena_init(&arena);\n" theirs " message;\n" name "_to_message(value, &message, &arena);\n" \
-           "schema_pack(&message.base, out);\narena_free(&arena);\n")
+           pack "arena_free(&arena);\n")
     define("bool " name "_decode(struct bytes in, " ours " *value, struct arena *arena)",
-           theirs " *message = schema_unpack(&pilotfs__" name "__descriptor, in, arena);\n" \
-           "return message && " name "_from_message(message, value, arena);\n")
+           cut theirs " *message = schema_unpack(&pilotfs__" name "__descriptor, in, arena);\n" \
+           "if (!message || !" name "_from_message(message, value, arena)) return false;\n" tail_gets "return true;\n")
 }
