@@ -10,6 +10,7 @@
 
 #define MAX_DEPTH 50
 #define MAX_NAMES 2000
+#define MAX_LOOK_BACK 4096
 #define EXPANDED "\1" /* stands in a word for text that is known only when it runs */
 #define NO_END 0
 
@@ -21,6 +22,9 @@ static const char own_variables[] =
     " OSTYPE PATH PIPESTATUS PPID PS1 PS2 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL "
     "SRANDOM"
     " TERM UID ";
+static const char search_paths[] =
+    " CLASSPATH CMAKE_PREFIX_PATH CPATH LD_LIBRARY_PATH LD_PRELOAD LIBRARY_PATH MANPATH MATLABPATH"
+    " PERL5LIB PKG_CONFIG_PATH PYTHONPATH R_LIBS ";
 static const char before_a_command[] =
     " ! { } builtin command do elif else if then time until while ";
 
@@ -29,6 +33,8 @@ enum role {
     ROLE_UNKNOWN, /* its name has not come yet */
     ROLE_PLAIN,
     ROLE_TESTS,
+    ROLE_EXPORTS,
+    ROLE_DECLARES,
     ROLE_ASSIGNS,
     ROLE_ASSIGNS_FIRST,
     ROLE_PRINTF,
@@ -42,8 +48,9 @@ static const struct {
     enum role role;
 } roles[] = {
     { " [ [[ test case ", ROLE_TESTS },
-    { " export local declare typeset readonly read getopts mapfile readarray let unset wait ",
-      ROLE_ASSIGNS },
+    { " export ", ROLE_EXPORTS },
+    { " local declare typeset readonly let ", ROLE_DECLARES },
+    { " read getopts mapfile readarray unset wait ", ROLE_ASSIGNS },
     { " for select coproc ", ROLE_ASSIGNS_FIRST },
     { " printf ", ROLE_PRINTF },
     { " function ", ROLE_FUNCTION },
@@ -125,14 +132,25 @@ static void name_read(struct scan *scan, struct bytes name)
         name_add(scan, scan->function_braces ? &scan->in_functions : &scan->needed, name);
 }
 
+/* One that is known, or that the word sets: `-v $DATA_PATH:/data` and `host:$OUTPATH` are not. */
+static bool is_search_path(struct bytes name)
+{
+    const char *word = name.data;
+    while (!strchr(" \t\n", word[-1]) && name.data - word < MAX_LOOK_BACK)
+        word--;
+    char *text = xstrndup(name.data, name.len), *setting = xasprintf("%s=", text);
+    bool is_set = memmem(word, (size_t)(name.data - word), setting, strlen(setting));
+    bool is_known = is_among(search_paths, text);
+    free(setting);
+    free(text);
+    return is_set || is_known;
+}
+
 /* As in `env PYTHONPATH=lib:$PYTHONPATH`. dollar is where it begins, and scan is at its end. */
 static bool is_appended_to(const struct scan *scan, struct bytes name, const char *dollar)
 {
-    bool is_list = memmem(name.data, name.len, "PATH", 4) ||
-                   memmem(name.data, name.len, "LIB", 3) ||
-                   memmem(name.data, name.len, "PRELOAD", 7);
-    return is_list && (dollar[-1] == ':' || dollar[-(dollar[-1] == '"') - 1] == ':' ||
-                       scan->at[*scan->at == '"'] == ':');
+    bool has_colon = dollar[-(dollar[-1] == '"') - 1] == ':' || scan->at[*scan->at == '"'] == ':';
+    return has_colon && is_search_path(name);
 }
 
 /* ---- Expansions and quotes ---- */
@@ -350,12 +368,13 @@ static void first_word_take(struct scan *scan, struct command *command, const ch
     scan->has_loaded |= command->role == ROLE_LOADS;
 }
 
-static void assigned_word_take(struct scan *scan, const char *word)
+static void assigned_word_take(struct scan *scan, enum role role, const char *word)
 {
     const char *name = word + strspn(word, "+-");
-    name_add(scan, &scan->provided, name_at(name));
-    /* As in `export $(cat .env)`. */
-    scan->has_loaded |= name[name_at(name).len] == EXPANDED[0];
+    if (role != ROLE_EXPORTS || is_assignment(name))
+        name_add(scan, &scan->provided, name_at(name));
+    /* As in `export $(cat .env)`, and not as in `wait $!`. */
+    scan->has_loaded |= role != ROLE_ASSIGNS && name[name_at(name).len] == EXPANDED[0];
 }
 
 static void word_take(struct scan *scan, struct command *command, const char *word)
@@ -368,18 +387,21 @@ static void word_take(struct scan *scan, struct command *command, const char *wo
         first_word_take(scan, command, word);
         break;
     case ROLE_TESTS:
-        name_add(scan, &scan->provided, name_at(word)); /* -v NAME */
+        if (!command->takes_path)
+            name_add(scan, &scan->provided, name_at(word)); /* -v NAME */
         command->takes_path = is_among(" -d -e -f -r -s -w -x -L ", word);
         command->is_double_bracket &= !text_equal(word, "]]");
         if (command->cases && text_equal(word, "in"))
             command->role = ROLE_PLAIN;
         break;
     case ROLE_ASSIGNS_FIRST:
+        assigned_word_take(scan, command->role, word);
         command->role = ROLE_PLAIN;
-        assigned_word_take(scan, word);
         break;
+    case ROLE_EXPORTS:
+    case ROLE_DECLARES:
     case ROLE_ASSIGNS:
-        assigned_word_take(scan, word);
+        assigned_word_take(scan, command->role, word);
         break;
     case ROLE_PRINTF:
         command->role = text_equal(word, "-v") ? ROLE_ASSIGNS_FIRST : ROLE_PLAIN;
@@ -461,6 +483,9 @@ static void commands_scan(struct scan *scan, char end)
 {
     struct command command = { 0 };
     struct buf word = { 0 };
+    enum use outer = scan->use;
+    if (outer == USE_TESTS) /* `[ -n "$(ls $X)" ]` tests what ls says, and not X */
+        scan->use = USE_NEEDS;
     scan->is_lost |= ++scan->depth > MAX_DEPTH;
     while (*scan->at && !scan->is_lost &&
            (*scan->at != end || (end == ')' && (command.cases || command.is_double_bracket))))
@@ -468,6 +493,7 @@ static void commands_scan(struct scan *scan, char end)
     scan->is_lost |= *scan->at != end;
     scan->at += *scan->at != '\0';
     scan->depth--;
+    scan->use = outer;
     buf_free(&word);
 }
 

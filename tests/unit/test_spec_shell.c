@@ -24,6 +24,10 @@ static void every_kind_of_read_counts(void **state)
           { "for f in $A; do read x <$B; done", "A B" }, { "[ -d \"$A\" ] || mkdir $A", "A" },
           { "echo ${A:-x} $A", "A" }, { "f() { echo $A; }; f", "A" },
           { "echo source export A; printf %s $A", "A" }, { "case $1 in a) echo $A;; esac", "A" },
+          { "apptainer run -B $DATA_PATH:/d x; scp x h:$OUTPATH", "DATA_PATH OUTPATH" },
+          { "java -cp a:$CLASSPATH; env MY_DIRS=a:$MY_DIRS $A", "A" },
+          { "[ -n \"$(ls $A)\" ] && rm -r $A/x", "A" },
+          { "x & wait $!; read -p \"$1\" y; export A; [ -d B/x ]; echo $A $B", "A B" },
           { "conda list; echo $A 2>&1 $B", "A B" }, { "[[ -n $A ]] && echo $B", "B" });
 }
 
