@@ -77,8 +77,16 @@ static int gpus_add(struct strings *argv, const struct step *step, const struct 
                     struct error *error)
 {
     const char *part = getenv(SRUN_GPUS_VARIABLE);
-    if (!part || step->is_multi_prog) {
+    if (!part) {
         words_add(argv, step->gpu_options.items);
+        return 0;
+    }
+    if (step->is_multi_prog && strtoull(part, NULL, 10))
+        return error_set(error, ENOTSUP,
+                         "--multi-prog would use other tasks' GPUs: ask for all of a node's GPUs, "
+                         "or run one script that chooses by $SLURM_PROCID");
+    if (step->is_multi_prog) {
+        strings_add(argv, "--gres=none");
         return 0;
     }
     char *self = self_find(nodes);

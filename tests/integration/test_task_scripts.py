@@ -4,7 +4,7 @@ import os
 import pytest
 
 from harness import until
-from puppets import Gate, variables
+from puppets import Gate, HandWorker, variables
 
 
 @pytest.fixture
@@ -112,3 +112,20 @@ def test_steps_wait_for_the_cpus_of_their_own_task(node):
     marks = "".join(log.read_text().split())
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(11)) == 2
     assert len(marks) == 10
+
+
+def test_a_step_of_several_programs_cannot_take_other_tasks_gpus(bare_mount):
+    slurm = bare_mount.home / "slurm"
+    slurm.mkdir()
+    (slurm / "srun").write_text('#!/bin/sh\necho "$@"\n')
+    (slurm / "srun").chmod(0o755)
+    bare_mount.add_site("hand", "passive", cpus_per_node=2, gpus_per_node=2)
+    HandWorker(bare_mount)
+
+    def run(gpus):
+        return bare_mount.put("j.sbatch", f"#PILOTFS gpus = {gpus}\nPATH=${{PATH%%:*}}:{slurm} "
+                              "PILOTFS_SRUN='1 77' srun --multi-prog ranks.conf\n")
+    job = run(1)
+    assert job.wait() == "failed" and "other tasks' GPUs" in job.stderr
+    assert run(0).done().stdout.endswith(" --gres=none ranks.conf\n")
+    assert "--gres" not in run(2).done().stdout
