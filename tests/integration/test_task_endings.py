@@ -42,7 +42,7 @@ def test_a_command_that_cannot_start_says_why(mount):
         ("./dos", {}, 127, "its interpreter is missing"),
         ("true", {"cwd": "nowhere"}, 126, f"cannot enter {mount.work}/nowhere"),
         ("true", {"stdin": "absent"}, 126, "cannot open absent for stdin"),
-        ("true", {"stdout": "nowhere/out"}, 126, "cannot open nowhere/out for stdout"),
+        ("true", {"stdout": "/dev/null/out"}, 126, "cannot open /dev/null/out for stdout"),
         ("true", {"shell": "no-such-shell -e"}, 127, "no-such-shell: command not found"),
         ("true", {"env": {"BIG": "x" * 140_000}}, 126, "too long for the kernel"),
     ]
@@ -125,6 +125,14 @@ def test_cancel_ends_a_task_that_is_stopped_or_cannot_open_its_input(mount):
     blocked = mount.submit("blocked", "cat", stdin="fifo", grace="1h").until("running")
     blocked.ctl("cancel")
     assert ending(blocked) == ("cancelled", "user", 143)
+
+
+@pytest.mark.parametrize("command", ["sleep 600 &", "nohup sleep 600 & true",
+                                     "for n in 1 2; do timeout 600 sleep 600 & done"])
+def test_work_that_is_cut_short_in_the_background_is_not_done(mount, command):
+    job = mount.submit("j", command)
+    assert ending(job) == ("failed", "exit", 1) and "`wait`" in job.why
+    mount.run("helped", "sleep 600 & true; kill $!")
 
 
 def test_signal_reaches_the_task(mount):
