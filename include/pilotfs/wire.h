@@ -26,6 +26,7 @@ struct launch {
     uint64_t id; /* stands for this content for as long as the mount's process lives */
     const char *job;
     int64_t submitted_ms;
+    int64_t begun_ms;        /* the same moment on the core's clock, which takes no step */
     const char *submit_dir;  /* the writer's directory */
     const char *cwd;         /* absolute, on the mount's host; may hold placeholders */
     struct bytes writer_env; /* NAME=value, each ended by a NUL */

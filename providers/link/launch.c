@@ -85,6 +85,7 @@ static void code_launch(struct codec *codec, struct launch *launch, struct job_s
     CODEC_NUMBER(codec, launch->id);
     codec_text(codec, &launch->job);
     CODEC_NUMBER(codec, launch->submitted_ms);
+    CODEC_NUMBER(codec, launch->begun_ms);
     codec_text(codec, &launch->submit_dir);
     codec_text(codec, &launch->cwd);
     codec_environment(codec, &launch->writer_env);

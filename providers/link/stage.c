@@ -11,6 +11,13 @@
 #include "providers/link/codec.h"
 #include "sched/base/fence.h"
 
+static void code_sharing(struct codec *codec, struct ticket *ticket)
+{
+    codec_strings(codec, &ticket->shared);
+    CODEC_NUMBER(codec, ticket->begun_ms);
+    CODEC_BELOW(codec, ticket->keeps_shared, 2);
+}
+
 static void code_ticket(struct codec *codec, struct ticket *ticket)
 {
     codec_attempt(codec, &ticket->attempt);
@@ -21,7 +28,7 @@ static void code_ticket(struct codec *codec, struct ticket *ticket)
     codec_strings(codec, &ticket->stage_in);
     codec_strings(codec, &ticket->stage_out);
     if (codec->out || codec->in.rest.len) /* a ticket in a spool of version 1 ends here */
-        codec_strings(codec, &ticket->shared);
+        code_sharing(codec, ticket);
 }
 
 /* What only a worker can fill in, such as its host's name, becomes a wildcard. */
@@ -55,6 +62,8 @@ void ticket_issue_for(const struct key *secret, const struct launch *launch,
                                  .job = launch->job,
                                  .index = start->index,
                                  .submitted_ms = launch->submitted_ms,
+                                 .begun_ms = launch->begun_ms,
+                                 .keeps_shared = launch->spec->sbatch.append,
                                  .directory = paths.cwd,
                                  .stage_in = paths.stage_in,
                                  .stage_out = paths.stage_out };

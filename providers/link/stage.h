@@ -22,6 +22,8 @@ struct ticket {
     const char *directory;
     struct strings stage_in, stage_out; /* with their placeholders filled in */
     struct strings shared; /* globs of the job's shared output files, which are added to */
+    int64_t begun_ms;
+    bool keeps_shared; /* what earlier runs wrote to them stays */
 };
 
 /* Adds nothing if the job stages nothing. */

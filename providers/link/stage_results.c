@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "providers/link/gathering.h"
+#include "providers/link/receipt.h"
 #include "providers/link/shared_file.h"
 #include "providers/link/stage_walk.h"
 #include "sched/base/disk.h"
@@ -175,22 +176,35 @@ static int draft_copy(int draft, int shared)
     return result == 0 && fsync(shared) < 0 ? -errno : result;
 }
 
-/* Each task brings its own part of an output file that the job's tasks share. */
+static int shared_add(const struct ticket *ticket, int draft, int parent, const char *leaf)
+{
+    int shared = openat(parent, leaf, SHARED_FILE_FLAGS | O_NOFOLLOW, DEFFILEMODE);
+    if (shared < 0)
+        return -errno;
+    struct sharer run = { ticket->job, ticket->begun_ms, ticket->submitted_ms };
+    shared_file_take(shared);
+    int result = ticket->keeps_shared ? 0 : shared_file_begin(shared, parent, leaf, &run);
+    if (result == 0)
+        result = draft_copy(draft, shared);
+    shared_file_release(shared);
+    close(shared);
+    return result;
+}
+
+/* Each task brings its own part of a shared output file, and again if it missed the reply. */
 static int file_append(const struct gathering *gathering, size_t number, int parent,
                        const char *leaf)
 {
-    int64_t since_ms = gathering->order->ticket.submitted_ms;
+    const struct stage_order *order = gathering->order;
+    const char *name = order->call.entries.items[number].name;
+    if (receipt_has(order, name))
+        return 0;
     int draft = draft_open(gathering, number, O_RDONLY);
     if (draft < 0)
         return draft;
-    int shared = openat(parent, leaf, SHARED_FILE_FLAGS | O_NOFOLLOW, DEFFILEMODE);
-    int result = shared < 0 ? -errno : shared_file_take(shared, since_ms);
+    int result = shared_add(&order->ticket, draft, parent, leaf);
     if (result == 0)
-        result = draft_copy(draft, shared);
-    if (shared >= 0) {
-        shared_file_release(shared, since_ms);
-        close(shared);
-    }
+        receipt_add(order, name);
     close(draft);
     return result;
 }

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "providers/link/shared_file.h"
+
 /* A listing goes in one frame, with this much beside the paths of each entry. */
 #define MAX_LISTED_BYTES (WIRE_MAX_FRAME_BYTES - 2 * MIB)
 #define ENTRY_BYTES 80
@@ -49,7 +51,8 @@ static int folder_list(const char *path, struct strings *names)
         return -errno;
     const struct dirent *child;
     for (errno = 0; (child = readdir(folder)); errno = 0)
-        if (entry_name_is_safe(child->d_name) && !text_starts(child->d_name, STAGE_FOLDER_PREFIX))
+        if (entry_name_is_safe(child->d_name) && !text_starts(child->d_name, STAGE_FOLDER_PREFIX) &&
+            !text_starts(child->d_name, SHARED_NOTE_PREFIX))
             strings_add(names, child->d_name);
     int result = -errno;
     closedir(folder);

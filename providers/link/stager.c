@@ -7,6 +7,7 @@
 
 #include "providers/link/gathering.h"
 #include "providers/link/hub.h"
+#include "providers/link/receipt.h"
 
 #define MAX_HELD_BYTES (64 * MIB) /* of calls that wait, and of replies that have not left */
 #define SWEEP_MS 500
@@ -80,12 +81,16 @@ static bool errand_is_current(const struct errand *errand)
 
 static void sweep_work(struct chore *chore)
 {
-    gathering_discard(&CONTAINER_OF(chore, struct errand, chore)->order);
+    const struct stage_order *order = &CONTAINER_OF(chore, struct errand, chore)->order;
+    gathering_discard(order);
+    receipt_discard(order);
 }
 
 static void first_sweep_work(struct chore *chore)
 {
-    gatherings_discard_all(&CONTAINER_OF(chore, struct errand, chore)->order);
+    const struct stage_order *order = &CONTAINER_OF(chore, struct errand, chore)->order;
+    gatherings_discard_all(order);
+    receipts_discard_old(order);
 }
 
 static void on_sweep(uv_timer_t *timer)

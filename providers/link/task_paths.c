@@ -74,6 +74,8 @@ void task_paths_free(struct task_paths *paths)
 
 static bool path_is_per_task(const struct launch *launch, const char *path)
 {
+    for (const char *up; (up = strstr(path, "/..")); path = up + 1)
+        continue; /* it may lead out of the task's own folder */
     return path_has(path, PLACEHOLDER_INDEX) ||
            (launch->has_distinct_items && path_has(path, PLACEHOLDER_ITEM));
 }
@@ -88,6 +90,5 @@ bool launch_shares_output(const struct launch *launch, int stream)
         return false;
     if (key ? path_is_per_task(launch, key) : sbatch_file_is_per_task(option))
         return false;
-    return *path == '/' || text_starts(path, "../") ||
-           !path_is_per_task(launch, cwd_pattern(launch));
+    return *path == '/' || strstr(path, "../") || !path_is_per_task(launch, cwd_pattern(launch));
 }

@@ -35,7 +35,7 @@ static void files_prepare(struct draft *draft)
     struct recipe *recipe = &draft->recipe;
     recipe->cwd = task->fresh_cwd ? task->fresh_cwd : task->paths.cwd;
     recipe->makes_cwd = launch->makes_cwd;
-    recipe->submitted_ms = launch->submitted_ms;
+    recipe->run = (struct sharer){ launch->job, launch->begun_ms, launch->submitted_ms };
     recipe->input_path = task->paths.input;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         recipe->output_paths[stream] = task->paths.outputs[stream];

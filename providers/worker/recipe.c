@@ -31,7 +31,9 @@ void recipe_pack(struct buf *out, const struct recipe *recipe)
         pack_string(out, recipe->output_paths[stream]);
         pack_uint(out, recipe->is_shared[stream]);
     }
-    pack_int(out, recipe->submitted_ms);
+    pack_string(out, recipe->run.job);
+    pack_int(out, recipe->run.begun_ms);
+    pack_int(out, recipe->run.submitted_ms);
     pack_uint(out, recipe->append);
     pack_int(out, recipe->walltime_ms);
     pack_int(out, recipe->grace_ms);
@@ -52,7 +54,9 @@ void recipe_unpack(struct bytes packed, struct recipe *recipe)
         recipe->output_paths[stream] = unpack_string(&in);
         recipe->is_shared[stream] = unpack_uint(&in);
     }
-    recipe->submitted_ms = unpack_int(&in);
+    recipe->run.job = unpack_string(&in);
+    recipe->run.begun_ms = unpack_int(&in);
+    recipe->run.submitted_ms = unpack_int(&in);
     recipe->append = unpack_uint(&in);
     recipe->walltime_ms = unpack_int(&in);
     recipe->grace_ms = unpack_int(&in);

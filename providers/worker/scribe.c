@@ -24,13 +24,11 @@ static bool path_is_special(const char *path)
 static void scribe_write(struct scribe *scribe, size_t len)
 {
     if (!scribe->failure) {
-        scribe->failure = shared_file_take(scribe->file, scribe->since_ms);
-        if (!scribe->failure)
-            scribe->failure = fd_write_all(scribe->file, (struct bytes){ scribe->line.data, len });
-        shared_file_release(scribe->file, scribe->since_ms);
+        shared_file_take(scribe->file);
+        scribe->failure = fd_write_all(scribe->file, (struct bytes){ scribe->line.data, len });
+        shared_file_release(scribe->file);
     }
-    if (len)
-        buf_drop_front(&scribe->line, len);
+    buf_drop_front(&scribe->line, len);
 }
 
 int scribe_open(struct scribe *scribe, const struct recipe *recipe, int stream, struct error *error)
@@ -47,10 +45,12 @@ int scribe_open(struct scribe *scribe, const struct recipe *recipe, int stream, 
                           : error_set(error, -file, "cannot open %s for %s: %s", name,
                                       stream ? "stderr" : "stdout", strerror(-file));
     }
-    *scribe = (struct scribe){ .path = path,
-                               .file = file,
-                               .since_ms = recipe->append ? 0 : recipe->submitted_ms };
-    scribe_write(scribe, 0); /* so that tasks which print nothing still end an earlier run's file */
+    *scribe = (struct scribe){ .path = path, .file = file };
+    if (!recipe->append) {
+        shared_file_take(file);
+        scribe->failure = shared_file_begin(file, AT_FDCWD, path, &recipe->run);
+        shared_file_release(file);
+    }
     return scribe->failure ? scribe_close(scribe, error) : 0;
 }
 

@@ -11,7 +11,6 @@
 struct scribe {
     char *path;
     int file;
-    int64_t since_ms;
     struct buf line; /* the start of one whose end has not come */
     int failure;     /* the first, as a negative errno */
 };

@@ -7,6 +7,7 @@
 #define WORKER_SHEPHERD_H
 
 #include "pilotfs/life.h"
+#include "providers/link/shared_file.h"
 
 #include <sys/wait.h>
 
@@ -40,7 +41,7 @@ struct recipe {
     const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
     bool is_shared[OUTPUT_COUNT];                        /* other tasks write to that path too */
     bool append;
-    int64_t submitted_ms;
+    struct sharer run;
     int64_t walltime_ms, grace_ms;
 };
 

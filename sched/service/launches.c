@@ -162,7 +162,7 @@ static int launch_take_source(void *context, const struct source *source)
 
     struct launch *launch = &cached->launch;
     launch->job = cached->job;
-    launch->submitted_ms = cached->begun_ms;
+    launch->submitted_ms = launch->begun_ms = cached->begun_ms;
     launch->submit_dir = cached->submit_dir;
     launch->cwd = cached->cwd;
     launch->is_env_from_shell = job_spec_inherits(&cached->spec) &&

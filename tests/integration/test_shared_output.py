@@ -1,6 +1,7 @@
 """Files that several tasks write, and the placeholders in paths."""
 import errno
 import os
+import time
 
 import pytest
 
@@ -138,3 +139,64 @@ def test_an_unknown_placeholder_is_refused_with_its_line(mount):
     said = mount.pilotfs("check", "j.job", check=False)
     assert said.returncode and 'j.job:3: stdout: "{sample}"' in said.stdout + said.stderr
     assert os.listdir(mount.work) == ["j.job"]
+
+
+@pytest.fixture(params=["shared", "staged"])
+def run_sharing(request, bare_mount):
+    is_shared = request.param == "shared"
+    bare_mount.add_site("hand", "passive", shared_filesystem="yes" if is_shared else "no")
+    HandWorker(bare_mount)
+    return lambda name, command, **keys: bare_mount.run(
+        name, command, array="1-3%1", stdout="all.txt", stage_out="all.txt", **keys)
+
+
+def test_a_file_clock_that_is_ahead_keeps_no_earlier_run(bare_mount, run_sharing):
+    for name, word in ("j", "first"), ("j", "second"), ("k", "third"):
+        run_sharing(name, f"echo {word} $PILOTFS_INDEX")
+        assert lines(bare_mount, "all.txt") == numbered(word, 3)
+        os.utime(bare_mount.work / "all.txt", (time.time() + 3600,) * 2)
+
+
+def test_a_file_clock_that_is_behind_loses_no_line(bare_mount, run_sharing):
+    run_sharing("j", f"touch -d 2001-01-01 {bare_mount.work}/all.txt; echo line $PILOTFS_INDEX")
+    assert lines(bare_mount, "all.txt") == numbered("line", 3)
+
+
+def test_jobs_that_are_submitted_together_share_a_file_too(mount):
+    for word in "old", "new":
+        jobs = [mount.submit(name, f"sleep 0.02; echo {word} $PILOTFS_INDEX", array="1-2",
+                             stdout="all.txt", hold="yes") for name in "ab"]
+        for job in jobs:
+            job.ctl("release")
+            job.done()
+        assert lines(mount, "all.txt") == sorted(numbered(word, 2) * 2)
+
+
+@pytest.mark.parametrize("keys", [{"stdout": "{index}/../all.txt"},
+                                  {"cwd": "{index}", "stdout": "./../all.txt"}])
+def test_a_path_that_leads_out_of_each_tasks_folder_is_shared(mount, keys):
+    mount.shell("mkdir {1..8}")
+    mount.run("j", "echo line $PILOTFS_INDEX", array="1-8", **keys)
+    assert lines(mount, "all.txt") == numbered("line")
+
+
+def test_redo_starts_the_file_anew(mount):
+    mount.run("first", "true")
+    job = mount.run("j", "echo line $PILOTFS_INDEX", array="1-8", stdout="all.txt", after="first")
+    mount.shell("echo 'command = :' | cat >$Q/jobs/first.job")
+    job.until("stale")
+    os.utime(mount.work / "all.txt", (time.time() + 3600,) * 2)
+    job.ctl("redo")
+    job.done()
+    assert lines(mount, "all.txt") == numbered("line")
+
+
+def test_a_file_system_with_no_extended_attributes_has_the_note_beside_the_file(bare_mount):
+    bare_mount.add_site("hand", "passive")
+    HandWorker(bare_mount, prefix=["unshare", "-rm", "sh", "-c", 'mount -t ramfs none "$0" && '
+                                   'exec "$@"', str(bare_mount.work)])
+    for word in "first", "second":
+        bare_mount.run("j", f"touch -d 2001-01-01 all.txt; echo {word}", array="1-3%1",
+                       stdout="all.txt")
+        assert bare_mount.run("see", "LC_ALL=C ls -A; cat all.txt").stdout.split() == \
+            [".pilotfs-runs-all.txt", "all.txt"] + [word] * 3

@@ -68,8 +68,8 @@ static void rig_issue(struct rig *rig, enum stage_direction direction, const cha
                       struct buf *ticket)
 {
     struct job_spec spec;
-    char *text = xasprintf("command = true\nstage_%s = %s\n", direction == STAGE_IN ? "in" : "out",
-                           patterns);
+    char *text = xasprintf("command = true\narray = 1-9\nstdout = all\nstage_%s = %s\n",
+                           direction == STAGE_IN ? "in" : "out", patterns);
     assert_int_equal(job_spec_parse(SUFFIX_JOB, bytes_of(text), NULL, &spec, &rig->error), 0);
     struct launch launch = {
         .job = "j", .submitted_ms = rig->submitted_ms, .cwd = rig->job, .spec = &spec
@@ -257,6 +257,16 @@ static void results_start_over_with_a_new_mount(void **state)
     free(big);
 }
 
+static void a_stage_out_that_is_repeated_adds_to_a_shared_file_once(void **state)
+{
+    struct rig *rig = *state;
+    tree_put("task/all", "line\n");
+    for (rig->index = 1; rig->index <= 2; rig->index++)
+        for (rig->order.epoch = 0; rig->order.epoch < 2; rig->order.epoch++)
+            assert_string_equal(stage(rig, STAGE_OUT, "all"), "");
+    assert_file_holds("job/all", "line\nline\n");
+}
+
 static void a_task_replaces_old_files_and_its_own_but_no_other_tasks(void **state)
 {
     struct rig *rig = *state;
@@ -336,6 +346,7 @@ int main(void)
         RIGGED(a_ticket_cannot_be_altered),
         RIGGED(results_appear_only_when_all_are_whole),
         RIGGED(results_start_over_with_a_new_mount),
+        RIGGED(a_stage_out_that_is_repeated_adds_to_a_shared_file_once),
         RIGGED(a_task_replaces_old_files_and_its_own_but_no_other_tasks),
         RIGGED(a_file_written_since_submission_is_left),
         RIGGED(nothing_is_written_outside_the_directory),

@@ -96,6 +96,7 @@ static void a_launch_outlives_the_bytes_that_it_came_in(void **state)
     launch_pack(&(struct launch){ 5,
                                   "j",
                                   6,
+                                  7,
                                   "/from",
                                   "/in/{index}",
                                   { "X=1\0Y", 5 },
