@@ -99,6 +99,10 @@ int step_run_here(const struct step *step)
     number_export("SLURM_STEP_NUM_TASKS", step->ranks);
     if (step->cpus_per_rank)
         number_export("SLURM_CPUS_PER_TASK", step->cpus_per_rank);
+    /* With no PMI, MPICH would run each rank as a whole job. This makes it fail, quoting the text.
+     */
+    if (step->ranks > 1)
+        setenv("PMI_PORT", "(outside Slurm, start an MPI program with mpirun and not srun)", 1);
     return step->ranks == 1 && !step->labels ? rank_become(step, 0) : ranks_run(step);
 }
 

@@ -71,6 +71,14 @@ def test_a_script_starts_an_mpi_program_on_one_node(slurm_mount):
     assert (elsewhere.done().stdout, elsewhere.stderr) == (SUM.format(2, 1), "")
 
 
+def test_srun_outside_slurm_does_not_run_each_mpi_rank_by_itself(bare_mount):
+    build_ranks(bare_mount)
+    bare_mount.add_site("here", cpus_per_node=2)
+    job = bare_mount.put("a.sbatch", "#SBATCH -n 2\nsrun ./ranks\n")
+    assert job.wait() == "failed" and "with mpirun" in job.stdout + job.stderr
+    assert SUM.format(1, 0) not in job.stdout
+
+
 def test_tasks_and_their_ranks_divide_the_gpus_that_slurm_granted(gpu_slurm, new_mount):
     mount = new_mount()
     mount.extra_env = dict(gpu_slurm.env)
