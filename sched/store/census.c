@@ -39,7 +39,9 @@ static uint64_t census_number(const struct buf *text, const char *name)
 void generation_check(const struct journal *journal, struct db *db, int64_t generation)
 {
     struct buf text = { 0 };
-    note_read(journal->directory, CENSUS_FILE, &text);
+    int status = note_read(journal->directory, CENSUS_FILE, &text);
+    if (status && status != -ENOENT)
+        db_fail(db, -status, "read");
     if ((uint64_t)generation < census_number(&text, GENERATION))
         db_damaged(db, DATABASE " and " DATABASE "-wal lack commits that were synced");
     buf_free(&text);

@@ -237,6 +237,8 @@ bool rows_next(struct rows *rows)
         return false;
     errno = 0;
     int result = sqlite3_step(rows->statement);
+    if (result == SQLITE_TOOBIG && sqlite3_stmt_readonly(rows->statement))
+        result = SQLITE_CORRUPT; /* no value that long was ever stored */
     db_check(rows->db, result);
     return result == SQLITE_ROW;
 }

@@ -53,7 +53,10 @@ void db_script(struct db *db, const char *sql);
 void db_sync(struct db *db);
 bool db_log_is_in_doubt(const struct db *db);
 
-/* Whether the structure of one table, or with NULL of all, is in order. Damage is no failure. */
+/*
+ * Whether the structure of one table, or with NULL of all, is in order. Damage is no failure.
+ * Before 3.33, SQLite checks all either way.
+ */
 bool db_is_sound(struct db *db, const char *table);
 
 /* Commits, or rolls back if anything has failed since BEGIN. */

@@ -2,6 +2,7 @@
 #include "sched/store/db_files.h"
 
 #include "sched/base/disk.h"
+#include "sched/store/files.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -80,6 +81,23 @@ static int page_check(struct file *file, char *page, uint64_t at)
     files->pages_damaged++;
     files->last_damaged_end = at + DB_PAGE_BYTES;
     return files->care == PAGES_FORGIVEN ? SQLITE_OK : SQLITE_CORRUPT;
+}
+
+/* Before 3.33, SQLite cannot be asked to keep bytes free. It does so if its header says that. */
+int db_files_create(int directory, const char *name)
+{
+    char page[DB_PAGE_BYTES] = "SQLite format 3";
+    page[16] = DB_PAGE_BYTES >> CHAR_BIT;
+    page[18] = page[19] = 1; /* versions */
+    page[20] = DB_PAGE_SUM_BYTES;
+    page[21] = 64; /* fractions of a page, which are fixed */
+    page[22] = page[23] = 32;
+    page[55] = page[67] = 1; /* auto_vacuum = INCREMENTAL */
+    page[100] = 13;          /* the schema is an empty leaf, whose cells would end at: */
+    memcpy(page + 105, &(uint16_t){ htobe16(BODY_BYTES) }, sizeof(uint16_t));
+    uint64_t sum = page_sum(page, 0);
+    memcpy(page + BODY_BYTES, &sum, sizeof sum);
+    return note_create(directory, name, (struct bytes){ page, sizeof page });
 }
 
 static bool file_has_sums(const struct file *file)

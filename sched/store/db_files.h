@@ -28,6 +28,7 @@ struct db_files {
     uint64_t log_mark;         /* see db_files_mark_log */
 };
 
+int db_files_create(int directory, const char *name); /* an empty database with room for sums */
 void db_files_register(struct db_files *files, enum page_care care);
 void db_files_unregister(struct db_files *files);
 

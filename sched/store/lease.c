@@ -22,8 +22,12 @@
 #define PREFIX "lease."
 #define LOCK_FILE "lock"
 #define LOOK_AGAIN_MS 20
-#define DYING_MS (2 * SECOND_MS)       /* a killed process takes a moment to end */
-#define CLOCK_SKEW_MS (10 * MINUTE_MS) /* no two hosts of a cluster differ by as much */
+#define DYING_MS (2 * SECOND_MS) /* a killed process takes a moment to end */
+
+/* A lease that looks this old is watched for just one renewal, in case it is the clock that errs.
+ */
+#define LONG_DEAD_MS (10 * MINUTE_MS)
+#define SHORT_WATCH_MS (LEASE_RENEW_MS + 2 * SECOND_MS)
 
 struct holder {
     char host[256];
@@ -34,32 +38,33 @@ struct holder {
     struct timespec touched;
 };
 
-/* 0 if there is no such process, or none of its threads can still write. */
-static unsigned long long process_birth(const char *pid)
+/* The birth is 0 if there is no such process, or none of its threads can still write. */
+static int process_birth(const char *pid, unsigned long long *birth)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%s/stat", pid);
     struct buf text = { 0 };
-    note_read(AT_FDCWD, path, &text);
+    int status = note_read(AT_FDCWD, path, &text);
     const char *name_end = strrchr(buf_text(&text), ')');
     bool is_gone = !name_end ||
                    (strncmp(name_end, ") Z", 3) == 0 && proc_stat_field(&text, STAT_THREADS) <= 1);
-    unsigned long long birth = is_gone ? 0 : proc_stat_field(&text, STAT_BORN_TICKS) + 1;
+    *birth = is_gone ? 0 : proc_stat_field(&text, STAT_BORN_TICKS) + 1;
     buf_free(&text);
-    return birth;
+    return status == -ENOENT || status == -ESRCH ? 0 : status;
 }
 
-static void holder_of_self(struct holder *self)
+static int holder_of_self(struct holder *self)
 {
-    *self = (struct holder){ .pid = getpid(), .birth = process_birth("self") };
+    *self = (struct holder){ .pid = getpid() };
     gethostname(self->host, sizeof self->host - 1);
     struct buf boot = { 0 };
     struct stat space = { 0 };
-    note_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot);
+    int status = note_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot);
     stat("/proc/self/ns/pid", &space);
     snprintf(self->pid_space, sizeof self->pid_space, "%.36s/%ju", buf_text(&boot),
              (uintmax_t)space.st_ino);
     buf_free(&boot);
+    return status && status != -ENOENT ? status : process_birth("self", &self->birth);
 }
 
 static const char *line_take(char **rest)
@@ -95,15 +100,21 @@ static bool holder_is_local(const struct holder *holder, const struct holder *se
     return !strcmp(holder->pid_space, self->pid_space);
 }
 
-/* A holder elsewhere counts as alive if it has touched the lease within silence_ms. */
-static bool holder_seems_alive(const struct holder *holder, const struct holder *self,
-                               int64_t silence_ms)
+/* Only a process of this host can be seen to be gone, and only if /proc can be read. */
+static bool holder_is_gone(const struct holder *holder, const struct holder *self)
 {
+    unsigned long long birth;
     if (!holder->touched.tv_sec)
-        return false;
-    if (!holder_is_local(holder, self))
-        return (time(NULL) - holder->touched.tv_sec) * SECOND_MS <= silence_ms;
-    return process_birth(numbered_file_name("", (uint64_t)holder->pid).text) == holder->birth;
+        return true;
+    return holder_is_local(holder, self) &&
+           !process_birth(numbered_file_name("", (uint64_t)holder->pid).text, &birth) &&
+           birth != holder->birth;
+}
+
+/* By two clocks that may disagree, so it is never proof. */
+static int64_t holder_silence_ms(const struct holder *holder)
+{
+    return (time(NULL) - holder->touched.tv_sec) * SECOND_MS;
 }
 
 /* Returns 0 once the holder is known to be dead, or -EBUSY once it is known to live. */
@@ -112,10 +123,13 @@ static int holder_watch(int directory, uint64_t number, const struct holder *sel
 {
     int64_t began_ms = clock_read_ms(LEASE_CLOCK);
     int status = holder_read(directory, number, holder);
-    while (!status && holder_seems_alive(holder, self, CLOCK_SKEW_MS)) {
-        bool is_local = holder_is_local(holder, self);
-        if (clock_read_ms(LEASE_CLOCK) - began_ms > (is_local ? DYING_MS : LEASE_EXPIRY_MS))
-            return is_local ? -EBUSY : 0;
+    while (!status && !holder_is_gone(holder, self)) {
+        int64_t watched_ms = clock_read_ms(LEASE_CLOCK) - began_ms;
+        if (holder_is_local(holder, self) && watched_ms > DYING_MS)
+            return -EBUSY;
+        if (watched_ms >
+            (holder_silence_ms(holder) > LONG_DEAD_MS ? SHORT_WATCH_MS : LEASE_EXPIRY_MS))
+            return 0;
         struct timespec before = holder->touched;
         usleep(LOOK_AGAIN_MS * 1000);
         status = holder_read(directory, number, holder);
@@ -161,12 +175,11 @@ int lease_take(struct lease *lease, int directory, const char *path, const char 
                struct error *error)
 {
     struct holder self, holder = { 0 };
-    holder_of_self(&self);
     uint64_t last = 0;
     int status, races = 0;
     int lock = openat(directory, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     do {
-        status = numbered_files_last(directory, PREFIX, &last);
+        status = holder_of_self(&self) ?: numbered_files_last(directory, PREFIX, &last);
         if (!status && last)
             status = holder_watch(directory, last, &self, &holder);
         if (!status && lock_is_held_by_another(lock))
@@ -228,14 +241,14 @@ int lease_glance(int directory, struct state_glance *glance)
     int status = numbered_files_last(directory, PREFIX, &last);
     if (status || !last)
         return status;
-    status = holder_read(directory, last, &holder);
+    status = holder_read(directory, last, &holder) ?: holder_of_self(&self);
     if (status)
         return status;
-    holder_of_self(&self);
     memcpy(glance->mount_path, holder.mount_path, sizeof glance->mount_path);
     memcpy(glance->host, holder.host, sizeof glance->host);
     glance->pid = holder.pid;
     glance->is_local = holder_is_local(&holder, &self);
-    glance->is_mounted = holder_seems_alive(&holder, &self, LEASE_EXPIRY_MS);
+    glance->is_mounted = !holder_is_gone(&holder, &self) &&
+                         (glance->is_local || holder_silence_ms(&holder) <= LEASE_EXPIRY_MS);
     return 0;
 }

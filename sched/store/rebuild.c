@@ -256,14 +256,13 @@ static void draft_begin(struct journal *journal, int64_t generation)
 {
     struct db *db = &journal->db;
     unlinkat(journal->directory, DRAFT, 0);
+    int status = db_files_create(journal->directory, DRAFT);
+    if (status) {
+        db_fail(db, -status, "write to");
+        return;
+    }
     db_open(db, journal->path, DRAFT, PAGES_CHECKED);
-    char *sql = xasprintf("PRAGMA page_size = %d", DB_PAGE_BYTES);
-    db_script(db, sql);
-    free(sql);
-    sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_RESERVE_BYTES,
-                         &(int){ DB_PAGE_SUM_BYTES });
-    db_script(db, "PRAGMA journal_mode = OFF; PRAGMA temp_store = MEMORY;"
-                  "PRAGMA auto_vacuum = INCREMENTAL; BEGIN");
+    db_script(db, "PRAGMA journal_mode = OFF; PRAGMA temp_store = MEMORY; BEGIN");
     tables_create(db);
     generation_put(db, generation);
 }

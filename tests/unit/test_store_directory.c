@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,7 +102,41 @@ static void a_holder_on_another_host_is_watched(void **state)
     scratch_open(scratch); /* after it has been silent for a whole lease */
 }
 
-static void a_holder_that_is_long_dead_is_not_waited_for(void **state)
+static void a_holder_whose_clock_is_far_behind_is_not_taken_over(void **state)
+{
+    struct scratch *scratch = *state;
+    scratch_open(scratch);
+    scratch_close(scratch);
+    scratch_shell(scratch, FOREIGN_LEASE "; renew() { touch -c -d '5 hours ago' lease.9; }; renew;"
+                                         " while test -e lease.9 && test ! -e ../stop && renew;"
+                                         " do sleep 0.05; done 2>&- &");
+    assert_refused(scratch, EBUSY, "/their/q (pid 77 on host login2)");
+    scratch_shell(scratch, "touch ../stop");
+}
+
+static void a_shortage_of_descriptors_does_not_make_a_holder_dead(void **state)
+{
+    struct scratch *scratch = *state;
+    scratch_open(scratch);
+    scratch_shell(scratch, "rm lock"); /* as where locks do not work */
+    struct rlimit before;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &before), 0);
+    int first_free = dup(0);
+    close(first_free);
+    for (rlim_t spare = 0; spare < 4; spare++) {
+        struct journal *journal;
+        struct state_glance glance;
+        struct error error;
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ (rlim_t)first_free + spare, before.rlim_max });
+        int opened = journal_open(scratch->state, "/other/q", &journal, &error);
+        int glanced = state_glance(scratch->state, &glance, &error);
+        setrlimit(RLIMIT_NOFILE, &before);
+        assert_true(opened == -EMFILE || opened == -EBUSY);
+        assert_true(glanced == -EMFILE || glance.is_mounted);
+    }
+}
+
+static void a_holder_that_is_long_dead_is_taken_over(void **state)
 {
     struct scratch *scratch = *state;
     scratch_open(scratch);
@@ -235,7 +270,9 @@ int main(void)
         SCRATCH_TEST(a_live_holder_is_named),
         SCRATCH_TEST(a_killed_holder_is_taken_over_before_it_is_reaped),
         SCRATCH_TEST(a_holder_on_another_host_is_watched),
-        SCRATCH_TEST(a_holder_that_is_long_dead_is_not_waited_for),
+        SCRATCH_TEST(a_holder_whose_clock_is_far_behind_is_not_taken_over),
+        SCRATCH_TEST(a_shortage_of_descriptors_does_not_make_a_holder_dead),
+        SCRATCH_TEST(a_holder_that_is_long_dead_is_taken_over),
         SCRATCH_TEST(a_holder_that_was_taken_over_writes_no_more),
         SCRATCH_TEST(a_silent_holder_that_still_has_its_lock_is_not_taken_over),
         SCRATCH_TEST(a_newer_format_is_refused_by_name),
