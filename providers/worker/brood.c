@@ -216,29 +216,13 @@ void brood_reap(struct brood *brood)
         brood->phase = BROOD_GONE;
 }
 
-/* A daemon, such as ssh-agent, leaves the session. What `&` starts does not. */
-static bool tree_has_unfinished_work(void)
-{
-    struct census tree = tree_take();
-    bool has_work = false;
-    VEC_FOREACH(process, &tree)
-        has_work |= getsid(process->pid) == getsid(0);
-    census_free(&tree);
-    return has_work;
-}
-
 static void leftovers_stop(struct brood *brood)
 {
-    struct outcome *outcome = &brood->end.outcome;
-    if (outcome->reason == REASON_NONE && tree_has_unfinished_work()) {
-        outcome->reason = REASON_EXIT;
-        outcome->exit = 1;
-    }
     int64_t count = (int64_t)grace_begin(brood);
     if (count && !brood->end.detail.text[0])
         error_set(&brood->end.detail, 0,
                   "the command left %lld process%s running, which pilotfs ended; `wait` for what "
-                  "is started with &, or `kill` it if it need not finish",
+                  "is started with &",
                   (long long)count, count == 1 ? "" : "es");
 }
 

@@ -59,14 +59,14 @@ static int file_read(const char *path, struct each_line_file *file)
 }
 
 /* The line at fault is one of the item file, and must not pass for one of the job's. */
-static int items_count(const char *path, struct each_line_file *file, struct error *error)
+static int items_count(const char *name, struct each_line_file *file, struct error *error)
 {
     struct bytes text = buf_bytes(&file->text), first;
     struct job_spec counted = { 0 };
     int status = job_spec_count_items(&counted, text, error);
     file->is_missing = !item_reader_next(&(struct item_reader){ .rest = text }, &first);
     if (status)
-        error_place(error, "each_line: ", path);
+        error_place(error, "each_line: ", name);
     else
         file->count = indexes_size(&counted.indexes);
     file->digest = status ? 0 : list_digest(text);
@@ -85,5 +85,5 @@ int each_line_read(const char *path, const char *mount_path, struct each_line_fi
     file->identity = list_digest(bytes_of(resolved));
     free(resolved);
     file->is_missing = status == -ENOENT;
-    return status ? each_line_fail(error, path, -status) : items_count(path, file, error);
+    return status ? each_line_fail(error, path, -status) : items_count(basename(path), file, error);
 }

@@ -127,14 +127,6 @@ def test_cancel_ends_a_task_that_is_stopped_or_cannot_open_its_input(mount):
     assert ending(blocked) == ("cancelled", "user", 143)
 
 
-@pytest.mark.parametrize("command", ["sleep 600 &", "nohup sleep 600 & true",
-                                     "for n in 1 2; do timeout 600 sleep 600 & done"])
-def test_work_that_is_cut_short_in_the_background_is_not_done(mount, command):
-    job = mount.submit("j", command)
-    assert ending(job) == ("failed", "exit", 1) and "`wait`" in job.why
-    mount.run("helped", "sleep 600 & true; kill $!")
-
-
 def test_signal_reaches_the_task(mount):
     job = mount.submit("j", "trap 'echo checkpoint' USR1; echo up; while :; do sleep 0.02; done")
     until_output(job, "up\n")
