@@ -36,6 +36,10 @@ int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_
                                  &tail);
     /* Start at a whole UTF-8 character, and end at the last that shows. */
     struct bytes kept = buf_bytes(&tail);
+    if (status == -EIO) {
+        kept = bytes_of("(the state directory was damaged where it kept this output)");
+        status = 0;
+    }
     for (; size > max_bytes && kept.len && (*kept.data & 0xc0) == 0x80; kept.len--)
         kept.data++;
     while (kept.len && strchr(" \t\r\n", kept.data[kept.len - 1]))

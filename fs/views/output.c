@@ -35,7 +35,11 @@ static void output_free(void *own)
 
 static void range_fetched(void *context, int status, const struct error *error)
 {
-    reading_finish(context, status);
+    struct reading *reading = context;
+    if (status == -EIO)
+        service_note_damage(reading->snapshot->views->service, reading->snapshot->subject.run,
+                            error->text);
+    reading_finish(reading, status);
 }
 
 static int output_fetch_range(void *context, struct journal *journal)

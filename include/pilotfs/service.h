@@ -155,6 +155,9 @@ void service_refuse(struct service *service, const char *path, const struct erro
 /* ---- Reading ---- */
 
 const struct core *service_core(const struct service *service);
+
+/* For a read that has found damage: the run's `why` shows the sentence from now on. */
+void service_note_damage(struct service *service, uint64_t run, const char *sentence);
 int64_t service_now_ms(const struct service *service);       /* the core's clock */
 enum outlook service_outlook(const struct service *service); /* busy while a save is under way */
 const char *service_mount_path(const struct service *service);

@@ -52,6 +52,9 @@ static enum verdict verdict_on(enum edge_kind kind, const struct job *target)
     /* Nothing of a job that has not begun is settled, not even which indexes it has. */
     if (target->phase != PHASE_CLOSED || (target->state == STATE_HELD && !target->started_ms))
         return VERDICT_PENDING;
+    /* It may have succeeded, so its dependents wait until it is written again. */
+    if (target->extras && target->extras->lacks_state && tasks_count(target, STATE_INVALID))
+        return VERDICT_PENDING;
     return kind == EDGE_AFTER_EACH ? VERDICT_BY_TASK : verdict_on_state(kind, target->state);
 }
 

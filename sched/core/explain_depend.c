@@ -111,6 +111,9 @@ static void explain_tie(const struct core *core, struct tie tie, enum verdict ve
     const struct job *cause = edge_target(core, tie.edge);
     if (cause && verdict == VERDICT_PENDING && tasks_count(cause, STATE_STALE))
         say(out, "`redo` or `accept` in the ctl of job %s lets it go ahead", cause->name);
+    if (cause && verdict == VERDICT_PENDING && cause->extras && cause->extras->lacks_state)
+        say(out, "how job %s ended is no longer known, as its `why` explains; write it again",
+            cause->name);
 }
 
 /* One sentence for each dependency that has that verdict, followed back to its first cause. */

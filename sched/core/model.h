@@ -149,6 +149,7 @@ struct list {
 struct extras {
     struct job *previous;
     char *problem;
+    bool lacks_state; /* damage, or a file that is now refused, has left its tasks unknown */
     char *damage; /* a sentence on what damage to the state directory cost it; see records_load.c */
     struct edge *edges;
     size_t edge_count;

@@ -235,6 +235,7 @@ static void job_lose_state(struct core *core, struct job *job, uint32_t page)
 {
     struct task unknown = task_ended((struct task){ 0 }, STATE_INVALID, REASON_NONE, 0);
     uint32_t pages = job->array ? howmany(job->array->size, PAGE_TASKS) : 0;
+    job_extras(job)->lacks_state = true;
     if (!job->array)
         task_put(core, job, 0, unknown);
     else if (page == ALL_TASKS)

@@ -206,3 +206,10 @@ int service_restore(struct service *service, struct journal *journal, struct err
     strings_free(&restore.notices);
     return status;
 }
+
+void service_note_damage(struct service *service, uint64_t run, const char *sentence)
+{
+    struct job_info job;
+    if (core_run(service->core, run, &job))
+        core_restore_loss(service->core, run, sentence, false);
+}

@@ -118,6 +118,33 @@ def test_a_flipped_bit_in_a_pack_is_an_error(mount):
     mount.start()
     with refused(errno.EIO):
         job.read("stdout")
+    assert "damaged where it kept a piece of output" in job.why
+
+
+def test_why_can_be_read_when_the_error_message_is_damaged(mount):
+    job = mount.submit("job", "seq 1000 >&2; exit 3")
+    job.until("failed")
+    mount.unmount()
+    replace_bytes(mount.state_dir / "packs/1", b"\n500\n", b"\n501\n")
+    mount.start()
+    assert "damaged" in job.why
+
+
+@pytest.mark.parametrize("key", ["after", "after_any", "after_each"])
+def test_dependents_wait_for_a_job_whose_end_is_no_longer_known(mount, key):
+    keys = {"array": "1-2", key: "victim"}
+    mount.submit("victim", "true", array="1-2").done()
+    done = mount.submit("done", "true", **keys).done()
+    held = mount.submit("held", "true", hold="yes", **keys)
+    mount.unmount()
+    run_sql(mount, "UPDATE sources SET text = 'since = abolished' WHERE name = 'victim'")
+    mount.start()
+    held.ctl("release")
+    mount.restart()
+    assert done.state == "done"
+    assert held.state == "waiting" and "job victim ended is no longer known" in held.why
+    mount.submit("victim", "true", array="1-2")
+    held.done()
 
 
 def test_a_damaged_environment_is_not_taken_for_an_empty_one(stopped):
