@@ -10,7 +10,7 @@ scripts = $(shell find $(LINT_FOLDERS) -type f -not -path 'tests/fuzz/seeds/*' -
 	-exec awk 'FNR == 1 && /$(1)/ { print FILENAME } { nextfile }' {} +)
 
 .PHONY: lint lint-format lint-warnings lint-tidy lint-python lint-shell lint-layers
-lint: ## check format, warnings, clang-tidy, flake8, mypy, ShellCheck, and what each folder includes
+lint: ## check format, warnings, clang-tidy, flake8, mypy, ShellCheck, and the order of the modules
 	@$(NEED) $(LINT_PACKAGES)
 	@+$(REMAKE) -s -k BUILD=$(LINT_BUILD) CFLAGS='$(CFLAGS) -Werror' \
 	    lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
@@ -40,5 +40,5 @@ lint-python:
 lint-shell:
 	shellcheck -x $(call scripts,^(.!.*[ \/](ba)?sh( |$$)|. shellcheck shell=))
 
-lint-layers:
-	.ci/check-layers
+lint-layers: $(call objects,$(PRODUCT_SOURCES))
+	.ci/check-layers $(BUILD)/obj
