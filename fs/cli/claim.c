@@ -2,7 +2,7 @@
 #include "fs/cli/claim.h"
 
 #include "fs/cli/states.h"
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
 #include "pilotfs/store.h"
 #include "sched/base/disk.h"
 #include "sched/base/fence.h"

@@ -1,7 +1,7 @@
 /* pilotfs list: one row for each of the user's state directories. */
 #include "fs/cli/commands.h"
 #include "fs/cli/states.h"
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
 #include "pilotfs/store.h"
 
 #include <errno.h>

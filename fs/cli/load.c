@@ -1,7 +1,7 @@
 /* Reads job and site files from disk, as a mount would if they were copied in from here. */
 #include "fs/cli/load.h"
 
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
 #include "pilotfs/service.h"
 #include "sched/base/user.h"
 

@@ -2,8 +2,8 @@
 #include "fs/cli/commands.h"
 #include "fs/cli/load.h"
 #include "fs/cli/wait.h"
-#include "fs/ioctls.h"
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
+#include "fs/tree/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,7 @@
 /* pilotfs unmount: asks the mount to stop, and returns when its process has ended. */
 #include "fs/cli/commands.h"
 #include "fs/cli/states.h"
-#include "fs/ioctls.h"
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
 #include "pilotfs/store.h"
 
 #include <errno.h>

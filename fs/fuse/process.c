@@ -1,10 +1,10 @@
-/* Reads a writer's identity, directory, environment and fate from /proc. */
-#include "fs/process.h"
-
+/* Reads a writer's identity, directory, environment and death from /proc. */
+#include "fs/fuse/internal.h"
 #include "sched/base/disk.h"
 #include "sched/base/proc.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -29,10 +29,10 @@ static int find_process(pid_t thread, pid_t *process)
     return status;
 }
 
-pid_t process_of_thread(pid_t thread)
+int64_t caller_process(void *req)
 {
     pid_t process;
-    find_process(thread, &process);
+    find_process(fuse_req_ctx(req)->pid, &process);
     return process;
 }
 
@@ -46,8 +46,7 @@ static int number_process(pid_t process, const struct buf *stat, uint64_t *numbe
         buf_puts(&text, boot);
     else if ((status = disk_read_file("/proc/sys/kernel/random/boot_id", KIB, &text)) == 0)
         memcpy(boot, buf_text(&text), MIN(text.len, sizeof boot - 1));
-    pack_int(&text, process);
-    pack_uint(&text, proc_stat_field(stat, STAT_BORN_TICKS));
+    buf_printf(&text, "%d %" PRIu64, process, proc_stat_field(stat, STAT_BORN_TICKS));
     unsigned char hash[crypto_generichash_BYTES_MIN];
     crypto_generichash(hash, sizeof hash, (unsigned char *)text.data, text.len, NULL, 0);
     if (status == 0)
@@ -65,16 +64,16 @@ static int identify(pid_t thread, struct buf *stat, uint64_t *number)
                number_process(process, stat, number);
 }
 
-uint64_t process_number(pid_t thread)
+uint64_t caller_process_number(void *req)
 {
     struct buf stat = { 0 };
     uint64_t number = 0;
-    identify(thread, &stat, &number);
+    identify(fuse_req_ctx(req)->pid, &stat, &number);
     buf_free(&stat);
     return number;
 }
 
-/* ---- Its fate ---- */
+/* ---- Whether it was killed ---- */
 
 static bool is_unreadable(int status)
 {
@@ -102,8 +101,9 @@ static bool thread_died_of_signal(pid_t thread)
  * A dying thread gives up its memory before its files. Asking that first is cheaper, and safer:
  * exec closes files too, under a lock for which some kernels make a reader of stat wait.
  */
-bool thread_is_killed(pid_t thread)
+bool caller_is_killed(void *req)
 {
+    pid_t thread = fuse_req_ctx(req)->pid;
     struct buf sizes = { 0 };
     int status = proc_read_file(thread, "statm", &sizes);
     bool is_dying = buf_text(&sizes)[0] == '0';
@@ -196,9 +196,9 @@ static bool thread_has_gone(pid_t thread)
     return thread > 0 && kill(thread, 0) < 0 && errno == ESRCH;
 }
 
-int origin_read(struct origin *origin, pid_t thread, struct error *error)
+int caller_origin(void *req, struct origin *origin, struct error *error)
 {
-    origin_free(origin);
+    pid_t thread = fuse_req_ctx(req)->pid;
     struct buf stat = { 0 };
     uint64_t process = 0;
     int status = identify(thread, &stat, &process);
@@ -212,20 +212,6 @@ int origin_read(struct origin *origin, pid_t thread, struct error *error)
     if (is_unreadable(status) || (status < 0 && thread_has_gone(thread)))
         return error_set(error, -status, "cannot read its writer's directory and environment: %s",
                          strerror(-status));
-    origin->is_known = true;
     origin->process = process;
     return 0;
-}
-
-struct writer origin_writer(const struct origin *origin)
-{
-    return (struct writer){ origin->process, origin->program, origin->is_shell };
-}
-
-void origin_free(struct origin *origin)
-{
-    free(origin->program);
-    free(origin->cwd);
-    buf_free(&origin->environment);
-    *origin = (struct origin){ 0 };
 }

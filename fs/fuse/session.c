@@ -1,10 +1,13 @@
-/* Serves the kernel's requests from the loop, and stops in order whatever the cause. */
-#include "fs/session.h"
-
-#include "fs/filesystem.h"
-#include "fs/ioctls.h"
-#include "fs/mountpoint.h"
-#include "fs/tether.h"
+/*
+ * Serves the kernel's requests from the loop, and stops in order whatever the cause. Its states:
+ *
+ *   starting   until the sites of the command line are saved.
+ *   serving    until an unmount, a signal, `pilotfs unmount`, or another mount taking the state.
+ *   draining   no request is read, and those under way end. Then the tree is closed.
+ *   stopping   until the service has stopped. Then all is freed.
+ *   abandoned  one of the last two took too long: the state is synced, and the process exits.
+ */
+#include "fs/fuse/internal.h"
 #include "sched/base/clock.h"
 #include "sched/base/proc.h"
 
@@ -29,6 +32,10 @@
 #define STOP_CHECK_MS SECOND_MS
 #define IDLE_CHECKS 5
 
+#define TABLE_SETTLE_MS 20 /* an automounter makes its changes in runs */
+#define TABLE_RETRY_MS SECOND_MS
+#define MISSES_TO_BE_SURE 3 /* a table that changes while it is read may lack a row */
+
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct session {
@@ -36,9 +43,13 @@ struct session {
     uv_loop_t loop;
     struct fuse_session *fuse;
     struct fuse_buf request;
-    struct filesystem fs;
+    struct service *service;
+    struct mounted_tree mounted;
     dev_t device; /* 0 if it is not known */
-    struct tether tether;
+    int table_fd; /* the kernel's table of mounts, or -1 if that is not watched */
+    uv_poll_t table_poll;
+    uv_timer_t table_timer;
+    int table_misses;
     uv_poll_t poll;
     uv_idle_t linger;
     uint64_t linger_until_ns;
@@ -100,7 +111,7 @@ static void on_stop_check(uv_timer_t *stall)
 {
     struct session *session = CONTAINER_OF(stall, struct session, stall);
     uint64_t now_ms = uv_now(&session->loop);
-    bool is_wound_down = core_is_stopped(session->fs.core);
+    bool is_wound_down = core_is_stopped(service_core(session->service));
     bool is_overdue = now_ms >= session->stop_began_ms + WIND_DOWN_PATIENCE_MS;
     session->idle_checks = is_wound_down ? session->idle_checks + 1 : 0;
     if (session->idle_checks < IDLE_CHECKS && !is_overdue)
@@ -111,23 +122,23 @@ static void on_stop_check(uv_timer_t *stall)
                                               "again to finish that" });
     session->is_abandoned = true;
     uv_timer_stop(stall);
-    service_flush(session->fs.service, true, on_wound_down, session);
+    service_flush(session->service, true, on_wound_down, session);
 }
 
 static void service_stop_watched(struct session *session, service_done_fn *done)
 {
     session->stop_began_ms = uv_now(&session->loop);
     uv_timer_start(&session->stall, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
-    service_stop(session->fs.service, session->cancel, done, session);
+    service_stop(session->service, session->cancel, done, session);
 }
 
 static void on_drain(uv_prepare_t *drain)
 {
     struct session *session = drain->data;
-    if (session->fs.errands > 0)
+    if (tree_is_busy(session->mounted.tree))
         return;
     uv_close((uv_handle_t *)drain, NULL);
-    filesystem_close(&session->fs, session->are_files_closed);
+    tree_close(session->mounted.tree, session->are_files_closed);
     service_stop_watched(session, on_service_stopped);
 }
 
@@ -146,7 +157,11 @@ static void session_stop(struct session *session)
     session->is_stopping = true;
     uv_close((uv_handle_t *)&session->poll, NULL);
     uv_close((uv_handle_t *)&session->linger, NULL);
-    tether_close(&session->tether);
+    uv_close((uv_handle_t *)&session->table_timer, NULL);
+    if (session->table_fd >= 0) {
+        uv_close((uv_handle_t *)&session->table_poll, NULL);
+        close(session->table_fd);
+    }
     uv_prepare_init(&session->loop, &session->drain);
     session->drain.data = session;
     uv_prepare_start(&session->drain, on_drain);
@@ -154,16 +169,18 @@ static void session_stop(struct session *session)
     uv_timer_start(&session->stall, on_stalled, DRAIN_PATIENCE_MS, 0);
 }
 
-static void on_must_stop(struct filesystem *fs, fuse_req_t req, bool cancel)
+static void on_stop_order(struct mounted_tree *mounted, fuse_req_t req, bool cancel)
 {
-    struct session *session = CONTAINER_OF(fs, struct session, fs);
-    if (req) {
-        session->stop_request = req;
-        session->cancel = cancel;
-    } else {
-        session_fail(session, -ESTALE,
-                     &(struct error){ .text = "another mount has taken the state directory over" });
-    }
+    struct session *session = CONTAINER_OF(mounted, struct session, mounted);
+    session->stop_request = req;
+    session->cancel = cancel;
+    session_stop(session);
+}
+
+static void on_displaced(void *session)
+{
+    session_fail(session, -ESTALE,
+                 &(struct error){ .text = "another mount has taken the state directory over" });
     session_stop(session);
 }
 
@@ -221,10 +238,44 @@ static void on_stop_signal(uv_signal_t *signal, int number)
     serve_last(signal->data);
 }
 
-static void on_detached(struct tether *tether)
+/*
+ * After a lazy unmount the kernel keeps a mount going while anything inside it is held, and does
+ * not say that no path leads to it any more. Only its table of mounts shows that.
+ */
+static void on_table_due(uv_timer_t *timer)
 {
-    serve_last(CONTAINER_OF(tether, struct session, tether));
+    struct session *session = CONTAINER_OF(timer, struct session, table_timer);
+    int count = mountpoint_count(session->device);
+    session->table_misses = count == 0 ? session->table_misses + 1 : 0;
+    if (session->table_misses == MISSES_TO_BE_SURE)
+        serve_last(session);
+    else if (count <= 0)
+        uv_timer_start(timer, on_table_due, count < 0 ? TABLE_RETRY_MS : TABLE_SETTLE_MS, 0);
 }
+
+static void on_table_changed(uv_poll_t *poll, int status, int events)
+{
+    uv_timer_t *timer = &CONTAINER_OF(poll, struct session, table_poll)->table_timer;
+    if (!uv_is_active((uv_handle_t *)timer))
+        uv_timer_start(timer, on_table_due, TABLE_SETTLE_MS, 0);
+}
+
+static void watch_mount_table(struct session *session)
+{
+    uv_timer_init(&session->loop, &session->table_timer);
+    int fd = session->device ? open(MOUNT_TABLE, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0 && uv_poll_init(&session->loop, &session->table_poll, fd) < 0) {
+        close(fd);
+        fd = -1;
+    }
+    session->table_fd = fd;
+    if (fd < 0)
+        return;
+    uv_poll_start(&session->table_poll, UV_PRIORITIZED, on_table_changed);
+    uv_timer_start(&session->table_timer, on_table_due, TABLE_SETTLE_MS, 0);
+}
+
+/* ---- Starting ---- */
 
 static void on_sites_saved(void *context, int status, const struct error *error)
 {
@@ -247,19 +298,19 @@ static void put_site(struct session *session, const struct pair *site)
         .file = { clock_read_ns(CLOCK_REALTIME), strlen(site->value), S_IRUSR | S_IWUSR },
     };
     struct error error;
-    session_fail(session, service_site_put(session->fs.service, &source, &error), &error);
+    session_fail(session, service_site_put(session->service, &source, &error), &error);
     free(file_name);
 }
 
 /* Without sites to save, even a full disk does not keep the mount from answering. */
-static void session_start(struct session *session, struct service *service)
+static void session_start(struct session *session)
 {
-    filesystem_init(&session->fs, &session->loop, service);
-    session->fs.must_stop = on_must_stop;
+    session->mounted.tree = tree_new(&session->loop, session->service, on_displaced, session);
+    session->mounted.on_stop_order = on_stop_order;
     uv_poll_init(&session->loop, &session->poll, fuse_session_fd(session->fuse));
     session->poll.data = session;
     uv_idle_init(&session->loop, &session->linger);
-    tether_open(&session->tether, &session->loop, session->device, on_detached);
+    watch_mount_table(session);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;
@@ -269,7 +320,7 @@ static void session_start(struct session *session, struct service *service)
     VEC_FOREACH(site, &session->options->sites)
         put_site(session, site);
     if (session->options->sites.count)
-        service_flush(service, false, on_sites_saved, session);
+        service_flush(session->service, false, on_sites_saved, session);
     else
         on_sites_saved(session, 0, NULL);
 }
@@ -278,20 +329,19 @@ static void session_serve(struct session *session)
 {
     struct service_options options = session->options->service;
     options.loop = &session->loop;
-    struct service *service = NULL;
-    session->status = service_open(&options, &service, session->error);
+    session->status = service_open(&options, &session->service, session->error);
     if (session->status < 0) {
         uv_run(&session->loop, UV_RUN_DEFAULT);
         return;
     }
-    session_start(session, service);
+    session_start(session);
     uv_run(&session->loop, UV_RUN_DEFAULT);
     if (session->is_abandoned)
         return;
     uv_close((uv_handle_t *)&session->stall, NULL);
-    filesystem_free(&session->fs);
+    tree_free(session->mounted.tree);
     uv_run(&session->loop, UV_RUN_DEFAULT);
-    service_free(service);
+    service_free(session->service);
 }
 
 static void answer_stop_request(struct session *session)
@@ -325,7 +375,7 @@ int session_run(const struct session_options *options, struct error *error)
     struct session session = { .options = options, .error = error };
     char *words[] = { "pilotfs", "-o", ("fsname=pilotfs,subtype=" MOUNT_SUBTYPE) };
     struct fuse_args args = FUSE_ARGS_INIT(COUNT_OF(words), words);
-    session.fuse = fuse_session_new(&args, &filesystem_ops, sizeof filesystem_ops, &session.fs);
+    session.fuse = fuse_session_new(&args, &kernel_ops, sizeof kernel_ops, &session.mounted);
     fuse_opt_free_args(&args);
     if (!session.fuse)
         return error_set(error, EIO, "libfuse cannot start a session");

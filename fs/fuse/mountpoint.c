@@ -1,5 +1,5 @@
 /* Finds mounts in the kernel's table, clears stale ones, and explains why one was refused. */
-#include "fs/mountpoint.h"
+#include "fs/fuse/fuse.h"
 
 #include "sched/base/disk.h"
 

@@ -1,0 +1,319 @@
+/* Turns the kernel's requests into the tree's operations, and their answers into replies. */
+#include "fs/fuse/internal.h"
+#include "sched/base/clock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define FIXED_NAME_SECONDS 3600.0
+
+/* RELEASE waits behind this limit, and a writer's next open must not overtake it. */
+#define MAX_BACKGROUND_REQUESTS 65535
+
+_Static_assert(ROOT_INODE == FUSE_ROOT_ID, "the tree's inode numbers serve as the kernel's");
+
+/* ---- Replies ---- */
+
+static void reply_status(void *req, int status)
+{
+    fuse_reply_err(req, -status);
+}
+
+static void reply_data(void *req, struct bytes data)
+{
+    fuse_reply_buf(req, data.data, data.len);
+}
+
+static void reply_written(void *req, size_t len)
+{
+    fuse_reply_write(req, len);
+}
+
+static void reply_attributes(void *req, const struct stat *attributes)
+{
+    fuse_reply_attr(req, attributes, 0);
+}
+
+/*
+ * A name that can vanish is looked up at each use: caching would save most of cp's requests, but
+ * would show jobs that have gone. The lookup brings its attributes along, so the kernel may keep
+ * those for the moment that it takes to stat it.
+ */
+static void entry_complete(struct fuse_entry_param *entry, bool is_fixed)
+{
+    entry->ino = entry->attr.st_ino;
+    entry->entry_timeout = is_fixed ? FIXED_NAME_SECONDS : 0;
+    entry->attr_timeout = is_fixed ? 0 : 1;
+}
+
+/* Sizes change behind the kernel's back, so nothing goes through its page cache. */
+static bool reply_opened(void *req, struct handle *handle, const struct stat *created,
+                         bool needs_flush)
+{
+    struct fuse_file_info info = { .fh = (uintptr_t)handle, .direct_io = true };
+#if FUSE_MINOR_VERSION >= 11
+    info.noflush = !needs_flush;
+#endif
+    if (!created)
+        return fuse_reply_open(req, &info) == 0;
+    struct fuse_entry_param entry = { .attr = *created };
+    entry_complete(&entry, false);
+    return fuse_reply_create(req, &entry, &info) == 0;
+}
+
+static void on_interrupt(fuse_req_t req, void *request)
+{
+    tree_interrupt(request);
+}
+
+static bool watch_interrupt(void *req, struct tree_request *request)
+{
+    /* libfuse would call on_interrupt at once, and then use the request that it had freed. */
+    if (fuse_req_interrupted(req))
+        return false;
+    fuse_req_interrupt_func(req, on_interrupt, request);
+    return true;
+}
+
+static const struct transport kernel_transport = {
+    .status = reply_status,
+    .data = reply_data,
+    .written = reply_written,
+    .attributes = reply_attributes,
+    .opened = reply_opened,
+    .process = caller_process,
+    .process_number = caller_process_number,
+    .is_killed = caller_is_killed,
+    .origin = caller_origin,
+    .watch_interrupt = watch_interrupt,
+};
+
+/* ---- Requests ---- */
+
+static struct tree *tree_of(fuse_req_t req)
+{
+    const struct mounted_tree *mounted = fuse_req_userdata(req);
+    return mounted->tree;
+}
+
+static struct tree_request *request_of(fuse_req_t req, fuse_ino_t inode)
+{
+    return tree_request_new(tree_of(req), &kernel_transport, req, fuse_req_ctx(req)->pid, inode);
+}
+
+/* NULL for a folder. */
+static struct handle *handle_of(const struct fuse_file_info *info)
+{
+    return info ? (struct handle *)(uintptr_t)info->fh : NULL;
+}
+
+static void op_init(void *context, struct fuse_conn_info *connection)
+{
+    connection->want = connection->capable &
+                       (FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS);
+    connection->max_background = MAX_BACKGROUND_REQUESTS;
+    connection->congestion_threshold = MAX_BACKGROUND_REQUESTS;
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    struct fuse_entry_param entry = { 0 };
+    bool is_fixed;
+    if (!tree_lookup(tree_of(req), parent, name, &entry.attr, &is_fixed)) {
+        fuse_reply_err(req, ENOENT);
+        return;
+    }
+    entry_complete(&entry, is_fixed);
+    fuse_reply_entry(req, &entry);
+}
+
+static void op_forget(fuse_req_t req, fuse_ino_t inode, uint64_t times)
+{
+    tree_forget(tree_of(req), inode, times);
+    fuse_reply_none(req);
+}
+
+static void op_getattr(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    tree_get_attributes(request_of(req, inode));
+}
+
+static void op_setattr(fuse_req_t req, fuse_ino_t inode, struct stat *wanted, int to_set,
+                       struct fuse_file_info *info)
+{
+    /* The stored time has nanoseconds in 64 bits, and so ends in 2262. */
+    int64_t seconds = MIN(MAX(wanted->st_mtim.tv_sec, 0), INT64_MAX / SECOND_NS - 1);
+    struct file_facts file = {
+        .size = MIN(wanted->st_size, UINT32_MAX), /* which is over every limit */
+        .mode = wanted->st_mode & ACCESSPERMS,
+        .mtime_ns = to_set & FUSE_SET_ATTR_MTIME_NOW
+                        ? clock_read_ns(CLOCK_REALTIME)
+                        : seconds * SECOND_NS + wanted->st_mtim.tv_nsec,
+    };
+    int fields = (to_set & FUSE_SET_ATTR_MODE ? SET_MODE : 0) |
+                 (to_set & FUSE_SET_ATTR_SIZE ? SET_SIZE : 0) |
+                 (to_set & FUSE_SET_ATTR_MTIME ? SET_MTIME : 0);
+    tree_set_attributes(request_of(req, inode), handle_of(info), fields, file);
+}
+
+static void op_readlink(fuse_req_t req, fuse_ino_t inode)
+{
+    struct buf target = { 0 };
+    int status = tree_read_link(tree_of(req), inode, &target);
+    if (status < 0)
+        reply_status(req, status);
+    else
+        fuse_reply_readlink(req, target.data);
+    buf_free(&target);
+}
+
+struct readdir_page {
+    fuse_req_t req;
+    char *data;
+    size_t used, size;
+};
+
+static bool page_add(void *context, const char *name, const struct stat *kind, uint64_t cookie)
+{
+    struct readdir_page *page = context;
+    size_t room = page->size - page->used;
+    size_t len =
+        fuse_add_direntry(page->req, page->data + page->used, room, name, kind, (off_t)cookie);
+    if (len <= room)
+        page->used += len;
+    return len <= room;
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
+                       struct fuse_file_info *info)
+{
+    struct readdir_page page = { .req = req, .data = xmalloc(size), .size = size };
+    tree_list(tree_of(req), inode, offset, page_add, &page);
+    fuse_reply_buf(req, page.data, page.used);
+    free(page.data);
+}
+
+static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
+{
+    tree_create(request_of(req, parent), name, mode, info->flags);
+}
+
+static void op_open(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    tree_open(request_of(req, inode), info->flags);
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t inode, size_t len, off_t offset,
+                    struct fuse_file_info *info)
+{
+    tree_read(request_of(req, inode), handle_of(info), offset, len);
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t inode, const char *data, size_t len, off_t offset,
+                     struct fuse_file_info *info)
+{
+    size_t at = info->flags & O_APPEND ? AT_END : (size_t)offset;
+    tree_write(request_of(req, inode), handle_of(info), at, (struct bytes){ data, len });
+}
+
+static void op_flush(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    tree_flush(request_of(req, inode), handle_of(info));
+}
+
+static void op_fsync(fuse_req_t req, fuse_ino_t inode, int data_only, struct fuse_file_info *info)
+{
+    tree_sync(request_of(req, inode), handle_of(info));
+}
+
+static void op_release(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    tree_release(handle_of(info));
+    reply_status(req, 0);
+}
+
+static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    tree_remove(request_of(req, parent), name);
+}
+
+/* The kernel itself honours RENAME_NOREPLACE, as it has just looked the new name up. */
+static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned flags)
+{
+    if (flags & ~RENAME_NOREPLACE)
+        fuse_reply_err(req, EINVAL);
+    else
+        tree_rename(request_of(req, parent), name, new_parent, new_name);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    reply_status(req, tree_refuse_special(tree_of(req), parent, name));
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+    reply_status(req, tree_refuse_special(tree_of(req), parent, name));
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+    reply_status(req, tree_refuse_special(tree_of(req), parent, name));
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t inode, fuse_ino_t parent, const char *name)
+{
+    reply_status(req, tree_refuse_special(tree_of(req), parent, name));
+}
+
+static void op_ioctl(fuse_req_t req, fuse_ino_t inode, unsigned command, void *address,
+                     struct fuse_file_info *info, unsigned flags, const void *in, size_t in_len,
+                     size_t out_len)
+{
+    struct mounted_tree *mounted = fuse_req_userdata(req);
+    if (command == IOCTL_GET_PID && inode == FUSE_ROOT_ID) {
+        int32_t pid = getpid();
+        fuse_reply_ioctl(req, 0, &pid, sizeof pid);
+    } else if (command == IOCTL_STOP && inode == FUSE_ROOT_ID) {
+        const struct stop_order *stop = in;
+        mounted->on_stop_order(mounted, req, stop->cancel);
+    } else if (command == IOCTL_ADD_CHANGES && handle_of(info)) {
+        const struct changes_piece *piece = in;
+        struct bytes data = { piece->data, MIN(piece->len, sizeof piece->data) };
+        fuse_reply_ioctl(req, tree_add_changes(handle_of(info), data), NULL, 0);
+    } else {
+        fuse_reply_err(req, ENOTTY);
+    }
+}
+
+/* There is no access operation: with one, rm -r would ask about each file of an ended job. */
+const struct fuse_lowlevel_ops kernel_ops = {
+    .init = op_init,
+    .lookup = op_lookup,
+    .forget = op_forget,
+    .getattr = op_getattr,
+    .setattr = op_setattr,
+    .readlink = op_readlink,
+    .readdir = op_readdir,
+    .create = op_create,
+    .open = op_open,
+    .read = op_read,
+    .write = op_write,
+    .flush = op_flush,
+    .fsync = op_fsync,
+    .fsyncdir = op_fsync,
+    .release = op_release,
+    .unlink = op_unlink,
+    .rmdir = op_unlink,
+    .rename = op_rename,
+    .mkdir = op_mkdir,
+    .mknod = op_mknod,
+    .symlink = op_symlink,
+    .link = op_link,
+    .ioctl = op_ioctl,
+};

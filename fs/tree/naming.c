@@ -1,0 +1,177 @@
+/* Removing and renaming, and the refusal of every other change to the tree's names. */
+#include "fs/tree/inbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool job_around(struct tree *tree, const struct tree_path *path, struct job_info *job)
+{
+    return path_is_of_job(path) && core_job(tree->core, path->object.id, job);
+}
+
+int refuse_change(struct tree *tree, const struct tree_path *folder, const char *name)
+{
+    struct job_info job;
+    struct error error;
+    if (!path_is_of_job(folder)) {
+        error_set(&error, EACCES, "only ctl files and those in jobs/ and sites/ can be written");
+        return tree_refuse(tree, "", name, -EACCES, &error);
+    }
+    if (!job_around(tree, folder, &job))
+        return -ENOENT;
+    int status = job.is_replaceable
+                     ? error_set(&error, EACCES, "%s cannot be written: only its ctl can", name)
+                     : error_set(&error, EBUSY, "%s cannot change: the job has not ended", name);
+    return tree_refuse(tree, "jobs", job.name, status, &error);
+}
+
+int tree_refuse_special(struct tree *tree, uint64_t inode, const char *name)
+{
+    struct tree_path folder = inode_path(tree, inode);
+    struct inbox *inbox = inbox_at(tree, folder.node);
+    if (!inbox)
+        return refuse_change(tree, &folder, name);
+    return inbox_refuse(inbox, name, EPERM, "only plain files can be made here; copy the file in");
+}
+
+/* ---- unlink and rmdir ---- */
+
+static int refuse_open(struct upload *upload)
+{
+    return inbox_refuse(upload->inbox, upload->name, EBUSY, "it is still being written");
+}
+
+/* Removing a file before its last close takes the submission back. */
+static int remove_file(struct inbox *inbox, const char *name)
+{
+    struct upload *upload = upload_named(inbox, name);
+    if (upload && upload_current_op(upload) && !file_name_is_draft(name))
+        return refuse_open(upload);
+    struct stored_file stored;
+    int status = upload ? 0 : -ENOENT;
+    if (inbox_stored_file(inbox, name, &stored))
+        status = inbox->ops->remove(inbox->tree->service, stored.id);
+    if (upload && status == 0)
+        upload_unlist(upload);
+    return status;
+}
+
+/* rm -r empties a folder first, so in one that may be removed, this succeeds and does nothing. */
+static int remove_entry(struct tree *tree, const struct tree_path *folder, const char *name)
+{
+    struct inbox *inbox = inbox_at(tree, folder->node);
+    struct stored_file stored;
+    if (inbox && inbox_stored_folder(inbox, name, &stored))
+        return remove_file(inbox, stored_file_name(&stored).text);
+    if (inbox)
+        return remove_file(inbox, name);
+    struct job_info job;
+    if (folder->object.kind == OBJECT_SITE ||
+        (job_around(tree, folder, &job) && job.is_replaceable))
+        return 0;
+    return refuse_change(tree, folder, name);
+}
+
+void tree_remove(struct tree_request *req, const char *name)
+{
+    if (req->path.node == NODE_JOBS)
+        inbox_make_way(&req->tree->jobs, name, req);
+    answer_status(req, remove_entry(req->tree, &req->path, name));
+}
+
+/* ---- rename ---- */
+
+/* EXDEV makes mv copy the file and remove the old one, which is what such a rename means. */
+static int rename_stored(struct inbox *inbox, const struct stored_file *stored,
+                         const char *new_name)
+{
+    size_t max_bytes;
+    struct error error;
+    int len = inbox->ops->parse_name(new_name, &max_bytes, &error);
+    if (!inbox->ops->rename || strcmp(new_name + len, stored->suffix) != 0)
+        return -EXDEV;
+    uint32_t id = stored->id;
+    int status = remove_file(inbox, new_name);
+    if (status < 0 && status != -ENOENT)
+        return status;
+    char *name = xstrndup(new_name, len);
+    status = inbox->ops->rename(inbox->tree->service, id, name);
+    free(name);
+    return status;
+}
+
+static int check_closed(struct inbox *inbox, const char *name)
+{
+    struct upload *upload = upload_named(inbox, name);
+    return upload && upload->writers && !file_name_is_draft(name) ? refuse_open(upload) : 0;
+}
+
+/*
+ * Emacs saves by renaming a file to its backup, which here would forget a job's results or drain a
+ * site. Refused, it copies the backup elsewhere and writes in place.
+ */
+static int check_withdrawal(struct tree_request *req, struct inbox *inbox, const char *name)
+{
+    struct origin origin = { 0 };
+    struct error error;
+    int status = req->transport->origin(req->call, &origin, &error);
+    if (status == 0 && origin.program && text_starts(origin.program, "emacs"))
+        status = error_set(&error, EPERM, "Emacs may not move it to a backup, and saves in place");
+    origin_free(&origin);
+    return status < 0 ? inbox_refuse(inbox, name, -status, "%s", error.text) : 0;
+}
+
+static void rename_file(struct tree_request *req, struct inbox *inbox, const char *name,
+                        const char *new_name)
+{
+    struct upload *upload = upload_named(inbox, name);
+    struct stored_file stored;
+    bool is_stored = inbox_stored_file(inbox, name, &stored);
+    inbox_make_way(inbox, new_name, req);
+    int status = upload || is_stored ? 0 : -ENOENT;
+    status = status ?: check_closed(inbox, name) ?: check_closed(inbox, new_name);
+    status = status ?: (is_stored ? inbox_admit(inbox, name) : 0) ?: inbox_admit(inbox, new_name);
+    if (status == 0 && is_stored && file_name_is_draft(new_name))
+        status = check_withdrawal(req, inbox, name);
+    if (status == 0 && is_stored && !file_name_is_draft(new_name))
+        status = rename_stored(inbox, &stored, new_name);
+    else if (status == 0) {
+        upload_start_rename(upload ?: upload_over(inbox, &stored), req, new_name);
+        return;
+    }
+    answer_status(req, status);
+}
+
+static void rename_folder(struct tree_request *req, struct inbox *inbox,
+                          const struct stored_file *stored, const char *new_name)
+{
+    char *new_file = xasprintf("%s%s", new_name, stored->suffix);
+    struct stored_file other;
+    if (!inbox->ops->rename || file_name_is_draft(new_file))
+        answer_status(req, inbox_refuse(inbox, stored->name, EPERM, "rename its file instead"));
+    else if (inbox->ops->named(inbox->tree, new_name, &other))
+        answer_status(req, -ENOTEMPTY);
+    else
+        rename_file(req, inbox, stored_file_name(stored).text, new_file);
+    free(new_file);
+}
+
+void tree_rename(struct tree_request *req, const char *name, uint64_t new_inode,
+                 const char *new_name)
+{
+    struct tree *tree = req->tree;
+    struct tree_path new_folder = inode_path(tree, new_inode);
+    struct inbox *inbox = inbox_at(tree, req->path.node);
+    struct stored_file stored;
+    if (!inbox)
+        answer_status(req, refuse_change(tree, &req->path, name));
+    else if (!inbox_at(tree, new_folder.node))
+        answer_status(req, refuse_change(tree, &new_folder, new_name));
+    else if (req->inode != new_inode)
+        answer_status(req, -EXDEV);
+    else if (inbox_stored_folder(inbox, name, &stored))
+        rename_folder(req, inbox, &stored, new_name);
+    else
+        rename_file(req, inbox, name, new_name);
+}

@@ -1,0 +1,437 @@
+/*
+ * The shape of the tree: one table of nodes drives lookup, listing and open. Before it come the
+ * listings of the folders whose entries follow the core, and the targets of links.
+ */
+#include "fs/tree/inbox.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool give_numbered(struct dir_entry *entry, enum node_id node, enum object_kind kind,
+                          uint32_t id)
+{
+    entry->cookie = id;
+    entry->path = path_of(node, kind, id);
+    snprintf(entry->name, sizeof entry->name, "%" PRIu32, id);
+    return true;
+}
+
+/* For the listings that are too small to need an index. */
+static bool find_by_listing(struct tree *tree, const struct tree_path *folder, const char *name,
+                            struct tree_path *path)
+{
+    struct dir_entry entry = { 0 };
+    while (folder_entry_after(tree, folder, entry.cookie, &entry)) {
+        if (strcmp(entry.name, name) == 0) {
+            *path = entry.path;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* For those whose names are their cookies. */
+static bool find_numbered(struct tree *tree, const struct tree_path *folder, const char *name,
+                          struct tree_path *path)
+{
+    struct dir_entry entry;
+    uint64_t number = strtoull(name, NULL, 10);
+    if (number == 0 || number > UINT32_MAX || !folder_entry_after(tree, folder, number - 1, &entry))
+        return false;
+    *path = entry.path;
+    return strcmp(entry.name, name) == 0;
+}
+
+/* ---- tasks/ and attempts/ ---- */
+
+static bool run_of(struct tree *tree, const struct tree_path *folder, struct job_info *run)
+{
+    struct path_info info;
+    return path_describe(tree->service, folder, &info) &&
+           core_run(tree->core, info.subject.run, run);
+}
+
+static bool task_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                       struct dir_entry *entry)
+{
+    struct job_info run;
+    struct task_info task;
+    if (!run_of(tree, folder, &run))
+        return false;
+    while (cookie < run.task_count && !core_task(tree->core, run.run, cookie, &task))
+        cookie++;
+    if (cookie >= run.task_count)
+        return false;
+    entry->cookie = cookie + 1;
+    entry->path = (struct tree_path){
+        .node = NODE_TASK,
+        .object = { OBJECT_TASK, folder->object.id, cookie },
+        .is_previous = folder->is_previous,
+    };
+    snprintf(entry->name, sizeof entry->name, "%" PRId64, task.index);
+    return true;
+}
+
+static bool task_find(struct tree *tree, const struct tree_path *folder, const char *name,
+                      struct tree_path *path)
+{
+    struct job_info run;
+    struct dir_entry entry;
+    uint32_t task;
+    if (!run_of(tree, folder, &run) || !run.indexes ||
+        !indexes_find(run.indexes, strtoll(name, NULL, 10), &task) ||
+        !task_after(tree, folder, task, &entry))
+        return false;
+    *path = entry.path;
+    return strcmp(entry.name, name) == 0;
+}
+
+static bool attempt_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                          struct dir_entry *entry)
+{
+    if (cookie >= UINT32_MAX)
+        return false;
+    entry->cookie = cookie + 1;
+    entry->path = *folder;
+    entry->path.node = NODE_ATTEMPT;
+    entry->path.attempt = entry->cookie;
+    snprintf(entry->name, sizeof entry->name, "%" PRIu64, entry->cookie);
+    struct path_info info;
+    return path_describe(tree->service, &entry->path, &info);
+}
+
+/* ---- Workers and blocks ---- */
+
+static bool worker_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                         struct dir_entry *entry)
+{
+    struct worker_info worker;
+    return core_worker_after(tree->core, cookie, &worker) &&
+           give_numbered(entry, NODE_WORKER, OBJECT_WORKER, worker.id);
+}
+
+static bool block_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                        struct dir_entry *entry)
+{
+    struct block_info block;
+    return core_block_after(tree->core, cookie, &block) &&
+           give_numbered(entry, NODE_BLOCK, OBJECT_BLOCK, block.id);
+}
+
+static bool block_worker_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                               struct dir_entry *entry)
+{
+    struct worker_info worker = { .id = cookie };
+    while (core_worker_after(tree->core, worker.id, &worker))
+        if (worker.block == folder->object.id)
+            return give_numbered(entry, NODE_WORKER_LINK, OBJECT_WORKER, worker.id);
+    return false;
+}
+
+static bool site_block_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                             struct dir_entry *entry)
+{
+    struct block_info block = { .id = cookie };
+    while (core_block_after(tree->core, block.id, &block))
+        if (block.site == folder->object.id)
+            return give_numbered(entry, NODE_BLOCK_LINK, OBJECT_BLOCK, block.id);
+    return false;
+}
+
+/* ---- workers/ID/running/NAME.INDEX ---- */
+
+struct running_search {
+    uint64_t after, least;
+    struct attempt_id found;
+};
+
+static void consider_attempt(void *context, const struct attempt_info *attempt)
+{
+    struct running_search *search = context;
+    uint64_t cookie = (uint64_t)run_job(attempt->id.run) << TASK_BITS | attempt->id.task;
+    if (cookie > search->after && cookie < search->least) {
+        search->least = cookie;
+        search->found = attempt->id;
+    }
+}
+
+static bool running_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                          struct dir_entry *entry)
+{
+    struct running_search search = { .after = cookie, .least = UINT64_MAX };
+    core_worker_attempts(tree->core, folder->object.id, consider_attempt, &search);
+    struct job_info job;
+    struct task_info task;
+    if (search.least == UINT64_MAX || !core_run(tree->core, search.found.run, &job) ||
+        !core_task(tree->core, job.run, search.found.task, &task))
+        return false;
+    entry->cookie = search.least;
+    entry->path = path_of(NODE_TASK_LINK, OBJECT_TASK, job.id);
+    entry->path.object.task = search.found.task;
+    snprintf(entry->name, sizeof entry->name, "%s.%" PRId64, job.name, task.index);
+    return true;
+}
+
+/* ---- by-state/ ---- */
+
+static bool state_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                        struct dir_entry *entry)
+{
+    if (cookie >= STATE_COUNT)
+        return false;
+    entry->cookie = cookie + 1;
+    entry->path = path_of(NODE_STATE, OBJECT_ROOT, cookie);
+    snprintf(entry->name, sizeof entry->name, "%s", state_name(cookie));
+    return true;
+}
+
+static bool state_job_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                            struct dir_entry *entry)
+{
+    if (cookie == 0) {
+        struct summary summary;
+        core_summary(tree->core, &summary);
+        if (summary.jobs[folder->object.id] == 0)
+            return false;
+    }
+    struct job_info job = { .id = cookie };
+    while (core_job_after(tree->core, job.id, &job)) {
+        if (job.state == folder->object.id) {
+            entry->cookie = job.id;
+            entry->path = path_of(NODE_JOB_LINK, OBJECT_JOB, job.id);
+            snprintf(entry->name, sizeof entry->name, "%s", job.name);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool state_job_find(struct tree *tree, const struct tree_path *folder, const char *name,
+                           struct tree_path *path)
+{
+    struct job_info job;
+    if (!core_job_named(tree->core, name, &job))
+        return false;
+    *path = path_of(NODE_JOB_LINK, OBJECT_JOB, job.id);
+    return job.state == folder->object.id;
+}
+
+/* ---- Where links lead ---- */
+
+static void target_job(const struct service *service, const struct tree_path *link, struct buf *out)
+{
+    struct job_info job;
+    if (core_job(service_core(service), link->object.id, &job))
+        buf_printf(out, "../../jobs/%s", job.name);
+}
+
+static void target_task(const struct service *service, const struct tree_path *link,
+                        struct buf *out)
+{
+    const struct core *core = service_core(service);
+    struct job_info job;
+    struct task_info task;
+    if (core_job(core, link->object.id, &job) && core_task(core, job.run, link->object.task, &task))
+        buf_printf(out, "../../../jobs/%s/tasks/%" PRId64, job.name, task.index);
+}
+
+static void target_worker(const struct service *service, const struct tree_path *link,
+                          struct buf *out)
+{
+    buf_printf(out, "../../../workers/%" PRIu32, link->object.id);
+}
+
+static void target_block(const struct service *service, const struct tree_path *link,
+                         struct buf *out)
+{
+    buf_printf(out, "../../../blocks/%" PRIu32, link->object.id);
+}
+
+static void target_block_of_worker(const struct service *service, const struct tree_path *link,
+                                   struct buf *out)
+{
+    struct worker_info worker;
+    if (core_worker(service_core(service), link->object.id, &worker))
+        buf_printf(out, "../../blocks/%" PRIu32, worker.block);
+}
+
+static void target_site_of_block(const struct service *service, const struct tree_path *link,
+                                 struct buf *out)
+{
+    struct block_info block;
+    if (core_block(service_core(service), link->object.id, &block))
+        buf_printf(out, "../../sites/%s", block.site_name);
+}
+
+/* ---- The table ---- */
+
+#define IN(folder) (UINT32_C(1) << NODE_##folder)
+#define IN_RUN (IN(JOB) | IN(PREVIOUS))
+#define IN_WORK (IN_RUN | IN(TASK))
+#define IN_OBJECT (IN_WORK | IN(WORKER) | IN(BLOCK) | IN(SITE))
+#define IN_ANY (IN_OBJECT | IN(ROOT))
+
+static const struct tree_node nodes[] = {
+    [NODE_ROOT] = { .type = TYPE_FOLDER },
+    [NODE_JOBS] = { "jobs", IN(ROOT), TYPE_FOLDER, .listing = { inbox_entry_after, inbox_find } },
+    [NODE_JOB] = { .type = TYPE_FOLDER },
+    [NODE_PREVIOUS] = { "previous", IN(JOB), .type = TYPE_FOLDER },
+    [NODE_TASKS] = { "tasks", IN_RUN, TYPE_FOLDER, .listing = { task_after, task_find } },
+    [NODE_TASK] = { .type = TYPE_FOLDER },
+    [NODE_ATTEMPTS] = { "attempts", IN(TASK), TYPE_FOLDER,
+                        .listing = { attempt_after, find_numbered } },
+    [NODE_ATTEMPT] = { .type = TYPE_FOLDER },
+    [NODE_WORKERS] = { "workers", IN(ROOT), TYPE_FOLDER,
+                       .listing = { worker_after, find_numbered } },
+    [NODE_WORKER] = { .type = TYPE_FOLDER },
+    [NODE_RUNNING] = { "running", IN(WORKER), TYPE_FOLDER,
+                       .listing = { running_after, find_by_listing } },
+    [NODE_BLOCKS] = { "blocks", IN(ROOT), TYPE_FOLDER, .listing = { block_after, find_numbered } },
+    [NODE_BLOCK] = { .type = TYPE_FOLDER },
+    [NODE_BLOCK_WORKERS] = { "workers", IN(BLOCK), TYPE_FOLDER,
+                             .listing = { block_worker_after, find_numbered } },
+    [NODE_SITES] = { "sites", IN(ROOT), TYPE_FOLDER, .listing = { inbox_entry_after, inbox_find } },
+    [NODE_SITE] = { .type = TYPE_FOLDER },
+    [NODE_SITE_BLOCKS] = { "blocks", IN(SITE), TYPE_FOLDER,
+                           .listing = { site_block_after, find_numbered } },
+    [NODE_BY_STATE] = { "by-state", IN(ROOT), TYPE_FOLDER,
+                        .listing = { state_after, find_by_listing } },
+    [NODE_STATE] = { .type = TYPE_FOLDER, .listing = { state_job_after, state_job_find } },
+    [NODE_JOB_FILE] = { .type = TYPE_SOURCE, .view = VIEW_SOURCE },
+    [NODE_SITE_FILE] = { .type = TYPE_SOURCE, .view = VIEW_SOURCE },
+    [NODE_JOB_LINK] = { .type = TYPE_LINK, .target = target_job },
+    [NODE_TASK_LINK] = { .type = TYPE_LINK, .target = target_task },
+    [NODE_WORKER_LINK] = { .type = TYPE_LINK, .target = target_worker },
+    [NODE_BLOCK_LINK] = { .type = TYPE_LINK, .target = target_block },
+    { "block", IN(WORKER), TYPE_LINK, .target = target_block_of_worker },
+    { "site", IN(BLOCK), TYPE_LINK, .target = target_site_of_block },
+    { "README", IN(ROOT), TYPE_VIEW, .view = VIEW_README },
+    { "state", IN_OBJECT, TYPE_VIEW, .view = VIEW_STATE },
+    { "status", IN_ANY | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STATUS },
+    { "status.json", IN_ANY, TYPE_VIEW, .view = VIEW_STATUS_JSON },
+    { "why", IN_OBJECT, TYPE_VIEW, .view = VIEW_WHY },
+    { "errors", IN(ROOT), TYPE_VIEW, .view = VIEW_ERRORS },
+    { "events", IN_ANY, TYPE_VIEW, .view = VIEW_EVENTS },
+    { "report.html", IN(ROOT), TYPE_VIEW, .view = VIEW_REPORT_HTML },
+    { "stdout", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDOUT },
+    { "stderr", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDERR },
+    { "exit", IN_WORK, TYPE_VIEW, .view = VIEW_EXIT },
+    { "env", IN_WORK, TYPE_VIEW, .view = VIEW_ENV },
+    { "tasks.tsv", IN_WORK, TYPE_VIEW, .view = VIEW_TASKS_TSV },
+    { "log", IN(WORKER) | IN(BLOCK), TYPE_VIEW, .view = VIEW_LOG },
+    { "script", IN(BLOCK), TYPE_VIEW, .view = VIEW_SCRIPT },
+    { "plan", IN(SITE), TYPE_VIEW, .view = VIEW_PLAN },
+    { "join", IN(SITE), TYPE_VIEW, .view = VIEW_JOIN },
+    { "ctl", IN_ANY, TYPE_CTL, .view = VIEW_CTL },
+    { "wait", IN(ROOT) | IN_WORK, .type = TYPE_WAIT },
+};
+_Static_assert(COUNT_OF(nodes) <= 1 << NODE_BITS, "every node needs inode numbers");
+
+const struct tree_node *path_node(const struct tree_path *path)
+{
+    return &nodes[path->node];
+}
+
+static bool describe_job(const struct core *core, const struct tree_path *path,
+                         struct path_info *info)
+{
+    struct job_info job;
+    if (!core_job(core, path->object.id, &job))
+        return false;
+    if (path->is_previous && !(job.previous && core_run(core, job.previous, &job)))
+        return false;
+    info->subject.run = job.run;
+    info->changed_ms = MAX(job.submitted_ms, MAX(job.started_ms, job.ended_ms));
+    info->file = job.file;
+    if (path->object.kind == OBJECT_JOB)
+        return true;
+    struct task_info task;
+    return core_task(core, job.run, path->object.task, &task) && path->attempt <= task.attempts;
+}
+
+bool path_describe(const struct service *service, const struct tree_path *path,
+                   struct path_info *info)
+{
+    const struct core *core = service_core(service);
+    uint32_t id = path->object.id;
+    *info = (struct path_info){
+        .subject = { .kind = path->object.kind,
+                     .id = id,
+                     .task = path->object.task,
+                     .attempt = path->attempt },
+    };
+    struct worker_info worker;
+    struct block_info block;
+    struct site_info site;
+    switch (path->object.kind) {
+    case OBJECT_ROOT:
+        break;
+    case OBJECT_JOB:
+    case OBJECT_TASK:
+        return describe_job(core, path, info);
+    case OBJECT_WORKER:
+        if (!core_worker(core, id, &worker))
+            return false;
+        info->changed_ms = MAX(worker.joined_ms, worker.lost_ms);
+        break;
+    case OBJECT_BLOCK:
+        if (!core_block(core, id, &block))
+            return false;
+        info->changed_ms = MAX(block.requested_ms, MAX(block.started_ms, block.ended_ms));
+        break;
+    case OBJECT_SITE:
+        if (!core_site(core, service_now_ms(service), id, &site) || site.is_removed)
+            return false;
+        info->file = site.file;
+        break;
+    }
+    return true;
+}
+
+static bool fixed_child(struct tree *tree, const struct tree_path *folder, enum node_id node,
+                        struct tree_path *path)
+{
+    if (!(nodes[node].in & UINT32_C(1) << folder->node))
+        return false;
+    if (folder->is_previous && nodes[node].type == TYPE_CTL)
+        return false;
+    *path = *folder;
+    path->node = node;
+    if (node != NODE_PREVIOUS)
+        return true;
+    path->is_previous = true;
+    struct path_info info;
+    return path_describe(tree->service, path, &info);
+}
+
+bool folder_find(struct tree *tree, const struct tree_path *folder, const char *name,
+                 struct tree_path *path)
+{
+    const struct listing *listing = &path_node(folder)->listing;
+    if (listing->after)
+        return listing->find(tree, folder, name, path);
+    for (size_t node = 0; node < COUNT_OF(nodes); node++)
+        if (nodes[node].name && strcmp(nodes[node].name, name) == 0 &&
+            fixed_child(tree, folder, node, path))
+            return true;
+    return false;
+}
+
+bool folder_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                        struct dir_entry *entry)
+{
+    const struct listing *listing = &path_node(folder)->listing;
+    if (listing->after)
+        return listing->after(tree, folder, cookie, entry);
+    /* `wait` is not listed, so that grep -r, tar and cat * never hang. */
+    for (uint64_t node = cookie + 1; node < COUNT_OF(nodes); node++) {
+        if (nodes[node].type != TYPE_WAIT && fixed_child(tree, folder, node, &entry->path)) {
+            entry->cookie = node;
+            snprintf(entry->name, sizeof entry->name, "%s", nodes[node].name);
+            return true;
+        }
+    }
+    return false;
+}

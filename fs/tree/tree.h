@@ -1,0 +1,123 @@
+/*
+ * The tree of files as operations, whatever carries them. A transport turns what it receives into
+ * these calls, passes the answers on, and says who is asking. All calls are on the service's loop.
+ * Every status is 0 or a negative errno. -ESTALE asks the caller to look the name up again.
+ */
+#ifndef FS_TREE_TREE_H
+#define FS_TREE_TREE_H
+
+#include "pilotfs/service.h"
+
+#include <sys/stat.h>
+
+struct tree;
+struct tree_request;
+struct handle; /* an open file */
+
+/* on_displaced is called if another mount takes the state directory over. */
+struct tree *tree_new(uv_loop_t *loop, struct service *service, void (*on_displaced)(void *context),
+                      void *context);
+
+/* To stop: send no more requests, wait until it is not busy, close it, stop the service, free it.
+ */
+bool tree_is_busy(const struct tree *tree);
+void tree_close(struct tree *tree, bool are_files_closed); /* if not, open ones are incomplete */
+void tree_free(struct tree *tree);
+
+/* ---- What a transport provides ---- */
+
+/* Where a writer runs. What cannot be told of it, as of sshd, is left empty. */
+struct origin {
+    uint64_t process; /* as from process_number */
+    char *program;
+    bool is_shell;
+    char *cwd;
+    bool is_start_chosen; /* as in struct job_file */
+    struct buf environment;
+};
+
+void origin_free(struct origin *origin);
+
+/* call is the transport's own name for a request. What it is given is borrowed. */
+struct transport {
+    /* Exactly one of these answers each request, at once or later. Any may fail with status. */
+    void (*status)(void *call, int status);
+    void (*data)(void *call, struct bytes data);
+    void (*written)(void *call, size_t len);
+    void (*attributes)(void *call, const struct stat *attributes);
+    /* created is NULL but for tree_create. False if the caller has gone, which closes the file. */
+    bool (*opened)(void *call, struct handle *handle, const struct stat *created, bool needs_flush);
+
+    /* These are asked only before the answer, and only when they matter, as they may be slow. */
+    int64_t (*process)(void *call);         /* the number of the first thread of its process */
+    uint64_t (*process_number)(void *call); /* one that is never used again, or 0 if unknown */
+    bool (*is_killed)(void *call);          /* it closes its files because it dies, or may do */
+    int (*origin)(void *call, struct origin *empty, struct error *error);
+    /* False if the caller has given up. Else it is to call tree_interrupt if the caller does. */
+    bool (*watch_interrupt)(void *call, struct tree_request *req);
+};
+
+/* ---- Operations that return their answer ---- */
+
+/* An inode is good from the lookup or create that gave it, until each of those is forgotten. */
+#define ROOT_INODE 1
+
+/* A name that is fixed lasts as long as its folder. False if there is no such name. */
+bool tree_lookup(struct tree *tree, uint64_t folder, const char *name, struct stat *attributes,
+                 bool *is_fixed);
+void tree_forget(struct tree *tree, uint64_t inode, uint64_t times);
+int tree_read_link(struct tree *tree, uint64_t inode, struct buf *target);
+
+/* Visits the entries after cookie, 0 at first, until visit gives false. kind has inode and mode. */
+typedef bool tree_entry_fn(void *context, const char *name, const struct stat *kind,
+                           uint64_t cookie);
+void tree_list(struct tree *tree, uint64_t folder, uint64_t cookie, tree_entry_fn *visit,
+               void *context);
+
+/* Nobody can make a folder, a link or a device. Gives the status, and says why in `errors`. */
+int tree_refuse_special(struct tree *tree, uint64_t folder, const char *name);
+
+/*
+ * Adds to an open draft a piece of "KEY\0VALUE\0" pairs, which are to win over its text. No job's
+ * key starts with a slash. That of the slash alone gives the NAME of the submitted file, and
+ * "/OTHER" the job that the file OTHER of the same command has become.
+ */
+#define CHANGE_FILE_MARK "/"
+int tree_add_changes(struct handle *handle, struct bytes piece);
+
+void tree_release(struct handle *handle); /* the last close, at which a written file takes effect */
+
+/* ---- Operations that answer through the transport ---- */
+
+/*
+ * Pass each request to one operation; its answer frees it. inode is the file, or the folder of an
+ * operation that takes a name. thread tells callers apart, across all transports.
+ */
+struct tree_request *tree_request_new(struct tree *tree, const struct transport *transport,
+                                      void *call, int64_t thread, uint64_t inode);
+void tree_interrupt(struct tree_request *req);
+
+enum {
+    SET_MODE = 1,
+    SET_SIZE = 2,
+    SET_MTIME = 4,
+};
+
+void tree_get_attributes(struct tree_request *req);
+void tree_set_attributes(struct tree_request *req, struct handle *handle_or_null, int fields,
+                         struct file_facts wanted);
+
+void tree_open(struct tree_request *req, int flags); /* those of open(2) */
+void tree_create(struct tree_request *req, const char *name, mode_t mode, int flags);
+
+#define AT_END SIZE_MAX /* the offset of a write that appends */
+void tree_read(struct tree_request *req, struct handle *handle, size_t offset, size_t len);
+void tree_write(struct tree_request *req, struct handle *handle, size_t offset, struct bytes data);
+void tree_flush(struct tree_request *req, struct handle *handle); /* each close of a descriptor */
+void tree_sync(struct tree_request *req, struct handle *handle_or_null);
+
+void tree_remove(struct tree_request *req, const char *name);
+void tree_rename(struct tree_request *req, const char *name, uint64_t new_folder,
+                 const char *new_name);
+
+#endif
