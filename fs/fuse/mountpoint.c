@@ -1,7 +1,7 @@
 /* Finds mounts in the kernel's table, clears stale ones, and explains why one was refused. */
 #include "fs/fuse/fuse.h"
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 /* Reads a writer's identity, directory, environment and death from /proc. */
 #include "fs/fuse/internal.h"
-#include "sched/base/disk.h"
-#include "sched/base/proc.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Turns the kernel's requests into the tree's operations, and their answers into replies. */
 #include "fs/fuse/internal.h"
-#include "sched/base/clock.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -8,8 +8,7 @@
  *   abandoned  one of the last two took too long: the state is synced, and the process exits.
  */
 #include "fs/fuse/internal.h"
-#include "sched/base/clock.h"
-#include "sched/base/proc.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Uploads: their table, the memory that they take, and the operations that read and change one. */
 #include "fs/tree/inbox.h"
-#include "sched/base/clock.h"
+#include "pilotfs/system.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -3,8 +3,7 @@
  * unlinked file of the state directory, which is written and read off the loop.
  */
 #include "fs/tree/inbox.h"
-#include "sched/base/descriptors.h"
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

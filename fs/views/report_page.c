@@ -127,7 +127,7 @@ static void site_row_add(const struct site_info *site, struct buf *out)
     int decimals = site->node_hours < 1 ? 4 : 2;
     buf_puts(out, "<tr>");
     element_add(out, "td", site->name);
-    element_add(out, "td", site->spec ? provider_name(site->spec->provider) : NULL);
+    element_add(out, "td", site->spec ? provider_traits(site->spec->provider)->name : NULL);
     element_add(out, "td", site_state_name(site->state));
     buf_printf(out,
                "<td class=\"n\">%" PRIu64 "<td class=\"n\">%.*f<td class=\"n\">%.*f"

@@ -70,7 +70,7 @@ void site_status_take(const struct scene *scene, struct snapshot *snapshot)
     struct facts facts = facts_begin(snapshot->view, &snapshot->text);
     fact_text(&facts, "name", site->name);
     fact_text(&facts, "state", scene->state);
-    fact_text(&facts, "provider", site->spec ? provider_name(site->spec->provider) : NULL);
+    fact_text(&facts, "provider", site->spec ? provider_traits(site->spec->provider)->name : NULL);
     fact_real(&facts, "score", site->score);
     fact_count(&facts, "task_limit", nonzero(site->task_limit));
     fact_count(&facts, "blocks", (int64_t)site->blocks_queued + site->blocks_running);
