@@ -1,8 +1,9 @@
 /*
- * Makes sure that a place's workers can start and reach the mount. Here, that is the site's join
- * file. On another host, it is a copy of the worker and a relay, kept up while there are pilots.
+ * Makes sure that a submit host's workers can start and reach the mount. Here, that is the site's
+ * join file. On another host, it is a copy of the worker and a relay, kept up while there are
+ * pilots.
  */
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -23,93 +24,84 @@ struct word name_by_content(const char *stem, struct bytes content)
     return name;
 }
 
-/* Unique to the place and the same at each mount, since its workers find the relay through it. */
-static struct word remote_join_name(const struct place *place)
+/* Unique to the submit host and the same at each mount, since its workers find the relay through
+ * it. */
+static struct word remote_join_name(const struct submit_host *host)
 {
-    return name_by_content("join", bytes_of(place->key));
+    return name_by_content("join", bytes_of(host->key));
 }
 
-char *access_join_path(const struct place *place)
+char *access_join_path(const struct submit_host *host)
 {
-    if (!place->host)
-        return link_join_path(place->providers->link, place->site->id);
-    return xasprintf("%s/%s", place->remote_folder, remote_join_name(place).text);
+    if (!host->ssh_target)
+        return link_join_path(host->providers->link, host->site->id);
+    return xasprintf("%s/%s", host->remote_folder, remote_join_name(host).text);
 }
 
-char *access_worker_path(const struct place *place)
+char *access_worker_path(const struct submit_host *host)
 {
-    if (!place->host)
-        return xstrdup(place->providers->worker_path);
-    return xasprintf("%s/%s", place->remote_folder, place->providers->worker_name.text);
+    if (!host->ssh_target)
+        return xstrdup(host->providers->worker_path);
+    return xasprintf("%s/%s", host->remote_folder, host->providers->worker_name.text);
 }
 
-static void succeed(struct place *place)
+static void access_succeed(struct submit_host *host)
 {
-    place->access = ACCESS_READY;
-    place_set_trouble(place, TROUBLE_ACCESS, NULL);
-    place_wake(place);
+    host->access = ACCESS_READY;
+    trouble_set(host, TROUBLE_ACCESS, NULL);
+    submit_host_wake(host);
 }
 
-static void fail(struct place *place, const char *why)
+static void access_fail(struct submit_host *host, const char *why)
 {
-    bool was_ready = place->access == ACCESS_READY;
-    int64_t now_ms = place_now_ms(place);
-    if (now_ms > place->access_retry_ms + 2 * LAST_RETRY_MS)
-        place->access_gap_ms = 0;
-    place->access_gap_ms = MIN(MAX(2 * place->access_gap_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
-    place->access_retry_ms = now_ms + place->access_gap_ms;
-    place->access = ACCESS_NONE;
-    string_replace(&place->remote_folder, NULL);
-    place_set_trouble(place, TROUBLE_ACCESS, why);
-    place_wake(place);
+    bool was_ready = host->access == ACCESS_READY;
+    int64_t now_ms = batch_now_ms(host);
+    if (now_ms > host->access_retry_ms + 2 * LAST_RETRY_MS)
+        host->access_gap_ms = 0;
+    host->access_gap_ms = MIN(MAX(2 * host->access_gap_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
+    host->access_retry_ms = now_ms + host->access_gap_ms;
+    host->access = ACCESS_NONE;
+    string_replace(&host->remote_folder, NULL);
+    trouble_set(host, TROUBLE_ACCESS, why);
+    submit_host_wake(host);
     struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
         if (pilot->stage == PILOT_UNSENT && !was_ready)
             pilot_refuse(pilot, why);
 }
 
 /* ---- Here ---- */
 
-static void on_published(void *place, const char *failure)
+static void on_published(void *host, const char *failure)
 {
     if (failure)
-        fail(place, failure);
+        access_fail(host, failure);
     else
-        succeed(place);
+        access_succeed(host);
 }
 
 /* A local worker that an earlier mount started on another login node cannot use a Unix socket. */
-static bool place_needs_tcp(const struct place *place)
+static bool host_needs_tcp(const struct submit_host *host)
 {
-    if (place->host || place->provider != PROVIDER_LOCAL)
-        return !place->host;
+    if (host->ssh_target || !host->traits->runs_here)
+        return !host->ssh_target;
     const struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
-        if (pilot->batch_id && !place->driver->pid_here(pilot->batch_id))
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
+        if (pilot->batch_id && !host->driver->pid_here(pilot->batch_id))
             return true;
     return false;
 }
 
-static void publish(struct place *place)
+static bool host_has_spare(const struct submit_host *host)
 {
-    bool needs_tcp = false;
-    struct place *other;
-    TAILQ_FOREACH(other, &place->site->places, entry)
-        needs_tcp |= place_needs_tcp(other);
-    link_publish(place->providers->link, place->site->id, place->site->name, needs_tcp,
-                 on_published, place);
-}
-
-static bool place_has_spare(const struct place *place)
-{
-    return !place->host && !place->providers->worker_problem;
+    return !host->ssh_target && !host->providers->worker_problem;
 }
 
 /* A block that starts at once needs it only if the worker has gone already. */
-void access_add_spare_making(const struct place *place, struct buf *body)
+void access_add_spare_making(const struct submit_host *host, struct buf *body)
 {
-    const struct providers *providers = place->providers;
-    if (!place_has_spare(place))
+    const struct providers *providers = host->providers;
+    if (!host_has_spare(host))
         return;
     shell_set(body, "worker", providers->worker_path);
     shell_set(body, "spare", providers->worker_name.text);
@@ -124,88 +116,88 @@ void access_add_spare_making(const struct place *place, struct buf *body)
         " 'mount again from where pilotfs is now' >&2\n"
         "    exit 126\n"
         "}\n",
-        place->driver->starts_at_once ? "[ -x \"$worker\" ] || " : "", getpid(),
+        host->driver->starts_at_once ? "[ -x \"$worker\" ] || " : "", getpid(),
         providers->worker_fd);
 }
 
-void access_add_spare_use(const struct place *place, struct buf *script)
+void access_add_spare_use(const struct submit_host *host, struct buf *script)
 {
-    if (place_has_spare(place))
+    if (host_has_spare(host))
         buf_printf(script,
                    "pilotfs_spare=${pilotfs_files%%/*}/%s\n"
                    "[ -x \"$pilotfs_worker\" ] || [ ! -x \"$pilotfs_spare\" ] ||"
                    " pilotfs_worker=$pilotfs_spare\n",
-                   place->providers->worker_name.text);
+                   host->providers->worker_name.text);
 }
 
 /* ---- On another host ---- */
 
 static void on_relay_up(void *context)
 {
-    struct place *place = context;
-    place->relay_is_up = true;
-    if (place->remote_folder)
-        succeed(place);
+    struct submit_host *host = context;
+    host->relay_is_up = true;
+    if (host->remote_folder)
+        access_succeed(host);
 }
 
 static void on_relay_down(void *context, const char *why)
 {
-    struct place *place = context;
-    place->relay = NULL;
-    place->relay_is_up = false;
-    if (!place->remote_folder)
+    struct submit_host *host = context;
+    host->relay = NULL;
+    host->relay_is_up = false;
+    if (!host->remote_folder)
         return; /* it was opened before the worker was known to be there, and will be again */
-    char *sentence = xasprintf("the relay on %s is down: %s", place->host, why);
-    fail(place, sentence);
+    char *sentence = xasprintf("the relay on %s is down: %s", host->ssh_target, why);
+    access_fail(host, sentence);
     free(sentence);
 }
 
-static void open_relay(struct place *place)
+static void open_relay(struct submit_host *host)
 {
     static const struct relay_events events = { .up = on_relay_up, .down = on_relay_down };
     struct strings argv = { 0 };
-    VEC_FOREACH(word, &place->ssh)
+    VEC_FOREACH(word, &host->ssh)
         strings_add(&argv, *word);
     *VEC_PUSH(&argv) =
-        xasprintf("cd %s && exec ./%s --relay", place->folder, place->providers->worker_name.text);
-    struct word join_name = remote_join_name(place);
+        xasprintf("cd %s && exec ./%s --relay", host->folder, host->providers->worker_name.text);
+    struct word join_name = remote_join_name(host);
     struct relay_options options = {
         .argv = argv.items,
-        .site = place->site->name,
+        .site = host->site->name,
         .join_path = join_name.text,
-        .loopback_only = place->provider == PROVIDER_SSH,
+        .loopback_only = host->traits->has_host_list,
     };
-    place->relay = link_relay_open(place->providers->link, &options, &events, place);
+    host->relay = link_relay_open(host->providers->link, &options, &events, host);
     strings_free(&argv);
 }
 
-static void install(struct place *place, bool with_worker);
+static void install(struct submit_host *host, bool with_worker);
 
 /* The answer is the folder, or nothing if the worker is not there. */
-static void on_installed(struct place *place, struct answer *answer)
+static void on_installed(struct submit_host *host, struct batch_answer *answer)
 {
     if (answer->failure) {
-        fail(place, answer->failure);
+        access_fail(host, answer->failure);
         return;
     }
     if (!answer->len) {
-        install(place, true);
+        install(host, true);
         return;
     }
-    string_replace(&place->remote_folder, answer->text);
-    if (place->relay_is_up)
-        succeed(place);
-    else if (!seats_allow_relay(place))
-        fail(place, place->troubles[TROUBLE_SEATS]);
-    else if (!place->relay)
-        open_relay(place);
+    string_replace(&host->remote_folder, answer->text);
+    if (host->relay_is_up)
+        access_succeed(host);
+    else if (!relay_has_descriptors(host))
+        access_fail(host, host->troubles[TROUBLE_DESCRIPTORS]);
+    else if (!host->relay)
+        open_relay(host);
 }
 
-static void install(struct place *place, bool with_worker)
+static void install(struct submit_host *host, bool with_worker)
 {
-    struct bytes worker = with_worker ? buf_bytes(&place->providers->worker) : bytes_of("");
+    struct bytes worker = with_worker ? buf_bytes(&host->providers->worker) : bytes_of("");
     struct buf body = { 0 };
-    shell_set(&body, "worker", place->providers->worker_name.text);
+    shell_set(&body, "worker", host->providers->worker_name.text);
     shell_set_number(&body, "bytes", (int64_t)worker.len);
     if (with_worker)
         buf_puts(&body, "part=$(mktemp \"$worker.XXXXXX\") || exit\n"
@@ -214,48 +206,54 @@ static void install(struct place *place, bool with_worker)
                         "    chmod 700 \"$part\" && \"./$part\" --version >/dev/null &&\n"
                         "    { mv -n \"$part\" \"$worker\"; [ -x \"$worker\" ]; } || exit\n");
     buf_puts(&body, "[ ! -x \"$worker\" ] || printf %s \"$PWD\"");
-    place_run(place, "putting the worker", &body, worker, on_installed);
+    batch_command_run(host, "putting the worker", &body, worker, on_installed);
 }
 
-void access_resume(struct place *place)
+void access_resume(struct submit_host *host)
 {
-    if (place->host && !place->relay && seats_allow_relay(place))
-        open_relay(place);
+    if (host->ssh_target && !host->relay && relay_has_descriptors(host))
+        open_relay(host);
 }
 
-void access_end(struct place *place)
+void access_end(struct submit_host *host)
 {
-    if (place->relay)
-        link_relay_close(place->relay);
-    place->relay = NULL;
-    place->relay_is_up = false;
-    place->access = ACCESS_NONE;
-    string_replace(&place->remote_folder, NULL);
+    if (host->relay)
+        link_relay_close(host->relay);
+    host->relay = NULL;
+    host->relay_is_up = false;
+    host->access = ACCESS_NONE;
+    string_replace(&host->remote_folder, NULL);
 }
 
 /* ---- When ---- */
 
-int64_t access_due_ms(const struct place *place)
+int64_t access_due_ms(const struct submit_host *host)
 {
-    if (place->access != ACCESS_NONE)
+    if (host->access != ACCESS_NONE)
         return NEVER_MS;
     const struct pilot *pilot;
-    bool is_needed = !place->host && place->provider != PROVIDER_SSH;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
+    bool is_needed = !host->ssh_target && !host->traits->has_host_list;
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
         is_needed |= pilot->stage != PILOT_REFUSED;
-    return is_needed ? place->access_retry_ms : NEVER_MS;
+    return is_needed ? host->access_retry_ms : NEVER_MS;
 }
 
-bool access_step(struct place *place)
+bool access_step(struct submit_host *host)
 {
-    if (place_now_ms(place) < access_due_ms(place))
+    if (batch_now_ms(host) < access_due_ms(host))
         return false;
-    place->access = ACCESS_PENDING;
-    if (!place->host)
-        publish(place);
-    else if (place->providers->worker_problem)
-        fail(place, place->providers->worker_problem);
-    else
-        install(place, false);
+    host->access = ACCESS_PENDING;
+    if (!host->ssh_target) {
+        bool needs_tcp = false;
+        struct submit_host *other;
+        TAILQ_FOREACH(other, &host->site->hosts, entry)
+            needs_tcp |= host_needs_tcp(other);
+        link_publish(host->providers->link, host->site->id, host->site->name, needs_tcp,
+                     on_published, host);
+    } else if (host->providers->worker_problem) {
+        access_fail(host, host->providers->worker_problem);
+    } else {
+        install(host, false);
+    }
     return true;
 }

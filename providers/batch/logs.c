@@ -2,7 +2,7 @@
  * Reads the ends of pilots' logs: for the last words of those that ended or have no worker yet, and
  * to keep a copy of those on other hosts, so that reading `log` never needs ssh.
  */
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,14 +17,6 @@ static bool has_text(const char *log)
     return log && log[strspn(log, " \t\r\n")];
 }
 
-static void quote(struct pilot *pilot, const char *log)
-{
-    struct buf words = { 0 };
-    buf_add_last_lines(&words, bytes_of(log), "\n");
-    pilot_tell(pilot, BATCH_RUNNING, words.data);
-    buf_free(&words);
-}
-
 static void finish(struct pilot *pilot, const char *log)
 {
     struct buf words = { 0 };
@@ -35,9 +27,9 @@ static void finish(struct pilot *pilot, const char *log)
         if (pilot->state == BATCH_QUEUED) /* it came and went between two polls */
             pilot_tell(pilot, BATCH_RUNNING, NULL);
     } else if (log && pilot->batch_id && !pilot->is_cancelled &&
-               !pilot->place->driver->starts_at_once) {
-        const struct place *place = pilot->place;
-        const char *folder = place->host ? place->remote_folder : place->providers->folder;
+               !pilot->host->driver->starts_at_once) {
+        const struct submit_host *host = pilot->host;
+        const char *folder = host->ssh_target ? host->remote_folder : host->providers->folder;
         buf_printf(&words, "%sits log is empty: it never ran, or its node cannot write to %s",
                    words.len ? "; " : "", folder ? folder : "work_directory");
     }
@@ -46,41 +38,45 @@ static void finish(struct pilot *pilot, const char *log)
 }
 
 /* Each log is followed by a NUL. */
-static void on_logs(struct place *place, struct answer *answer)
+static void on_logs(struct submit_host *host, struct batch_answer *answer)
 {
     const char *next = answer->text, *end = answer->text + answer->len;
-    for (struct pilot *pilot; (pilot = place_asked_pilot(place));) {
+    for (struct pilot *pilot; (pilot = pilot_next_asked(host));) {
         const char *nul = memchr(next, '\0', (size_t)(end - next));
         const char *log = nul ? next : NULL;
         next = nul ? nul + 1 : end;
-        if (log && place->host)
-            files_save(place->providers->files, pilot->block, ".log", bytes_of(log));
-        if (pilot->stage == PILOT_ENDED)
+        if (log && host->ssh_target)
+            block_files_save(host->providers, pilot->block, ".log", bytes_of(log));
+        if (pilot->stage == PILOT_ENDED) {
             finish(pilot, log);
-        else if (has_text(log) && logs_are_quoted(pilot))
-            quote(pilot, log);
+        } else if (has_text(log) && logs_are_quoted(pilot)) {
+            struct buf words = { 0 };
+            buf_add_last_lines(&words, bytes_of(log), "\n");
+            pilot_tell(pilot, BATCH_RUNNING, words.data);
+            buf_free(&words);
+        }
     }
 }
 
-bool logs_step(struct place *place)
+bool logs_step(struct submit_host *host)
 {
     struct buf body = { 0 };
     struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry) {
+    TAILQ_FOREACH(pilot, &host->pilots, entry) {
         bool has_ended = pilot->stage == PILOT_ENDED;
-        pilot->is_asked = has_ended || (place->wants_logs && pilot->stage == PILOT_LISTED &&
+        pilot->is_asked = has_ended || (host->wants_logs && pilot->stage == PILOT_LISTED &&
                                         pilot->state == BATCH_RUNNING);
         if (!pilot->is_asked)
             continue;
         uint32_t block = pilot->block;
         buf_printf(&body, "tail -qc %d %u.out %u.log 2>/dev/null | tr -d '\\0'; printf '\\0'\n",
                    (int)MAX_LOG_BYTES, block, block);
-        if (has_ended && place->host)
+        if (has_ended && host->ssh_target)
             buf_printf(&body, "rm -f %u.*\n", block);
     }
-    place->wants_logs = false;
+    host->wants_logs = false;
     if (!body.len)
         return false;
-    place_run(place, "reading logs", &body, bytes_of(""), on_logs);
+    batch_command_run(host, "reading logs", &body, bytes_of(""), on_logs);
     return true;
 }

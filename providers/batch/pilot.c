@@ -1,24 +1,84 @@
 /* A block that is at its provider, and what the service is told about it. */
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* ---- Noticing at once the end of a pilot on this host. Before Linux 5.3, polls do. ---- */
+
+struct exit_watch {
+    uv_poll_t poll;
+    int fd;
+};
+
+static void on_watch_closed(uv_handle_t *poll)
+{
+    struct exit_watch *watch = CONTAINER_OF(poll, struct exit_watch, poll);
+    close(watch->fd);
+    descriptors_count(USE_WATCH, -1);
+    free(watch);
+}
+
+static void watch_stop(struct pilot *pilot)
+{
+    if (pilot->exit_watch)
+        uv_close((uv_handle_t *)&pilot->exit_watch->poll, on_watch_closed);
+    pilot->exit_watch = NULL;
+}
+
+static void poll_now(struct submit_host *host)
+{
+    host->poll_due_ms = 0;
+    submit_host_wake(host);
+}
+
+static void on_ended(uv_poll_t *poll, int status, int events)
+{
+    struct pilot *pilot = poll->data;
+    watch_stop(pilot);
+    poll_now(pilot->host);
+}
+
+static void watch_start(struct pilot *pilot)
+{
+    struct submit_host *host = pilot->host;
+    pid_t pid = host->driver->pid_here ? host->driver->pid_here(pilot->batch_id) : 0;
+    if (!pid)
+        return;
+    int fd = descriptors_left(USE_WATCH) <= 0 ? -1 : (int)syscall(SYS_pidfd_open, pid, 0);
+    if (fd < 0) {
+        poll_now(host); /* it may have ended already */
+        return;
+    }
+    pilot->exit_watch = xmalloc(sizeof *pilot->exit_watch);
+    descriptors_count(USE_WATCH, 1);
+    pilot->exit_watch->fd = fd;
+    uv_poll_init(host->providers->loop, &pilot->exit_watch->poll, fd);
+    pilot->exit_watch->poll.data = pilot;
+    uv_poll_start(&pilot->exit_watch->poll, UV_READABLE, on_ended);
+}
+
+/* ---- Pilots ---- */
 
 /* A job that can never start, or whose `setup` fails, has no worker to say so. */
 #define FIRST_POLL_MS (10 * SECOND_MS)
 
-struct pilot *pilot_new(struct place *place, const struct block_info *block, enum pilot_stage stage)
+struct pilot *pilot_new(struct submit_host *host, const struct block_info *block,
+                        enum pilot_stage stage)
 {
     const struct queue_spec *queue = block->queue_spec;
     struct pilot *pilot = xmalloc(sizeof *pilot);
     *pilot = (struct pilot){
-        .place = place,
+        .host = host,
         .block = block->id,
-        .name = xasprintf("pilotfs-%s-%u", place->providers->tag, block->id),
+        .name = xasprintf("pilotfs-%s-%u", host->providers->tag, block->id),
         .stage = stage,
         .is_probe = block->is_probe,
     };
-    pilot->request = (struct request){
+    pilot->request = (struct block_request){
         .nodes = block->nodes,
         .ask = block->ask,
         .least = block->least,
@@ -30,14 +90,14 @@ struct pilot *pilot_new(struct place *place, const struct block_info *block, enu
         .setup = xstrdup(queue->setup),
         .launcher = xstrdup(queue->launcher),
     };
-    TAILQ_INSERT_TAIL(&place->pilots, pilot, entry);
-    place->unused_since_ms = 0;
+    TAILQ_INSERT_TAIL(&host->pilots, pilot, entry);
+    host->unused_since_ms = 0;
     return pilot;
 }
 
 bool pilot_lacks_worker(const struct pilot *pilot)
 {
-    const struct providers *providers = pilot->place->providers;
+    const struct providers *providers = pilot->host->providers;
     if (providers->events.block_lacks_worker)
         return providers->events.block_lacks_worker(providers->context, pilot->block);
     return pilot->lacks_worker;
@@ -45,7 +105,7 @@ bool pilot_lacks_worker(const struct pilot *pilot)
 
 void pilot_free(struct pilot *pilot)
 {
-    TAILQ_REMOVE(&pilot->place->pilots, pilot, entry);
+    TAILQ_REMOVE(&pilot->host->pilots, pilot, entry);
     watch_stop(pilot);
     free(pilot->request.host);
     free(pilot->request.queue);
@@ -61,19 +121,19 @@ void pilot_free(struct pilot *pilot)
     free(pilot);
 }
 
-struct pilot *place_pilot_at(struct place *place, enum pilot_stage stage)
+struct pilot *pilot_first_at(struct submit_host *host, enum pilot_stage stage)
 {
     struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
         if (pilot->stage == stage)
             return pilot;
     return NULL;
 }
 
-struct pilot *place_asked_pilot(struct place *place)
+struct pilot *pilot_next_asked(struct submit_host *host)
 {
     struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry) {
+    TAILQ_FOREACH(pilot, &host->pilots, entry) {
         if (pilot->is_asked) {
             pilot->is_asked = false;
             return pilot;
@@ -84,15 +144,16 @@ struct pilot *place_asked_pilot(struct place *place)
 
 void pilot_list(struct pilot *pilot, const char *batch_id)
 {
-    struct place *place = pilot->place;
+    struct submit_host *host = pilot->host;
+    assert(pilot->stage == PILOT_MAYBE_SENT || pilot->stage == PILOT_SOUGHT);
     pilot->stage = PILOT_LISTED;
     string_replace(&pilot->batch_id, batch_id);
     string_replace(&pilot->failure, NULL);
-    int64_t wait_ms = MIN(place->poll_interval_ms, FIRST_POLL_MS);
-    place->poll_due_ms = MIN(place->poll_due_ms, place_now_ms(place) + wait_ms);
+    int64_t wait_ms = MIN(host->poll_interval_ms, FIRST_POLL_MS);
+    host->poll_due_ms = MIN(host->poll_due_ms, batch_now_ms(host) + wait_ms);
     watch_start(pilot);
     if (pilot->is_probe)
-        poll_hurry(place);
+        poll_hurry(host);
 }
 
 void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words)
@@ -102,7 +163,7 @@ void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words)
     pilot->is_told = true;
     pilot->state = state;
     string_replace(&pilot->words, words);
-    struct providers *providers = pilot->place->providers;
+    struct providers *providers = pilot->host->providers;
     providers->events.block_updated(providers->context, pilot->block, state, pilot->batch_id,
                                     pilot->words);
 }
@@ -115,7 +176,7 @@ void pilot_refuse(struct pilot *pilot, const char *why)
 
 void pilot_finish(struct pilot *pilot, const char *words)
 {
-    struct providers *providers = pilot->place->providers;
+    struct providers *providers = pilot->host->providers;
     uint32_t block = pilot->block;
     char *batch_id = xstrdup(pilot->batch_id);
     pilot_free(pilot);

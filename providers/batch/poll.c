@@ -1,9 +1,10 @@
 /*
- * One query for all of a place's pilots, each poll_interval. While an answer is awaited they come
- * sooner, at gaps that double. A poll that fails or prints nonsense changes nothing: only a proper
- * answer without the job means that it is gone.
+ * Follows submitted pilots until they are gone, and cancels those that should be. One query covers
+ * all of a host's pilots, each poll_interval. While news is awaited queries come sooner, at gaps
+ * that double. A poll that fails or prints nonsense changes nothing: only a proper answer without
+ * the job means that it is gone.
  */
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,74 +12,63 @@
 #define SETTLE_MS 200 /* lets a burst of news share one poll */
 #define LEAST_GAP_MS (2 * SECOND_MS)
 #define MAX_GIVEN_UP 16
+#define INSIST_AFTER_MS (30 * SECOND_MS)
+
+/* ---- When to poll ---- */
 
 static bool is_polled(const struct pilot *pilot)
 {
     return pilot->stage == PILOT_LISTED || pilot->stage == PILOT_SOUGHT;
 }
 
-static bool is_awaited(const struct pilot *pilot)
+void poll_hurry(struct submit_host *host)
 {
-    return pilot->stage == PILOT_SOUGHT ||
-           (is_polled(pilot) && (pilot->is_cancelled || pilot->follow_ups || pilot->is_probe));
-}
-
-void poll_hurry(struct place *place)
-{
-    int64_t soonest_ms = MAX(place_now_ms(place) + SETTLE_MS, place->polled_ms + LEAST_GAP_MS);
-    place->poll_gap_ms = LEAST_GAP_MS;
-    place->poll_due_ms = MIN(place->poll_due_ms, soonest_ms);
-    place_wake(place);
+    int64_t soonest_ms = MAX(batch_now_ms(host) + SETTLE_MS, host->polled_ms + LEAST_GAP_MS);
+    host->poll_gap_ms = LEAST_GAP_MS;
+    host->poll_due_ms = MIN(host->poll_due_ms, soonest_ms);
+    submit_host_wake(host);
 }
 
 /* A pilot that is watched needs a poll only to begin with, and while it is being cancelled. */
-int64_t poll_due_ms(const struct place *place)
+int64_t poll_due_ms(const struct submit_host *host)
 {
     const struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
-        if (is_polled(pilot) && (!pilot->watch || !pilot->is_told || pilot->is_cancelled))
-            return place->poll_due_ms;
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
+        if (is_polled(pilot) && (!pilot->exit_watch || !pilot->is_told || pilot->is_cancelled))
+            return host->poll_due_ms;
     return NEVER_MS;
 }
 
-static void plan_next(struct place *place)
+static void plan_next(struct submit_host *host)
 {
-    int64_t gap_ms = place->poll_interval_ms;
+    int64_t gap_ms = host->poll_interval_ms;
     struct pilot *pilot;
-    TAILQ_FOREACH(pilot, &place->pilots, entry)
-        if (is_awaited(pilot))
-            gap_ms = MIN(gap_ms, MAX(place->poll_gap_ms, LEAST_GAP_MS));
-    place->poll_gap_ms = 2 * gap_ms;
-    place->poll_due_ms = MIN(place->poll_due_ms, place_now_ms(place) + gap_ms);
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
+        if (pilot->stage == PILOT_SOUGHT ||
+            (is_polled(pilot) && (pilot->is_cancelled || pilot->follow_ups || pilot->is_probe)))
+            gap_ms = MIN(gap_ms, MAX(host->poll_gap_ms, LEAST_GAP_MS));
+    host->poll_gap_ms = 2 * gap_ms;
+    host->poll_due_ms = MIN(host->poll_due_ms, batch_now_ms(host) + gap_ms);
 }
 
 /* ---- Answers ---- */
 
-static bool is_of(const struct sighting *sighting, const struct pilot *pilot)
-{
-    if (sighting->name)
-        return strcmp(sighting->name, pilot->name) == 0;
-    return pilot->batch_id && strcmp(sighting->id, pilot->batch_id) == 0;
-}
-
-static int liveliness(enum batch_state state)
-{
-    static const int ranks[] = { [BATCH_REFUSED] = 1, [BATCH_QUEUED] = 2, [BATCH_RUNNING] = 3 };
-    return state == BATCH_GONE ? 0 : ranks[state];
-}
-
 /* Should a name have been submitted twice after all, the block is both jobs. */
-static const struct sighting *find_sighting(struct pilot *pilot, const struct sightings *sightings)
+static const struct batch_job_status *find_job(struct pilot *pilot,
+                                               const struct batch_job_list *jobs)
 {
-    const struct sighting *best = NULL;
+    static const int liveliness[] = {
+        [BATCH_GONE] = 0, [BATCH_REFUSED] = 1, [BATCH_QUEUED] = 2, [BATCH_RUNNING] = 3
+    };
+    const struct batch_job_status *best = NULL;
     strings_free(&pilot->live_ids);
-    VEC_FOREACH(sighting, sightings) {
-        if (!is_of(sighting, pilot))
+    VEC_FOREACH(job, jobs) {
+        if (job->name ? !text_equal(job->name, pilot->name) : !text_equal(job->id, pilot->batch_id))
             continue;
-        if (sighting->state != BATCH_GONE && !strings_has(&pilot->live_ids, sighting->id))
-            strings_add(&pilot->live_ids, sighting->id);
-        if (!best || liveliness(sighting->state) > liveliness(best->state))
-            best = sighting;
+        if (job->state != BATCH_GONE && !strings_has(&pilot->live_ids, job->id))
+            strings_add(&pilot->live_ids, job->id);
+        if (!best || liveliness[job->state] > liveliness[best->state])
+            best = job;
     }
     return best;
 }
@@ -86,18 +76,11 @@ static const struct sighting *find_sighting(struct pilot *pilot, const struct si
 /* A controller that was slow may take the submission after it has answered the lookup. */
 static void give_up(const struct pilot *pilot)
 {
-    struct strings *names = &pilot->place->given_up;
+    struct strings *names = &pilot->host->given_up;
     if (names->count < MAX_GIVEN_UP)
         strings_add(names, pilot->name);
     else
         string_replace(&names->items[pilot->block % MAX_GIVEN_UP], pilot->name);
-}
-
-static void find_strays(struct place *place, const struct sightings *sightings)
-{
-    VEC_FOREACH(job, sightings)
-        if (job->state != BATCH_GONE && job->name && strings_has(&place->given_up, job->name))
-            strings_add(&place->strays, job->id);
 }
 
 /* A failure that the batch system was not there to confirm is tried again. */
@@ -109,44 +92,44 @@ static void settle_unsubmitted(struct pilot *pilot)
     if (pilot->failure && !pilot->is_cancelled) {
         pilot->stage = PILOT_ENDED; /* so that its files on another host are removed */
         pilot_tell(pilot, BATCH_REFUSED, pilot->failure);
-        pilot->place->wants_survey = true; /* the queue's limits may have changed */
+        pilot->host->wants_listing = true; /* the queue's limits may have changed */
     }
-    place_set_trouble(pilot->place, TROUBLE_SUBMIT, NULL);
+    trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
 }
 
 static void settle_ended(struct pilot *pilot, const char *words)
 {
-    struct place *place = pilot->place;
+    struct submit_host *host = pilot->host;
     bool keeps_words = pilot->is_told && pilot->state == BATCH_REFUSED;
     pilot->stage = PILOT_ENDED;
     if (!keeps_words)
         string_replace(&pilot->words, words);
-    if (place->host && place->access == ACCESS_NONE)
-        place->access_retry_ms = MIN(place->access_retry_ms, place_now_ms(place)); /* for spools */
+    if (host->ssh_target && host->access == ACCESS_NONE)
+        host->access_retry_ms = MIN(host->access_retry_ms, batch_now_ms(host)); /* for spools */
 }
 
-static void settle(struct pilot *pilot, const struct sighting *sighting)
+static void settle(struct pilot *pilot, const struct batch_job_status *job)
 {
-    if (pilot->stage == PILOT_SOUGHT && !sighting) {
+    if (pilot->stage == PILOT_SOUGHT && !job) {
         settle_unsubmitted(pilot);
         return;
     }
     if (pilot->stage == PILOT_SOUGHT) {
-        pilot_list(pilot, sighting->id);
-        place_set_trouble(pilot->place, TROUBLE_SUBMIT, NULL);
+        pilot_list(pilot, job->id);
+        trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
     }
-    if (!sighting || sighting->state == BATCH_GONE) {
-        settle_ended(pilot, sighting ? sighting->words : NULL);
+    if (!job || job->state == BATCH_GONE) {
+        settle_ended(pilot, job ? job->words : NULL);
         return;
     }
-    pilot->place->wants_survey |= sighting->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
-    bool is_running = sighting->state == BATCH_RUNNING;
+    pilot->host->wants_listing |= job->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
+    bool is_running = job->state == BATCH_RUNNING;
     if (!is_running || !logs_are_quoted(pilot)) /* else its log says more */
-        pilot_tell(pilot, sighting->state, sighting->words);
-    pilot->place->wants_logs |= is_running && (pilot->place->host || logs_are_quoted(pilot));
+        pilot_tell(pilot, job->state, job->words);
+    pilot->host->wants_logs |= is_running && (pilot->host->ssh_target || logs_are_quoted(pilot));
 }
 
-static void endure(struct pilot *pilot, const struct answer *answer)
+static void settle_failed_poll(struct pilot *pilot, const struct batch_answer *answer)
 {
     if (pilot->stage != PILOT_SOUGHT)
         return;
@@ -155,38 +138,51 @@ static void endure(struct pilot *pilot, const struct answer *answer)
     string_replace(&pilot->failure, NULL);
 }
 
-static void on_polled(struct place *place, struct answer *answer)
+/* Of a job that a poll shows to be still there. */
+static void cancel_note_failure(struct submit_host *host)
 {
-    struct sightings sightings = { 0 };
+    const char *failure = NULL;
+    struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &host->pilots, entry)
+        if (pilot->stage == PILOT_LISTED && pilot->failure)
+            failure = pilot->failure;
+    trouble_set(host, TROUBLE_CANCEL, failure);
+}
+
+static void on_polled(struct submit_host *host, struct batch_answer *answer)
+{
+    struct batch_job_list jobs = { 0 };
     char *trouble = xstrdup(answer->failure), *copy = xstrdup(answer->text);
-    if (!trouble && (strlen(copy) != answer->len || !place->driver->parse_poll(copy, &sightings)))
-        trouble = answer_nonsense(place, answer);
-    place_set_trouble(place, TROUBLE_POLL, trouble);
-    for (struct pilot *pilot; (pilot = place_asked_pilot(place));) {
+    if (!trouble && (strlen(copy) != answer->len || !host->driver->parse_poll(copy, &jobs)))
+        trouble = answer_nonsense(host, answer);
+    trouble_set(host, TROUBLE_POLL, trouble);
+    for (struct pilot *pilot; (pilot = pilot_next_asked(host));) {
         if (trouble)
-            endure(pilot, answer);
+            settle_failed_poll(pilot, answer);
         else
-            settle(pilot, find_sighting(pilot, &sightings));
+            settle(pilot, find_job(pilot, &jobs));
     }
-    if (!trouble)
-        find_strays(place, &sightings);
-    cancel_note_failure(place);
-    plan_next(place);
-    sightings_free(&sightings);
+    VEC_FOREACH(job, &jobs)
+        if (!trouble && job->state != BATCH_GONE && job->name &&
+            strings_has(&host->given_up, job->name))
+            strings_add(&host->late_ids, job->id);
+    cancel_note_failure(host);
+    plan_next(host);
+    batch_jobs_free(&jobs);
     free(trouble);
     free(copy);
 }
 
 /* ---- The query ---- */
 
-bool poll_step(struct place *place)
+bool poll_step(struct submit_host *host)
 {
-    if (place_now_ms(place) < poll_due_ms(place))
+    if (batch_now_ms(host) < poll_due_ms(host))
         return false;
     struct buf body = { 0 }, names = { 0 }, cancelled = { 0 };
     struct pilot *pilot;
     buf_puts(&body, "set --");
-    TAILQ_FOREACH(pilot, &place->pilots, entry) {
+    TAILQ_FOREACH(pilot, &host->pilots, entry) {
         pilot->is_asked = is_polled(pilot);
         pilot->follow_ups -= pilot->follow_ups > 0;
         if (pilot->is_asked)
@@ -198,16 +194,77 @@ bool poll_step(struct place *place)
         if (pilot->is_cancelled)
             buf_printf(&cancelled, " %s ", pilot->batch_id);
     }
-    VEC_FOREACH(name, &place->given_up)
+    VEC_FOREACH(name, &host->given_up)
         buf_printf(&names, ",%s", *name);
     buf_puts(&body, "\n");
     shell_set(&body, "names", names.data);
     shell_set(&body, "cancelled", cancelled.data);
-    buf_puts(&body, place->driver->poll.text);
+    buf_puts(&body, host->driver->poll.text);
     buf_free(&names);
     buf_free(&cancelled);
-    place->polled_ms = place_now_ms(place);
-    place->poll_due_ms = NEVER_MS;
-    place_run(place, place->driver->poll.tool, &body, bytes_of(""), on_polled);
+    host->polled_ms = batch_now_ms(host);
+    host->poll_due_ms = NEVER_MS;
+    batch_command_run(host, host->driver->poll.tool, &body, bytes_of(""), on_polled);
+    return true;
+}
+
+/* ---- Cancelling, again and again until a poll shows that the job is gone ---- */
+
+/* After a failure, at the next poll. After a success, only once the job has had time to end. */
+static bool cancel_is_due(const struct pilot *pilot)
+{
+    if (pilot->stage != PILOT_LISTED || !pilot->is_cancelled)
+        return false;
+    const struct providers *providers = pilot->host->providers;
+    if (pilot->cancelled_ms && !pilot->failure &&
+        (providers->events.block_runs_tasks
+             ? providers->events.block_runs_tasks(providers->context, pilot->block)
+             : pilot->runs_tasks))
+        return false;
+    int64_t wait_ms = pilot->failure ? 0 : INSIST_AFTER_MS;
+    return !pilot->cancelled_ms || pilot->host->polled_ms > pilot->cancelled_ms + wait_ms;
+}
+
+/* A job that has just ended makes some of these commands fail, so only a poll can judge. */
+static void on_cancelled(struct submit_host *host, struct batch_answer *answer)
+{
+    bool is_first = false;
+    for (struct pilot *pilot; (pilot = pilot_next_asked(host));) {
+        is_first |= !pilot->cancelled_ms || (pilot->failure && !answer->failure);
+        pilot->cancelled_ms = batch_now_ms(host);
+        string_replace(&pilot->failure, answer->failure);
+    }
+    if (is_first)
+        poll_hurry(host);
+}
+
+static void add_id(struct buf *body, const char *id)
+{
+    buf_puts(body, body->len ? " " : "set -- ");
+    buf_add_shell_word(body, id);
+}
+
+bool cancel_step(struct submit_host *host)
+{
+    struct buf body = { 0 };
+    bool insists = !host->late_ids.count;
+    VEC_FOREACH(id, &host->late_ids)
+        add_id(&body, *id);
+    strings_free(&host->late_ids);
+    struct pilot *pilot;
+    TAILQ_FOREACH(pilot, &host->pilots, entry) {
+        if (!cancel_is_due(pilot))
+            continue;
+        if (!pilot->live_ids.count)
+            add_id(&body, pilot->batch_id);
+        VEC_FOREACH(id, &pilot->live_ids)
+            add_id(&body, *id);
+        insists &= pilot->cancelled_ms && !pilot->failure;
+        pilot->is_asked = true;
+    }
+    if (!body.len)
+        return false;
+    buf_printf(&body, "\ninsist=%s\n%s", insists ? "yes" : "", host->driver->cancel.text);
+    batch_command_run(host, host->driver->cancel.tool, &body, bytes_of(""), on_cancelled);
     return true;
 }

@@ -1,6 +1,5 @@
-/* The table that the service calls. Each call finds a place or a pilot, and leaves a mark on it. */
-#include "pilotfs/system.h"
-#include "providers/batch/place.h"
+/* The table that the service calls. Each call finds a submit host or a pilot, and sets flags. */
+#include "providers/batch/batch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,14 +36,6 @@ static int load_tag(struct providers *providers)
     return status;
 }
 
-static void copy_environment(struct strings *env)
-{
-    strings_add(env, "PWD=/");
-    for (char **variable = environ; *variable; variable++)
-        if (!text_starts(*variable, "PWD=") && !text_starts(*variable, "OLDPWD="))
-            strings_add(env, *variable);
-}
-
 /* It is read now, so that an upgrade while this mount runs does not send out another version. */
 static void load_worker(struct providers *providers)
 {
@@ -62,10 +53,10 @@ static void load_worker(struct providers *providers)
 
 static void providers_close(struct providers *providers)
 {
-    struct site *site, *next_site;
+    struct provider_site *site, *next_site;
     TAILQ_FOREACH_SAFE(site, &providers->sites, entry, next_site)
-        site_free(providers, site);
-    files_close(providers->files);
+        provider_site_free(providers, site);
+    work_queue_finish(providers->file_queue);
     strings_free(&providers->env);
     buf_free(&providers->worker);
     if (providers->worker_fd >= 0)
@@ -86,11 +77,11 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
         .link = options->link,
         .events = *events,
         .context = context,
+        .file_queue = work_queue_open(loop),
         .worker_fd = -1,
         .folder = xasprintf("%s/blocks", options->state_dir),
     };
     TAILQ_INIT(&providers->sites);
-    providers->files = files_open(loop, providers->folder);
     int status = load_tag(providers);
     if (status < 0) {
         bool is_damaged = status == -EBADMSG || status == -EFBIG;
@@ -101,7 +92,10 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
         providers_close(providers);
         return status;
     }
-    copy_environment(&providers->env);
+    strings_add(&providers->env, "PWD=/");
+    for (char **variable = environ; *variable; variable++)
+        if (!text_starts(*variable, "PWD=") && !text_starts(*variable, "OLDPWD="))
+            strings_add(&providers->env, *variable);
     load_worker(providers);
     *result = providers;
     return 0;
@@ -109,55 +103,55 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
 
 /* ---- Sites ---- */
 
-static struct site *find_site(const struct providers *providers, uint32_t id)
+static struct provider_site *find_site(const struct providers *providers, uint32_t id)
 {
-    struct site *site;
+    struct provider_site *site;
     TAILQ_FOREACH(site, &providers->sites, entry)
         if (site->id == id)
             return site;
     return NULL;
 }
 
-static struct site *site_for(struct providers *providers, uint32_t id, const char *name)
+static struct provider_site *site_for(struct providers *providers, uint32_t id, const char *name)
 {
-    struct site *site = find_site(providers, id);
+    struct provider_site *site = find_site(providers, id);
     if (site)
         return site;
     site = xmalloc(sizeof *site);
-    *site = (struct site){ .id = id, .name = xstrdup(name) };
-    TAILQ_INIT(&site->places);
+    *site = (struct provider_site){ .id = id, .name = xstrdup(name) };
+    TAILQ_INIT(&site->hosts);
     TAILQ_INSERT_TAIL(&providers->sites, site, entry);
     return site;
 }
 
 static void providers_site_change(struct providers *providers, const struct site_info *info)
 {
-    struct site *site = find_site(providers, info->id);
+    struct provider_site *site = find_site(providers, info->id);
     if (site && site->current) {
         site->current->owes_facts = false;
-        place_wake(site->current);
+        submit_host_wake(site->current);
         site->current = NULL;
     }
     if (info->is_removed || !info->spec)
         return;
     site = site_for(providers, info->id, info->name);
-    struct place *place = site->current = place_for(providers, site, info->spec, NULL);
-    place->poll_interval_ms = info->spec->poll_interval_ms;
-    place->wants_survey = place->owes_facts = true;
-    place->access_retry_ms = 0;
-    place_wake(place);
+    struct submit_host *host = site->current = submit_host_for(providers, site, info->spec, NULL);
+    host->poll_interval_ms = info->spec->poll_interval_ms;
+    host->wants_listing = host->owes_facts = true;
+    host->access_retry_ms = 0;
+    submit_host_wake(host);
 }
 
 /* ---- Blocks ---- */
 
 static struct pilot *find_pilot(const struct providers *providers, uint32_t block)
 {
-    struct site *site;
-    struct place *place;
+    struct provider_site *site;
+    struct submit_host *host;
     struct pilot *pilot;
     TAILQ_FOREACH(site, &providers->sites, entry)
-        TAILQ_FOREACH(place, &site->places, entry)
-            TAILQ_FOREACH(pilot, &place->pilots, entry)
+        TAILQ_FOREACH(host, &site->hosts, entry)
+            TAILQ_FOREACH(pilot, &host->pilots, entry)
                 if (pilot->block == block)
                     return pilot;
     return NULL;
@@ -177,25 +171,26 @@ static struct pilot *pilot_for(struct providers *providers, const struct block_i
 {
     struct pilot *pilot = find_pilot(providers, block->id);
     if (!pilot) {
-        struct site *site = site_for(providers, block->site, block->site_name);
-        pilot = pilot_new(place_for(providers, site, block->site_spec, block->host), block, stage);
+        struct provider_site *site = site_for(providers, block->site, block->site_name);
+        pilot = pilot_new(submit_host_for(providers, site, block->site_spec, block->host), block,
+                          stage);
     }
     providers_block_change(providers, block);
-    place_wake(pilot->place);
+    submit_host_wake(pilot->host);
     return pilot;
 }
 
 /* For a block that an earlier mount asked for. */
 static struct pilot *pilot_resume(struct providers *providers, const struct block_info *block)
 {
-    struct pilot *pilot = pilot_for(providers, block, PILOT_DOUBTFUL);
-    if (pilot->stage != PILOT_DOUBTFUL || pilot->is_asked)
+    struct pilot *pilot = pilot_for(providers, block, PILOT_MAYBE_SENT);
+    if (pilot->stage != PILOT_MAYBE_SENT || pilot->is_asked)
         return pilot;
     if (block->is_by_hand || !block->is_at_provider) {
         pilot->stage = PILOT_REFUSED;
     } else if (block->batch_id) {
         pilot_list(pilot, block->batch_id);
-        pilot->place->poll_due_ms = 0;
+        pilot->host->poll_due_ms = 0;
     } else if (block->state != BLOCK_SUBMITTING) {
         pilot->state = BATCH_RUNNING; /* a worker joined before the submission had answered */
     }
@@ -205,13 +200,13 @@ static struct pilot *pilot_resume(struct providers *providers, const struct bloc
 static void providers_submit(struct providers *providers, const struct block_info *block,
                              bool repeated)
 {
-    pilot_for(providers, block, repeated ? PILOT_DOUBTFUL : PILOT_UNSENT);
+    pilot_for(providers, block, repeated ? PILOT_MAYBE_SENT : PILOT_UNSENT);
 }
 
 static void providers_adopt(struct providers *providers, const struct block_info *block)
 {
     if (!block->is_by_hand)
-        access_resume(pilot_resume(providers, block)->place);
+        access_resume(pilot_resume(providers, block)->host);
 }
 
 static void providers_cancel(struct providers *providers, const struct block_info *block)
@@ -219,30 +214,13 @@ static void providers_cancel(struct providers *providers, const struct block_inf
     pilot_resume(providers, block)->is_cancelled = true;
 }
 
-static void providers_forget(struct providers *providers, uint32_t block)
-{
-    files_remove(providers->files, block);
-}
-
 static void providers_poll_soon(struct providers *providers, uint32_t block)
 {
     struct pilot *pilot = find_pilot(providers, block);
-    if (!pilot || pilot->watch)
+    if (!pilot || pilot->exit_watch)
         return;
     pilot->follow_ups = FOLLOW_UPS;
-    poll_hurry(pilot->place);
-}
-
-static void providers_read_script(struct providers *providers, uint32_t block,
-                                  provider_text_fn *give, void *context)
-{
-    files_read_script(providers->files, block, give, context);
-}
-
-static void providers_read_log(struct providers *providers, uint32_t block, provider_text_fn *give,
-                               void *context)
-{
-    files_read_log(providers->files, block, give, context);
+    poll_hurry(pilot->host);
 }
 
 const struct provider_ops provider_ops = {
@@ -253,8 +231,8 @@ const struct provider_ops provider_ops = {
     .adopt = providers_adopt,
     .cancel = providers_cancel,
     .block_change = providers_block_change,
-    .forget = providers_forget,
+    .forget = block_files_remove,
     .poll_soon = providers_poll_soon,
-    .read_script = providers_read_script,
-    .read_log = providers_read_log,
+    .read_script = block_files_read_script,
+    .read_log = block_files_read_log,
 };

@@ -3,7 +3,7 @@
  * script starts itself again on each, with the deadline as its argument, so that `setup` runs on
  * every node and nothing depends on what a launcher passes on.
  */
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,15 +13,15 @@
 
 static void add_paths(struct buf *out, const struct pilot *pilot)
 {
-    const struct place *place = pilot->place;
-    char *worker = access_worker_path(place), *join = access_join_path(place);
-    char *stem = xasprintf("%s/%u", place->host ? place->remote_folder : place->providers->folder,
-                           pilot->block);
+    const struct submit_host *host = pilot->host;
+    char *worker = access_worker_path(host), *join = access_join_path(host);
+    char *stem = xasprintf(
+        "%s/%u", host->ssh_target ? host->remote_folder : host->providers->folder, pilot->block);
     shell_set(out, "pilotfs_worker", worker);
     shell_set(out, "pilotfs_join", join);
     shell_set(out, "pilotfs_files", stem);
-    access_add_spare_use(place, out);
-    if (place->driver->writes_own_log)
+    access_add_spare_use(host, out);
+    if (host->driver->writes_own_log)
         buf_puts(out, "exec >>\"$pilotfs_files.log\" 2>&1\n");
     buf_puts(out, "cd || cd /\n");
     free(worker);
@@ -44,9 +44,9 @@ static void add_deadline(struct buf *out, int64_t seconds)
                seconds, LONGEST_LAUNCH_SECONDS);
 }
 
-static void add_launch(struct buf *out, const struct script *script)
+static void add_launch(struct buf *out, const struct pilot_script *script)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     if (!request->launcher && (request->nodes == 1 || !script->launch))
         return;
     buf_puts(out, "if [ $# = 0 ]; then\n"
@@ -75,7 +75,8 @@ static void add_setup(struct buf *out, const char *setup)
                setup);
 }
 
-static void add_worker(struct buf *out, const struct pilot *pilot, const struct script *script)
+static void add_worker(struct buf *out, const struct pilot *pilot,
+                       const struct pilot_script *script)
 {
     if (pilot->request.walltime_ms) /* up to 2 seconds come of rounding */
         buf_puts(out, "pilotfs_step=$(($(pilotfs_booted) - pilotfs_boot))\n"
@@ -87,25 +88,25 @@ static void add_worker(struct buf *out, const struct pilot *pilot, const struct 
         buf_puts(out, " --whole-node");
     if (script->cpus)
         buf_printf(out, " --cpus %d", script->cpus);
-    if (pilot->place->provider == PROVIDER_SSH) {
+    if (pilot->host->traits->has_host_list) {
         buf_puts(out, " --host ");
-        const char *at = strrchr(pilot->place->host, '@');
-        buf_add_shell_word(out, at ? at + 1 : pilot->place->host);
+        const char *at = strrchr(pilot->host->ssh_target, '@');
+        buf_add_shell_word(out, at ? at + 1 : pilot->host->ssh_target);
     }
     buf_puts(out, "\n");
 }
 
 int script_write(const struct pilot *pilot, struct buf *out, struct error *error)
 {
-    const struct driver *driver = pilot->place->driver;
-    const struct request *request = &pilot->request;
-    struct script script = {
+    const struct driver *driver = pilot->host->driver;
+    const struct block_request *request = &pilot->request;
+    struct pilot_script script = {
         .request = request,
-        .survey = &pilot->place->survey,
+        .listing = &pilot->host->listing,
         .block = pilot->block,
         .prefix = driver->prefix ? driver->prefix : "#",
     };
-    int status = script_shape(&script, driver, error);
+    int status = script_add_directives(&script, driver, error);
     buf_printf(out, "#!/bin/bash\n%s", buf_text(&script.directives));
     buf_free(&script.directives);
     add_paths(out, pilot);

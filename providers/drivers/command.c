@@ -27,14 +27,14 @@ static bool parse_state(const char *word, enum batch_state *state)
 }
 
 /* ID STATE [WORDS...] */
-bool plain_parse_poll(char *text, struct sightings *sightings)
+bool plain_parse_poll(char *text, struct batch_job_list *jobs)
 {
     for (char *line; (line = text_next_line(&text));) {
         const char *id = text_next_word(&line);
         enum batch_state state;
         if (!parse_state(text_next_word(&line), &state))
             return false;
-        sightings_add(sightings, id, NULL, state)->words = *line ? xstrdup(line) : NULL;
+        batch_jobs_add(jobs, id, NULL, state)->words = *line ? xstrdup(line) : NULL;
     }
     return true;
 }

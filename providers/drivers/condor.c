@@ -15,39 +15,39 @@ enum job_status {
     STATUS_HELD = 5,
 };
 
-static void direct_node(struct script *script)
+static void ask_node(struct pilot_script *script)
 {
     struct node_size node = request_node(script->request);
     if (!script_overrides(script, "request_cpus"))
         script->cpus = node.cpus;
-    script_direct(script, "request_cpus", "request_cpus = %d", node.cpus);
+    script_option(script, "request_cpus", "request_cpus = %d", node.cpus);
     if (node.memory_bytes)
-        script_direct(script, "request_memory", "request_memory = %" PRId64 "M",
+        script_option(script, "request_memory", "request_memory = %" PRId64 "M",
                       howmany(node.memory_bytes, MIB));
     if (node.gpus)
-        script_direct(script, "request_gpus", "request_gpus = %d", node.gpus);
+        script_option(script, "request_gpus", "request_gpus = %d", node.gpus);
 }
 
-static int shape(struct script *script, struct error *error)
+static int add_directives(struct pilot_script *script, struct error *error)
 {
-    const struct request *request = script->request;
-    script_direct(script, "universe", "universe = %s", request->nodes > 1 ? "parallel" : "vanilla");
+    const struct block_request *request = script->request;
+    script_option(script, "universe", "universe = %s", request->nodes > 1 ? "parallel" : "vanilla");
     if (request->nodes > 1) {
-        script_direct(script, "machine_count", "machine_count = %d", request->nodes);
-        script_direct(script, "", "+ParallelShutdownPolicy = \"WAIT_FOR_ALL\"");
+        script_option(script, "machine_count", "machine_count = %d", request->nodes);
+        script_option(script, "", "+ParallelShutdownPolicy = \"WAIT_FOR_ALL\"");
     }
-    script_direct(script, "", "executable = %u.sh", script->block);
-    script_direct(script, "should_transfer_files", "should_transfer_files = NO");
-    script_direct(script, "", "error = %u.out", script->block);
+    script_option(script, "", "executable = %u.sh", script->block);
+    script_option(script, "should_transfer_files", "should_transfer_files = NO");
+    script_option(script, "", "error = %u.out", script->block);
     if (request_only_host(request))
-        script_direct(script, "requirements", "requirements = Machine == \"%s\"", request->host);
-    direct_node(script);
+        script_option(script, "requirements", "requirements = Machine == \"%s\"", request->host);
+    ask_node(script);
     if (request->account)
-        script_direct(script, "accounting_group", "accounting_group = %s", request->account);
-    script_direct(script, "allowed_execute_duration", "allowed_execute_duration = %" PRId64,
+        script_option(script, "accounting_group", "accounting_group = %s", request->account);
+    script_option(script, "allowed_execute_duration", "allowed_execute_duration = %" PRId64,
                   howmany(request->walltime_ms + MINUTE_MS, SECOND_MS));
     /* An evicted job would go back to the queue, to start a worker that the mount has given up. */
-    script_direct(script, "periodic_remove",
+    script_option(script, "periodic_remove",
                   "periodic_remove = JobStatus == 1 && NumJobStarts > 0");
     return 0;
 }
@@ -70,14 +70,14 @@ static enum batch_state state_of(int status)
     return status == STATUS_COMPLETED ? BATCH_GONE : BATCH_RUNNING;
 }
 
-static bool parse_poll(char *text, struct sightings *sightings)
+static bool parse_poll(char *text, struct batch_job_list *jobs)
 {
     for (char *line; (line = text_next_line(&text));) {
         const char *id = text_next_word(&line), *name = text_next_word(&line);
         const char *status = text_next_word(&line);
         if (!text_is_number(id) || !text_is_number(status))
             return false;
-        struct sighting *job = sightings_add(sightings, id, name, state_of(text_count(status)));
+        struct batch_job_status *job = batch_jobs_add(jobs, id, name, state_of(text_count(status)));
         if (job->state == BATCH_REFUSED)
             job->words = xasprintf("held: %s", line);
     }
@@ -92,7 +92,7 @@ const struct driver condor_driver = {
     .cancel = { "`condor_rm`", "condor_rm ${insist:+-forcex} \"$@\"" },
     .prefix = "#CONDOR",
     .writes_own_log = true,
-    .shape = shape,
+    .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,
 };

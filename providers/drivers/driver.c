@@ -1,13 +1,16 @@
-/* The table of drivers, and the values that they fill in. */
+/* The list of drivers, the values that they fill in, and the directives that they add. */
 #include "providers/drivers/driver.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 const struct driver *driver_of(enum provider_kind provider)
 {
     static const struct driver passive_driver = { 0 };
-    static const struct driver *const drivers[] = {
+    static const struct driver *const drivers[PROVIDER_KINDS] = {
         [PROVIDER_LOCAL] = &local_driver,     [PROVIDER_SSH] = &ssh_driver,
         [PROVIDER_PASSIVE] = &passive_driver, [PROVIDER_SLURM] = &slurm_driver,
         [PROVIDER_SGE] = &sge_driver,         [PROVIDER_PBS] = &pbs_driver,
@@ -17,59 +20,56 @@ const struct driver *driver_of(enum provider_kind provider)
     return drivers[provider];
 }
 
-static struct queue_facts *find_queue(const struct survey *survey, const char *name)
+struct queue_facts *listing_find_queue(const struct queue_listing *listing, const char *name)
 {
-    VEC_FOREACH(queue, &survey->queues)
+    VEC_FOREACH(queue, &listing->queues)
         if (name ? queue->name && strcmp(queue->name, name) == 0 : queue->is_default)
             return queue;
     return NULL;
 }
 
-const struct queue_facts *survey_queue(const struct survey *survey, const char *name_or_null)
+struct queue_facts *listing_add_queue(struct queue_listing *listing, const char *name)
 {
-    return find_queue(survey, name_or_null);
-}
-
-struct queue_facts *survey_add_queue(struct survey *survey, const char *name)
-{
-    struct queue_facts *queue = find_queue(survey, name);
+    struct queue_facts *queue = listing_find_queue(listing, name);
     if (!queue) {
-        queue = VEC_PUSH(&survey->queues);
+        queue = VEC_PUSH(&listing->queues);
         queue->name = xstrdup(name);
         queue->is_default = !name;
     }
     return queue;
 }
 
-void survey_free(struct survey *survey)
+void queue_listing_free(struct queue_listing *listing)
 {
-    VEC_FOREACH(queue, &survey->queues)
+    VEC_FOREACH(queue, &listing->queues)
         free((char *)queue->name);
-    free(survey->queues.items);
-    pairs_free(&survey->traits);
-    *survey = (struct survey){ 0 };
+    free(listing->queues.items);
+    pairs_free(&listing->extras);
+    *listing = (struct queue_listing){ 0 };
 }
 
-struct sighting *sightings_add(struct sightings *list, const char *id, const char *name,
-                               enum batch_state state)
+struct batch_job_status *batch_jobs_add(struct batch_job_list *list, const char *id,
+                                        const char *name, enum batch_state state)
 {
-    struct sighting *sighting = VEC_PUSH(list);
-    *sighting = (struct sighting){ .id = xstrdup(id), .name = xstrdup(name), .state = state };
-    return sighting;
+    struct batch_job_status *job = VEC_PUSH(list);
+    *job = (struct batch_job_status){ .id = xstrdup(id), .name = xstrdup(name), .state = state };
+    return job;
 }
 
-void sightings_free(struct sightings *list)
+void batch_jobs_free(struct batch_job_list *list)
 {
-    VEC_FOREACH(sighting, list) {
-        free(sighting->id);
-        free(sighting->name);
-        free(sighting->words);
+    VEC_FOREACH(job, list) {
+        free(job->id);
+        free(job->name);
+        free(job->words);
     }
     free(list->items);
-    *list = (struct sightings){ 0 };
+    *list = (struct batch_job_list){ 0 };
 }
 
-struct node_size request_node(const struct request *request)
+/* ---- Directives: the driver's, unless the site's own override them ---- */
+
+struct node_size request_node(const struct block_request *request)
 {
     const struct node_size *ask = &request->ask, *least = &request->least;
     return (struct node_size){
@@ -79,7 +79,81 @@ struct node_size request_node(const struct request *request)
     };
 }
 
-const char *request_only_host(const struct request *request)
+const char *request_only_host(const struct block_request *request)
 {
     return request->nodes == 1 ? request->host : NULL;
+}
+
+static bool is_option_character(char c)
+{
+    return isalnum((unsigned char)c) || c == '-' || c == '_';
+}
+
+static bool mentions(const char *text, struct bytes option)
+{
+    bool is_letter = option.len == 2 && option.data[0] == '-'; /* its value may follow at once */
+    for (const char *at = text; *at; at++)
+        if (strncasecmp(at, option.data, option.len) == 0 &&
+            (*at != '-' || strncmp(at, option.data, option.len) == 0) &&
+            (at == text || !is_option_character(at[-1])) &&
+            (is_letter || !is_option_character(at[option.len])))
+            return true;
+    return false;
+}
+
+bool script_overrides(const struct pilot_script *script, const char *spellings)
+{
+    const char *directives = script->request->directives;
+    while (directives && *spellings) {
+        struct bytes option = { spellings, strcspn(spellings, " ") };
+        if (mentions(directives, option))
+            return true;
+        spellings += option.len + strspn(spellings + option.len, " ");
+    }
+    return false;
+}
+
+void script_option(struct pilot_script *script, const char *spellings, const char *format, ...)
+{
+    if (script_overrides(script, spellings))
+        return;
+    va_list args;
+    va_start(args, format);
+    char *directive = xvasprintf(format, args);
+    va_end(args);
+    buf_printf(&script->directives, "%s %s\n", script->prefix, directive);
+    free(directive);
+}
+
+/* Batch systems differ in how they quote, and none has names that need it. */
+static int check_name(const char *key, const char *name, struct error *error)
+{
+    for (const char *at = name; at && *at; at++)
+        if ((unsigned char)*at <= ' ' || strchr("\"'\\#$`;", *at))
+            return error_set(error, EINVAL,
+                             "the %s \"%s\" has a blank, a quote or one of \\#$`; and cannot go in "
+                             "a directive: write it under `directives`",
+                             key, name);
+    return 0;
+}
+
+int script_add_directives(struct pilot_script *script, const struct driver *driver,
+                          struct error *error)
+{
+    int status = 0;
+    if (driver->add_directives &&
+        (status = check_name("queue", script->request->queue, error)) == 0 &&
+        (status = check_name("account", script->request->account, error)) == 0 &&
+        (status = check_name("host", script->request->host, error)) == 0)
+        status = driver->add_directives(script, error);
+
+    /* Every line of the site's own is a comment to bash, whatever it holds. */
+    char *text = xstrdup(script->request->directives), *rest = text;
+    for (char *line; (line = text_next_line(&rest));)
+        if (*line == '#')
+            buf_printf(&script->directives, "%s\n", line);
+        else
+            buf_printf(&script->directives, "%s %s\n", script->prefix, line);
+    free(text);
+    return status;
 }

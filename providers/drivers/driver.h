@@ -1,6 +1,6 @@
 /*
  * What one provider knows: the commands of its batch system, and how to read their answers. A
- * driver does no I/O and keeps no state. batch/ runs its commands, here or through ssh.
+ * driver does no I/O and keeps no state. providers/batch runs its commands, here or through ssh.
  */
 #ifndef PROVIDERS_DRIVER_H
 #define PROVIDERS_DRIVER_H
@@ -11,33 +11,35 @@
 
 /* ---- What a batch system tells ---- */
 
-struct survey {
+struct queue_listing {
     VEC(struct queue_facts) queues; /* it owns their names */
-    struct pairs traits;            /* whatever else the driver needs for its directives */
+    struct pairs extras;            /* whatever else the driver needs for its directives */
 };
 
-struct queue_facts *survey_add_queue(struct survey *survey, const char *name); /* or finds it */
-const struct queue_facts *survey_queue(const struct survey *survey, const char *name_or_null);
-void survey_free(struct survey *survey);
+struct queue_facts *listing_add_queue(struct queue_listing *listing,
+                                      const char *name); /* or finds it */
+struct queue_facts *listing_find_queue(const struct queue_listing *listing,
+                                       const char *name_or_null);
+void queue_listing_free(struct queue_listing *listing);
 
 /* A batch job, as a poll shows it. name and words may be NULL. */
-struct sighting {
+struct batch_job_status {
     char *id, *name, *words;
     enum batch_state state;
 };
 
-struct sightings {
-    struct sighting *items;
+struct batch_job_list {
+    struct batch_job_status *items;
     size_t count, cap;
 };
 
-struct sighting *sightings_add(struct sightings *list, const char *id, const char *name,
-                               enum batch_state state);
-void sightings_free(struct sightings *list);
+struct batch_job_status *batch_jobs_add(struct batch_job_list *list, const char *id,
+                                        const char *name, enum batch_state state);
+void batch_jobs_free(struct batch_job_list *list);
 
 /* ---- What it is asked ---- */
 
-struct request {
+struct block_request {
     int nodes;
     struct node_size ask, least; /* as in block_info */
     int64_t walltime_ms;
@@ -46,15 +48,15 @@ struct request {
 };
 
 /* What to ask for on each node: what the site sets, or else the least that the tasks need. */
-struct node_size request_node(const struct request *request);
+struct node_size request_node(const struct block_request *request);
 
 /* For a batch system that would put all nodes on the host that is named. */
-const char *request_only_host(const struct request *request);
+const char *request_only_host(const struct block_request *request);
 
 /* A pilot's script, while a driver adds its share. */
-struct script {
-    const struct request *request;
-    const struct survey *survey;
+struct pilot_script {
+    const struct block_request *request;
+    const struct queue_listing *listing;
     uint32_t block; /* its files are BLOCK.sh, BLOCK.log and BLOCK.out */
     const char *prefix;
     struct buf directives;
@@ -64,10 +66,10 @@ struct script {
 };
 
 /* Whether the site's own directives use one of these options, which blanks separate. */
-bool script_overrides(const struct script *script, const char *spellings);
+bool script_overrides(const struct pilot_script *script, const char *spellings);
 
 /* Adds a directive, unless the site's own override it. */
-void script_direct(struct script *script, const char *spellings, const char *format, ...)
+void script_option(struct pilot_script *script, const char *spellings, const char *format, ...)
     PRINTF_LIKE(3);
 
 /* ---- Drivers ---- */
@@ -81,23 +83,24 @@ void script_direct(struct script *script, const char *spellings, const char *for
  *   poll    the known batch ids as "$@"; $names, with commas; $cancelled, ids with blanks around
  *   cancel  the batch ids as "$@"; $insist, which is not empty when they were cancelled before
  */
-struct command {
+struct driver_command {
     const char *tool; /* what a sentence calls it */
     const char *text;
 };
 
 /* Parsers may change their text. They fail on anything that is not a whole, proper answer. */
 struct driver {
-    struct command survey, submit, poll, cancel;
+    struct driver_command list_queues, submit, poll, cancel;
     const char *prefix;      /* of a directive, or NULL */
     const char *fatal_words; /* of a submission that died before it reached the server; or NULL */
     bool starts_at_once;
     bool writes_own_log; /* the batch system would hand over the output only at the end */
 
-    bool (*parse_survey)(char *text, struct survey *survey); /* with no command, text is empty */
-    int (*shape)(struct script *script, struct error *error);
+    bool (*parse_queues)(char *text,
+                         struct queue_listing *listing); /* with no command, text is empty */
+    int (*add_directives)(struct pilot_script *script, struct error *error);
     const char *(*parse_id)(char *text); /* points into text, or is NULL */
-    bool (*parse_poll)(char *text, struct sightings *sightings);
+    bool (*parse_poll)(char *text, struct batch_job_list *jobs);
     pid_t (*pid_here)(const char *id); /* of a pilot on this very host, or 0 */
 };
 
@@ -107,7 +110,8 @@ extern const struct driver local_driver, ssh_driver, slurm_driver, sge_driver, p
 const struct driver *driver_of(enum provider_kind provider); /* passive has no commands */
 
 /* Adds the driver's share and the site's own directives. A failure is the block's refusal. */
-int script_shape(struct script *script, const struct driver *driver, struct error *error);
+int script_add_directives(struct pilot_script *script, const struct driver *driver,
+                          struct error *error);
 
 /* ---- Reading answers ---- */
 
@@ -126,6 +130,6 @@ struct word clock_word(int64_t ms);       /* HH:MM:SS */
 
 /* Both are for commands that speak the protocol of the `command` provider. */
 const char *plain_parse_id(char *text);
-bool plain_parse_poll(char *text, struct sightings *sightings);
+bool plain_parse_poll(char *text, struct batch_job_list *jobs);
 
 #endif

@@ -19,13 +19,13 @@ static int64_t run_limit_ms(const char *names, const char *values)
     return text_count(values + column + strspn(values + column, " ")) * MINUTE_MS;
 }
 
-static bool parse_survey(char *text, struct survey *survey)
+static bool parse_queues(char *text, struct queue_listing *listing)
 {
     struct queue_facts *queue = NULL;
     bool are_defaults = false;
     for (char *line; (line = strsep(&text, "\n"));) {
         if (text_starts(line, "QUEUE: ")) {
-            queue = survey_add_queue(survey, text_trim(line + strlen("QUEUE: ")));
+            queue = listing_add_queue(listing, text_trim(line + strlen("QUEUE: ")));
             are_defaults = false;
         } else if (strstr(line, " LIMITS:")) {
             are_defaults = strstr(line, "DEFAULT");
@@ -41,37 +41,37 @@ static bool parse_survey(char *text, struct survey *survey)
 
 /* ---- Submitting ---- */
 
-static void direct_node(struct script *script)
+static void ask_node(struct pilot_script *script)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     struct node_size node = request_node(request);
     if (!script_overrides(script, "-nnodes")) {
-        script_direct(script, "-n", "-n %" PRId64, (int64_t)request->nodes * node.cpus);
-        script_direct(script, "span", "-R \"span[ptile=%d]\"", node.cpus);
+        script_option(script, "-n", "-n %" PRId64, (int64_t)request->nodes * node.cpus);
+        script_option(script, "span", "-R \"span[ptile=%d]\"", node.cpus);
     }
     script->is_whole_node = !request->ask.cpus && !script_overrides(script, "-n span");
     if (script->is_whole_node)
-        script_direct(script, "-x", "-x");
+        script_option(script, "-x", "-x");
     if (node.memory_bytes)
-        script_direct(script, "rusage", "-R \"rusage[mem=%" PRId64 "MB/host]\"",
+        script_option(script, "rusage", "-R \"rusage[mem=%" PRId64 "MB/host]\"",
                       howmany(node.memory_bytes, MIB));
     if (node.gpus)
-        script_direct(script, "-gpu", "-gpu \"num=%d\"", node.gpus);
+        script_option(script, "-gpu", "-gpu \"num=%d\"", node.gpus);
 }
 
-static int shape(struct script *script, struct error *error)
+static int add_directives(struct pilot_script *script, struct error *error)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     if (request->queue)
-        script_direct(script, "-q", "-q %s", request->queue);
+        script_option(script, "-q", "-q %s", request->queue);
     if (request->account)
-        script_direct(script, "-P", "-P %s", request->account);
-    script_direct(script, "-W", "-W %" PRId64, howmany(request->walltime_ms, MINUTE_MS));
+        script_option(script, "-P", "-P %s", request->account);
+    script_option(script, "-W", "-W %" PRId64, howmany(request->walltime_ms, MINUTE_MS));
     if (request_only_host(request))
-        script_direct(script, "-m", "-m %s", request->host);
-    direct_node(script);
-    script_direct(script, "-o", "-o %u.out", script->block);
-    script_direct(script, "-r", "-rn");
+        script_option(script, "-m", "-m %s", request->host);
+    ask_node(script);
+    script_option(script, "-o", "-o %u.out", script->block);
+    script_option(script, "-r", "-rn");
     script->launch = "hosts=$(awk '{ for (i = 1; i < NF; i += 2) if (!seen[$i]++) print $i }'"
                      " <<<\"$LSB_MCPU_HOSTS\")\n"
                      "for host in $hosts; do\n"
@@ -109,11 +109,11 @@ static const char *field(const json_t *record, const char *name)
     return value ? value : "";
 }
 
-static void add_record(struct sightings *sightings, const json_t *record)
+static void add_record(struct batch_job_list *jobs, const json_t *record)
 {
     const char *state = field(record, "STAT");
-    struct sighting *job = sightings_add(sightings, field(record, "JOBID"),
-                                         field(record, "JOB_NAME"), state_of(state));
+    struct batch_job_status *job =
+        batch_jobs_add(jobs, field(record, "JOBID"), field(record, "JOB_NAME"), state_of(state));
     const char *reason = field(record, job->state == BATCH_GONE ? "EXIT_REASON" : "PEND_REASON");
     if (*reason)
         job->words = xasprintf("%s (%s)", state, reason);
@@ -122,7 +122,7 @@ static void add_record(struct sightings *sightings, const json_t *record)
 }
 
 /* JSON, since a reason may run over several lines. */
-static bool parse_poll(char *text, struct sightings *sightings)
+static bool parse_poll(char *text, struct batch_job_list *jobs)
 {
     const char *start = strchr(text, '{'); /* after "LSF is processing your request" */
     json_t *answer = json_loads(start ? start : text, JSON_DISABLE_EOF_CHECK, NULL), *record;
@@ -130,14 +130,14 @@ static bool parse_poll(char *text, struct sightings *sightings)
     bool is_read = json_is_array(records);
     for (size_t i = 0; (record = json_array_get(records, i)); i++)
         if (text_is_number(field(record, "JOBID")) && *field(record, "STAT"))
-            add_record(sightings, record);
+            add_record(jobs, record);
     json_decref(answer);
     return is_read;
 }
 
 /* With no job to list, bjobs complains, and some versions fail. */
 const struct driver lsf_driver = {
-    .survey = { "`bqueues`", "bqueues -l" },
+    .list_queues = { "`bqueues`", "bqueues -l" },
     .submit = { "`bsub`", "bsub -J \"$name\" <\"$script\"" },
     .poll = { "`bjobs`", "fields='jobid job_name stat exit_reason pend_reason'\n"
                          "said=$(bjobs -a -json -J \"$prefix*\" -o \"$fields\" 2>&1)\n"
@@ -151,8 +151,8 @@ const struct driver lsf_driver = {
     .cancel = { "`bkill`", "bkill \"$@\"" },
     .prefix = "#BSUB",
     .writes_own_log = true,
-    .parse_survey = parse_survey,
-    .shape = shape,
+    .parse_queues = parse_queues,
+    .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,
 };

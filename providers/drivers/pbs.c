@@ -29,16 +29,16 @@ static void read_limit(struct queue_facts *queue, const char *key, const char *v
 }
 
 /* The version, the server, then the queues, whose limits replace the server's. */
-static bool parse_survey(char *text, struct survey *survey)
+static bool parse_queues(char *text, struct queue_listing *listing)
 {
     struct queue_facts server = { 0 }, *queue = NULL;
     const char *default_name = "";
     unwrap(text);
     for (char *line, *fields[2]; (line = text_next_line(&text));) {
         if (text_starts(line, "Version:") || text_starts(line, "version:")) {
-            pairs_set(&survey->traits, "torque", "yes");
+            pairs_set(&listing->extras, "torque", "yes");
         } else if (text_starts(line, "Queue: ")) {
-            queue = survey_add_queue(survey, line + strlen("Queue: "));
+            queue = listing_add_queue(listing, line + strlen("Queue: "));
             queue->is_default = strcmp(queue->name, default_name) == 0;
             queue->max_time_ms = server.max_time_ms;
             queue->max_nodes = server.max_nodes;
@@ -53,7 +53,7 @@ static bool parse_survey(char *text, struct survey *survey)
 
 /* ---- Submitting ---- */
 
-static void shape_pro(struct script *script, struct node_size node)
+static void ask_pro(struct pilot_script *script, struct node_size node)
 {
     struct buf chunk = { 0 };
     buf_printf(&chunk, "%d:ncpus=%d", script->request->nodes, node.cpus);
@@ -63,12 +63,12 @@ static void shape_pro(struct script *script, struct node_size node)
         buf_printf(&chunk, ":ngpus=%d", node.gpus);
     if (request_only_host(script->request))
         buf_printf(&chunk, ":host=%s", script->request->host);
-    script_direct(script, "select nodes ncpus", "-l select=%s", chunk.data);
+    script_option(script, "select nodes ncpus", "-l select=%s", chunk.data);
     buf_free(&chunk);
     if (script->is_whole_node)
-        script_direct(script, "place", "-l place=scatter:excl");
+        script_option(script, "place", "-l place=scatter:excl");
     else if (script->request->nodes > 1)
-        script_direct(script, "place", "-l place=scatter");
+        script_option(script, "place", "-l place=scatter");
 
     /* pbsdsh counts the lines of the node file, where a host may stand several times. */
     script->launch = "for line in $(awk '!seen[$1]++ { print NR - 1 }' \"$PBS_NODEFILE\"); do\n"
@@ -77,7 +77,7 @@ static void shape_pro(struct script *script, struct node_size node)
                      "wait";
 }
 
-static void shape_torque(struct script *script, struct node_size node)
+static void ask_torque(struct pilot_script *script, struct node_size node)
 {
     int nodes = script->request->nodes;
     struct buf list = { 0 };
@@ -87,35 +87,35 @@ static void shape_torque(struct script *script, struct node_size node)
         buf_printf(&list, "%d:ppn=%d", nodes, node.cpus);
     if (node.gpus)
         buf_printf(&list, ":gpus=%d", node.gpus);
-    script_direct(script, "nodes procs", "-l nodes=%s", list.data);
+    script_option(script, "nodes procs", "-l nodes=%s", list.data);
     buf_free(&list);
     if (node.memory_bytes)
-        script_direct(script, "mem pmem vmem pvmem", "-l mem=%" PRId64 "mb",
+        script_option(script, "mem pmem vmem pvmem", "-l mem=%" PRId64 "mb",
                       nodes * howmany(node.memory_bytes, MIB));
     if (script->is_whole_node)
-        script_direct(script, "naccesspolicy", "-n");
+        script_option(script, "naccesspolicy", "-n");
     script->launch = "pbsdsh -u /bin/bash -l \"${pilot[@]:1}\"";
 }
 
-static int shape(struct script *script, struct error *error)
+static int add_directives(struct pilot_script *script, struct error *error)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     if (request->queue)
-        script_direct(script, "-q", "-q %s", request->queue);
+        script_option(script, "-q", "-q %s", request->queue);
     if (request->account)
-        script_direct(script, "-A", "-A %s", request->account);
-    script_direct(script, "walltime", "-l walltime=%s", clock_word(request->walltime_ms).text);
+        script_option(script, "-A", "-A %s", request->account);
+    script_option(script, "walltime", "-l walltime=%s", clock_word(request->walltime_ms).text);
     script->is_whole_node =
         !request->ask.cpus && !script_overrides(script, "select nodes ncpus procs place");
-    if (pairs_get(&script->survey->traits, "torque"))
-        shape_torque(script, request_node(request));
+    if (pairs_get(&script->listing->extras, "torque"))
+        ask_torque(script, request_node(request));
     else
-        shape_pro(script, request_node(request));
-    script_direct(script, "-S", "-S /bin/bash");
-    script_direct(script, "-o", "-o %u.out", script->block);
-    script_direct(script, "-j", "-j oe");
-    script_direct(script, "-r", "-r n");
-    script_direct(script, "-m", "-m n");
+        ask_pro(script, request_node(request));
+    script_option(script, "-S", "-S /bin/bash");
+    script_option(script, "-o", "-o %u.out", script->block);
+    script_option(script, "-j", "-j oe");
+    script_option(script, "-r", "-r n");
+    script_option(script, "-m", "-m n");
     return 0;
 }
 
@@ -135,7 +135,7 @@ static enum batch_state state_of(const char *letter)
     return text_is_among(letter, "C F X") ? BATCH_GONE : BATCH_RUNNING;
 }
 
-static void read_attribute(struct sighting *job, const char *key, const char *value)
+static void read_attribute(struct batch_job_status *job, const char *key, const char *value)
 {
     if (strcmp(key, "Job_Name") == 0)
         string_replace(&job->name, value);
@@ -145,7 +145,7 @@ static void read_attribute(struct sighting *job, const char *key, const char *va
         string_replace(&job->words, value);
 }
 
-static bool never_starts(const struct sighting *job)
+static bool never_starts(const struct batch_job_status *job)
 {
     return job->state == BATCH_QUEUED && job->words &&
            (text_starts(job->words, "Can Never Run") ||
@@ -153,19 +153,19 @@ static bool never_starts(const struct sighting *job)
 }
 
 /* Within a job, a line may be anything: Torque prints variables with their newlines. */
-static bool parse_poll(char *text, struct sightings *sightings)
+static bool parse_poll(char *text, struct batch_job_list *jobs)
 {
-    struct sighting *job = NULL;
+    struct batch_job_status *job = NULL;
     unwrap(text);
     for (char *line, *fields[2]; (line = text_next_line(&text));) {
         if (text_starts(line, "Job Id: "))
-            job = sightings_add(sightings, line + strlen("Job Id: "), NULL, BATCH_QUEUED);
+            job = batch_jobs_add(jobs, line + strlen("Job Id: "), NULL, BATCH_QUEUED);
         else if (!job)
             return false;
         else if (text_split(line, '=', fields, COUNT_OF(fields)))
             read_attribute(job, fields[0], fields[1]);
     }
-    VEC_FOREACH(each, sightings)
+    VEC_FOREACH(each, jobs)
         if (never_starts(each))
             each->state = BATCH_REFUSED;
     return true;
@@ -173,7 +173,7 @@ static bool parse_poll(char *text, struct sightings *sightings)
 
 /* 153 and 35 are PBSE_UNKJOBID and PBSE_HISTJOBID in one byte: a job ended between the two. */
 const struct driver pbs_driver = {
-    .survey = { "`qstat`", "qstat --version 2>&1\nqstat -Bf && qstat -Qf" },
+    .list_queues = { "`qstat`", "qstat --version 2>&1\nqstat -Bf && qstat -Qf" },
     .submit = { "`qsub`", "qsub -N \"$name\" \"$script\"" },
     .poll = { "`qstat`",
               "ids=$(qselect -u \"$(id -un)\") || exit\n"
@@ -183,8 +183,8 @@ const struct driver pbs_driver = {
     .cancel = { "`qdel`", "qdel \"$@\"" },
     .prefix = "#PBS",
     .writes_own_log = true,
-    .parse_survey = parse_survey,
-    .shape = shape,
+    .parse_queues = parse_queues,
+    .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,
 };

@@ -64,11 +64,11 @@
     "done 2>/dev/null\n"                                              \
     "true"
 
-static bool survey_this_machine(char *text, struct survey *survey)
+static bool list_this_machine(char *text, struct queue_listing *listing)
 {
     cpu_set_t cpus;
     uint64_t memory = uv_get_total_memory(), limit = uv_get_constrained_memory();
-    struct queue_facts *queue = survey_add_queue(survey, NULL);
+    struct queue_facts *queue = listing_add_queue(listing, NULL);
     queue->max_nodes = 1;
     queue->node.cpus = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
     queue->node.memory_bytes = (int64_t)(limit ? MIN(memory, limit) : memory);
@@ -90,7 +90,7 @@ static pid_t pid_here(const char *id)
 
 const struct driver local_driver = {
     PROCESS_DRIVER,
-    .parse_survey = survey_this_machine,
+    .parse_queues = list_this_machine,
     .pid_here = pid_here,
 };
 

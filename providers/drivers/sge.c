@@ -15,37 +15,37 @@
 
 /* ---- Queues ---- */
 
-/* The trait "QUEUE RULE" is an environment of that queue with that rule; "" is any queue. */
-static char *trait_name(const char *queue, const char *rule)
+/* The extra "QUEUE RULE" is an environment of that queue with that rule; "" is any queue. */
+static char *extra_name(const char *queue, const char *rule)
 {
     return xasprintf("%s %s", queue ? queue : "", rule);
 }
 
-static const char *find_environment(const struct survey *survey, const char *queue,
+static const char *find_environment(const struct queue_listing *listing, const char *queue,
                                     const char *rule)
 {
-    char *name = trait_name(queue, rule);
-    const char *environment = pairs_get(&survey->traits, name);
+    char *name = extra_name(queue, rule);
+    const char *environment = pairs_get(&listing->extras, name);
     free(name);
     return environment;
 }
 
-static void add_environment(struct survey *survey, const char *queue, const char *rule,
+static void add_environment(struct queue_listing *listing, const char *queue, const char *rule,
                             const char *environment)
 {
-    char *name = trait_name(queue, rule);
-    if (!pairs_get(&survey->traits, name))
-        pairs_set(&survey->traits, name, environment);
+    char *name = extra_name(queue, rule);
+    if (!pairs_get(&listing->extras, name))
+        pairs_set(&listing->extras, name, environment);
     free(name);
 }
 
-static const char *environment_for(const struct survey *survey, const char *queue, int nodes,
-                                   int cpus)
+static const char *environment_for(const struct queue_listing *listing, const char *queue,
+                                   int nodes, int cpus)
 {
     char *rule = xasprintf("%d", cpus);
-    const char *environment = nodes == 1 ? find_environment(survey, queue, ONE_HOST) : NULL;
+    const char *environment = nodes == 1 ? find_environment(listing, queue, ONE_HOST) : NULL;
     if (!environment)
-        environment = find_environment(survey, queue, rule);
+        environment = find_environment(listing, queue, rule);
     free(rule);
     return environment;
 }
@@ -69,7 +69,7 @@ static int64_t parse_slots(const char *text)
     return text_count(text);
 }
 
-static void read_queue_line(struct survey *survey, struct queue_facts *queue,
+static void read_queue_line(struct queue_listing *listing, struct queue_facts *queue,
                             const struct pairs *rules, const char *key, char *value)
 {
     if (strcmp(key, "h_rt") == 0)
@@ -81,29 +81,29 @@ static void read_queue_line(struct survey *survey, struct queue_facts *queue,
     else if (strcmp(key, "pe_list") == 0)
         for (const char *name, *rule; (name = strsep(&value, " ,[]="));)
             if ((rule = pairs_get(rules, name))) {
-                add_environment(survey, queue->name, rule, name);
-                add_environment(survey, NULL, rule, name);
+                add_environment(listing, queue->name, rule, name);
+                add_environment(listing, NULL, rule, name);
             }
 }
 
 /* With no queue named, any may take the job; and without an environment, a block is one slot. */
-static void complete_survey(struct survey *survey)
+static void complete_listing(struct queue_listing *listing)
 {
     struct queue_facts any = { .is_default = true, .max_time_ms = 1 };
-    VEC_FOREACH(queue, &survey->queues) {
-        if (!environment_for(survey, queue->name, 1, queue->node.cpus))
+    VEC_FOREACH(queue, &listing->queues) {
+        if (!environment_for(listing, queue->name, 1, queue->node.cpus))
             queue->node.cpus = 1;
         any.max_time_ms =
             any.max_time_ms && queue->max_time_ms ? MAX(any.max_time_ms, queue->max_time_ms) : 0;
         any.max_nodes = MAX(any.max_nodes, queue->max_nodes);
         any.node.cpus = MAX(any.node.cpus, queue->node.cpus);
     }
-    if (survey->queues.count)
-        *survey_add_queue(survey, NULL) = any;
+    if (listing->queues.count)
+        *listing_add_queue(listing, NULL) = any;
 }
 
 /* The environments come first, then the queues. */
-static bool parse_survey(char *text, struct survey *survey)
+static bool parse_queues(char *text, struct queue_listing *listing)
 {
     struct pairs rules = { 0 };
     struct queue_facts *queue = NULL;
@@ -115,35 +115,36 @@ static bool parse_survey(char *text, struct survey *survey)
         else if (strcmp(key, "allocation_rule") == 0 && environment)
             pairs_set(&rules, environment, value);
         else if (strcmp(key, "qname") == 0)
-            queue = survey_add_queue(survey, value);
+            queue = listing_add_queue(listing, value);
         else if (queue)
-            read_queue_line(survey, queue, &rules, key, value);
+            read_queue_line(listing, queue, &rules, key, value);
     }
     pairs_free(&rules);
-    complete_survey(survey);
+    complete_listing(listing);
     return queue;
 }
 
 /* ---- Submitting ---- */
 
 /* For a whole node, as many of its slots as some environment can give. */
-static int slots_per_node(const struct script *script)
+static int slots_per_node(const struct pilot_script *script)
 {
-    const struct request *request = script->request;
-    const struct queue_facts *queue = survey_queue(script->survey, request->queue);
+    const struct block_request *request = script->request;
+    const struct queue_facts *queue = listing_find_queue(script->listing, request->queue);
     int least = request_node(request).cpus;
     int cpus = queue && !request->ask.cpus ? MIN(queue->node.cpus, MAX_SLOTS) : 0;
-    while (cpus > least && !environment_for(script->survey, request->queue, request->nodes, cpus))
+    while (cpus > least && !environment_for(script->listing, request->queue, request->nodes, cpus))
         cpus--;
     return MAX(cpus, least);
 }
 
-static int direct_slots(struct script *script, int cpus, struct error *error)
+static int ask_slots(struct pilot_script *script, int cpus, struct error *error)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     if (script_overrides(script, "-pe") || (request->nodes == 1 && cpus == 1))
         return 0;
-    const char *environment = environment_for(script->survey, request->queue, request->nodes, cpus);
+    const char *environment =
+        environment_for(script->listing, request->queue, request->nodes, cpus);
     if (!environment)
         return error_set(error, EINVAL,
                          "no parallel environment of %s%s has the allocation_rule for %d cpu%s on "
@@ -152,36 +153,36 @@ static int direct_slots(struct script *script, int cpus, struct error *error)
                          request->queue ? "queue " : "any queue",
                          request->queue ? request->queue : "", cpus, plural(cpus), request->nodes,
                          plural(request->nodes));
-    script_direct(script, "", "-pe %s %" PRId64, environment, (int64_t)request->nodes * cpus);
+    script_option(script, "", "-pe %s %" PRId64, environment, (int64_t)request->nodes * cpus);
     script->cpus = cpus;
     return 0;
 }
 
-static int shape(struct script *script, struct error *error)
+static int add_directives(struct pilot_script *script, struct error *error)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     struct node_size node = request_node(request);
     int cpus = slots_per_node(script);
     if (request->queue)
-        script_direct(script, "-q", "-q %s", request->queue);
+        script_option(script, "-q", "-q %s", request->queue);
     if (request->account)
-        script_direct(script, "-A", "-A %s", request->account);
+        script_option(script, "-A", "-A %s", request->account);
     if (request_only_host(request))
-        script_direct(script, "hostname", "-l hostname=%s", request->host);
-    script_direct(script, "h_rt", "-l h_rt=%s", clock_word(request->walltime_ms).text);
+        script_option(script, "hostname", "-l hostname=%s", request->host);
+    script_option(script, "h_rt", "-l h_rt=%s", clock_word(request->walltime_ms).text);
     if (node.memory_bytes)
-        script_direct(script, "mem_free m_mem_free h_vmem h_data virtual_free mem",
+        script_option(script, "mem_free m_mem_free h_vmem h_data virtual_free mem",
                       "-l mem_free=%" PRId64 "M", howmany(node.memory_bytes, MAX(cpus, 1) * MIB));
     if (node.gpus)
-        script_direct(script, "gpu gpus ngpus gpu_card", "-l gpu=%d", node.gpus);
-    script_direct(script, "-S", "-S /bin/bash");
-    script_direct(script, "-wd", "-cwd");
-    script_direct(script, "-o", "-o %u.log -j y", script->block);
-    script_direct(script, "-r", "-r n");
+        script_option(script, "gpu gpus ngpus gpu_card", "-l gpu=%d", node.gpus);
+    script_option(script, "-S", "-S /bin/bash");
+    script_option(script, "-wd", "-cwd");
+    script_option(script, "-o", "-o %u.log -j y", script->block);
+    script_option(script, "-r", "-r n");
     /* Else an impossible job waits for ever. But this check refuses any load value that varies. */
     if (!node.memory_bytes)
-        script_direct(script, "-w mem_free mf virtual_free vf swap_free sf", "-w e");
-    script_direct(script, "", "-notify"); /* else the end is SIGKILL, with no warning */
+        script_option(script, "-w mem_free mf virtual_free vf swap_free sf", "-w e");
+    script_option(script, "", "-notify"); /* else the end is SIGKILL, with no warning */
 
     /* The first host may have no slot left for qrsh, whose arguments pass through a shell. */
     script->launch =
@@ -194,7 +195,7 @@ static int shape(struct script *script, struct error *error)
         "trap : USR2\n"
         "\"${pilot[@]}\"\n"
         "wait";
-    return direct_slots(script, cpus, error);
+    return ask_slots(script, cpus, error);
 }
 
 static const char *parse_id(char *text)
@@ -205,8 +206,8 @@ static const char *parse_id(char *text)
 
 /* ---- Polling ---- */
 
-struct listing {
-    struct sightings *sightings;
+struct qstat_reader {
+    struct batch_job_list *jobs;
     struct buf text;
     char *id, *name, *state;
     bool is_whole;
@@ -221,36 +222,36 @@ static enum batch_state state_of(const char *letters)
 
 static void on_start(void *context, const char *element, const char **attributes)
 {
-    struct listing *listing = context;
-    buf_clear(&listing->text);
+    struct qstat_reader *reader = context;
+    buf_clear(&reader->text);
 }
 
 static void on_text(void *context, const char *text, int len)
 {
-    struct listing *listing = context;
-    buf_add(&listing->text, text, (size_t)len);
+    struct qstat_reader *reader = context;
+    buf_add(&reader->text, text, (size_t)len);
 }
 
 static void on_end(void *context, const char *element)
 {
-    struct listing *listing = context;
+    struct qstat_reader *reader = context;
     if (strcmp(element, "JB_job_number") == 0) {
-        string_replace(&listing->id, buf_text(&listing->text));
+        string_replace(&reader->id, buf_text(&reader->text));
     } else if (strcmp(element, "JB_name") == 0) {
-        string_replace(&listing->name, buf_text(&listing->text));
+        string_replace(&reader->name, buf_text(&reader->text));
     } else if (strcmp(element, "state") == 0) {
-        string_replace(&listing->state, buf_text(&listing->text));
-    } else if (strcmp(element, "job_list") == 0 && listing->id && listing->name && listing->state) {
-        struct sighting *job =
-            sightings_add(listing->sightings, listing->id, listing->name, state_of(listing->state));
-        if (strcmp(listing->state, "r") != 0)
-            job->words = xasprintf("state %s", listing->state);
+        string_replace(&reader->state, buf_text(&reader->text));
+    } else if (strcmp(element, "job_list") == 0 && reader->id && reader->name && reader->state) {
+        struct batch_job_status *job =
+            batch_jobs_add(reader->jobs, reader->id, reader->name, state_of(reader->state));
+        if (strcmp(reader->state, "r") != 0)
+            job->words = xasprintf("state %s", reader->state);
     }
-    listing->is_whole = strcmp(element, "job_info") == 0;
+    reader->is_whole = strcmp(element, "job_info") == 0;
 }
 
 /* The lines of `qstat -j` that say why jobs are in error. */
-static void add_reasons(char *text, struct sightings *sightings)
+static void add_reasons(char *text, struct batch_job_list *jobs)
 {
     const char *id = "";
     for (char *line, *fields[2]; (line = text_next_line(&text));) {
@@ -259,38 +260,38 @@ static void add_reasons(char *text, struct sightings *sightings)
         if (strcmp(fields[0], "job_number") == 0)
             id = fields[1];
         else
-            VEC_FOREACH(job, sightings)
+            VEC_FOREACH(job, jobs)
                 if (job->state == BATCH_REFUSED && strcmp(job->id, id) == 0)
                     string_replace(&job->words, fields[1]);
     }
 }
 
-static bool parse_poll(char *text, struct sightings *sightings)
+static bool parse_poll(char *text, struct batch_job_list *jobs)
 {
     const char *xml = strsep(&text, "\f");
-    struct listing listing = { .sightings = sightings };
+    struct qstat_reader reader = { .jobs = jobs };
     XML_Parser parser = XML_ParserCreate("ISO-8859-1"); /* no byte of a job's name can spoil it */
-    XML_SetUserData(parser, &listing);
+    XML_SetUserData(parser, &reader);
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
     bool is_read = XML_Parse(parser, xml, (int)strlen(xml), true) == XML_STATUS_OK;
     XML_ParserFree(parser);
-    buf_free(&listing.text);
-    free(listing.id);
-    free(listing.name);
-    free(listing.state);
-    add_reasons(text, sightings);
-    return is_read && listing.is_whole;
+    buf_free(&reader.text);
+    free(reader.id);
+    free(reader.name);
+    free(reader.state);
+    add_reasons(text, jobs);
+    return is_read && reader.is_whole;
 }
 
 const struct driver sge_driver = {
-    .survey = { "`qconf`", "export SGE_SINGLE_LINE=1\n"
-                           "queues=$(qconf -sql) || exit\n"
-                           "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
-                           "for queue in $queues; do\n"
-                           "    qconf -sq \"$queue\" || exit\n"
-                           "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
-                           "done" },
+    .list_queues = { "`qconf`", "export SGE_SINGLE_LINE=1\n"
+                                "queues=$(qconf -sql) || exit\n"
+                                "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
+                                "for queue in $queues; do\n"
+                                "    qconf -sq \"$queue\" || exit\n"
+                                "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
+                                "done" },
     .submit = { "`qsub`", "qsub -terse -N \"$name\" \"$script\"" },
     .poll = { "`qstat`", "jobs=$(qstat -xml -s prs -u \"$(id -un)\") || {\n"
                          "    status=$?; echo \"$jobs\"; exit $status\n"
@@ -301,8 +302,8 @@ const struct driver sge_driver = {
                          "true" },
     .cancel = { "`qdel`", "qdel \"$@\"" },
     .prefix = "#$",
-    .parse_survey = parse_survey,
-    .shape = shape,
+    .parse_queues = parse_queues,
+    .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,
 };

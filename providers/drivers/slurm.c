@@ -30,13 +30,13 @@ enum {
     PARTITION_FIELDS
 };
 
-/* A row is the nodes of one kind in one partition. Its trait is its smallest node's megabytes. */
-static void add_row(struct survey *survey, char **fields)
+/* A row is the nodes of one kind in one partition. Its extra is its smallest node's megabytes. */
+static void add_row(struct queue_listing *listing, char **fields)
 {
     char *star = strchr(fields[PARTITION], '*');
     if (star)
         *star = '\0';
-    struct queue_facts *queue = survey_add_queue(survey, fields[PARTITION]);
+    struct queue_facts *queue = listing_add_queue(listing, fields[PARTITION]);
     queue->is_default |= star != NULL;
     queue->max_time_ms = clock_parse_ms(fields[TIME_LIMIT]);
 
@@ -47,23 +47,23 @@ static void add_row(struct survey *survey, char **fields)
 
     int megabytes = text_count(fields[MEGABYTES]);
     int64_t memory_bytes = megabytes > 1 ? megabytes * MIB : 0; /* 1 stands for "not set" */
-    const char *fewest = pairs_get(&survey->traits, queue->name);
+    const char *fewest = pairs_get(&listing->extras, queue->name);
     if (!fewest || megabytes < text_count(fewest))
-        pairs_set(&survey->traits, queue->name, fields[MEGABYTES]);
+        pairs_set(&listing->extras, queue->name, fields[MEGABYTES]);
     int gpus = count_gpus(fields[GRES]);
     queue->node.cpus = MAX(queue->node.cpus, text_count(fields[CPUS]));
     queue->node.memory_bytes = MAX(queue->node.memory_bytes, memory_bytes);
     queue->node.gpus = MAX(queue->node.gpus, gpus);
 }
 
-static bool parse_survey(char *text, struct survey *survey)
+static bool parse_queues(char *text, struct queue_listing *listing)
 {
     for (char *line, *fields[PARTITION_FIELDS]; (line = text_next_line(&text));) {
         if (text_starts(line, "CLUSTER: "))
             continue;
         if (!text_split(line, '|', fields, COUNT_OF(fields)) || !text_is_number(fields[NODES]))
             return false;
-        add_row(survey, fields);
+        add_row(listing, fields);
     }
     return true;
 }
@@ -71,58 +71,58 @@ static bool parse_survey(char *text, struct survey *survey)
 /* ---- Submitting ---- */
 
 /* Unless any node will do, only naming the least memory picks one that is large enough. */
-static void direct_memory(struct script *script)
+static void ask_memory(struct pilot_script *script)
 {
-    const struct request *request = script->request;
-    const struct queue_facts *queue = survey_queue(script->survey, request->queue);
+    const struct block_request *request = script->request;
+    const struct queue_facts *queue = listing_find_queue(script->listing, request->queue);
     int64_t bytes = request_node(request).memory_bytes;
     bool any_will_do =
-        queue && bytes <= text_count(pairs_get(&script->survey->traits, queue->name)) * MIB;
+        queue && bytes <= text_count(pairs_get(&script->listing->extras, queue->name)) * MIB;
     bool takes_all = !request->ask.cpus && !request->ask.memory_bytes && any_will_do;
     if (queue && !queue->node.memory_bytes && !request->ask.memory_bytes)
         return; /* this Slurm does not count memory, and would refuse any amount */
     if (bytes)
-        script_direct(script, "--mem --mem-per-cpu --mem-per-gpu", "--mem=%" PRId64 "M",
+        script_option(script, "--mem --mem-per-cpu --mem-per-gpu", "--mem=%" PRId64 "M",
                       takes_all ? 0 : howmany(bytes, MIB));
 }
 
-static void direct_node(struct script *script)
+static void ask_node(struct pilot_script *script)
 {
     static const char cpu_options[] = "-c --cpus-per-task --cpus-per-gpu --mincpus -n --ntasks "
                                       "--ntasks-per-node --exclusive --oversubscribe -s";
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     struct node_size node = request_node(request);
-    script_direct(script, "-n --ntasks --ntasks-per-node", "--ntasks-per-node=1");
+    script_option(script, "-n --ntasks --ntasks-per-node", "--ntasks-per-node=1");
     if (request->ask.cpus) {
-        script_direct(script, "-c --cpus-per-task --cpus-per-gpu", "--cpus-per-task=%d", node.cpus);
+        script_option(script, "-c --cpus-per-task --cpus-per-gpu", "--cpus-per-task=%d", node.cpus);
     } else {
-        script_direct(script, cpu_options, "--exclusive");
+        script_option(script, cpu_options, "--exclusive");
         if (node.cpus > 1)
-            script_direct(script, cpu_options, "--mincpus=%d", node.cpus);
+            script_option(script, cpu_options, "--mincpus=%d", node.cpus);
     }
-    direct_memory(script);
+    ask_memory(script);
     if (node.gpus)
-        script_direct(script, "--gres -G --gpus --gpus-per-node --gpus-per-task", "--gres=gpu:%d",
+        script_option(script, "--gres -G --gpus --gpus-per-node --gpus-per-task", "--gres=gpu:%d",
                       node.gpus);
 }
 
-static int shape(struct script *script, struct error *error)
+static int add_directives(struct pilot_script *script, struct error *error)
 {
-    const struct request *request = script->request;
+    const struct block_request *request = script->request;
     if (request->queue)
-        script_direct(script, "-p --partition", "--partition=%s", request->queue);
+        script_option(script, "-p --partition", "--partition=%s", request->queue);
     if (request->account)
-        script_direct(script, "-A --account", "--account=%s", request->account);
-    script_direct(script, "-t --time", "--time=%" PRId64, howmany(request->walltime_ms, MINUTE_MS));
-    script_direct(script, "-N --nodes", "--nodes=%d", request->nodes);
+        script_option(script, "-A --account", "--account=%s", request->account);
+    script_option(script, "-t --time", "--time=%" PRId64, howmany(request->walltime_ms, MINUTE_MS));
+    script_option(script, "-N --nodes", "--nodes=%d", request->nodes);
     if (request->host)
-        script_direct(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
-    direct_node(script);
-    script_direct(script, "-o --output", "--output=%u.log", script->block);
-    script_direct(script, "--open-mode", "--open-mode=append");
-    script_direct(script, "--requeue", "--no-requeue");
+        script_option(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
+    ask_node(script);
+    script_option(script, "-o --output", "--output=%u.log", script->block);
+    script_option(script, "--open-mode", "--open-mode=append");
+    script_option(script, "--requeue", "--no-requeue");
     if (request->nodes > 1)
-        script_direct(script, "-k --no-kill", "--no-kill");
+        script_option(script, "-k --no-kill", "--no-kill");
 
     /* One worker's leaving must not end the others, and tasks' own steps run beside this one. */
     script->launch = "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK\n"
@@ -164,7 +164,7 @@ static enum batch_state state_of(const char *state, const char *reason)
     return BATCH_RUNNING;
 }
 
-static bool parse_poll(char *text, struct sightings *sightings)
+static bool parse_poll(char *text, struct batch_job_list *jobs)
 {
     enum {
         ID,
@@ -178,8 +178,8 @@ static bool parse_poll(char *text, struct sightings *sightings)
             continue;
         if (!text_split(line, '|', fields, FIELDS) || !text_count(fields[ID]))
             return false;
-        struct sighting *job = sightings_add(sightings, fields[ID], fields[NAME],
-                                             state_of(fields[STATE], fields[REASON]));
+        struct batch_job_status *job =
+            batch_jobs_add(jobs, fields[ID], fields[NAME], state_of(fields[STATE], fields[REASON]));
         if (strcmp(fields[REASON], "None") != 0)
             job->words = xasprintf("%s (%s)", fields[STATE], fields[REASON]);
         else if (strcmp(fields[STATE], "RUNNING") != 0)
@@ -210,15 +210,15 @@ static const char submit[] =
 
 /* The variables that users set for these tools would hide jobs, or change what is printed. */
 const struct driver slurm_driver = {
-    .survey = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
+    .list_queues = { "`sinfo`", "unset \"${!SINFO_@}\"\nsinfo -h -a -e -o '%P|%l|%s|%D|%c|%m|%G'" },
     .submit = { "`sbatch`", submit },
     .fatal_words = "sbatch: fatal: ",
     .poll = { "`squeue`", "unset \"${!SQUEUE_@}\"\n"
                           "squeue -h -a -t all -u \"$UID\" --name=\"$names\" -o '%i|%j|%T|%r'" },
     .cancel = { "`scancel`", "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },
     .prefix = "#SBATCH",
-    .parse_survey = parse_survey,
-    .shape = shape,
+    .parse_queues = parse_queues,
+    .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,
 };

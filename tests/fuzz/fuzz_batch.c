@@ -6,20 +6,24 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void try_survey(const struct driver *driver, char *text)
+static void try_queues(const struct driver *driver, char *text)
 {
-    struct survey survey = { 0 };
-    if (driver->parse_survey && driver->parse_survey(text, &survey)) {
-        struct request request = { .nodes = 2, .least.memory_bytes = GIB, .walltime_ms = HOUR_MS };
-        struct script script = { .request = &request, .survey = &survey, .prefix = driver->prefix };
+    struct queue_listing listing = { 0 };
+    if (driver->parse_queues && driver->parse_queues(text, &listing)) {
+        struct block_request request = { .nodes = 2,
+                                         .least.memory_bytes = GIB,
+                                         .walltime_ms = HOUR_MS };
+        struct pilot_script script = { .request = &request,
+                                       .listing = &listing,
+                                       .prefix = driver->prefix };
         struct error error;
-        script_shape(&script, driver, &error);
+        script_add_directives(&script, driver, &error);
         buf_free(&script.directives);
     }
-    VEC_FOREACH(queue, &survey.queues)
+    VEC_FOREACH(queue, &listing.queues)
         if (queue->max_time_ms < 0 || queue->max_nodes < 0 || queue->node.gpus > MAX_GPUS)
             abort();
-    survey_free(&survey);
+    queue_listing_free(&listing);
 }
 
 static void try_id(const struct driver *driver, char *text)
@@ -31,19 +35,19 @@ static void try_id(const struct driver *driver, char *text)
 
 static void try_poll(const struct driver *driver, char *text)
 {
-    struct sightings sightings = { 0 };
-    driver->parse_poll(text, &sightings);
-    VEC_FOREACH(job, &sightings)
+    struct batch_job_list jobs = { 0 };
+    driver->parse_poll(text, &jobs);
+    VEC_FOREACH(job, &jobs)
         if (!job->id || job->state > BATCH_GONE)
             abort();
-    sightings_free(&sightings);
+    batch_jobs_free(&jobs);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static void (*const tries[])(const struct driver *, char *) = { try_survey, try_id, try_poll };
-    for (enum provider_kind kind = PROVIDER_SLURM; kind <= PROVIDER_COMMAND; kind++) {
-        for (size_t i = 0; i < COUNT_OF(tries); i++) {
+    static void (*const tries[])(const struct driver *, char *) = { try_queues, try_id, try_poll };
+    for (enum provider_kind kind = 0; kind < PROVIDER_KINDS; kind++) {
+        for (size_t i = 0; provider_traits(kind)->is_batch && i < COUNT_OF(tries); i++) {
             char *text = xstrndup((const char *)data, size);
             tries[i](driver_of(kind), text);
             free(text);

@@ -20,17 +20,17 @@ static void expect_text(struct buf *text, const char *expected)
 static void expect_poll(const struct driver *driver, const char *answer, const char *expected)
 {
     static const char *const states[] = { "queued", "running", "refused", "gone" };
-    struct sightings sightings = { 0 };
+    struct batch_job_list jobs = { 0 };
     struct buf seen = { 0 };
     char *text = xstrdup(answer);
-    if (!driver->parse_poll(text, &sightings))
+    if (!driver->parse_poll(text, &jobs))
         buf_puts(&seen, "nonsense");
     else
-        VEC_FOREACH(job, &sightings)
+        VEC_FOREACH(job, &jobs)
             buf_printf(&seen, "%s %s %s %s\n", job->id, job->name ? job->name : "-",
                        states[job->state], job->words ? job->words : "-");
     expect_text(&seen, expected);
-    sightings_free(&sightings);
+    batch_jobs_free(&jobs);
     free(text);
 }
 
@@ -108,8 +108,8 @@ static void a_held_condor_job_is_refused(void **state)
 static void nonsense_is_never_an_empty_queue(void **state)
 {
     static const char *const answers[] = { "Segmentation fault\n", "<html>503</html>", "{}", "7" };
-    for (enum provider_kind kind = PROVIDER_SLURM; kind <= PROVIDER_COMMAND; kind++)
-        for (size_t i = 0; i < COUNT_OF(answers); i++)
+    for (enum provider_kind kind = 0; kind < PROVIDER_KINDS; kind++)
+        for (size_t i = 0; provider_traits(kind)->is_batch && i < COUNT_OF(answers); i++)
             expect_poll(driver_of(kind), answers[i], "nonsense");
     expect_poll(&sge_driver, "<job_info><queue_info></queue_info>", "nonsense");
     expect_poll(&sge_driver, "", "nonsense");
@@ -154,26 +154,26 @@ static const char torque_queues[] = "Version: 6.1.3\nServer: s\n default_queue =
                                     "Queue: a\n resources_max.walltime = 00:30:00\n"
                                     " resources_max.nodect = 2\nQueue: b\n";
 
-static struct survey survey_of(const struct driver *driver, const char *answer)
+static struct queue_listing survey_of(const struct driver *driver, const char *answer)
 {
-    struct survey survey = { 0 };
+    struct queue_listing listing = { 0 };
     char *text = xstrdup(answer);
-    assert_true(!answer || driver->parse_survey(text, &survey));
+    assert_true(!answer || driver->parse_queues(text, &listing));
     free(text);
-    return survey;
+    return listing;
 }
 
 static void expect_queues(const struct driver *driver, const char *answer, const char *expected)
 {
-    struct survey survey = survey_of(driver, answer);
+    struct queue_listing listing = survey_of(driver, answer);
     struct buf seen = { 0 };
-    VEC_FOREACH(queue, &survey.queues)
+    VEC_FOREACH(queue, &listing.queues)
         buf_printf(&seen, "%s%s %dm %d x %d cpus %dM %d gpus\n", queue->name ? queue->name : "",
                    queue->is_default ? "*" : "", (int)(queue->max_time_ms / MINUTE_MS),
                    queue->max_nodes, queue->node.cpus, (int)(queue->node.memory_bytes / MIB),
                    queue->node.gpus);
     expect_text(&seen, expected);
-    survey_free(&survey);
+    queue_listing_free(&listing);
 }
 
 static void limits_of_queues_are_read(void **state)
@@ -199,15 +199,18 @@ static void limits_of_queues_are_read(void **state)
 /* ---- Directives ---- */
 
 /* The directives, or the refusal, with each newline as a bar. */
-static char *directives_of(const struct driver *driver, const char *queues, struct request request)
+static char *directives_of(const struct driver *driver, const char *queues,
+                           struct block_request request)
 {
-    struct survey survey = survey_of(driver, queues);
-    struct script script = { .request = &request, .survey = &survey, .block = 7, .prefix = "" };
+    struct queue_listing listing = survey_of(driver, queues);
+    struct pilot_script script = {
+        .request = &request, .listing = &listing, .block = 7, .prefix = ""
+    };
     struct error error;
     request.walltime_ms = 90 * MINUTE_MS;
-    if (driver->shape(&script, &error) == -EINVAL)
+    if (driver->add_directives(&script, &error) == -EINVAL)
         buf_puts(&script.directives, error.text);
-    survey_free(&survey);
+    queue_listing_free(&listing);
     char *text = buf_take(&script.directives);
     for (char *at = text; (at = strchr(at, '\n'));)
         *at = '|';
@@ -215,7 +218,7 @@ static char *directives_of(const struct driver *driver, const char *queues, stru
 }
 
 static void expect_directives(const struct driver *driver, const char *queues,
-                              struct request request, const char *part)
+                              struct block_request request, const char *part)
 {
     char *text = directives_of(driver, queues, request);
     if (!strstr(text, part))
@@ -229,7 +232,7 @@ static void requests_become_directives(void **state)
     const struct {
         const struct driver *driver;
         const char *queues;
-        struct request request;
+        struct block_request request;
         const char *part;
     } cases[] = {
         { &slurm_driver,
@@ -294,7 +297,7 @@ static void requests_become_directives(void **state)
 
 static void a_required_host_is_named_for_one_node(void **state)
 {
-    struct request one = { .nodes = 1, .host = "n7" }, two = { .nodes = 2, .host = "n7" };
+    struct block_request one = { .nodes = 1, .host = "n7" }, two = { .nodes = 2, .host = "n7" };
     expect_directives(&pbs_driver, NULL, one, "select=1:ncpus=1:host=n7|");
     expect_directives(&pbs_driver, NULL, two, "select=2:ncpus=1|");
     expect_directives(&pbs_driver, torque_queues, one, "-l nodes=n7:ppn=1|");

@@ -1,10 +1,10 @@
 /*
- * Runs a place's commands, and puts their failures into words. Here or through ssh, bash reads the
- * text from its standard input, so it passes through no other shell's quoting.
+ * Runs a submit host's commands, and puts their failures into words. Here or through ssh, bash
+ * reads the text from its standard input, so it passes through no other shell's quoting.
  */
-#include "pilotfs/system.h"
-#include "providers/batch/place.h"
+#include "providers/batch/batch.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,21 +31,17 @@ void shell_set_number(struct buf *text, const char *name, int64_t value)
     buf_printf(text, "%s=%" PRId64 "\n", name, value);
 }
 
-/* The last bytes of text, from the start of a character and without NULs. To be freed. */
-static char *quotable_end(struct bytes text)
+void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator)
 {
+    /* Only the last bytes, from the start of a character and without NULs. */
     struct buf end = { 0 };
     size_t at = text.len - MIN(text.len, QUOTED_BYTES);
     while (at && at < text.len && (text.data[at] & 0xc0) == 0x80)
         at++;
     for (; at < text.len; at++)
         buf_add(&end, text.data[at] ? &text.data[at] : "?", 1);
-    return buf_take(&end);
-}
 
-void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator)
-{
-    char *end = quotable_end(text), *rest = end;
+    char *rest = end.data;
     VEC(char *) lines = { 0 };
     for (char *line; (line = text_next_line(&rest));)
         *VEC_PUSH(&lines) = line;
@@ -55,20 +51,20 @@ void buf_add_last_lines(struct buf *out, struct bytes text, const char *separato
         buf_add_escaped(out, bytes_of(lines.items[i]));
     }
     free(lines.items);
-    free(end);
+    buf_free(&end);
 }
 
-static void add_subject(struct buf *sentence, const struct place *place)
+static void add_subject(struct buf *sentence, const struct submit_host *host)
 {
-    buf_puts(sentence, place->tool);
-    if (place->host)
-        buf_printf(sentence, " on %s", place->host);
+    buf_puts(sentence, host->tool);
+    if (host->ssh_target)
+        buf_printf(sentence, " on %s", host->ssh_target);
 }
 
-char *answer_nonsense(const struct place *place, const struct answer *answer)
+char *answer_nonsense(const struct submit_host *host, const struct batch_answer *answer)
 {
     struct buf sentence = { 0 };
-    add_subject(&sentence, place);
+    add_subject(&sentence, host);
     if (strspn(answer->text, " \t\r\n") < answer->len) {
         buf_puts(&sentence, " gave an answer that cannot be read: ");
         buf_add_last_lines(&sentence, (struct bytes){ answer->text, answer->len }, " | ");
@@ -78,15 +74,15 @@ char *answer_nonsense(const struct place *place, const struct answer *answer)
     return buf_take(&sentence);
 }
 
-int64_t place_check_slow(struct place *place)
+int64_t batch_command_check_slow(struct submit_host *host)
 {
-    int64_t slow_at_ms = place->run_started_ms + SLOW_MS;
-    if (place_now_ms(place) < slow_at_ms)
+    int64_t slow_at_ms = host->command_started_ms + SLOW_MS;
+    if (batch_now_ms(host) < slow_at_ms)
         return slow_at_ms;
     struct buf sentence = { 0 };
-    add_subject(&sentence, place);
+    add_subject(&sentence, host);
     buf_printf(&sentence, " has not answered for over %s", duration_word(SLOW_MS).text);
-    place_set_trouble(place, TROUBLE_SLOW, sentence.data);
+    trouble_set(host, TROUBLE_SLOW, sentence.data);
     buf_free(&sentence);
     return NEVER_MS;
 }
@@ -99,37 +95,32 @@ static bool drop_through_mark(struct buf *text)
     return mark;
 }
 
-static void add_ending(struct buf *sentence, const struct place *place,
-                       const struct subprocess_result *result)
-{
-    int64_t seconds = (place_now_ms(place) - place->run_started_ms) / SECOND_MS;
-    switch (result->end) {
-    case SUBPROCESS_EXITED:
-        buf_printf(sentence, " failed with exit code %d", result->status);
-        break;
-    case SUBPROCESS_UNSTARTED:
-        buf_printf(sentence, " cannot be run: %s", strerror(-result->status));
-        break;
-    case SUBPROCESS_TIMED_OUT:
-        buf_printf(sentence, " did not answer in %s", duration_word(seconds * SECOND_MS).text);
-        break;
-    case SUBPROCESS_OVERFLOWED:
-        buf_printf(sentence, " printed more than %s", size_word(MAX_SUBPROCESS_OUTPUT_BYTES).text);
-        break;
-    }
-}
-
-static char *failure_sentence(const struct place *place, const struct subprocess_result *result,
-                              bool began)
+static char *failure_sentence(const struct submit_host *host,
+                              const struct subprocess_result *result, bool began)
 {
     struct buf sentence = { 0 };
     if (began)
-        add_subject(&sentence, place);
-    else if (place->host)
-        buf_printf(&sentence, "`ssh` to %s", place->host);
+        add_subject(&sentence, host);
+    else if (host->ssh_target)
+        buf_printf(&sentence, "`ssh` to %s", host->ssh_target);
     else
         buf_puts(&sentence, "`bash`");
-    add_ending(&sentence, place, result);
+
+    int64_t seconds = (batch_now_ms(host) - host->command_started_ms) / SECOND_MS;
+    switch (result->end) {
+    case SUBPROCESS_EXITED:
+        buf_printf(&sentence, " failed with exit code %d", result->status);
+        break;
+    case SUBPROCESS_UNSTARTED:
+        buf_printf(&sentence, " cannot be run: %s", strerror(-result->status));
+        break;
+    case SUBPROCESS_TIMED_OUT:
+        buf_printf(&sentence, " did not answer in %s", duration_word(seconds * SECOND_MS).text);
+        break;
+    case SUBPROCESS_OVERFLOWED:
+        buf_printf(&sentence, " printed more than %s", size_word(MAX_SUBPROCESS_OUTPUT_BYTES).text);
+        break;
+    }
     const struct buf *said = result->errors.len ? &result->errors : &result->output;
     if (said->len) {
         buf_puts(&sentence, ": ");
@@ -137,19 +128,19 @@ static char *failure_sentence(const struct place *place, const struct subprocess
     }
     if (began && result->end == SUBPROCESS_EXITED && result->status == EXIT_NOT_FOUND)
         buf_printf(&sentence, " (commands are looked for on the PATH %s)",
-                   place->host ? "of a login shell there" : "that `pilotfs mount` was given");
+                   host->ssh_target ? "of a login shell there" : "that `pilotfs mount` was given");
     return buf_take(&sentence);
 }
 
 static void on_done(void *context, struct subprocess_result *result)
 {
-    struct place *place = context;
+    struct submit_host *host = context;
     bool began = drop_through_mark(&result->output);
     drop_through_mark(&result->errors);
     bool exited = result->end == SUBPROCESS_EXITED;
     bool worked = began && exited && result->status == 0;
-    char *failure = worked ? NULL : failure_sentence(place, result, began);
-    struct answer answer = {
+    char *failure = worked ? NULL : failure_sentence(host, result, began);
+    struct batch_answer answer = {
         .text = buf_text(&result->output),
         .len = result->output.len,
         .failure = failure,
@@ -157,19 +148,20 @@ static void on_done(void *context, struct subprocess_result *result)
                            (result->status == EXIT_CANNOT_RUN || result->status == EXIT_NOT_FOUND),
     };
     answer.never_ran = answer.is_tool_missing || (!began && result->end != SUBPROCESS_TIMED_OUT);
-    place->run = NULL;
+    host->command = NULL;
     descriptors_count(USE_COMMAND, -SUBPROCESS_DESCRIPTORS);
-    place->take(place, &answer);
-    place_set_trouble(place, TROUBLE_SLOW, NULL);
-    place_wake(place);
+    host->take(host, &answer);
+    trouble_set(host, TROUBLE_SLOW, NULL);
+    submit_host_wake(host);
     free(failure);
 }
 
 /* One compound command, so that a text that was cut short runs nothing. ~/.bash_logout is muted. */
-static struct buf whole_text(const struct place *place, const struct buf *body, struct bytes input)
+static struct buf whole_text(const struct submit_host *host, const struct buf *body,
+                             struct bytes input)
 {
     struct buf text = { 0 };
-    if (!place->host) /* blocks, and so their tasks, get the limit that the mount was given */
+    if (!host->ssh_target) /* blocks, and so their tasks, get the limit that the mount was given */
         buf_printf(&text, "ulimit -Sn %" PRId64 " 2>/dev/null\n", descriptors_raise_limit());
     buf_printf(&text,
                "{\n"
@@ -185,38 +177,39 @@ static struct buf whole_text(const struct place *place, const struct buf *body, 
                "exec >/dev/null 2>&1\n"
                "exit $status\n"
                "}%s\n",
-               place->folder, EXIT_CANNOT_RUN, place->variables, buf_text(body),
+               host->folder, EXIT_CANNOT_RUN, host->variables, buf_text(body),
                input.len ? "" : " </dev/null");
     buf_add(&text, input.data, input.len);
     return text;
 }
 
-void place_run(struct place *place, const char *tool, struct buf *body, struct bytes input,
-               answer_fn *take)
+void batch_command_run(struct submit_host *host, const char *tool, struct buf *body,
+                       struct bytes input, answer_fn *take)
 {
+    assert(!host->command);
     struct strings argv = { 0 };
-    VEC_FOREACH(word, &place->ssh)
+    VEC_FOREACH(word, &host->ssh)
         strings_add(&argv, *word);
     /* A login shell there, since that is what puts a batch system on the PATH. */
     strings_add(&argv, "bash");
-    if (place->host)
+    if (host->ssh_target)
         strings_add(&argv, "-l");
     else
         strings_add(&argv, "--norc"); /* on a socket, bash takes itself for a remote shell */
     strings_add(&argv, "-s");
     struct subprocess_options options = {
         .argv = argv.items,
-        .env = place->providers->env.items,
+        .env = host->providers->env.items,
         .cwd = "/",
-        .input = whole_text(place, body, input),
-        .limit_ms = MIN(MAX(place->poll_interval_ms, LEAST_LIMIT_MS), MOST_LIMIT_MS) +
+        .input = whole_text(host, body, input),
+        .limit_ms = MIN(MAX(host->poll_interval_ms, LEAST_LIMIT_MS), MOST_LIMIT_MS) +
                     (int64_t)input.len / SLOWEST_BYTES_PER_MS,
     };
     descriptors_count(USE_COMMAND, SUBPROCESS_DESCRIPTORS);
-    place->tool = tool;
-    place->take = take;
-    place->run_started_ms = place_now_ms(place);
-    place->run = subprocess_start(place->providers->loop, &options, on_done, place);
+    host->tool = tool;
+    host->take = take;
+    host->command_started_ms = batch_now_ms(host);
+    host->command = subprocess_start(host->providers->loop, &options, on_done, host);
     strings_free(&argv);
     buf_free(body);
 }
