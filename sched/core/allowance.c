@@ -147,7 +147,7 @@ static void allow_at_most(struct allowance *allowance, int blocks, enum hindranc
 static bool target_size_is_unknown(const struct target *target, const struct shape *shape)
 {
     struct room room = room_of(target_node_size(target, (struct node_size){ 0 }), target->queue);
-    if (provider_is_batch(target->spec->provider) || !shape)
+    if (target->provider->is_batch || !shape)
         return !target->known.cpus;
     return veto_room(&room, target->queue, shape).cause;
 }
@@ -194,12 +194,12 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
 int64_t demand_most_slots(const struct site_plan *plan, const struct demand *demand)
 {
     const struct target *target = &demand->target;
-    if (demand->veto.cause || !target->known.cpus || target->spec->provider == PROVIDER_PASSIVE)
+    if (demand->veto.cause || !target->known.cpus || target->provider->starts_no_blocks)
         return 0;
     const struct shape *shape = demand->shape;
     struct spending queue = usage_of(plan, target->queue);
     int blocks = MIN(target->spec->max_blocks, target->queue->max_blocks);
-    if (target->spec->provider == PROVIDER_SSH)
+    if (target->provider->has_host_list)
         blocks = MIN(blocks, (int)target->spec->hosts.count);
     int64_t nodes = queue.nodes + (int64_t)MAX(blocks - queue.standing, 0) *
                                       target_block_nodes(target, target_unit_nodes(target, shape));
@@ -213,7 +213,7 @@ int64_t demand_most_slots(const struct site_plan *plan, const struct demand *dem
 enum hindrance demand_hindrance(const struct site_plan *plan, const struct demand *demand)
 {
     const struct site *site = plan->site;
-    if (demand->target.spec->provider == PROVIDER_PASSIVE)
+    if (demand->target.provider->starts_no_blocks)
         return HINDRANCE_PASSIVE;
     if (!site_is_usable(site) && !plan->is_supposed)
         return HINDRANCE_PAUSED;

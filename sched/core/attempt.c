@@ -22,15 +22,14 @@ struct attempt *attempt_on_worker(const struct core *core, uint32_t worker, stru
 }
 
 /* change is 1 as the attempt begins and -1 as it ends. */
-static void attempt_count(struct core *core, const struct attempt *attempt, int change)
+static void attempt_count(struct core *core, struct attempt *attempt, int change)
 {
-    struct worker *first = attempt->holds[0].worker;
-    struct block *block = first->block;
+    struct block *block = attempt->holds[0].worker->block;
     attempt->shape->running += change;
     core->preemptible_running += attempt->shape->policy.preemptible ? change : 0;
     block->tasks_running += change;
     block->site->tasks_running += change;
-    attempts_mark(core, first);
+    edit_attempt(core, attempt);
 }
 
 static void hold_take(struct hold *hold, struct attempt *attempt, struct worker *worker)
@@ -53,20 +52,21 @@ void hold_release(struct core *core, struct hold *hold)
     room_take(&worker->free, worker->block->queue, hold->attempt->shape, -1);
     worker->gpus_taken &= ~hold->attempt->gpus;
     worker->tasks_running--;
+    if (hold->attempt->holds[0].worker)
+        edit_attempt(core, hold->attempt);
     hold->worker = NULL;
     worker_wake(core, worker);
 }
 
 /* Takes over the reference to shape. */
-struct attempt *attempt_add(struct core *core, struct job *job, struct attempt_id id,
-                            struct shape *shape, struct worker *const *workers, uint64_t gpus)
+struct attempt *attempt_add(struct core *core, struct job *job, const struct attempt_fields *fields,
+                            struct shape *shape, struct worker *const *workers)
 {
     struct attempt *attempt =
         xcalloc(1, sizeof *attempt + shape->needs.nodes * sizeof(struct hold));
-    attempt->id = id;
+    attempt->stored = *fields;
     attempt->job = job;
     attempt->shape = shape;
-    attempt->gpus = gpus;
     attempt->is_keeper = block_is_kept_for(workers[0]->block, shape);
     workers[0]->block->keepers_running += attempt->is_keeper;
     for (int node = 0; node < shape->needs.nodes; node++) {
@@ -138,12 +138,12 @@ void attempt_start(struct core *core, struct lane *lane, struct worker *const *w
     task_put(core, job, position, task);
 
     struct attempt_id id = { job->run, position, task.attempts };
-    struct attempt *attempt = attempt_add(core, job, id, shape_keep(shape), workers, gpus);
     struct offer offer = offer_of_worker(workers[0], core->now_ms);
-    attempt->started_ms = shape->last_start_ms = core->now_ms;
-    attempt->walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
-    attempt->expected_end_ms =
-        core->now_ms + (attempt->walltime_ms ? attempt->walltime_ms : shape_need_ms(shape, &offer));
+    struct attempt_fields fields = { .id = id, .gpus = gpus, .started_ms = core->now_ms };
+    fields.walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
+    fields.expected_end_ms = core->now_ms + (fields.walltime_ms ?: shape_need_ms(shape, &offer));
+    struct attempt *attempt = attempt_add(core, job, &fields, shape_keep(shape), workers);
+    shape->last_start_ms = core->now_ms;
     job_note_start(core, job);
     attempt_send(core, attempt);
     log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
@@ -161,8 +161,7 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum fate fate)
         effect_add_for_attempt(core, EFFECT_STOP, attempt);
     bool is_asked = fate == FATE_CANCEL || fate == FATE_RESTART || fate == FATE_DROP;
     if (attempt->fate == FATE_NONE || (is_asked && attempt->fate != FATE_DROP))
-        attempt->fate = fate;
-    attempts_mark(core, attempt->holds[0].worker);
+        edit_attempt(core, attempt)->fate = fate;
 }
 
 void core_repeat_cancels(struct core *core, int64_t now_ms)

@@ -25,36 +25,47 @@ bool block_is_over(const struct block *block, int64_t now_ms)
     return block->ends_ms != NEVER_MS && now_ms >= block->ends_ms - MAX(notice_ms, SECOND_MS);
 }
 
-struct block *block_add(struct core *core, uint32_t id, struct site *site,
-                        struct settings *settings, const struct queue_spec *queue)
+/* Takes over the record's strings. */
+struct block *block_add(struct core *core, uint32_t id, const struct block_record *record)
 {
     struct block *block = xcalloc(1, sizeof *block);
     block->entry.id = id;
-    block->site = site;
-    block->settings = settings;
-    block->queue = queue;
-    block->ask = queue->node;
-    block->ends_ms = NEVER_MS;
-    block->end_state = BLOCK_DONE;
+    block->stored = *record;
+    block->site = entry_find(&core->sites, record->site_id);
+    block->settings = entry_find(&core->settings, record->settings_id);
+    block->queue = &block->settings->spec.queues.items[record->queue_number];
     block->is_listed_live = true;
-    settings->references++;
-    site->blocks_listed++;
+    block->settings->references++;
+    block->site->blocks_listed++;
     TAILQ_INIT(&block->workers);
-    TAILQ_INSERT_TAIL(&site->live, block, link);
-    entry_add(&core->blocks, &block->entry);
+    TAILQ_INSERT_TAIL(&block->site->live, block, link);
+    entry_add(core, &core->blocks, &block->entry);
     return block;
 }
 
 struct block *block_new(struct core *core, const struct target *target)
 {
-    struct site *site = entry_find(&core->sites, target->site->entry.id);
-    uint32_t id = record_new_id(core, &core->last_id.block);
-    struct block *block = block_add(core, id, site, site->settings, target->queue);
-    block->queue_name = xstrdup(target->offer.queue_name);
-    block->span = target->offer.span;
-    block->requested_ms = core->now_ms;
-    block_mark(core, block);
-    return block;
+    struct block_record record = {
+        .site_id = target->site->entry.id,
+        .settings_id = target->site->settings->entry.id,
+        .queue_number = (uint32_t)(target->queue - target->spec->queues.items),
+        .queue_name = xstrdup(target->offer.queue_name),
+        .ask = target->queue->node,
+        .span = target->offer.span,
+        .requested_ms = core->now_ms,
+        .ends_ms = NEVER_MS,
+        .end_state = BLOCK_DONE,
+    };
+    return block_add(core, ++edit_counters(core)->last_block, &record);
+}
+
+void block_record_free(struct block_record *record)
+{
+    free(record->queue_name);
+    free(record->host);
+    free(record->batch_id);
+    free(record->words);
+    free(record->cause);
 }
 
 void block_send(struct core *core, const struct block *block, enum effect_kind kind)
@@ -68,7 +79,7 @@ void block_send(struct core *core, const struct block *block, enum effect_kind k
 
 void block_submit(struct core *core, struct block *block)
 {
-    block->is_at_provider = true;
+    edit_block(core, block)->is_at_provider = true;
     block_send(core, block, EFFECT_SUBMIT_BLOCK);
     log_id(core, OBJECT_BLOCK, block->entry.id, "submitting nodes=%d walltime=%s", block->nodes,
            block->walltime_ms ? duration_word(block->walltime_ms).text : "none");
@@ -77,9 +88,8 @@ void block_submit(struct core *core, struct block *block)
 
 void block_set_state(struct core *core, struct block *block, enum block_state state)
 {
-    block->state = state;
+    edit_block(core, block)->state = state;
     log_id(core, OBJECT_BLOCK, block->entry.id, "%s", block_state_name(state));
-    block_mark(core, block);
     plan_soon(core);
 }
 
@@ -93,17 +103,12 @@ void block_forget(struct core *core, struct block *block)
         TAILQ_REMOVE(&block->site->live, block, link);
     else
         core->spent_blocks--;
-    block_mark(core, block);
     block_send(core, block, EFFECT_FORGET_BLOCK);
-    entry_remove(&core->blocks, &block->entry);
+    entry_remove(core, &core->blocks, &block->entry);
     settings_release(core, block->settings);
     if (!--block->site->blocks_listed && block->site->is_removed)
         site_forget(core, block->site);
-    free(block->queue_name);
-    free(block->host);
-    free(block->batch_id);
-    free(block->words);
-    free(block->cause);
+    block_record_free(&block->stored);
     free(block);
 }
 
@@ -134,18 +139,16 @@ static void block_withdraw(struct core *core, struct block *block)
 {
     if (block->is_at_provider && !block->is_cancelling)
         block_send(core, block, EFFECT_CANCEL_BLOCK);
-    block->is_cancelling = true;
-    block_mark(core, block);
+    edit_block(core, block)->is_cancelling = true;
 }
 
 static void block_account(struct core *core, const struct block *block)
 {
     struct site *site = block->site;
     int64_t node_ms = block_node_ms(block, core->now_ms);
-    site->used_node_ms += node_ms;
-    site->idle_node_ms += block_idle_node_ms(block, core->now_ms);
-    queue_memory_get(site, block->queue->name)->used_node_ms += node_ms;
-    site_mark(core, site);
+    edit_site(core, site)->used_node_ms += node_ms;
+    edit_site(core, site)->idle_node_ms += block_idle_node_ms(block, core->now_ms);
+    edit_queue(core, site, block->queue->name)->used_node_ms += node_ms;
 }
 
 /* Its workers must be gone, or have nothing to lose. A cause that was given earlier stands. */
@@ -153,15 +156,15 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
 {
     /* A batch system that cannot be told the host may never pick it. */
     bool has_missed_its_host = state == BLOCK_DONE && block->host && !block->tasks_run &&
-                               provider_is_batch(block->settings->spec.provider);
+                               provider_traits(block->settings->spec.provider)->is_batch;
     struct worker *worker;
     while ((worker = TAILQ_FIRST(&block->workers))) {
         worker_dismiss(core, worker);
         worker_depart(core, worker, DEPARTURE_KILLED);
     }
     if (!block->cause || state == BLOCK_FAILED)
-        string_replace(&block->cause, cause);
-    block->ended_ms = core->now_ms;
+        string_replace(&edit_block(core, block)->cause, cause);
+    edit_block(core, block)->ended_ms = core->now_ms;
     block_set_state(core, block, state);
     block_account(core, block);
     block_withdraw(core, block);
@@ -213,7 +216,7 @@ void block_review(struct core *core, struct block *block)
     if (TAILQ_EMPTY(&block->workers) && (block->joined || block->state == BLOCK_DRAINING)) {
         block_end_without_workers(core, block);
     } else if (block->is_probe && block->state == BLOCK_RUNNING && block->joined >= block->nodes) {
-        site_note_result(core, block, false);
+        site_note_result(core, block);
         block_drain(core, block, "it was a probe, and a worker joined on each of its nodes");
     } else if (block->end_state == BLOCK_CANCELLED
                    ? !block_is_stopping_tasks(block)
@@ -239,7 +242,7 @@ void block_drain(struct core *core, struct block *block, const char *cause)
         block_end(core, block, BLOCK_CANCELLED, cause);
         return;
     }
-    string_replace(&block->cause, cause);
+    string_replace(&edit_block(core, block)->cause, cause);
     block_set_state(core, block, BLOCK_DRAINING);
     struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link)
@@ -253,20 +256,19 @@ void block_cancel(struct core *core, struct block *block, const char *cause)
 {
     if (block_state_is_ended(block->state))
         return;
-    block->end_state = BLOCK_CANCELLED;
+    edit_block(core, block)->end_state = BLOCK_CANCELLED;
     block_drain(core, block, cause);
-    string_replace(&block->cause, cause);
+    string_replace(&edit_block(core, block)->cause, cause);
     struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link)
         worker_dismiss(core, worker);
-    block_mark(core, block);
     if (!block_is_stopping_tasks(block))
         block_withdraw(core, block);
 }
 
 static void block_note_gone(struct core *core, struct block *block)
 {
-    block->is_at_provider = false;
+    edit_block(core, block)->is_at_provider = false;
     struct worker *worker;
     while ((worker = TAILQ_FIRST(&block->workers)))
         worker_depart(core, worker, DEPARTURE_KILLED);
@@ -284,7 +286,7 @@ static void block_note_state(struct core *core, struct block *block, enum batch_
         break;
     case BATCH_RUNNING:
         if (block->state < BLOCK_RUNNING) {
-            block->started_ms = core->now_ms;
+            edit_block(core, block)->started_ms = core->now_ms;
             block_set_state(core, block, BLOCK_RUNNING);
         }
         break;
@@ -307,13 +309,12 @@ void core_block_update(struct core *core, int64_t now_ms, uint32_t id, enum batc
         return;
     bool was_refused = block->state == BLOCK_FAILED && !block->started_ms && block->words;
     if (batch_id)
-        string_replace(&block->batch_id, batch_id);
+        string_replace(&edit_block(core, block)->batch_id, batch_id);
     if (!block->queued_ms && (batch_id || state <= BATCH_RUNNING))
-        block->queued_ms = block->joined ? block->started_ms : core->now_ms;
+        edit_block(core, block)->queued_ms = block->joined ? block->started_ms : core->now_ms;
     if (block_state_is_ended(block->state) ? words && state == BATCH_GONE && !was_refused : true)
-        string_replace(&block->words, words && *words ? words : NULL);
+        string_replace(&edit_block(core, block)->words, words && *words ? words : NULL);
     block_note_state(core, block, state);
-    block_mark(core, block);
 }
 
 int core_block_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,

@@ -3,11 +3,6 @@
 
 #include <assert.h>
 
-void core_save_tallies(struct core *core)
-{
-    tally_flush(core);
-}
-
 void core_check(const struct core *core)
 {
     for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)

@@ -94,7 +94,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
     jobs_announce(core);
     blocks_trim(core);
     if (take_if_due(core, &core->due.tally_ms) || core->is_stopping)
-        tally_flush(core);
+        core_save_tallies(core);
     if (core->is_stopping)
         return NEVER_MS;
     if (!TAILQ_EMPTY(&core->awake))

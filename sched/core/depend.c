@@ -64,12 +64,14 @@ static void edges_attach(struct core *core, struct job *job, enum edge_kind kind
     VEC_FOREACH(name, names) {
         struct edge *edge = &job->extras->edges[job->extras->edge_count++];
         struct job *target = job_named(core, *name);
-        *edge = (struct edge){ .job = job, .watch = watch_get(core, *name), .kind = kind };
-        edge->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
+        edge->job = job;
+        edge->watch = watch_get(core, *name);
+        edge->kind = kind;
+        edit_edge(core, edge)->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
         LIST_INSERT_HEAD(&edge->watch->edges, edge, link);
         if (target) {
             target->is_watched = true;
-            edge->run = target->run;
+            edit_edge(core, edge)->run = target->run;
         }
     }
 }
@@ -158,7 +160,7 @@ void depend_conclude(struct core *core, const struct job *job)
     struct edge *edge;
     LIST_FOREACH(edge, &watch->edges, link) {
         if (edge->verdict == VERDICT_BY_TASK)
-            edge->verdict = verdict_to_keep(core, edge, job);
+            edit_edge(core, edge)->verdict = verdict_to_keep(core, edge, job);
         edge->attempts = tasks_attempts(job);
         if (edge->verdict == VERDICT_PENDING)
             depend_review_later(core, edge->job, ALL_TASKS);
@@ -178,12 +180,11 @@ void depend_notify(struct core *core, const char *name, struct job *job)
     struct edge *edge;
     LIST_FOREACH(edge, &watch->edges, link) {
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
-        if (!job)
-            job_mark(core, edge->job);
         if (verdict != edge->verdict || job_was_on_cycle(edge->job) ||
             list_is_unsettled(edge->job) || list_is_provisional(edge->job))
             depend_review_later(core, edge->job, ALL_TASKS);
-        edge->verdict = verdict;
+        if (verdict != edge->verdict || !job)
+            edit_edge(core, edge)->verdict = verdict;
     }
 }
 
@@ -275,8 +276,8 @@ static struct hearing job_hear(struct core *core, struct job *job)
 {
     struct hearing hearing = { .whole = VERDICT_MET };
     EDGE_FOREACH(edge, job)
-    if (edge->verdict != VERDICT_BY_TASK)
-        hearing.whole = MAX(hearing.whole, edge->verdict);
+        if (edge->verdict != VERDICT_BY_TASK)
+            hearing.whole = MAX(hearing.whole, edge->verdict);
     const struct list *list = job_list(job);
     list_review(core, job);
     if (list && list->state > LIST_PROVISIONAL) {
@@ -285,8 +286,8 @@ static struct hearing job_hear(struct core *core, struct job *job)
         return hearing;
     }
     EDGE_FOREACH(edge, job)
-    if (edge->verdict == VERDICT_BY_TASK)
-        hearing_follow(core, &hearing, edge);
+        if (edge->verdict == VERDICT_BY_TASK)
+            hearing_follow(core, &hearing, edge);
     return hearing;
 }
 

@@ -160,12 +160,12 @@ static bool site_has_missing_nodes(const struct site *site, int64_t now_ms)
 static bool site_may_bring_host(const struct site *site, const struct doubt *doubt,
                                 const struct lane *lane, int64_t now_ms)
 {
-    enum provider_kind provider = site->settings->spec.provider;
+    const struct provider_traits *provider = provider_traits(site->settings->spec.provider);
     int tried = doubt_hosts_tried(doubt, site);
     uint32_t awaited = doubt->kin->has_worked ? HOSTS_TRIED_A_SITE : OPINIONS_AWAITED;
     /* What the hosts of one site lack says nothing of another's. */
-    if (tried && (provider == PROVIDER_LOCAL || tried >= HOSTS_TRIED_A_SITE ||
-                  doubt->kin->opinions >= awaited))
+    if (tried &&
+        (provider->runs_here || tried >= HOSTS_TRIED_A_SITE || doubt->kin->opinions >= awaited))
         return false;
     struct prospect prospect = prospect_of(site, lane, now_ms);
     if (prospect.miss.cause)
@@ -176,11 +176,11 @@ static bool site_may_bring_host(const struct site *site, const struct doubt *dou
     case HINDRANCE_NONE:
     case HINDRANCE_LEARNING:
     case HINDRANCE_STEP:
-        return doubt->may_buy || doubt->kin->has_worked || !provider_is_batch(provider);
+        return doubt->may_buy || doubt->kin->has_worked || !provider->is_batch;
     case HINDRANCE_BACKOFF:
         return doubt->kin->has_worked;
     case HINDRANCE_MAX_BLOCKS:
-        return doubt->kin->has_worked && provider_is_batch(provider) && !TAILQ_EMPTY(&site->live);
+        return doubt->kin->has_worked && provider->is_batch && !TAILQ_EMPTY(&site->live);
     default:
         return false;
     }

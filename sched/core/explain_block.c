@@ -3,14 +3,14 @@
 
 static bool block_is_batch(const struct block *block)
 {
-    return provider_is_batch(block->settings->spec.provider) && !block->is_by_hand;
+    return provider_traits(block->settings->spec.provider)->is_batch && !block->is_by_hand;
 }
 
 static void block_name_clause(struct buf *out, const struct block *block)
 {
     buf_printf(out, "block %" PRIu32 " of site %s", block->entry.id, block->site->name);
     if (block->batch_id && block_is_batch(block))
-        buf_printf(out, " (%s job %s)", provider_name(block->settings->spec.provider),
+        buf_printf(out, " (%s job %s)", provider_traits(block->settings->spec.provider)->name,
                    block->batch_id);
     else if (block->host)
         buf_printf(out, " (on %s)", block->host);

@@ -19,11 +19,10 @@ struct host *host_get(struct site *site, const char *name)
 {
     struct host *host = host_find(site, name);
     if (!host) {
-        size_t len = strlen(name);
-        host = xcalloc(1, sizeof *host + len + 1);
-        memcpy(host->name, name, len + 1);
+        host = xcalloc(1, sizeof *host);
+        host->stored.name = xstrdup(name);
         host->site = site;
-        HASH_ADD_KEYPTR(hh, site->hosts, host->name, len, host);
+        HASH_ADD_KEYPTR(hh, site->hosts, host->name, strlen(name), host);
     }
     host->references++;
     return host;
@@ -44,6 +43,7 @@ static void host_forget_if_unused(struct host *host)
         return;
     host_clear_failures(host);
     HASH_DEL(host->site->hosts, host);
+    free((char *)host->name);
     free(host);
 }
 
@@ -53,20 +53,20 @@ void host_release(struct host *host)
     host_forget_if_unused(host);
 }
 
-void hosts_pardon(struct site *site)
+void hosts_pardon(struct core *core, struct site *site)
 {
     struct host *host, *next;
     HASH_ITER(hh, site->hosts, host, next) {
-        host->times_aside = 0;
-        host->aside_until_ms = 0;
+        edit_host(core, host)->times_aside = 0;
+        edit_host(core, host)->aside_until_ms = 0;
         host_forget_if_unused(host);
     }
 }
 
 void host_set_aside(struct core *core, struct host *host, int64_t first_ms)
 {
-    int64_t wait_ms = backoff_ms(first_ms, host->times_aside++);
-    host->aside_until_ms = core->now_ms + wait_ms;
+    int64_t wait_ms = backoff_ms(first_ms, edit_host(core, host)->times_aside++);
+    edit_host(core, host)->aside_until_ms = core->now_ms + wait_ms;
     host_clear_failures(host);
     log_site(core, host->site, "set_aside host=%s for=%s", host->name, duration_word(wait_ms).text);
     due_by(&core->due.tick_ms, host->aside_until_ms);
@@ -79,7 +79,7 @@ void hosts_tick(struct core *core, struct site *site)
         if (host->aside_until_ms > core->now_ms) {
             due_by(&core->due.tick_ms, host->aside_until_ms);
         } else if (host->aside_until_ms) {
-            host->aside_until_ms = 0;
+            edit_host(core, host)->aside_until_ms = 0;
             queue_offer_all(core);
             plan_soon(core);
         }
@@ -119,8 +119,8 @@ static bool host_is_shown_up(struct host *suspect, const struct host *good,
 void host_note_success(struct core *core, struct host *host, struct attempt_id id)
 {
     host_clear_failures(host);
-    if (!host->aside_until_ms)
-        host->times_aside = 0;
+    if (host->times_aside && !host->aside_until_ms)
+        edit_host(core, host)->times_aside = 0;
     struct host *suspect, *next;
     LIST_FOREACH_SAFE(suspect, &core->suspects, link, next)
         if (strcmp(suspect->name, host->name) != 0 && host_is_shown_up(suspect, host, id))

@@ -38,7 +38,7 @@ bool job_has_edges(const struct job *job)
 
 uint32_t core_new_job_id(struct core *core)
 {
-    return record_new_id(core, &core->last_id.job);
+    return ++edit_counters(core)->last_job;
 }
 
 /* A job is in the first of these states that any of its tasks is in. */
@@ -72,14 +72,13 @@ void job_refresh(struct core *core, struct job *job)
     job->version++;
     if (job->is_previous)
         return;
-    job_mark(core, job);
     lanes_refresh(core, job);
     if (job->state == old)
         return;
     core->job_counts[old]--;
     core->job_counts[job->state]++;
     if (!core->is_restoring && state_is_ended(job->state) != state_is_ended(old))
-        job->ended_ms = state_is_ended(job->state) ? core->now_ms : 0;
+        edit_job(core, job)->ended_ms = state_is_ended(job->state) ? core->now_ms : 0;
     if (state_is_ended(job->state))
         list_leave_readers(core, job);
     job_announce_later(core, job);
@@ -112,21 +111,23 @@ void jobs_announce(struct core *core)
 }
 
 /* Every task is to run again, so the job's times and the files that its tasks share start over. */
-void job_note_anew(struct job *job)
+void job_note_anew(struct core *core, struct job *job)
 {
-    job_extras(job)->starts_anew = true;
-    job->extras->cut_attempts = 0;
+    edit_extras(core, job)->starts_anew = true;
+    edit_extras(core, job)->cut_attempts = 0;
 }
 
 void job_note_start(struct core *core, struct job *job)
 {
     struct extras *extras = job->extras;
     if (!job->started_ms || (extras && extras->starts_anew))
-        job->started_ms = core->now_ms;
+        edit_job(core, job)->started_ms = core->now_ms;
     if (!extras)
         return;
-    extras->has_started_anew |= extras->starts_anew;
-    extras->starts_anew = false;
+    if (extras->starts_anew) {
+        edit_extras(core, job)->has_started_anew = true;
+        edit_extras(core, job)->starts_anew = false;
+    }
     if (extras->is_outdated)
         lineage_renew(core, job);
 }
@@ -135,7 +136,8 @@ void job_set_phase(struct core *core, struct job *job, enum phase phase)
 {
     if (!job->is_previous)
         core->jobs_being_written += (phase == PHASE_WRITING) - (job->phase == PHASE_WRITING);
-    job->phase = phase;
+    if (job->phase != phase)
+        edit_job(core, job)->phase = phase;
 }
 
 static void job_free(struct core *core, struct job *job)
@@ -175,7 +177,7 @@ static void job_unlist(struct core *core, struct job *job)
     tasks_uncount(core, job);
     job_set_phase(core, job, PHASE_CLOSED);
     core->job_counts[job->state]--;
-    entry_remove(&core->jobs, &job->entry);
+    entry_remove(core, &core->jobs, &job->entry);
     HASH_DEL(core->jobs_by_name, job);
     job->is_previous = true;
     job->is_watched = false;
@@ -202,9 +204,8 @@ void job_retire(struct core *core, struct job *job)
 {
     if (!tasks_map(core, job, ALL_TASKS, task_retired, NULL))
         return;
-    job->ended_ms = core->now_ms;
+    edit_job(core, job)->ended_ms = core->now_ms;
     job_refresh(core, job);
-    job_mark(core, job);
 }
 
 /* Ends old's time as the job's run, and gives back the run that is to be kept as previous. */
@@ -236,14 +237,14 @@ static struct job *job_create(struct core *core, const struct submission *submis
     job->entry.id = run_job(submission->run);
     job->run = submission->run;
     job->suffix = submission->suffix;
-    job->file = submission->file;
+    job->stored.file = submission->file;
     job->submitted_ms = submission->submitted_ms;
     job->writer = submission->writer.process;
     job->lane = (struct lane){ .job = job, .task = ALL_TASKS };
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
         job->kin = kin_of(submission);
-        job->is_held = spec->hold;
+        job->stored.is_held = spec->hold;
         job->lane.shape = shape_of_spec(core, spec, 0);
         depend_attach(core, job, spec);
         list_attach(core, job, submission);
@@ -262,10 +263,11 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     struct job *job = job_create(core, submission);
     if (previous)
         job_extras(job)->previous = previous;
-    core->last_id.job = MAX(core->last_id.job, job->entry.id);
+    if (job->entry.id > core->last_job)
+        edit_counters(core)->last_job = job->entry.id;
     core->job_counts[STATE_HELD]++;
     core->jobs_being_written++;
-    entry_add(&core->jobs, &job->entry);
+    entry_add(core, &core->jobs, &job->entry);
     job_take_name(core, job, submission->name);
     job->is_whole = submission->is_whole;
     if (job->is_whole && !core->is_restoring)
@@ -346,8 +348,7 @@ void core_job_set_file(struct core *core, uint32_t id, struct file_facts file)
     struct job *job = entry_find(&core->jobs, id);
     if (!job)
         return;
-    job->file = file;
-    job_mark(core, job);
+    edit_job(core, job)->file = file;
 }
 
 void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char *name)

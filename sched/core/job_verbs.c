@@ -30,7 +30,7 @@ static void tasks_cancel(struct core *core, struct job *job, uint32_t task)
 void job_cancel(struct core *core, struct job *job, uint32_t task)
 {
     if (task == ALL_TASKS && !state_is_ended(job->state)) {
-        job->was_cancelled = true;
+        edit_job(core, job)->was_cancelled = true;
         job_set_phase(core, job, PHASE_CLOSED);
     }
     tasks_cancel(core, job, task);
@@ -60,7 +60,7 @@ static int job_hold(struct core *core, struct job *job, uint32_t task, struct er
     enum state state = task == ALL_TASKS ? job->state : task_get(job, task).state;
     if (state_is_ended(state) || (state == STATE_RUNNING && (task != ALL_TASKS || !job->array)))
         return error_set(error, EINVAL, "nothing is left to hold: it is %s", state_name(state));
-    job->is_held |= task == ALL_TASKS;
+    edit_job(core, job)->is_held |= task == ALL_TASKS;
     tasks_map(core, job, task, task_held, NULL);
     return 0;
 }
@@ -75,7 +75,7 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
     if (list_holds(job))
         list_settle(core, job);
     if (task == ALL_TASKS)
-        job->is_held = false;
+        edit_job(core, job)->is_held = false;
     if (job->phase != PHASE_CLOSED) {
         job_submit(core, job);
     } else if (!tasks_map(core, job, task, task_released, NULL) && !was_held) {
@@ -88,10 +88,10 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
 static uint32_t job_run_again(struct core *core, struct job *job, uint32_t task, task_fn *change)
 {
     bool was_held = job->is_held;
-    job->is_held &= !state_is_ended(job->state);
+    edit_job(core, job)->is_held &= !state_is_ended(job->state);
     uint32_t count = tasks_map(core, job, task, change, NULL);
     if (!count) {
-        job->is_held = was_held;
+        edit_job(core, job)->is_held = was_held;
         return 0;
     }
     if (job->extras)
@@ -108,7 +108,7 @@ static int job_retry(struct core *core, struct job *job, uint32_t task, struct e
                           : !state_allows_retry(task_get(job, task).state))
         return error_set(error, EINVAL, "nothing has failed or been cancelled");
     job_run_again(core, job, task, task_retry);
-    job->was_cancelled = false;
+    edit_job(core, job)->was_cancelled = false;
     job_refresh(core, job);
     cycle_check(core, job);
     return 0;
@@ -140,7 +140,7 @@ static uint32_t tasks_redo(struct core *core, struct job *job, uint32_t task, ta
     if (count) {
         if (!tasks_count(job, STATE_DONE) && !tasks_count(job, STATE_STALE) &&
             restarts == tasks_count(job, STATE_RUNNING))
-            job_note_anew(job);
+            job_note_anew(core, job);
         job_refresh(core, job);
         cycle_check(core, job);
         depend_review_later(core, job, task);

@@ -18,7 +18,7 @@ static struct node_size size_offered(struct node_size granted, const struct queu
 static void queue_learn_from(struct core *core, const struct worker *worker)
 {
     struct block *block = worker->block;
-    struct queue_memory *memory = queue_memory_get(block->site, block->queue->name);
+    struct queue_memory *memory = edit_queue(core, block->site, block->queue->name);
     if (block->settings != block->site->settings)
         return;
     struct node_size before = memory->seen;
@@ -27,7 +27,6 @@ static void queue_learn_from(struct core *core, const struct worker *worker)
     memory->seen.memory_bytes = MAX(before.memory_bytes, worker->size.memory_bytes);
     string_replace(&memory->host, worker->host->name);
     string_replace(&memory->arch, worker->arch);
-    site_mark(core, block->site);
     if (!size_holds(before, memory->seen))
         sites_changed(core);
 }
@@ -42,7 +41,7 @@ static int64_t worker_end_ms(const struct block *block, int64_t time_left_ms, in
 /* Asking again for what the batch system said its nodes have would fail for ever. */
 static void block_fail_too_small(struct core *core, struct block *block, struct node_size size)
 {
-    struct queue_memory *memory = queue_memory_get(block->site, block->queue->name);
+    struct queue_memory *memory = edit_queue(core, block->site, block->queue->name);
     memory->seen = size;
     memory->reported = (struct node_size){ 0 };
     char *cause =
@@ -57,7 +56,7 @@ static void block_fail_too_late(struct core *core, struct block *block, int64_t 
 {
     struct site *site = block->site;
     int64_t startup_ms = block->walltime_ms - (block->ends_ms - core->now_ms);
-    site->startup_ms = MAX(site->startup_ms, roundup(2 * startup_ms, SECOND_MS));
+    edit_site(core, site)->startup_ms = MAX(site->startup_ms, roundup(2 * startup_ms, SECOND_MS));
     char *cause =
         xasprintf("its worker took %s to start, which left %s for tasks that need %s; "
                   "the site now allows %s for start-up",
@@ -72,9 +71,9 @@ static void block_fail_too_late(struct core *core, struct block *block, int64_t 
 static void block_check(struct core *core, struct block *block, const struct worker *first)
 {
     int64_t time_ms = offer_of_worker(first, core->now_ms).time_ms;
-    enum provider_kind provider = block->settings->spec.provider;
-    bool is_reported = queue_memory_get(block->site, block->queue->name)->reported.cpus;
-    bool was_promised = provider == PROVIDER_CONDOR || (provider_is_batch(provider) && is_reported);
+    const struct provider_traits *provider = provider_traits(block->settings->spec.provider);
+    bool is_reported = target_of(block->site, block->settings, block->queue).memory.reported.cpus;
+    bool was_promised = provider->sizes_node_to_ask || (provider->is_batch && is_reported);
     if (was_promised && !size_holds(first->size, block->least))
         block_fail_too_small(core, block, first->size);
     else if (block->meant_ms && time_ms < block->meant_ms && !block->was_restored)
@@ -83,37 +82,42 @@ static void block_check(struct core *core, struct block *block, const struct wor
 
 static void block_note_join(struct core *core, struct block *block, const struct worker *worker)
 {
-    if (!block->joined++) {
-        block->joined_ms = core->now_ms;
-        string_replace(&block->words, NULL); /* they told why there was no worker */
-        block->ends_ms = worker->ends_ms;
+    if (!edit_block(core, block)->joined++) {
+        edit_block(core, block)->joined_ms = core->now_ms;
+        string_replace(&edit_block(core, block)->words,
+                       NULL); /* they told why there was no worker */
+        edit_block(core, block)->ends_ms = worker->ends_ms;
         if (block->walltime_ms)
-            block->started_ms = MAX(block->ends_ms - block->walltime_ms,
-                                    MAX(block->requested_ms, block->queued_ms));
+            edit_block(core, block)->started_ms = MAX(block->ends_ms - block->walltime_ms,
+                                                      MAX(block->requested_ms, block->queued_ms));
         else if (!block->started_ms)
-            block->started_ms = core->now_ms;
+            edit_block(core, block)->started_ms = core->now_ms;
     }
-    block->cpus += worker->size.cpus;
+    edit_block(core, block)->cpus += worker->size.cpus;
     if (block->state < BLOCK_RUNNING)
         block_set_state(core, block, BLOCK_RUNNING);
     if (!block->keepers_running)
         block_begin_idle(core, block);
-    block_mark(core, block);
 }
 
 static struct worker *worker_admit(struct core *core, struct block *block,
                                    const struct worker_hello *hello)
 {
-    struct worker_hello offered = *hello;
-    offered.size = size_offered(hello->size, block->queue);
-    if (block->settings->spec.provider == PROVIDER_SSH && block->host)
-        offered.host = block->host; /* the name that the user knows it by */
-    uint32_t id = record_new_id(core, &core->last_id.worker);
-    struct worker *worker = worker_add(core, id, block, &offered);
-    worker->joined_ms = core->now_ms;
-    worker->ends_ms = worker_end_ms(block, hello->time_left_ms, core->now_ms);
-    worker->is_draining = block->state == BLOCK_DRAINING;
-    worker_mark(core, worker);
+    struct worker_record record = {
+        .token = hello->token,
+        .block_id = block->entry.id,
+        .host_name = hello->host,
+        .arch = hello->arch,
+        .pid = hello->pid,
+        .size = size_offered(hello->size, block->queue),
+        .joined_ms = core->now_ms,
+        .ends_ms = worker_end_ms(block, hello->time_left_ms, core->now_ms),
+        .is_draining = block->state == BLOCK_DRAINING,
+    };
+    if (provider_traits(block->settings->spec.provider)->has_host_list && block->host)
+        record.host_name = block->host; /* the name that the user knows it by */
+    uint32_t id = ++edit_counters(core)->last_worker;
+    struct worker *worker = worker_add(core, id, &record);
     log_id(core, OBJECT_WORKER, id, "joined block=%" PRIu32 " host=%s cpus=%d", block->entry.id,
            worker->host->name, worker->size.cpus);
     block_note_join(core, block, worker);
@@ -134,10 +138,10 @@ static struct block *block_by_hand(struct core *core, const char *site_name, str
     const struct queue_spec *queue = site->settings->spec.queues.items;
     struct target target = target_of(site, site->settings, queue);
     struct block *block = block_new(core, &target);
-    block->is_by_hand = true;
-    block->nodes = 1;
+    edit_block(core, block)->is_by_hand = true;
+    edit_block(core, block)->nodes = 1;
     if (queue->block_walltime_ms || queue->max_time_ms)
-        block->walltime_ms = target.longest_ms;
+        edit_block(core, block)->walltime_ms = target.longest_ms;
     return block;
 }
 
@@ -231,8 +235,8 @@ int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hell
             worker ? worker->is_draining
                    : block->has_lost_worker && block->nodes > 1 && block->joined >= block->nodes;
         if (worker) { /* given up as lost, it comes as a newcomer: all that it runs is stale */
-            worker->block->joined -= worker->block == block && block->joined > 1;
-            worker->block->cpus -= worker->block == block ? worker->size.cpus : 0;
+            edit_block(core, worker->block)->joined -= worker->block == block && block->joined > 1;
+            edit_block(core, worker->block)->cpus -= worker->block == block ? worker->size.cpus : 0;
             worker_forget(core, worker);
         }
         worker = worker_admit(core, block, hello);

@@ -45,7 +45,7 @@ void job_restart(struct core *core, struct job *job, uint32_t task)
     if (task == ALL_TASKS) {
         LIST_FOREACH(attempt, &job->attempts, link)
             attempt_stop(core, attempt, FATE_RESTART);
-        job_note_anew(job);
+        job_note_anew(core, job);
     }
     depend_review_later(core, job, task);
 }
@@ -86,8 +86,8 @@ static void edge_outdate(struct core *core, struct walk *walk, const struct edge
             job_restart(core, job, task);
         else
             tasks_map(core, job, task, task_outdated, NULL);
-        string_replace(&extras->rerun_job, walk->origin->name);
-        string_replace(&extras->rerun_through, edge->watch->name);
+        string_replace(&edit_extras(core, job)->rerun_job, walk->origin->name);
+        string_replace(&edit_extras(core, job)->rerun_through, edge->watch->name);
         job_refresh(core, job);
     }
     *VEC_PUSH(&walk->reached) = (struct reached){ job, task };
@@ -136,9 +136,8 @@ void lineage_note_run(struct core *core, struct job *job)
         edge->attempts = 0;
         if (edge->run == job->run && !has_run_elsewhere)
             continue;
-        edge->run = job->run;
+        edit_edge(core, edge)->run = job->run;
         pairing_free(edge);
-        job_mark(core, edge->job);
         depend_review_later(core, edge->job, ALL_TASKS);
         if (!core->is_restoring)
             edge_outdate(core, &walk, edge, ALL_TASKS);
@@ -183,8 +182,7 @@ void lineage_renew(struct core *core, struct job *job)
     VEC(struct job *) renewed = { 0 };
     for (; job && job_has_edges(job); job = renewed.count ? renewed.items[--renewed.count] : NULL) {
         job->extras->is_outdated = false;
-        EDGE_FOREACH(edge, job)
-        {
+        EDGE_FOREACH(edge, job) {
             struct job *target = edge_target(core, edge);
             if (target && target->extras && target->extras->is_outdated) {
                 target->extras->is_outdated = false;
@@ -203,8 +201,7 @@ bool upstream_any(struct core *core, const struct job *job, job_test_fn *test, v
     core->visit++;
     *VEC_PUSH(&reached) = job;
     for (size_t i = 0; i < reached.count && !is_found; i++) {
-        EDGE_FOREACH(edge, reached.items[i])
-        {
+        EDGE_FOREACH(edge, reached.items[i]) {
             struct job *target = edge_target(core, edge);
             if (!target || is_found || (target->extras && target->extras->visit == core->visit))
                 continue;

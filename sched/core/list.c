@@ -57,8 +57,7 @@ static bool readers_contest(struct core *core, const struct readers *readers,
     if (!other || (!other->is_contested && (other->digest == list->digest || is_same_copy)))
         return false;
     for (; other && !other->is_contested; other = LIST_NEXT(other, link)) {
-        other->is_contested = other->digest;
-        job_mark(core, other->job);
+        edit_list(core, other)->is_contested = other->digest;
     }
     return true;
 }
@@ -67,19 +66,17 @@ void list_attach(struct core *core, struct job *job, const struct submission *su
 {
     if (!submission->list.exists)
         return;
-    struct list *list = job_extras(job)->list = xmalloc(sizeof *list);
-    *list = (struct list){
-        .job = job,
-        .path = xstrdup(submission->list.path),
-        .digest = submission->list.digest,
-        .file = submission->list.file,
-        .ticket = ++core->tickets,
-        .was_copied = program_only_copies(submission->writer.program),
-    };
+    struct list *list = job_extras(job)->list = xcalloc(1, sizeof *list);
+    list->job = job;
+    list->path = xstrdup(submission->list.path);
+    list->ticket = ++core->tickets;
+    list->was_copied = program_only_copies(submission->writer.program);
+    edit_list(core, list)->digest = submission->list.digest;
+    edit_list(core, list)->file = submission->list.file;
     if (list->path && job_has_edges(job))
-        list->state = LIST_UNCHECKED;
+        edit_list(core, list)->state = LIST_UNCHECKED;
     else if (submission->list.may_be_cut)
-        list->state = LIST_CUT;
+        edit_list(core, list)->state = LIST_CUT;
     if (list->path && !job_has_edges(job))
         readers_contest(core, readers_find(core, list), list);
 }
@@ -129,7 +126,7 @@ static void list_join_readers(struct core *core, struct list *list)
         list->readers->file = list->file;
         HASH_ADD(hh, core->readers, file, sizeof list->file, list->readers);
     }
-    list->is_contested |= readers_contest(core, list->readers, list);
+    edit_list(core, list)->is_contested |= readers_contest(core, list->readers, list);
     LIST_INSERT_HEAD(&list->readers->lists, list, link);
 }
 
@@ -152,10 +149,10 @@ static void list_set_state(struct core *core, struct job *job, enum list_state s
 {
     struct list *list = job_list(job);
     bool held = list_holds(job);
-    list->state = state;
+    edit_list(core, list)->state = state;
     list->is_checking = false;
     list->ticket = ++core->tickets;
-    string_replace(&list->problem, NULL);
+    string_replace(&edit_list(core, list)->problem, NULL);
     if (list_holds(job))
         tasks_map(core, job, ALL_TASKS, task_held, NULL);
     else if (held && !job->is_held && job->phase == PHASE_CLOSED)
@@ -168,7 +165,7 @@ static void list_set_state(struct core *core, struct job *job, enum list_state s
 void list_settle(struct core *core, struct job *job)
 {
     list_leave_readers(core, job);
-    job_list(job)->is_contested = false;
+    edit_list(core, job_list(job))->is_contested = false;
     lineage_renew(core, job);
     list_set_state(core, job, LIST_SETTLED);
 }
@@ -183,8 +180,7 @@ void list_unsettle(struct core *core, struct job *job)
 /* Whether a dependency has yet to end; with may_write, one that does not itself read the list. */
 static bool job_follows_unended(const struct core *core, const struct job *job, bool may_write)
 {
-    EDGE_FOREACH(edge, job)
-    {
+    EDGE_FOREACH(edge, job) {
         const struct job *target = edge_target(core, edge);
         if (target && !state_is_ended(target->state) &&
             !(may_write && lists_share_file(job, target)))
@@ -228,8 +224,8 @@ enum verdict list_verdict(struct core *core, struct job *job, enum verdict whole
 {
     struct list *list = job_list(job);
     EDGE_FOREACH(edge, job)
-    if (edge->verdict == VERDICT_BY_TASK)
-        whole = MAX(whole, followed_verdict(list, edge_target(core, edge)));
+        if (edge->verdict == VERDICT_BY_TASK)
+            whole = MAX(whole, followed_verdict(list, edge_target(core, edge)));
     list->is_checking &= whole == VERDICT_MET;
     if (list->state > LIST_AWAITS_END || whole == VERDICT_BROKEN)
         return MAX(whole, VERDICT_PENDING);
@@ -256,7 +252,7 @@ static void task_relist(struct core *core, struct job *job, uint32_t position, e
     struct task task = task_get(job, position);
     if (attempt) {
         attempt_stop(core, attempt, fate);
-        attempt->fate = fate; /* a task that was being dropped may be back */
+        edit_attempt(core, attempt)->fate = fate; /* a task that was being dropped may be back */
         task.reason = REASON_DEPENDENCY;
     } else if (fate == FATE_DROP) {
         task = task_ended(task, STATE_DROPPED, REASON_NONE, 0);
@@ -270,14 +266,14 @@ static void list_take(struct core *core, struct job *job, const struct list_read
 {
     const struct list_edit *edit = &reading->edit;
     uint32_t old_size = tasks_size(job);
-    job_list(job)->digest = reading->digest;
-    job_list(job)->file = reading->file;
-    job_list(job)->reordered_ms =
+    edit_list(core, job_list(job))->digest = reading->digest;
+    edit_list(core, job_list(job))->file = reading->file;
+    edit_list(core, job_list(job))->reordered_ms =
         edit->is_reordered ? job_list(job)->reordered_ms ?: core->now_ms : 0;
     if (!edit_changes(job, edit))
         return;
-    job->is_held &= !state_is_ended(job->state);
-    job->was_cancelled = false;
+    edit_job(core, job)->is_held &= !state_is_ended(job->state);
+    edit_job(core, job)->was_cancelled = false;
     job->epoch++;
     VEC_FOREACH(task, &edit->changed)
         task_relist(core, job, *task, FATE_RESTART);
@@ -356,8 +352,7 @@ static bool list_has_rival_writer(struct core *core, const struct list *list,
             upstream_any(core, other->job, job_is_among, &search))
             continue;
         has_rival = true;
-        other->is_contested |= search.writers.count > 0;
-        job_mark(core, other->job);
+        edit_list(core, other)->is_contested |= search.writers.count > 0;
     }
     free(search.writers.items);
     return has_rival;
@@ -368,7 +363,7 @@ static void list_refuse(struct core *core, struct job *job, const char *problem)
     bool may_come = job_follows_unended(core, job, false);
     list_set_state(core, job, may_come ? LIST_AWAITS_END : LIST_REFUSED);
     if (!may_come)
-        job_list(job)->problem = xstrdup(problem);
+        edit_list(core, job_list(job))->problem = xstrdup(problem);
 }
 
 bool core_list_check(struct core *core, int64_t now_ms, const struct list_reading *reading)

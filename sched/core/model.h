@@ -8,11 +8,22 @@
 #include <bsd/sys/tree.h>
 #include <uthash.h>
 
+/*
+ * The fields of an object that are saved in its record. They are read in place, and are const: the
+ * edit_* functions give them for writing, as a struct of that name, and note the record as changed.
+ */
+#define STORED(name, ...)               \
+    union {                             \
+        const struct __VA_ARGS__;       \
+        struct name __VA_ARGS__ stored; \
+    }
+
 /* Jobs, workers, blocks and sites begin with one of these, and are kept in order of id. */
 struct entry {
     RB_ENTRY(entry) node;
     uint32_t id;
-    bool is_dirty; /* its record is waiting to be taken */
+    bool is_dirty;      /* its record is waiting to be taken */
+    bool has_new_tally; /* its record is to be saved when tallies next are */
 };
 
 RB_HEAD(entries, entry);
@@ -98,8 +109,10 @@ struct edge {
     struct job *job; /* the one that waits */
     struct watch *watch;
     enum edge_kind kind;
-    enum verdict verdict;
-    uint64_t run;            /* the one that the job's results, if any, came from; or 0 */
+    STORED(edge_fields, {
+        enum verdict verdict;
+        uint64_t run; /* the one that the job's results, if any, came from; or 0 */
+    });
     uint64_t attempts;       /* that this run had made when it last lost the name; or 0 */
     struct pairing *pairing; /* NULL unless it has been between two lists */
 };
@@ -136,13 +149,17 @@ struct list {
     struct readers *readers; /* NULL unless it is among them */
     struct job *job;
     char *path; /* NULL for a command list */
-    char *problem;
-    uint64_t digest; /* of the file when it was last read; 0 if it was missing or is not known */
-    uint64_t file;   /* see list_reading */
-    int64_t reordered_ms; /* since then its indexes are not its lines' numbers; or 0 */
+    STORED(list_fields, {
+        enum list_state state;
+        bool is_contested;
+        char *problem;
+        uint64_t
+            digest;    /* of the file when it was last read; 0 if it was missing or is not known */
+        uint64_t file; /* see list_reading */
+        int64_t reordered_ms; /* since then its indexes are not its lines' numbers; or 0 */
+    });
     uint64_t ticket;
-    enum list_state state;
-    bool is_checking, is_contested, has_been_reader, was_copied;
+    bool is_checking, has_been_reader, was_copied;
 };
 
 /* What few jobs have, kept apart so that a plain queued job stays small. */
@@ -154,14 +171,16 @@ struct extras {
     struct edge *edges;
     size_t edge_count;
     struct list *list;
-    bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
-    uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+    STORED(extras_fields, {
+        char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
+        bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
+        uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+    });
 
     uint64_t visit; /* of a walk through the dependencies, */
     uint32_t visit_task;
 
     /* See lineage.c. */
-    char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
     uint64_t outdated_by;
     bool is_outdated, is_overtaken, makes_way;
 };
@@ -181,20 +200,23 @@ struct job {
     uint64_t run;
     char *name;
     uint64_t writer;
-    struct file_facts file;
-    int64_t submitted_ms, started_ms, ended_ms;
-    struct usage usage;
-    struct task only; /* unless it is an array */
+    int64_t submitted_ms;
+    STORED(job_fields, {
+        struct file_facts file;
+        int64_t started_ms, ended_ms;
+        struct usage usage;
+        struct task only; /* unless it is an array */
+        enum phase phase;
+        bool is_held, was_cancelled;
+    });
     struct array *array;
     struct extras *extras;
     LIST_HEAD(, attempt) attempts; /* newest first */
     uint32_t version, epoch;
     uint32_t kin; /* see fault.h */
     enum state state : 4, announced : 4;
-    enum phase phase : 2;
     enum suffix suffix : 3;
-    bool is_whole : 1, is_held : 1, was_cancelled : 1;
-    bool is_watched : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
+    bool is_whole : 1, is_watched : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
 };
 
 /* What tasks that are matched alike have in common. There is one for each distinct key. */
@@ -202,10 +224,12 @@ struct shape {
     UT_hash_handle hh;
     char *key;
     size_t key_len, references;
-    struct needs needs;
-    struct policy policy;
-    int64_t grace_ms;
-    int64_t estimate_ms; /* for tasks without a walltime: what was learned, or 0 */
+    STORED(shape_key, {
+        struct needs needs;
+        struct policy policy;
+        int64_t grace_ms;
+        int64_t estimate_ms; /* for tasks without a walltime: what was learned, or 0 */
+    });
 
     bool has_partition; /* some site has needs.partition */
     bool is_trimmed;    /* no site holds all of its walltime */
@@ -241,12 +265,14 @@ struct hold {
 struct attempt {
     UT_hash_handle hh; /* by run and task */
     LIST_ENTRY(attempt) link;
-    struct attempt_id id;
     struct job *job;
     struct shape *shape;
-    int64_t started_ms, walltime_ms, expected_end_ms;
-    uint64_t gpus;
-    enum fate fate;
+    STORED(attempt_fields, {
+        struct attempt_id id;
+        int64_t started_ms, walltime_ms, expected_end_ms;
+        uint64_t gpus;
+        enum fate fate;
+    });
     bool is_keeper;      /* its block is kept for it */
     struct hold holds[]; /* one a node; the command runs on the first */
 };
@@ -283,24 +309,29 @@ struct worker {
     UT_hash_handle hh; /* by token */
     TAILQ_ENTRY(worker) block_link, rest_link;
     struct worker_list *rest; /* the core's list that rest_link is in: awake, asleep or lost */
-    uint64_t token;
     const struct core *core;
     struct block *block;
     struct host *host;
-    char *arch;
-    int pid;
-    struct node_size size;
+    STORED(worker_record, {
+        uint64_t token;
+        uint32_t block_id;
+        const char *host_name, *arch;
+        int pid;
+        struct node_size size;
+        int64_t joined_ms, ends_ms, lost_ms;
+        uint64_t tasks_run;
+        bool is_draining, is_dismissed, is_silent;
+    });
     struct room free;
     uint64_t gpus_taken;
-    int64_t joined_ms, ends_ms, lost_ms;
     TAILQ_HEAD(, hold) holds;
     uint32_t tasks_running;
-    uint64_t tasks_run, wakeups;
+    uint64_t wakeups;
     uint64_t sequence; /* the queue's, when it last found nothing */
     struct reservation *reservation;
     struct shortage shortage;
     uint32_t good_kins[16]; /* that it has lately run well, each at its number modulo the length */
-    bool is_connected, is_draining, is_dismissed, is_silent, has_dirty_attempts, has_new_tally;
+    bool is_connected, has_dirty_attempts;
 };
 
 /* ---- Blocks and sites ---- */
@@ -326,23 +357,26 @@ struct block {
     struct site *site;
     struct settings *settings;
     const struct queue_spec *queue;
-    char *queue_name, *host;
-    enum block_state state, end_state; /* end_state: what draining leads to */
-    char *batch_id, *words, *cause;    /* cause: our own sentence on its draining or end */
-    int nodes, joined, cpus;
-    struct node_size ask, least;
-    struct span span;
-    int64_t walltime_ms, meant_ms; /* meant_ms: the longest task that it was requested for */
-    int64_t requested_ms, queued_ms, started_ms, joined_ms, ends_ms, ended_ms;
+    STORED(block_record, {
+        uint32_t site_id, settings_id, queue_number;
+        char *queue_name, *host;
+        enum block_state state, end_state; /* end_state: what draining leads to */
+        char *batch_id, *words, *cause;    /* cause: our own sentence on its draining or end */
+        int nodes, joined, cpus;
+        struct node_size ask, least;
+        struct span span;
+        int64_t walltime_ms, meant_ms; /* meant_ms: the longest task that it was requested for */
+        int64_t requested_ms, queued_ms, started_ms, joined_ms, ends_ms, ended_ms;
+        uint64_t tasks_run;
+        int64_t busy_cpu_ms;
+        bool is_at_provider, is_cancelling, is_probe, is_by_hand, has_lost_worker;
+    });
     int64_t idle_since_ms, unneeded_since_ms;
     struct worker_list workers;              /* but not lost ones */
     uint32_t tasks_running, keepers_running; /* keepers: tasks that it is kept for */
-    uint64_t tasks_run;
-    int64_t busy_cpu_ms;
-    bool is_at_provider, is_cancelling, is_probe, is_by_hand, has_lost_worker, has_draining_worker;
-    bool has_gaps; /* an attempt here has outlived one of its nodes */
-    bool is_stale; /* it has waited for replicate_after */
-    bool is_listed_live, was_restored, has_new_tally;
+    bool has_gaps;                           /* an attempt here has outlived one of its nodes */
+    bool is_stale;                           /* it has waited for replicate_after */
+    bool is_listed_live, was_restored, has_draining_worker;
 };
 
 /* What has been learned of a queue, from the batch system and from workers. */
@@ -363,33 +397,41 @@ struct host {
     LIST_ENTRY(host) link; /* among the suspects, while failures is not 0 */
     struct site *site;
     size_t references;
-    uint32_t failures, strikes, times_aside; /* all since its last success */
+    STORED(host_fields, {
+        const char *name;
+        uint32_t times_aside; /* since its last success */
+        int64_t aside_until_ms;
+    });
+    uint32_t failures, strikes; /* since its last success */
     struct attempt_id failed[HOST_MEMORY];
-    int64_t first_failure_ms, last_failure_ms, aside_until_ms;
+    int64_t first_failure_ms, last_failure_ms;
     bool has_quick_failure;
-    char name[];
 };
 
 struct site {
     struct entry entry;
-    char *name, *problem, *note;
-    struct buf text;
-    struct file_facts file;
-    struct settings *settings; /* NULL if it has never been valid */
-    bool is_default, is_paused, was_displaced, is_removed, is_learning, wants_probe;
-    bool has_new_tally;
-    double score;
-    uint32_t failures; /* rounds of failed blocks since one was last shown to work */
-    int64_t retry_ms, next_pass_ms;
-    uint32_t last_failed_block;
-    int64_t startup_ms; /* what it allows once a block has joined too late, else 0 */
-    VEC(struct queue_memory) queues;
+    STORED(site_fields, {
+        char *name, *problem;
+        struct buf text;
+        struct file_facts file;
+        struct settings *settings; /* NULL if it has never been valid */
+        bool is_default, is_paused, was_displaced, is_removed;
+        double score;
+        uint32_t failures; /* rounds of failed blocks since one was last shown to work */
+        uint32_t last_failed_block, probe;
+        int64_t retry_ms;
+        int64_t startup_ms; /* what it allows once a block has joined too late, else 0 */
+        VEC(struct queue_memory) queues;
+        uint64_t tasks_run;
+        int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */
+    });
+    char *note;
+    bool is_learning, wants_probe;
+    int64_t next_pass_ms;
     struct host *hosts;
     size_t next_host;
     TAILQ_HEAD(block_list, block) live;
-    uint32_t blocks_listed, probe, tasks_running;
-    uint64_t tasks_run;
-    int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */
+    uint32_t blocks_listed, tasks_running;
 };
 
 /* ---- The whole ---- */
@@ -398,6 +440,12 @@ struct record_key {
     enum record_kind kind;
     uint64_t key;
     uint32_t part;
+};
+
+struct tallies {
+    struct worker_record *worker;
+    struct block_record *block;
+    struct site_fields *site;
 };
 
 struct review {
@@ -415,10 +463,9 @@ struct core {
     struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
     struct entries jobs, workers, blocks, sites, settings;
-    struct {
-        uint32_t job, worker, block, site, settings;
-        bool is_dirty;
-    } last_id;
+    STORED(counters_record,
+           { uint32_t last_job, last_worker, last_block, last_site, last_settings; });
+    bool has_dirty_counters;
     struct job *jobs_by_name;
     struct watch *watches;
     struct readers *readers;

@@ -150,7 +150,7 @@ static void order_probe(struct site_plan *plan)
     const struct site *site = plan->site;
     struct demand demand = { .target = target_of(site, site->settings,
                                                  site->settings->spec.queues.items) };
-    bool is_batch = provider_is_batch(demand.target.spec->provider);
+    bool is_batch = demand.target.provider->is_batch;
     struct order *order = order_one_block(plan, &demand,
                                           is_batch ? least_walltime_ms(&demand.target, NULL)
                                                    : demand.target.longest_ms);

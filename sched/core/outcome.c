@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #define MAX_PREEMPTIONS_COUNTED 2047
+#define SCORE_GAIN 0.1
 
 static bool is_own_ending(enum reason reason)
 {
@@ -105,14 +106,17 @@ static void report_tally(struct core *core, struct worker *worker,
                          const struct attempt_report *report, enum fault fault)
 {
     struct block *block = worker->block;
-    worker->tasks_run++;
-    block->tasks_run++;
-    block->site->tasks_run++;
-    block->busy_cpu_ms += (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
-    tally_mark(core, worker);
+    struct tallies tallies = edit_tallies(core, worker);
+    tallies.worker->tasks_run++;
+    tallies.block->tasks_run++;
+    tallies.site->tasks_run++;
+    tallies.block->busy_cpu_ms +=
+        (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
+    if (report->state == STATE_DONE)
+        tallies.site->score += SCORE_GAIN;
     if (report->state == STATE_CANCELLED || !is_own_ending(report->outcome.reason))
         return;
-    site_note_result(core, block, report->state == STATE_DONE);
+    site_note_result(core, block);
     if (report->state == STATE_DONE)
         host_note_success(core, worker->host, report->id);
     else if (fault >= FAULT_QUICK)
@@ -131,9 +135,9 @@ static void job_learn(struct core *core, struct job *job, const struct attempt_r
                       bool was_cut_short)
 {
     int64_t elapsed_ms = report->ended_ms - report->started_ms;
-    usage_add(&job->usage, &report->outcome.usage);
-    if (report->outcome.is_output_cut && !job_extras(job)->cut_attempts++)
-        job->extras->cut_task = report->id.task;
+    usage_add(&edit_job(core, job)->usage, &report->outcome.usage);
+    if (report->outcome.is_output_cut && !edit_extras(core, job)->cut_attempts++)
+        edit_extras(core, job)->cut_task = report->id.task;
 
     if (was_cut_short || (job->array && report->state == STATE_DONE))
         job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));

@@ -55,7 +55,7 @@ static void pairing_outdate(struct core *core, const struct edge *edge)
 void pairings_outdate(struct core *core, const struct job *job)
 {
     EDGE_FOREACH(edge, job)
-    pairing_outdate(core, edge);
+        pairing_outdate(core, edge);
     const struct watch *watch = watch_find(core, job->name);
     for (const struct edge *edge = watch ? LIST_FIRST(&watch->edges) : NULL; edge;
          edge = LIST_NEXT(edge, link))
@@ -65,8 +65,7 @@ void pairings_outdate(struct core *core, const struct job *job)
 /* Pairings are not stored. */
 void pairings_restore(struct core *core, const struct job *job)
 {
-    EDGE_FOREACH(edge, job)
-    {
+    EDGE_FOREACH(edge, job) {
         const struct job *target = edge->kind == EDGE_AFTER_EACH ? edge_target(core, edge) : NULL;
         if (target && edge_joins_lists(edge, target) && edge->run == target->run) {
             edge->pairing = xcalloc(1, sizeof *edge->pairing);

@@ -10,8 +10,8 @@ RB_PROTOTYPE(lanes, lane, node, lane_compare)
 RB_PROTOTYPE(queue, shape, node, shape_compare)
 
 /* entries.c */
-void entry_add(struct entries *entries, struct entry *entry);
-void entry_remove(struct entries *entries, struct entry *entry);
+void entry_add(struct core *core, struct entries *entries, struct entry *entry);
+void entry_remove(struct core *core, struct entries *entries, struct entry *entry);
 void *entry_find(const struct entries *entries, uint32_t id);
 void *entry_after(const struct entries *entries, uint32_t id);
 void *entry_next(const struct entry *entry);
@@ -33,27 +33,27 @@ void log_site(struct core *core, const struct site *site, const char *format, ..
 void log_id(struct core *core, enum object_kind object, uint32_t id, const char *format, ...)
     PRINTF_LIKE(4);
 
-/* records_save.c */
-void record_mark(struct core *core, bool *is_dirty, enum record_kind kind, uint64_t key,
-                 uint32_t part);
-uint32_t record_new_id(struct core *core, uint32_t *last_id);
-void job_mark(struct core *core, struct job *job);
-void worker_mark(struct core *core, struct worker *worker);
-void attempts_mark(struct core *core, struct worker *worker);
-void block_mark(struct core *core, struct block *block);
-void site_mark(struct core *core, struct site *site);
-void tally_mark(struct core *core, struct worker *worker);
-void tally_flush(struct core *core);
+/* changes.c */
+void record_renew(struct core *core, enum record_kind kind, uint64_t key, uint32_t part);
+struct counters_record *edit_counters(struct core *core);
+struct job_fields *edit_job(struct core *core, struct job *job);
+struct extras_fields *edit_extras(struct core *core, struct job *job);
+struct list_fields *edit_list(struct core *core, struct list *list);
+struct edge_fields *edit_edge(struct core *core, struct edge *edge);
+struct page *edit_page(struct core *core, struct job *job, uint32_t number);
+struct attempt_fields *edit_attempt(struct core *core, struct attempt *attempt);
+struct worker_record *edit_worker(struct core *core, struct worker *worker);
+struct block_record *edit_block(struct core *core, struct block *block);
+struct site_fields *edit_site(struct core *core, struct site *site);
+struct host_fields *edit_host(struct core *core, struct host *host);
+struct tallies edit_tallies(struct core *core, struct worker *worker);
 
 /* records_load.c */
 void records_finish_restoring(struct core *core);
 
-/* layout.c */
-void node_size_pack(struct buf *out, struct node_size size);
-struct node_size node_size_unpack(struct unpack *in);
-
 /* tasks.c: each change is followed by job_refresh. */
 typedef struct task task_fn(const struct job *job, struct task task, const void *argument);
+bool task_equal(struct task a, struct task b);
 void tasks_create(struct core *core, struct job *job, const struct indexes *indexes);
 void tasks_uncount(struct core *core, const struct job *job);
 void tasks_grow(struct core *core, struct job *job, uint32_t size); /* the new ones are held */
@@ -116,7 +116,7 @@ void job_set_phase(struct core *core, struct job *job, enum phase phase);
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms);
 void job_discard(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
-void job_note_anew(struct job *job);
+void job_note_anew(struct core *core, struct job *job);
 void job_note_start(struct core *core, struct job *job);
 void jobs_announce(struct core *core);
 
@@ -181,8 +181,8 @@ bool cycle_check(struct core *core, struct job *job);
 /* attempt.c */
 struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task);
 struct attempt *attempt_on_worker(const struct core *core, uint32_t worker, struct attempt_id id);
-struct attempt *attempt_add(struct core *core, struct job *job, struct attempt_id id,
-                            struct shape *shape, struct worker *const *workers, uint64_t gpus);
+struct attempt *attempt_add(struct core *core, struct job *job, const struct attempt_fields *fields,
+                            struct shape *shape, struct worker *const *workers);
 void attempt_remove(struct core *core, struct attempt *attempt);
 void attempt_start(struct core *core, struct lane *lane, struct worker *const *workers,
                    uint64_t gpus);
@@ -235,8 +235,7 @@ void preempt_soon(struct core *core);
 void preempt(struct core *core);
 
 /* worker.c */
-struct worker *worker_add(struct core *core, uint32_t id, struct block *block,
-                          const struct worker_hello *hello);
+struct worker *worker_add(struct core *core, uint32_t id, const struct worker_record *record);
 void worker_forget(struct core *core, struct worker *worker);
 void worker_set_lost(struct core *core, struct worker *worker, int64_t lost_ms);
 struct worker *worker_with_token(const struct core *core, uint64_t token);
@@ -247,8 +246,7 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
 enum worker_state worker_state(const struct worker *worker);
 
 /* block.c */
-struct block *block_add(struct core *core, uint32_t id, struct site *site,
-                        struct settings *settings, const struct queue_spec *queue);
+struct block *block_add(struct core *core, uint32_t id, const struct block_record *record);
 struct target;
 struct block *block_new(struct core *core, const struct target *target);
 void block_submit(struct core *core, struct block *block);
@@ -275,6 +273,8 @@ void blocks_tick(struct core *core, struct site *site);
 
 /* site.c */
 struct site *site_named(const struct core *core, const char *name);
+void site_fields_free(struct site_fields *fields);
+void block_record_free(struct block_record *record);
 struct site *site_add(struct core *core, uint32_t id, const char *name);
 void site_forget(struct core *core, struct site *site);
 void sites_changed(struct core *core);
@@ -292,7 +292,7 @@ void settings_release(struct core *core, struct settings *settings);
 /* score.c */
 double site_weight(const struct site *site);
 int64_t site_task_limit(const struct site *site); /* 0: none */
-void site_note_result(struct core *core, const struct block *block, bool is_success);
+void site_note_result(struct core *core, const struct block *block);
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before);
 void site_penalize(struct core *core, struct site *site);
 void site_note_failed_block(struct core *core, const struct block *block);
@@ -305,7 +305,7 @@ void host_set_aside(struct core *core, struct host *host, int64_t first_ms);
 void host_note_failure(struct core *core, struct host *host, struct attempt_id id, bool is_quick);
 void host_note_success(struct core *core, struct host *host, struct attempt_id id);
 void hosts_tick(struct core *core, struct site *site);
-void hosts_pardon(struct site *site);
+void hosts_pardon(struct core *core, struct site *site);
 
 /* request.c */
 void plan_soon(struct core *core);

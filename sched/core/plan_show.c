@@ -61,7 +61,7 @@ static void show_walltime(const struct site_plan *plan, const struct demand *dem
     }
     if (queue->block_walltime_ms)
         buf_puts(out, "block_walltime");
-    else if (!demand->shape->needs.walltime_ms || !provider_is_batch(target->spec->provider))
+    else if (!demand->shape->needs.walltime_ms || !target->provider->is_batch)
         buf_puts(out, "the longest allowed");
     else
         buf_printf(out, "%" PRId64 " * %s + %s start-up + %s reserve", MAX(formula, rounds),

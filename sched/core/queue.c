@@ -115,6 +115,8 @@ void lane_set_shape(struct core *core, struct lane *lane, struct shape *shape)
 {
     if (shape != lane->shape)
         lane_set_eligible(core, lane, 0);
+    if (shape && lane->shape && shape->estimate_ms != lane->shape->estimate_ms)
+        edit_job(core, lane->job); /* the run's record has its shape's estimate */
     shape_release(core, lane->shape);
     lane->shape = shape;
 }

@@ -38,8 +38,9 @@ void worker_abandon(struct core *core, struct worker *worker)
         worker_drain(core, worker);
         return;
     }
-    worker->is_draining = worker->block->has_draining_worker = true;
-    *VEC_PUSH(&core->dirty) = (struct record_key){ RECORD_WORKER, worker->entry.id, 0 };
+    edit_worker(core, worker)->is_draining = worker->block->has_draining_worker = true;
+    if (core->is_restoring)
+        record_renew(core, RECORD_WORKER, worker->entry.id, 0);
 }
 
 /* For an attempt that is forgotten with no word that it has ended: none will ever come. */

@@ -4,40 +4,33 @@
  * whose record depends on what has been lost changes nothing, and calls record_give_up.
  */
 #include "pilotfs/recovery.h"
-#include "sched/core/layout.h"
+#include "sched/core/records.h"
+#include "schema/records.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
 #define LOST_STATE "the state directory was damaged where it kept the state of its tasks"
 
-struct loading {
-    struct codec codec;
+struct record_loading {
     const struct record *record;
+    struct arena arena;
     const char *lack; /* what it depends on, if that has been lost */
 };
 
-/* Has a record that is out of date written again, or deleted, once the core is running. */
-static bool record_renew(struct core *core, const struct record *record)
+static bool record_give_up(struct core *core, struct record_loading *loading, const char *lack)
 {
-    *VEC_PUSH(&core->dirty) = (struct record_key){ record->kind, record->key, record->part };
-    return true;
-}
-
-static bool record_give_up(struct core *core, struct codec *codec, const char *lack)
-{
-    struct loading *loading = CONTAINER_OF(codec, struct loading, codec);
     loading->lack = lack;
-    codec->in.rest.len = 0;
-    return record_renew(core, loading->record);
+    record_renew(core, loading->record->kind, loading->record->key, loading->record->part);
+    return true;
 }
 
-static bool counters_load(struct core *core, struct codec *codec)
+static bool counters_load(struct core *core, struct record_loading *loading)
 {
-    uint32_t last_job = core->last_id.job;
-    layout_counters(codec, core);
-    core->last_id.job = MAX(core->last_id.job, last_job);
-    return true;
+    uint32_t last_job = core->last_job;
+    bool is_sound = counters_record_decode(loading->record->value, &core->stored, &loading->arena);
+    core->stored.last_job = MAX(core->last_job, last_job);
+    return is_sound;
 }
 
 /* Each id was counted in the commit that first used it, but the counters may have been lost. */
@@ -46,184 +39,215 @@ static bool id_count(struct core *core, uint64_t id, uint32_t *last_id)
     if (!id || id >= UINT32_MAX)
         return false;
     if (id > *last_id)
-        record_renew(core, &(struct record){ .kind = RECORD_COUNTERS });
+        record_renew(core, RECORD_COUNTERS, 0, 0);
     *last_id = MAX(*last_id, (uint32_t)id);
     return true;
 }
 
-static bool settings_load(struct core *core, struct codec *codec, uint64_t id)
+static bool settings_load(struct core *core, struct record_loading *loading, uint64_t id)
 {
+    struct settings_record record = { 0 };
     struct settings *settings;
     struct error error;
-    return id_count(core, id, &core->last_id.settings) &&
-           !settings_new(core, (uint32_t)id, unpack_bytes(&codec->in), &settings, &error);
+    return settings_record_decode(loading->record->value, &record, &loading->arena) &&
+           id_count(core, id, &core->stored.last_settings) &&
+           !settings_new(core, (uint32_t)id, record.text, &settings, &error);
 }
 
 /* Unless its last saving was refused, the site's own text is that of the settings that it lacks. */
-static void site_replace_settings(struct core *core, struct site *site, uint32_t id)
+static void site_replace_settings(struct core *core, struct site_fields *site, uint32_t id)
 {
     struct error error;
-    if (!site->problem &&
-        !settings_new(core, id, buf_bytes(&site->text), &site->settings, &error)) {
-        site->settings->references++;
-        record_renew(core, &(struct record){ .kind = RECORD_SETTINGS, .key = id });
-    } else if (!site->problem) {
+    if (site->problem)
+        return;
+    if (settings_new(core, id, buf_bytes(&site->text), &site->settings, &error) == 0)
+        record_renew(core, RECORD_SETTINGS, id, 0);
+    else
         site->problem =
             xasprintf("%s.site was valid, and now is refused: %s", site->name, error.text);
+}
+
+static void site_restore(struct core *core, uint32_t id, struct site_record *record)
+{
+    struct site *site = site_add(core, id, NULL);
+    site->stored = record->site;
+    site->stored.settings = entry_find(&core->settings, record->settings);
+    if (record->settings && !site->settings)
+        site_replace_settings(core, &site->stored, record->settings);
+    if (site->settings)
+        site->settings->references++;
+    VEC_FOREACH(saved, &record->hosts) {
+        struct host *host = host_get(site, saved->name ?: "");
+        host->stored.times_aside = saved->times_aside;
+        host->stored.aside_until_ms = saved->aside_until_ms;
+        host_release(host);
     }
 }
 
-static bool site_load(struct core *core, struct codec *codec, uint64_t id)
+static bool site_load(struct core *core, struct record_loading *loading, uint64_t id)
 {
-    struct site_head head = { 0 };
-    layout_site_head(codec, &head);
-    struct settings *settings = entry_find(&core->settings, head.settings);
-    if (!id_count(core, id, &core->last_id.site) || !head.name ||
-        (head.settings && !id_count(core, head.settings, &core->last_id.settings)))
-        return false;
-    struct site *site = site_add(core, (uint32_t)id, head.name);
-    site->settings = settings;
-    if (settings)
-        settings->references++;
-    layout_site(codec, site);
-    if (head.settings && !settings)
-        site_replace_settings(core, site, head.settings);
-    return site->settings || site->problem;
+    struct site_record record = { 0 };
+    bool is_sound =
+        site_record_decode(loading->record->value, &record, &loading->arena) && record.site.name &&
+        (record.settings || record.site.problem) && id_count(core, id, &core->stored.last_site) &&
+        (!record.settings || id_count(core, record.settings, &core->stored.last_settings));
+    if (is_sound)
+        site_restore(core, (uint32_t)id, &record);
+    else
+        site_fields_free(&record.site);
+    free(record.hosts.items);
+    return is_sound;
 }
 
-static bool block_load(struct core *core, struct codec *codec, uint64_t id)
+static bool block_load(struct core *core, struct record_loading *loading, uint64_t id)
 {
-    struct block_head head = { 0 };
-    layout_block_head(codec, &head);
-    struct site *site = entry_find(&core->sites, head.site);
-    struct settings *settings = entry_find(&core->settings, head.settings);
-    if (!id_count(core, id, &core->last_id.block))
-        return false;
-    if (!site || !site->settings || !settings || head.queue >= settings->spec.queues.count)
-        return record_give_up(core, codec, "site");
-    struct block *block =
-        block_add(core, (uint32_t)id, site, settings, &settings->spec.queues.items[head.queue]);
-    layout_block(codec, block);
-    block_retire(core, block);
-    return block_state_is_ended(block->end_state);
-}
-
-static bool run_load(struct core *core, struct codec *codec, struct job *job)
-{
-    struct run_head head = { 0 };
-    layout_run(codec, &head, job);
-    if (!job->is_previous)
-        job_set_phase(core, job, head.phase);
-    job_set_estimate(core, job, head.estimate_ms);
-    if (!job->array)
-        task_put(core, job, 0, head.only);
-    job_refresh(core, job);
-    return job->lane.shape || job->state == STATE_HELD || state_is_ended(job->state);
-}
-
-static bool page_load(struct core *core, struct codec *codec, struct job *job, uint32_t page)
-{
-    if (!job->array || page >= howmany(job->array->size, PAGE_TASKS))
-        return false;
-    uint32_t size = page_size(job->array, page), task = page * PAGE_TASKS, end = task + size;
-    while (task < end) {
-        struct streak streak = { 0 };
-        layout_streak(codec, &streak);
-        if (!streak.count || streak.count > end - task)
-            return false;
-        if (streak.count == size)
-            page_fill(core, job, page, streak.task);
-        else
-            for (uint32_t i = 0; i < streak.count; i++)
-                task_put(core, job, task + i, streak.task);
-        task += streak.count;
+    struct block_record record = { 0 };
+    bool is_sound = block_record_decode(loading->record->value, &record, &loading->arena) &&
+                    block_state_is_ended(record.end_state) &&
+                    id_count(core, id, &core->stored.last_block);
+    const struct site *site = entry_find(&core->sites, record.site_id);
+    const struct settings *settings = entry_find(&core->settings, record.settings_id);
+    if (!is_sound || !site || !site->settings || !settings ||
+        record.queue_number >= settings->spec.queues.count) {
+        block_record_free(&record);
+        return is_sound && record_give_up(core, loading, "site");
     }
-    job_refresh(core, job);
+    block_retire(core, block_add(core, (uint32_t)id, &record));
     return true;
 }
 
-static bool worker_load(struct core *core, struct codec *codec, uint64_t id)
+/*
+ * A run that has become the previous one has no edges, whatever its record says. A record that
+ * comes from format 1 has no extras: it knew no edge's run, and read a list only once.
+ */
+static void extras_restore(struct job *job, struct run_record *record)
 {
-    struct worker_hello head = { 0 };
-    layout_worker_head(codec, &head);
-    struct block *block = entry_find(&core->blocks, head.block);
-    if (!id_count(core, id, &core->last_id.worker) || worker_with_token(core, head.token))
+    for (size_t i = 0; job->extras && i < MIN(job->extras->edge_count, record->edges.count); i++) {
+        job->extras->edges[i].stored.verdict = record->edges.items[i].verdict;
+        if (record->extras)
+            job->extras->edges[i].stored.run = record->edges.items[i].run;
+    }
+    if (record->extras) {
+        job_extras(job)->stored = *record->extras;
+        record->extras = NULL;
+    }
+    if (job_list(job) && record->list) {
+        job_list(job)->stored = *record->list;
+        record->list = NULL;
+    } else if (job_list(job) && job->started_ms) {
+        job_list(job)->stored.state = LIST_SETTLED;
+    }
+}
+
+static bool run_load(struct core *core, struct record_loading *loading, struct job *job)
+{
+    struct run_record record = { 0 };
+    bool is_sound = run_record_decode(loading->record->value, &record, &loading->arena);
+    if (is_sound) {
+        job_set_phase(core, job, job->is_previous ? PHASE_CLOSED : record.job.phase);
+        job_set_estimate(core, job, record.estimate_ms);
+        if (!job->array)
+            task_put(core, job, 0, record.job.only);
+        record.job.phase = job->phase;
+        job->stored = record.job;
+        extras_restore(job, &record);
+        job_refresh(core, job);
+    }
+    if (record.extras) {
+        free(record.extras->rerun_job);
+        free(record.extras->rerun_through);
+    }
+    if (record.list)
+        free(record.list->problem);
+    free(record.edges.items);
+    return is_sound && (job->lane.shape || job->state == STATE_HELD || state_is_ended(job->state));
+}
+
+static bool page_load(struct core *core, struct record_loading *loading, struct job *job)
+{
+    struct page_record record = { 0 };
+    uint32_t page = loading->record->part;
+    if (!job->array || page >= howmany(job->array->size, PAGE_TASKS) ||
+        !page_record_decode(loading->record->value, &record, &loading->arena))
         return false;
-    if (!block)
-        return record_give_up(core, codec, "block");
-    struct worker *worker = worker_add(core, (uint32_t)id, block, &head);
-    layout_worker(codec, worker);
-    block->has_draining_worker |= worker->is_draining;
+    uint32_t size = page_size(job->array, page), task = page * PAGE_TASKS, end = task + size;
+    for (size_t i = 0; i < record.count; i++) {
+        struct task_range range = record.ranges[i];
+        if (!range.count || range.count > end - task)
+            return false;
+        if (range.count == size)
+            page_fill(core, job, page, range.task);
+        else
+            for (uint32_t each = 0; each < range.count; each++)
+                task_put(core, job, task + each, range.task);
+        task += range.count;
+    }
+    job_refresh(core, job);
+    return task == end;
+}
+
+static bool worker_load(struct core *core, struct record_loading *loading, uint64_t id)
+{
+    struct worker_record record = { 0 };
+    if (!worker_record_decode(loading->record->value, &record, &loading->arena) ||
+        !id_count(core, id, &core->stored.last_worker) || worker_with_token(core, record.token))
+        return false;
+    if (!entry_find(&core->blocks, record.block_id))
+        return record_give_up(core, loading, "block");
+    struct worker *worker = worker_add(core, (uint32_t)id, &record);
+    worker->block->has_draining_worker |= worker->is_draining;
     if (worker->lost_ms)
         worker_set_lost(core, worker, worker->lost_ms);
     return true;
 }
 
-/* The reading of one worker's attempts. */
-struct roster {
-    const struct record *record;
-    struct worker *worker;
-    struct shape *shape; /* of the latest attempt */
-    VEC(struct worker *) nodes;
-};
-
-static bool roster_read_shape(struct core *core, struct roster *roster, struct bytes key)
+/* nodes has room for the first worker and each peer. */
+static bool attempt_restore(struct core *core, const struct saved_attempt *saved,
+                            struct shape *shape, struct worker **nodes)
 {
-    if (key.len) {
-        shape_release(core, roster->shape);
-        roster->shape = shape_from_key(core, key);
-    }
-    return roster->shape;
-}
-
-static bool roster_read_nodes(struct core *core, struct codec *codec, struct roster *roster)
-{
-    roster->nodes.count = 0;
-    *VEC_PUSH(&roster->nodes) = roster->worker;
-    while (roster->nodes.count < (size_t)roster->shape->needs.nodes) {
-        uint32_t id = (uint32_t)unpack_below(&codec->in, UINT32_MAX);
-        struct worker *peer = entry_find(&core->workers, id);
-        if (codec->in.bad || (id && (!peer || peer->lost_ms)))
+    for (size_t i = 0; i < saved->peers.count; i++) {
+        struct worker *peer = nodes[i + 1] = entry_find(&core->workers, saved->peers.items[i]);
+        if (saved->peers.items[i] && (!peer || peer->lost_ms))
             return false;
-        *VEC_PUSH(&roster->nodes) = peer;
     }
-    return true;
-}
-
-static bool attempt_load(struct core *core, struct codec *codec, struct roster *roster)
-{
-    struct attempt_head head = { 0 };
-    layout_attempt_head(codec, &head);
-    if (!roster_read_shape(core, roster, head.shape_key) || !roster_read_nodes(core, codec, roster))
-        return false;
-    struct job *job = job_of_run(core, head.id.run);
+    struct attempt_id id = saved->attempt.id;
+    struct job *job = job_of_run(core, id.run);
     /* A new run was stored and the core never heard of it, or damage has taken the task's state. */
-    if (!job || job->is_previous || head.id.task >= tasks_size(job) ||
-        task_get(job, head.id.task).state != STATE_RUNNING) {
-        layout_attempt(codec, &(struct attempt){ 0 });
-        for (size_t node = 1; node < roster->nodes.count; node++)
-            if (roster->nodes.items[node])
-                worker_abandon(core, roster->nodes.items[node]);
-        return record_renew(core, roster->record);
+    if (!job || job->is_previous || id.task >= tasks_size(job) ||
+        task_get(job, id.task).state != STATE_RUNNING) {
+        for (size_t node = 1; node <= saved->peers.count; node++)
+            if (nodes[node])
+                worker_abandon(core, nodes[node]);
+        record_renew(core, RECORD_ATTEMPTS, nodes[0]->entry.id, 0);
+        return true;
     }
-    if (attempt_find(core, head.id.run, head.id.task))
-        return false;
-    layout_attempt(codec, attempt_add(core, job, head.id, shape_keep(roster->shape),
-                                      roster->nodes.items, head.gpus));
-    return true;
+    return !attempt_find(core, id.run, id.task) &&
+           attempt_add(core, job, &saved->attempt, shape_keep(shape), nodes);
 }
 
-static bool attempts_load(struct core *core, struct codec *codec, const struct record *record)
+static bool attempts_load(struct core *core, struct record_loading *loading, uint64_t id)
 {
-    struct roster roster = { .record = record };
-    roster.worker = entry_find(&core->workers, (uint32_t)record->key);
-    if (!roster.worker)
-        return record_give_up(core, codec, "worker");
-    bool is_sound = !roster.worker->lost_ms;
-    while (is_sound && codec->in.rest.len)
-        is_sound = attempt_load(core, codec, &roster);
-    shape_release(core, roster.shape);
-    free(roster.nodes.items);
+    struct worker *worker = entry_find(&core->workers, (uint32_t)id);
+    if (!worker)
+        return record_give_up(core, loading, "worker");
+    struct attempts_record record = { 0 };
+    bool is_sound = attempts_record_decode(loading->record->value, &record, &loading->arena) &&
+                    !worker->lost_ms;
+    struct shape *shape = NULL;
+    for (size_t i = 0; i < record.count; i++) {
+        const struct saved_attempt *saved = &record.attempts[i];
+        if (saved->shape_key.len) {
+            shape_release(core, shape);
+            shape = shape_from_key(core, saved->shape_key);
+        }
+        size_t count = saved->peers.count + 1;
+        struct worker **nodes = arena_array(&loading->arena, count, sizeof(struct worker *));
+        nodes[0] = worker;
+        is_sound = is_sound && shape && count == (size_t)shape->needs.nodes &&
+                   attempt_restore(core, saved, shape, nodes);
+        free(saved->peers.items);
+    }
+    shape_release(core, shape);
     return is_sound;
 }
 
@@ -258,42 +282,40 @@ static struct job *job_of_record(struct core *core, const struct record *record)
     return job;
 }
 
-static bool record_of_run_load(struct core *core, struct codec *codec, const struct record *record)
+static bool record_of_run_load(struct core *core, struct record_loading *loading)
 {
+    const struct record *record = loading->record;
     struct job *job = job_of_record(core, record);
-    if (!job) {
-        codec->in.rest.len = 0;
-        return record_renew(core, record);
-    }
-    bool is_sound = record->kind == RECORD_RUN ? run_load(core, codec, job)
-                                               : page_load(core, codec, job, record->part);
-    if (!is_sound || !codec_is_whole(codec)) {
-        job_lose_state(core, job, record->kind == RECORD_RUN ? ALL_TASKS : record->part);
-        codec->in = (struct unpack){ 0 };
-    }
+    if (!job)
+        record_renew(core, record->kind, record->key, record->part);
+    else if (record->kind == RECORD_RUN && !run_load(core, loading, job))
+        job_lose_state(core, job, ALL_TASKS);
+    else if (record->kind == RECORD_PAGE && !page_load(core, loading, job))
+        job_lose_state(core, job, record->part);
     return true;
 }
 
-static bool record_load(struct core *core, struct codec *codec, const struct record *record)
+static bool record_load(struct core *core, struct record_loading *loading)
 {
+    const struct record *record = loading->record;
     if (record->part && record->kind != RECORD_PAGE)
         return false;
     switch (record->kind) {
     case RECORD_COUNTERS:
-        return counters_load(core, codec);
+        return counters_load(core, loading);
     case RECORD_SETTINGS:
-        return settings_load(core, codec, record->key);
+        return settings_load(core, loading, record->key);
     case RECORD_SITE:
-        return site_load(core, codec, record->key);
+        return site_load(core, loading, record->key);
     case RECORD_BLOCK:
-        return block_load(core, codec, record->key);
+        return block_load(core, loading, record->key);
     case RECORD_RUN:
     case RECORD_PAGE:
-        return record_of_run_load(core, codec, record);
+        return record_of_run_load(core, loading);
     case RECORD_WORKER:
-        return worker_load(core, codec, record->key);
+        return worker_load(core, loading, record->key);
     case RECORD_ATTEMPTS:
-        return attempts_load(core, codec, record);
+        return attempts_load(core, loading, record->key);
     }
     return false;
 }
@@ -305,8 +327,12 @@ int core_restore(struct core *core, const struct record *record, struct error *e
         [RECORD_SITE] = "site",         [RECORD_BLOCK] = "block",
         [RECORD_WORKER] = "worker",     [RECORD_ATTEMPTS] = "the tasks of worker",
     };
-    struct loading loading = { .codec.in.rest = record->value, .record = record };
-    bool is_sound = record_load(core, &loading.codec, record) && codec_is_whole(&loading.codec);
+    struct record_loading loading;
+    loading.record = record;
+    loading.lack = NULL;
+    arena_init(&loading.arena);
+    bool is_sound = record_load(core, &loading);
+    arena_free(&loading.arena);
     if (is_sound && !loading.lack)
         return 0;
     const char *name = (size_t)record->kind < COUNT_OF(names) ? names[record->kind] : NULL;
@@ -324,7 +350,7 @@ int core_restore(struct core *core, const struct record *record, struct error *e
 void core_restore_nothing(struct core *core, const struct record *record)
 {
     if (record->kind != RECORD_RUN && record->kind != RECORD_PAGE)
-        record_renew(core, record);
+        record_renew(core, record->kind, record->key, record->part);
 }
 
 static void job_note_damage(struct job *job, const char *sentence)
@@ -341,22 +367,15 @@ void core_restore_loss(struct core *core, uint64_t run, const char *sentence, bo
         job_lose_state(core, job, ALL_TASKS);
 }
 
-static struct task task_hold_back(const struct job *job, struct task task, const void *unused)
-{
-    if (task.state == STATE_QUEUED || task.state == STATE_WAITING)
-        task.state = STATE_HELD;
-    return task;
-}
-
 void core_restore_hold(struct core *core, uint64_t run, const char *sentence)
 {
     struct job *job = job_of_run(core, run);
     if (!job || job->is_previous || state_is_ended(job->state))
         return;
     job_note_damage(job, sentence);
-    job->is_held = true;
     core->is_restoring = false; /* so that it is stored */
-    tasks_map(core, job, ALL_TASKS, task_hold_back, NULL);
+    edit_job(core, job)->is_held = true;
+    tasks_map(core, job, ALL_TASKS, task_held, NULL);
     job_refresh(core, job);
     core->is_restoring = true;
 }

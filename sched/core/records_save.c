@@ -1,229 +1,118 @@
-/* Notes which records have changed, and packs each once when the driver takes them. */
-#include "sched/core/layout.h"
+/* Encodes each changed record once, when the driver takes them. */
+#include "sched/core/records.h"
+#include "schema/records.h"
 
-/* Tallies change with every task, and little is lost if a crash takes the last few. */
-#define TALLY_INTERVAL_MS (5 * SECOND_MS)
-
-void record_mark(struct core *core, bool *is_dirty, enum record_kind kind, uint64_t key,
-                 uint32_t part)
+static void site_save(const struct site *site, struct buf *out)
 {
-    if (*is_dirty || core->is_restoring)
-        return;
-    *is_dirty = true;
-    *VEC_PUSH(&core->dirty) = (struct record_key){ kind, key, part };
+    struct site_record record = { .site = site->stored };
+    if (site->settings)
+        record.settings = site->settings->entry.id;
+    for (const struct host *host = site->hosts; host; host = host->hh.next)
+        if (host->times_aside)
+            *VEC_PUSH(&record.hosts) = host->stored;
+    site_record_encode(&record, out);
+    free(record.hosts.items);
 }
 
-uint32_t record_new_id(struct core *core, uint32_t *last_id)
+static void run_save(const struct job *job, struct buf *out)
 {
-    record_mark(core, &core->last_id.is_dirty, RECORD_COUNTERS, 0, 0);
-    return ++*last_id;
-}
-
-void job_mark(struct core *core, struct job *job)
-{
-    record_mark(core, &job->entry.is_dirty, RECORD_RUN, job->run, 0);
-}
-
-void worker_mark(struct core *core, struct worker *worker)
-{
-    worker->has_new_tally = false;
-    record_mark(core, &worker->entry.is_dirty, RECORD_WORKER, worker->entry.id, 0);
-}
-
-void attempts_mark(struct core *core, struct worker *worker)
-{
-    record_mark(core, &worker->has_dirty_attempts, RECORD_ATTEMPTS, worker->entry.id, 0);
-}
-
-void block_mark(struct core *core, struct block *block)
-{
-    block->has_new_tally = false;
-    record_mark(core, &block->entry.is_dirty, RECORD_BLOCK, block->entry.id, 0);
-}
-
-void site_mark(struct core *core, struct site *site)
-{
-    site->has_new_tally = false;
-    record_mark(core, &site->entry.is_dirty, RECORD_SITE, site->entry.id, 0);
-}
-
-void tally_mark(struct core *core, struct worker *worker)
-{
-    worker->has_new_tally = true;
-    worker->block->has_new_tally = true;
-    worker->block->site->has_new_tally = true;
-    due_by(&core->due.tally_ms, core->now_ms + TALLY_INTERVAL_MS);
-}
-
-void tally_flush(struct core *core)
-{
-    ENTRY_FOREACH(worker, worker, &core->workers)
-        if (worker->has_new_tally)
-            worker_mark(core, worker);
-    ENTRY_FOREACH(block, block, &core->blocks)
-        if (block->has_new_tally)
-            block_mark(core, block);
-    ENTRY_FOREACH(site, site, &core->sites)
-        if (site->has_new_tally)
-            site_mark(core, site);
-}
-
-/* Each of these writes nothing, which deletes the record, if its object has gone. */
-
-static void *entry_take(const struct entries *entries, uint64_t key)
-{
-    struct entry *entry = entry_find(entries, (uint32_t)key);
-    if (entry)
-        entry->is_dirty = false;
-    return entry;
-}
-
-static void settings_save(struct codec *codec, const struct settings *settings)
-{
-    if (settings)
-        pack_bytes(codec->out, buf_bytes(&settings->text));
-}
-
-static void site_save(struct codec *codec, struct site *site)
-{
-    if (!site)
-        return;
-    struct site_head head = { site->name, site->settings ? site->settings->entry.id : 0 };
-    layout_site_head(codec, &head);
-    layout_site(codec, site);
-}
-
-static void block_save(struct codec *codec, struct block *block)
-{
-    if (!block)
-        return;
-    struct block_head head = {
-        .site = block->site->entry.id,
-        .settings = block->settings->entry.id,
-        .queue = (uint32_t)(block->queue - block->settings->spec.queues.items),
-    };
-    layout_block_head(codec, &head);
-    layout_block(codec, block);
-}
-
-static void run_save(struct codec *codec, struct job *job)
-{
-    if (!job)
-        return;
-    job->entry.is_dirty = false;
-    struct run_head head = {
-        .phase = job->phase,
+    struct run_record record = {
+        .job = job->stored,
         .estimate_ms = job->lane.shape ? job->lane.shape->estimate_ms : 0,
-        .only = job->only,
+        .extras = job->extras ? &job->extras->stored : NULL,
+        .list = job_list(job) ? &job_list(job)->stored : NULL,
     };
-    layout_run(codec, &head, job);
+    EDGE_FOREACH(edge, job)
+        *VEC_PUSH(&record.edges) = edge->stored;
+    run_record_encode(&record, out);
+    free(record.edges.items);
 }
 
-static void page_save(struct codec *codec, const struct job *job, uint32_t number)
+static void page_save(const struct array *array, uint32_t number, struct buf *out)
 {
-    if (!job)
-        return;
-    struct page *page = &job->array->pages[number];
-    uint32_t size = page_size(job->array, number);
-    page->is_dirty = false;
-    if (!page->tasks) {
-        layout_streak(codec, &(struct streak){ size, page->same });
-        return;
-    }
-    for (uint32_t first = 0, end = 1; first < size; first = end++) {
-        while (end < size && !memcmp(&page->tasks[end], &page->tasks[first], sizeof(struct task)))
+    const struct page *page = &array->pages[number];
+    uint32_t size = page_size(array, number);
+    struct task_range ranges[PAGE_TASKS];
+    struct page_record record = { ranges, 0 };
+    if (!page->tasks)
+        ranges[record.count++] = (struct task_range){ size, page->same };
+    for (uint32_t first = 0, end = 1; page->tasks && first < size; first = end++) {
+        while (end < size && task_equal(page->tasks[end], page->tasks[first]))
             end++;
-        layout_streak(codec, &(struct streak){ end - first, page->tasks[first] });
+        ranges[record.count++] = (struct task_range){ end - first, page->tasks[first] };
     }
+    page_record_encode(&record, out);
 }
 
-static void worker_save(struct codec *codec, struct worker *worker)
+/* Repeated fields may be joined, so each attempt is encoded as a record of its own. */
+static void attempts_save(const struct worker *worker, struct buf *out)
 {
-    if (!worker)
-        return;
-    struct worker_hello head = {
-        .token = worker->token,
-        .block = worker->block->entry.id,
-        .host = worker->host->name,
-        .arch = worker->arch,
-        .pid = worker->pid,
-        .size = worker->size,
-    };
-    layout_worker_head(codec, &head);
-    layout_worker(codec, worker);
-}
-
-/* An attempt carries its shape, because its job's may have been changed since it started. */
-static void attempt_save(struct codec *codec, struct attempt *attempt, const struct shape *before)
-{
-    const struct shape *shape = attempt->shape;
-    struct attempt_head head = { attempt->id, bytes_of(""), attempt->gpus };
-    if (shape != before)
-        head.shape_key = (struct bytes){ shape->key, shape->key_len };
-    layout_attempt_head(codec, &head);
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only before can be NULL */
-    for (int node = 1; node < shape->needs.nodes; node++) {
-        const struct worker *peer = attempt->holds[node].worker;
-        pack_uint(codec->out, peer ? peer->entry.id : 0);
-    }
-    layout_attempt(codec, attempt);
-}
-
-static void attempts_save(struct codec *codec, struct worker *worker)
-{
-    if (!worker)
-        return;
-    worker->has_dirty_attempts = false;
     const struct shape *before = NULL;
     const struct hold *hold;
     TAILQ_FOREACH(hold, &worker->holds, link) {
-        if (hold == hold->attempt->holds) {
-            attempt_save(codec, hold->attempt, before);
-            before = hold->attempt->shape;
+        const struct attempt *attempt = hold->attempt;
+        if (hold != attempt->holds)
+            continue;
+        struct saved_attempt saved = { .attempt = attempt->stored };
+        for (int node = 1; node < attempt->shape->needs.nodes; node++) {
+            const struct worker *peer = attempt->holds[node].worker;
+            *VEC_PUSH(&saved.peers) = peer ? peer->entry.id : 0;
         }
+        if (attempt->shape != before)
+            saved.shape_key = (struct bytes){ attempt->shape->key, attempt->shape->key_len };
+        before = attempt->shape;
+        attempts_record_encode(&(struct attempts_record){ &saved, 1 }, out);
+        free(saved.peers.items);
     }
 }
 
-static void record_save(struct core *core, struct codec *codec, const struct record_key *record)
+/* Writes nothing, which deletes the record, if its object has gone. Returns its flag, if any. */
+bool *record_encode(struct core *core, struct record_key key, struct buf *out)
 {
-    switch (record->kind) {
-    case RECORD_COUNTERS:
-        core->last_id.is_dirty = false;
-        layout_counters(codec, core);
-        break;
-    case RECORD_SETTINGS:
-        settings_save(codec, entry_take(&core->settings, record->key));
-        break;
-    case RECORD_SITE:
-        site_save(codec, entry_take(&core->sites, record->key));
-        break;
-    case RECORD_BLOCK:
-        block_save(codec, entry_take(&core->blocks, record->key));
-        break;
-    case RECORD_RUN:
-        run_save(codec, job_of_run(core, record->key));
-        break;
-    case RECORD_PAGE:
-        page_save(codec, job_of_run(core, record->key), record->part);
-        break;
-    case RECORD_WORKER:
-        worker_save(codec, entry_take(&core->workers, record->key));
-        break;
-    case RECORD_ATTEMPTS:
-        attempts_save(codec, entry_find(&core->workers, (uint32_t)record->key));
-        break;
+    uint32_t id = (uint32_t)key.key;
+    struct settings *settings;
+    struct site *site;
+    struct block *block;
+    struct job *job;
+    struct worker *worker;
+    if (key.kind == RECORD_COUNTERS) {
+        counters_record_encode(&core->stored, out);
+        return &core->has_dirty_counters;
+    } else if (key.kind == RECORD_SETTINGS && (settings = entry_find(&core->settings, id))) {
+        settings_record_encode(&(struct settings_record){ buf_bytes(&settings->text) }, out);
+        return &settings->entry.is_dirty;
+    } else if (key.kind == RECORD_SITE && (site = entry_find(&core->sites, id))) {
+        site_save(site, out);
+        return &site->entry.is_dirty;
+    } else if (key.kind == RECORD_BLOCK && (block = entry_find(&core->blocks, id))) {
+        block_record_encode(&block->stored, out);
+        return &block->entry.is_dirty;
+    } else if (key.kind == RECORD_RUN && (job = job_of_run(core, key.key))) {
+        run_save(job, out);
+        return &job->entry.is_dirty;
+    } else if (key.kind == RECORD_PAGE && (job = job_of_run(core, key.key))) {
+        page_save(job->array, key.part, out);
+        return &job->array->pages[key.part].is_dirty;
+    } else if (key.kind == RECORD_WORKER && (worker = entry_find(&core->workers, id))) {
+        worker_record_encode(&worker->stored, out);
+        return &worker->entry.is_dirty;
+    } else if (key.kind == RECORD_ATTEMPTS && (worker = entry_find(&core->workers, id))) {
+        attempts_save(worker, out);
+        return &worker->has_dirty_attempts;
     }
+    return NULL;
 }
 
 void core_take_records(struct core *core, record_fn *save, void *context)
 {
     lineage_spread(core, 0); /* or a crash could leave a result that is done on a replaced one */
-    struct codec codec = { .out = &core->scratch };
+    struct buf *out = &core->scratch;
     VEC_FOREACH(dirty, &core->dirty) {
-        buf_clear(codec.out);
-        record_save(core, &codec, dirty);
-        save(context,
-             &(struct record){ dirty->kind, dirty->key, dirty->part, buf_bytes(codec.out) });
+        buf_clear(out);
+        bool *is_dirty = record_encode(core, *dirty, out);
+        if (is_dirty)
+            *is_dirty = false;
+        save(context, &(struct record){ dirty->kind, dirty->key, dirty->part, buf_bytes(out) });
     }
     core->dirty.count = 0;
 }

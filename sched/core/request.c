@@ -9,7 +9,7 @@
 static bool sites_have_batch(const struct core *core)
 {
     ENTRY_FOREACH(site, site, &core->sites)
-        if (site_is_usable(site) && provider_is_batch(site->settings->spec.provider))
+        if (site_is_usable(site) && provider_traits(site->settings->spec.provider)->is_batch)
             return true;
     return false;
 }
@@ -39,22 +39,22 @@ static void order_request(struct core *core, struct site *site, const struct ord
 {
     for (int blocks = order->blocks, nodes = order->nodes; blocks; blocks--) {
         struct block *block = block_new(core, &order->target);
-        block->nodes = order_block_nodes(order, blocks, nodes);
-        block->host = xstrdup(order->host);
-        block->least = order->least;
-        block->walltime_ms = order->walltime_ms == NEVER_MS ? 0 : order->walltime_ms;
-        block->meant_ms = order->meant_ms;
-        block->is_probe = order->is_probe;
+        edit_block(core, block)->nodes = order_block_nodes(order, blocks, nodes);
+        edit_block(core, block)->host = xstrdup(order->host);
+        edit_block(core, block)->least = order->least;
+        edit_block(core, block)->walltime_ms =
+            order->walltime_ms == NEVER_MS ? 0 : order->walltime_ms;
+        edit_block(core, block)->meant_ms = order->meant_ms;
+        edit_block(core, block)->is_probe = order->is_probe;
         block_submit(core, block);
         nodes -= block->nodes;
         if (order->is_probe) {
-            site->probe = block->entry.id;
+            edit_site(core, site)->probe = block->entry.id;
             site->wants_probe = false;
         }
     }
     if (order->target.queue->allocation_step_size < 1)
         site->next_pass_ms = core->now_ms + BETWEEN_PASSES_MS;
-    site_mark(core, site);
 }
 
 static void cover_note_needed(struct core *core, const struct cover *cover)

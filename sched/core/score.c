@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#define SCORE_GAIN 0.1
 #define SCORE_LOSS 0.5
 #define SCORE_FLOOR (-10.0)
 #define FIRST_BACKOFF_MS (5 * SECOND_MS)
@@ -31,22 +30,18 @@ static bool block_disproves_failure(const struct core *core, const struct block 
 }
 
 /* Any result shows that its block works, whatever became of the task. */
-void site_note_result(struct core *core, const struct block *block, bool is_success)
+void site_note_result(struct core *core, const struct block *block)
 {
     struct site *site = block->site;
-    if (is_success)
-        site->score += SCORE_GAIN;
     if (!site->failures || !block_disproves_failure(core, block))
         return;
-    site->failures = 0;
-    site_mark(core, site);
+    edit_site(core, site)->failures = 0;
     plan_soon(core);
 }
 
 void site_penalize(struct core *core, struct site *site)
 {
-    site->score = fmax(site->score - SCORE_LOSS, fmin(site->score, SCORE_FLOOR));
-    site_mark(core, site);
+    edit_site(core, site)->score = fmax(site->score - SCORE_LOSS, fmin(site->score, SCORE_FLOOR));
 }
 
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before)
@@ -90,16 +85,15 @@ void site_note_failed_block(struct core *core, const struct block *block)
         return;
     if (!block->has_lost_worker)
         site_penalize(core, site);
-    site->last_failed_block = block->entry.id;
-    site_mark(core, site);
+    edit_site(core, site)->last_failed_block = block->entry.id;
     if (block->host && site_sets_host_aside(core, block))
         return;
     if (!block->joined)
         site_cancel_unsent(core, site, block);
     if (site->retry_ms > core->now_ms)
         return; /* blocks that were requested together fail together, and count once */
-    int64_t wait_ms = backoff_ms(FIRST_BACKOFF_MS, site->failures++);
-    site->retry_ms = core->now_ms + wait_ms;
+    int64_t wait_ms = backoff_ms(FIRST_BACKOFF_MS, edit_site(core, site)->failures++);
+    edit_site(core, site)->retry_ms = core->now_ms + wait_ms;
     due_by(&core->due.replan_ms, site->retry_ms);
     log_site(core, site, "backoff for=%s", duration_word(wait_ms).text);
 }

@@ -12,18 +12,16 @@ int settings_new(struct core *core, uint32_t id, struct bytes text, struct setti
     if (status < 0)
         return status;
     struct settings *settings = *added = xcalloc(1, sizeof *settings);
-    settings->entry.id = id ? id : record_new_id(core, &core->last_id.settings);
+    settings->entry.id = id ? id : ++edit_counters(core)->last_settings;
     settings->spec = spec;
     buf_add(&settings->text, text.data, text.len);
-    entry_add(&core->settings, &settings->entry);
-    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
+    entry_add(core, &core->settings, &settings->entry);
     return 0;
 }
 
 void settings_forget(struct core *core, struct settings *settings)
 {
-    record_mark(core, &settings->entry.is_dirty, RECORD_SETTINGS, settings->entry.id, 0);
-    entry_remove(&core->settings, &settings->entry);
+    entry_remove(core, &core->settings, &settings->entry);
     site_spec_free(&settings->spec);
     buf_free(&settings->text);
     free(settings);

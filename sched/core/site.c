@@ -34,36 +34,41 @@ bool site_is_usable(const struct site *site)
 
 uint32_t core_new_site_id(struct core *core)
 {
-    return record_new_id(core, &core->last_id.site);
+    return ++edit_counters(core)->last_site;
 }
 
 struct site *site_add(struct core *core, uint32_t id, const char *name)
 {
     struct site *site = xcalloc(1, sizeof *site);
     site->entry.id = id;
-    site->name = xstrdup(name);
+    site->stored.name = xstrdup(name);
     TAILQ_INIT(&site->live);
-    entry_add(&core->sites, &site->entry);
-    core->last_id.site = MAX(core->last_id.site, id);
+    entry_add(core, &core->sites, &site->entry);
+    if (id > core->last_site)
+        edit_counters(core)->last_site = id;
     return site;
 }
 
-void site_forget(struct core *core, struct site *site)
+void site_fields_free(struct site_fields *fields)
 {
-    site_mark(core, site);
-    entry_remove(&core->sites, &site->entry);
-    settings_release(core, site->settings);
-    hosts_pardon(site);
-    VEC_FOREACH(memory, &site->queues) {
+    VEC_FOREACH(memory, &fields->queues) {
         free(memory->name);
         free(memory->real_name);
         free(memory->host);
         free(memory->arch);
     }
-    free(site->queues.items);
-    buf_free(&site->text);
-    free(site->name);
-    free(site->problem);
+    free(fields->queues.items);
+    buf_free(&fields->text);
+    free(fields->name);
+    free(fields->problem);
+}
+
+void site_forget(struct core *core, struct site *site)
+{
+    entry_remove(core, &core->sites, &site->entry);
+    settings_release(core, site->settings);
+    hosts_pardon(core, site);
+    site_fields_free(&site->stored);
     free(site->note);
     free(site);
 }
@@ -94,18 +99,18 @@ static void site_cancel_pending(struct core *core, struct site *site, const char
 /* The user has stepped in, so what went wrong before may be mended. */
 static void site_start_afresh(struct core *core, struct site *site)
 {
-    site->failures = 0;
-    site->retry_ms = site->next_pass_ms = 0;
-    hosts_pardon(site);
+    edit_site(core, site)->failures = 0;
+    edit_site(core, site)->retry_ms = 0;
+    site->next_pass_ms = 0;
+    hosts_pardon(core, site);
     troubles_pardon(core, site);
 }
 
 static void site_pause(struct core *core, struct site *site)
 {
-    site->is_paused = true;
+    edit_site(core, site)->is_paused = true;
     log_site(core, site, "paused");
     site_cancel_pending(core, site, "its site was paused");
-    site_mark(core, site);
 }
 
 static void site_release_idle(struct core *core, struct site *site, const char *cause)
@@ -121,8 +126,8 @@ static void sites_pause_default(struct core *core)
 {
     ENTRY_FOREACH(site, site, &core->sites) {
         if (site->is_default && !site->is_removed) {
-            site->is_default = false;
-            site->was_displaced = true;
+            edit_site(core, site)->is_default = false;
+            edit_site(core, site)->was_displaced = true;
             site_pause(core, site);
             site_release_idle(core, site, "another site was added");
         }
@@ -144,7 +149,7 @@ static void queue_forget_facts(struct queue_memory *memory)
 static void site_take_settings(struct core *core, struct site *site, struct settings *settings)
 {
     if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
-        site->score = settings->spec.initial_score;
+        edit_site(core, site)->score = settings->spec.initial_score;
     if (!site->settings && !site->is_default)
         sites_pause_default(core);
     if (site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec))
@@ -152,8 +157,8 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
             queue_forget_facts(memory);
     settings->references++;
     settings_release(core, site->settings);
-    site->settings = settings;
-    site->startup_ms = 0;
+    edit_site(core, site)->settings = settings;
+    edit_site(core, site)->startup_ms = 0;
     site->next_host = 0;
     VEC_FOREACH(memory, &site->queues) {
         memory->seen = (struct node_size){ 0 };
@@ -170,7 +175,7 @@ static bool site_has_settings(const struct site *site, struct bytes text)
 
 static int site_parse(struct core *core, struct site *site, struct error *error)
 {
-    string_replace(&site->problem, NULL);
+    string_replace(&edit_site(core, site)->problem, NULL);
     if (site_has_settings(site, buf_bytes(&site->text)))
         return 0;
     struct settings *settings;
@@ -180,7 +185,7 @@ static int site_parse(struct core *core, struct site *site, struct error *error)
         return 0;
     }
     char *file_name = xasprintf("%s.site", site->name);
-    site->problem = problem_text(file_name, error);
+    edit_site(core, site)->problem = problem_text(file_name, error);
     free(file_name);
     return status;
 }
@@ -194,14 +199,13 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
     if (is_new) {
         bool is_free = file->id && !entry_find(&core->sites, file->id);
         site = site_add(core, is_free ? file->id : core_new_site_id(core), file->name);
-        site->is_default = file->is_default;
+        edit_site(core, site)->is_default = file->is_default;
     }
     struct buf text = { 0 };
     buf_add(&text, file->text.data, file->text.len);
-    buf_free(&site->text);
-    site->text = text;
-    site->file = file->file;
-    site_mark(core, site);
+    buf_free(&edit_site(core, site)->text);
+    edit_site(core, site)->text = text;
+    edit_site(core, site)->file = file->file;
     int status = site_parse(core, site, error);
     log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
     if (status < 0)
@@ -217,8 +221,7 @@ void core_site_set_file(struct core *core, uint32_t id, struct file_facts file)
     struct site *site = entry_find(&core->sites, id);
     if (!site)
         return;
-    site->file = file;
-    site_mark(core, site);
+    edit_site(core, site)->file = file;
 }
 
 void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
@@ -227,12 +230,11 @@ void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
     struct site *site = entry_find(&core->sites, id);
     if (!site || site->is_removed)
         return;
-    site->is_removed = true;
+    edit_site(core, site)->is_removed = true;
     log_site(core, site, "removed");
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next)
         block_drain(core, block, "its site was removed");
-    site_mark(core, site);
     site_ask_provider(core, site);
     if (!site->blocks_listed)
         site_forget(core, site);
@@ -260,7 +262,7 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
     site->is_learning = false;
     VEC_FOREACH(queue, &site->settings->spec.queues) {
         const struct queue_facts *facts = facts_for(queue->name, queues, count);
-        struct queue_memory *memory = queue_memory_get(site, queue->name);
+        struct queue_memory *memory = edit_queue(core, site, queue->name);
         if (!count)
             break; /* it could not be asked: what was learned before still holds */
         string_replace(&memory->real_name, facts->name);
@@ -268,7 +270,6 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
         memory->max_nodes = facts->max_nodes;
         memory->reported = facts->node;
     }
-    site_mark(core, site);
     sites_changed(core);
 }
 
@@ -283,7 +284,7 @@ void core_site_note(struct core *core, int64_t now_ms, uint32_t id, const char *
 static int site_probe(struct core *core, struct site *site, struct error *error)
 {
     const struct block *running = entry_find(&core->blocks, site->probe);
-    if (site->settings->spec.provider == PROVIDER_PASSIVE)
+    if (provider_traits(site->settings->spec.provider)->starts_no_blocks)
         return error_set(error, EINVAL, "a passive site starts no block: join a worker by hand");
     if (site->wants_probe || (running && !block_state_is_ended(running->state)))
         return error_set(error, EBUSY, "a probe is under way");
@@ -305,14 +306,13 @@ int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct 
         return site_probe(core, site, error);
     if (verb->kind != VERB_PAUSE && verb->kind != VERB_RESUME)
         return error_set(error, EINVAL, "that is not a verb of a site");
-    site->was_displaced = false;
+    edit_site(core, site)->was_displaced = false;
     if (verb->kind == VERB_PAUSE) {
         site_pause(core, site);
     } else {
-        site->is_paused = false;
+        edit_site(core, site)->is_paused = false;
         site_start_afresh(core, site);
         log_site(core, site, "resumed");
-        site_mark(core, site);
     }
     sites_changed(core);
     return 0;

@@ -15,11 +15,12 @@ static struct queue_memory *queue_memory_find(const struct site *site, const cha
     return NULL;
 }
 
-struct queue_memory *queue_memory_get(struct site *site, const char *name)
+struct queue_memory *edit_queue(struct core *core, struct site *site, const char *name)
 {
+    struct site_fields *fields = edit_site(core, site);
     struct queue_memory *memory = queue_memory_find(site, name);
     if (!memory) {
-        memory = VEC_PUSH(&site->queues);
+        memory = VEC_PUSH(&fields->queues);
         memory->name = xstrdup(name);
     }
     return memory;
@@ -38,7 +39,7 @@ static int64_t less_overhead_ms(const struct target *target, int64_t walltime_ms
 /* Batch systems count in minutes. */
 int64_t target_walltime_step_ms(const struct target *target)
 {
-    return provider_is_batch(target->spec->provider) ? MINUTE_MS : SECOND_MS;
+    return target->provider->is_batch ? MINUTE_MS : SECOND_MS;
 }
 
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms)
@@ -50,7 +51,7 @@ int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_m
 static void target_set_times(struct target *target)
 {
     const struct queue_spec *queue = target->queue;
-    bool is_batch = provider_is_batch(target->spec->provider);
+    bool is_batch = target->provider->is_batch;
     int64_t limit_ms =
         MIN(or_else(queue->max_time_ms, NEVER_MS), or_else(target->memory.max_time_ms, NEVER_MS));
     target->overhead_ms = MAX(queue->startup_time_ms, target->site->startup_ms) + queue->reserve_ms;
@@ -83,7 +84,7 @@ static void target_set_size(struct target *target)
 {
     struct node_size set = target->queue->node, seen = target->memory.seen;
     struct node_size reported = target->memory.reported;
-    enum provider_kind provider = target->spec->provider;
+    const struct provider_traits *provider = target->provider;
     struct node_size known = {
         .cpus = (int)or_else(set.cpus, MAX(seen.cpus, reported.cpus)),
         .gpus = (int)or_else(set.gpus, MAX(seen.gpus, reported.gpus)),
@@ -92,13 +93,13 @@ static void target_set_size(struct target *target)
             or_else(set.memory_bytes, or_else(reported.memory_bytes, seen.memory_bytes)),
     };
     target->known = known;
-    bool has_new_host = provider == PROVIDER_SSH && target_has_untried_host(target);
+    bool has_new_host = provider->has_host_list && target_has_untried_host(target);
     /* The next worker may be anything; in HTCondor it is whatever its block asks for. */
-    if (provider == PROVIDER_PASSIVE || provider == PROVIDER_CONDOR || has_new_host)
+    if (provider->starts_no_blocks || provider->sizes_node_to_ask || has_new_host)
         known = set;
     /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
     bool may_have_gpus =
-        provider == PROVIDER_PASSIVE || has_new_host || (provider == PROVIDER_LOCAL && !seen.cpus);
+        provider->starts_no_blocks || has_new_host || (provider->runs_here && !seen.cpus);
     target->offer.size = (struct node_size){
         .cpus = (int)or_else(known.cpus, UNKNOWN_COUNT),
         .gpus = (int)or_else(known.gpus, may_have_gpus ? MAX_GPUS : 0),
@@ -108,7 +109,7 @@ static void target_set_size(struct target *target)
 
 static int target_most_nodes(const struct target *target)
 {
-    if (!provider_is_batch(target->spec->provider))
+    if (!target->provider->is_batch)
         return 1;
     int most = (int)MIN(or_else(target->queue->max_nodes, UNKNOWN_COUNT),
                         or_else(target->memory.max_nodes, UNKNOWN_COUNT));
@@ -120,15 +121,16 @@ struct target target_of(const struct site *site, const struct settings *settings
 {
     const struct queue_memory *memory = queue_memory_find(site, queue->name);
     struct target target = { .site = site, .spec = &settings->spec, .queue = queue };
+    target.provider = provider_traits(settings->spec.provider);
     if (memory)
         target.memory = *memory;
-    bool is_one_host = target.spec->provider == PROVIDER_LOCAL;
+    bool is_one_host = target.provider->runs_here;
     target.offer = (struct offer){
         .site = site,
         .queue = queue,
         .queue_name = queue->name ? queue->name : target.memory.real_name,
         .host = is_one_host ? target.memory.host : NULL,
-        .arch = target.spec->provider != PROVIDER_PASSIVE ? target.memory.arch : NULL,
+        .arch = !target.provider->starts_no_blocks ? target.memory.arch : NULL,
         .nodes = target_most_nodes(&target),
     };
     target_set_times(&target);
@@ -149,15 +151,16 @@ static bool shape_wants_gpu_site(const struct shape *shape)
 
 bool block_is_kept_for(const struct block *block, const struct shape *shape)
 {
-    bool is_for_gpus = (block->ask.gpus && !block->is_by_hand) ||
-                       (block->least.gpus && provider_is_batch(block->settings->spec.provider));
+    bool is_for_gpus =
+        (block->ask.gpus && !block->is_by_hand) ||
+        (block->least.gpus && provider_traits(block->settings->spec.provider)->is_batch);
     return !is_for_gpus || shape_wants_gpu_site(shape);
 }
 
 static bool target_has_host_for(const struct target *target, const struct shape *shape)
 {
     const char *choices = pairs_get(&shape->needs.require, "host");
-    if (!choices || target->spec->provider != PROVIDER_SSH)
+    if (!choices || !target->provider->has_host_list)
         return true;
     VEC_FOREACH(host, &target->spec->hosts)
         if (require_accepts(choices, *host))
@@ -173,7 +176,7 @@ static struct veto veto_target(const struct target *target, const struct shape *
     if (!target_has_host_for(target, shape))
         return (struct veto){ .cause = VETO_REQUIRE, .name = "host" };
     if (target->queue->node.gpus && !shape_wants_gpu_site(shape) &&
-        target->spec->provider != PROVIDER_PASSIVE)
+        !target->provider->starts_no_blocks)
         return (struct veto){ .cause = VETO_GPUS_ONLY };
     return veto;
 }
@@ -198,8 +201,7 @@ struct veto target_choose(const struct site *site, const struct shape *shape, st
 struct node_size target_node_size(const struct target *target, struct node_size least)
 {
     struct node_size set = target->queue->node;
-    bool gets_all_gpus =
-        set.gpus || (least.gpus && !set.cpus) || !provider_is_batch(target->spec->provider);
+    bool gets_all_gpus = set.gpus || (least.gpus && !set.cpus) || !target->provider->is_batch;
     return (struct node_size){
         .cpus = MAX(target->known.cpus, least.cpus),
         .gpus = MAX(gets_all_gpus ? target->known.gpus : 0, least.gpus),
@@ -220,8 +222,8 @@ struct node_size target_least_size(const struct target *target, const struct sha
 /* Whether each block is for one named host: one of `hosts`, or one that [require] asks for. */
 bool target_names_host(const struct target *target, const struct shape *shape)
 {
-    if (!provider_is_batch(target->spec->provider))
-        return target->spec->provider == PROVIDER_SSH;
+    if (!target->provider->is_batch)
+        return target->provider->has_host_list;
     const char *choices = shape ? pairs_get(&shape->needs.require, "host") : NULL;
     return choices && !require_accepts(choices, "") && !offer_attribute(&target->offer, "host");
 }
@@ -229,7 +231,7 @@ bool target_names_host(const struct target *target, const struct shape *shape)
 /* The fewest nodes that a block for this shape, or for no task, can have. */
 int target_unit_nodes(const struct target *target, const struct shape *shape)
 {
-    if (!provider_is_batch(target->spec->provider))
+    if (!target->provider->is_batch)
         return 1;
     return roundup(shape ? shape->needs.nodes : 1, target->queue->node_granularity);
 }

@@ -7,6 +7,7 @@
 struct target {
     const struct site *site;
     const struct site_spec *spec;
+    const struct provider_traits *provider;
     const struct queue_spec *queue;
     struct queue_memory memory; /* borrowed */
     struct offer offer;         /* the most that a block could offer; what is unknown is huge */
@@ -41,6 +42,6 @@ int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_m
 int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
 
 bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
-struct queue_memory *queue_memory_get(struct site *site, const char *name);
+struct queue_memory *edit_queue(struct core *core, struct site *site, const char *name);
 
 #endif

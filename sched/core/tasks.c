@@ -4,7 +4,7 @@
  */
 #include "sched/core/parts.h"
 
-static bool task_equal(struct task a, struct task b)
+bool task_equal(struct task a, struct task b)
 {
     return memcmp(&a, &b, sizeof a) == 0;
 }
@@ -99,10 +99,9 @@ static void tasks_account(struct core *core, struct job *job, uint32_t task, int
     if (to.state == STATE_QUEUED)
         array->queued_from = MIN(array->queued_from, task);
 
-    struct page *page = &array->pages[task / PAGE_TASKS];
+    struct page *page = edit_page(core, job, task / PAGE_TASKS);
     page->queued += count * ((to.state == STATE_QUEUED) - (from.state == STATE_QUEUED));
     page->unended += count * (state_is_ended(from.state) - state_is_ended(to.state));
-    record_mark(core, &page->is_dirty, RECORD_PAGE, job->run, task / PAGE_TASKS);
 }
 
 static void page_collapse(struct page *page, uint32_t size)
@@ -134,13 +133,12 @@ void tasks_grow(struct core *core, struct job *job, uint32_t size)
     core->task_counts[STATE_HELD] += size - old_size;
     array->pages = xrealloc(array->pages, page_count(array) * sizeof *array->pages);
 
-    struct page *page = &array->pages[last];
+    struct page *page = edit_page(core, job, last);
     uint32_t added = page_size(array, last) - kept;
     page_expand(page, kept);
     page->tasks = xrealloc(page->tasks, (kept + added) * sizeof *page->tasks);
     memset(page->tasks + kept, 0, added * sizeof *page->tasks);
     page->unended += added;
-    record_mark(core, &page->is_dirty, RECORD_PAGE, job->run, last);
     while (++last < page_count(array))
         array->pages[last] = (struct page){ .unended = (uint16_t)page_size(array, last) };
 }
@@ -152,7 +150,7 @@ void task_put(struct core *core, struct job *job, uint32_t task, struct task val
         return;
     tasks_account(core, job, task, 1, old, value);
     if (!job->array) {
-        job->only = value;
+        edit_job(core, job)->only = value;
         return;
     }
     struct page *page = &job->array->pages[task / PAGE_TASKS];

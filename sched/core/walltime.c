@@ -52,7 +52,7 @@ int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand)
 int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
 {
     const struct target *target = &demand->target;
-    if (!provider_is_batch(target->spec->provider) || target->queue->block_walltime_ms)
+    if (!target->provider->is_batch || target->queue->block_walltime_ms)
         return target->longest_ms;
     if (!demand->shape || !demand->shape->needs.walltime_ms)
         return target->open_ms;

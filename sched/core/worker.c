@@ -22,24 +22,23 @@ struct worker *worker_with_token(const struct core *core, uint64_t token)
     return worker;
 }
 
-/* hello->size is what it offers. It starts away. */
-struct worker *worker_add(struct core *core, uint32_t id, struct block *block,
-                          const struct worker_hello *hello)
+/* Copies the record's strings. The worker starts away. */
+struct worker *worker_add(struct core *core, uint32_t id, const struct worker_record *record)
 {
+    struct block *block = entry_find(&core->blocks, record->block_id);
     struct worker *worker = xcalloc(1, sizeof *worker);
     worker->entry.id = id;
     worker->core = core;
-    worker->token = hello->token;
     worker->block = block;
-    worker->host = host_get(block->site, hello->host ? hello->host : "");
-    worker->arch = xstrdup(hello->arch ? hello->arch : "");
-    worker->pid = hello->pid;
-    worker->size = hello->size;
+    worker->host = host_get(block->site, record->host_name ?: "");
+    worker->stored = *record;
+    worker->stored.host_name = worker->host->name;
+    worker->stored.arch = xstrdup(record->arch ?: "");
     worker->free = room_of(worker->size, block->queue);
     TAILQ_INIT(&worker->holds);
     TAILQ_INSERT_TAIL(&block->workers, worker, block_link);
-    entry_add(&core->workers, &worker->entry);
-    HASH_ADD(hh, core->workers_by_token, token, sizeof worker->token, worker);
+    entry_add(core, &core->workers, &worker->entry);
+    HASH_ADD(hh, core->workers_by_token, stored.token, sizeof worker->token, worker);
     core->worker_count++;
     return worker;
 }
@@ -47,28 +46,25 @@ struct worker *worker_add(struct core *core, uint32_t id, struct block *block,
 /* It must hold nothing. */
 void worker_forget(struct core *core, struct worker *worker)
 {
-    worker_mark(core, worker);
-    attempts_mark(core, worker);
     if (worker->lost_ms)
         core->lost_count--;
     else
         TAILQ_REMOVE(&worker->block->workers, worker, block_link);
     worker_rest(worker, NULL);
-    entry_remove(&core->workers, &worker->entry);
+    entry_remove(core, &core->workers, &worker->entry);
     HASH_DEL(core->workers_by_token, worker);
     core->worker_count--;
     host_release(worker->host);
     free(worker->shortage.words);
-    free(worker->arch);
+    free((char *)worker->arch);
     free(worker);
 }
 
 void worker_set_lost(struct core *core, struct worker *worker, int64_t lost_ms)
 {
-    worker->lost_ms = lost_ms;
+    edit_worker(core, worker)->lost_ms = lost_ms;
     TAILQ_REMOVE(&worker->block->workers, worker, block_link);
     worker_rest(worker, &core->lost);
-    worker_mark(core, worker);
     if (++core->lost_count > MAX_LOST_WORKERS)
         worker_forget(core, TAILQ_FIRST(&core->lost));
 }
@@ -85,10 +81,10 @@ void worker_dismiss(struct core *core, struct worker *worker)
 {
     if (worker->is_dismissed)
         return;
-    worker->is_dismissed = worker->is_draining = true;
+    edit_worker(core, worker)->is_dismissed = true;
+    edit_worker(core, worker)->is_draining = true;
     effect_add(core, EFFECT_DISMISS)->worker = worker->entry.id;
     worker_stop_matching(core, worker);
-    worker_mark(core, worker);
 }
 
 /* Lets it go if it has been waiting only for its tasks to end. */
@@ -102,9 +98,8 @@ void worker_drain(struct core *core, struct worker *worker)
 {
     if (!worker->is_draining)
         log_id(core, OBJECT_WORKER, worker->entry.id, "draining");
-    worker->is_draining = worker->block->has_draining_worker = true;
+    edit_worker(core, worker)->is_draining = worker->block->has_draining_worker = true;
     worker_stop_matching(core, worker);
-    worker_mark(core, worker);
     worker_review(core, worker);
 }
 
@@ -133,7 +128,6 @@ static void worker_release_holds(struct core *core, struct worker *worker, enum 
         if (hold != attempt->holds) {
             hold_release(core, hold);
             worker->block->has_gaps = true;
-            attempts_mark(core, attempt->holds[0].worker);
             if (how != DEPARTURE_FINISHED)
                 attempt_stop(core, attempt, FATE_PEER_LOST);
         } else if (how == DEPARTURE_FINISHED) {
@@ -159,9 +153,8 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
         worker_forget(core, worker);
         return;
     }
-    worker->is_silent = how == DEPARTURE_SILENT;
-    block->has_lost_worker = true;
-    block_mark(core, block);
+    edit_worker(core, worker)->is_silent = how == DEPARTURE_SILENT;
+    edit_block(core, block)->has_lost_worker = true;
     site_penalize(core, block->site);
     worker_set_lost(core, worker, core->now_ms);
 }
