@@ -170,6 +170,24 @@ static bool hello_has(const struct worker_hello *hello, struct attempt_id id)
     return false;
 }
 
+/*
+ * A power cut or a failed sync may have taken the record of a start. That attempt's output and
+ * result are on their way, so no later one may get its number.
+ */
+static void task_count_unrecorded_attempt(struct core *core, struct attempt_id id)
+{
+    struct job *job = job_of_run(core, id.run);
+    if (!job || job->is_previous || id.task >= tasks_size(job))
+        return;
+    struct task task = task_get(job, id.task);
+    if (task.state == STATE_RUNNING || task.attempts >= id.number)
+        return;
+    task.attempts = id.number;
+    task.losses += task.losses < MAX_LOSSES;
+    task_put(core, job, id.task, task);
+    job_refresh(core, job);
+}
+
 static void worker_drop_stale(struct core *core, const struct worker *worker,
                               const struct worker_hello *hello)
 {
@@ -177,6 +195,7 @@ static void worker_drop_stale(struct core *core, const struct worker *worker,
         struct attempt_id id = hello->attempts[i];
         if (attempt_on_worker(core, worker->entry.id, id))
             continue;
+        task_count_unrecorded_attempt(core, id);
         struct effect *effect = effect_add(core, EFFECT_DROP);
         effect->worker = worker->entry.id;
         effect->attempt = id;

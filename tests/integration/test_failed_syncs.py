@@ -2,10 +2,12 @@
 import contextlib
 import errno
 import os
+import shutil
+import signal
 
 import pytest
 
-from harness import BUILD, refused, until
+from harness import BUILD, kill, refused, until
 from puppets import Gate
 
 LINES = "before\n" + "".join(f"{n + 1}\n" for n in range(50000))
@@ -83,3 +85,27 @@ def test_a_job_that_was_taken_just_before_the_failure_is_kept(nfs):
     nfs.start()
     job.ctl("release")
     assert job.done().stdout == "x" * 50000 + "\n"
+
+
+def test_the_output_of_a_start_that_was_lost_is_not_taken_for_the_next_ones(mount):
+    job = mount.submit("job", "if mkdir began; then echo the first; sleep 600; else echo second; fi"
+                       " 2>&-", hold="yes")
+    mount.run("warm", "true")
+    mount.shell("sync $Q/jobs")
+    worker = mount.workers()[0].status["pid"]
+    mount.kill()
+    shutil.copytree(mount.state_dir, mount.home / "before")
+    mount.start()
+    job.ctl("release")
+    until(lambda: job.stdout, job.describe)
+    kill(worker, signal.SIGSTOP)  # before it hears that the output is synced
+    mount.kill()
+
+    shutil.rmtree(mount.state_dir)
+    (mount.home / "before").rename(mount.state_dir)
+    mount.start()
+    job.ctl("release")
+    kill(worker, signal.SIGCONT)
+    assert job.done().stdout == "second\n"
+    assert job.status["attempts"] == 2
+    assert job.why and mount.restart().job("job").state == "done"
