@@ -1,7 +1,7 @@
 /* Prints what `pilotfs simulate` found, for people or for programs. */
 #include "fs/cli/forecast.h"
 
-#include "fs/views/text.h"
+#include "fs/views/views.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -3,7 +3,7 @@
 #define FS_TREE_INTERNAL_H
 
 #include "fs/tree/tree.h"
-#include "fs/views/view.h"
+#include "fs/views/views.h"
 
 #include <bsd/sys/queue.h>
 #include <bsd/sys/tree.h>

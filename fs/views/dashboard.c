@@ -1,6 +1,5 @@
 /* The root `status`: one screen, from memory alone, at a cost that the queue does not change. */
-#include "fs/views/takers.h"
-#include "fs/views/text.h"
+#include "fs/views/internal.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -29,7 +28,7 @@ static struct tally tally_of(const uint64_t tasks[STATE_COUNT])
     return tally;
 }
 
-/* A cell shows the task at its middle. The last shows the last, so only what is done looks so. */
+/* A cell shows the task at its middle, but the last cell the last task: a full bar means done. */
 static void bar_add(struct buf *out, struct tally tally)
 {
     buf_puts(out, "[");
@@ -46,14 +45,14 @@ static void bar_add(struct buf *out, struct tally tally)
 }
 
 /* Its rows are in the order in which they matter, and the screen takes as many as it can. */
-struct table {
+struct screen_table {
     const char *title, *headings;
     struct strings rows;
     size_t shown;
     bool is_counted; /* the title says so when rows are left out */
 };
 
-static void row_end(struct table *table, struct buf *row)
+static void row_end(struct screen_table *table, struct buf *row)
 {
     strings_add(&table->rows, buf_text(row));
     buf_free(row);
@@ -70,7 +69,7 @@ static void rate_add(struct buf *row, double per_second)
                                  : 'h');
 }
 
-static void progress_add(struct table *table, const char *name, struct tally tally,
+static void progress_add(struct screen_table *table, const char *name, struct tally tally,
                          struct pace pace)
 {
     struct buf row = { 0 };
@@ -88,36 +87,35 @@ static void progress_add(struct table *table, const char *name, struct tally tal
     row_end(table, &row);
 }
 
-static void job_progress_add(const struct scene *scene, const struct job_info *job,
-                             struct table *table)
+static void job_progress_add(const struct view_context *ctx, const struct job_info *job,
+                             struct screen_table *table)
 {
     uint64_t tasks[STATE_COUNT];
     for (int state = 0; state < STATE_COUNT; state++)
         tasks[state] = job->tasks[state];
-    progress_add(table, job->name, tally_of(tasks),
-                 core_job_pace(scene->core, scene->now_ms, job->id));
+    progress_add(table, job->name, tally_of(tasks), core_job_pace(ctx->core, ctx->now_ms, job->id));
 }
 
-static struct table jobs_table(const struct scene *scene)
+static struct screen_table jobs_table(const struct view_context *ctx)
 {
-    const struct summary *summary = &scene->summary;
-    struct table table = {
+    const struct summary *summary = &ctx->summary;
+    struct screen_table table = {
         .title = "JOB",
         .headings = "PROGRESS                     TASKS ENDED      RATE    TO GO",
     };
     struct tally all = tally_of(summary->tasks);
     if (all.all)
-        progress_add(&table, "(all jobs)", all, core_pace(scene->core, scene->now_ms));
+        progress_add(&table, "(all jobs)", all, core_pace(ctx->core, ctx->now_ms));
     uint32_t ids[SCREEN_ROWS];
-    size_t count = core_running_jobs(scene->core, ids, COUNT_OF(ids));
+    size_t count = core_running_jobs(ctx->core, ids, COUNT_OF(ids));
     struct job_info job;
     for (size_t i = 0; i < count; i++)
-        if (core_job(scene->core, ids[i], &job))
-            job_progress_add(scene, &job, &table);
+        if (core_job(ctx->core, ids[i], &job))
+            job_progress_add(ctx, &job, &table);
     return table;
 }
 
-static void site_add(const struct site_info *site, struct table *table)
+static void site_add(const struct site_info *site, struct screen_table *table)
 {
     struct buf row = { 0 };
     text_add_cell(&row, site->name, NAME_COLUMNS);
@@ -138,60 +136,60 @@ static bool site_is_quiet(const struct site_info *site)
            (site->state == SITE_READY || site->state == SITE_PAUSED);
 }
 
-static void sites_add(const struct scene *scene, bool quiet_ones, struct table *table)
+static void sites_add(const struct view_context *ctx, bool quiet_ones, struct screen_table *table)
 {
     struct site_info site = { 0 };
-    while (core_site_after(scene->core, scene->now_ms, site.id, &site))
+    while (core_site_after(ctx->core, ctx->now_ms, site.id, &site))
         if (site_is_quiet(&site) == quiet_ones)
             site_add(&site, table);
 }
 
-static struct table sites_table(const struct scene *scene)
+static struct screen_table sites_table(const struct view_context *ctx)
 {
-    struct table table = {
+    struct screen_table table = {
         .title = "SITE",
         .headings = "STATE     BLOCKS QUEUED WORKERS     CPUS   BUSY  NODE-HOURS",
         .is_counted = true,
     };
-    sites_add(scene, false, &table);
-    sites_add(scene, true, &table);
+    sites_add(ctx, false, &table);
+    sites_add(ctx, true, &table);
     return table;
 }
 
-static void failure_add(const struct scene *scene, const struct failure *failure,
-                        struct table *table)
+static void failure_add(const struct view_context *ctx, const struct failure *failure,
+                        struct screen_table *table)
 {
     struct job_info job;
-    if (!core_run(scene->core, failure->id.run, &job))
+    if (!core_run(ctx->core, failure->id.run, &job))
         return;
     struct buf row = { 0 };
     text_add_cell(&row, job.name, NAME_COLUMNS);
     buf_printf(&row, " %-12" PRId64 " %-10s %4d %8s ago", indexes_at(job.indexes, failure->id.task),
                reason_name(failure->reason), failure->exit,
-               duration_word((scene->now_ms - failure->ended_ms) / SECOND_MS * SECOND_MS).text);
+               duration_word((ctx->now_ms - failure->ended_ms) / SECOND_MS * SECOND_MS).text);
     row_end(table, &row);
 }
 
-static struct table failures_table(const struct scene *scene)
+static struct screen_table failures_table(const struct view_context *ctx)
 {
-    struct table table = {
+    struct screen_table table = {
         .title = "RECENT FAILURES",
         .headings = "TASK         REASON     EXIT         WHEN",
     };
-    for (size_t i = 0; i < scene->summary.failure_count; i++)
-        failure_add(scene, &scene->summary.failures[i], &table);
+    for (size_t i = 0; i < ctx->summary.failure_count; i++)
+        failure_add(ctx, &ctx->summary.failures[i], &table);
     return table;
 }
 
 /* The tables take a row in turn. Each gets its first, however little room there is. */
-static void tables_share(struct table *tables, size_t count, int spare_rows)
+static void tables_share(struct screen_table *tables, size_t count, int spare_rows)
 {
     for (size_t i = 0; i < count; i++) {
         tables[i].shown = MIN(tables[i].rows.count, 1);
         spare_rows -= tables[i].shown ? TABLE_MARGIN + 1 : 0;
     }
     for (size_t turn = 0; turn < SCREEN_ROWS * count && spare_rows > 0; turn++) {
-        struct table *table = &tables[turn % count];
+        struct screen_table *table = &tables[turn % count];
         if (table->shown < table->rows.count) {
             table->shown++;
             spare_rows--;
@@ -200,7 +198,7 @@ static void tables_share(struct table *tables, size_t count, int spare_rows)
 }
 
 /* Frees its rows. */
-static void table_add(struct buf *out, struct table *table)
+static void table_add(struct buf *out, struct screen_table *table)
 {
     char *title = table->is_counted && table->shown < table->rows.count
                       ? xasprintf("%s (%zu of %zu)", table->title, table->shown, table->rows.count)
@@ -213,40 +211,40 @@ static void table_add(struct buf *out, struct table *table)
     strings_free(&table->rows);
 }
 
-static void head_show(const struct scene *scene, struct buf *out)
+static void head_show(const struct view_context *ctx, struct buf *out)
 {
     struct facts facts = facts_begin(VIEW_STATUS, out);
-    root_facts_add(scene, &facts);
+    summary_facts(ctx, &facts);
     facts_end(&facts);
 }
 
-static void foot_show(const struct scene *scene, struct buf *out)
+static void foot_show(const struct view_context *ctx, struct buf *out)
 {
     buf_puts(out, "\n");
-    const char *crowding = service_crowding(scene->service);
+    const char *crowding = service_crowding(ctx->service);
     if (crowding)
         buf_printf(out, "Workers are kept out: %s.\n", crowding);
-    if (service_trouble(scene->service))
-        trouble_explain(scene, out);
+    if (service_trouble(ctx->service))
+        trouble_explain(ctx, out);
     else
-        core_explain_bottleneck(scene->core, scene->now_ms, out);
+        core_explain_bottleneck(ctx->core, ctx->now_ms, out);
 }
 
 /* Returns how many rows it took. */
-static int folded_show(const struct scene *scene, show_fn *show, struct buf *out)
+static int folded_show(const struct view_context *ctx, show_fn *show, struct buf *out)
 {
     struct buf text = { 0 };
-    show(scene, &text);
+    show(ctx, &text);
     int rows = text_add_folded(out, buf_text(&text));
     buf_free(&text);
     return rows;
 }
 
-void dashboard_show(const struct scene *scene, struct buf *out)
+void dashboard_show(const struct view_context *ctx, struct buf *out)
 {
     struct buf foot = { 0 };
-    int rows = folded_show(scene, head_show, out) + folded_show(scene, foot_show, &foot);
-    struct table tables[] = { jobs_table(scene), sites_table(scene), failures_table(scene) };
+    int rows = folded_show(ctx, head_show, out) + folded_show(ctx, foot_show, &foot);
+    struct screen_table tables[] = { jobs_table(ctx), sites_table(ctx), failures_table(ctx) };
     tables_share(tables, COUNT_OF(tables), SCREEN_ROWS - rows);
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         table_add(out, &tables[i]);

@@ -1,7 +1,5 @@
 /* A list of facts, told once and written as either `status` or `status.json`. */
-#include "fs/views/facts.h"
-
-#include "fs/views/text.h"
+#include "fs/views/internal.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,14 +1,39 @@
 /* `status`, `why`, `exit` and `env` of jobs, tasks and attempts. */
-#include "fs/views/history.h"
-#include "fs/views/takers.h"
-#include "fs/views/text.h"
+#include "fs/views/internal.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define ERROR_LINE_BYTES 300
+
+/* What the store knows of a job or a task, beyond what the core keeps in memory. */
+struct history {
+    int status; /* not 0 if the store could not be read; then what follows may be missing */
+    struct error error;
+
+    char *cwd, *env_from;
+    bool has_spec;
+    struct job_spec spec; /* with the changes of the job, and of the task */
+    struct buf environment;
+    char *item;
+
+    /*
+     * Of the subject's task or, for a job of several, the first that failed: its ended attempts,
+     * up to the subject's if that is an attempt.
+     */
+    uint32_t task, attempts;
+    int64_t first_started_ms;
+    struct usage usage;
+    struct attempt_report last; /* id.number is 0 if there is none */
+    struct buf last_error_line; /* the end of its stderr, if it failed */
+};
+
+/* ---- status ---- */
+
 /* What a job, a task and an attempt have in common. */
-struct progress {
+struct work_status {
     enum state state;
     enum reason reason;
     int exit;
@@ -18,15 +43,14 @@ struct progress {
     uint32_t block, worker;
 };
 
-static bool scene_is_task(const struct scene *scene)
+static bool is_task_view(const struct view_context *ctx)
 {
-    return scene->subject.kind == OBJECT_TASK;
+    return ctx->subject.kind == OBJECT_TASK;
 }
 
-static struct progress progress_of_report(const struct attempt_report *report)
+static struct work_status progress_of_report(const struct attempt_report *report)
 {
-
-    return (struct progress){
+    return (struct work_status){
         .state = report->state,
         .reason = report->outcome.reason,
         .exit = task_exit(report->state, report->outcome.exit),
@@ -41,16 +65,16 @@ static struct progress progress_of_report(const struct attempt_report *report)
 }
 
 /* The subject's running attempt, or else the one in its history. */
-static struct progress progress_of_attempt(const struct scene *scene, const struct history *history)
+static struct work_status progress_of_attempt(const struct view_context *ctx,
+                                              const struct history *history)
 {
     struct attempt_info attempt;
     struct worker_info worker;
-    uint32_t number = scene->subject.attempt;
-    if (!core_attempt(scene->core, scene->job.run, scene_task(scene), &attempt) ||
-        (number && number != attempt.id.number) ||
-        !core_worker(scene->core, attempt.worker, &worker))
+    uint32_t number = ctx->subject.attempt;
+    if (!core_attempt(ctx->core, ctx->job.run, view_task(ctx), &attempt) ||
+        (number && number != attempt.id.number) || !core_worker(ctx->core, attempt.worker, &worker))
         return progress_of_report(&history->last);
-    return (struct progress){
+    return (struct work_status){
         .state = STATE_RUNNING,
         .exit = UNKNOWN,
         .started_ms = attempt.started_ms,
@@ -61,14 +85,14 @@ static struct progress progress_of_attempt(const struct scene *scene, const stru
     };
 }
 
-static struct progress progress_of_task(const struct scene *scene, const struct history *history)
+static struct work_status progress_of_task(const struct view_context *ctx,
+                                           const struct history *history)
 {
-    struct progress progress = progress_of_attempt(scene, history);
-    bool is_judged_later =
-        scene->task.state == STATE_STALE || scene->task.reason == REASON_ACCEPTED;
-    bool ended_with_attempt = progress.state == scene->task.state || is_judged_later;
-    progress.state = scene->task.state;
-    progress.reason = scene->task.reason;
+    struct work_status progress = progress_of_attempt(ctx, history);
+    bool is_judged_later = ctx->task.state == STATE_STALE || ctx->task.reason == REASON_ACCEPTED;
+    bool ended_with_attempt = progress.state == ctx->task.state || is_judged_later;
+    progress.state = ctx->task.state;
+    progress.reason = ctx->task.reason;
     progress.exit = task_exit(progress.state, history->last.outcome.exit);
     if (!state_is_ended(progress.state) || !ended_with_attempt)
         progress.ended_ms = 0;
@@ -79,10 +103,11 @@ static struct progress progress_of_task(const struct scene *scene, const struct 
     return progress;
 }
 
-static struct progress progress_of_job(const struct scene *scene, const struct history *history)
+static struct work_status progress_of_job(const struct view_context *ctx,
+                                          const struct history *history)
 {
-    const struct job_info *job = &scene->job;
-    struct progress progress = progress_of_attempt(scene, history);
+    const struct job_info *job = &ctx->job;
+    struct work_status progress = progress_of_attempt(ctx, history);
     progress.state = job->state;
     progress.reason = job->reason;
     progress.exit = job->exit;
@@ -93,17 +118,18 @@ static struct progress progress_of_job(const struct scene *scene, const struct h
     return progress;
 }
 
-static void progress_facts_add(const struct scene *scene, struct progress progress,
+static void progress_facts_add(const struct view_context *ctx, struct work_status progress,
                                struct facts *facts)
 {
-    int64_t until_ms = state_is_ended(progress.state) ? progress.ended_ms : scene->now_ms;
+    int64_t until_ms = state_is_ended(progress.state) ? progress.ended_ms : ctx->now_ms;
     fact_text(facts, "state", state_name(progress.state));
     fact_text(facts, "reason", reason_name(progress.reason));
     fact_count(facts, "exit", progress.exit);
-    fact_time(facts, "submitted", service_wall_ms(scene->service, scene->job.submitted_ms));
-    fact_time(facts, "started", service_wall_ms(scene->service, progress.started_ms));
-    fact_time(facts, "ended", service_wall_ms(scene->service, progress.ended_ms));
+    fact_time(facts, "submitted", service_wall_ms(ctx->service, ctx->job.submitted_ms));
+    fact_time(facts, "started", service_wall_ms(ctx->service, progress.started_ms));
+    fact_time(facts, "ended", service_wall_ms(ctx->service, progress.ended_ms));
     fact_duration(facts, "elapsed", progress.started_ms ? until_ms - progress.started_ms : UNKNOWN);
+    /* What the worker measures: one line for each member of struct usage. */
     fact_duration(facts, "cpu_time", progress.usage ? progress.usage->cpu_ms : UNKNOWN);
     fact_size(facts, "max_rss", progress.usage ? progress.usage->max_rss_bytes : UNKNOWN);
     fact_text(facts, "site", progress.site);
@@ -112,10 +138,10 @@ static void progress_facts_add(const struct scene *scene, struct progress progre
     fact_text(facts, "host", progress.host);
 }
 
-static void count_facts_add(const struct scene *scene, struct facts *facts)
+static void count_facts_add(const struct view_context *ctx, struct facts *facts)
 {
-    const struct job_info *job = &scene->job;
-    const struct task_info *task = scene_is_task(scene) ? &scene->task : NULL;
+    const struct job_info *job = &ctx->job;
+    const struct task_info *task = is_task_view(ctx) ? &ctx->task : NULL;
     fact_count(facts, "attempts", task ? task->attempts : (int64_t)job->attempts);
     fact_count(facts, "preemptions", task ? task->preemptions : (int64_t)job->preemptions);
     fact_count(facts, "tasks", task ? 1 : job->task_count - job->dropped);
@@ -128,7 +154,7 @@ static void count_facts_add(const struct scene *scene, struct facts *facts)
     }
 }
 
-static void request_facts_add(const struct scene *scene, const struct history *history,
+static void request_facts_add(const struct view_context *ctx, const struct history *history,
                               struct facts *facts)
 {
     const struct job_spec *spec = &history->spec;
@@ -137,8 +163,8 @@ static void request_facts_add(const struct scene *scene, const struct history *h
     fact_text(facts, "env_from", history->env_from);
     fact_integer(facts, "priority", spec->policy.priority);
     fact_duration(facts, "walltime", nonzero(spec->needs.walltime_ms));
-    bool is_laid_out = spec->needs.ranks.count && scene->job.needs;
-    int nodes = is_laid_out ? scene->job.needs->nodes : MAX(spec->needs.nodes, 1);
+    bool is_laid_out = spec->needs.ranks.count && ctx->job.needs;
+    int nodes = is_laid_out ? ctx->job.needs->nodes : MAX(spec->needs.nodes, 1);
     struct node_size size = needs_size_on(&spec->needs, nodes);
     fact_count(facts, "nodes", is_known ? nodes : UNKNOWN);
     fact_count(facts, "cpus", is_known ? size.cpus : UNKNOWN);
@@ -146,61 +172,56 @@ static void request_facts_add(const struct scene *scene, const struct history *h
     fact_count(facts, "gpus", is_known ? size.gpus : UNKNOWN);
 }
 
-static int status_show(const struct scene *scene, const struct history *history, enum view view,
-                       struct buf *out)
+static void status_show(const struct view_context *ctx, const struct history *history,
+                        enum view view, struct buf *out)
 {
     if (history->status < 0)
-        return history->status;
+        return;
     struct facts facts = facts_begin(view, out);
-    fact_text(&facts, "name", scene->job.name);
-    if (scene_is_task(scene)) {
-        fact_integer(&facts, "index", scene->task.index);
+    fact_text(&facts, "name", ctx->job.name);
+    if (is_task_view(ctx)) {
+        fact_integer(&facts, "index", ctx->task.index);
         fact_text(&facts, "item", history->item);
     }
-    if (scene->subject.attempt) {
-        fact_count(&facts, "attempt", scene->subject.attempt);
-        struct progress progress = progress_of_attempt(scene, history);
-        progress_facts_add(scene, progress, &facts);
+    if (ctx->subject.attempt) {
+        fact_count(&facts, "attempt", ctx->subject.attempt);
+        struct work_status progress = progress_of_attempt(ctx, history);
+        progress_facts_add(ctx, progress, &facts);
         bool is_ended = state_is_ended(progress.state);
         fact_flag(&facts, "preempted", is_ended && history->last.preempted);
         fact_text(&facts, "detail", is_ended ? history->last.outcome.detail : NULL);
     } else {
         progress_facts_add(
-            scene, (scene_is_task(scene) ? progress_of_task : progress_of_job)(scene, history),
-            &facts);
-        count_facts_add(scene, &facts);
-        request_facts_add(scene, history, &facts);
+            ctx, (is_task_view(ctx) ? progress_of_task : progress_of_job)(ctx, history), &facts);
+        count_facts_add(ctx, &facts);
+        request_facts_add(ctx, history, &facts);
     }
     facts_end(&facts);
-    return 0;
 }
 
-void job_status_take(const struct scene *scene, struct snapshot *snapshot)
-{
-    history_take(scene, snapshot, status_show);
-}
+/* ---- why, exit and env ---- */
 
-/* Then the core has told how. */
-static bool task_has_failed(const struct scene *scene, uint32_t task)
+/* If so, the core has already said how, and attempt_explain need not. */
+static bool task_has_failed(const struct view_context *ctx, uint32_t task)
 {
     struct task_info info;
-    return core_task(scene->core, scene->job.run, task, &info) && info.state == STATE_FAILED;
+    return core_task(ctx->core, ctx->job.run, task, &info) && info.state == STATE_FAILED;
 }
 
-static void attempt_explain(const struct scene *scene, const struct history *history,
+static void attempt_explain(const struct view_context *ctx, const struct history *history,
                             struct buf *out)
 {
     const struct attempt_report *last = &history->last;
     if (!last->id.number || (last->state == STATE_DONE && !last->outcome.detail))
         return;
     buf_printf(out, "Attempt %" PRIu32, last->id.number);
-    if (scene_task(scene) == ALL_TASKS)
-        buf_printf(out, " of task %" PRId64, indexes_at(scene->job.indexes, last->id.task));
+    if (view_task(ctx) == ALL_TASKS)
+        buf_printf(out, " of task %" PRId64, indexes_at(ctx->job.indexes, last->id.task));
     buf_printf(out, " ran for %s on ", duration_word(last->outcome.elapsed_ms).text);
     text_add_escaped(out, bytes_of(last->host ? last->host : "its worker"));
     if (last->preempted)
         buf_puts(out, " and was preempted");
-    else if (last->state == STATE_FAILED && !task_has_failed(scene, last->id.task))
+    else if (last->state == STATE_FAILED && !task_has_failed(ctx, last->id.task))
         buf_printf(out, " and failed (reason %s, code %d)", reason_name(last->outcome.reason),
                    last->outcome.exit);
     buf_puts(out, ".\n");
@@ -213,47 +234,22 @@ static void attempt_explain(const struct scene *scene, const struct history *his
     }
 }
 
-/* It answers even if the store does not: that is when it is wanted most. */
-static int why_show(const struct scene *scene, const struct history *history, enum view view,
-                    struct buf *out)
+static void why_show(const struct view_context *ctx, const struct history *history, struct buf *out)
 {
-    uint32_t task = scene_is_task(scene) ? scene->subject.task : ALL_TASKS;
-    core_explain_job(scene->core, scene->now_ms, scene->job.run, task, out);
-    attempt_explain(scene, history, out);
+    uint32_t task = is_task_view(ctx) ? ctx->subject.task : ALL_TASKS;
+    core_explain_job(ctx->core, ctx->now_ms, ctx->job.run, task, out);
+    attempt_explain(ctx, history, out);
     VEC_FOREACH(note, &history->spec.notes)
         buf_printf(out, "%s\n", *note);
     if (history->status < 0)
         buf_printf(out, "Its history cannot be read: %s\n", history->error.text);
-    trouble_explain(scene, out);
-    return 0;
+    trouble_explain(ctx, out);
 }
 
-void job_why_take(const struct scene *scene, struct snapshot *snapshot)
-{
-    history_take(scene, snapshot, why_show);
-}
-
-static void exit_add(struct buf *out, int exit)
+static void exit_show(int exit, struct buf *out)
 {
     if (exit >= 0)
         buf_printf(out, "%d\n", exit);
-}
-
-static int task_exit_show(const struct scene *scene, const struct history *history, enum view view,
-                          struct buf *out)
-{
-    exit_add(out, task_exit(scene->task.state, history->last.outcome.exit));
-    return history->status;
-}
-
-void job_exit_take(const struct scene *scene, struct snapshot *snapshot)
-{
-    if (scene_is_task(scene)) {
-        history_take(scene, snapshot, task_exit_show);
-        return;
-    }
-    exit_add(&snapshot->text, scene->job.exit);
-    snapshot_finish(snapshot, 0);
 }
 
 static bool variable_is_inherited(const struct job_spec *spec, const char *variable)
@@ -265,8 +261,7 @@ static bool variable_is_inherited(const struct job_spec *spec, const char *varia
     return is_inherited;
 }
 
-static int env_show(const struct scene *scene, const struct history *history, enum view view,
-                    struct buf *out)
+static void env_show(const struct history *history, struct buf *out)
 {
     struct bytes all = buf_bytes(&history->environment);
     for (const char *at = all.data; at < all.data + all.len; at += strlen(at) + 1) {
@@ -280,10 +275,211 @@ static int env_show(const struct scene *scene, const struct history *history, en
         text_add_escaped(out, bytes_of(variable->value));
         buf_puts(out, "\n");
     }
+}
+
+/* ---- Fetching the history ---- */
+
+struct history_request {
+    struct snapshot *snapshot;
+    const struct service *service;
+    struct journal *journal;
+    uint32_t own_task; /* whose changes and item count, or ALL_TASKS */
+    struct history history;
+    struct strings report_strings; /* what history.last points to */
+};
+
+int task_exit(enum state state, int last_exit)
+{
+    if (!state_is_ended(state))
+        return -1;
+    return state == STATE_DONE ? 0 : MAX(last_exit, 1);
+}
+
+int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_bytes,
+                      struct buf *out)
+{
+    uint64_t size = 0;
+    int status = journal_output_size(journal, id, STREAM_STDERR, &size);
+    if (status < 0 || size == 0)
+        return status;
+    struct buf tail = { 0 };
+    status = journal_read_output(journal, id, STREAM_STDERR, size - MIN(size, max_bytes), max_bytes,
+                                 &tail);
+    /* Start at a whole UTF-8 character, and end at the last that shows. */
+    struct bytes kept = buf_bytes(&tail);
+    if (status == -EIO) {
+        kept = bytes_of("(the state directory was damaged where it kept this output)");
+        status = 0;
+    }
+    for (; size > max_bytes && kept.len && (*kept.data & 0xc0) == 0x80; kept.len--)
+        kept.data++;
+    while (kept.len && strchr(" \t\r\n", kept.data[kept.len - 1]))
+        kept.len--;
+    buf_add(out, kept.data, kept.len);
+    buf_free(&tail);
+    return status;
+}
+
+static int item_note(void *context, uint32_t task, struct bytes item)
+{
+    struct history *history = context;
+    history->item = xstrndup(item.data, item.len);
+    return 0;
+}
+
+static int source_note(void *context, const struct source *source)
+{
+    struct history_request *request = context;
+    struct history *history = &request->history;
+    uint32_t task = request->own_task;
+    struct pairs changes = { 0 };
+    int status = 0;
+    if (task != ALL_TASKS)
+        status = journal_changes(request->journal, source->run, task, &changes);
+    if (status == 0 && task != ALL_TASKS && source->item_count)
+        status = journal_items(request->journal, source->run, task, task + 1, item_note, history);
+    struct error shown_by_the_core;
+    history->has_spec =
+        !source->problem && source_parse(source, &changes, &history->spec, &shown_by_the_core) == 0;
+    pairs_free(&changes);
+    if (history->has_spec) {
+        history->cwd = source_directory(request->service, source, history->spec.cwd);
+        history->env_from = source_environment_origin(source, &history->spec);
+    }
+    return status;
+}
+
+static const char *string_keep(struct strings *kept, const char *text)
+{
+    if (!text)
+        return NULL;
+    strings_add(kept, text);
+    return kept->items[kept->count - 1];
+}
+
+static int report_note(void *context, const struct attempt_report *report)
+{
+    struct history_request *request = context;
+    struct history *history = &request->history;
+    if (!history->last.id.number)
+        history->first_started_ms = report->started_ms;
+    usage_add(&history->usage, &report->outcome.usage);
+    strings_free(&request->report_strings);
+    history->last = *report;
+    history->last.site = string_keep(&request->report_strings, report->site);
+    history->last.host = string_keep(&request->report_strings, report->host);
+    history->last.outcome.detail = string_keep(&request->report_strings, report->outcome.detail);
+    return 0;
+}
+
+static int attempts_fetch(struct history_request *request, uint64_t run)
+{
+    struct history *history = &request->history;
+    struct attempt_id first = { run, history->task, 1 };
+    struct attempt_id last = { run, history->task, history->attempts };
+    int status = journal_reports(request->journal, first, last, report_note, request);
+    if (status < 0 || history->last.state != STATE_FAILED || request->snapshot->view != VIEW_WHY)
+        return status;
+    struct buf *line = &history->last_error_line;
+    status = stderr_tail_fetch(request->journal, history->last.id, ERROR_LINE_BYTES, line);
+    const char *newline = memrchr(buf_text(line), '\n', line->len);
+    if (newline)
+        buf_drop_front(line, newline + 1 - line->data);
+    return status;
+}
+
+static int history_fetch(void *context, struct journal *journal)
+{
+    struct history_request *request = context;
+    uint64_t run = request->snapshot->subject.run;
+    request->journal = journal;
+    int status = journal_source(journal, run, source_note, request);
+    if (status == 0 && request->snapshot->view == VIEW_ENV)
+        status = journal_environment(journal, run, &request->history.environment);
+    else if (status == 0 && request->history.attempts)
+        status = attempts_fetch(request, run);
+    return status;
+}
+
+/* Sets the task whose attempts the view calls for, and how many of them have ended. */
+static void history_choose_attempts(const struct view_context *ctx, struct history *history)
+{
+    uint32_t task = view_task(ctx);
+    history->task = task == ALL_TASKS ? ctx->job.first_failed : task;
+    struct task_info info;
+    if (history->task == ALL_TASKS || !core_task(ctx->core, ctx->job.run, history->task, &info))
+        return;
+    history->attempts = info.attempts - (info.state == STATE_RUNNING);
+    if (ctx->subject.attempt)
+        history->attempts = MIN(history->attempts, ctx->subject.attempt);
+}
+
+static void request_free(struct history_request *request)
+{
+    struct history *history = &request->history;
+    if (history->has_spec)
+        job_spec_free(&history->spec);
+    free(history->cwd);
+    free(history->env_from);
+    free(history->item);
+    buf_free(&history->environment);
+    buf_free(&history->last_error_line);
+    strings_free(&request->report_strings);
+    free(request);
+}
+
+static int history_show(const struct view_context *ctx, const struct history *history,
+                        struct snapshot *snapshot)
+{
+    switch (snapshot->view) {
+    case VIEW_WHY:
+        why_show(ctx, history, &snapshot->text);
+        return 0; /* even if the store has failed: that is when it is wanted most */
+    case VIEW_EXIT:
+        exit_show(task_exit(ctx->task.state, history->last.outcome.exit), &snapshot->text);
+        break;
+    case VIEW_ENV:
+        env_show(history, &snapshot->text);
+        break;
+    default:
+        status_show(ctx, history, snapshot->view, &snapshot->text);
+    }
     return history->status;
 }
 
-void job_env_take(const struct scene *scene, struct snapshot *snapshot)
+static void history_fetched(void *context, int status, const struct error *error)
 {
-    history_take(scene, snapshot, env_show);
+    struct history_request *request = context;
+    struct snapshot *snapshot = request->snapshot;
+    struct history *history = &request->history, wanted = { 0 };
+    history->status = status;
+    if (status < 0)
+        history->error = *error;
+    struct view_context ctx;
+    if (view_context_find(snapshot->views, snapshot->subject, &ctx)) {
+        history_choose_attempts(&ctx, &wanted);
+        /* An attempt may have ended while the store was being read. */
+        if (wanted.task != history->task || wanted.attempts != history->attempts)
+            job_take(&ctx, snapshot);
+        else
+            snapshot_finish(snapshot, history_show(&ctx, history, snapshot));
+    } else {
+        snapshot_finish(snapshot, -ENOENT);
+    }
+    request_free(request);
+}
+
+void job_take(const struct view_context *ctx, struct snapshot *snapshot)
+{
+    if (snapshot->view == VIEW_EXIT && !is_task_view(ctx)) {
+        exit_show(ctx->job.exit, &snapshot->text);
+        snapshot_finish(snapshot, 0);
+        return;
+    }
+    struct history_request *request = xcalloc(1, sizeof *request);
+    request->snapshot = snapshot;
+    request->service = ctx->service;
+    request->own_task = view_task(ctx);
+    history_choose_attempts(ctx, &request->history);
+    views_fetch(ctx->views, history_fetch, history_fetched, request);
 }

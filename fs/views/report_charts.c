@@ -1,6 +1,5 @@
 /* The charts of report.html, as SVG with no script. */
 #include "fs/views/report.h"
-#include "fs/views/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -27,9 +26,9 @@ struct band {
     double top, height;
 };
 
-static double x_of(const struct survey *survey, int64_t ms)
+static double x_of(const struct report_data *data, int64_t ms)
 {
-    return PLOT_LEFT + PLOT_WIDTH * span_fraction(survey->span, ms);
+    return PLOT_LEFT + PLOT_WIDTH * span_fraction(data->span, ms);
 }
 
 static int64_t tick_choose_ms(int64_t span_ms)
@@ -59,14 +58,15 @@ static int64_t tick_choose_ms(int64_t span_ms)
 }
 
 /* Opens the element, and draws the axis of time under a plot of that height. */
-static void chart_begin(const struct survey *survey, const char *id, double height, struct buf *out)
+static void chart_begin(const struct report_data *data, const char *id, double height,
+                        struct buf *out)
 {
     double bottom = PLOT_TOP + height;
     buf_printf(out, "<svg id=\"%s\" role=\"img\" viewBox=\"0 0 %d %.0f\">\n", id, CHART_WIDTH,
                bottom + AXIS_HEIGHT);
-    int64_t span_ms = survey->span.to_ms - survey->span.from_ms;
+    int64_t span_ms = data->span.to_ms - data->span.from_ms;
     for (int64_t ms = 0; ms <= span_ms; ms += tick_choose_ms(span_ms)) {
-        double x = x_of(survey, survey->span.from_ms + ms);
+        double x = x_of(data, data->span.from_ms + ms);
         buf_printf(out,
                    "<path class=\"grid\" d=\"M%.1f %.0fV%.0f\"/>"
                    "<text class=\"tick\" x=\"%.1f\" y=\"%.0f\">%s</text>\n",
@@ -114,46 +114,58 @@ static double scale_add(double highest, const char *unit, struct buf *out)
     return 2 * half;
 }
 
-void queue_chart_add(const struct survey *survey, struct buf *out)
+void queue_chart_add(const struct report_data *data, struct buf *out)
 {
-    chart_begin(survey, "queue", PLOT_HEIGHT, out);
-    double ceiling = scale_add(series_highest(&survey->unstarted_tasks), "tasks", out);
-    area_add(&survey->unstarted_tasks, ceiling, (struct band){ PLOT_TOP, PLOT_HEIGHT }, "queued",
+    chart_begin(data, "queue", PLOT_HEIGHT, out);
+    double ceiling = scale_add(series_highest(&data->unstarted_tasks), "tasks", out);
+    area_add(&data->unstarted_tasks, ceiling, (struct band){ PLOT_TOP, PLOT_HEIGHT }, "queued",
              out);
     buf_puts(out, "</svg>\n");
 }
 
-void utilisation_chart_add(const struct survey *survey, struct buf *out)
+void utilisation_chart_add(const struct report_data *data, struct buf *out)
 {
-    chart_begin(survey, "utilisation", PLOT_HEIGHT, out);
-    double offered = series_highest(&survey->offered_cpus);
-    double ceiling = scale_add(fmax(offered, series_highest(&survey->busy_cpus)), "cpus", out);
+    chart_begin(data, "utilisation", PLOT_HEIGHT, out);
+    double offered = series_highest(&data->offered_cpus);
+    double ceiling = scale_add(fmax(offered, series_highest(&data->busy_cpus)), "cpus", out);
     struct band plot = { PLOT_TOP, PLOT_HEIGHT };
-    area_add(&survey->offered_cpus, ceiling, plot, "idle", out);
-    area_add(&survey->busy_cpus, ceiling, plot, "busy", out);
+    area_add(&data->offered_cpus, ceiling, plot, "idle", out);
+    area_add(&data->busy_cpus, ceiling, plot, "busy", out);
     buf_puts(out, "</svg>\n");
 }
 
+void task_name_add(const struct view_context *ctx, struct attempt_id id, struct buf *out)
+{
+    struct job_info job;
+    if (!core_run(ctx->core, id.run, &job)) {
+        buf_puts(out, "a removed job");
+        return;
+    }
+    text_add_html(out, job.name);
+    if (job.is_array)
+        buf_printf(out, ", task %" PRId64, indexes_at(job.indexes, id.task));
+}
+
 /* Leaves the element open, for its title. */
-static void box_begin(const struct survey *survey, struct span span, struct band band,
+static void box_begin(const struct report_data *data, struct time_span span, struct band band,
                       const char *class, struct buf *out)
 {
-    double left = x_of(survey, span.from_ms);
+    double left = x_of(data, span.from_ms);
     buf_printf(out,
                "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"><title>",
-               class, left, band.top, MAX(x_of(survey, span.to_ms) - left, 1.5), band.height);
+               class, left, band.top, MAX(x_of(data, span.to_ms) - left, 1.5), band.height);
 }
 
 static int attempt_compare_start(const void *a, const void *b)
 {
-    int64_t left = ((const struct placed_attempt *)a)->span.from_ms;
-    int64_t right = ((const struct placed_attempt *)b)->span.from_ms;
+    int64_t left = ((const struct charted_attempt *)a)->span.from_ms;
+    int64_t right = ((const struct charted_attempt *)b)->span.from_ms;
     return COMPARE(left, right);
 }
 
 /* A lane for each cpu. Which cpus a task had is not recorded, so it takes the first free ones. */
-static void tasks_add(const struct scene *scene, const struct survey *survey,
-                      struct block_survey *block, int lanes, struct band row, struct buf *out)
+static void tasks_add(const struct view_context *ctx, const struct report_data *data,
+                      struct block_activity *block, int lanes, struct band row, struct buf *out)
 {
     int64_t free_from_ms[MAX_LANES] = { 0 };
     double lane_height = row.height / lanes;
@@ -168,20 +180,21 @@ static void tasks_add(const struct scene *scene, const struct survey *survey,
                 continue;
             struct band band = { row.top + row.height - lane * lane_height,
                                  (lane - first) * lane_height };
-            box_begin(survey, attempt->span, band, state_name(attempt->state), out);
-            task_name_add(scene, attempt->id, out);
+            box_begin(data, attempt->span, band, state_name(attempt->state), out);
+            task_name_add(ctx, attempt->id, out);
             buf_printf(out, ": %s, %s</title></rect>\n", state_name(attempt->state),
                        duration_word(attempt->span.to_ms - attempt->span.from_ms).text);
         }
     }
 }
 
-static void block_box_add(const struct survey *survey, const struct block_info *block,
-                          struct span span, struct band band, const char *class, struct buf *out)
+static void block_box_add(const struct report_data *data, const struct block_info *block,
+                          struct time_span span, struct band band, const char *class,
+                          struct buf *out)
 {
     if (span.to_ms <= span.from_ms)
         return;
-    box_begin(survey, span, band, class, out);
+    box_begin(data, span, band, class, out);
     buf_printf(out, "Block %" PRIu32 " of ", block->id);
     text_add_html(out, block->site_name);
     buf_printf(out, " (%s): %d node%s, %d cpu%s, %" PRIu64 " task%s; here for %s</title></rect>\n",
@@ -190,7 +203,7 @@ static void block_box_add(const struct survey *survey, const struct block_info *
                duration_word(span.to_ms - span.from_ms).text);
 }
 
-static void block_frame_add(const struct survey *survey, const struct block_info *block,
+static void block_frame_add(const struct report_data *data, const struct block_info *block,
                             struct band row, struct buf *out)
 {
     struct buf name = { 0 };
@@ -200,31 +213,31 @@ static void block_frame_add(const struct survey *survey, const struct block_info
     text_add_html(out, buf_text(&name));
     buf_printf(out, " #%" PRIu32 "</text>\n", block->id);
     buf_free(&name);
-    struct span running = block_running_span(block, survey->span.to_ms);
-    struct span queued = { block->requested_ms, running.from_ms };
-    block_box_add(survey, block, queued, (struct band){ row.top + row.height / 2 - 2, 4 },
+    struct time_span running = block_running_span(block, data->span.to_ms);
+    struct time_span queued = { block->requested_ms, running.from_ms };
+    block_box_add(data, block, queued, (struct band){ row.top + row.height / 2 - 2, 4 },
                   block->state == BLOCK_FAILED && !block->started_ms ? "failed" : "queued", out);
-    block_box_add(survey, block, running, row, "idle", out);
+    block_box_add(data, block, running, row, "idle", out);
 }
 
-void timeline_add(const struct scene *scene, struct survey *survey, struct buf *out)
+void timeline_add(const struct view_context *ctx, struct report_data *data, struct buf *out)
 {
-    double count = (double)survey->blocks.count;
+    double count = (double)data->blocks.count;
     double pitch = fmin(fmax(TIMELINE_HEIGHT / count, MIN_ROW_HEIGHT), MAX_ROW_HEIGHT);
-    chart_begin(survey, "timeline", pitch * count, out);
+    chart_begin(data, "timeline", pitch * count, out);
     uint64_t drawable = MAX_DRAWN_TASKS;
     struct block_info block;
-    for (size_t i = 0; i < survey->blocks.count; i++) {
-        struct block_survey *kept = &survey->blocks.items[i];
-        if (!core_block(scene->core, kept->id, &block))
+    for (size_t i = 0; i < data->blocks.count; i++) {
+        struct block_activity *kept = &data->blocks.items[i];
+        if (!core_block(ctx->core, kept->id, &block))
             continue;
         struct band row = { PLOT_TOP + (double)i * pitch, pitch - ROW_GAP };
-        block_frame_add(survey, &block, row, out);
+        block_frame_add(data, &block, row, out);
         if (!kept->attempt_count)
             continue;
         int cpus = MAX(block.cpus, 1);
-        if (kept->attempt_count <= MIN(drawable, SURVEY_BLOCK_TASKS) && cpus <= MAX_LANES) {
-            tasks_add(scene, survey, kept, cpus, row, out);
+        if (kept->attempt_count <= MIN(drawable, REPORT_BLOCK_TASKS) && cpus <= MAX_LANES) {
+            tasks_add(ctx, data, kept, cpus, row, out);
             drawable -= kept->attempt_count;
         } else {
             area_add(&kept->busy_cpus, cpus, row, "busy", out);

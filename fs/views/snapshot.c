@@ -1,5 +1,5 @@
 /* Holding and reading snapshots, and keeping a reader's place in a log that loses old lines. */
-#include "fs/views/snapshot.h"
+#include "fs/views/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -62,7 +62,7 @@ void snapshot_finish(struct snapshot *snapshot, int status)
     snapshot_drop(snapshot);
 }
 
-void reading_finish(struct reading *reading, int status)
+void reading_finish(struct range_read *reading, int status)
 {
     /* A short read would pass for the end of the file. */
     if (status == 0 && reading->data.len < reading->len)
@@ -74,7 +74,7 @@ void reading_finish(struct reading *reading, int status)
 }
 
 /* Lines that were dropped from a followed log read as blank ones. */
-static void text_read(struct reading *reading)
+static void text_read(struct range_read *reading)
 {
     const struct snapshot *snapshot = reading->snapshot;
     uint64_t start = MAX(reading->offset, snapshot->text_offset);
@@ -94,8 +94,8 @@ void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snaps
         done(context, 0, bytes_of(""));
         return;
     }
-    struct reading *reading = xmalloc(sizeof *reading);
-    *reading = (struct reading){
+    struct range_read *reading = xmalloc(sizeof *reading);
+    *reading = (struct range_read){
         .snapshot = snapshot_hold(snapshot),
         .offset = offset,
         .len = MIN(len, size - offset),

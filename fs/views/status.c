@@ -1,93 +1,81 @@
 /* `status` and `status.json` of all that the core holds whole: workers, blocks, sites, the root. */
-#include "fs/views/takers.h"
+#include "fs/views/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static int64_t time_left_ms(const struct scene *scene, int64_t ends_ms)
+static int64_t time_left_ms(const struct view_context *ctx, int64_t ends_ms)
 {
-    return scene->is_ended || ends_ms == NEVER_MS ? UNKNOWN : MAX(ends_ms - scene->now_ms, 0);
+    return ctx->is_ended || ends_ms == NEVER_MS ? UNKNOWN : MAX(ends_ms - ctx->now_ms, 0);
 }
 
-static void status_finish(struct facts *facts, struct snapshot *snapshot)
+void worker_facts(const struct view_context *ctx, struct facts *facts)
 {
-    facts_end(facts);
-    snapshot_finish(snapshot, 0);
+    const struct worker_info *worker = &ctx->worker;
+    fact_count(facts, "id", worker->id);
+    fact_text(facts, "state", ctx->state);
+    fact_flag(facts, "connected", worker->is_connected);
+    fact_text(facts, "site", worker->site_name);
+    fact_count(facts, "block", nonzero(worker->block));
+    fact_text(facts, "host", worker->host);
+    fact_text(facts, "arch", worker->arch);
+    fact_count(facts, "pid", nonzero(worker->pid));
+    fact_count(facts, "cpus", worker->size.cpus);
+    fact_count(facts, "cpus_free", worker->free.cpus);
+    fact_size(facts, "memory", worker->size.memory_bytes);
+    fact_size(facts, "memory_free", worker->free.memory_bytes);
+    fact_count(facts, "gpus", worker->size.gpus);
+    fact_count(facts, "gpus_free", worker->free.gpus);
+    fact_time(facts, "joined", service_wall_ms(ctx->service, worker->joined_ms));
+    fact_duration(facts, "time_left", time_left_ms(ctx, worker->ends_ms));
+    fact_count(facts, "tasks_running", worker->tasks_running);
+    fact_count(facts, "tasks_run", (int64_t)worker->tasks_run);
+    fact_count(facts, "wakeups", (int64_t)worker->wakeups);
 }
 
-void worker_status_take(const struct scene *scene, struct snapshot *snapshot)
+void block_facts(const struct view_context *ctx, struct facts *facts)
 {
-    const struct worker_info *worker = &scene->worker;
-    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
-    fact_count(&facts, "id", worker->id);
-    fact_text(&facts, "state", scene->state);
-    fact_flag(&facts, "connected", worker->is_connected);
-    fact_text(&facts, "site", worker->site_name);
-    fact_count(&facts, "block", nonzero(worker->block));
-    fact_text(&facts, "host", worker->host);
-    fact_text(&facts, "arch", worker->arch);
-    fact_count(&facts, "pid", nonzero(worker->pid));
-    fact_count(&facts, "cpus", worker->size.cpus);
-    fact_count(&facts, "cpus_free", worker->free.cpus);
-    fact_size(&facts, "memory", worker->size.memory_bytes);
-    fact_size(&facts, "memory_free", worker->free.memory_bytes);
-    fact_count(&facts, "gpus", worker->size.gpus);
-    fact_count(&facts, "gpus_free", worker->free.gpus);
-    fact_time(&facts, "joined", service_wall_ms(scene->service, worker->joined_ms));
-    fact_duration(&facts, "time_left", time_left_ms(scene, worker->ends_ms));
-    fact_count(&facts, "tasks_running", worker->tasks_running);
-    fact_count(&facts, "tasks_run", (int64_t)worker->tasks_run);
-    fact_count(&facts, "wakeups", (int64_t)worker->wakeups);
-    status_finish(&facts, snapshot);
+    const struct block_info *block = &ctx->block;
+    fact_count(facts, "id", block->id);
+    fact_text(facts, "state", ctx->state);
+    fact_text(facts, "site", block->site_name);
+    fact_text(facts, "queue", block->queue);
+    fact_text(facts, "batch_id", block->batch_id);
+    fact_count(facts, "nodes", block->nodes);
+    fact_count(facts, "cpus", nonzero(block->cpus));
+    fact_duration(facts, "walltime", nonzero(block->walltime_ms));
+    fact_duration(facts, "time_left", time_left_ms(ctx, block->ends_ms));
+    fact_time(facts, "submitted", service_wall_ms(ctx->service, block->requested_ms));
+    fact_time(facts, "started", service_wall_ms(ctx->service, block->started_ms));
+    fact_time(facts, "ended", service_wall_ms(ctx->service, block->ended_ms));
+    fact_count(facts, "workers", block->workers);
+    fact_count(facts, "tasks_running", block->tasks_running);
+    fact_count(facts, "tasks_run", (int64_t)block->tasks_run);
 }
 
-void block_status_take(const struct scene *scene, struct snapshot *snapshot)
+void site_facts(const struct view_context *ctx, struct facts *facts)
 {
-    const struct block_info *block = &scene->block;
-    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
-    fact_count(&facts, "id", block->id);
-    fact_text(&facts, "state", scene->state);
-    fact_text(&facts, "site", block->site_name);
-    fact_text(&facts, "queue", block->queue);
-    fact_text(&facts, "batch_id", block->batch_id);
-    fact_count(&facts, "nodes", block->nodes);
-    fact_count(&facts, "cpus", nonzero(block->cpus));
-    fact_duration(&facts, "walltime", nonzero(block->walltime_ms));
-    fact_duration(&facts, "time_left", time_left_ms(scene, block->ends_ms));
-    fact_time(&facts, "submitted", service_wall_ms(scene->service, block->requested_ms));
-    fact_time(&facts, "started", service_wall_ms(scene->service, block->started_ms));
-    fact_time(&facts, "ended", service_wall_ms(scene->service, block->ended_ms));
-    fact_count(&facts, "workers", block->workers);
-    fact_count(&facts, "tasks_running", block->tasks_running);
-    fact_count(&facts, "tasks_run", (int64_t)block->tasks_run);
-    status_finish(&facts, snapshot);
-}
-
-void site_status_take(const struct scene *scene, struct snapshot *snapshot)
-{
-    const struct site_info *site = &scene->site;
-    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
-    fact_text(&facts, "name", site->name);
-    fact_text(&facts, "state", scene->state);
-    fact_text(&facts, "provider", site->spec ? provider_traits(site->spec->provider)->name : NULL);
-    fact_real(&facts, "score", site->score);
-    fact_count(&facts, "task_limit", nonzero(site->task_limit));
-    fact_count(&facts, "blocks", (int64_t)site->blocks_queued + site->blocks_running);
-    fact_count(&facts, "blocks_queued", site->blocks_queued);
-    fact_count(&facts, "blocks_running", site->blocks_running);
-    fact_count(&facts, "workers", site->workers);
-    fact_count(&facts, "cpus", site->cpus);
-    fact_count(&facts, "cpus_busy", site->cpus_busy);
-    fact_count(&facts, "tasks_running", site->tasks_running);
-    fact_count(&facts, "tasks_run", (int64_t)site->tasks_run);
-    fact_real(&facts, "node_hours", site->node_hours);
-    fact_real(&facts, "idle_node_hours", site->idle_node_hours);
-    status_finish(&facts, snapshot);
+    const struct site_info *site = &ctx->site;
+    fact_text(facts, "name", site->name);
+    fact_text(facts, "state", ctx->state);
+    fact_text(facts, "provider", site->spec ? provider_traits(site->spec->provider)->name : NULL);
+    fact_real(facts, "score", site->score);
+    fact_count(facts, "task_limit", nonzero(site->task_limit));
+    fact_count(facts, "blocks", (int64_t)site->blocks_queued + site->blocks_running);
+    fact_count(facts, "blocks_queued", site->blocks_queued);
+    fact_count(facts, "blocks_running", site->blocks_running);
+    fact_count(facts, "workers", site->workers);
+    fact_count(facts, "cpus", site->cpus);
+    fact_count(facts, "cpus_busy", site->cpus_busy);
+    fact_count(facts, "tasks_running", site->tasks_running);
+    fact_count(facts, "tasks_run", (int64_t)site->tasks_run);
+    fact_real(facts, "node_hours", site->node_hours);
+    fact_real(facts, "idle_node_hours", site->idle_node_hours);
 }
 
 /* The facts that the dashboard opens with. */
-void root_facts_add(const struct scene *scene, struct facts *facts)
+void summary_facts(const struct view_context *ctx, struct facts *facts)
 {
     const char *states[STATE_COUNT], *workers[WORKER_STATE_COUNT], *blocks[BLOCK_STATE_COUNT];
     for (int state = 0; state < STATE_COUNT; state++)
@@ -97,29 +85,27 @@ void root_facts_add(const struct scene *scene, struct facts *facts)
     for (int state = 0; state < BLOCK_STATE_COUNT; state++)
         blocks[state] = block_state_name(state);
     fact_count(facts, "pid", getpid());
-    fact_counts(facts, "jobs", states, scene->summary.jobs, STATE_COUNT);
-    fact_counts(facts, "tasks", states, scene->summary.tasks, STATE_COUNT);
-    fact_counts(facts, "workers", workers, scene->summary.workers, WORKER_STATE_COUNT);
-    fact_counts(facts, "blocks", blocks, scene->summary.blocks, BLOCK_STATE_COUNT);
+    fact_counts(facts, "jobs", states, ctx->summary.jobs, STATE_COUNT);
+    fact_counts(facts, "tasks", states, ctx->summary.tasks, STATE_COUNT);
+    fact_counts(facts, "workers", workers, ctx->summary.workers, WORKER_STATE_COUNT);
+    fact_counts(facts, "blocks", blocks, ctx->summary.blocks, BLOCK_STATE_COUNT);
 }
 
-void root_status_take(const struct scene *scene, struct snapshot *snapshot)
+void root_facts(const struct view_context *ctx, struct facts *facts)
 {
-    struct facts facts = facts_begin(snapshot->view, &snapshot->text);
-    root_facts_add(scene, &facts);
-    fact_text(&facts, "state_directory", service_state_directory(scene->service));
-    fact_time(&facts, "mounted", service_wall_ms(scene->service, scene->views->mounted_ms));
-    fact_count(&facts, "cpus", scene->summary.cpus);
-    fact_count(&facts, "cpus_busy", scene->summary.cpus_busy);
-    struct pace pace = core_pace(scene->core, scene->now_ms);
-    fact_real(&facts, "tasks_per_second", pace.tasks_per_second);
-    fact_duration(&facts, "time_to_finish", pace.to_finish_ms);
-    fact_text(&facts, "trouble", service_trouble(scene->service));
+    summary_facts(ctx, facts);
+    fact_text(facts, "state_directory", service_state_directory(ctx->service));
+    fact_time(facts, "mounted", service_wall_ms(ctx->service, ctx->views->mounted_ms));
+    fact_count(facts, "cpus", ctx->summary.cpus);
+    fact_count(facts, "cpus_busy", ctx->summary.cpus_busy);
+    struct pace pace = core_pace(ctx->core, ctx->now_ms);
+    fact_real(facts, "tasks_per_second", pace.tasks_per_second);
+    fact_duration(facts, "time_to_finish", pace.to_finish_ms);
+    fact_text(facts, "trouble", service_trouble(ctx->service));
     struct buf bottleneck = { 0 };
-    core_explain_bottleneck(scene->core, scene->now_ms, &bottleneck);
+    core_explain_bottleneck(ctx->core, ctx->now_ms, &bottleneck);
     char *sentence = xstrndup(buf_text(&bottleneck), strcspn(buf_text(&bottleneck), "\n"));
-    fact_text(&facts, "bottleneck", sentence);
+    fact_text(facts, "bottleneck", sentence);
     free(sentence);
     buf_free(&bottleneck);
-    status_finish(&facts, snapshot);
 }

@@ -1,5 +1,5 @@
 /* Putting users' text, which may be any bytes, into lines, columns and pages. */
-#include "fs/views/text.h"
+#include "fs/views/internal.h"
 
 #include <ctype.h>
 #include <locale.h>

@@ -2,10 +2,12 @@
  * What the tree's files hold. A view of a subject is taken as a snapshot, whose size and bytes
  * never change, so that stat and read can agree. Views only read, and all calls are on the loop.
  */
-#ifndef PILOTFS_FS_VIEWS_VIEW_H
-#define PILOTFS_FS_VIEWS_VIEW_H
+#ifndef FS_VIEWS_VIEWS_H
+#define FS_VIEWS_VIEWS_H
 
 #include "pilotfs/life.h"
+
+#include <jansson.h>
 
 struct service;
 
@@ -84,5 +86,8 @@ void snapshot_follow(struct snapshot *older, uint64_t run, bool may_start_anew, 
  * and may be shared for a moment between a stat and the open that follows. It answers from memory.
  */
 uint64_t view_stamp(struct views *views, struct subject subject, enum view view);
+
+/* JSON has no way to hold bytes that are not UTF-8, so such text is escaped. NULL gives null. */
+json_t *text_json(const char *text);
 
 #endif

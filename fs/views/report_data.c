@@ -1,0 +1,329 @@
+/*
+ * Gathers what report.html shows. A first walk over the jobs finds the span of time that it
+ * covers; a second adds their attempts from the store.
+ */
+#include "fs/views/report.h"
+
+#include <stdlib.h>
+
+/* ---- Series ---- */
+
+double span_fraction(struct time_span span, int64_t ms)
+{
+    double fraction = (double)(ms - span.from_ms) / (double)MAX(span.to_ms - span.from_ms, 1);
+    return MIN(MAX(fraction, 0), 1);
+}
+
+static void series_step(struct series *series, int64_t ms, double amount)
+{
+    double position = span_fraction(series->whole, ms) * SERIES_POINTS;
+    int point = (int)position;
+    if (point < SERIES_POINTS)
+        series->parts[point] += amount * (point + 1 - position);
+    if (point + 1 < SERIES_POINTS)
+        series->steps[point + 1] += amount;
+}
+
+/* The quantity was higher by amount during that span. The cost does not depend on its length. */
+static void series_add(struct series *series, struct time_span span, double amount)
+{
+    if (span.to_ms <= span.from_ms)
+        return;
+    series_step(series, span.from_ms, amount);
+    series_step(series, span.to_ms, -amount);
+}
+
+double series_means(const struct series *series, double means[SERIES_POINTS])
+{
+    double level = 0, highest = 0;
+    for (int point = 0; point < SERIES_POINTS; point++) {
+        level += series->steps[point];
+        means[point] = MAX(level + series->parts[point], 0);
+        highest = MAX(highest, means[point]);
+    }
+    return highest;
+}
+
+/* ---- The scan ---- */
+
+#define SLICE_JOBS 2048
+#define SLICE_REPORTS 2048
+#define STDERR_TAIL_BYTES 400
+
+struct run_entry {
+    uint64_t run;
+    struct time_span unended; /* from its submission to its end, or to now */
+    int64_t unstarted;        /* its tasks, less those seen to have started */
+};
+
+struct report_scan {
+    struct report_data data;
+    struct views *views;
+    report_data_fn *done;
+    void *context;
+
+    uint32_t last_job; /* that this walk has passed */
+    VEC(struct run_entry) runs;
+
+    struct journal *journal;
+    size_t run_position;
+    struct attempt_id last_seen;
+    int64_t last_seen_ended_ms;
+    int reports_left; /* in this slice */
+};
+
+static void scan_finish(struct report_scan *scan, int status)
+{
+    struct report_data *data = &scan->data;
+    scan->done(scan->context, status, data);
+    VEC_FOREACH(block, &data->blocks)
+        free(block->attempts.items);
+    VEC_FOREACH(cause, &data->causes) {
+        free(cause->host);
+        free(cause->detail);
+        buf_free(&cause->stderr_tail);
+    }
+    free(data->blocks.items);
+    free(data->causes.items);
+    free(scan->runs.items);
+    free(scan);
+}
+
+/* ---- Attempts ---- */
+
+static void attempt_chart(struct report_data *data, uint32_t block_id,
+                          struct charted_attempt attempt)
+{
+    series_add(&data->busy_cpus, attempt.span, attempt.cpus);
+    VEC_FOREACH(block, &data->blocks) {
+        if (block->id != block_id)
+            continue;
+        series_add(&block->busy_cpus, attempt.span, attempt.cpus);
+        if (attempt.state == STATE_FAILED)
+            series_add(&block->failed_cpus, attempt.span, attempt.cpus);
+        if (++block->attempt_count <= REPORT_BLOCK_TASKS)
+            *VEC_PUSH(&block->attempts) = attempt;
+        return;
+    }
+}
+
+static int failure_count(struct report_scan *scan, const struct attempt_report *report)
+{
+    const struct outcome *outcome = &report->outcome;
+    VEC_FOREACH(cause, &scan->data.causes) {
+        if (cause->reason == outcome->reason && cause->exit == outcome->exit) {
+            cause->count++;
+            return 0;
+        }
+    }
+    struct failure_cause *cause = VEC_PUSH(&scan->data.causes);
+    *cause = (struct failure_cause){
+        .reason = outcome->reason,
+        .exit = outcome->exit,
+        .count = 1,
+        .example = report->id,
+        .host = xstrdup(report->host),
+        .detail = xstrdup(outcome->detail),
+    };
+    return stderr_tail_fetch(scan->journal, report->id, STDERR_TAIL_BYTES, &cause->stderr_tail);
+}
+
+/* A task waits from its job's submission to its first attempt, and between attempts. */
+static void wait_count(struct report_scan *scan, const struct attempt_report *report)
+{
+    struct run_entry *entry = &scan->runs.items[scan->run_position];
+    while (entry->run < report->id.run)
+        entry = &scan->runs.items[++scan->run_position];
+    if (entry->run != report->id.run)
+        return;
+    struct time_span waited = { scan->last_seen_ended_ms, report->started_ms };
+    if (report->id.number == 1) {
+        waited.from_ms = entry->unended.from_ms;
+        entry->unstarted--;
+    }
+    series_add(&scan->data.unstarted_tasks, waited, 1);
+}
+
+static int report_note(void *context, const struct attempt_report *report)
+{
+    struct report_scan *scan = context;
+    if (scan->reports_left-- == 0)
+        return STORE_AGAIN;
+    scan->last_seen = report->id;
+    if (report->ended_ms > scan->data.span.to_ms)
+        return 0; /* it was running when the scan began, and has been charted as that */
+    wait_count(scan, report);
+    scan->last_seen_ended_ms = report->ended_ms;
+    attempt_chart(&scan->data, report->block,
+                  (struct charted_attempt){ report->id,
+                                            report->state,
+                                            { report->started_ms, report->ended_ms },
+                                            report->cpus * report->nodes });
+    return report->state == STATE_FAILED ? failure_count(scan, report) : 0;
+}
+
+static int reports_fetch(void *context, struct journal *journal)
+{
+    struct report_scan *scan = context;
+    struct attempt_id first = scan->last_seen;
+    first.number++;
+    uint64_t last_run = scan->runs.items[scan->runs.count - 1].run;
+    scan->journal = journal;
+    scan->reports_left = SLICE_REPORTS;
+    return journal_reports(journal, first, (struct attempt_id){ last_run, UINT32_MAX, UINT32_MAX },
+                           report_note, scan);
+}
+
+/* ---- The second walk ---- */
+
+static void run_enter(struct report_scan *scan, const struct job_info *job)
+{
+    int64_t until_ms = state_is_ended(job->state) ? job->ended_ms : scan->data.span.to_ms;
+    *VEC_PUSH(&scan->runs) = (struct run_entry){
+        .run = job->run,
+        .unended = { job->submitted_ms, until_ms },
+        .unstarted = (int64_t)job->task_count - job->tasks[STATE_RUNNING],
+    };
+}
+
+typedef void run_fn(struct report_scan *scan, const struct job_info *job);
+
+/* Visits the runs of the next slice of jobs, in ascending order. False if there were none. */
+static bool slice_walk(struct report_scan *scan, run_fn *visit)
+{
+    const struct core *core = service_core(scan->views->service);
+    struct job_info job, previous;
+    int count = 0;
+    for (; count < SLICE_JOBS && core_job_after(core, scan->last_job, &job); count++) {
+        if (job.previous && core_run(core, job.previous, &previous))
+            visit(scan, &previous);
+        visit(scan, &job);
+        scan->last_job = job.id;
+    }
+    return count > 0;
+}
+
+static void attempts_walk(void *context, int status, const struct error *error)
+{
+    struct report_scan *scan = context;
+    VEC_FOREACH(entry, &scan->runs)
+        series_add(&scan->data.unstarted_tasks, entry->unended, (double)MAX(entry->unstarted, 0));
+    scan->runs.count = scan->run_position = 0;
+    if (status < 0 || !slice_walk(scan, run_enter)) {
+        scan_finish(scan, status);
+        return;
+    }
+    scan->last_seen = (struct attempt_id){ .run = scan->runs.items[0].run };
+    views_fetch(scan->views, reports_fetch, attempts_walk, scan);
+}
+
+/* ---- What is in memory ---- */
+
+struct time_span block_running_span(const struct block_info *block, int64_t now_ms)
+{
+    int64_t until_ms = block->ended_ms ? block->ended_ms : now_ms;
+    return (struct time_span){ block->started_ms ? block->started_ms : until_ms, until_ms };
+}
+
+static void blocks_note(struct report_data *data, const struct core *core)
+{
+    struct block_info block;
+    uint64_t left = 0;
+    for (block.id = 0; core_block_after(core, block.id, &block);)
+        left++;
+    data->blocks_left_out = left - MIN(left, REPORT_BLOCKS);
+    for (block.id = 0; core_block_after(core, block.id, &block); left--) {
+        series_add(&data->offered_cpus, block_running_span(&block, data->span.to_ms), block.cpus);
+        if (left > REPORT_BLOCKS)
+            continue;
+        struct block_activity *kept = VEC_PUSH(&data->blocks);
+        kept->id = block.id;
+        kept->busy_cpus.whole = kept->failed_cpus.whole = data->span;
+    }
+}
+
+struct worker_scan {
+    struct report_data *data;
+    const struct core *core;
+    struct worker_info worker;
+};
+
+static void running_attempt_note(void *context, const struct attempt_info *attempt)
+{
+    struct worker_scan *running = context;
+    struct report_data *data = running->data;
+    struct job_info job;
+    if (attempt->worker != running->worker.id || !core_run(running->core, attempt->id.run, &job))
+        return;
+    if (attempt->id.number == 1)
+        series_add(&data->unstarted_tasks,
+                   (struct time_span){ job.submitted_ms, attempt->started_ms }, 1);
+    attempt_chart(data, running->worker.block,
+                  (struct charted_attempt){ attempt->id,
+                                            STATE_RUNNING,
+                                            { attempt->started_ms, data->span.to_ms },
+                                            attempt->cpus * attempt->nodes });
+}
+
+static void workers_note(struct report_data *data, const struct core *core)
+{
+    struct worker_scan running = { .data = data, .core = core };
+    while (core_worker_after(core, running.worker.id, &running.worker))
+        core_worker_attempts(core, running.worker.id, running_attempt_note, &running);
+}
+
+/* ---- The first walk ---- */
+
+static void span_widen(struct time_span *span, int64_t from_ms, int64_t to_ms)
+{
+    span->from_ms = MIN(span->from_ms, from_ms);
+    span->to_ms = MAX(span->to_ms, to_ms);
+}
+
+static void run_measure(struct report_scan *scan, const struct job_info *job)
+{
+    span_widen(&scan->data.span, job->submitted_ms,
+               state_is_ended(job->state) ? job->ended_ms : NEVER_MS);
+}
+
+/* It ends with the last thing that happened, so a campaign fills the page even a week later. */
+static void span_settle(struct report_data *data, const struct core *core, int64_t now_ms)
+{
+    struct time_span *span = &data->span;
+    for (struct block_info block = { 0 }; core_block_after(core, block.id, &block);)
+        span_widen(span, block.requested_ms, block.ended_ms ? block.ended_ms : NEVER_MS);
+    span->to_ms = span->to_ms ? MIN(span->to_ms, now_ms) : now_ms;
+    span->from_ms = MIN(span->from_ms, span->to_ms - SECOND_MS);
+    data->unstarted_tasks.whole = data->busy_cpus.whole = data->offered_cpus.whole = *span;
+}
+
+/* A visit to the store's thread is the way to let the loop go on. */
+static int nothing_fetch(void *context, struct journal *journal)
+{
+    return 0;
+}
+
+static void span_walk(void *context, int status, const struct error *error)
+{
+    struct report_scan *scan = context;
+    if (slice_walk(scan, run_measure)) {
+        views_fetch(scan->views, nothing_fetch, span_walk, scan);
+        return;
+    }
+    const struct service *service = scan->views->service;
+    span_settle(&scan->data, service_core(service), service_now_ms(service));
+    blocks_note(&scan->data, service_core(service));
+    workers_note(&scan->data, service_core(service));
+    scan->last_job = 0;
+    attempts_walk(scan, 0, NULL);
+}
+
+void report_data_gather(struct views *views, report_data_fn *done, void *context)
+{
+    struct report_scan *scan = xcalloc(1, sizeof *scan);
+    scan->data.span.from_ms = NEVER_MS;
+    scan->views = views;
+    scan->done = done;
+    scan->context = context;
+    span_walk(scan, 0, NULL);
+}
