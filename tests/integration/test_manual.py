@@ -60,7 +60,8 @@ def test_every_counted_state_has_an_entry(mount):
 
 
 def test_troubleshooting_quotes_words_that_why_uses():
-    source = "".join(path.read_text() for path in REPOSITORY.glob("sched/core/explain*.c"))
+    source = "".join(path.read_text() for path in REPOSITORY.glob("sched/core/**/*.c")
+                     if "explain" in str(path.relative_to(REPOSITORY)))
     source = re.sub(r'"\s+"', "", source)
     quotes = re.findall(r'^\| "(.*?)" \|', (DOCS / "troubleshooting.md").read_text(), re.M)
     assert quotes and [quote for quote in quotes if quote not in source] == []
