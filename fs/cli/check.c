@@ -1,6 +1,5 @@
 /* pilotfs check: validates files, and says what each asks for. */
-#include "fs/cli/commands.h"
-#include "fs/cli/load.h"
+#include "fs/cli/cli.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -44,7 +43,7 @@ static void site_print(const char *path, const struct pair *file)
     site_spec_parse(bytes_of(file->value), &site, &unused);
     VEC_FOREACH(queue, &site.queues) {
         int blocks = MIN(queue->max_blocks, site.max_blocks);
-        printf("%s: ok: site %s, %s", path, file->name, provider_name(site.provider));
+        printf("%s: ok: site %s, %s", path, file->name, provider_traits(site.provider)->name);
         if (site.via)
             printf(" via %s", site.via);
         if (queue->name)
@@ -73,8 +72,7 @@ static bool file_check(const char *path)
 
 int check_main(int argc, char **argv)
 {
-    static const struct option options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
-    int option = getopt_long(argc, argv, "h", options, NULL);
+    int option = command_help_option(argc, argv);
     if (option != -1 || optind == argc)
         return command_usage(usage, option);
     bool all_valid = true;

@@ -1,7 +1,5 @@
 /* pilotfs list: one row for each of the user's state directories. */
-#include "fs/cli/commands.h"
-#include "fs/cli/states.h"
-#include "fs/fuse/fuse.h"
+#include "fs/cli/cli.h"
 #include "pilotfs/store.h"
 
 #include <errno.h>
@@ -87,8 +85,7 @@ static void print_table(const struct strings *table)
 
 int list_main(int argc, char **argv)
 {
-    static const struct option options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
-    int option = getopt_long(argc, argv, "h", options, NULL);
+    int option = command_help_option(argc, argv);
     if (option != -1 || optind != argc)
         return command_usage(usage, option);
     char *home = states_home();

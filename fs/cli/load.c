@@ -1,9 +1,6 @@
 /* Reads job and site files from disk, as a mount would if they were copied in from here. */
-#include "fs/cli/load.h"
-
-#include "fs/fuse/fuse.h"
-#include "pilotfs/service.h"
-#include "sched/base/user.h"
+#include "fs/cli/cli.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,12 +1,12 @@
 /* The pilotfs command: finds the subcommand and runs it. */
-#include "fs/cli/commands.h"
+#include "fs/cli/cli.h"
 
-#include <stdarg.h>
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command {
+static const struct subcommand {
     const char *name, *operands, *purpose;
     int (*run)(int argc, char **argv);
 } commands[] = {
@@ -36,6 +36,12 @@ int command_usage(const char *usage, int option)
 {
     fputs(usage, option == 'h' ? stdout : stderr);
     return option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+int command_help_option(int argc, char **argv)
+{
+    static const struct option options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
+    return getopt_long(argc, argv, "h", options, NULL);
 }
 
 static int overview(int option)

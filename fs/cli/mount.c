@@ -1,13 +1,8 @@
-/* pilotfs mount: reads the options, leaves the login shell behind, and runs the session. */
-#include "fs/cli/claim.h"
-#include "fs/cli/commands.h"
-#include "fs/cli/load.h"
-#include "fs/cli/states.h"
-#include "fs/fuse/fuse.h"
+/* pilotfs mount: prepares its two directories, leaves the login shell behind, and serves. */
+#include "fs/cli/cli.h"
 #include "pilotfs/link.h"
 #include "pilotfs/provider.h"
-#include "sched/base/descriptors.h"
-#include "sched/base/fence.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,11 +12,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <uv.h>
 
 #define MAX_OWN_LOG_BYTES MIB
+#define HOLDER_PATIENCE_MS (10 * SECOND_MS)
+#define STOP_PATIENCE_MS MINUTE_MS /* a stop may wait for the batch system */
+#define HOLDER_POLL_MS 20
 
 static const char usage[] =
     "Usage: pilotfs mount [OPTION...] DIR\n"
@@ -41,8 +41,9 @@ struct mounting {
     struct session_options options;
     bool is_foreground;
     const char *state_option;
-    struct claim claim;
-    int ready_fd; /* the parent of a daemon waits for a byte here */
+    char *mount_path, *state_directory; /* absolute, with no symbolic link in them */
+    int turn_fd;                        /* other mounts of the state wait while it is open */
+    int ready_fd;                       /* the parent of a daemon waits for a byte here */
 };
 
 static int add_sites(struct pairs *sites, const char *path)
@@ -85,6 +86,110 @@ static int parse_options(struct mounting *mounting, int argc, char **argv)
             service->with_local = false;
     }
     return optind == argc - 1 ? -1 : command_usage(usage, '?');
+}
+
+/* ---- The mount path and the state directory ---- */
+
+static char *path_made_absolute(const char *path)
+{
+    char cwd[PATH_MAX];
+    return path[0] != '/' && getcwd(cwd, sizeof cwd) ? xasprintf("%s/%s", cwd, path)
+                                                     : xstrdup(path);
+}
+
+static int directories_make(const char *path, struct error *error)
+{
+    int status = disk_make_dirs(path, S_IRWXU);
+    return status < 0 ? error_set(error, -status, "cannot make %s: %s", path, strerror(-status))
+                      : 0;
+}
+
+static int resolve_state(struct mounting *mounting, const char *path, struct error *error)
+{
+    int status = path_in_mount(path, mounting->mount_path) ? -EXDEV : directories_make(path, error);
+    if (status == 0)
+        status = path_resolve_outside(path, mounting->mount_path, &mounting->state_directory);
+    else if (status != -EXDEV)
+        return status;
+    if (status == -EXDEV)
+        return error_set(error, EXDEV,
+                         "the mount would hide its own state directory, %s; mount on an empty "
+                         "directory, or give --state",
+                         path);
+    return status < 0 ? error_set(error, -status, "%s: %s", path, strerror(-status)) : 0;
+}
+
+static int prepare_state(struct mounting *mounting, struct error *error)
+{
+    char *path = mounting->state_option ? path_made_absolute(mounting->state_option)
+                                        : state_default_for(mounting->mount_path);
+    int status = path ? resolve_state(mounting, path, error)
+                      : error_set(error, ENOENT, "you have no home directory; give --state DIR");
+    free(path);
+    return status;
+}
+
+static int check_program_outside(const char *mount_path, struct error *error)
+{
+    char program[PATH_MAX];
+    size_t size = sizeof program;
+    if (uv_exepath(program, &size) == 0 && path_in_mount(program, mount_path))
+        return error_set(error, EXDEV, "the mount would hide %s; mount on an empty directory",
+                         program);
+    return 0;
+}
+
+/*
+ * Commands that start together, as from two shells' start-up files, would mount on top of each
+ * other. Where a file system has no locks, or one is held for too long, the lease still guards the
+ * state.
+ */
+static void await_turn(struct mounting *mounting)
+{
+    mounting->turn_fd = open(mounting->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (int64_t waited_ms = 0; waited_ms < HOLDER_PATIENCE_MS; waited_ms += HOLDER_POLL_MS) {
+        if (flock(mounting->turn_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return;
+        uv_sleep(HOLDER_POLL_MS);
+    }
+}
+
+static int clear_mount_path(const char *path, struct error *error)
+{
+    int status = 0;
+    while (status == 0 && mountpoint_is_listed(path))
+        status = mountpoint_is_stale(path) ? mountpoint_clear(path, error)
+                                           : error_set(error, EBUSY, "%s is mounted already", path);
+    return status;
+}
+
+static int prepare_directories(struct mounting *mounting, const char *directory,
+                               struct error *error)
+{
+
+    int status = directories_make(directory, error);
+    status = status ?: mountpoint_resolve(directory, &mounting->mount_path, error);
+    status = status ?: check_program_outside(mounting->mount_path, error);
+    status = status ?: prepare_state(mounting, error);
+    if (status < 0)
+        return status;
+    await_turn(mounting);
+    status = clear_mount_path(mounting->mount_path, error);
+    if (status < 0)
+        return status;
+    /* After fusermount3 -u, the last mount of this path takes a moment to let go of the state. */
+    for (int64_t waited_ms = 0; waited_ms < STOP_PATIENCE_MS &&
+                                state_holder(mounting->state_directory, mounting->mount_path);
+         waited_ms += HOLDER_POLL_MS)
+        uv_sleep(HOLDER_POLL_MS);
+    return 0;
+}
+
+static void end_turn(struct mounting *mounting)
+{
+    if (mounting->turn_fd >= 0)
+        close(mounting->turn_fd);
+    mounting->turn_fd = -1;
 }
 
 /* ---- The process ---- */
@@ -138,12 +243,12 @@ static void redirect(int fd, const char *path, int flags)
 static void on_ready(void *context)
 {
     struct mounting *mounting = context;
-    claim_end_turn(&mounting->claim);
+    end_turn(mounting);
     if (mounting->state_option)
-        state_register(mounting->claim.state_directory);
+        state_register(mounting->state_directory);
     if (mounting->is_foreground)
         return;
-    char *log = xasprintf("%s/mount.log", mounting->claim.state_directory);
+    char *log = xasprintf("%s/mount.log", mounting->state_directory);
     struct stat old;
     bool is_long = stat(log, &old) == 0 && old.st_size > MAX_OWN_LOG_BYTES;
     redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
@@ -158,9 +263,9 @@ static void on_ready(void *context)
 static int serve(struct mounting *mounting)
 {
     struct error error;
-    mounting->options.service.mount_path = mounting->claim.mount_path;
-    mounting->options.service.state_directory = mounting->claim.state_directory;
-    if (settle_process(mounting->claim.mount_path, &error) < 0 ||
+    mounting->options.service.mount_path = mounting->mount_path;
+    mounting->options.service.state_directory = mounting->state_directory;
+    if (settle_process(mounting->mount_path, &error) < 0 ||
         session_run(&mounting->options, &error) < 0)
         return command_fail("%s", error.text);
     return EXIT_SUCCESS;
@@ -171,9 +276,8 @@ static int await_daemon(const struct mounting *mounting, pid_t daemon, int ready
 {
     char byte;
     if (read(ready_fd, &byte, 1) == 1)
-        return mountpoint_is_stale(mounting->claim.mount_path)
-                   ? command_fail("the mount has died; see %s/mount.log",
-                                  mounting->claim.state_directory)
+        return mountpoint_is_stale(mounting->mount_path)
+                   ? command_fail("the mount has died; see %s/mount.log", mounting->state_directory)
                    : EXIT_SUCCESS;
     int status;
     if (waitpid(daemon, &status, 0) == daemon && WIFSIGNALED(status))
@@ -205,11 +309,13 @@ static int mount_on(struct mounting *mounting, const char *directory)
         closefrom(STDERR_FILENO + 1);
     struct error error;
     int status;
-    if (claim_take(&mounting->claim, directory, mounting->state_option, &error) < 0)
+    if (prepare_directories(mounting, directory, &error) < 0)
         status = command_fail("%s", error.text);
     else
         status = mounting->is_foreground ? serve(mounting) : serve_as_daemon(mounting);
-    claim_free(&mounting->claim);
+    end_turn(mounting);
+    free(mounting->mount_path);
+    free(mounting->state_directory);
     return status;
 }
 
@@ -219,6 +325,7 @@ int mount_main(int argc, char **argv)
         .options.service = { .with_local = true, .link = &link_ops, .providers = &provider_ops },
         .options.ready = on_ready,
         .options.context = &mounting,
+        .turn_fd = -1,
     };
     int status = parse_options(&mounting, argc, argv);
     if (status < 0)

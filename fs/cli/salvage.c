@@ -1,5 +1,5 @@
 /* pilotfs salvage: saves what can be read of a damaged state directory, and says what could not. */
-#include "fs/cli/commands.h"
+#include "fs/cli/cli.h"
 #include "pilotfs/store.h"
 
 #include <getopt.h>
@@ -14,14 +14,14 @@ static const char usage[] =
     "exist yet, and says what was lost. OLD is not changed. Jobs that had not ended are\n"
     "held, since they may have got further than OLD shows.\n";
 
-struct count {
+struct job_count {
     uint64_t jobs;
     uint32_t last_job;
 };
 
 static int source_tell(void *context, const struct source *source)
 {
-    struct count *count = context;
+    struct job_count *count = context;
     count->jobs += run_job(source->run) != count->last_job;
     count->last_job = run_job(source->run);
     struct buf losses = { 0 };
@@ -36,7 +36,7 @@ static int salvage_tell(const char *new, const struct salvage *salvage)
 {
     struct journal *journal;
     struct error error;
-    struct count count = { 0 };
+    struct job_count count = { 0 };
     if (journal_open(new, "", &journal, &error))
         return command_fail("%s", error.text);
     if (journal_each_source(journal, source_tell, &count))
@@ -54,8 +54,7 @@ static int salvage_tell(const char *new, const struct salvage *salvage)
 
 int salvage_main(int argc, char **argv)
 {
-    static const struct option options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
-    int option = getopt_long(argc, argv, "h", options, NULL);
+    int option = command_help_option(argc, argv);
     if (option != -1 || argc - optind != 2)
         return command_usage(usage, option);
     struct salvage salvage;

@@ -1,12 +1,22 @@
 /* pilotfs simulate: runs job and site files through the scheduler on a virtual clock. */
-#include "fs/cli/assume.h"
-#include "fs/cli/commands.h"
-#include "fs/cli/forecast.h"
-#include "fs/cli/load.h"
+#include "fs/cli/cli.h"
+#include "fs/views/views.h"
+#include "pilotfs/virtual.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 #include <getopt.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/sysinfo.h>
+#include <uv.h>
+
+#define MAX_WAIT_MS (30 * DAY_MS)
+#define MAX_PERCENT 10000
+#define MAX_CPUS 1000000
 
 static const char usage[] =
     "Usage: pilotfs simulate [OPTION...] FILE...\n"
@@ -27,13 +37,13 @@ static const char usage[] =
     "      --json                    print JSON\n";
 
 static const struct option options[] = {
-    [ASSUME_QUEUE_WAIT] = { "queue-wait", required_argument, NULL, ASSUME_QUEUE_WAIT },
-    [ASSUME_WAIT_PER_HOUR] = { "wait-per-hour", required_argument, NULL, ASSUME_WAIT_PER_HOUR },
-    [ASSUME_STARTUP] = { "startup", required_argument, NULL, ASSUME_STARTUP },
-    [ASSUME_TASK_TIME] = { "task-time", required_argument, NULL, ASSUME_TASK_TIME },
-    [ASSUME_CPUS] = { "cpus", required_argument, NULL, ASSUME_CPUS },
-    [ASSUME_MEMORY] = { "memory", required_argument, NULL, ASSUME_MEMORY },
-    [ASSUME_GPUS] = { "gpus", required_argument, NULL, ASSUME_GPUS },
+    { "queue-wait", required_argument, NULL, 'q' },
+    { "wait-per-hour", required_argument, NULL, 'w' },
+    { "startup", required_argument, NULL, 's' },
+    { "task-time", required_argument, NULL, 't' },
+    { "cpus", required_argument, NULL, 'c' },
+    { "memory", required_argument, NULL, 'm' },
+    { "gpus", required_argument, NULL, 'g' },
     { "json", no_argument, NULL, 'j' },
     { "help", no_argument, NULL, 'h' },
     { 0 },
@@ -45,6 +55,225 @@ struct simulation {
     struct strings job_names;
     bool has_site, wants_json;
 };
+
+/* ---- The options that say what job and site files cannot ---- */
+
+static int wait_parse(const char *text, int64_t *ms, struct error *error)
+{
+    int status = duration_parse(text, false, ms, error);
+    if (status == 0 && *ms > MAX_WAIT_MS)
+        return error_set(error, EINVAL, "the most is %s", duration_word(MAX_WAIT_MS).text);
+    return status;
+}
+
+static int count_parse(const char *text, int least, int most, int *count, struct error *error)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (end == text || *end || value < least || value > most)
+        return error_set(error, EINVAL, "'%s' is not a number from %d to %d", text, least, most);
+    *count = (int)value;
+    return 0;
+}
+
+static int length_parse(const char *text, struct length *length, struct error *error)
+{
+    if (!strchr(text, '%'))
+        return duration_parse(text, false, &length->ms, error);
+    char *end;
+    double percent = strtod(text, &end);
+    if (end == text || strcmp(end, "%") != 0 || !(percent >= 0 && percent <= MAX_PERCENT))
+        return error_set(error, EINVAL, "'%s' is not a share from 0%% to %d%%", text, MAX_PERCENT);
+    length->share = percent / 100;
+    return 0;
+}
+
+/* [GLOB=]LENGTH[..LENGTH] */
+static int task_time_parse(const char *text, struct task_time *time, struct error *error)
+{
+    const char *equals = strrchr(text, '=');
+    time->glob = equals ? xstrndup(text, equals - text) : xstrdup("*");
+    const char *range = equals ? equals + 1 : text, *dots = strstr(range, "..");
+    char *least = xstrndup(range, dots ? (size_t)(dots - range) : strlen(range));
+    int status = length_parse(least, &time->least, error);
+    free(least);
+    return status < 0 ? status : length_parse(dots ? dots + 2 : range, &time->most, error);
+}
+
+/* The size of a node is given for this machine too. */
+static int assume(struct assumptions *assumed, int option, const char *text, struct error *error)
+{
+    struct node_size *node = &assumed->node, *local = &assumed->local_node;
+    int status = 0;
+    switch (option) {
+    case 'q':
+        return wait_parse(text, &assumed->queue_wait_ms, error);
+    case 'w':
+        return wait_parse(text, &assumed->wait_per_hour_ms, error);
+    case 's':
+        return wait_parse(text, &assumed->startup_ms, error);
+    case 't':
+        return task_time_parse(text, VEC_PUSH(&assumed->task_times), error);
+    case 'c':
+        status = count_parse(text, 1, MAX_CPUS, &node->cpus, error);
+        local->cpus = node->cpus;
+        break;
+    case 'm':
+        status = size_parse(text, &node->memory_bytes, error);
+        local->memory_bytes = node->memory_bytes;
+        break;
+    case 'g':
+        status = count_parse(text, 0, MAX_GPUS, &node->gpus, error);
+        local->gpus = node->gpus;
+        break;
+    }
+    return status;
+}
+
+/* ---- Printing the forecast, for people or for programs ---- */
+
+#define MAX_ROWS 40
+#define SITE_COLUMNS 11 /* at least */
+
+static bool block_started(const struct block_forecast *block)
+{
+    return block->started_ms >= 0;
+}
+
+static double block_busy_share(const struct block_forecast *block)
+{
+    double cpu_ms = (double)block->cpus * (double)(block->ended_ms - block->started_ms);
+    return cpu_ms > 0 ? (double)block->busy_cpu_ms / cpu_ms : 0;
+}
+
+static int site_columns(const struct block_forecast *block)
+{
+    return (int)(strlen(block->site) + (block->queue ? 1 + strlen(block->queue) : 0));
+}
+
+static void block_print(const struct block_forecast *block, int columns)
+{
+    struct buf site = { 0 };
+    buf_puts(&site, block->site);
+    if (block->queue)
+        buf_printf(&site, "/%s", block->queue);
+    printf("%5" PRIu32 " %-*s %5d %6d %8s %9s %8s %8s %7" PRIu64, block->id, columns, site.data,
+           block->nodes, block->cpus,
+           block->walltime_ms ? duration_word(block->walltime_ms).text : "none",
+           duration_word(block->requested_ms).text,
+           block_started(block) ? duration_word(block->started_ms).text : "never",
+           duration_word(block->ended_ms).text, block->tasks_run);
+    if (block->state == BLOCK_FAILED)
+        printf(" failed\n");
+    else
+        printf(" %3.0f%%\n", 100 * block_busy_share(block));
+    buf_free(&site);
+}
+
+static void blocks_print(const struct forecast *forecast)
+{
+    size_t rows = MIN(forecast->blocks.count, MAX_ROWS);
+    int columns = SITE_COLUMNS;
+    for (size_t i = 0; i < rows; i++)
+        columns = MAX(columns, site_columns(&forecast->blocks.items[i]));
+    printf("%5s %-*s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", columns, "site", "nodes", "cpus",
+           "walltime", "requested", "started", "ended", "tasks", "busy");
+    for (size_t i = 0; i < rows; i++)
+        block_print(&forecast->blocks.items[i], columns);
+    if (forecast->blocks.count > MAX_ROWS)
+        printf("and %zu more; --json lists all\n", forecast->blocks.count - MAX_ROWS);
+    printf("\n");
+}
+
+static void sites_print(const struct forecast *forecast)
+{
+    printf("%-20s %6s %9s %11s %11s\n", "site", "blocks", "tasks", "node-hours", "idle");
+    VEC_FOREACH(site, &forecast->sites)
+        printf("%-20s %6" PRIu32 " %9" PRIu64 " %11.2f %11.2f\n", site->name, site->blocks,
+               site->tasks_run, site->node_hours, site->idle_node_hours);
+    printf("\n");
+}
+
+static void unfinished_print(const struct pairs *jobs)
+{
+    for (size_t i = 0; i < MIN(jobs->count, MAX_ROWS); i++) {
+        printf("\njob %s would not be done:\n", jobs->items[i].name);
+        for (const char *line = jobs->items[i].value; *line; line += *line == '\n') {
+            int len = (int)strcspn(line, "\n");
+            printf("  %.*s\n", len, line);
+            line += len;
+        }
+    }
+    if (jobs->count > MAX_ROWS)
+        printf("\nand %zu more; --json lists all\n", jobs->count - MAX_ROWS);
+}
+
+static void forecast_print(const struct forecast *forecast)
+{
+    if (forecast->blocks.count)
+        blocks_print(forecast);
+    if (forecast->sites.count > 1)
+        sites_print(forecast);
+    printf("tasks:      %" PRIu64 " of %" PRIu64 " done", forecast->tasks_done, forecast->tasks);
+    if (forecast->tasks_failed)
+        printf(", %" PRIu64 " failed", forecast->tasks_failed);
+    if (forecast->attempts_cut_short)
+        printf("; %" PRIu64 " attempt%s cut short by a block's end or by preemption",
+               forecast->attempts_cut_short, plural((int64_t)forecast->attempts_cut_short));
+    printf("\nblocks:     %zu\n", forecast->blocks.count);
+    printf("makespan:   %s\n", duration_word(forecast->makespan_ms).text);
+    printf("node-hours: %.2f, of which %.2f idle\n", forecast->node_hours,
+           forecast->idle_node_hours);
+    unfinished_print(&forecast->unfinished);
+}
+
+static json_t *seconds_if(bool is_known, int64_t ms)
+{
+    return is_known ? json_real((double)ms / SECOND_MS) : json_null();
+}
+
+static json_t *block_json(const struct block_forecast *block)
+{
+    return json_pack("{sI so so ss si si so so so so sI sf}", "id", (json_int_t)block->id, "site",
+                     text_json(block->site), "queue", text_json(block->queue), "state",
+                     block_state_name(block->state), "nodes", block->nodes, "cpus", block->cpus,
+                     "walltime", seconds_if(block->walltime_ms, block->walltime_ms), "requested",
+                     seconds_if(true, block->requested_ms), "started",
+                     seconds_if(block_started(block), block->started_ms), "ended",
+                     seconds_if(true, block->ended_ms), "tasks_run", (json_int_t)block->tasks_run,
+                     "busy", block_busy_share(block));
+}
+
+static json_t *site_json(const struct site_forecast *site)
+{
+    return json_pack("{so sI sI sf sf}", "name", text_json(site->name), "blocks",
+                     (json_int_t)site->blocks, "tasks_run", (json_int_t)site->tasks_run,
+                     "node_hours", site->node_hours, "idle_node_hours", site->idle_node_hours);
+}
+
+static void forecast_print_json(const struct forecast *forecast)
+{
+    json_t *blocks = json_array(), *sites = json_array(), *unfinished = json_array();
+    VEC_FOREACH(block, &forecast->blocks)
+        json_array_append_new(blocks, block_json(block));
+    VEC_FOREACH(site, &forecast->sites)
+        json_array_append_new(sites, site_json(site));
+    VEC_FOREACH(job, &forecast->unfinished)
+        json_array_append_new(unfinished, json_pack("{so so}", "name", text_json(job->name), "why",
+                                                    text_json(job->value)));
+    json_t *all = json_pack(
+        "{so sf sf sI sI sI sI so so so}", "makespan", seconds_if(true, forecast->makespan_ms),
+        "node_hours", forecast->node_hours, "idle_node_hours", forecast->idle_node_hours, "tasks",
+        (json_int_t)forecast->tasks, "tasks_done", (json_int_t)forecast->tasks_done, "tasks_failed",
+        (json_int_t)forecast->tasks_failed, "attempts_cut_short",
+        (json_int_t)forecast->attempts_cut_short, "sites", sites, "blocks", blocks, "unfinished",
+        unfinished);
+    json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    json_decref(all);
+    printf("\n");
+}
+
+/* ---- Running ---- */
 
 static bool file_add(struct simulation *simulation, const char *path)
 {
@@ -108,14 +337,14 @@ static int simulation_run(struct simulation *simulation, char **paths)
 
 static int simulation_main(struct simulation *simulation, int argc, char **argv)
 {
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option, at; (option = getopt_long(argc, argv, "h", options, &at)) != -1;) {
         struct error error;
         if (option == 'j') {
             simulation->wants_json = true;
-        } else if (option >= ASSUMPTION_COUNT) {
+        } else if (option == 'h' || option == '?') {
             return command_usage(usage, option);
         } else if (assume(&simulation->assumed, option, optarg, &error) < 0) {
-            command_fail("--%s: %s", options[option].name, error.text);
+            command_fail("--%s: %s", options[at].name, error.text);
             return EXIT_USAGE;
         }
     }
@@ -124,11 +353,19 @@ static int simulation_main(struct simulation *simulation, int argc, char **argv)
 
 int simulate_main(int argc, char **argv)
 {
-    struct simulation simulation = { .assumed = assumptions_default() };
+    struct simulation simulation = {
+        .assumed.queue_wait_ms = MINUTE_MS,
+        .assumed.startup_ms = 10 * SECOND_MS,
+        .assumed.node = { .cpus = 32, .memory_bytes = 128 * GIB },
+        .assumed.local_node = { .cpus = get_nprocs(),
+                                .memory_bytes = (int64_t)uv_get_total_memory() },
+    };
     simulation.world = world_new(&simulation.assumed);
     int status = simulation_main(&simulation, argc, argv);
     world_free(simulation.world);
     strings_free(&simulation.job_names);
-    assumptions_free(&simulation.assumed);
+    VEC_FOREACH(time, &simulation.assumed.task_times)
+        free(time->glob);
+    free(simulation.assumed.task_times.items);
     return status;
 }

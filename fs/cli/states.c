@@ -1,8 +1,7 @@
 /* Names the default state directory of a mount path, and links to those that are elsewhere. */
-#include "fs/cli/states.h"
-
-#include "fs/cli/commands.h"
-#include "sched/base/disk.h"
+#include "fs/cli/cli.h"
+#include "pilotfs/store.h"
+#include "pilotfs/system.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -74,4 +73,13 @@ void states_find(struct strings *directories)
     if (count >= 0)
         free(entries);
     free(home);
+}
+
+pid_t state_holder(const char *directory, const char *mount_path)
+{
+    struct state_glance glance;
+    struct error unused;
+    bool is_held = state_glance(directory, &glance, &unused) == 0 && glance.is_mounted &&
+                   glance.is_local && strcmp(glance.mount_path, mount_path) == 0;
+    return is_held ? glance.pid : 0;
 }

@@ -1,8 +1,5 @@
 /* pilotfs submit: writes each file as a draft, and renames that to a name that is free. */
-#include "fs/cli/commands.h"
-#include "fs/cli/load.h"
-#include "fs/cli/wait.h"
-#include "fs/fuse/fuse.h"
+#include "fs/cli/cli.h"
 #include "fs/tree/tree.h"
 
 #include <errno.h>
@@ -27,7 +24,7 @@ static const char usage[] =
     "      --wait               then wait for them, as `pilotfs wait` does\n"
     "      --timeout DURATION   wait, but no longer than this\n";
 
-struct file {
+struct submit_file {
     const char *path, *root, *suffix;
     char *name, *draft;
     struct strings dependencies;
@@ -38,9 +35,9 @@ struct file {
 
 struct submitting {
     const char *directory;
-    VEC(struct file) files;
-    VEC(struct file *) order; /* each after those that it depends on */
-    struct file **by_name;
+    VEC(struct submit_file) files;
+    VEC(struct submit_file *) order; /* each after those that it depends on */
+    struct submit_file **by_name;
     struct pairs changes;
     bool waits;
     int64_t timeout_ms;
@@ -119,28 +116,28 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcmp((*(struct file *const *)a)->name, (*(struct file *const *)b)->name);
+    return strcmp((*(struct submit_file *const *)a)->name, (*(struct submit_file *const *)b)->name);
 }
 
-/* The place in by_name of a file that has the name, or NULL. A job never means itself. */
-static struct file **sibling_find(const struct submitting *submitting, const struct file *file,
-                                  char *name)
+/* The slot in by_name of a file that has the name, or NULL. A job never means itself. */
+static struct submit_file **sibling_find(const struct submitting *submitting,
+                                         const struct submit_file *file, char *name)
 {
-    struct file *wanted = &(struct file){ .name = name };
+    struct submit_file *wanted = &(struct submit_file){ .name = name };
     if (text_equal(file->name, name))
         return NULL;
-    return bsearch(&wanted, submitting->by_name, submitting->files.count, sizeof(struct file *),
-                   compare_names);
+    return bsearch(&wanted, submitting->by_name, submitting->files.count,
+                   sizeof(struct submit_file *), compare_names);
 }
 
-static bool name_is_shared(const struct submitting *submitting, struct file **place)
+static bool name_is_shared(const struct submitting *submitting, struct submit_file **slot)
 {
-    struct file **first = submitting->by_name, **last = first + submitting->files.count - 1;
-    return (place > first && compare_names(place, place - 1) == 0) ||
-           (place < last && compare_names(place, place + 1) == 0);
+    struct submit_file **first = submitting->by_name, **last = first + submitting->files.count - 1;
+    return (slot > first && compare_names(slot, slot - 1) == 0) ||
+           (slot < last && compare_names(slot, slot + 1) == 0);
 }
 
-static int order_add(struct submitting *submitting, struct file *file)
+static int order_add(struct submitting *submitting, struct submit_file *file)
 {
     if (file->is_in_order)
         return EXIT_SUCCESS;
@@ -148,7 +145,7 @@ static int order_add(struct submitting *submitting, struct file *file)
         return command_fail("%s: its dependencies lead back to it", file->path);
     file->is_on_path = true;
     VEC_FOREACH(name, &file->dependencies) {
-        struct file **sibling = sibling_find(submitting, file, *name);
+        struct submit_file **sibling = sibling_find(submitting, file, *name);
         if (sibling && name_is_shared(submitting, sibling))
             return command_fail("%s depends on %s, and several of these files have that name",
                                 file->path, *name);
@@ -164,10 +161,10 @@ static int order_add(struct submitting *submitting, struct file *file)
 static int order_files(struct submitting *submitting)
 {
     size_t count = submitting->files.count;
-    submitting->by_name = xcalloc(count, sizeof(struct file *));
+    submitting->by_name = xcalloc(count, sizeof(struct submit_file *));
     for (size_t i = 0; i < count; i++)
         submitting->by_name[i] = &submitting->files.items[i];
-    qsort(submitting->by_name, count, sizeof(struct file *), compare_names);
+    qsort(submitting->by_name, count, sizeof(struct submit_file *), compare_names);
     VEC_FOREACH(file, &submitting->files)
         if (order_add(submitting, file) != EXIT_SUCCESS)
             return EXIT_FAILURE;
@@ -183,14 +180,15 @@ static void pack_change(struct buf *packed, const char *mark, const char *key, c
     buf_add(packed, value, strlen(value) + 1);
 }
 
-static int send_changes(int draft, const struct submitting *submitting, const struct file *file)
+static int send_changes(int draft, const struct submitting *submitting,
+                        const struct submit_file *file)
 {
     struct buf packed = { 0 };
     VEC_FOREACH(change, &submitting->changes)
         pack_change(&packed, "", change->name, change->value);
     pack_change(&packed, CHANGE_FILE_MARK, "", file->name);
     VEC_FOREACH(name, &file->dependencies) {
-        struct file **sibling = sibling_find(submitting, file, *name);
+        struct submit_file **sibling = sibling_find(submitting, file, *name);
         if (sibling)
             pack_change(&packed, CHANGE_FILE_MARK, *name, basename((*sibling)->folder));
     }
@@ -219,7 +217,7 @@ static int copy_file(const char *path, int draft)
     return status;
 }
 
-static int write_draft(const struct submitting *submitting, struct file *file)
+static int write_draft(const struct submitting *submitting, struct submit_file *file)
 {
     file->draft = xasprintf("%s/jobs/.submit.XXXXXX", file->root);
     int draft = mkostemp(file->draft, O_CLOEXEC);
@@ -233,7 +231,7 @@ static int write_draft(const struct submitting *submitting, struct file *file)
 
 /* ---- The name ---- */
 
-static void name_folder(struct file *file, uint64_t number)
+static void name_folder(struct submit_file *file, uint64_t number)
 {
     free(file->folder);
     const char *root = file->root, *name = file->name;
@@ -241,14 +239,14 @@ static void name_folder(struct file *file, uint64_t number)
                                : xasprintf("%s/jobs/%s-%ju", root, name, (uintmax_t)number);
 }
 
-static bool is_taken(struct file *file, uint64_t number)
+static bool is_taken(struct submit_file *file, uint64_t number)
 {
     name_folder(file, number);
     return access(file->folder, F_OK) == 0;
 }
 
 /* Doubling, then halving, finds the end of ten thousand earlier submissions in a few lookups. */
-static uint64_t free_number_after(struct file *file, uint64_t taken)
+static uint64_t free_number_after(struct submit_file *file, uint64_t taken)
 {
     uint64_t stride = 1;
     for (; is_taken(file, taken + stride); stride *= 2)
@@ -259,7 +257,7 @@ static uint64_t free_number_after(struct file *file, uint64_t taken)
     return taken + 1;
 }
 
-static int rename_draft(struct file *file)
+static int rename_draft(struct submit_file *file)
 {
     int status = -EEXIST;
     for (uint64_t number = 0; status == -EEXIST;) {
@@ -274,7 +272,7 @@ static int rename_draft(struct file *file)
 }
 
 /* Only an errno comes back through the kernel. Its sentence is in `errors`. */
-static int explain_refusal(const struct file *file, int status)
+static int explain_refusal(const struct submit_file *file, int status)
 {
     char *errors_path = xasprintf("%s/errors", file->root);
     const char *refused = basename(file->folder ? file->folder : file->draft);
@@ -298,7 +296,7 @@ static int explain_refusal(const struct file *file, int status)
 /* ---- The whole ---- */
 
 /* Checked here first, a bad file leaves no invalid job behind. */
-static int check_file(const struct submitting *submitting, struct file *file)
+static int check_file(const struct submitting *submitting, struct submit_file *file)
 {
     struct loaded loaded;
     if (file_load(file->path, &submitting->changes, &loaded) < 0)
@@ -319,7 +317,7 @@ static int check_file(const struct submitting *submitting, struct file *file)
     return EXIT_SUCCESS;
 }
 
-static int submit_file(const struct submitting *submitting, struct file *file)
+static int submit_file(const struct submitting *submitting, struct submit_file *file)
 {
     int status = write_draft(submitting, file);
     if (status == 0)

@@ -1,8 +1,5 @@
 /* pilotfs unmount: asks the mount to stop, and returns when its process has ended. */
-#include "fs/cli/commands.h"
-#include "fs/cli/states.h"
-#include "fs/fuse/fuse.h"
-#include "pilotfs/store.h"
+#include "fs/cli/cli.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -60,24 +57,14 @@ static int stop(int root, const char *path, bool cancel)
     return order.status < 0 ? command_fail("%s", order.error.text) : EXIT_SUCCESS;
 }
 
-/* The process on this machine that holds the state directory for a mount on path, or 0. */
-static pid_t holder_for(const char *directory, const char *path)
-{
-    struct state_glance glance;
-    struct error unused;
-    bool is_held = state_glance(directory, &glance, &unused) == 0 && glance.is_mounted &&
-                   glance.is_local && strcmp(glance.mount_path, path) == 0;
-    return is_held ? glance.pid : 0;
-}
-
 static int stop_detached(const char *directory, const char *path, pid_t pid, bool cancel)
 {
     struct pollfd process = { .fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN };
     kill(pid, SIGTERM);
-    for (int64_t ms = 0; ms < STOP_PATIENCE_MS && holder_for(directory, path) == pid;
+    for (int64_t ms = 0; ms < STOP_PATIENCE_MS && state_holder(directory, path) == pid;
          ms += LOOK_AGAIN_MS)
         poll(NULL, 0, LOOK_AGAIN_MS);
-    bool has_stopped = holder_for(directory, path) != pid;
+    bool has_stopped = state_holder(directory, path) != pid;
     if (process.fd >= 0) {
         poll(&process, 1, has_stopped ? EXIT_PATIENCE_MS : 0);
         close(process.fd);
@@ -101,7 +88,7 @@ static int unmount_unlisted(const char *path, bool cancel)
     states_find(&directories);
     int status = -1;
     VEC_FOREACH(directory, &directories) {
-        pid_t pid = holder_for(*directory, path);
+        pid_t pid = state_holder(*directory, path);
         if (pid > 0 && status != EXIT_FAILURE)
             status = stop_detached(*directory, path, pid, cancel);
     }

@@ -1,9 +1,6 @@
 /* pilotfs wait: reads each job's `wait` file, and is interrupted now and then to show progress. */
-#include "fs/cli/wait.h"
-
-#include "fs/cli/commands.h"
-#include "pilotfs/spec.h"
-#include "sched/base/clock.h"
+#include "fs/cli/cli.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,7 +29,7 @@ static const char usage[] =
     "\n"
     "      --timeout DURATION   give up after this long: 90, 90s, 5m, 1h30m\n";
 
-struct progress {
+struct bar_counts {
     int64_t tasks, ended, done, running;
     bool has_root; /* which has no `why` */
 };
@@ -51,30 +48,30 @@ static int64_t count_of(const json_t *facts, const char *key)
 }
 
 /* The root counts its tasks by state. */
-static void add_by_state(struct progress *progress, const json_t *tasks)
+static void add_by_state(struct bar_counts *counts, const json_t *tasks)
 {
     for (int state = 0; state < STATE_COUNT; state++) {
         int64_t count = count_of(tasks, state_name(state));
-        progress->tasks += count;
-        progress->ended += state_is_ended(state) ? count : 0;
+        counts->tasks += count;
+        counts->ended += state_is_ended(state) ? count : 0;
     }
-    progress->done += count_of(tasks, "done");
-    progress->running += count_of(tasks, "running");
-    progress->has_root = true;
+    counts->done += count_of(tasks, "done");
+    counts->running += count_of(tasks, "running");
+    counts->has_root = true;
 }
 
-static void add_progress(struct progress *progress, const char *folder)
+static void add_counts(struct bar_counts *counts, const char *folder)
 {
     char *path = xasprintf("%s/status.json", folder);
     json_t *facts = json_load_file(path, 0, NULL);
     if (json_is_object(json_object_get(facts, "tasks"))) {
-        add_by_state(progress, json_object_get(facts, "tasks"));
+        add_by_state(counts, json_object_get(facts, "tasks"));
     } else {
-        progress->tasks += count_of(facts, "tasks");
-        progress->done += count_of(facts, "tasks_done");
-        progress->running += count_of(facts, "tasks_running");
-        progress->ended += count_of(facts, "tasks_done") + count_of(facts, "tasks_failed") +
-                           count_of(facts, "tasks_cancelled") + count_of(facts, "tasks_stale");
+        counts->tasks += count_of(facts, "tasks");
+        counts->done += count_of(facts, "tasks_done");
+        counts->running += count_of(facts, "tasks_running");
+        counts->ended += count_of(facts, "tasks_done") + count_of(facts, "tasks_failed") +
+                         count_of(facts, "tasks_cancelled") + count_of(facts, "tasks_stale");
     }
     json_decref(facts);
     free(path);
@@ -86,20 +83,20 @@ static void show_bar(struct waiting *waiting)
     int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC);
     if (!waiting->shows_bar || began_ms < waiting->next_bar_ms)
         return;
-    struct progress progress = { 0 };
+    struct bar_counts counts = { 0 };
     VEC_FOREACH(folder, &waiting->folders)
-        add_progress(&progress, *folder);
+        add_counts(&counts, *folder);
     char bar[BAR_WIDTH + 1] = { 0 };
     for (int i = 0; i < BAR_WIDTH; i++)
-        bar[i] = i < progress.ended * BAR_WIDTH / MAX(progress.tasks, 1) ? '#' : '.';
+        bar[i] = i < counts.ended * BAR_WIDTH / MAX(counts.tasks, 1) ? '#' : '.';
     int64_t waited_ms = began_ms - waiting->started_ms;
-    fprintf(stderr, CLEAR_LINE "[%s] %" PRId64 "/%" PRId64 " tasks", bar, progress.ended,
-            progress.tasks);
-    if (progress.ended > progress.done)
-        fprintf(stderr, ", %" PRId64 " not done", progress.ended - progress.done);
+    fprintf(stderr, CLEAR_LINE "[%s] %" PRId64 "/%" PRId64 " tasks", bar, counts.ended,
+            counts.tasks);
+    if (counts.ended > counts.done)
+        fprintf(stderr, ", %" PRId64 " not done", counts.ended - counts.done);
     fprintf(stderr, "  %s", duration_word(waited_ms - waited_ms % SECOND_MS).text);
-    if (!progress.running && progress.ended < progress.tasks)
-        fprintf(stderr, "  none runs: see `%s`", progress.has_root ? "status" : "why");
+    if (!counts.running && counts.ended < counts.tasks)
+        fprintf(stderr, "  none runs: see `%s`", counts.has_root ? "status" : "why");
     waiting->next_bar_ms =
         began_ms + MAX(SECOND_MS / 2, 20 * (clock_read_ms(CLOCK_MONOTONIC) - began_ms));
 }
