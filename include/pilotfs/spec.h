@@ -224,8 +224,7 @@ bool job_spec_has_dependencies(const struct job_spec *spec);
  */
 #define LIST_GAP ((struct bytes){ "\0\n", 2 })
 
-/* A generator's buffer ends on a multiple of 4,096 bytes, so a killed one leaves a list like that.
- */
+/* A generator that is killed leaves a multiple of 4,096 bytes, and no line end after them. */
 bool list_may_be_cut(struct bytes text);
 uint64_t list_digest(struct bytes text); /* of its items in order; never 0 */
 

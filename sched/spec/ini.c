@@ -20,23 +20,23 @@
 #define MAX_QUEUES 64
 #define MAX_NOTES 5
 
-enum stage {
+/* BETWEEN_LINES -> AWAITS_KEY, or HEADER_FED -> AWAITS_HEADER; and back when inih calls on_key. */
+enum ini_stage {
     STAGE_BETWEEN_LINES,
     STAGE_HEADER_FED,
-    STAGE_AWAITS_HEADER, /* inih reports a section only with a key, so it has been fed an empty one
-                          */
+    STAGE_AWAITS_HEADER, /* an empty key was fed, since inih reports a section only with a key */
     STAGE_AWAITS_KEY,
 };
 
-struct reader {
+struct ini_input {
     const struct key_table *table;
     struct lines lines;
     bool is_script;
     struct bytes line; /* the one that inih was fed, whole */
-    enum stage stage;
-    const struct key *section; /* NULL among the main keys */
+    enum ini_stage stage;
+    const struct spec_key *section; /* NULL among the main keys */
     int queue;
-    struct settings *settings;
+    struct key_settings *settings;
     struct error *error;
     int rc;
 };
@@ -61,7 +61,7 @@ static bool line_is_empty_or_comment(struct bytes line)
     return !line.len || line.data[0] == '#' || line.data[0] == ';';
 }
 
-static bool reader_advance(struct reader *reader)
+static bool reader_advance(struct ini_input *reader)
 {
     while (lines_next(&reader->lines, &reader->line)) {
         if (reader->is_script && line_is_command(reader->line))
@@ -96,17 +96,18 @@ static struct bytes line_head(struct bytes line)
     return (struct bytes){ line.data, len };
 }
 
-static void reader_note(struct reader *reader, int line, const struct key *key, const char *fate)
+static void reader_note(struct ini_input *reader, int line, const struct spec_key *key,
+                        const char *cause)
 {
     if (reader->settings->notes.count < MAX_NOTES)
         *VEC_PUSH(&reader->settings->notes) =
-            xasprintf("Line %d does not set %s: %s.", line, key->name, fate);
+            xasprintf("Line %d does not set %s: %s.", line, key->name, cause);
 }
 
 /* ---- Shell text over several lines ---- */
 
 /* Moves past the lines that continue the current one. Gives the indentation that they share. */
-static struct bytes continuation_skip(struct reader *reader)
+static struct bytes continuation_skip(struct ini_input *reader)
 {
     size_t depth = indent_width(reader->line);
     struct bytes line, shared = { 0 };
@@ -128,16 +129,16 @@ static struct bytes continuation_skip(struct reader *reader)
     return shared;
 }
 
-static void note_swallowed_key(struct reader *reader, int number, struct bytes line)
+static void note_swallowed_key(struct ini_input *reader, int number, struct bytes line)
 {
     struct bytes head = line_head(line);
     bool is_spaced = head.len && head.len < line.len && char_is_blank(head.data[head.len - 1]);
-    const struct key *key = is_spaced ? key_find(reader->table, bytes_trim(head)) : NULL;
+    const struct spec_key *key = is_spaced ? key_find(reader->table, bytes_trim(head)) : NULL;
     if (key)
         reader_note(reader, number, key, "it is indented, so it continues the shell text above");
 }
 
-static void continuation_add(struct reader *reader, struct buf *text)
+static void continuation_add(struct ini_input *reader, struct buf *text)
 {
     struct lines lines = reader->lines;
     struct bytes line, shared = continuation_skip(reader);
@@ -155,7 +156,7 @@ static void continuation_add(struct reader *reader, struct buf *text)
 
 /* ---- Sections and keys ---- */
 
-static int queue_open(struct reader *reader, struct bytes name)
+static int queue_open(struct ini_input *reader, struct bytes name)
 {
     struct strings *queues = &reader->settings->queues;
     if (!name.len)
@@ -168,13 +169,13 @@ static int queue_open(struct reader *reader, struct bytes name)
     if (is_repeated)
         return error_set(reader->error, EINVAL, "there is already a [queue %s]", text);
     reader->queue = (int)queues->count;
-    struct setting place = { .key = key_find(reader->table, bytes_of("queue")),
-                             .line = reader->lines.number,
-                             .queue = reader->queue };
-    return settings_add(reader->settings, place, name, name, reader->error);
+    struct setting setting = { .key = key_find(reader->table, bytes_of("queue")),
+                               .line = reader->lines.number,
+                               .queue = reader->queue };
+    return settings_add(reader->settings, setting, name, name, reader->error);
 }
 
-static int section_open(struct reader *reader, const char *header)
+static int section_open(struct ini_input *reader, const char *header)
 {
     struct bytes line = bytes_skip_blanks(reader->line);
     size_t len = strlen(header);
@@ -202,9 +203,9 @@ static int section_open(struct reader *reader, const char *header)
 }
 
 /* A main key that was added at the end of a file falls into whichever section is last. */
-static int entry_check_misplaced(struct reader *reader, const char *name)
+static int entry_check_misplaced(struct ini_input *reader, const char *name)
 {
-    const struct key *key = key_find(reader->table, bytes_of(name));
+    const struct spec_key *key = key_find(reader->table, bytes_of(name));
     if (!key || key_is_section(key))
         return 0;
     if (strcmp(reader->section->name, "resources") == 0)
@@ -215,23 +216,23 @@ static int entry_check_misplaced(struct reader *reader, const char *name)
     return 0;
 }
 
-static int key_take(struct reader *reader, const char *name)
+static int key_take(struct ini_input *reader, const char *name)
 {
-    struct setting place = { .key = reader->section,
-                             .line = reader->lines.number,
-                             .queue = reader->queue };
+    struct setting setting = { .key = reader->section,
+                               .line = reader->lines.number,
+                               .queue = reader->queue };
     struct bytes entry = bytes_of(name);
-    int rc = place.key ? entry_check_misplaced(reader, name)
-                       : key_resolve(reader->table, entry, &place.key, &entry, reader->error);
+    int rc = setting.key ? entry_check_misplaced(reader, name)
+                         : key_resolve(reader->table, entry, &setting.key, &entry, reader->error);
     if (rc < 0)
         return rc;
     struct bytes rest = bytes_after(reader->line, line_head(reader->line).len + 1);
-    struct bytes first = key_value_in(place.key, rest);
+    struct bytes first = key_value_in(setting.key, rest);
     struct buf value = { 0 };
     buf_add(&value, first.data, first.len);
-    if (place.key->type == KEY_SHELL_TEXT && !reader->is_script)
+    if (setting.key->type == KEY_SHELL_TEXT && !reader->is_script)
         continuation_add(reader, &value);
-    rc = settings_add(reader->settings, place, entry, buf_bytes(&value), reader->error);
+    rc = settings_add(reader->settings, setting, entry, buf_bytes(&value), reader->error);
     buf_free(&value);
     return rc;
 }
@@ -240,7 +241,7 @@ static int key_take(struct reader *reader, const char *name)
 
 static int on_key(void *context, const char *section, const char *name, const char *cut_value)
 {
-    struct reader *reader = context;
+    struct ini_input *reader = context;
     reader->rc = reader->stage == STAGE_AWAITS_HEADER ? section_open(reader, section)
                                                       : key_take(reader, name);
     reader->stage = STAGE_BETWEEN_LINES;
@@ -249,7 +250,7 @@ static int on_key(void *context, const char *section, const char *name, const ch
 
 static char *feed(char *room, int size, void *context)
 {
-    struct reader *reader = context;
+    struct ini_input *reader = context;
     if (reader->stage == STAGE_HEADER_FED) {
         reader->stage = STAGE_AWAITS_HEADER;
         snprintf(room, size, "=\n");
@@ -268,27 +269,18 @@ static char *feed(char *room, int size, void *context)
     return room;
 }
 
-static int reader_run(struct reader *reader)
+int settings_read(const struct key_table *table, struct bytes text, bool is_script,
+                  struct key_settings *settings, struct error *error)
 {
-    ini_parse_stream(feed, reader, on_key, reader);
-    if (reader->rc < 0)
-        reader->error->line = reader->lines.number;
-    return reader->rc;
-}
-
-int settings_read(const struct key_table *table, struct bytes text, struct settings *settings,
-                  struct error *error)
-{
-    return reader_run(&(struct reader){
-        .table = table, .lines.rest = text, .settings = settings, .error = error });
-}
-
-int settings_read_directives(const struct key_table *table, struct bytes script,
-                             struct settings *settings, struct error *error)
-{
-    return reader_run(&(struct reader){ .table = table,
-                                        .lines.rest = script,
-                                        .is_script = true,
-                                        .settings = settings,
-                                        .error = error });
+    struct ini_input reader = {
+        .table = table,
+        .lines.rest = text,
+        .is_script = is_script,
+        .settings = settings,
+        .error = error,
+    };
+    ini_parse_stream(feed, &reader, on_key, &reader);
+    if (reader.rc < 0)
+        error->line = reader.lines.number;
+    return reader.rc;
 }

@@ -10,14 +10,14 @@
 static int changes_apply(const struct pair *changes, size_t count, struct job_spec *spec,
                          struct error *error)
 {
-    struct settings settings = { 0 };
+    struct key_settings settings = { 0 };
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++) {
-        struct setting place = { 0 };
+        struct setting setting = { 0 };
         struct bytes entry;
-        rc = key_resolve(&job_keys, bytes_of(changes[i].name), &place.key, &entry, error);
+        rc = key_resolve(&job_keys, bytes_of(changes[i].name), &setting.key, &entry, error);
         if (rc == 0)
-            rc = settings_add(&settings, place, entry, bytes_of(changes[i].value), error);
+            rc = settings_add(&settings, setting, entry, bytes_of(changes[i].value), error);
     }
     if (rc == 0)
         rc = settings_apply(&job_keys, &settings, 0, spec, error);
@@ -79,13 +79,13 @@ static void note_late_directive(struct bytes script, struct job_spec *spec)
     }
 }
 
-static int text_read(enum suffix suffix, struct bytes text, struct settings *settings,
+static int text_read(enum suffix suffix, struct bytes text, struct key_settings *settings,
                      struct job_spec *spec, struct error *error)
 {
     int rc;
     if (suffix == SUFFIX_JOB) {
         rc = text_check(text, MAX_SPEC_BYTES, "a job spec", error);
-        return rc < 0 ? rc : settings_read(&job_keys, text, settings, error);
+        return rc < 0 ? rc : settings_read(&job_keys, text, false, settings, error);
     }
     if (suffix == SUFFIX_CMDS) {
         rc = job_spec_count_commands(spec, text, error);
@@ -98,12 +98,12 @@ static int text_read(enum suffix suffix, struct bytes text, struct settings *set
     if (rc < 0)
         return rc;
     note_late_directive((struct bytes){ text.data, MIN(text.len, MAX_SPEC_BYTES) }, spec);
-    return settings_read_directives(&job_keys, text, settings, error);
+    return settings_read(&job_keys, text, true, settings, error);
 }
 
 /* Keys that are each valid, but not together or not in this kind of file. */
 static int job_check(enum suffix suffix, const struct job_spec *spec,
-                     const struct settings *settings, struct error *error)
+                     const struct key_settings *settings, struct error *error)
 {
     bool is_spec = suffix == SUFFIX_JOB, is_list = suffix == SUFFIX_CMDS;
     bool is_script = !is_spec && !is_list;
@@ -129,28 +129,28 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
-static int paths_check(const struct job_spec *spec, const struct settings *settings,
+static int paths_check(const struct job_spec *spec, const struct key_settings *settings,
                        struct error *error)
 {
-    const struct {
-        const char *key;
-        char *const *paths;
-        size_t count;
-    } keys[] = {
-        { "cwd", &spec->cwd, 1 },
-        { "stdin", &spec->stdin_path, 1 },
-        { "stdout", &spec->stdout_path, 1 },
-        { "stderr", &spec->stderr_path, 1 },
-        { "stage_in", spec->stage_in.items, spec->stage_in.count },
-        { "stage_out", spec->stage_out.items, spec->stage_out.count },
-    };
     struct error cause;
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        for (size_t at = 0; at < keys[i].count; at++)
-            if (placeholders_check(keys[i].paths[at], spec->each_line, &cause) < 0)
-                return error_at(error, settings_line_with(settings, keys[i].key, keys[i].paths[at]),
-                                EINVAL, "%s: %s", keys[i].key, cause.text);
+    for (const struct spec_key *key = job_keys.keys; key < job_keys.keys + job_keys.count; key++) {
+        if (!key->is_path)
+            continue;
+        void *field = (char *)spec + key->offset;
+        struct strings paths = key->type == KEY_LIST
+                                   ? *(struct strings *)field
+                                   : (struct strings){ .items = field, .count = 1 };
+        VEC_FOREACH(path, &paths)
+            if (placeholders_check(*path, spec->each_line, &cause) < 0)
+                return error_at(error, settings_line_with(settings, key->name, *path), EINVAL,
+                                "%s: %s", key->name, cause.text);
+    }
     return 0;
+}
+
+bool job_spec_has_dependencies(const struct job_spec *spec)
+{
+    return spec->after.count || spec->after_any.count || spec->after_each.count;
 }
 
 bool job_spec_names_output_by_item(const struct job_spec *spec)
@@ -175,7 +175,7 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, defaults_parse);
     *spec = defaults;
-    struct settings settings = { 0 };
+    struct key_settings settings = { 0 };
     int rc = text_read(suffix, text, &settings, spec, error);
     if (rc == 0)
         rc = settings_apply(&job_keys, &settings, 0, spec, error);

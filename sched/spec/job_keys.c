@@ -1,4 +1,4 @@
-/* The keys of a job. */
+/* The keys of a job. A new one is a field of struct job_spec and a row here, which frees it too. */
 #include "sched/spec/keys.h"
 
 #include <errno.h>
@@ -40,7 +40,7 @@ static int check_staged_path(const char *path, struct error *error)
 #define KEY(key_name, key_type, field) \
     .name = (key_name), .type = (key_type), .offset = offsetof(struct job_spec, field)
 
-static const struct key keys[] = {
+static const struct spec_key keys[] = {
     { KEY("command", KEY_SHELL_TEXT, command), .mistakes = "cmd run exec executable script" },
     { KEY("walltime", KEY_DURATION, needs.walltime_ms), .aliases = "maxwalltime", .min = 1,
       .may_be_none = true, .mistakes = "time timeout time_limit max_time runtime" },
@@ -52,10 +52,10 @@ static const struct key keys[] = {
     { KEY("grace", KEY_DURATION, grace_ms), .fallback = "10s" },
     { KEY("shell", KEY_TEXT, shell), .check = check_shell },
     { KEY("args", KEY_WORDS, args), .is_raw = true, .mistakes = "arguments" },
-    { KEY("cwd", KEY_TEXT, cwd), .mistakes = "chdir dir directory workdir" },
-    { KEY("stdin", KEY_TEXT, stdin_path), .mistakes = "input" },
-    { KEY("stdout", KEY_TEXT, stdout_path), .mistakes = "output log" },
-    { KEY("stderr", KEY_TEXT, stderr_path), .mistakes = "error" },
+    { KEY("cwd", KEY_TEXT, cwd), .is_path = true, .mistakes = "chdir dir directory workdir" },
+    { KEY("stdin", KEY_TEXT, stdin_path), .is_path = true, .mistakes = "input" },
+    { KEY("stdout", KEY_TEXT, stdout_path), .is_path = true, .mistakes = "output log" },
+    { KEY("stderr", KEY_TEXT, stderr_path), .is_path = true, .mistakes = "error" },
     { KEY("max_output", KEY_SIZE, max_output_bytes), .fallback = "1G" },
     { KEY("inherit_env", KEY_FLAG, inherit_env), .fallback = "yes", .mistakes = "export getenv" },
     { KEY("array", KEY_CUSTOM, indexes), .parse = parse_array, .is_fixed = true },
@@ -74,8 +74,8 @@ static const struct key keys[] = {
     { KEY("hold", KEY_FLAG, hold), .is_fixed = true },
     { KEY("site", KEY_LIST, needs.sites) },
     { KEY("queue", KEY_LIST, needs.queues), .mistakes = "partition" },
-    { KEY("stage_in", KEY_LIST, stage_in), .check = check_staged_path },
-    { KEY("stage_out", KEY_LIST, stage_out), .check = check_staged_path },
+    { KEY("stage_in", KEY_LIST, stage_in), .is_path = true, .check = check_staged_path },
+    { KEY("stage_out", KEY_LIST, stage_out), .is_path = true, .check = check_staged_path },
     { KEY("env", KEY_VARIABLES, env), .is_raw = true, .mistakes = "environment" },
     { KEY("resources", KEY_AMOUNTS, needs.resources) },
     { KEY("require", KEY_CHOICES, needs.require), .mistakes = "attributes constraints" },
@@ -87,13 +87,13 @@ const struct key_table job_keys = { .section = "job", .keys = keys, .count = COU
 
 const char *job_key_name(const char *key)
 {
-    const struct key *found = key_find(&job_keys, bytes_of(key));
+    const struct spec_key *found = key_find(&job_keys, bytes_of(key));
     return found && !key_is_section(found) ? found->name : NULL;
 }
 
 int job_key_check_settable(const char *key, struct error *error)
 {
-    const struct key *found;
+    const struct spec_key *found;
     struct bytes entry;
     int rc = key_resolve(&job_keys, bytes_of(key), &found, &entry, error);
     if (rc == 0 && found->is_fixed)

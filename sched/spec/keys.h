@@ -26,7 +26,7 @@ enum key_type {
     KEY_AMOUNTS,    /* struct amounts, at least min */
 };
 
-struct key {
+struct spec_key {
     const char *name;
     const char *aliases;  /* accepted too; blanks between */
     const char *mistakes; /* not accepted, but this is the key to suggest for them */
@@ -38,6 +38,7 @@ struct key {
     enum key_type type;
     bool may_be_none; /* "none" gives 0, or -1 where min lets the user write 0 */
     bool adds_up;     /* a second line of shell text adds to the first, as with lists */
+    bool is_path;     /* it may hold {job}, {index} and {item} */
     bool is_raw;      /* the value is the rest of its line */
     bool is_fixed;    /* of a job: `set` cannot change it. Of a site: a queue cannot. */
 };
@@ -50,51 +51,49 @@ struct key {
 struct key_table {
     const char *section; /* the optional header of the main keys */
     bool has_queues;
-    const struct key *keys;
+    const struct spec_key *keys;
     size_t count;
 };
 
 extern const struct key_table job_keys, site_keys;
 
-static inline bool key_is_section(const struct key *key)
+static inline bool key_is_section(const struct spec_key *key)
 {
     return key->type >= KEY_VARIABLES;
 }
 
-const struct key *key_find(const struct key_table *table, struct bytes name); /* or NULL */
+const struct spec_key *key_find(const struct key_table *table, struct bytes name); /* or NULL */
 
 /* The nearest section, or the nearest key that is not one. */
-const struct key *key_nearest(const struct key_table *table, struct bytes name, bool section);
+const struct spec_key *key_nearest(const struct key_table *table, struct bytes name, bool section);
 
 /* Finds "walltime", or "env.NAME" and sets *entry to NAME. Suggests another if there is none. */
-int key_resolve(const struct key_table *table, struct bytes name, const struct key **key,
+int key_resolve(const struct key_table *table, struct bytes name, const struct spec_key **key,
                 struct bytes *entry, struct error *error);
 
 /* The value that key has if rest is what follows its "=", leaving further lines aside. */
-struct bytes key_value_in(const struct key *key, struct bytes rest);
+struct bytes key_value_in(const struct spec_key *key, struct bytes rest);
 
 struct setting {
-    const struct key *key;
+    const struct spec_key *key;
     char *entry; /* for a section, the name within it */
     char *value;
     int line;
     int queue; /* 0 at the top; else the position of its [queue NAME], from 1 */
 };
 
-struct settings {
+struct key_settings {
     VEC(struct setting) list;
     struct strings queues;
     struct strings notes; /* on lines that may not mean what their author thinks */
 };
 
-/* These add to *settings, which the caller frees whether or not they fail. */
-int settings_read(const struct key_table *table, struct bytes text, struct settings *settings,
-                  struct error *error);
-int settings_read_directives(const struct key_table *table, struct bytes script,
-                             struct settings *settings, struct error *error);
-int settings_add(struct settings *settings, struct setting place, struct bytes entry,
+/* Both add to *settings, which the caller frees. Of a script, only #PILOTFS lines are read. */
+int settings_read(const struct key_table *table, struct bytes text, bool is_script,
+                  struct key_settings *settings, struct error *error);
+int settings_add(struct key_settings *settings, struct setting setting, struct bytes entry,
                  struct bytes value, struct error *error);
-void settings_free(struct settings *settings);
+void settings_free(struct key_settings *settings);
 
 bool variable_name_is_valid(struct bytes name);
 
@@ -102,10 +101,10 @@ bool variable_name_is_valid(struct bytes name);
 bool line_is_directive(struct bytes line, struct bytes *rest);
 
 /* The line on which that queue, or the top, last sets the key called name; 0 if it does not. */
-int settings_line(const struct settings *settings, int queue, const char *name);
+int settings_line(const struct key_settings *settings, int queue, const char *name);
 
 /* The first line on which the key called name has text within its value; 0 if there is none. */
-int settings_line_with(const struct settings *settings, const char *name, const char *text);
+int settings_line_with(const struct key_settings *settings, const char *name, const char *text);
 
 /* Something that keys must not do together. */
 struct rule {
@@ -114,20 +113,19 @@ struct rule {
     const char *cause;
 };
 
-int rules_check(const struct rule *rules, size_t count, const struct settings *settings, int queue,
-                struct error *error);
+int rules_check(const struct rule *rules, size_t count, const struct key_settings *settings,
+                int queue, struct error *error);
 
-/* target is the struct that the table's offsets are in. A failure may leave things in it to free.
- */
+/* The table's offsets are within target. A failure may leave things in it to free. */
 void keys_apply_defaults(const struct key_table *table, void *target);
 void keys_free(const struct key_table *table, void *target); /* but for KEY_CUSTOM fields */
-int key_apply(const struct key *key, const char *entry, const char *value, void *target,
+int key_apply(const struct spec_key *key, const char *entry, const char *value, void *target,
               struct error *error);
-int settings_apply(const struct key_table *table, const struct settings *settings, int queue,
+int settings_apply(const struct key_table *table, const struct key_settings *settings, int queue,
                    void *target, struct error *error);
 
 /* Whether the key of that name could have that value. */
 int job_key_check_value(const char *name, const char *value, struct error *error);
-int site_key_check_value(const struct key *key, const char *value, struct error *error);
+int site_key_check_value(const struct spec_key *key, const char *value, struct error *error);
 
 #endif

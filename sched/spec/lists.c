@@ -1,5 +1,7 @@
-/* Comparing lists by their items: a job's with its file, and with the list of a job that it
- * follows. */
+/*
+ * Command lists and each_line files: reading their items, and comparing a job's list with its file
+ * or with the list of a job that it follows.
+ */
 #include "sched/spec/text.h"
 
 #include <errno.h>
@@ -11,6 +13,60 @@
 
 #define WRITE_BUFFER_BYTES 4096
 #define UNMATCHED UINT32_MAX
+
+/* ---- Items: one task each. Nothing is copied. ---- */
+
+bool item_reader_next(struct item_reader *reader, struct bytes *item)
+{
+    struct lines lines = { .rest = reader->rest, .number = reader->line };
+    bool found = false;
+    while (!found && lines_next(&lines, item))
+        found = reader->is_command_list ? line_is_command(*item) : bytes_skip_blanks(*item).len > 0;
+    if (found && reader->is_command_list)
+        *item = bytes_skip_blanks(*item);
+    reader->rest = lines.rest;
+    reader->line = lines.number;
+    return found;
+}
+
+void job_spec_set_item_count(struct job_spec *spec, uint32_t count)
+{
+    spec->indexes.count = 0;
+    *VEC_PUSH(&spec->indexes) = (struct index_span){ .first = 1, .step = 1, .count = count };
+}
+
+static int count_tasks(struct job_spec *spec, struct item_reader reader, const char *what,
+                       struct error *error)
+{
+    int rc = text_check(reader.rest, MAX_LIST_BYTES, what, error);
+    if (rc < 0)
+        return rc;
+    uint32_t count = 0;
+    struct bytes item;
+    while (item_reader_next(&reader, &item)) {
+        if (item.len > MAX_COMMAND_BYTES)
+            return error_at(error, reader.line, E2BIG,
+                            "the line is longer than the limit of 128 KiB");
+        if (++count > MAX_TASKS)
+            return error_at(error, reader.line, E2BIG, "a job may have at most 10,000,000 tasks");
+    }
+    if (!count)
+        return error_at(error, 1, EINVAL, "%s needs at least one %s", what,
+                        reader.is_command_list ? "command" : "line");
+    job_spec_set_item_count(spec, count);
+    return 0;
+}
+
+int job_spec_count_items(struct job_spec *spec, struct bytes text, struct error *error)
+{
+    return count_tasks(spec, (struct item_reader){ .rest = text }, "an each_line file", error);
+}
+
+int job_spec_count_commands(struct job_spec *spec, struct bytes text, struct error *error)
+{
+    struct item_reader reader = { .rest = text, .is_command_list = true };
+    return count_tasks(spec, reader, "a command list", error);
+}
 
 bool list_may_be_cut(struct bytes text)
 {
@@ -26,28 +82,28 @@ uint64_t list_digest(struct bytes text)
     return digest | 1;
 }
 
-/* ---- The items of a list ---- */
+/* ---- Matching the items of two lists ---- */
 
-struct item {
+struct list_item {
     struct bytes text;
     uint32_t position; /* in its list, counting gaps */
-    uint32_t match;    /* the number of its like in the other list */
+    uint32_t match;    /* the number of the matching item in the other list */
 };
 
 /* In the list's order, without the gaps. */
-struct items {
-    struct item *items;
+struct list_items {
+    struct list_item *items;
     size_t count, cap;
     uint32_t size; /* with the gaps */
 };
 
-static struct items items_of(struct bytes text)
+static struct list_items items_of(struct bytes text)
 {
-    struct items items = { 0 };
+    struct list_items items = { 0 };
     struct item_reader reader = { .rest = text };
     for (struct bytes item; item_reader_next(&reader, &item); items.size++)
         if (*item.data)
-            *VEC_PUSH(&items) = (struct item){ item, items.size, UNMATCHED };
+            *VEC_PUSH(&items) = (struct list_item){ item, items.size, UNMATCHED };
     return items;
 }
 
@@ -57,7 +113,7 @@ static int bytes_compare(struct bytes a, struct bytes b)
 }
 
 /* Matches the items that both lists begin with, and returns whether that is all of both. */
-static bool items_match_start(struct items *a, struct items *b)
+static bool items_match_start(struct list_items *a, struct list_items *b)
 {
     uint32_t at = 0;
     for (; at < MIN(a->count, b->count) && !bytes_compare(a->items[at].text, b->items[at].text);
@@ -66,15 +122,15 @@ static bool items_match_start(struct items *a, struct items *b)
     return at == a->count && at == b->count;
 }
 
-/* An item, or its first word. Sorted, the keys of two lists bring together what is alike. */
-struct key {
+/* An item, or its first word. Sorting the keys of both lists puts equal ones side by side. */
+struct sort_key {
     struct bytes text;
     uint32_t list, number;
 };
 
 static int key_compare(const void *first, const void *second)
 {
-    const struct key *a = first, *b = second;
+    const struct sort_key *a = first, *b = second;
     return bytes_compare(a->text, b->text) ?: COMPARE(a->list, b->list) ?: COMPARE(a->number, b->number);
 }
 
@@ -82,15 +138,15 @@ static int key_compare(const void *first, const void *second)
  * Matches the items that have no match yet: those that are equal, in order, or else those with a
  * first word that stands once in each list. Returns the first text that is in a list twice.
  */
-static struct bytes items_match(struct items *lists[2], bool by_first_word)
+static struct bytes items_match(struct list_items *lists[2], bool by_first_word)
 {
-    VEC(struct key) keys = { 0 };
+    VEC(struct sort_key) keys = { 0 };
     for (uint32_t list = 0; list < 2; list++) {
         for (uint32_t number = 0; number < lists[list]->count; number++) {
             struct bytes text = lists[list]->items[number].text, rest = text;
             if (by_first_word)
                 list_next(&rest, BLANKS, &text);
-            *VEC_PUSH(&keys) = (struct key){ text, list, number };
+            *VEC_PUSH(&keys) = (struct sort_key){ text, list, number };
         }
     }
     if (keys.count)
@@ -106,8 +162,8 @@ static struct bytes items_match(struct items *lists[2], bool by_first_word)
             repeated = text;
         for (size_t a = first, b = middle; a < middle && b < end && !(repeats && by_first_word);
              a++, b++) {
-            struct item *one = &lists[0]->items[keys.items[a].number];
-            struct item *other = &lists[1]->items[keys.items[b].number];
+            struct list_item *one = &lists[0]->items[keys.items[a].number];
+            struct list_item *other = &lists[1]->items[keys.items[b].number];
             if (one->match == UNMATCHED && other->match == UNMATCHED) {
                 one->match = keys.items[b].number;
                 other->match = keys.items[a].number;
@@ -118,7 +174,7 @@ static struct bytes items_match(struct items *lists[2], bool by_first_word)
     return repeated;
 }
 
-static size_t items_unmatched(const struct items *items)
+static size_t items_unmatched(const struct list_items *items)
 {
     size_t count = 0;
     VEC_FOREACH(item, items)
@@ -129,8 +185,8 @@ static size_t items_unmatched(const struct items *items)
 /* ---- A list and its file ---- */
 
 /* Gives the next task its line. Either item may be NULL. */
-static void edit_add(struct list_edit *edit, uint32_t old_size, const struct item *old,
-                     const struct item *new)
+static void edit_add(struct list_edit *edit, uint32_t old_size, const struct list_item *old,
+                     const struct list_item *new)
 {
     if (old && !new)
         *VEC_PUSH(&edit->dropped) = edit->size;
@@ -146,17 +202,17 @@ static void edit_add(struct list_edit *edit, uint32_t old_size, const struct ite
 int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct list_edit *edit,
                    struct error *error)
 {
-    struct items old = items_of(kept), new = items_of(file);
+    struct list_items old = items_of(kept), new = items_of(file);
     *edit = (struct list_edit){ .was_missing = !old.count };
     renumbers |= edit->was_missing;
     if (!renumbers && !items_match_start(&old, &new) && items_unmatched(&old)) {
-        items_match((struct items *[]){ &old, &new }, false);
+        items_match((struct list_items *[]){ &old, &new }, false);
         if (items_unmatched(&old) && items_unmatched(&new))
-            items_match((struct items *[]){ &old, &new }, true);
+            items_match((struct list_items *[]){ &old, &new }, true);
     }
     for (size_t next = 0; edit->size < old.size;) {
         bool is_gap = next == old.count || old.items[next].position != edit->size;
-        const struct item *item = is_gap ? NULL : &old.items[next++];
+        const struct list_item *item = is_gap ? NULL : &old.items[next++];
         uint32_t match = renumbers ? edit->size : item ? item->match : UNMATCHED;
         edit_add(edit, old.size, item, match < new.count ? &new.items[match] : NULL);
     }
@@ -191,18 +247,15 @@ static void task_map_add(struct task_map *map, uint32_t from, uint32_t to)
         *VEC_PUSH(map) = (struct task_span){ from, to, 1 };
 }
 
-static int pairing_check(const struct items *own, const struct items *theirs, struct bytes repeated,
-                         const char *their_name, struct error *error)
+static int pairing_check(const struct list_items *own, const struct list_items *theirs,
+                         struct bytes repeated, const char *their_name, struct error *error)
 {
-    VEC_FOREACH(item, own) {
-        if (repeated.data)
-            break;
-        if (item->match == UNMATCHED)
+    VEC_FOREACH(item, own)
+        if (!repeated.data && item->match == UNMATCHED)
             return error_set(error, EINVAL,
                              "after_each: item %s, of task %u, is not in the list of job %s, and "
                              "others are; list only items of that job, or none of them",
                              quote_bytes(item->text).text, item->position + 1, their_name);
-    }
     if (!repeated.data)
         return 0;
     size_t at = 0;
@@ -220,10 +273,10 @@ static int pairing_check(const struct items *own, const struct items *theirs, st
 int lists_pair(struct bytes own_text, struct bytes their_text, const char *their_name,
                struct task_map *map, struct error *error)
 {
-    struct items own = items_of(own_text), theirs = items_of(their_text);
+    struct list_items own = items_of(own_text), theirs = items_of(their_text);
     int status = 0;
     if (!items_match_start(&own, &theirs)) {
-        struct bytes repeated = items_match((struct items *[]){ &own, &theirs }, false);
+        struct bytes repeated = items_match((struct list_items *[]){ &own, &theirs }, false);
         if (items_unmatched(&own) < own.count)
             status = pairing_check(&own, &theirs, repeated, their_name, error);
     }

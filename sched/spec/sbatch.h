@@ -13,6 +13,7 @@ void sbatch_yield_to_keys(struct job_spec *spec);
 /* What has been asked so far. Counts are 0 until they are given. */
 struct sbatch_request {
     struct job_spec *spec;
+    const struct sbatch_option *option; /* the one being applied */
     int nodes, gpus_in_all, gpus_per_node;
     bool has_mem;
 };
@@ -30,15 +31,10 @@ struct sbatch_option {
     enum sbatch_argument argument;
     int (*apply)(struct sbatch_request *request, const char *value, struct error *error);
     const char *instead; /* it is refused, with this advice */
+    size_t offset;       /* in struct job_spec, where options share an apply */
+    int max;
 };
 
-/* Those that are honoured, and the rest. Each table ends with one that has no name. */
-extern const struct sbatch_option sbatch_options[], sbatch_other_options[];
-
-/* Turns the counts of request into the needs of its job. */
-int sbatch_request_finish(struct sbatch_request *request, struct error *error);
-
-/* A key that sets nodes or cpus fixes how the ranks lie. */
-void ranks_yield_to_keys(struct needs *needs);
+extern const struct sbatch_option sbatch_options[]; /* it ends with one that has no name */
 
 #endif

@@ -1,4 +1,4 @@
-/* The options of sbatch that are honoured, and what each means for a task within a block. */
+/* The options of sbatch, and what each means for a task within a block. */
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
@@ -8,6 +8,11 @@
 
 #define MAX_EXPORTS 1000
 #define MAX_GRES 100
+
+static void *option_field(const struct sbatch_request *request)
+{
+    return (char *)request->spec + request->option->offset;
+}
 
 /* ---- Time and counts ---- */
 
@@ -35,19 +40,9 @@ static int count_parse(const char *value, int min, int max, int *count, struct e
     return rc;
 }
 
-static int apply_cpus(struct sbatch_request *request, const char *value, struct error *error)
+static int apply_count(struct sbatch_request *request, const char *value, struct error *error)
 {
-    return count_parse(value, 1, MAX_CPUS, &request->spec->sbatch.cpus_per_task, error);
-}
-
-static int apply_ntasks(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return count_parse(value, 1, MAX_TASKS, &request->spec->sbatch.ntasks, error);
-}
-
-static int apply_per_node(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return count_parse(value, 1, MAX_CPUS, &request->spec->sbatch.ntasks_per_node, error);
+    return count_parse(value, 1, request->option->max, option_field(request), error);
 }
 
 /* Of MIN-MAX, the least will do. */
@@ -170,30 +165,15 @@ static int apply_gres(struct sbatch_request *request, const char *value, struct 
 
 /* ---- Files, names and the environment ---- */
 
-static int text_set(char **field, const char *value, struct error *error)
+static int apply_text(struct sbatch_request *request, const char *value, struct error *error)
 {
-    string_replace(field, value);
+    string_replace(option_field(request), value);
     return *value ? 0 : error_set(error, EINVAL, "the value is missing");
 }
 
-static int file_set(char **field, const char *value, struct error *error)
+static int apply_file(struct sbatch_request *request, const char *value, struct error *error)
 {
-    return text_set(field, strcasecmp(value, "none") == 0 ? "/dev/null" : value, error);
-}
-
-static int apply_input(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return file_set(&request->spec->sbatch.input, value, error);
-}
-
-static int apply_output(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return file_set(&request->spec->sbatch.output, value, error);
-}
-
-static int apply_error(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return file_set(&request->spec->sbatch.error, value, error);
+    return apply_text(request, strcasecmp(value, "none") == 0 ? "/dev/null" : value, error);
 }
 
 static int apply_open_mode(struct sbatch_request *request, const char *value, struct error *error)
@@ -202,21 +182,6 @@ static int apply_open_mode(struct sbatch_request *request, const char *value, st
     if (!strspn(value, "aAtT"))
         return error_set(error, EINVAL, "%s is neither append nor truncate", quote(value).text);
     return 0;
-}
-
-static int apply_chdir(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return text_set(&request->spec->cwd, value, error);
-}
-
-static int apply_job_name(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return text_set(&request->spec->sbatch.job_name, value, error);
-}
-
-static int apply_partition(struct sbatch_request *request, const char *value, struct error *error)
-{
-    return text_set(&request->spec->needs.partition, value, error);
 }
 
 static void export_add(struct job_spec *spec, char *item)
@@ -249,47 +214,134 @@ static int apply_export(struct sbatch_request *request, const char *value, struc
     return 0;
 }
 
-static int apply_hold(struct sbatch_request *request, const char *value, struct error *error)
+static int apply_flag(struct sbatch_request *request, const char *value, struct error *error)
 {
-    request->spec->hold = true;
+    *(bool *)option_field(request) = !text_starts(request->option->name, "no-");
     return 0;
 }
 
-static int apply_requeue(struct sbatch_request *request, const char *value, struct error *error)
-{
-    request->spec->policy.rerun = true;
-    return 0;
-}
+/* ---- The options ---- */
 
-static int apply_no_requeue(struct sbatch_request *request, const char *value, struct error *error)
-{
-    request->spec->policy.rerun = false;
-    return 0;
-}
+#define FIELD(name) .offset = offsetof(struct job_spec, name)
+
+#define IN_SITE "remove it, or put it in the site's directives"
+#define BY_ATTRIBUTE "use #PILOTFS require.NAME = VALUE, or put it in the site's directives"
+#define BY_HOST "use #PILOTFS require.host = NAME, or !NAME"
+#define BY_CPUS "ask with --nodes, --ntasks and --cpus-per-task"
+#define BY_PRIORITY "use #PILOTFS priority = N"
+#define REMOVE "remove it"
 
 const struct sbatch_option sbatch_options[] = {
     { "array", 'a', .apply = apply_array },
-    { "chdir", 'D', .apply = apply_chdir },
-    { "cpus-per-task", 'c', .apply = apply_cpus },
-    { "error", 'e', .apply = apply_error },
+    { "chdir", 'D', .apply = apply_text, FIELD(cwd) },
+    { "cpus-per-task", 'c', .apply = apply_count, FIELD(sbatch.cpus_per_task), .max = MAX_CPUS },
+    { "error", 'e', .apply = apply_file, FIELD(sbatch.error) },
     { "export", .apply = apply_export },
     { "gpus", 'G', .apply = apply_gpus },
     { "gpus-per-node", .apply = apply_node_gpus },
     { "gres", .apply = apply_gres },
-    { "hold", 'H', ARGUMENT_NONE, .apply = apply_hold },
-    { "input", 'i', .apply = apply_input },
-    { "job-name", 'J', .apply = apply_job_name },
+    { "hold", 'H', ARGUMENT_NONE, .apply = apply_flag, FIELD(hold) },
+    { "input", 'i', .apply = apply_file, FIELD(sbatch.input) },
+    { "job-name", 'J', .apply = apply_text, FIELD(sbatch.job_name) },
     { "mem", .apply = apply_mem },
     { "mem-per-cpu", .apply = apply_mem_per_cpu },
-    { "no-requeue", .argument = ARGUMENT_NONE, .apply = apply_no_requeue },
+    { "no-requeue", .argument = ARGUMENT_NONE, .apply = apply_flag, FIELD(policy.rerun) },
     { "nodes", 'N', .apply = apply_nodes },
-    { "ntasks", 'n', .apply = apply_ntasks },
-    { "ntasks-per-node", .apply = apply_per_node },
+    { "ntasks", 'n', .apply = apply_count, FIELD(sbatch.ntasks), .max = MAX_TASKS },
+    { "ntasks-per-node", .apply = apply_count, FIELD(sbatch.ntasks_per_node), .max = MAX_CPUS },
     { "open-mode", .apply = apply_open_mode },
-    { "output", 'o', .apply = apply_output },
-    { "partition", 'p', .apply = apply_partition },
-    { "requeue", .argument = ARGUMENT_NONE, .apply = apply_requeue },
-    { "tasks-per-node", .apply = apply_per_node },
+    { "output", 'o', .apply = apply_file, FIELD(sbatch.output) },
+    { "partition", 'p', .apply = apply_text, FIELD(needs.partition) },
+    { "requeue", .argument = ARGUMENT_NONE, .apply = apply_flag, FIELD(policy.rerun) },
+    { "tasks-per-node", .apply = apply_count, FIELD(sbatch.ntasks_per_node), .max = MAX_CPUS },
     { "time", 't', .apply = apply_time },
+
+    /* These do nothing within a block. */
+    { .name = "account", 'A' },
+    { .name = "acctg-freq" },
+    { .name = "comment" },
+    { .name = "distribution", 'm' },
+    { .name = "extra" },
+    { .name = "get-user-env", .argument = ARGUMENT_OPTIONAL },
+    { .name = "gpu-bind" },
+    { .name = "gres-flags" },
+    { .name = "ignore-pbs", .argument = ARGUMENT_NONE },
+    { .name = "kill-on-invalid-dep" },
+    { .name = "mail-type" },
+    { .name = "mail-user" },
+    { .name = "mcs-label" },
+    { .name = "mem-bind" },
+    { .name = "no-kill", 'k', ARGUMENT_OPTIONAL },
+    { .name = "oversubscribe", 's', ARGUMENT_NONE },
+    { .name = "parsable", .argument = ARGUMENT_NONE },
+    { .name = "profile" },
+    { .name = "propagate", .argument = ARGUMENT_OPTIONAL },
+    { .name = "qos", 'q' },
+    { .name = "quiet", 'Q', ARGUMENT_NONE },
+    { .name = "signal" },
+    { .name = "time-min" },
+    { .name = "tres-bind" },
+    { .name = "use-min-nodes", .argument = ARGUMENT_NONE },
+    { .name = "verbose", 'v', ARGUMENT_NONE },
+    { .name = "wait", 'W', ARGUMENT_NONE },
+    { .name = "wait-all-nodes" },
+    { .name = "wckey" },
+
+    /* These cannot be honoured. */
+    { "batch", .instead = BY_ATTRIBUTE },
+    { "bb", .instead = IN_SITE },
+    { "bbf", .instead = IN_SITE },
+    { "begin", 'b', .instead = "use --hold, and release the job when it is time" },
+    { "cluster-constraint", .instead = "use #PILOTFS site = NAME" },
+    { "clusters", 'M', .instead = "use #PILOTFS site = NAME" },
+    { "constraint", 'C', .instead = BY_ATTRIBUTE },
+    { "container", .instead = IN_SITE },
+    { "container-id", .instead = IN_SITE },
+    { "contiguous", .instead = IN_SITE },
+    { "core-spec", 'S', .instead = IN_SITE },
+    { "cores-per-socket", .instead = IN_SITE },
+    { "cpu-freq", .instead = IN_SITE },
+    { "cpus-per-gpu", .instead = BY_CPUS },
+    { "deadline", .instead = REMOVE },
+    { "delay-boot", .instead = IN_SITE },
+    { "dependency", 'd', .instead = "use #PILOTFS after = NAME, after_any or after_each" },
+    { "exclude", 'x', .instead = BY_HOST },
+    { "exclusive", .instead = "ask for all of a node's cpus with --cpus-per-task" },
+    { "export-file", .instead = "use --export, or #PILOTFS env.NAME = VALUE" },
+    { "extra-node-info", 'B', .instead = IN_SITE },
+    { "gid", .instead = REMOVE },
+    { "gpu-freq", .instead = IN_SITE },
+    { "gpus-per-socket", .instead = "ask with --gpus or --gres" },
+    { "gpus-per-task", .instead = "ask with --gpus or --gres" },
+    { "help", 'h', .instead = REMOVE },
+    { "hint", .instead = IN_SITE },
+    { "licenses", 'L', .instead = "use #PILOTFS resources.NAME = COUNT" },
+    { "mem-per-gpu", .instead = "ask with --mem or --mem-per-cpu" },
+    { "mincpus", .instead = BY_CPUS },
+    { "network", .instead = IN_SITE },
+    { "nice", .instead = BY_PRIORITY },
+    { "nodefile", 'F', .instead = BY_HOST },
+    { "nodelist", 'w', .instead = BY_HOST },
+    { "ntasks-per-core", .instead = BY_CPUS },
+    { "ntasks-per-gpu", .instead = BY_CPUS },
+    { "ntasks-per-socket", .instead = BY_CPUS },
+    { "overcommit", 'O', .instead = BY_CPUS },
+    { "power", .instead = IN_SITE },
+    { "prefer", .instead = BY_ATTRIBUTE },
+    { "priority", .instead = BY_PRIORITY },
+    { "reboot", .instead = IN_SITE },
+    { "reservation", .instead = IN_SITE },
+    { "sockets-per-node", .instead = IN_SITE },
+    { "spread-job", .instead = BY_CPUS },
+    { "switches", .instead = IN_SITE },
+    { "test-only", .instead = "remove it, and try the script with pilotfs check" },
+    { "thread-spec", .instead = IN_SITE },
+    { "threads-per-core", .instead = IN_SITE },
+    { "tmp", .instead = IN_SITE },
+    { "tres-per-task", .instead = BY_CPUS },
+    { "uid", .instead = REMOVE },
+    { "usage", .instead = REMOVE },
+    { "version", 'V', .instead = REMOVE },
+    { "wrap", .instead = "put the command in the script" },
     { 0 },
 };

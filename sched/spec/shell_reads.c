@@ -70,7 +70,7 @@ struct here_document {
     bool is_quoted, drops_tabs;
 };
 
-struct scan {
+struct shell_scan {
     const char *at; /* within text that ends with a NUL */
     int depth;
     enum use use;
@@ -81,7 +81,7 @@ struct scan {
     VEC(struct here_document) documents; /* that begin on the next line */
 };
 
-struct command {
+struct shell_command {
     enum role role;
     bool is_double_bracket, is_redirected;
     bool takes_path; /* the word before was a test of a file */
@@ -97,7 +97,7 @@ static bool is_among(const char *list, const char *word)
     return false;
 }
 
-static bool take(struct scan *scan, const char *text)
+static bool take(struct shell_scan *scan, const char *text)
 {
     bool is_next = text_starts(scan->at, text);
     scan->at += is_next ? strlen(text) : 0;
@@ -115,7 +115,7 @@ static struct bytes name_at(const char *text)
     return (struct bytes){ text, len };
 }
 
-static void name_add(struct scan *scan, struct strings *list, struct bytes name)
+static void name_add(struct shell_scan *scan, struct strings *list, struct bytes name)
 {
     char *text = xstrndup(name.data, name.len);
     if (name.len && !strings_has(list, text))
@@ -124,7 +124,7 @@ static void name_add(struct scan *scan, struct strings *list, struct bytes name)
     free(text);
 }
 
-static void name_read(struct scan *scan, struct bytes name)
+static void name_read(struct shell_scan *scan, struct bytes name)
 {
     if (scan->use == USE_TESTS)
         name_add(scan, &scan->provided, name);
@@ -147,7 +147,7 @@ static bool is_search_path(struct bytes name)
 }
 
 /* As in `env PYTHONPATH=lib:$PYTHONPATH`. dollar is where it begins, and scan is at its end. */
-static bool is_appended_to(const struct scan *scan, struct bytes name, const char *dollar)
+static bool is_appended_to(const struct shell_scan *scan, struct bytes name, const char *dollar)
 {
     bool has_colon = dollar[-(dollar[-1] == '"') - 1] == ':' || scan->at[*scan->at == '"'] == ':';
     return has_colon && is_search_path(name);
@@ -157,11 +157,11 @@ static bool is_appended_to(const struct scan *scan, struct bytes name, const cha
 
 /* NOLINTBEGIN(misc-no-recursion): as the shell's grammar is, and within MAX_DEPTH */
 
-static void commands_scan(struct scan *scan, char end);
-static bool special_scan(struct scan *scan, bool is_quoted, struct buf *word);
+static void commands_scan(struct shell_scan *scan, char end);
+static bool special_scan(struct shell_scan *scan, bool is_quoted, struct buf *word);
 
 /* Up to end, which is passed over. */
-static void text_scan(struct scan *scan, char end, bool is_quoted, struct buf *word)
+static void text_scan(struct shell_scan *scan, char end, bool is_quoted, struct buf *word)
 {
     while (!scan->is_lost && *scan->at && *scan->at != end)
         if (!special_scan(scan, is_quoted, word))
@@ -184,7 +184,7 @@ static bool is_assigned_in_arithmetic(struct bytes name)
 }
 
 /* After "((", where a bare name is a variable too. */
-static void arithmetic_scan(struct scan *scan, struct buf *word)
+static void arithmetic_scan(struct shell_scan *scan, struct buf *word)
 {
     int open = 2, brackets = 0;
     while (open && *scan->at && !scan->is_lost) {
@@ -206,7 +206,7 @@ static void arithmetic_scan(struct scan *scan, struct buf *word)
 }
 
 /* After "${". */
-static void braces_scan(struct scan *scan, bool is_quoted, struct buf *word)
+static void braces_scan(struct shell_scan *scan, bool is_quoted, struct buf *word)
 {
     const char *dollar = scan->at - 2;
     enum use outer = scan->use;
@@ -227,7 +227,7 @@ static void braces_scan(struct scan *scan, bool is_quoted, struct buf *word)
         name_read(scan, name);
 }
 
-static void dollar_scan(struct scan *scan, bool is_quoted, struct buf *word)
+static void dollar_scan(struct shell_scan *scan, bool is_quoted, struct buf *word)
 {
     const char *dollar = scan->at++;
     struct bytes name = name_at(scan->at);
@@ -250,7 +250,7 @@ static void dollar_scan(struct scan *scan, bool is_quoted, struct buf *word)
     }
 }
 
-static void single_quotes_scan(struct scan *scan, struct buf *word)
+static void single_quotes_scan(struct shell_scan *scan, struct buf *word)
 {
     size_t len = strcspn(scan->at, "'");
     buf_add(word, scan->at, len);
@@ -259,7 +259,7 @@ static void single_quotes_scan(struct scan *scan, struct buf *word)
 }
 
 /* Takes an escape, a quotation or an expansion, if one is next. */
-static bool special_scan(struct scan *scan, bool is_quoted, struct buf *word)
+static bool special_scan(struct shell_scan *scan, bool is_quoted, struct buf *word)
 {
     if (!strchr(is_quoted ? "\\$`\"" : "\\$`\"'", *scan->at))
         return false;
@@ -285,7 +285,7 @@ static bool special_scan(struct scan *scan, bool is_quoted, struct buf *word)
 }
 
 /* Gives it without its quotes. */
-static void word_scan(struct scan *scan, char end, struct buf *word)
+static void word_scan(struct shell_scan *scan, char end, struct buf *word)
 {
     buf_clear(word);
     while (!scan->is_lost && !strchr(" \t\n;&|()<>", *scan->at) && *scan->at != end)
@@ -296,7 +296,7 @@ static void word_scan(struct scan *scan, char end, struct buf *word)
 /* ---- Here-documents ---- */
 
 /* After "<<". */
-static void document_announce(struct scan *scan, char end, struct buf *word)
+static void document_announce(struct shell_scan *scan, char end, struct buf *word)
 {
     bool drops_tabs = take(scan, "-");
     scan->at += strspn(scan->at, BLANKS);
@@ -307,7 +307,7 @@ static void document_announce(struct scan *scan, char end, struct buf *word)
                                 drops_tabs };
 }
 
-static void document_scan(struct scan *scan, struct here_document document, struct buf *word)
+static void document_scan(struct shell_scan *scan, struct here_document document, struct buf *word)
 {
     size_t len = strlen(document.end);
     while (*scan->at && !scan->is_lost) {
@@ -322,7 +322,7 @@ static void document_scan(struct scan *scan, struct here_document document, stru
     }
 }
 
-static void documents_scan(struct scan *scan, struct buf *word)
+static void documents_scan(struct shell_scan *scan, struct buf *word)
 {
     __auto_type documents = scan->documents;
     memset(&scan->documents, 0, sizeof scan->documents);
@@ -341,14 +341,15 @@ static bool is_assignment(const char *word)
     return after > word && (*after == '=' || *after == '[' || text_starts(after, "+="));
 }
 
-static void function_begin(struct scan *scan, struct command *command)
+static void function_begin(struct shell_scan *scan, struct shell_command *command)
 {
     if (!scan->function_braces)
         scan->function_braces = scan->braces + 1;
     command->role = ROLE_UNKNOWN;
 }
 
-static void first_word_take(struct scan *scan, struct command *command, const char *word)
+static void first_word_take(struct shell_scan *scan, struct shell_command *command,
+                            const char *word)
 {
     if (is_assignment(word)) {
         name_add(scan, &scan->provided, name_at(word));
@@ -368,7 +369,7 @@ static void first_word_take(struct scan *scan, struct command *command, const ch
     scan->has_loaded |= command->role == ROLE_LOADS;
 }
 
-static void assigned_word_take(struct scan *scan, enum role role, const char *word)
+static void assigned_word_take(struct shell_scan *scan, enum role role, const char *word)
 {
     const char *name = word + strspn(word, "+-");
     if (role != ROLE_EXPORTS || is_assignment(name))
@@ -377,7 +378,7 @@ static void assigned_word_take(struct scan *scan, enum role role, const char *wo
     scan->has_loaded |= role != ROLE_ASSIGNS && name[name_at(name).len] == EXPANDED[0];
 }
 
-static void word_take(struct scan *scan, struct command *command, const char *word)
+static void word_take(struct shell_scan *scan, struct shell_command *command, const char *word)
 {
     if (word[0] == '{' && text_equal(word + 1 + name_at(word + 1).len, "}") &&
         strchr("<>", *scan->at))
@@ -418,7 +419,8 @@ static void word_take(struct scan *scan, struct command *command, const char *wo
     }
 }
 
-static void next_word_scan(struct scan *scan, struct command *command, char end, struct buf *word)
+static void next_word_scan(struct shell_scan *scan, struct shell_command *command, char end,
+                           struct buf *word)
 {
     enum use outer = scan->use;
     /* A test of a file neither needs the variable, nor allows for its being unset. */
@@ -433,7 +435,8 @@ static void next_word_scan(struct scan *scan, struct command *command, char end,
 }
 
 /* After "(". */
-static void parenthesis_scan(struct scan *scan, struct command *command, struct buf *word)
+static void parenthesis_scan(struct shell_scan *scan, struct shell_command *command,
+                             struct buf *word)
 {
     enum use outer = scan->use;
     bool is_array = scan->at[-2] == '=';
@@ -452,7 +455,8 @@ static void parenthesis_scan(struct scan *scan, struct command *command, struct 
     }
 }
 
-static void token_scan(struct scan *scan, struct command *command, char end, struct buf *word)
+static void token_scan(struct shell_scan *scan, struct shell_command *command, char end,
+                       struct buf *word)
 {
     char c = *scan->at;
     if (take(scan, "\\\n") || take(scan, " ") || take(scan, "\t"))
@@ -470,7 +474,7 @@ static void token_scan(struct scan *scan, struct command *command, char end, str
         parenthesis_scan(scan, command, word);
     } else if (strchr("\n;&|)", c)) {
         scan->at++;
-        *command = (struct command){ .cases = command->cases };
+        *command = (struct shell_command){ .cases = command->cases };
         if (c == '\n')
             documents_scan(scan, word);
     } else {
@@ -479,9 +483,9 @@ static void token_scan(struct scan *scan, struct command *command, char end, str
 }
 
 /* Up to end, which is passed over. */
-static void commands_scan(struct scan *scan, char end)
+static void commands_scan(struct shell_scan *scan, char end)
 {
-    struct command command = { 0 };
+    struct shell_command command = { 0 };
     struct buf word = { 0 };
     enum use outer = scan->use;
     if (outer == USE_TESTS) /* `[ -n "$(ls $X)" ]` tests what ls says, and not X */
@@ -499,7 +503,8 @@ static void commands_scan(struct scan *scan, char end)
 
 /* NOLINTEND(misc-no-recursion) */
 
-static void names_keep(const struct scan *scan, const struct strings *read, struct strings *names)
+static void names_keep(const struct shell_scan *scan, const struct strings *read,
+                       struct strings *names)
 {
     VEC_FOREACH(name, read)
         if (!strings_has(&scan->provided, *name) && !strings_has(names, *name) &&
@@ -513,7 +518,7 @@ void shell_text_needs(struct bytes text, struct strings *names)
     struct buf padded = { 0 };
     buf_puts(&padded, "\n\n");
     buf_add(&padded, text.data, text.len);
-    struct scan scan = { .at = padded.data + 2 };
+    struct shell_scan scan = { .at = padded.data + 2 };
     commands_scan(&scan, NO_END);
     if (!scan.is_lost)
         names_keep(&scan, &scan.needed, names);

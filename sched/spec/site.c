@@ -10,7 +10,7 @@
 #define MAX_HOSTS 10000
 
 /* What the keys are applied to, once for the top of the file and once more for each queue. */
-struct draft {
+struct site_draft {
     struct site_spec site;
     struct queue_spec queue;
 };
@@ -39,7 +39,7 @@ const char *provider_name(enum provider_kind provider)
 
 static int parse_provider(const char *value, void *target, struct error *error)
 {
-    struct draft *draft = target;
+    struct site_draft *draft = target;
     for (enum provider_kind kind = 0; kind < COUNT_OF(providers); kind++)
         if (names_include(providers[kind].name, bytes_of(value)) ||
             names_include(providers[kind].aliases, bytes_of(value))) {
@@ -79,20 +79,20 @@ static int check_queue(const char *name, struct error *error)
 }
 
 #define KEY(key_name, key_type, field) \
-    .name = (key_name), .type = (key_type), .offset = offsetof(struct draft, queue.field)
-#define SITE_KEY(key_name, key_type, field)                                               \
-    .name = (key_name), .type = (key_type), .offset = offsetof(struct draft, site.field), \
+    .name = (key_name), .type = (key_type), .offset = offsetof(struct site_draft, queue.field)
+#define SITE_KEY(key_name, key_type, field)                                                    \
+    .name = (key_name), .type = (key_type), .offset = offsetof(struct site_draft, site.field), \
     .is_fixed = true
 
 static int parse_overallocation(const char *value, void *target, struct error *error)
 {
-    struct queue_spec *queue = &((struct draft *)target)->queue;
+    struct queue_spec *queue = &((struct site_draft *)target)->queue;
     int rc = real_parse(value, 1, 1e6, &queue->low_overallocation, error);
     queue->high_overallocation = queue->low_overallocation;
     return rc;
 }
 
-static const struct key keys[] = {
+static const struct spec_key keys[] = {
     { SITE_KEY("provider", KEY_CUSTOM, provider), .parse = parse_provider,
       .mistakes = "type scheduler jobmanager" },
     { SITE_KEY("hosts", KEY_LIST, hosts), .check = check_host },
@@ -157,9 +157,9 @@ const struct key_table site_keys = {
     .section = "site", .has_queues = true, .keys = keys, .count = COUNT_OF(keys)
 };
 
-int site_key_check_value(const struct key *key, const char *value, struct error *error)
+int site_key_check_value(const struct spec_key *key, const char *value, struct error *error)
 {
-    struct draft scratch = { 0 };
+    struct site_draft scratch = { 0 };
     int rc = key_apply(key, NULL, value, &scratch, error);
     keys_free(&site_keys, &scratch);
     return rc;
@@ -168,15 +168,15 @@ int site_key_check_value(const struct key *key, const char *value, struct error 
 void site_spec_free(struct site_spec *spec)
 {
     VEC_FOREACH(queue, &spec->queues)
-        keys_free(&site_keys, &(struct draft){ .queue = *queue });
+        keys_free(&site_keys, &(struct site_draft){ .queue = *queue });
     free(spec->queues.items);
-    keys_free(&site_keys, &(struct draft){ .site = *spec });
+    keys_free(&site_keys, &(struct site_draft){ .site = *spec });
     *spec = (struct site_spec){ 0 };
 }
 
 /* ---- Keys that are each valid, but not together ---- */
 
-static int site_check(const struct site_spec *site, const struct settings *settings,
+static int site_check(const struct site_spec *site, const struct key_settings *settings,
                       struct error *error)
 {
     const struct provider_traits *traits = provider_traits(site->provider);
@@ -206,7 +206,7 @@ static int site_check(const struct site_spec *site, const struct settings *setti
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
-static int queue_check(const struct queue_spec *queue, const struct settings *settings,
+static int queue_check(const struct queue_spec *queue, const struct key_settings *settings,
                        int position, struct error *error)
 {
     const struct rule rules[] = {
@@ -222,10 +222,10 @@ static int queue_check(const struct queue_spec *queue, const struct settings *se
 
 /* ---- Putting a site together ---- */
 
-static int draft_fill(struct draft *draft, const struct settings *settings, int position,
+static int draft_fill(struct site_draft *draft, const struct key_settings *settings, int position,
                       struct error *error)
 {
-    *draft = (struct draft){ .queue.max_blocks = -1 };
+    *draft = (struct site_draft){ .queue.max_blocks = -1 };
     keys_apply_defaults(&site_keys, draft);
     int rc = settings_apply(&site_keys, settings, 0, draft, error);
     if (rc == 0 && position)
@@ -237,10 +237,10 @@ static int draft_fill(struct draft *draft, const struct settings *settings, int 
     return rc;
 }
 
-static int queue_add(struct site_spec *site, const struct settings *settings, int position,
+static int queue_add(struct site_spec *site, const struct key_settings *settings, int position,
                      struct error *error)
 {
-    struct draft draft;
+    struct site_draft draft;
     int rc = draft_fill(&draft, settings, position, error);
     *VEC_PUSH(&site->queues) = draft.queue;
     site_spec_free(&draft.site);
@@ -248,7 +248,7 @@ static int queue_add(struct site_spec *site, const struct settings *settings, in
 }
 
 /* Unless the top sets max_blocks, the site leaves room for what its queues ask. */
-static int blocks_for_queues(const struct site_spec *site, const struct settings *settings)
+static int blocks_for_queues(const struct site_spec *site, const struct key_settings *settings)
 {
     int blocks = 0;
     for (size_t i = 0; i < settings->queues.count; i++) {
@@ -259,14 +259,15 @@ static int blocks_for_queues(const struct site_spec *site, const struct settings
     return MAX(blocks, site->max_blocks);
 }
 
-static int site_build(const struct settings *settings, struct site_spec *site, struct error *error)
+static int site_build(const struct key_settings *settings, struct site_spec *site,
+                      struct error *error)
 {
-    struct draft top;
+    struct site_draft top;
     int rc = draft_fill(&top, settings, 0, error);
     *site = top.site;
     site->max_blocks = top.queue.max_blocks;
     site->max_node_hours = top.queue.max_node_hours;
-    keys_free(&site_keys, &(struct draft){ .queue = top.queue });
+    keys_free(&site_keys, &(struct site_draft){ .queue = top.queue });
     if (rc == 0)
         rc = site_check(site, settings, error);
     int count = (int)settings->queues.count;
@@ -281,11 +282,11 @@ static int site_build(const struct settings *settings, struct site_spec *site, s
 
 int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *error)
 {
-    struct settings settings = { 0 };
+    struct key_settings settings = { 0 };
     *spec = (struct site_spec){ 0 };
     int rc = text_check(text, MAX_SPEC_BYTES, "a site file", error);
     if (rc == 0)
-        rc = settings_read(&site_keys, text, &settings, error);
+        rc = settings_read(&site_keys, text, false, &settings, error);
     if (rc == 0)
         rc = site_build(&settings, spec, error);
     settings_free(&settings);

@@ -35,7 +35,7 @@ static int take_priority(struct bytes *rest, bool at_root, struct verb *verb, st
 static int take_setting(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
 {
     struct bytes name, entry;
-    const struct key *key;
+    const struct spec_key *key;
     if (!list_next(rest, BLANKS "=", &name))
         return error_set(error, EINVAL, "the key is missing: write set KEY VALUE");
     int rc = key_resolve(&job_keys, name, &key, &entry, error);

@@ -25,7 +25,7 @@ static char *page_cell(const char *path, const char *before, struct bytes name, 
     return cell;
 }
 
-static void key_check(const struct key *key, const char *path)
+static void key_check(const struct spec_key *key, const char *path)
 {
     bool is_section = key_is_section(key);
     char *cell = page_cell(path, is_section ? "[" : "", bytes_of(key->name), is_section ? "]" : "");
@@ -55,7 +55,8 @@ static void every_site_key_is_documented(void **state)
 static void every_honoured_option_is_documented(void **state)
 {
     for (const struct sbatch_option *option = sbatch_options; option->name; option++)
-        free(page_cell("docs/jobs.md", "--", bytes_of(option->name), ""));
+        if (option->apply)
+            free(page_cell("docs/jobs.md", "--", bytes_of(option->name), ""));
 }
 
 int main(void)

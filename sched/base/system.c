@@ -1,10 +1,33 @@
-/* The shares of descriptors. The limit is read each time, since prlimit can change it. */
+/* The clocks, the account, and the shares of descriptors. */
 #include "pilotfs/system.h"
 
+#include <pwd.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define RESERVE 40
 #define MOST_USEFUL (1 << 20) /* some programs close every descriptor up to the limit */
+
+int64_t clock_read_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * SECOND_NS + now.tv_nsec;
+}
+
+int64_t clock_read_ms(clockid_t clock)
+{
+    return clock_read_ns(clock) / MILLISECOND_NS;
+}
+
+void variables_default_user(struct pairs *variables)
+{
+    const struct passwd *account = pairs_get(variables, "USER") ? NULL : getpwuid(getuid());
+    if (account)
+        pairs_set(variables, "USER", account->pw_name);
+}
+
+/* ---- Descriptors. The limit is read each time, since prlimit can change it. ---- */
 
 static const struct {
     int64_t divisor, least, most;

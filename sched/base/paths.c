@@ -50,21 +50,21 @@ char *path_tidy(const char *path)
     return path_finish(&walked);
 }
 
-bool path_in_mount(const char *path, const char *fence)
+bool path_in_mount(const char *path, const char *mount)
 {
     char *tidy = path_tidy(path);
-    size_t len = strlen(fence);
-    bool is_fenced = strncmp(tidy, fence, len) == 0 && (tidy[len] == '\0' || tidy[len] == '/');
+    size_t len = strlen(mount);
+    bool is_within = strncmp(tidy, mount, len) == 0 && (tidy[len] == '\0' || tidy[len] == '/');
     free(tidy);
-    return is_fenced;
+    return is_within;
 }
 
-static int path_walk(struct buf *walked, const char *rest, const char *fence, int *links)
+static int path_walk(struct buf *walked, const char *rest, const char *mount, int *links)
 {
     while (*rest) {
         if (!path_step(walked, &rest))
             continue;
-        if (strcmp(walked->data, fence) == 0)
+        if (strcmp(walked->data, mount) == 0)
             return -EXDEV;
         char target[PATH_MAX];
         ssize_t len = readlink(walked->data, target, sizeof target - 1);
@@ -79,18 +79,18 @@ static int path_walk(struct buf *walked, const char *rest, const char *fence, in
             buf_clear(walked);
         else
             path_go_up(walked);
-        int status = path_walk(walked, target, fence, links);
+        int status = path_walk(walked, target, mount, links);
         if (status)
             return status;
     }
     return 0;
 }
 
-int path_resolve_outside(const char *path, const char *fence, char **resolved)
+int path_resolve_outside(const char *path, const char *mount, char **resolved)
 {
     struct buf walked = { 0 };
     int links = 0;
-    int status = path_walk(&walked, path, fence, &links);
+    int status = path_walk(&walked, path, mount, &links);
     if (!status)
         *resolved = path_finish(&walked);
     buf_free(&walked);

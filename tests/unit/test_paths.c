@@ -24,7 +24,7 @@ static void tidying_goes_by_the_text(void **state)
     }
 }
 
-static void a_fence_holds_whole_names_only(void **state)
+static void a_mount_holds_whole_names_only(void **state)
 {
     assert_true(path_in_mount("/q", "/q"));
     assert_true(path_in_mount("/other/../q/jobs", "/q"));
@@ -34,9 +34,9 @@ static void a_fence_holds_whole_names_only(void **state)
 
 static int resolve(const char *root, const char *path, const char *expected)
 {
-    char *fence = xasprintf("%s/mount", root), *absolute = xasprintf("%s/%s", root, path);
+    char *mount = xasprintf("%s/mount", root), *absolute = xasprintf("%s/%s", root, path);
     char *resolved = NULL;
-    int status = path_resolve_outside(absolute, fence, &resolved);
+    int status = path_resolve_outside(absolute, mount, &resolved);
     if (!status) {
         char *wanted = xasprintf("%s/%s", root, expected);
         assert_string_equal(resolved, wanted);
@@ -44,11 +44,11 @@ static int resolve(const char *root, const char *path, const char *expected)
     }
     free(resolved);
     free(absolute);
-    free(fence);
+    free(mount);
     return status;
 }
 
-static void resolving_follows_links_but_not_into_the_fence(void **state)
+static void resolving_follows_links_but_not_into_the_mount(void **state)
 {
     static const char *const links[][2] = { { "data", "near" },
                                             { "../mount/jobs", "data/inward" },
@@ -60,7 +60,7 @@ static void resolving_follows_links_but_not_into_the_fence(void **state)
     assert_int_equal(symlink(root, "data/far"), 0);
 
     assert_int_equal(resolve(root, "near/far/./near", "data"), 0);
-    /* The fence does not exist, so a look at it would give ENOENT. */
+    /* The mount does not exist, so a look at it would give ENOENT. */
     assert_int_equal(resolve(root, "near/inward/a.job", NULL), -EXDEV);
     assert_int_equal(resolve(root, "mount/../data", NULL), -EXDEV);
     assert_int_equal(resolve(root, "loop", NULL), -ELOOP);
@@ -73,8 +73,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tidying_goes_by_the_text),
-        cmocka_unit_test(a_fence_holds_whole_names_only),
-        cmocka_unit_test(resolving_follows_links_but_not_into_the_fence),
+        cmocka_unit_test(a_mount_holds_whole_names_only),
+        cmocka_unit_test(resolving_follows_links_but_not_into_the_mount),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
