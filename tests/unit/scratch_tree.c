@@ -13,7 +13,7 @@
 
 #include <cmocka.h>
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 char *tree_enter(void)
 {

@@ -1,5 +1,5 @@
 /* The manual has a row for every key and honoured #SBATCH option, and states their defaults. */
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 #include "sched/spec/keys.h"
 #include "sched/spec/sbatch.h"
 #include "tests/unit/spec_cases.h"

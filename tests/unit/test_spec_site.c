@@ -50,7 +50,7 @@ static void site(const char *text, struct buf *out)
     struct error error;
     if (describe_failure(site_spec_parse(bytes_of(text), &spec, &error), &error, out))
         return;
-    buf_puts(out, provider_name(spec.provider));
+    buf_puts(out, provider_traits(spec.provider)->name);
     describe_strings(out, "host", &spec.hosts);
     describe_text(out, "via", spec.via);
     describe_strings(out, "ssh", &spec.ssh_options);

@@ -150,8 +150,13 @@ static void a_name_says_what_a_file_is(void **state)
 
 static void verb_on(enum object_kind object, const char *text, struct buf *out)
 {
-    static const char *const kinds[] = { "cancel", "hold",  "release", "retry", "set",    "signal",
-                                         "remove", "drain", "stop",    "pause", "resume", "probe" };
+    static const char *const kinds[] = {
+        [VERB_CANCEL] = "cancel", [VERB_HOLD] = "hold",     [VERB_RELEASE] = "release",
+        [VERB_RETRY] = "retry",   [VERB_REDO] = "redo",     [VERB_ACCEPT] = "accept",
+        [VERB_UPDATE] = "update", [VERB_SET] = "set",       [VERB_SIGNAL] = "signal",
+        [VERB_REMOVE] = "remove", [VERB_DRAIN] = "drain",   [VERB_STOP] = "stop",
+        [VERB_PAUSE] = "pause",   [VERB_RESUME] = "resume", [VERB_PROBE] = "probe",
+    };
     struct verb verb;
     struct error error;
     if (describe_failure(verb_parse(object, bytes_of(text), &verb, &error), &error, out))
