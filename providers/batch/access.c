@@ -24,8 +24,7 @@ struct word name_by_content(const char *stem, struct bytes content)
     return name;
 }
 
-/* Unique to the submit host and the same at each mount, since its workers find the relay through
- * it. */
+/* Its workers find the relay through it, so it is unique to the host and the same at each mount. */
 static struct word remote_join_name(const struct submit_host *host)
 {
     return name_by_content("join", bytes_of(host->key));
@@ -97,7 +96,7 @@ static bool host_has_spare(const struct submit_host *host)
     return !host->ssh_target && !host->providers->worker_problem;
 }
 
-/* A block that starts at once needs it only if the worker has gone already. */
+/* A spare copy of the worker. A block that starts at once needs it only if the worker has gone. */
 void access_add_spare_making(const struct submit_host *host, struct buf *body)
 {
     const struct providers *providers = host->providers;

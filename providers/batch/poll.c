@@ -53,7 +53,7 @@ static void plan_next(struct submit_host *host)
 
 /* ---- Answers ---- */
 
-/* Should a name have been submitted twice after all, the block is both jobs. */
+/* If a name was submitted twice after all, both jobs belong to the block. */
 static const struct batch_job_status *find_job(struct pilot *pilot,
                                                const struct batch_job_list *jobs)
 {
@@ -83,7 +83,7 @@ static void give_up(const struct pilot *pilot)
         string_replace(&names->items[pilot->block % MAX_GIVEN_UP], pilot->name);
 }
 
-/* A failure that the batch system was not there to confirm is tried again. */
+/* No job has its name. It is sent again, unless it failed while the batch system was up. */
 static void settle_unsubmitted(struct pilot *pilot)
 {
     pilot->stage = PILOT_UNSENT;
@@ -105,7 +105,8 @@ static void settle_ended(struct pilot *pilot, const char *words)
     if (!keeps_words)
         string_replace(&pilot->words, words);
     if (host->ssh_target && host->access == ACCESS_NONE)
-        host->access_retry_ms = MIN(host->access_retry_ms, batch_now_ms(host)); /* for spools */
+        host->access_retry_ms =
+            MIN(host->access_retry_ms, batch_now_ms(host)); /* its spools need the relay */
 }
 
 static void settle(struct pilot *pilot, const struct batch_job_status *job)
@@ -124,7 +125,7 @@ static void settle(struct pilot *pilot, const struct batch_job_status *job)
     }
     pilot->host->wants_listing |= job->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
     bool is_running = job->state == BATCH_RUNNING;
-    if (!is_running || !logs_are_quoted(pilot)) /* else its log says more */
+    if (!is_running || !logs_are_quoted(pilot)) /* otherwise its log is quoted instead */
         pilot_tell(pilot, job->state, job->words);
     pilot->host->wants_logs |= is_running && (pilot->host->ssh_target || logs_are_quoted(pilot));
 }

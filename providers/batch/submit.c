@@ -214,7 +214,7 @@ bool submit_step(struct submit_host *host)
     struct pilot *pilot = pilot_first_at(host, PILOT_UNSENT);
     if (!pilot || host->access != ACCESS_READY || pilot_first_at(host, PILOT_SOUGHT))
         return false;
-    if (pilot->is_cancelled || pilot->state == BATCH_RUNNING) { /* or it ran, and was not found */
+    if (pilot->is_cancelled || pilot->state == BATCH_RUNNING) { /* it ran, and has ended since */
         pilot_finish(pilot, NULL);
         return true;
     }

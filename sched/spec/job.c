@@ -40,17 +40,6 @@ static bool script_is_from_dos(struct bytes script)
     return end && end > script.data && end[-1] == '\r';
 }
 
-/* Among lines that end with LF, a carriage return may be a slip or may be data. */
-static int script_check(struct bytes text, struct error *error)
-{
-    const char *dos = text.len ? memmem(text.data, text.len, "\r\n", 2) : NULL;
-    if (dos && !script_is_from_dos(text))
-        return error_at(error, line_number_at(text, dos), EINVAL,
-                        "this line has a DOS line break (CRLF) and the first has not: "
-                        "convert the script, as dos2unix does");
-    return 0;
-}
-
 void script_tidy(struct bytes script, struct buf *out)
 {
     if (bytes_start_with(script, BYTE_ORDER_MARK))
@@ -92,7 +81,12 @@ static int text_read(enum suffix suffix, struct bytes text, struct key_settings 
     } else {
         spec->sbatch.wanted = suffix != SUFFIX_SH;
         rc = text_check(text, MAX_SPEC_BYTES, "a script", error);
-        rc = rc < 0 ? rc : script_check(text, error);
+        /* Among lines that end with LF, a carriage return may be a slip or may be data. */
+        const char *dos = rc == 0 && text.len ? memmem(text.data, text.len, "\r\n", 2) : NULL;
+        if (dos && !script_is_from_dos(text))
+            return error_at(error, line_number_at(text, dos), EINVAL,
+                            "this line has a DOS line break (CRLF) and the first has not: "
+                            "convert the script, as dos2unix does");
         rc = rc < 0 ? rc : sbatch_read(text, spec, error);
     }
     if (rc < 0)

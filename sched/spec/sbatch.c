@@ -208,17 +208,6 @@ static int options_take(struct scanner *scanner)
     return rc;
 }
 
-static void note_ignored_options(const struct strings *names, struct job_spec *spec)
-{
-    struct buf note = { 0 };
-    VEC_FOREACH(name, names)
-        buf_printf(&note, "%s--%s", note.len ? ", " : "", *name);
-    if (note.len)
-        *VEC_PUSH(&spec->notes) = xasprintf("#SBATCH %s %s no effect within a block.", note.data,
-                                            names->count == 1 ? "has" : "have");
-    buf_free(&note);
-}
-
 static const char *why_line_is_ignored(struct bytes line, bool is_late)
 {
     if (bytes_start_with(line, DIRECTIVE))
@@ -255,7 +244,14 @@ int sbatch_read(struct bytes script, struct job_spec *spec, struct error *error)
         rc = sbatch_request_finish(&scanner.request, error);
     if (rc < 0)
         error->line = scanner.lines.number;
-    note_ignored_options(&scanner.ignored, spec);
+
+    struct buf names = { 0 };
+    VEC_FOREACH(name, &scanner.ignored)
+        buf_printf(&names, "%s--%s", names.len ? ", " : "", *name);
+    if (names.len)
+        *VEC_PUSH(&spec->notes) = xasprintf("#SBATCH %s %s no effect within a block.", names.data,
+                                            scanner.ignored.count == 1 ? "has" : "have");
+    buf_free(&names);
     note_ignored_line(script, spec);
     strings_free(&scanner.ignored);
     buf_free(&scanner.word);

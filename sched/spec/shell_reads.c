@@ -17,11 +17,9 @@
 /* In these lists each word has a blank on either side. */
 static const char own_variables[] =
     " _ COLUMNS COMP_WORDBREAKS COPROC COPROC_PID DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME"
-    " GROUPS HISTCMD HOSTNAME HOSTTYPE IFS LINENO LINES MACHTYPE MAPFILE OLDPWD OPTARG OPTERR "
-    "OPTIND"
-    " OSTYPE PATH PIPESTATUS PPID PS1 PS2 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL "
-    "SRANDOM"
-    " TERM UID ";
+    " GROUPS HISTCMD HOSTNAME HOSTTYPE IFS LINENO LINES MACHTYPE MAPFILE OLDPWD OPTARG OPTERR"
+    " OPTIND OSTYPE PATH PIPESTATUS PPID PS1 PS2 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL"
+    " SRANDOM TERM UID ";
 static const char search_paths[] =
     " CLASSPATH CMAKE_PREFIX_PATH CPATH LD_LIBRARY_PATH LD_PRELOAD LIBRARY_PATH MANPATH MATLABPATH"
     " PERL5LIB PKG_CONFIG_PATH PYTHONPATH R_LIBS ";
@@ -77,7 +75,7 @@ struct shell_scan {
     struct strings needed, provided;
     struct strings in_functions; /* needed, unless something is loaded before they are called */
     int braces, function_braces; /* the latter is the depth of the function's body, or 0 */
-    bool has_loaded, is_lost;
+    bool has_loaded, gave_up;
     VEC(struct here_document) documents; /* that begin on the next line */
 };
 
@@ -120,7 +118,7 @@ static void name_add(struct shell_scan *scan, struct strings *list, struct bytes
     char *text = xstrndup(name.data, name.len);
     if (name.len && !strings_has(list, text))
         strings_add(list, text);
-    scan->is_lost |= list->count > MAX_NAMES;
+    scan->gave_up |= list->count > MAX_NAMES;
     free(text);
 }
 
@@ -163,10 +161,10 @@ static bool special_scan(struct shell_scan *scan, bool is_quoted, struct buf *wo
 /* Up to end, which is passed over. */
 static void text_scan(struct shell_scan *scan, char end, bool is_quoted, struct buf *word)
 {
-    while (!scan->is_lost && *scan->at && *scan->at != end)
+    while (!scan->gave_up && *scan->at && *scan->at != end)
         if (!special_scan(scan, is_quoted, word))
             buf_add(word, scan->at++, 1);
-    scan->is_lost |= *scan->at != end;
+    scan->gave_up |= *scan->at != end;
     scan->at += *scan->at != '\0';
 }
 
@@ -187,7 +185,7 @@ static bool is_assigned_in_arithmetic(struct bytes name)
 static void arithmetic_scan(struct shell_scan *scan, struct buf *word)
 {
     int open = 2, brackets = 0;
-    while (open && *scan->at && !scan->is_lost) {
+    while (open && *scan->at && !scan->gave_up) {
         struct bytes name = name_at(scan->at);
         if (name.len && is_assigned_in_arithmetic(name))
             name_add(scan, &scan->provided, name);
@@ -200,9 +198,9 @@ static void arithmetic_scan(struct shell_scan *scan, struct buf *word)
         char c = *scan->at++;
         open += (c == '(') - (c == ')');
         brackets += (c == '[') - (c == ']');
-        scan->is_lost |= open == 1 && *scan->at != ')'; /* it was a subshell */
+        scan->gave_up |= open == 1 && *scan->at != ')'; /* it was a subshell */
     }
-    scan->is_lost |= open > 0;
+    scan->gave_up |= open > 0;
 }
 
 /* After "${". */
@@ -213,9 +211,9 @@ static void braces_scan(struct shell_scan *scan, bool is_quoted, struct buf *wor
     take(scan, "#");
     struct bytes name = name_at(scan->at);
     scan->at += name.len;
-    char operator= scan->at[*scan->at == ':'];
-    bool has_fallback = operator&& strchr("-+=?", operator);
-    if (has_fallback && (outer == USE_TESTS || operator== '=' || operator== '?'))
+    char sign = scan->at[*scan->at == ':'];
+    bool has_fallback = sign && strchr("-+=?", sign);
+    if (has_fallback && (outer == USE_TESTS || sign == '=' || sign == '?'))
         name_add(scan, &scan->provided, name);
     /* The environment holds no arrays. */
     bool is_needed = name.len && !has_fallback && *scan->at != '[';
@@ -240,7 +238,7 @@ static void dollar_scan(struct shell_scan *scan, bool is_quoted, struct buf *wor
     } else if (!is_quoted && take(scan, "'")) {
         while (*scan->at && *scan->at != '\'')
             scan->at += 1 + (scan->at[0] == '\\' && scan->at[1]);
-        scan->is_lost |= !take(scan, "'");
+        scan->gave_up |= !take(scan, "'");
     } else if (name.len) {
         scan->at += name.len;
         if (!is_appended_to(scan, name, dollar))
@@ -250,27 +248,22 @@ static void dollar_scan(struct shell_scan *scan, bool is_quoted, struct buf *wor
     }
 }
 
-static void single_quotes_scan(struct shell_scan *scan, struct buf *word)
-{
-    size_t len = strcspn(scan->at, "'");
-    buf_add(word, scan->at, len);
-    scan->at += len;
-    scan->is_lost |= !take(scan, "'");
-}
-
 /* Takes an escape, a quotation or an expansion, if one is next. */
 static bool special_scan(struct shell_scan *scan, bool is_quoted, struct buf *word)
 {
     if (!strchr(is_quoted ? "\\$`\"" : "\\$`\"'", *scan->at))
         return false;
-    scan->is_lost |= ++scan->depth > MAX_DEPTH;
-    if (scan->is_lost || take(scan, "\\\n")) {
+    scan->gave_up |= ++scan->depth > MAX_DEPTH;
+    if (scan->gave_up || take(scan, "\\\n")) {
         /* There is nothing to add. */
     } else if (take(scan, "\\")) {
         buf_add(word, scan->at, *scan->at != '\0');
         scan->at += *scan->at != '\0';
     } else if (take(scan, "'")) {
-        single_quotes_scan(scan, word);
+        size_t len = strcspn(scan->at, "'");
+        buf_add(word, scan->at, len);
+        scan->at += len;
+        scan->gave_up |= !take(scan, "'");
     } else if (take(scan, "\"")) {
         text_scan(scan, '"', true, word);
     } else if (take(scan, "`")) {
@@ -288,7 +281,7 @@ static bool special_scan(struct shell_scan *scan, bool is_quoted, struct buf *wo
 static void word_scan(struct shell_scan *scan, char end, struct buf *word)
 {
     buf_clear(word);
-    while (!scan->is_lost && !strchr(" \t\n;&|()<>", *scan->at) && *scan->at != end)
+    while (!scan->gave_up && !strchr(" \t\n;&|()<>", *scan->at) && *scan->at != end)
         if (!special_scan(scan, false, word))
             buf_add(word, scan->at++, 1);
 }
@@ -310,10 +303,10 @@ static void document_announce(struct shell_scan *scan, char end, struct buf *wor
 static void document_scan(struct shell_scan *scan, struct here_document document, struct buf *word)
 {
     size_t len = strlen(document.end);
-    while (*scan->at && !scan->is_lost) {
+    while (*scan->at && !scan->gave_up) {
         scan->at += document.drops_tabs ? strspn(scan->at, "\t") : 0;
         bool is_end = text_starts(scan->at, document.end) && strchr("\n", scan->at[len]);
-        while (*scan->at && *scan->at != '\n' && !scan->is_lost)
+        while (*scan->at && *scan->at != '\n' && !scan->gave_up)
             if (document.is_quoted || *scan->at == '"' || !special_scan(scan, true, word))
                 scan->at++;
         take(scan, "\n");
@@ -490,11 +483,11 @@ static void commands_scan(struct shell_scan *scan, char end)
     enum use outer = scan->use;
     if (outer == USE_TESTS) /* `[ -n "$(ls $X)" ]` tests what ls says, and not X */
         scan->use = USE_NEEDS;
-    scan->is_lost |= ++scan->depth > MAX_DEPTH;
-    while (*scan->at && !scan->is_lost &&
+    scan->gave_up |= ++scan->depth > MAX_DEPTH;
+    while (*scan->at && !scan->gave_up &&
            (*scan->at != end || (end == ')' && (command.cases || command.is_double_bracket))))
         token_scan(scan, &command, end, &word);
-    scan->is_lost |= *scan->at != end;
+    scan->gave_up |= *scan->at != end;
     scan->at += *scan->at != '\0';
     scan->depth--;
     scan->use = outer;
@@ -520,9 +513,9 @@ void shell_text_needs(struct bytes text, struct strings *names)
     buf_add(&padded, text.data, text.len);
     struct shell_scan scan = { .at = padded.data + 2 };
     commands_scan(&scan, NO_END);
-    if (!scan.is_lost)
+    if (!scan.gave_up)
         names_keep(&scan, &scan.needed, names);
-    if (!scan.is_lost && !scan.has_loaded)
+    if (!scan.gave_up && !scan.has_loaded)
         names_keep(&scan, &scan.in_functions, names);
     VEC_FOREACH(document, &scan.documents)
         free(document->end);

@@ -105,14 +105,6 @@ static int pool_add_profile(struct pool *pool, const char *name, const char *val
 
 /* ---- Providers ---- */
 
-/* The host of "host", "scheme://host:port/path" and the like; the caller frees it. */
-static char *url_host(const char *url)
-{
-    const char *scheme_end = strstr(url, "://");
-    url = scheme_end ? scheme_end + 3 : url;
-    return xstrndup(url, strcspn(url, ":/"));
-}
-
 /* In a chain "a:b:c", a reaches the site and the last names its batch system. */
 static int provider_add(const struct pool *pool, struct buf *out, struct error *error)
 {
@@ -123,7 +115,11 @@ static int provider_add(const struct pool *pool, struct buf *out, struct error *
     bool is_plain = !*system || names_include("local fork ssh ssh-cl", bytes_of(system));
     if (pool->is_passive)
         return line_add(out, "provider", "passive", error);
-    char *host = url_host(pool->url);
+
+    /* The url is "host", "scheme://host:port/path" or the like. */
+    const char *scheme_end = strstr(pool->url, "://"),
+               *start = scheme_end ? scheme_end + 3 : pool->url;
+    char *host = xstrndup(start, strcspn(start, ":/"));
     int rc;
     if (strncasecmp(chain, "gt", 2) == 0) {
         buf_printf(out, "# Globus is gone. Set instead:\n#   provider = %s\n#   via = %s\n",

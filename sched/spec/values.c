@@ -166,16 +166,6 @@ static bool units_sum(const char *text, double *ms)
     return true;
 }
 
-static int refuse_two_readings(const char *text, const struct clock *clock, struct error *error)
-{
-    return error_set(error, EINVAL,
-                     "%s is %" PRId64 " minutes to Slurm and %" PRId64
-                     " hours to Swift: write %s or %s",
-                     quote(text).text, clock->fields[0], clock->fields[0],
-                     duration_word(clock_ms(clock, MINUTE_MS)).text,
-                     duration_word(clock_ms(clock, HOUR_MS)).text);
-}
-
 int duration_parse(const char *text, bool bare_is_minutes, int64_t *ms, struct error *error)
 {
     const char *end = text;
@@ -190,7 +180,12 @@ int duration_parse(const char *text, bool bare_is_minutes, int64_t *ms, struct e
     } else if (is_clock && clock.count == 3) {
         exact = (double)clock_ms(&clock, HOUR_MS);
     } else if (is_clock && clock.days < 0) {
-        return refuse_two_readings(text, &clock, error);
+        return error_set(error, EINVAL,
+                         "%s is %" PRId64 " minutes to Slurm and %" PRId64
+                         " hours to Swift: write %s or %s",
+                         quote(text).text, clock.fields[0], clock.fields[0],
+                         duration_word(clock_ms(&clock, MINUTE_MS)).text,
+                         duration_word(clock_ms(&clock, HOUR_MS)).text);
     } else if (!units_sum(text, &exact)) {
         return error_set(error, EINVAL,
                          "%s is not a duration, such as 90s, 5m, 1h30m, HH:MM:SS or D-HH:MM:SS",
