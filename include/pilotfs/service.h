@@ -39,6 +39,7 @@ struct service_options {
     const char *advertise;       /* HOST, or NULL */
     const struct link_ops *link;
     const struct provider_ops *providers;
+    const int64_t *virtual_now_ms; /* see "Virtual time"; NULL for the real clock */
 };
 
 /* Takes the state directory and restores all that it holds. It starts threads: fork first. */
@@ -62,6 +63,8 @@ struct service_observer {
     void (*displaced)(void *context);
     /* An attempt that is not its task's first begins: from now on, its output is the task's. */
     void (*task_restarted)(void *context, struct attempt_id attempt);
+    /* Each effect as the core gives it, before its commit. It may only inspect the core. */
+    effect_fn *effect_taken;
     void *context;
 };
 
@@ -72,6 +75,17 @@ void service_observe(struct service *service, const struct service_observer *obs
  * power cut. While the disk fails it gives that errno; the changes are kept and tried again.
  */
 void service_flush(struct service *service, bool sync, service_done_fn *done, void *context);
+
+/* ---- Virtual time ---- */
+
+/*
+ * With virtual_now_ms the service needs no loop, and runs only in service_step, which returns when
+ * it must next be called. It may then also have no state_directory: it stores nothing, acts at
+ * once, and takes no request.
+ */
+int64_t service_step(struct service *service);
+struct core *service_edit_core(struct service *service); /* for telling it one event */
+void service_close(struct service *service);             /* at once, with no winding down */
 
 /* ---- Jobs ---- */
 

@@ -1,31 +1,30 @@
 /* What the providers tell, and the reconciling of blocks at start. */
-#include "sched/service/crowd.h"
 #include "sched/service/private.h"
 
 /* A block that is gone, while its workers' spools are collected. */
-struct ending {
+struct gone_block {
     struct service *service;
     uint32_t block;
     char *batch_id, *words;
-    LIST_ENTRY(ending) others;
+    LIST_ENTRY(gone_block) others;
 };
 
-static void ending_free(struct ending *ending)
+static void gone_block_free(struct gone_block *gone)
 {
-    free(ending->batch_id);
-    free(ending->words);
-    free(ending);
+    free(gone->batch_id);
+    free(gone->words);
+    free(gone);
 }
 
-static void ending_collected(void *context)
+static void gone_block_collected(void *context)
 {
-    struct ending *ending = context;
-    struct service *service = ending->service;
-    core_block_update(service->core, service_now_ms(service), ending->block, BATCH_GONE,
-                      ending->batch_id, ending->words);
+    struct gone_block *gone = context;
+    struct service *service = gone->service;
+    core_block_update(service->core, service_now_ms(service), gone->block, BATCH_GONE,
+                      gone->batch_id, gone->words);
     service_wake(service);
-    LIST_REMOVE(ending, others);
-    ending_free(ending);
+    LIST_REMOVE(gone, others);
+    gone_block_free(gone);
 }
 
 static void block_updated(void *context, uint32_t block, enum batch_state state,
@@ -37,12 +36,12 @@ static void block_updated(void *context, uint32_t block, enum batch_state state,
         service_wake(service);
         return;
     }
-    struct ending *ending = xmalloc(sizeof *ending);
-    *ending = (struct ending){
+    struct gone_block *gone = xmalloc(sizeof *gone);
+    *gone = (struct gone_block){
         .service = service, .block = block, .batch_id = xstrdup(batch_id), .words = xstrdup(words)
     };
-    LIST_INSERT_HEAD(&service->endings, ending, others);
-    service->link_ops->collect(service->link, ending_collected, ending);
+    LIST_INSERT_HEAD(&service->gone_blocks, gone, others);
+    service->link_ops->collect(service->link, gone_block_collected, gone);
 }
 
 static bool block_lacks_worker(void *context, uint32_t id)
@@ -80,8 +79,8 @@ const struct provider_events block_events = {
     .block_updated = block_updated,
     .block_lacks_worker = block_lacks_worker,
     .block_runs_tasks = block_runs_tasks,
-    .count_seats = crowd_count_seats,
-    .lacks_seats = crowd_note,
+    .count_seats = workers_count_room,
+    .lacks_seats = workers_note_no_room,
 };
 
 void blocks_resume(struct service *service)
@@ -97,16 +96,16 @@ void blocks_resume(struct service *service)
 
 void blocks_close(struct service *service)
 {
-    struct ending *ending, *later;
-    LIST_FOREACH_SAFE(ending, &service->endings, others, later)
-        ending_free(ending);
-    LIST_INIT(&service->endings);
+    struct gone_block *gone, *later;
+    LIST_FOREACH_SAFE(gone, &service->gone_blocks, others, later)
+        gone_block_free(gone);
+    LIST_INIT(&service->gone_blocks);
 }
 
 void service_read_block_file(struct service *service, uint32_t block, enum block_file which,
                              service_read_fn *give, void *context)
 {
-    if (service->phase == PHASE_CLOSED)
+    if (service->state == SERVICE_CLOSED)
         give(context, -ENOTCONN, bytes_of(""));
     else if (which == BLOCK_FILE_SCRIPT)
         service->provider_ops->read_script(service->providers, block, give, context);

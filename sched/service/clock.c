@@ -1,9 +1,11 @@
-/* The core's clock, and how it stands to the wall clock: see clock.h. */
-#include "sched/service/clock.h"
-
-#include "sched/base/clock.h"
-#include "sched/base/disk.h"
-#include "sched/base/proc.h"
+/*
+ * The core's clock goes by the machine's uptime, so no step of the wall clock reaches it. It starts
+ * at the wall clock's time when a state directory is first mounted, and the file `clock` carries it
+ * from one mount to the next. Times are turned into the wall clock's only to be shown.
+ *
+ * In virtual time there is no such struct, and the two clocks are one.
+ */
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 #include <unistd.h>
@@ -12,16 +14,16 @@
 #define KEPT_STEPS 16
 
 /* A stretch of the core's time that has ended with a step. The step's moment is known roughly. */
-struct era {
+struct clock_period {
     int64_t from_ms, to_ms, lead_ns;
 };
 
-struct timeline {
+struct core_clock {
     char *path, *boot;
     int64_t origin_ns; /* the core's time less the uptime */
     int64_t lead_ns;   /* the wall clock's time less the core's */
     int64_t lead_since_ms, checked_ms;
-    struct era eras[KEPT_STEPS]; /* newest first */
+    struct clock_period periods[KEPT_STEPS]; /* newest first */
     bool is_from_another_boot;
 
     uv_work_t work;
@@ -29,20 +31,20 @@ struct timeline {
     bool is_saving, is_unsaved;
 };
 
-static int64_t timeline_now_ms(const struct timeline *timeline)
+static int64_t core_clock_now_ms(const struct core_clock *clock)
 {
-    return (clock_read_ns(CLOCK_BOOTTIME) + timeline->origin_ns) / MILLISECOND_NS;
+    return (clock_read_ns(CLOCK_BOOTTIME) + clock->origin_ns) / MILLISECOND_NS;
 }
 
 /* The two clocks cannot be read at one instant, so a lead that may still be true is kept. */
-static int64_t lead_measure(const struct timeline *timeline)
+static int64_t lead_measure(const struct core_clock *clock)
 {
-    int64_t before_ns = clock_read_ns(CLOCK_BOOTTIME) + timeline->origin_ns;
+    int64_t before_ns = clock_read_ns(CLOCK_BOOTTIME) + clock->origin_ns;
     int64_t wall_ns = clock_read_ns(CLOCK_REALTIME);
-    int64_t least_ns = wall_ns - (clock_read_ns(CLOCK_BOOTTIME) + timeline->origin_ns);
-    bool is_true = timeline->lead_ns >= least_ns - LEAST_STEP_NS &&
-                   timeline->lead_ns <= wall_ns - before_ns + LEAST_STEP_NS;
-    return is_true ? timeline->lead_ns : least_ns;
+    int64_t least_ns = wall_ns - (clock_read_ns(CLOCK_BOOTTIME) + clock->origin_ns);
+    bool is_true = clock->lead_ns >= least_ns - LEAST_STEP_NS &&
+                   clock->lead_ns <= wall_ns - before_ns + LEAST_STEP_NS;
+    return is_true ? clock->lead_ns : least_ns;
 }
 
 /* ---- The file ---- */
@@ -61,53 +63,52 @@ static char *boot_read(void)
 }
 
 /* The last number is a check on the other two. */
-static void timeline_format(struct timeline *timeline)
+static void clock_file_format(struct core_clock *clock)
 {
-    buf_clear(&timeline->text);
-    buf_printf(&timeline->text, "%" PRId64 " %" PRId64 " %" PRId64 " %s", timeline->origin_ns,
-               timeline->lead_ns, timeline->origin_ns ^ timeline->lead_ns,
-               timeline->boot ? timeline->boot : "");
+    buf_clear(&clock->text);
+    buf_printf(&clock->text, "%" PRId64 " %" PRId64 " %" PRId64 " %s", clock->origin_ns,
+               clock->lead_ns, clock->origin_ns ^ clock->lead_ns, clock->boot ? clock->boot : "");
 }
 
-static void timeline_load(struct timeline *timeline)
+static void clock_file_load(struct core_clock *clock)
 {
     struct buf text = { 0 };
-    if (disk_read_file(timeline->path, KIB, &text) == 0 && text.len) {
+    if (disk_read_file(clock->path, KIB, &text) == 0 && text.len) {
         char *rest;
         int64_t origin_ns = strtoll(text.data, &rest, 10), lead_ns = strtoll(rest, &rest, 10);
         if (origin_ns && strtoll(rest, &rest, 10) == (origin_ns ^ lead_ns)) {
-            timeline->is_from_another_boot = !text_equal(text_trim(rest), timeline->boot);
-            timeline->origin_ns =
-                timeline->is_from_another_boot ? timeline->origin_ns - lead_ns : origin_ns;
-            timeline->lead_ns = lead_ns;
+            clock->is_from_another_boot = !text_equal(text_trim(rest), clock->boot);
+            clock->origin_ns = clock->is_from_another_boot ? clock->origin_ns - lead_ns : origin_ns;
+            clock->lead_ns = lead_ns;
         }
     }
     buf_free(&text);
 }
 
 /* A disk that cannot take it has its own way of being reported, and the clock needs no file. */
-static void save_work(uv_work_t *work)
+static void clock_file_write(uv_work_t *work)
 {
-    struct timeline *timeline = CONTAINER_OF(work, struct timeline, work);
-    disk_replace_file(timeline->path, buf_bytes(&timeline->text));
+    struct core_clock *clock = CONTAINER_OF(work, struct core_clock, work);
+    disk_replace_file(clock->path, buf_bytes(&clock->text));
 }
 
-static void save_done(uv_work_t *work, int status)
+static void clock_file_written(uv_work_t *work, int status)
 {
-    CONTAINER_OF(work, struct timeline, work)->is_saving = false;
+    CONTAINER_OF(work, struct core_clock, work)->is_saving = false;
 }
 
 /* ---- Its life ---- */
 
-struct timeline *timeline_open(const char *state_directory)
+void core_clock_open(struct service *service)
 {
-    struct timeline *timeline = xcalloc(1, sizeof *timeline);
-    timeline->path = xasprintf("%s/clock", state_directory);
-    timeline->boot = boot_read();
+    if (service->virtual_now_ms)
+        return;
+    struct core_clock *clock = service->clock = xcalloc(1, sizeof *clock);
+    clock->path = xasprintf("%s/clock", service->state_directory);
+    clock->boot = boot_read();
     int64_t wall_ns = clock_read_ns(CLOCK_REALTIME);
-    timeline->origin_ns = wall_ns - clock_read_ns(CLOCK_BOOTTIME);
-    timeline_load(timeline);
-    return timeline;
+    clock->origin_ns = wall_ns - clock_read_ns(CLOCK_BOOTTIME);
+    clock_file_load(clock);
 }
 
 static int64_t latest_stored_ms(const struct core *core)
@@ -123,79 +124,89 @@ static int64_t latest_stored_ms(const struct core *core)
 }
 
 /* After a reboot or on another host there is only the wall clock to go by, and it may be behind. */
-void timeline_resume(struct timeline *timeline, const struct core *core)
+void core_clock_resume(struct service *service)
 {
-    if (timeline->is_from_another_boot)
-        timeline->origin_ns +=
-            MAX(latest_stored_ms(core) - timeline_now_ms(timeline), 0) * MILLISECOND_NS;
-    timeline->lead_ns = lead_measure(timeline);
-    timeline->checked_ms = timeline_now_ms(timeline);
-    timeline_format(timeline);
-    save_work(&timeline->work);
-}
-
-void timeline_free(struct timeline *timeline)
-{
-    buf_free(&timeline->text);
-    free(timeline->boot);
-    free(timeline->path);
-    free(timeline);
-}
-
-void service_sync_clock(struct service *service)
-{
-    struct timeline *timeline = service->timeline;
-    int64_t lead_ns = lead_measure(timeline), now_ms = timeline_now_ms(timeline);
-    if (lead_ns != timeline->lead_ns) {
-        memmove(timeline->eras + 1, timeline->eras, (KEPT_STEPS - 1) * sizeof *timeline->eras);
-        timeline->eras[0] = (struct era){ timeline->lead_since_ms, now_ms, timeline->lead_ns };
-        timeline->lead_since_ms = timeline->checked_ms;
-        timeline->lead_ns = lead_ns;
-        timeline->is_unsaved = true;
-    }
-    timeline->checked_ms = now_ms;
-    if (!timeline->is_unsaved || timeline->is_saving)
+    struct core_clock *clock = service->clock;
+    if (!clock)
         return;
-    timeline->is_unsaved = false;
-    timeline->is_saving = true;
-    timeline_format(timeline);
-    uv_queue_work(service->loop, &timeline->work, save_work, save_done);
+    if (clock->is_from_another_boot)
+        clock->origin_ns +=
+            MAX(latest_stored_ms(service->core) - core_clock_now_ms(clock), 0) * MILLISECOND_NS;
+    clock->lead_ns = lead_measure(clock);
+    clock->checked_ms = core_clock_now_ms(clock);
+    clock_file_format(clock);
+    clock_file_write(&clock->work);
+}
+
+void core_clock_free(struct service *service)
+{
+    struct core_clock *clock = service->clock;
+    if (!clock)
+        return;
+    buf_free(&clock->text);
+    free(clock->boot);
+    free(clock->path);
+    free(clock);
+}
+
+void core_clock_follow_wall(struct service *service)
+{
+    struct core_clock *clock = service->clock;
+    if (!clock)
+        return;
+    int64_t lead_ns = lead_measure(clock), now_ms = core_clock_now_ms(clock);
+    if (lead_ns != clock->lead_ns) {
+        memmove(clock->periods + 1, clock->periods, (KEPT_STEPS - 1) * sizeof *clock->periods);
+        clock->periods[0] = (struct clock_period){ clock->lead_since_ms, now_ms, clock->lead_ns };
+        clock->lead_since_ms = clock->checked_ms;
+        clock->lead_ns = lead_ns;
+        clock->is_unsaved = true;
+    }
+    clock->checked_ms = now_ms;
+    if (!clock->is_unsaved || clock->is_saving)
+        return;
+    clock->is_unsaved = false;
+    clock->is_saving = true;
+    clock_file_format(clock);
+    uv_queue_work(service->loop, &clock->work, clock_file_write, clock_file_written);
 }
 
 /* ---- Telling the time ---- */
 
-bool timeline_is_apart(const struct timeline *timeline)
+bool core_clock_differs_from_wall(const struct service *service)
 {
-    return timeline->lead_ns != 0;
+    return service->clock && service->clock->lead_ns != 0;
 }
 
 int64_t service_now_ms(const struct service *service)
 {
-    return timeline_now_ms(service->timeline);
+    return service->clock ? core_clock_now_ms(service->clock) : *service->virtual_now_ms;
 }
 
 /* The wall clock is taken to be right now, so a past time is shown as that long before now. */
 int64_t service_wall_ms(const struct service *service, int64_t core_ms)
 {
-    if (!core_ms || core_ms == NEVER_MS)
+    if (!core_ms || core_ms == NEVER_MS || !service->clock)
         return core_ms;
-    return core_ms + lead_measure(service->timeline) / MILLISECOND_NS;
+    return core_ms + lead_measure(service->clock) / MILLISECOND_NS;
 }
 
 /* A time that the wall clock has shown twice is taken for the later. */
 int64_t service_core_ms(const struct service *service, int64_t wall_ms)
 {
-    const struct timeline *timeline = service->timeline;
-    int64_t lead_ns = lead_measure(timeline), now_ms = timeline_now_ms(timeline);
-    bool has_just_stepped = lead_ns != timeline->lead_ns;
-    struct era eras[2 + KEPT_STEPS] = {
-        { has_just_stepped ? timeline->checked_ms : timeline->lead_since_ms, now_ms, lead_ns },
-        { timeline->lead_since_ms, now_ms, timeline->lead_ns },
+    const struct core_clock *clock = service->clock;
+    if (!clock)
+        return wall_ms;
+    int64_t lead_ns = lead_measure(clock), now_ms = core_clock_now_ms(clock);
+    bool has_just_stepped = lead_ns != clock->lead_ns;
+    struct clock_period periods[2 + KEPT_STEPS] = {
+        { has_just_stepped ? clock->checked_ms : clock->lead_since_ms, now_ms, lead_ns },
+        { clock->lead_since_ms, now_ms, clock->lead_ns },
     };
-    memcpy(eras + 2, timeline->eras, sizeof timeline->eras);
-    for (size_t i = 0; i < COUNT_OF(eras); i++) {
-        int64_t core_ms = wall_ms - eras[i].lead_ns / MILLISECOND_NS;
-        if (core_ms >= eras[i].from_ms && core_ms <= eras[i].to_ms)
+    memcpy(periods + 2, clock->periods, sizeof clock->periods);
+    for (size_t i = 0; i < COUNT_OF(periods); i++) {
+        int64_t core_ms = wall_ms - periods[i].lead_ns / MILLISECOND_NS;
+        if (core_ms >= periods[i].from_ms && core_ms <= periods[i].to_ms)
             return core_ms;
     }
     return wall_ms - lead_ns / MILLISECOND_NS;

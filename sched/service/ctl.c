@@ -107,7 +107,7 @@ static void ctl_go_on(struct ctl *ctl)
     struct service *service = ctl->service;
     struct bytes line;
     while (!ctl->status && ctl_next_line(ctl, &line)) {
-        ctl->status = service->phase == PHASE_RUNNING
+        ctl->status = service->state == SERVICE_RUNNING
                           ? verb_parse(ctl->object.kind, line, &ctl->verb, &ctl->error)
                           : service_check_intake(service, &ctl->error);
         if (ctl->status)

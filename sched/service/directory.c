@@ -2,7 +2,7 @@
  * Where a job runs. Nodes cannot see the mount, so no path of a job may lead into it. A job whose
  * writer gave it no directory gets an empty one: any other would hold files that are not its own.
  */
-#include "sched/base/fence.h"
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 #include <limits.h>

@@ -1,6 +1,5 @@
 /* Reading the file that a job's each_line names. It blocks. */
-#include "sched/base/disk.h"
-#include "sched/base/fence.h"
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 #include <fcntl.h>

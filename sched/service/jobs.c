@@ -85,7 +85,7 @@ void service_job_close(struct service *service, uint32_t job, bool writer_was_ki
 static int job_check_movable(const struct service *service, const struct job_info *job,
                              struct error *error)
 {
-    if (service->phase != PHASE_RUNNING)
+    if (service->state != SERVICE_RUNNING)
         return service_check_intake(service, error);
     if (job_has_requests(service, job->id))
         return error_set(error, EBUSY, "%s is being saved", job->name);
@@ -151,7 +151,7 @@ static void touch_start(struct request *request)
     struct touch *touch = CONTAINER_OF(request, struct touch, request);
     struct service *service = request->service;
     struct job_info job;
-    if (service->phase != PHASE_CLOSED && core_job(service->core, request->job, &job)) {
+    if (service->state != SERVICE_CLOSED && core_job(service->core, request->job, &job)) {
         touch->file.size = job.file.size;
         writes_set_file(store_writes(service->store), job.run, touch->file);
         core_job_set_file(service->core, job.id, touch->file);

@@ -2,7 +2,7 @@
  * The launches of the jobs that started tasks lately. One is read and parsed on the store's thread,
  * in the batch of its first start, and never changes afterwards.
  */
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 #include <sys/stat.h>
@@ -102,7 +102,7 @@ void launches_free(struct service *service)
 }
 
 int launch_get(struct service *service, struct cached_launch *cached, const char *item,
-               const struct launch **launch, struct error *error)
+               struct launch *launch, struct error *error)
 {
     int status = cached->status ?: cached->refusal;
     if (status) {
@@ -115,7 +115,7 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
     }
     if (cached->has_items && !item)
         return error_set(error, EIO, "the task's line could not be read from the state directory");
-    *launch = &cached->launch;
+    *launch = cached->launch;
     return 0;
 }
 

@@ -111,7 +111,7 @@ static void pair_conclude(struct comparison *comparison)
 void lists_pair_runs(struct service *service, const struct effect *effect)
 {
     struct job_info followed;
-    if (service->phase != PHASE_RUNNING ||
+    if (service->state != SERVICE_RUNNING ||
         !core_run(service->core, effect->pairing.followed_run, &followed))
         return;
     struct pair_work *pair = xmalloc(sizeof *pair);
@@ -198,7 +198,7 @@ static void reading_store(struct service *service, const struct list_reading *re
     VEC_FOREACH(task, &reading->edit.dropped)
         writes_begin_attempt(writes, core_next_attempt(service->core, reading->run, *task));
     launches_forget_job(service, run_job(reading->run));
-    batch_expect_commit(service);
+    commit_expect(service);
 }
 
 static void check_conclude(struct comparison *comparison)
@@ -210,7 +210,7 @@ static void check_conclude(struct comparison *comparison)
     if (rereading->file.changed_ms)
         reading->changed_ms = service_core_ms(service, rereading->file.changed_ms);
     reading->precision_ms = rereading->file.precision_ms;
-    if (service->phase == PHASE_RUNNING &&
+    if (service->state == SERVICE_RUNNING &&
         core_list_check(service->core, service_now_ms(service), reading))
         reading_store(service, reading);
     rereading_free(rereading);
@@ -219,7 +219,7 @@ static void check_conclude(struct comparison *comparison)
 void lists_check(struct service *service, uint64_t run)
 {
     struct list_info list;
-    if (service->phase != PHASE_RUNNING || !core_list(service->core, run, &list))
+    if (service->state != SERVICE_RUNNING || !core_list(service->core, run, &list))
         return;
     struct rereading *rereading = rereading_new(service, check_conclude);
     rereading_add(rereading, &list);

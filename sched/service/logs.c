@@ -20,26 +20,42 @@ void logs_init(struct service *service)
 void logs_save(struct service *service)
 {
     /* The store would hold every piece until the disk mends; the logs themselves are bounded. */
-    if (service->trouble)
+    if (service->trouble || !service->store)
         return;
     log_save(&service->events, store_writes(service->store));
     log_save(&service->errors, store_writes(service->store));
     service_wake(service);
 }
 
-static void logs_save_due(uv_timer_t *timer)
+static void logs_save_due(struct service *service, struct timer *timer)
 {
-    logs_save(CONTAINER_OF(timer, struct service, logs_timer));
+    logs_save(service);
 }
 
-void logs_add(struct service *service, enum log_kind kind, struct object about, struct bytes line)
+static void logs_add(struct service *service, enum log_kind kind, struct object about,
+                     struct bytes line)
 {
     struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
     log_add(log, about, line);
     log->changed_ms = service_now_ms(service);
-    bool is_running = service->store && service->phase != PHASE_CLOSED;
-    if (is_running && !uv_is_active((uv_handle_t *)&service->logs_timer))
-        uv_timer_start(&service->logs_timer, logs_save_due, SAVE_AFTER_MS, 0);
+    bool is_running = service->store && service->state != SERVICE_CLOSED;
+    if (is_running && !service->logs_timer.serial)
+        timer_start(service, &service->logs_timer, logs_save_due, SAVE_AFTER_MS);
+}
+
+void logs_add_event(struct service *service, const struct effect *effect)
+{
+    struct object about = { effect->log.object, effect->log.id, effect->log.task };
+    if (!core_clock_differs_from_wall(service)) {
+        logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+        return;
+    }
+    /* The line begins with the core's time, in this very turn. */
+    char *line =
+        xasprintf("%s%s", time_word(service_wall_ms(service, service_now_ms(service))).text,
+                  strchrnul(effect->log.line, ' '));
+    logs_add(service, LOG_EVENTS, about, bytes_of(line));
+    free(line);
 }
 
 void logs_add_error(struct service *service, const char *format, ...)

@@ -8,63 +8,86 @@
 #include "sched/service/log.h"
 
 #include <bsd/sys/queue.h>
+#include <bsd/sys/tree.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <uthash.h>
 
-enum phase {
-    PHASE_RUNNING,
-    PHASE_STOPPING, /* the core winds down, and no new work is taken */
-    PHASE_SYNCING,  /* the last sync is under way, so that workers may drop their results */
-    PHASE_CLOSED,   /* link and providers are gone, and the store is going */
+enum service_state { /* see service.c */
+    SERVICE_RUNNING,
+    SERVICE_STOPPING,
+    SERVICE_SYNCING,
+    SERVICE_CLOSED,
 };
 
-struct result_ack {
+struct timer;
+typedef void timer_fn(struct service *service, struct timer *timer);
+
+struct timer {
+    timer_fn *ring;
+    int64_t due_ms;
+    uint64_t serial; /* 0 unless it is running */
+    RB_ENTRY(timer) node;
+};
+
+/* A RESULT_ACK or an OUTPUT_ACK that waits for a sync. */
+struct ack {
+    enum message_kind kind;
     uint32_t worker;
     struct attempt_id attempt;
-};
-
-/* Results that workers must keep until the next sync. Marks count every result ever received. */
-struct result_acks {
-    VEC(struct result_ack) due;
-    uint64_t sent_mark, asked_mark;
-    bool is_asking;
+    int stream;
+    uint64_t offset;
 };
 
 struct service {
     uv_loop_t *loop;
     char *mount_path, *state_directory;
-    struct timeline *timeline; /* clock.c */
-    struct crowd *crowd;       /* crowd.c */
-    enum phase phase;
+    enum service_state state;
     struct service_observer observer;
-
     struct core *core;
-    struct store *store;
-    char *trouble;
+
+    /* All that it meets the outside through. */
+    struct core_clock *clock; /* or else: */
+    const int64_t *virtual_now_ms;
+    struct store *store; /* NULL without a state directory */
     struct link *link;
     const struct link_ops *link_ops;
     struct providers *providers;
     const struct provider_ops *provider_ops;
 
+    /* service.c */
+    char *trouble;
+    struct timer stop_timer;
+    bool is_stop_overdue;
+    service_done_fn *stop_done;
+    void *stop_context;
+
     /* turn.c */
-    uv_idle_t turn;
-    uv_timer_t alarm;
-    int64_t alarm_ms;
+    uv_idle_t loop_idle;
+    uv_timer_t loop_timer;
+    RB_HEAD(timers, timer) timers;
+    uint64_t timers_started;
+    struct timer settle_timer;
+    int64_t settle_ms;
     bool needs_turn, needs_handover, needs_census;
 
-    /* batch.c */
-    struct batch *batch;          /* that the next handover closes, or NULL */
-    STAILQ_HEAD(, batch) batches; /* handed over, and not yet done */
-    uint64_t batches_handed, batches_done;
-    STAILQ_HEAD(, waiter) waiters;
-    struct result_acks acks;
+    /* commit.c */
+    struct commit *next_commit;    /* or NULL */
+    STAILQ_HEAD(, commit) commits; /* handed over, and not yet done */
+    uint64_t commits_handed, commits_done;
+    STAILQ_HEAD(, commit_waiter) waiters;
+    struct acks {
+        VEC(struct ack) due;
+        uint64_t sent; /* ever */
+        int syncs_awaited;
+        bool has_new_output;
+    } acks;
 
     /* logs.c */
     struct log events, errors;
-    uv_timer_t logs_timer;
+    struct timer logs_timer;
 
     /* requests.c, save.c, change.c and ctl.c */
     struct job_requests *requests;
@@ -81,69 +104,61 @@ struct service {
     size_t launch_count;
     uint64_t launches_made;
 
-    /* watches.c, workers.c and blocks.c */
-    struct watch *watches;
-    size_t watches_before_sweep;
+    /* workers.c and blocks.c */
+    struct tracked_worker *tracked_workers;
+    size_t tracked_before_sweep;
+    struct descriptor_shortage {
+        struct error cause;
+        int64_t shown_until_ms, quiet_until_ms;
+    } shortage;
     struct buf welcome_env;
-    LIST_HEAD(, ending) endings;
-
-    /* stop.c */
-    uv_timer_t stop_timer;
-    bool is_stop_overdue;
-    service_done_fn *stop_done;
-    void *stop_context;
+    LIST_HEAD(, gone_block) gone_blocks;
 };
 
-/* ---- service.c ---- */
+/* ---- service.c and restore.c ---- */
 
-void service_sync_clock(struct service *service);
+struct service *service_new(const struct service_options *options);
+int service_restore(struct service *service, struct journal *journal, struct error *error);
+
+/* Tells the observer, and a stop that is under way, that things may have come to rest. */
+void service_tell_settled(struct service *service);
+
+/* 0, or why no new work can be taken now. */
+int service_check_intake(const struct service *service, struct error *error);
+
+/* ---- clock.c ---- */
+
+void core_clock_open(struct service *service);   /* waits for the disk */
+void core_clock_resume(struct service *service); /* likewise, once the core is restored */
+void core_clock_follow_wall(struct service *service);
+bool core_clock_differs_from_wall(const struct service *service);
+void core_clock_free(struct service *service);
 
 /* ---- turn.c ---- */
 
-void turn_init(struct service *service);
+void turns_begin(struct service *service);
+void turns_end(struct service *service);
 
 /* Call it after telling the core anything, or adding to the store's writes. */
 void service_wake(struct service *service);
 
+void timer_start(struct service *service, struct timer *timer, timer_fn *ring, int64_t in_ms);
+void timer_stop(struct service *service, struct timer *timer);
+
+/* ---- commit.c ---- */
+
 /* Takes the core's records and effects, and gives the store all that has gathered. */
-void service_hand_over(struct service *service);
+void commit_hand_over(struct service *service);
 
-/* Tells the observer and the stop that things may have come to rest. */
-void service_rest(struct service *service);
-
-/* ---- batch.c ---- */
-
-void batch_add_effect(struct service *service, const struct effect *effect);
-void batch_add_message(struct service *service, uint32_t worker, const struct message *message);
-void batch_add_result_ack(struct service *service, uint32_t worker, struct attempt_id attempt);
-void batch_expect_commit(struct service *service);
-void batch_hand_over(struct service *service);
+/* The service is not at rest until the next handover has been committed. */
+struct commit *commit_expect(struct service *service);
 
 /* As service_flush with sync, but it waits for a failing disk to mend. */
-void batch_await_sync(struct service *service, service_done_fn *done, void *context);
+void commit_await_sync(struct service *service, service_done_fn *done, void *context);
 
 /* The disk has begun to fail: does and answers what cannot wait for it. */
-void batches_face_trouble(struct service *service, int status, const struct error *error);
-
-/* ---- effects.c ---- */
-
-/* An effect or a message that waits for a commit. It owns its strings. */
-struct action {
-    bool is_message;
-    uint32_t worker;
-    union {
-        struct message message;
-        struct effect effect;
-    };
-    struct cached_launch *launch; /* the rest is for EFFECT_START */
-    char *hosts, *item;
-};
-
-void effect_take(void *context, const struct effect *effect);
-void action_init(struct service *service, struct action *action, const struct effect *effect);
-void action_read(struct action *action, struct journal *journal); /* on the store's thread */
-void action_run(struct service *service, const struct action *action);
-void action_free(struct action *action);
+void commits_face_trouble(struct service *service, int status, const struct error *error);
+void acks_add(struct service *service, struct ack ack);
 
 /* ---- launches.c ---- */
 
@@ -156,7 +171,7 @@ char *launch_read_item(const struct cached_launch *cached, struct journal *journ
 
 /* Fails if the launch or the task's item could not be read. */
 int launch_get(struct service *service, struct cached_launch *cached, const char *item,
-               const struct launch **launch, struct error *error);
+               struct launch *launch, struct error *error);
 void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
@@ -219,10 +234,6 @@ bool refused_list_cut(struct bytes text, size_t replaced_bytes, struct error *er
                       struct buf *kept);
 int refused_list_check(struct bytes text, struct error *error); /* refuses what that has kept */
 
-/* ---- restore.c ---- */
-
-int service_restore(struct service *service, struct journal *journal, struct error *error);
-
 /* ---- requests.c: requests that wait for the disk take turns, job by job ---- */
 
 struct request {
@@ -238,9 +249,6 @@ struct request {
 void request_queue(struct request *request);
 void request_end(struct request *request, int status, const struct error *error);
 bool job_has_requests(const struct service *service, uint32_t job);
-
-/* 0, or why no new work can be taken now. */
-int service_check_intake(const struct service *service, struct error *error);
 
 /* ---- save.c and jobs.c ---- */
 
@@ -291,27 +299,20 @@ void sites_add_default(struct service *service);
 extern const struct link_events worker_events;
 extern const struct provider_events block_events;
 
+void workers_resume(struct service *service);
+void workers_close(struct service *service);
 void blocks_resume(struct service *service);
 void blocks_close(struct service *service);
 
-/* ---- watches.c ---- */
-
-/* Calls the worker lost once its worker_timeout has passed and it has left no spool. */
-void watch_absence(struct service *service, const struct worker_info *worker, int64_t silent_ms);
-void watch_end_absence(struct service *service, uint32_t worker);
-void watch_log(struct service *service, uint32_t worker, const char *line);
-void watches_resume(struct service *service);
-void watches_close(struct service *service);
+/* For the providers: how many more workers have a descriptor, and the sentence if none has. */
+int64_t workers_count_room(void *service, int64_t wanted);
+const char *workers_note_no_room(void *service);
 
 /* ---- logs.c ---- */
 
 void logs_init(struct service *service);
-void logs_add(struct service *service, enum log_kind kind, struct object about, struct bytes line);
+void logs_add_event(struct service *service, const struct effect *effect);
 void logs_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
 void logs_save(struct service *service);
-
-/* ---- stop.c ---- */
-
-void stop_advance(struct service *service);
 
 #endif

@@ -1,9 +1,21 @@
-/* Opening the service, and what it tells of itself. */
-#include "sched/service/clock.h"
-#include "sched/service/crowd.h"
+/*
+ * The life of the service, and what it tells of itself.
+ *
+ *   RUNNING   service_open has restored the core, and opened the link and the providers
+ *   STOPPING  after service_stop: no new work is taken, and the core winds down
+ *   SYNCING   once it has, or is overdue: the last sync, so that workers may drop their results
+ *   CLOSED    the link and the providers are gone, and the store is going
+ *
+ * service_close goes to the last from any other.
+ */
 #include "sched/service/private.h"
 
-static struct service *service_new(const struct service_options *options)
+/* Long enough for a batch command to fail while its controller is down, and be tried again. */
+#define STOP_DEADLINE_MS (45 * SECOND_MS)
+
+/* ---- Opening ---- */
+
+struct service *service_new(const struct service_options *options)
 {
     struct service *service = xcalloc(1, sizeof *service);
     service->loop = options->loop;
@@ -12,12 +24,12 @@ static struct service *service_new(const struct service_options *options)
     service->link_ops = options->link;
     service->provider_ops = options->providers;
     service->core = core_new();
-    service->crowd = crowd_new();
-    service->timeline = timeline_open(options->state_directory);
-    STAILQ_INIT(&service->batches);
+    service->virtual_now_ms = options->virtual_now_ms;
+    core_clock_open(service);
+    STAILQ_INIT(&service->commits);
     STAILQ_INIT(&service->waiters);
     TAILQ_INIT(&service->launches);
-    LIST_INIT(&service->endings);
+    LIST_INIT(&service->gone_blocks);
     logs_init(service);
     return service;
 }
@@ -32,8 +44,7 @@ void service_free(struct service *service)
     core_free(service->core);
     buf_free(&service->welcome_env);
     free(service->acks.due.items);
-    timeline_free(service->timeline);
-    free(service->crowd);
+    core_clock_free(service);
     free(service->trouble);
     free(service->state_directory);
     free(service->mount_path);
@@ -49,8 +60,8 @@ static int service_connect(struct service *service, const struct service_options
         .listen = options->listen,
         .advertise = options->advertise,
     };
-    int status = service->link_ops->open(service->loop, &link, crowd_link_events(service->crowd),
-                                         service, &service->link, error);
+    int status = service->link_ops->open(service->loop, &link, &worker_events, service,
+                                         &service->link, error);
     if (status)
         return status;
     struct provider_options providers = {
@@ -70,7 +81,7 @@ static void trouble_begin(struct service *service, int status, const struct erro
                                  "started until it can be; running tasks carry on.",
                                  error->text);
     service_refuse(service, service->state_directory, error);
-    batches_face_trouble(service, status, error);
+    commits_face_trouble(service, status, error);
     /* Their results would wait behind output that cannot be stored, and a STOP now cuts that. */
     core_repeat_cancels(service->core, service_now_ms(service));
     if (status == -ESTALE && service->observer.displaced)
@@ -80,7 +91,7 @@ static void trouble_begin(struct service *service, int status, const struct erro
 static void trouble_changed(void *context)
 {
     struct service *service = context;
-    if (service->phase == PHASE_CLOSED)
+    if (service->state == SERVICE_CLOSED)
         return;
     struct error error;
     int status = store_trouble(service->store, &error);
@@ -99,16 +110,15 @@ static void spools_collected(void *service)
 
 static void service_start(struct service *service, struct journal *journal, bool with_local)
 {
-    bool is_new = journal_is_new(journal);
-    service->store = store_start(service->loop, journal, trouble_changed, service);
-    turn_init(service);
-    uv_timer_init(service->loop, &service->logs_timer);
-    uv_timer_init(service->loop, &service->stop_timer);
+    bool is_new = !journal || journal_is_new(journal);
+    if (journal)
+        service->store = store_start(service->loop, journal, trouble_changed, service);
+    turns_begin(service);
 
-    timeline_resume(service->timeline, service->core);
+    core_clock_resume(service);
     core_resume(service->core, service_now_ms(service));
     blocks_resume(service);
-    watches_resume(service);
+    workers_resume(service);
     service->link_ops->collect(service->link, spools_collected, service);
     if (is_new && with_local)
         sites_add_default(service);
@@ -119,17 +129,21 @@ static void service_start(struct service *service, struct journal *journal, bool
 int service_open(const struct service_options *options, struct service **opened,
                  struct error *error)
 {
-    struct journal *journal;
-    int status = journal_open(options->state_directory, options->mount_path, &journal, error);
+    struct journal *journal = NULL;
+    int status = 0;
+    if (options->state_directory)
+        status = journal_open(options->state_directory, options->mount_path, &journal, error);
     if (status)
         return status;
     struct service *service = service_new(options);
-    status = service_restore(service, journal, error);
+    if (journal)
+        status = service_restore(service, journal, error);
     if (!status)
         status = service_connect(service, options, error);
     if (status) {
         struct error lesser;
-        journal_close(journal, &lesser);
+        if (journal)
+            journal_close(journal, &lesser);
         service_free(service);
         return status;
     }
@@ -138,6 +152,83 @@ int service_open(const struct service_options *options, struct service **opened,
     return 0;
 }
 
+/* ---- Stopping ---- */
+
+static void store_stopped(void *context, int status, const struct error *error)
+{
+    struct service *service = context;
+    struct error late;
+    if (!status && service->is_stop_overdue) {
+        status = error_set(&late, ETIMEDOUT,
+                           "after %s, not every block was confirmed as cancelled: "
+                           "mount again to finish that",
+                           duration_word(STOP_DEADLINE_MS).text);
+        error = &late;
+    }
+    service->store = NULL;
+    if (service->stop_done)
+        service->stop_done(service->stop_context, status, error);
+}
+
+void service_close(struct service *service)
+{
+    if (service->state == SERVICE_CLOSED)
+        return;
+    /* The first takes the last events, and the second hands over the log that holds them. */
+    commit_hand_over(service);
+    logs_save(service);
+    commit_hand_over(service);
+
+    service->state = SERVICE_CLOSED;
+    service->provider_ops->close(service->providers);
+    service->link_ops->close(service->link);
+    blocks_close(service);
+    workers_close(service);
+    turns_end(service);
+    if (service->store)
+        store_stop(service->store, store_stopped, service);
+}
+
+static void stop_synced(void *service, int status, const struct error *error)
+{
+    service_close(service);
+}
+
+void service_tell_settled(struct service *service)
+{
+    if (service->observer.settled)
+        service->observer.settled(service->observer.context);
+    if (service->state != SERVICE_STOPPING || service->requests_open)
+        return;
+    if (core_is_stopped(service->core))
+        service->is_stop_overdue = false;
+    else if (!service->is_stop_overdue && !service->trouble)
+        return;
+    service->state = SERVICE_SYNCING;
+    timer_stop(service, &service->stop_timer);
+    service_flush(service, true, stop_synced, service);
+}
+
+static void stop_overdue(struct service *service, struct timer *timer)
+{
+    service->is_stop_overdue = true;
+    service_wake(service);
+}
+
+void service_stop(struct service *service, bool cancel, service_done_fn *done, void *context)
+{
+    if (service->state == SERVICE_RUNNING) {
+        service->state = SERVICE_STOPPING;
+        service->stop_done = done;
+        service->stop_context = context;
+        timer_start(service, &service->stop_timer, stop_overdue, STOP_DEADLINE_MS);
+    }
+    if (service->state == SERVICE_STOPPING)
+        core_stop(service_edit_core(service), service_now_ms(service), cancel);
+}
+
+/* ---- Reading ---- */
+
 void service_observe(struct service *service, const struct service_observer *observer)
 {
     service->observer = *observer;
@@ -145,13 +236,19 @@ void service_observe(struct service *service, const struct service_observer *obs
 
 int service_check_intake(const struct service *service, struct error *error)
 {
-    if (service->phase != PHASE_RUNNING)
+    if (service->state != SERVICE_RUNNING)
         return error_set(error, ESHUTDOWN, "the mount is stopping");
     return store_trouble(service->store, error);
 }
 
 const struct core *service_core(const struct service *service)
 {
+    return service->core;
+}
+
+struct core *service_edit_core(struct service *service)
+{
+    service_wake(service);
     return service->core;
 }
 

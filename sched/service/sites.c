@@ -1,5 +1,5 @@
 /* Site files, Swift's sites.xml, and the site that a new state directory starts with. */
-#include "sched/base/user.h"
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 static const char default_site[] = "# This machine.\nprovider = local\n";
@@ -133,7 +133,7 @@ int service_site_remove(struct service *service, uint32_t id)
 {
     int64_t now_ms = service_now_ms(service);
     struct site_info site;
-    if (service->phase != PHASE_RUNNING)
+    if (service->state != SERVICE_RUNNING)
         return -ESHUTDOWN;
     if (!core_site(service->core, now_ms, id, &site) || site.is_removed)
         return -ENOENT;
@@ -150,6 +150,6 @@ void service_site_set_file(struct service *service, uint32_t site, struct file_f
 
 void service_join_file(const struct service *service, uint32_t site, struct buf *out)
 {
-    if (service->phase != PHASE_CLOSED)
+    if (service->state != SERVICE_CLOSED)
         service->link_ops->join_text(service->link, site, out);
 }

@@ -1,43 +1,89 @@
-/* A turn: after the loop's events, the core settles and its changes are handed over. */
+/*
+ * Turns and timers. Whatever tells the core of an event calls service_wake. Once the loop has no
+ * more events, one turn lets the core settle, and hands what it has decided to commit.c.
+ *
+ * On a real clock, the loop runs both. On a virtual one, its owner calls service_step.
+ */
 #include "sched/service/private.h"
 
-static void record_take(void *context, const struct record *record)
+/* ---- Timers ---- */
+
+static int timer_compare(const struct timer *a, const struct timer *b)
 {
-    struct service *service = context;
-    writes_put_record(store_writes(service->store), record);
-    batch_expect_commit(service);
+    return COMPARE(a->due_ms, b->due_ms) ?: COMPARE(a->serial, b->serial);
 }
 
-static void census_update(struct service *service)
+RB_GENERATE_INTERNAL(timers, timer, node, timer_compare, __attribute__((unused)) static)
+
+/* The loop's clock stands still while the host sleeps, so that no timeout passes unseen. */
+static int64_t timers_now_ms(struct service *service)
 {
-    struct summary summary;
-    core_summary(service->core, &summary);
-    store_set_census(service->store, summary.jobs);
-    service->needs_census = false;
+    if (service->virtual_now_ms)
+        return *service->virtual_now_ms;
+    uv_update_time(service->loop);
+    return (int64_t)uv_now(service->loop);
 }
 
-void service_hand_over(struct service *service)
+static int64_t timers_next_ms(struct service *service)
 {
-    service->needs_handover = false;
-    service_sync_clock(service);
-    core_take_records(service->core, record_take, service);
-    core_take_effects(service->core, effect_take, service);
-    batch_hand_over(service);
-    if (service->needs_census)
-        census_update(service);
-    store_flush(service->store);
+    const struct timer *first = RB_MIN(timers, &service->timers);
+    return first ? first->due_ms : NEVER_MS;
 }
 
-struct store *service_store(struct service *service)
+static void timers_ring(struct service *service)
 {
-    if (service->needs_handover)
-        service_hand_over(service);
-    return service->store;
+    int64_t now_ms = timers_now_ms(service);
+    for (struct timer *due; (due = RB_MIN(timers, &service->timers)) && due->due_ms <= now_ms;) {
+        timer_stop(service, due);
+        due->ring(service, due);
+    }
 }
+
+static void loop_timer_ring(uv_timer_t *handle);
+
+static void loop_timer_set(struct service *service)
+{
+    if (service->virtual_now_ms)
+        return;
+    int64_t next_ms = timers_next_ms(service), now_ms = (int64_t)uv_now(service->loop);
+    if (next_ms == NEVER_MS)
+        uv_timer_stop(&service->loop_timer);
+    else
+        uv_timer_start(&service->loop_timer, loop_timer_ring, (uint64_t)MAX(next_ms - now_ms, 1),
+                       0);
+}
+
+static void loop_timer_ring(uv_timer_t *handle)
+{
+    struct service *service = CONTAINER_OF(handle, struct service, loop_timer);
+    timers_ring(service);
+    loop_timer_set(service);
+}
+
+void timer_start(struct service *service, struct timer *timer, timer_fn *ring, int64_t in_ms)
+{
+    if (timer->serial)
+        RB_REMOVE(timers, &service->timers, timer);
+    *timer = (struct timer){ ring, timers_now_ms(service) + MAX(in_ms, 0),
+                             .serial = ++service->timers_started };
+    RB_INSERT(timers, &service->timers, timer);
+    loop_timer_set(service);
+}
+
+void timer_stop(struct service *service, struct timer *timer)
+{
+    if (!timer->serial)
+        return;
+    RB_REMOVE(timers, &service->timers, timer);
+    timer->serial = 0;
+    loop_timer_set(service);
+}
+
+/* ---- Turns ---- */
 
 static bool service_is_at_rest(const struct service *service)
 {
-    return !service->needs_turn && STAILQ_EMPTY(&service->batches);
+    return !service->needs_turn && STAILQ_EMPTY(&service->commits);
 }
 
 enum outlook service_outlook(const struct service *service)
@@ -47,58 +93,66 @@ enum outlook service_outlook(const struct service *service)
     return core_outlook(service->core, service_now_ms(service));
 }
 
-void service_rest(struct service *service)
+static void settle_timer_ring(struct service *service, struct timer *timer)
 {
-    if (service->observer.settled)
-        service->observer.settled(service->observer.context);
-    stop_advance(service);
-}
-
-static void alarm_ring(uv_timer_t *alarm)
-{
-    struct service *service = CONTAINER_OF(alarm, struct service, alarm);
-    service->alarm_ms = NEVER_MS;
+    service->settle_ms = NEVER_MS;
     service_wake(service);
 }
 
-static void alarm_set(struct service *service, int64_t now_ms, int64_t at_ms)
+static void turn_run(struct service *service)
 {
-    if (at_ms == service->alarm_ms)
-        return;
-    service->alarm_ms = at_ms;
-    if (at_ms == NEVER_MS) {
-        uv_timer_stop(&service->alarm);
-        return;
-    }
-    uv_update_time(service->loop);
-    uv_timer_start(&service->alarm, alarm_ring, (uint64_t)MAX(at_ms - now_ms, 1), 0);
+    service->needs_turn = false;
+    int64_t now_ms = service_now_ms(service), settle_ms = core_settle(service->core, now_ms);
+    if (settle_ms == NEVER_MS)
+        timer_stop(service, &service->settle_timer);
+    else if (settle_ms != service->settle_ms)
+        timer_start(service, &service->settle_timer, settle_timer_ring, settle_ms - now_ms);
+    service->settle_ms = settle_ms;
+    commit_hand_over(service);
+    /* Otherwise the end of the commit does this; but on a failing disk no commit ends. */
+    if (service_is_at_rest(service) || service->trouble)
+        service_tell_settled(service);
 }
 
-static void turn_run(uv_idle_t *turn)
+static void loop_idle_run(uv_idle_t *handle)
 {
-    struct service *service = CONTAINER_OF(turn, struct service, turn);
-    uv_idle_stop(turn);
-    service->needs_turn = false;
-    int64_t now_ms = service_now_ms(service);
-    alarm_set(service, now_ms, core_settle(service->core, now_ms));
-    service_hand_over(service);
-    /* Otherwise the end of the batch does this; but on a failing disk no batch ends. */
-    if (service_is_at_rest(service) || service->trouble)
-        service_rest(service);
+    uv_idle_stop(handle);
+    turn_run(CONTAINER_OF(handle, struct service, loop_idle));
 }
 
 /* An idle handle runs before the loop next sleeps, so a turn costs no system call. */
 void service_wake(struct service *service)
 {
-    if (service->phase == PHASE_CLOSED)
+    if (service->state == SERVICE_CLOSED)
         return;
     service->needs_turn = service->needs_handover = true;
-    uv_idle_start(&service->turn, turn_run);
+    if (!service->virtual_now_ms)
+        uv_idle_start(&service->loop_idle, loop_idle_run);
 }
 
-void turn_init(struct service *service)
+int64_t service_step(struct service *service)
 {
-    uv_idle_init(service->loop, &service->turn);
-    uv_timer_init(service->loop, &service->alarm);
-    service->alarm_ms = NEVER_MS;
+    timers_ring(service);
+    if (service->needs_turn)
+        turn_run(service);
+    return service->needs_turn ? *service->virtual_now_ms : timers_next_ms(service);
+}
+
+void turns_begin(struct service *service)
+{
+    service->settle_ms = NEVER_MS;
+    if (service->virtual_now_ms)
+        return;
+    uv_idle_init(service->loop, &service->loop_idle);
+    uv_timer_init(service->loop, &service->loop_timer);
+}
+
+void turns_end(struct service *service)
+{
+    RB_INIT(&service->timers);
+    service->needs_handover = false;
+    if (service->virtual_now_ms)
+        return;
+    uv_close((uv_handle_t *)&service->loop_idle, NULL);
+    uv_close((uv_handle_t *)&service->loop_timer, NULL);
 }

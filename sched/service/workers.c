@@ -1,7 +1,226 @@
-/* What workers tell, over the link or through their spools. */
+/*
+ * What workers tell, over the link or through their spools, and how long one may stay away.
+ *
+ *   connected   its link drops, or the mount restarts: away
+ *   away        it rejoins: connected; worker_timeout passes: overdue
+ *   overdue     the spools are collected, since it may have left one. If it has not rejoined or
+ *               said goodbye by then, the core is told that it is gone.
+ */
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
 
 #include <unistd.h>
+
+#define MAX_WORKER_LOG_BYTES (16 * KIB)
+#define SHORTAGE_SHOWN_MS (5 * MINUTE_MS)
+
+/* Only a worker that has been away or has logged a line has one. */
+struct tracked_worker {
+    struct service *service;
+    uint32_t worker;
+    struct timer timer;
+    bool is_overdue; /* worker_timeout has passed, and it has not joined since */
+    int collections; /* under way, with this as their argument */
+    struct buf log;
+    UT_hash_handle hh;
+};
+
+static struct tracked_worker *tracked_find(const struct service *service, uint32_t worker)
+{
+    struct tracked_worker *tracked;
+    HASH_FIND(hh, service->tracked_workers, &worker, sizeof worker, tracked);
+    return tracked;
+}
+
+static void tracked_free(struct tracked_worker *tracked)
+{
+    HASH_DEL(tracked->service->tracked_workers, tracked);
+    timer_stop(tracked->service, &tracked->timer);
+    buf_free(&tracked->log);
+    free(tracked);
+}
+
+/* The core unlists workers without a word, so look for those whenever the count has doubled. */
+static void tracked_sweep(struct service *service)
+{
+    if (HASH_COUNT(service->tracked_workers) < service->tracked_before_sweep)
+        return;
+    struct tracked_worker *tracked, *later;
+    struct worker_info worker;
+    HASH_ITER(hh, service->tracked_workers, tracked, later)
+        if (!tracked->collections && !core_worker(service->core, tracked->worker, &worker))
+            tracked_free(tracked);
+    service->tracked_before_sweep = 2 * (size_t)HASH_COUNT(service->tracked_workers) + 1;
+}
+
+static struct tracked_worker *tracked_get(struct service *service, uint32_t worker)
+{
+    struct tracked_worker *tracked = tracked_find(service, worker);
+    if (tracked)
+        return tracked;
+    tracked_sweep(service);
+    tracked = xcalloc(1, sizeof *tracked);
+    tracked->service = service;
+    tracked->worker = worker;
+    HASH_ADD(hh, service->tracked_workers, worker, sizeof worker, tracked);
+    return tracked;
+}
+
+void workers_close(struct service *service)
+{
+    while (service->tracked_workers)
+        tracked_free(service->tracked_workers);
+}
+
+/* ---- Absence ---- */
+
+static void absence_collected(void *context)
+{
+    struct tracked_worker *tracked = context;
+    struct service *service = tracked->service;
+    tracked->collections--;
+    if (!tracked->is_overdue)
+        return;
+    tracked->is_overdue = false;
+    core_worker_gone(service->core, service_now_ms(service), tracked->worker, DEPARTURE_SILENT);
+    service_wake(service);
+}
+
+static void absence_overdue(struct service *service, struct timer *timer)
+{
+    struct tracked_worker *tracked = CONTAINER_OF(timer, struct tracked_worker, timer);
+    tracked->is_overdue = true;
+    tracked->collections++;
+    service->link_ops->collect(service->link, absence_collected, tracked);
+}
+
+static void absence_begin(struct service *service, const struct worker_info *worker,
+                          int64_t silent_ms)
+{
+    timer_start(service, &tracked_get(service, worker->id)->timer, absence_overdue,
+                worker->queue_spec->worker_timeout_ms - silent_ms);
+}
+
+static void absence_end(struct service *service, uint32_t worker)
+{
+    struct tracked_worker *tracked = tracked_find(service, worker);
+    if (!tracked)
+        return;
+    timer_stop(service, &tracked->timer);
+    tracked->is_overdue = false;
+}
+
+void workers_resume(struct service *service)
+{
+    struct worker_info worker = { 0 };
+    while (core_worker_after(service->core, worker.id, &worker))
+        if (worker.state != WORKER_LOST)
+            absence_begin(service, &worker, 0);
+}
+
+/* ---- Logs ---- */
+
+static void worker_log_add(struct service *service, uint32_t worker, const char *line)
+{
+    struct buf *log = &tracked_get(service, worker)->log;
+    if (log->len > MAX_WORKER_LOG_BYTES) {
+        const char *newline = strchr(log->data + log->len / 2, '\n');
+        buf_drop_front(log, (size_t)(newline - log->data) + 1);
+    }
+    buf_add_escaped(log, (struct bytes){ line, strnlen(line, MAX_WORKER_LOG_BYTES / 4) });
+    buf_puts(log, "\n");
+}
+
+void service_worker_log(const struct service *service, uint32_t worker, struct buf *out)
+{
+    const struct tracked_worker *tracked = tracked_find(service, worker);
+    if (tracked)
+        buf_puts(out, buf_text(&tracked->log));
+}
+
+/* ---- Descriptors: each worker holds one, and one is kept for each that is away ---- */
+
+static bool worker_is_relayed(const struct worker_info *worker)
+{
+    return worker->site_spec->via || provider_traits(worker->site_spec->provider)->has_host_list;
+}
+
+int64_t workers_count_room(void *context, int64_t wanted)
+{
+    const struct service *service = context;
+    int64_t left = descriptors_left(USE_LINK);
+    /* Each worker that is away is tracked, so far from the limit none need be looked at. */
+    if (left - HASH_COUNT(service->tracked_workers) >= wanted)
+        return wanted;
+    struct worker_info worker = { 0 };
+    while (core_worker_after(service->core, worker.id, &worker))
+        left -= worker.state != WORKER_LOST && !worker.is_connected && !worker_is_relayed(&worker);
+    return MIN(left, wanted);
+}
+
+static void shortage_tell(struct service *service, const char *what)
+{
+    struct descriptor_shortage *shortage = &service->shortage;
+    int64_t now_ms = service_now_ms(service), room = descriptors_share(USE_LINK);
+    error_set(&shortage->cause, EMFILE,
+              "the mount's limit of %" PRId64 " open files leaves room for %" PRId64
+              " worker%s; use fewer and larger nodes, or mount again with a higher `ulimit -Hn`",
+              descriptors_limit(), room, plural(room));
+    shortage->shown_until_ms = now_ms + SHORTAGE_SHOWN_MS;
+    if (now_ms < shortage->quiet_until_ms)
+        return;
+    shortage->quiet_until_ms = now_ms + MINUTE_MS;
+    logs_add_error(service, "workers: %s: %s", what, shortage->cause.text);
+}
+
+const char *workers_note_no_room(void *context)
+{
+    struct service *service = context;
+    shortage_tell(service, "a block is held back");
+    return service->shortage.cause.text;
+}
+
+static bool worker_find_known(const struct service *service, uint64_t token,
+                              struct worker_info *worker)
+{
+    *worker = (struct worker_info){ 0 };
+    while (core_worker_after(service->core, worker->id, worker))
+        if (worker->token == token && worker->state != WORKER_LOST)
+            return true;
+    return false;
+}
+
+/*
+ * A refusal ends a worker's tasks, so one that is known is never refused. If this mount has fewer
+ * descriptors than the last, it dials until one is free or it has spooled its results, and is not
+ * lost.
+ */
+static int worker_admit(void *context, const struct worker_hello *hello, struct error *error)
+{
+    struct service *service = context;
+    struct worker_info worker;
+    if (workers_count_room(service, 1) > 0)
+        return 0;
+    if (!worker_find_known(service, hello->token, &worker)) {
+        shortage_tell(service, "a worker was turned away");
+        *error = service->shortage.cause;
+        return -EMFILE;
+    }
+    if (worker.is_connected || descriptors_left(USE_LINK) > 0)
+        return 0;
+    shortage_tell(service, "a worker must wait to rejoin");
+    absence_end(service, worker.id);
+    absence_begin(service, &worker, 0);
+    return -EAGAIN;
+}
+
+const char *service_crowding(const struct service *service)
+{
+    const struct descriptor_shortage *shortage = &service->shortage;
+    return service_now_ms(service) < shortage->shown_until_ms ? shortage->cause.text : NULL;
+}
+
+/* ---- The link's events ---- */
 
 static struct bytes welcome_env(struct service *service, const struct pairs *env)
 {
@@ -24,7 +243,7 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
         return status;
     struct worker_info worker;
     core_worker(service->core, id, &worker);
-    watch_end_absence(service, id);
+    absence_end(service, id);
     *welcome = (struct welcome){
         .worker = id,
         .block = worker.block,
@@ -52,12 +271,9 @@ static void worker_output(struct service *service, uint32_t worker, const struct
         writes_put_output(store_writes(service->store), message->attempt,
                           output->stream == STDERR_FILENO ? STREAM_STDERR : STREAM_STDOUT,
                           output->offset, output->data);
-    struct message ack = {
-        .kind = MESSAGE_OUTPUT_ACK,
-        .attempt = message->attempt,
-        .output = { .stream = output->stream, .offset = output->offset + output->data.len },
-    };
-    batch_add_message(service, worker, &ack);
+    acks_add(service, (struct ack){ MESSAGE_OUTPUT_ACK, worker, message->attempt, output->stream,
+                                    output->offset + output->data.len });
+    commit_expect(service);
 }
 
 static void worker_bye(struct service *service, uint32_t id, enum departure how)
@@ -65,7 +281,7 @@ static void worker_bye(struct service *service, uint32_t id, enum departure how)
     struct worker_info worker;
     if (core_worker(service->core, id, &worker))
         service->provider_ops->poll_soon(service->providers, worker.block);
-    watch_end_absence(service, id);
+    absence_end(service, id);
     core_worker_gone(service->core, service_now_ms(service), id, how);
 }
 
@@ -77,9 +293,9 @@ static void worker_message(void *context, uint32_t worker, const struct message 
     } else if (message->kind == MESSAGE_RESULT) {
         core_attempt_end(service->core, service_now_ms(service), worker, message->attempt,
                          &message->outcome);
-        batch_add_result_ack(service, worker, message->attempt);
+        acks_add(service, (struct ack){ MESSAGE_RESULT_ACK, worker, .attempt = message->attempt });
     } else if (message->kind == MESSAGE_LOG) {
-        watch_log(service, worker, message->text);
+        worker_log_add(service, worker, message->text);
     } else if (message->kind == MESSAGE_BYE) {
         worker_bye(service, worker, message->departure);
     }
@@ -92,7 +308,7 @@ static void worker_away(void *context, uint32_t id, int64_t silent_ms)
     struct worker_info worker;
     if (!core_worker(service->core, id, &worker) || worker.state == WORKER_LOST)
         return;
-    watch_absence(service, &worker, silent_ms);
+    absence_begin(service, &worker, silent_ms);
     service->provider_ops->poll_soon(service->providers, worker.block);
     core_worker_away(service->core, service_now_ms(service), id);
     service_wake(service);
@@ -101,13 +317,13 @@ static void worker_away(void *context, uint32_t id, int64_t silent_ms)
 static void link_synced(void *context, int status, const struct error *error)
 {
     struct service *service = context;
-    if (!status && service->phase != PHASE_CLOSED)
+    if (!status && service->state != SERVICE_CLOSED)
         service->link_ops->synced(service->link);
 }
 
 static void link_sync(void *service)
 {
-    batch_await_sync(service, link_synced, service);
+    commit_await_sync(service, link_synced, service);
 }
 
 static void link_notice(void *service, const char *sentence)
@@ -122,4 +338,5 @@ const struct link_events worker_events = {
     .is_current = worker_is_current,
     .sync = link_sync,
     .notice = link_notice,
+    .admit = worker_admit,
 };

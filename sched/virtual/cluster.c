@@ -1,114 +1,291 @@
-/* Virtual batch systems: each block waits its turn, starts, and is ended at its walltime. */
-#include "sched/virtual/world.h"
+/*
+ * The virtual cluster. What the service asks for goes on the agenda, and is answered from there.
+ *
+ * A block is QUEUED (or REFUSED) when it is submitted, RUNNING after its wait, and GONE at its
+ * walltime or when it is cancelled.
+ */
+#include "sched/virtual/cluster.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static void schedule(struct world *world, enum happening_kind kind, uint32_t block, int64_t in_ms)
+static void schedule(struct cluster *cluster, struct cluster_event event, int64_t in_ms)
 {
-    agenda_add(&world->agenda,
-               (struct happening){ .at_ms = world->now_ms + in_ms, .kind = kind, .id = block });
-}
-
-static struct node_size node_of(const struct world *world, const struct site_spec *site)
-{
-    const struct assumptions *assumed = world->assumptions;
-    return site->provider == PROVIDER_LOCAL ? assumed->local_node : assumed->node;
-}
-
-/* As with real sites, the hosts of ssh and passive tell their size only by joining. */
-void cluster_answer(struct world *world, uint32_t id)
-{
-    struct site_info site;
-    if (!core_site(world->core, world->now_ms, id, &site))
+    if (in_ms == NEVER_MS)
         return;
-    VEC(struct queue_facts) facts = { 0 };
-    if (provider_is_batch(site.spec->provider) || site.spec->provider == PROVIDER_LOCAL) {
-        VEC_FOREACH(queue, &site.spec->queues) {
-            *VEC_PUSH(&facts) = (struct queue_facts){
-                .name = queue->name,
-                .is_default = !queue->name,
-                .node = node_of(world, site.spec),
-            };
-        }
-    }
-    core_site_learn(world->core, world->now_ms, id, facts.items, facts.count);
-    free(facts.items);
+    event.at_ms = cluster->now_ms + in_ms;
+    agenda_add(&cluster->agenda, event);
 }
 
-static bool block_is_wanted(const struct world *world, uint32_t id, struct block_info *block)
+/* ---- Batch systems ---- */
+
+struct virtual_block *cluster_block(struct cluster *cluster, uint32_t id)
 {
-    return core_block(world->core, id, block) && !block_state_is_ended(block->state);
+    while (cluster->blocks.count <= id)
+        VEC_PUSH(&cluster->blocks);
+    return &cluster->blocks.items[id];
 }
 
-static int64_t queue_wait_ms(const struct assumptions *assumed, const struct block_info *block)
+static int providers_open(struct uv_loop_s *loop, const struct provider_options *options,
+                          const struct provider_events *events, void *service,
+                          struct providers **providers, struct error *error)
 {
-    if (!provider_is_batch(block->site_spec->provider))
+    ((struct cluster *)options->link)->provider_events = events;
+    *providers = (struct providers *)options->link;
+    return 0;
+}
+
+static void providers_close(struct providers *providers)
+{
+}
+
+static void site_change(struct providers *providers, const struct site_info *site)
+{
+    schedule((struct cluster *)providers,
+             (struct cluster_event){ .kind = SITE_ANSWERS, .id = site->id }, 0);
+}
+
+static void block_submit(struct providers *providers, const struct block_info *request,
+                         bool repeated)
+{
+    struct cluster *cluster = (struct cluster *)providers;
+    struct virtual_block *block = cluster_block(cluster, request->id);
+    *block = (struct virtual_block){ request->id, BATCH_QUEUED, request->nodes,
+                                     .walltime_ms = request->walltime_ms };
+    cluster->hooks.plan_block(cluster, block, request);
+    schedule(cluster, (struct cluster_event){ .kind = BLOCK_ENTERS_QUEUE, .id = block->id }, 0);
+    schedule(cluster, (struct cluster_event){ .kind = BLOCK_STARTS, .id = block->id },
+             block->wait_ms);
+}
+
+static void block_cancel(struct providers *providers, const struct block_info *block)
+{
+    schedule((struct cluster *)providers,
+             (struct cluster_event){ .kind = BLOCK_GOES, .id = block->id }, 0);
+}
+
+static void block_ignore(struct providers *providers, const struct block_info *block)
+{
+}
+
+static void block_ignore_id(struct providers *providers, uint32_t block)
+{
+}
+
+static void block_start(struct cluster *cluster, struct virtual_block *block)
+{
+    block->state = BATCH_RUNNING;
+    block->ends_ms = block->walltime_ms ? cluster->now_ms + block->walltime_ms : NEVER_MS;
+    schedule(cluster, (struct cluster_event){ .kind = WORKERS_START, .id = block->id },
+             block->startup_ms);
+    schedule(cluster, (struct cluster_event){ .kind = BLOCK_GOES, .id = block->id },
+             block->walltime_ms ?: NEVER_MS);
+    cluster->hooks.block_changed(cluster, block);
+}
+
+void cluster_end_block(struct cluster *cluster, uint32_t id)
+{
+    struct virtual_block *block = cluster_block(cluster, id);
+    block->id = id;
+    block->state = BATCH_GONE;
+    cluster->hooks.block_changed(cluster, block);
+}
+
+/* ---- Workers ---- */
+
+uint32_t cluster_say_hello(struct cluster *cluster, struct worker_hello hello)
+{
+    struct welcome welcome;
+    struct error refusal;
+    hello.arch = "x86_64";
+    if (cluster->link_events->hello(cluster->service, &hello, &welcome, &refusal))
         return 0;
-    double hours = (double)block->walltime_ms / HOUR_MS;
-    return assumed->queue_wait_ms + (int64_t)(hours * (double)assumed->wait_per_hour_ms);
+    return welcome.worker;
 }
 
-void cluster_queue_block(struct world *world, uint32_t id)
+void cluster_say_result(struct cluster *cluster, uint32_t worker, struct attempt_id attempt,
+                        struct outcome outcome)
 {
-    struct block_info block;
-    if (!block_is_wanted(world, id, &block))
-        return;
-    schedule(world, BLOCK_STARTS, id, queue_wait_ms(world->assumptions, &block));
-    core_block_update(world->core, world->now_ms, id, BATCH_QUEUED, NULL, NULL);
+    struct message result = { MESSAGE_RESULT, attempt, .outcome = outcome };
+    cluster->link_events->message(cluster->service, worker, &result);
 }
 
-void cluster_start_block(struct world *world, uint32_t id)
+void cluster_say_bye(struct cluster *cluster, uint32_t worker, enum departure how)
 {
-    struct block_info block;
-    if (!block_is_wanted(world, id, &block))
-        return;
-    bool is_batch = provider_is_batch(block.site_spec->provider);
-    schedule(world, WORKERS_JOIN, id, is_batch ? world->assumptions->startup_ms : 0);
-    if (block.walltime_ms)
-        schedule(world, BLOCK_GOES, id, block.walltime_ms);
-    core_block_update(world->core, world->now_ms, id, BATCH_RUNNING, NULL, NULL);
+    struct message bye = { MESSAGE_BYE, .departure = how };
+    cluster->link_events->message(cluster->service, worker, &bye);
 }
 
-/* A batch system grants the GPUs that were asked for, and no others. */
-static struct node_size node_granted(const struct world *world, const struct block_info *block)
+void cluster_join_workers(struct cluster *cluster, const struct virtual_block *block)
 {
-    struct node_size node = node_of(world, block->site_spec);
-    if (provider_is_batch(block->site_spec->provider) && (block->ask.gpus || !block->least.gpus))
-        node.gpus = block->ask.gpus;
-    return node;
-}
-
-void cluster_join_workers(struct world *world, uint32_t id)
-{
-    struct block_info block;
-    if (!block_is_wanted(world, id, &block))
-        return;
     char host[32];
     struct worker_hello hello = {
-        .block = id,
+        .block = block->id,
         .host = host,
-        .arch = "x86_64",
-        .size = node_granted(world, &block),
-        .time_left_ms =
-            block.walltime_ms ? block.started_ms + block.walltime_ms - world->now_ms : NEVER_MS,
+        .size = block->node,
+        .time_left_ms = block->walltime_ms ? block->ends_ms - cluster->now_ms : NEVER_MS,
     };
-    for (int node = 0; node < block.nodes; node++) {
-        uint32_t worker;
-        struct error refusal;
-        hello.token = ++world->last_token;
+    for (int node = 0; node < block->nodes; node++) {
+        hello.token = ++cluster->last_token;
         snprintf(host, sizeof host, "n%" PRIu64, hello.token);
-        if (core_worker_join(world->core, world->now_ms, &hello, &worker, &refusal) < 0)
+        if (!cluster_say_hello(cluster, hello))
             return; /* the core has ended the block, and will say why */
     }
 }
 
-void cluster_end_block(struct world *world, uint32_t id)
+static int link_open(struct uv_loop_s *loop, const struct link_options *options,
+                     const struct link_events *events, void *service, struct link **link,
+                     struct error *error)
 {
-    struct block_info block;
-    if (!core_block(world->core, id, &block) || !block.is_at_provider)
+    struct cluster *cluster = (struct cluster *)loop;
+    cluster->service = service;
+    cluster->link_events = events;
+    *link = (struct link *)cluster;
+    return 0;
+}
+
+static void link_close(struct link *link)
+{
+    ((struct cluster *)link)->service = NULL;
+}
+
+static void link_collect(struct link *link, link_done_fn *done, void *argument)
+{
+    done(argument);
+}
+
+static bool worker_start(struct link *link, uint32_t worker, const struct launch *launch,
+                         const struct message *start)
+{
+    struct cluster *cluster = (struct cluster *)link;
+    int64_t needed_ms = cluster->hooks.task_ms(cluster, worker, start);
+    int64_t allowed_ms = start->start.walltime_ms ?: NEVER_MS;
+    struct cluster_event end = { .kind = ATTEMPT_ENDS,
+                                 worker,
+                                 start->attempt,
+                                 needed_ms > allowed_ms ? REASON_TIMEOUT : REASON_NONE };
+    if (needed_ms != NEVER_MS)
+        schedule(cluster, end, MIN(needed_ms, allowed_ms));
+    return true;
+}
+
+static bool worker_obey(struct link *link, uint32_t worker, const struct message *order)
+{
+    struct cluster_event event = { .id = worker, order->attempt, REASON_USER };
+    event.kind = order->kind == MESSAGE_STOP ? ATTEMPT_ENDS : WORKER_LEAVES;
+    if (order->kind == MESSAGE_STOP || order->kind == MESSAGE_DISMISS)
+        schedule((struct cluster *)link, event, 0);
+    return true;
+}
+
+/* An attempt that was stopped or lost leaves its planned end behind, which the core ignores. */
+static void attempt_end(struct cluster *cluster, const struct cluster_event *end)
+{
+    struct attempt_info attempt;
+    if (!core_attempt(service_core(cluster->service), end->attempt.run, end->attempt.task,
+                      &attempt))
         return;
-    core_block_update(world->core, world->now_ms, id, BATCH_GONE, NULL, NULL);
-    forecast_note_block(world, id);
+    struct outcome outcome = {
+        .reason = end->reason,
+        .exit = end->reason == REASON_NONE ? 0 : EXIT_SIGNAL_BASE + SIGTERM,
+        .elapsed_ms = cluster->now_ms - attempt.started_ms,
+    };
+    cluster_say_result(cluster, end->id, end->attempt, outcome);
+}
+
+/* ---- The whole ---- */
+
+bool cluster_step(struct cluster *cluster)
+{
+    if (agenda_next_ms(&cluster->agenda) > cluster->now_ms)
+        return false;
+    struct cluster_event event = agenda_take(&cluster->agenda);
+    switch (event.kind) {
+    case SITE_ANSWERS:
+        cluster->hooks.describe_site(cluster, event.id);
+        break;
+    case BLOCK_ENTERS_QUEUE:
+        cluster->hooks.block_changed(cluster, cluster_block(cluster, event.id));
+        break;
+    case BLOCK_STARTS:
+        if (cluster_block(cluster, event.id)->state == BATCH_QUEUED)
+            block_start(cluster, cluster_block(cluster, event.id));
+        break;
+    case WORKERS_START:
+        if (cluster_block(cluster, event.id)->state == BATCH_RUNNING)
+            cluster->hooks.start_workers(cluster, cluster_block(cluster, event.id));
+        break;
+    case ATTEMPT_ENDS:
+        attempt_end(cluster, &event);
+        break;
+    case WORKER_LEAVES:
+        cluster_say_bye(cluster, event.id, DEPARTURE_KILLED);
+        break;
+    case BLOCK_GOES:
+        cluster_end_block(cluster, event.id);
+        break;
+    }
+    return true;
+}
+
+int64_t cluster_settle(struct cluster *cluster)
+{
+    int64_t next_ms;
+    do {
+        while (cluster_step(cluster))
+            continue;
+        next_ms = service_step(cluster->service);
+        next_ms = MIN(next_ms, agenda_next_ms(&cluster->agenda));
+    } while (next_ms <= cluster->now_ms);
+    return next_ms;
+}
+
+void cluster_init(struct cluster *cluster, int64_t now_ms, const struct cluster_hooks *hooks)
+{
+    *cluster = (struct cluster){ .now_ms = now_ms, .hooks = *hooks };
+    cluster->link_ops = (struct link_ops){
+        .open = link_open,
+        .close = link_close,
+        .send = worker_obey,
+        .start = worker_start,
+        .collect = link_collect,
+    };
+    cluster->provider_ops = (struct provider_ops){
+        .open = providers_open,
+        .close = providers_close,
+        .site_change = site_change,
+        .submit = block_submit,
+        .adopt = block_ignore,
+        .block_change = block_ignore,
+        .cancel = block_cancel,
+        .forget = block_ignore_id,
+        .poll_soon = block_ignore_id,
+    };
+}
+
+/* In virtual time the service only passes its loop on, so the cluster can stand in for it. */
+int cluster_open_service(struct cluster *cluster, const char *state_directory, struct error *error)
+{
+    struct service_options options = {
+        .loop = (uv_loop_t *)cluster,
+        .state_directory = state_directory,
+        .mount_path = "/virtual",
+        .link = &cluster->link_ops,
+        .providers = &cluster->provider_ops,
+        .virtual_now_ms = &cluster->now_ms,
+    };
+    return service_open(&options, &cluster->service, error);
+}
+
+void cluster_free(struct cluster *cluster)
+{
+    struct service *service = cluster->service;
+    if (service) {
+        service_close(service);
+        service_free(service);
+    }
+    free(cluster->agenda.items);
+    free(cluster->blocks.items);
 }

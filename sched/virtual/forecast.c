@@ -1,10 +1,30 @@
-/* Copies out of the core what a forecast tells: blocks as they go, then jobs and sites. */
-#include "sched/virtual/world.h"
+/* A forecast: jobs run on a virtual cluster that behaves as the user assumes. */
+#include "pilotfs/virtual.h"
+#include "sched/virtual/cluster.h"
 
+#include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-void forecast_note_block(struct world *world, uint32_t id)
+/* The core reads a time of 0 as "not yet", so the clock cannot start there. */
+#define START_MS DAY_MS
+
+/* Blocks that keep failing, or that min_blocks keeps renewing, would otherwise go on for ever. */
+#define GIVE_UP_MS (365 * DAY_MS)
+
+struct world {
+    struct cluster cluster;
+    const struct assumptions *assumptions;
+    const struct core *core;
+    struct forecast *forecast;
+    int64_t last_result_ms, longest_idle_timeout_ms;
+    uint64_t attempts_running;
+};
+
+/* ---- What the forecast tells: blocks as they go, then jobs and sites ---- */
+
+static void forecast_note_block(struct world *world, uint32_t id)
 {
     struct block_info block;
     core_block(world->core, id, &block);
@@ -16,18 +36,18 @@ void forecast_note_block(struct world *world, uint32_t id)
         .nodes = block.nodes,
         .cpus = block.cpus,
         .walltime_ms = block.walltime_ms,
-        .requested_ms = block.requested_ms - DAWN_MS,
-        .started_ms = block.started_ms - DAWN_MS,
-        .ended_ms = block.ended_ms - DAWN_MS,
+        .requested_ms = block.requested_ms - START_MS,
+        .started_ms = block.started_ms - START_MS,
+        .ended_ms = block.ended_ms - START_MS,
         .tasks_run = block.tasks_run,
         .busy_cpu_ms = block.busy_cpu_ms,
     };
 }
 
-void forecast_note_jobs(struct world *world)
+static void forecast_note_jobs(struct world *world)
 {
     struct forecast *forecast = world->forecast;
-    forecast->makespan_ms = world->last_result_ms - DAWN_MS;
+    forecast->makespan_ms = world->last_result_ms - START_MS;
     for (struct job_info job = { 0 }; core_job_after(world->core, job.id, &job);) {
         forecast->tasks += job.task_count;
         forecast->tasks_done += job.tasks[STATE_DONE];
@@ -35,7 +55,7 @@ void forecast_note_jobs(struct world *world)
         if (job.state == STATE_DONE)
             continue;
         struct buf why = { 0 };
-        core_explain_job(world->core, world->now_ms, job.run, ALL_TASKS, &why);
+        core_explain_job(world->core, world->cluster.now_ms, job.run, ALL_TASKS, &why);
         *VEC_PUSH(&forecast->unfinished) = (struct pair){ xstrdup(job.name), buf_take(&why) };
     }
 }
@@ -47,14 +67,14 @@ static int block_compare(const void *a, const void *b)
     return COMPARE(left, right);
 }
 
-void forecast_note_sites(struct world *world)
+static void forecast_note_sites(struct world *world)
 {
     struct forecast *forecast = world->forecast;
     if (forecast->blocks.count)
         qsort(forecast->blocks.items, forecast->blocks.count, sizeof *forecast->blocks.items,
               block_compare);
     struct site_info site = { 0 };
-    while (core_site_after(world->core, world->now_ms, site.id, &site)) {
+    while (core_site_after(world->core, world->cluster.now_ms, site.id, &site)) {
         struct site_forecast *row = VEC_PUSH(&forecast->sites);
         *row = (struct site_forecast){
             .name = xstrdup(site.name),
@@ -80,4 +100,192 @@ void forecast_free(struct forecast *forecast)
     free(forecast->blocks.items);
     free(forecast->sites.items);
     pairs_free(&forecast->unfinished);
+}
+
+static void effect_count(void *context, const struct effect *effect)
+{
+    struct world *world = context;
+    world->attempts_running += effect->kind == EFFECT_START;
+    if (effect->kind != EFFECT_REPORT)
+        return;
+    world->attempts_running--;
+    world->last_result_ms = world->cluster.now_ms;
+    world->forecast->attempts_cut_short +=
+        effect->report.preempted || effect->report.outcome.reason == REASON_LOST;
+}
+
+/* ---- The assumptions ---- */
+
+static struct node_size node_assumed(const struct world *world, const struct site_spec *site)
+{
+    const struct assumptions *assumed = world->assumptions;
+    return provider_traits(site->provider)->runs_here ? assumed->local_node : assumed->node;
+}
+
+/* As with real sites, the hosts of ssh and passive tell their size only by joining. */
+static void describe_site(struct cluster *cluster, uint32_t id)
+{
+    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    struct site_info site;
+    if (!core_site(world->core, cluster->now_ms, id, &site))
+        return;
+    VEC(struct queue_facts) facts = { 0 };
+    const struct provider_traits *provider = provider_traits(site.spec->provider);
+    if (provider->is_batch || provider->runs_here) {
+        VEC_FOREACH(queue, &site.spec->queues) {
+            *VEC_PUSH(&facts) = (struct queue_facts){
+                .name = queue->name,
+                .is_default = !queue->name,
+                .node = node_assumed(world, site.spec),
+            };
+        }
+    }
+    cluster->provider_events->site_learned(cluster->service, id, facts.items, facts.count);
+    free(facts.items);
+}
+
+static void plan_block(struct cluster *cluster, struct virtual_block *block,
+                       const struct block_info *request)
+{
+    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    const struct assumptions *assumed = world->assumptions;
+    block->node = node_assumed(world, request->site_spec);
+    if (!provider_traits(request->site_spec->provider)->is_batch)
+        return;
+    double hours = (double)block->walltime_ms / HOUR_MS;
+    block->wait_ms = assumed->queue_wait_ms + (int64_t)(hours * (double)assumed->wait_per_hour_ms);
+    block->startup_ms = assumed->startup_ms;
+    /* A batch system grants the GPUs that were asked for, and no others. */
+    if (request->ask.gpus || !request->least.gpus)
+        block->node.gpus = request->ask.gpus;
+}
+
+static void block_changed(struct cluster *cluster, const struct virtual_block *block)
+{
+    struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    struct block_info info;
+    if (!core_block(world->core, block->id, &info) || !info.is_at_provider)
+        return;
+    cluster->provider_events->block_updated(cluster->service, block->id, block->state, NULL, NULL);
+    if (block->state == BATCH_GONE)
+        forecast_note_block(world, block->id);
+}
+
+/* A number in [0, 1) that a task has in every attempt and every forecast (SplitMix64's mixer). */
+static double task_random(struct attempt_id id)
+{
+    uint64_t bits = (id.run + id.task) * UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+static double length_ms(struct length length, int64_t walltime_ms)
+{
+    return (double)length.ms + length.share * (double)walltime_ms;
+}
+
+static int64_t task_ms(struct cluster *cluster, uint32_t worker_id, const struct message *start)
+{
+    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    struct job_info job;
+    struct worker_info worker;
+    core_run(world->core, start->attempt.run, &job);
+    int64_t walltime_ms = job.needs->walltime_ms;
+    if (!walltime_ms && core_worker(world->core, worker_id, &worker))
+        walltime_ms = worker.queue_spec->default_walltime_ms;
+    const struct task_time *time = NULL;
+    VEC_FOREACH(candidate, &world->assumptions->task_times)
+        if (fnmatch(candidate->glob, job.name, 0) == 0)
+            time = candidate;
+    if (!time) /* a walltime that was trimmed to fit is taken to be enough */
+        return start->start.walltime_ms ?: walltime_ms;
+    double least = length_ms(time->least, walltime_ms), most = length_ms(time->most, walltime_ms);
+    return (int64_t)(least + (most - least) * task_random(start->attempt) + 0.5);
+}
+
+/* ---- Setting up and running ---- */
+
+struct world *world_new(const struct assumptions *assumptions)
+{
+    static const struct cluster_hooks hooks = { describe_site, plan_block, block_changed,
+                                                cluster_join_workers, task_ms };
+    struct world *world = xmalloc(sizeof *world);
+    *world = (struct world){ .assumptions = assumptions, .last_result_ms = START_MS };
+    struct error none; /* only a state directory can fail to open */
+    cluster_init(&world->cluster, START_MS, &hooks);
+    cluster_open_service(&world->cluster, NULL, &none);
+    service_observe(world->cluster.service,
+                    &(struct service_observer){ .effect_taken = effect_count, .context = world });
+    world->core = service_core(world->cluster.service);
+    return world;
+}
+
+void world_free(struct world *world)
+{
+    cluster_free(&world->cluster);
+    free(world);
+}
+
+int world_add_site(struct world *world, const char *name, const char *text, struct error *error)
+{
+    struct core *core = service_edit_core(world->cluster.service);
+    struct site_info site;
+    if (core_site_named(core, START_MS, name, &site))
+        return error_set(error, EEXIST, "there is already a site named %s", name);
+    struct site_file file = { core_new_site_id(core), name, .text = bytes_of(text) };
+    int status = core_site_put(core, START_MS, &file, error);
+    if (status < 0)
+        return status;
+    core_site(core, START_MS, file.id, &site);
+    VEC_FOREACH(queue, &site.spec->queues)
+        world->longest_idle_timeout_ms =
+            MAX(world->longest_idle_timeout_ms, queue->idle_timeout_ms);
+    return 0;
+}
+
+int world_add_job(struct world *world, const char *name, enum suffix suffix,
+                  const struct job_spec *spec, struct error *error)
+{
+    struct core *core = service_edit_core(world->cluster.service);
+    struct job_info other;
+    if (core_job_named(core, name, &other))
+        return error_set(error, EEXIST, "there is already a job named %s", name);
+    struct submission submission = {
+        .run = run_first(core_new_job_id(core)),
+        .name = name,
+        .suffix = suffix,
+        .submitted_ms = START_MS,
+        .spec = spec,
+        .is_whole = true,
+    };
+    core_job_put(core, START_MS, &submission);
+    return 0;
+}
+
+static bool world_has_work_at(const struct world *world, int64_t next_ms)
+{
+    return world->attempts_running ||
+           (next_ms < world->last_result_ms + GIVE_UP_MS &&
+            core_outlook(world->core, world->cluster.now_ms) == OUTLOOK_BUSY);
+}
+
+void world_run(struct world *world, struct forecast *forecast)
+{
+    struct cluster *cluster = &world->cluster;
+    *forecast = (struct forecast){ 0 };
+    world->forecast = forecast;
+    int64_t next_ms = cluster_settle(cluster);
+    for (; world_has_work_at(world, next_ms); next_ms = cluster_settle(cluster))
+        cluster->now_ms = next_ms;
+    forecast_note_jobs(world);
+
+    /* Idle blocks cost node-hours until they time out. Those of min_blocks then stop too. */
+    int64_t end_ms = cluster->now_ms + world->longest_idle_timeout_ms;
+    for (; next_ms <= end_ms; next_ms = cluster_settle(cluster))
+        cluster->now_ms = next_ms;
+    cluster->now_ms = end_ms;
+    core_stop(service_edit_core(cluster->service), end_ms, true);
+    cluster_settle(cluster);
+    forecast_note_sites(world);
 }

@@ -1,7 +1,5 @@
-/* Batch systems: they queue, refuse, run and kill blocks, and tell the mount late. */
+/* The faults of the virtual batch systems: they refuse and kill blocks, and tell the mount late. */
 #include "tests/sim/sim.h"
-
-#include <string.h>
 
 #define POLL_MS (20 * SECOND_MS)
 
@@ -16,116 +14,139 @@ struct sim_block *block_with_id(struct sim *sim, uint32_t id)
 
 static void block_tell_later(struct sim *sim, struct sim_block *block)
 {
-    int64_t poll_ms = sim->now_ms + sim_below(sim, POLL_MS);
+    int64_t poll_ms = sim_now(sim) + sim_below(sim, POLL_MS);
     block->tell_ms = MIN(block->tell_ms, poll_ms);
 }
 
-static void block_enter(struct sim *sim, struct sim_block *block, enum batch_state state)
-{
-    static const char *const words[] = { "queues", "runs", "refuses", "ends" };
-    sim_trace(sim, "the batch system %s block %u", words[state], block->id);
-    block->state = state;
-    block_tell_later(sim, block);
-}
+/* ---- The cluster's hooks ---- */
 
-/* What a provider says of a block that it cannot find. */
-static struct sim_block *block_unknown(struct sim *sim, uint32_t id)
+static void describe_site(struct cluster *cluster, uint32_t id)
 {
-    struct sim_block *block = VEC_PUSH(&sim->blocks);
-    *block = (struct sim_block){ .id = id, .state = BATCH_GONE, .tell_ms = NEVER_MS };
-    return block;
-}
-
-void batch_describe_site(struct sim *sim, uint32_t id)
-{
-    const struct sim_site *site = site_with_id(sim, id);
+    const struct sim_site *site = cluster->service ? site_with_id(the_sim, id) : NULL;
     if (!site)
         return;
     struct queue_facts queue = { "batch", true, site->max_time_ms, site->max_nodes, site->node };
-    core_site_learn(mount_core(sim), sim->now_ms, id, &queue, site->is_queue_limited);
+    cluster->provider_events->site_learned(cluster->service, id, &queue, site->is_queue_limited);
 }
 
-void batch_submit(struct sim *sim, const struct effect *effect)
+static void plan_block(struct cluster *cluster, struct virtual_block *planned,
+                       const struct block_info *request)
 {
-    struct block_info info;
-    struct sim_block *block = block_with_id(sim, effect->block);
-    if (!core_block(sim->core, effect->block, &info))
-        return;
-    if (block && !effect->repeated)
-        sim_fail(sim, "block %u is submitted twice", block->id);
-    if (block) {
-        block_tell_later(sim, block);
-        return;
-    }
-    block = VEC_PUSH(&sim->blocks);
+    struct sim *sim = the_sim;
+    struct sim_block *block = VEC_PUSH(&sim->blocks);
     *block = (struct sim_block){
-        .id = info.id,
-        .site = site_with_id(sim, info.site),
-        .site_id = info.site,
-        .nodes = info.nodes,
-        .walltime_ms = info.walltime_ms,
-        .starts_ms =
-            sim->now_ms + sim_below(sim, sim_chance(sim, 15) ? 10 * MINUTE_MS : 10 * SECOND_MS),
+        .id = request->id,
+        .site = site_with_id(sim, request->site),
+        .site_id = request->site,
+        .nodes = request->nodes,
+        .walltime_ms = request->walltime_ms,
         .tell_ms = NEVER_MS,
     };
     check_request(sim, block);
     sim->tally->blocks++;
-    block_enter(sim, block, sim_fault(sim, 6) ? BATCH_REFUSED : BATCH_QUEUED);
+    planned->wait_ms = sim_below(sim, sim_chance(sim, 15) ? 10 * MINUTE_MS : 10 * SECOND_MS);
+    block->state = planned->state = sim_fault(sim, 6) ? BATCH_REFUSED : BATCH_QUEUED;
 }
 
-void batch_cancel(struct sim *sim, uint32_t id)
+static void block_changed(struct cluster *cluster, const struct virtual_block *changed)
 {
-    struct sim_block *block = block_with_id(sim, id) ?: block_unknown(sim, id);
-    if (block->state != BATCH_GONE) {
-        workers_kill(sim, id);
-        block_enter(sim, block, BATCH_GONE);
+    static const char *const words[] = { "queues", "runs", "refuses", "ends" };
+    struct sim *sim = the_sim;
+    struct sim_block *block = block_with_id(sim, changed->id);
+    if (!block) { /* a provider calls a block gone if it cannot find it */
+        block = VEC_PUSH(&sim->blocks);
+        *block = (struct sim_block){ .id = changed->id, .tell_ms = NEVER_MS };
     }
+    sim_trace(sim, "the batch system %s block %u", words[changed->state], block->id);
+    if (changed->state == BATCH_GONE)
+        workers_kill(sim, block->id);
+    block->state = changed->state;
     block_tell_later(sim, block);
 }
 
-void batch_adopt(struct sim *sim)
+static void start_workers(struct cluster *cluster, const struct virtual_block *started)
 {
-    struct block_info info = { 0 };
-    while (core_block_after(sim->core, info.id, &info)) {
-        struct sim_block *block = block_with_id(sim, info.id);
-        if (block && info.is_at_provider)
-            block_tell_later(sim, block);
-    }
+    struct sim_block *block = block_with_id(the_sim, started->id);
+    block->starts_ms = cluster->now_ms;
+    workers_launch(the_sim, block, started->ends_ms);
 }
+
+/* ---- What the mount asks for ---- */
+
+static void block_submit(struct providers *providers, const struct block_info *request,
+                         bool repeated)
+{
+    struct sim *sim = the_sim;
+    struct sim_block *block = block_with_id(sim, request->id);
+    mount_carries_out(sim, request->id, 0, (struct attempt_id){ 0 });
+    if (!mount_is_heard(sim))
+        return;
+    if (block && !repeated)
+        sim_fail(sim, "block %u is submitted twice", block->id);
+    if (block)
+        block_tell_later(sim, block);
+    else
+        sim->plain_providers.submit(providers, request, repeated);
+}
+
+static void block_cancel(struct providers *providers, const struct block_info *block)
+{
+    if (mount_is_heard(the_sim))
+        the_sim->plain_providers.cancel(providers, block);
+}
+
+static void block_adopt(struct providers *providers, const struct block_info *adopted)
+{
+    struct sim_block *block = block_with_id(the_sim, adopted->id);
+    if (block)
+        block_tell_later(the_sim, block);
+}
+
+WRAPPED(void, core_block_update, struct core *core, int64_t now_ms, uint32_t block,
+        enum batch_state state, const char *batch_id, const char *words)
+{
+    VEC_FOREACH(worker, &the_sim->workers)
+        if (state == BATCH_GONE && worker->block == block)
+            check_spool_collected(the_sim, worker);
+    __real_core_block_update(core, now_ms, block, state, batch_id, words);
+}
+
+void batch_begin(struct sim *sim, int64_t now_ms)
+{
+    static const struct cluster_hooks hooks = { describe_site, plan_block, block_changed,
+                                                .start_workers = start_workers };
+    cluster_init(&sim->cluster, now_ms, &hooks);
+    sim->plain_providers = sim->cluster.provider_ops;
+    sim->cluster.provider_ops.submit = block_submit;
+    sim->cluster.provider_ops.cancel = block_cancel;
+    sim->cluster.provider_ops.adopt = block_adopt;
+}
+
+/* ---- Running ---- */
 
 static void block_tell(struct sim *sim, struct sim_block *block)
 {
     block->tell_ms = NEVER_MS;
-    if (!sim->core)
+    if (!sim->service)
         return;
-    if (block->state == BATCH_GONE)
-        mount_collect_spools(sim);
     sim_trace(sim, "the mount hears that block %u is in state %d", block->id, block->state);
-    core_block_update(mount_core(sim), sim->now_ms, block->id, block->state, "42", "its words");
+    sim->cluster.provider_events->block_updated(sim->service, block->id, block->state, "42",
+                                                "its words");
+    check_core(sim);
     if (sim_fault(sim, 10))
         block_tell_later(sim, block);
 }
 
-static void block_step(struct sim *sim, struct sim_block *block, int64_t *next_ms)
-{
-    if (block->state == BATCH_QUEUED && sim_is_due(sim, block->starts_ms, next_ms)) {
-        block->ends_ms = sim->now_ms + block->walltime_ms;
-        block_enter(sim, block, BATCH_RUNNING);
-        workers_launch(sim, block);
-    }
-    if (block->state == BATCH_RUNNING &&
-        sim_is_due(sim, workers_remain(sim, block->id) ? block->ends_ms : 0, next_ms)) {
-        workers_kill(sim, block->id);
-        block_enter(sim, block, BATCH_GONE);
-    }
-    if (sim_is_due(sim, block->tell_ms, next_ms))
-        block_tell(sim, block);
-}
-
 void batch_step(struct sim *sim, int64_t *next_ms)
 {
-    VEC_FOREACH(block, &sim->blocks)
-        block_step(sim, block, next_ms);
+    while (cluster_step(&sim->cluster))
+        check_core(sim);
+    VEC_FOREACH(block, &sim->blocks) {
+        if (block->state == BATCH_RUNNING && !workers_remain(sim, block->id))
+            cluster_end_block(&sim->cluster, block->id);
+        if (sim_is_due(sim, block->tell_ms, next_ms))
+            block_tell(sim, block);
+    }
 }
 
 /* An administrator cancels a recent block. */
@@ -133,5 +154,5 @@ void batch_break(struct sim *sim)
 {
     size_t back = (size_t)sim_below(sim, 4);
     if (back < sim->blocks.count)
-        batch_cancel(sim, sim->blocks.items[sim->blocks.count - 1 - back].id);
+        cluster_end_block(&sim->cluster, sim->blocks.items[sim->blocks.count - 1 - back].id);
 }

@@ -40,7 +40,7 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
                                                     : state_is_ended(info.state);
     job_spec_free(&spec);
     buf_clear(output);
-    core_explain_job(sim->core, sim->now_ms, job->run, task, output);
+    core_explain_job(sim->core, sim_now(sim), job->run, task, output);
     if (!may_remain || !output->len)
         sim_fail(sim, "task %u of %s stays %s: %s", task, job->name, state_name(info.state),
                  buf_text(output));
@@ -48,7 +48,7 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
         return;
     struct attempt_id id = { job->run, task, info.attempts };
     buf_clear(output);
-    if (journal_read_output(sim->journal, id, STREAM_STDOUT, 0, 99, output) ||
+    if (journal_read_output(sim->disk.journal, id, STREAM_STDOUT, 0, 99, output) ||
         strcmp(buf_text(output), output_of(id).text) != 0 || !job->tasks[task].is_done)
         sim_fail(sim, "task %u of %s is done without its output or history", task, job->name);
 }
@@ -71,7 +71,7 @@ void check_end(struct sim *sim)
             check_task_end(sim, job, task, &text);
     }
     buf_free(&text);
-    if (core_outlook(sim->core, sim->now_ms) == OUTLOOK_BUSY)
+    if (core_outlook(sim->core, sim_now(sim)) == OUTLOOK_BUSY)
         sim_fail(sim, "nothing more will happen, and the root's wait would not return");
     VEC_FOREACH(block, &sim->blocks) {
         if (block->state != BATCH_GONE)

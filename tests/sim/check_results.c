@@ -30,7 +30,7 @@ static void check_job(struct sim *sim, const struct sim_job *job)
 
 void check_jobs(struct sim *sim)
 {
-    if (!sim->core || sim->is_touched)
+    if (!sim->core || sim->service->needs_turn)
         return;
     uint64_t expected = 0, found = 0;
     for (const struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
@@ -114,7 +114,7 @@ static void check_same(struct sim *sim, char **before, char *after)
 void check_restart(struct sim *sim)
 {
     check_same(sim, &sim->sites_before, describe_sites(sim));
-    core_settle(sim->core, sim->now_ms);
+    core_settle(mount_core(sim), sim_now(sim));
     check_same(sim, &sim->jobs_before, describe_jobs(sim));
 }
 
@@ -151,4 +151,19 @@ void check_loss(struct sim *sim, const struct attempt_report *report)
                 sim_fail(sim, "an attempt is called lost while it is safe on %s", worker->host);
         }
     }
+}
+
+/* ---- No worker is given up on too soon, or with its results unread ---- */
+
+void check_spool_collected(struct sim *sim, const struct sim_worker *worker)
+{
+    if (worker->has_spool && !worker->is_collected)
+        sim_fail(sim, "%s is lost before its spool is collected", worker->host);
+}
+
+void check_giving_up(struct sim *sim, const struct sim_worker *worker)
+{
+    if (worker->id || sim_now(sim) < MAX(worker->alone_since_ms, sim->mount_ms) + WORKER_TIMEOUT_MS)
+        sim_fail(sim, "%s is given up on before its worker_timeout", worker->host);
+    check_spool_collected(sim, worker);
 }

@@ -57,8 +57,8 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
     struct attempt_info attempt;
     if (!worker || !core_attempt(sim->core, id.run, id.task, &attempt))
         return; /* it has been taken back already */
-    bool is_repeat = attempt.started_ms != sim->now_ms;
-    int64_t left_ms = worker->ends_ms - sim->now_ms - (is_repeat ? 0 : RESERVE_MS);
+    bool is_repeat = attempt.started_ms != sim_now(sim);
+    int64_t left_ms = worker->ends_ms - sim_now(sim) - (is_repeat ? 0 : RESERVE_MS);
     if (effect->start.walltime_ms > MAX(left_ms, 0))
         sim_fail(sim, "task %u of %s needs %s, and starts on %s with %s", id.task, job->name,
                  duration_word(effect->start.walltime_ms).text, worker->host,

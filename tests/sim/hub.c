@@ -1,10 +1,8 @@
 /* The mount's end of the link: joins, results, spools, and workers that stay away. */
 #include "tests/sim/sim.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 struct word output_of(struct attempt_id id)
 {
@@ -13,46 +11,40 @@ struct word output_of(struct attempt_id id)
     return word;
 }
 
-void mount_take_result(struct sim *sim, uint32_t worker, const struct execution *execution)
+/* ---- From workers ---- */
+
+void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution)
 {
     struct attempt_id id = execution->id;
     struct attempt_info attempt;
     sim_trace(sim, "result of %" PRIx64 " %u %u from worker %u: %s", id.run, id.task, id.number,
-              worker, reason_name(execution->outcome.reason) ?: "done");
+              worker->id, reason_name(execution->outcome.reason) ?: "done");
     bool is_running = core_attempt(sim->core, id.run, id.task, &attempt);
     bool is_stale = is_running && !attempt_id_equal(attempt.id, id);
-    if (is_running && !is_stale)
-        writes_put_output(&sim->writes, id, STREAM_STDOUT, 0, bytes_of(output_of(id).text));
-    core_attempt_end(mount_core(sim), sim->now_ms, worker, id, &execution->outcome);
+    struct execution *kept = execution_with_id(worker, id);
+    if (kept && !kept->heard_in)
+        kept->heard_in = disk_next_commit(sim);
+    struct word text = output_of(id);
+    struct message output = { MESSAGE_OUTPUT, id,
+                              .output = { STDOUT_FILENO, .data = bytes_of(text.text) } };
+    sim->cluster.link_events->message(sim->service, worker->id, &output);
+    cluster_say_result(&sim->cluster, worker->id, id, execution->outcome);
     if (is_stale && !core_attempt(sim->core, id.run, id.task, &attempt))
         sim_fail(sim, "a stale result has ended a later attempt");
     struct task_info task;
     if (is_running && !is_stale && execution->outcome.is_shortage &&
         core_task(sim->core, id.run, id.task, &task) && task.reason == REASON_START)
         sim_fail(sim, "a worker's shortage has failed a task");
-    *mount_after_commit(sim) =
-        (struct action){ ACTION_ORDER, .effect.worker = worker,
-                         .order = { .kind = ORDER_ACK, .execution.id = id } };
+    check_core(sim);
 }
 
-static void absence_end(struct sim *sim, uint32_t worker)
+void hub_miss_worker(struct sim *sim, const struct sim_worker *worker)
 {
-    VEC_FOREACH(absence, &sim->absences) {
-        if (absence->worker == worker) {
-            VEC_REMOVE(&sim->absences, absence);
-            return;
-        }
-    }
+    sim->cluster.link_events->away(sim->service, worker->id, 0);
+    check_core(sim);
 }
 
-void mount_miss_worker(struct sim *sim, uint32_t worker)
-{
-    absence_end(sim, worker);
-    core_worker_away(mount_core(sim), sim->now_ms, worker);
-    *VEC_PUSH(&sim->absences) = (struct absence){ worker, sim->now_ms + WORKER_TIMEOUT_MS };
-}
-
-bool mount_join(struct sim *sim, struct sim_worker *worker)
+bool hub_join(struct sim *sim, struct sim_worker *worker)
 {
     VEC(struct attempt_id) attempts = { 0 };
     VEC_FOREACH(execution, &worker->executions)
@@ -62,50 +54,135 @@ bool mount_join(struct sim *sim, struct sim_worker *worker)
         .block = worker->block,
         .site = worker->site->name,
         .host = worker->host,
-        .arch = "x86_64",
         .size = worker->site->node,
-        .time_left_ms = MAX(worker->ends_ms - sim->now_ms, 0),
+        .time_left_ms = MAX(worker->ends_ms - sim_now(sim), 0),
         .attempts = attempts.items,
         .attempt_count = attempts.count,
     };
-    struct error error;
-    int status = core_worker_join(mount_core(sim), sim->now_ms, &hello, &worker->id, &error);
+    worker->id = cluster_say_hello(&sim->cluster, hello);
     free(attempts.items);
-    if (status)
-        worker->id = 0;
-    sim_trace(sim, "%s joins as %u with %zu attempts %s", worker->host, worker->id,
-              hello.attempt_count, status ? error.text : "");
-    absence_end(sim, worker->id);
-    return !status;
+    sim_trace(sim, "%s joins as %u with %zu attempts", worker->host, worker->id,
+              hello.attempt_count);
+    check_core(sim);
+    return worker->id;
 }
 
-/* A spool stays until a commit has taken it in, so a crash replays it. */
-void mount_collect_spools(struct sim *sim)
+/* ---- Spools: one stays until what it holds is synced, so a crash replays it ---- */
+
+static void hub_ask_for_sync(struct sim *sim)
 {
+    if (sim->awaits_sync)
+        return;
+    VEC_FOREACH(worker, &sim->workers) {
+        worker->is_syncing = worker->has_spool && worker->is_collected;
+        sim->awaits_sync |= worker->is_syncing;
+    }
+    if (sim->awaits_sync)
+        sim->cluster.link_events->sync(sim->service);
+}
+
+static void hub_synced(struct link *link)
+{
+    struct sim *sim = the_sim;
+    VEC_FOREACH(worker, &sim->workers)
+        worker->has_spool &= !worker->is_syncing;
+    sim->awaits_sync = false;
+    hub_ask_for_sync(sim);
+}
+
+void hub_take_leave(struct sim *sim, struct sim_worker *worker)
+{
+    VEC_FOREACH(execution, &worker->executions)
+        hub_take_result(sim, worker, execution);
+    cluster_say_bye(&sim->cluster, worker->id, worker->departure);
+    worker->id = 0;
+    worker->is_collected = true;
+    hub_ask_for_sync(sim);
+    check_core(sim);
+}
+
+static void hub_collect(struct link *link, link_done_fn *done, void *argument)
+{
+    struct sim *sim = the_sim;
+    *VEC_PUSH(&sim->collections) = (struct collection){ done, argument };
+    if (sim->collects_ms == NEVER_MS)
+        sim->collects_ms = sim_now(sim) + sim_below(sim, sim_fault(sim, 10) ? 3 * SECOND_MS : 3);
+}
+
+void hub_step(struct sim *sim, int64_t *next_ms)
+{
+    if (!sim_is_due(sim, sim->collects_ms, next_ms))
+        return;
     VEC_FOREACH(worker, &sim->workers) {
         if (!worker->has_spool || worker->is_collected)
             continue;
         worker->is_collected = true;
-        mount_plan_commit(sim);
-        if (!mount_join(sim, worker))
-            continue;
-        VEC_FOREACH(execution, &worker->executions)
-            mount_take_result(sim, worker->id, execution);
-        core_worker_gone(mount_core(sim), sim->now_ms, worker->id, worker->departure);
-        worker->id = 0;
+        if (hub_join(sim, worker)) {
+            hub_miss_worker(sim, worker);
+            hub_take_leave(sim, worker);
+        }
     }
+    hub_ask_for_sync(sim);
+    VEC_FOREACH(collection, &sim->collections) {
+        collection->done(collection->argument);
+        check_core(sim);
+    }
+    sim->collections.count = 0;
+    sim->collects_ms = NEVER_MS;
 }
 
-void mount_give_up_on_absent(struct sim *sim, int64_t *next_ms)
+WRAPPED(void, core_worker_gone, struct core *core, int64_t now_ms, uint32_t id, enum departure how)
 {
-    if (!sim->absences.count || !sim_is_due(sim, sim->absences.items[0].lost_ms, next_ms))
-        return;
-    uint32_t id = sim->absences.items[0].worker;
-    absence_end(sim, id);
-    mount_collect_spools(sim);
-    struct sim_worker *worker = worker_with_id(sim, id);
-    if (worker)
+    struct sim *sim = the_sim;
+    struct sim_worker *worker = how == DEPARTURE_SILENT ? worker_with_id(sim, id) : NULL;
+    if (worker) {
+        sim_trace(sim, "worker %u has been silent too long", id);
+        check_giving_up(sim, worker);
         worker->was_given_up = true;
-    sim_trace(sim, "worker %u has been silent too long", id);
-    core_worker_gone(mount_core(sim), sim->now_ms, id, DEPARTURE_SILENT);
+    }
+    __real_core_worker_gone(core, now_ms, id, how);
+}
+
+/* ---- To workers ---- */
+
+static bool hub_send(struct link *link, uint32_t id, const struct message *message)
+{
+    struct sim *sim = the_sim;
+    struct sim_worker *worker = worker_connected_as(sim, id);
+    if (!worker || !mount_is_heard(sim))
+        return false;
+    const struct execution *kept = execution_with_id(worker, message->attempt);
+    bool is_ack = message->kind == MESSAGE_RESULT_ACK || message->kind == MESSAGE_OUTPUT_ACK;
+    if (is_ack && kept && kept->heard_in > sim->disk.synced)
+        sim_fail(sim, "%s is told that a result is safe, before it is synced", worker->host);
+    if (message->kind != MESSAGE_OUTPUT_ACK)
+        worker_send(sim, worker,
+                    (struct order){ .kind = message->kind, .execution.id = message->attempt });
+    return true;
+}
+
+static bool hub_start(struct link *link, uint32_t id, const struct launch *launch,
+                      const struct message *start)
+{
+    struct sim *sim = the_sim;
+    struct order order = { .kind = MESSAGE_START, mount_carries_out(sim, 0, id, start->attempt) };
+    struct sim_worker *worker = worker_connected_as(sim, id);
+    if (!worker || !mount_is_heard(sim))
+        return false;
+    order.execution.gpus = start->start.gpus;
+    snprintf(order.execution.hosts, sizeof order.execution.hosts, "%s", start->start.hosts ?: "");
+    worker_send(sim, worker, order);
+    return true;
+}
+
+void hub_reset(struct sim *sim)
+{
+    struct link_ops *link = &sim->cluster.link_ops;
+    link->send = hub_send;
+    link->start = hub_start;
+    link->collect = hub_collect;
+    link->synced = hub_synced;
+    sim->awaits_sync = false;
+    sim->collections.count = 0;
+    sim->collects_ms = NEVER_MS;
 }

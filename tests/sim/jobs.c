@@ -65,92 +65,108 @@ void job_forget(struct sim_job *job)
     job->is_halted = job->may_run_again = false;
 }
 
-void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old, uint64_t writer)
+/* ---- Asking the mount ---- */
+
+/* A text that is not valid is saved all the same. */
+static void job_save_done(void *context, int status, const struct error *error)
 {
-    struct source source = {
-        .run = old ? old->run + 1 : run_first(core_new_job_id(sim->core)),
-        .previous = old ? old->next_previous : 0,
-        .name = job->name,
-        .submitted_ms = sim->now_ms,
-        .writer.process = writer,
-        .text = bytes_of(job_invent(sim)),
-    };
-    source.is_whole = sim_chance(sim, 30);
-    if (strstr(source.text.data, "commnad"))
-        source.problem = "it is misspelt";
-    sim_trace(sim, "save %s as %" PRIx64 "%s:\n%s", job->name, source.run,
-              source.is_whole ? ", whole" : "", source.text.data);
-    writes_put_source(&sim->writes, &source, NULL, NULL);
-    *mount_after_commit(sim) = (struct action){ ACTION_SAVE, .job = job, .source = source };
+    struct sim *sim = the_sim;
+    struct sim_job *job = context;
+    bool is_saved = !job->new_text;
+    if (is_saved != (!status || status == -EINVAL))
+        sim_fail(sim, "job %s is %s, and its writer is told: %s", job->name,
+                 is_saved ? "saved" : "not saved", strerror(-status));
+    if (is_saved && !status != !strstr(job->text, "commnad"))
+        sim_fail(sim, "job %s is %s", job->name, status ? error->text : "misspelt, and valid");
+    if (is_saved && !job->is_whole)
+        service_job_close(sim->service, run_job(job->run), sim_fault(sim, 3));
+    string_replace(&job->new_text, NULL);
+    job->is_busy = false;
+}
+
+void job_save(struct sim *sim, struct sim_job *job, uint64_t writer)
+{
     job->is_busy = true;
+    job->new_text = job_invent(sim);
+    job->new_writer = writer;
+    job->is_whole = sim_chance(sim, 30);
+    struct job_file file = {
+        .id = job->run ? run_job(job->run) : service_new_job_id(sim->service),
+        .name = job->name,
+        .text = bytes_of(job->new_text),
+        .writer.process = writer,
+        .cwd = "/",
+        .is_whole = job->is_whole,
+    };
+    sim_trace(sim, "save %s as job %u%s:\n%s", job->name, file.id, file.is_whole ? ", whole" : "",
+              job->new_text);
+    service_job_save(sim->service, &file, job_save_done, job);
 }
 
 void job_remove_file(struct sim *sim, struct sim_job *job)
 {
     sim_trace(sim, "remove %s", job->name);
-    writes_remove_job(&sim->writes, run_job(job->run));
-    core_job_remove(mount_core(sim), sim->now_ms, run_job(job->run));
-    *mount_after_commit(sim) = (struct action){ ACTION_REMOVE, .job = job };
+    if (service_job_remove(sim->service, run_job(job->run)))
+        sim_fail(sim, "job %s is replaceable, and cannot be removed", job->name);
+    disk_then_note(sim, (struct fact){ FACT_REMOVED, .job = job });
     job->is_busy = job->is_removing = job->was_removed = true;
+}
+
+static void job_set_done(void *job, int status, const struct error *error)
+{
+    ((struct sim_job *)job)->is_busy = false;
 }
 
 /* A job's keys and a task's are different ones, so that neither hides the other. */
 void job_set(struct sim *sim, struct sim_job *job, uint32_t task)
 {
-    const char *key = task == ALL_TASKS ? "priority" : "cpus";
-    const char *value = PICK(sim, "1", "2");
-    struct pairs changes = { 0 };
-    pairs_set(&changes, key, value);
-    sim_trace(sim, "set %s %d %s %s", job->name, (int)task, key, value);
-    writes_put_changes(&sim->writes, job->run, task, &changes, NULL, NULL);
-    pairs_free(&changes);
-    *mount_after_commit(sim) =
-        (struct action){ ACTION_CHANGE, .job = job, .task = task, .value = value };
     job->is_busy = true;
+    job->new_task = task;
+    job->new_value = PICK(sim, "1", "2");
+    char *line = xasprintf("set %s %s", task == ALL_TASKS ? "priority" : "cpus", job->new_value);
+    struct object object = { task == ALL_TASKS ? OBJECT_JOB : OBJECT_TASK, run_job(job->run),
+                             task };
+    sim_trace(sim, "%s %d: %s", job->name, (int)task, line);
+    service_ctl(sim->service, object, bytes_of(line), job_set_done, job);
+    free(line);
 }
 
-static void job_saved(struct sim *sim, struct action *action, bool tell_core)
+/* ---- What has been committed ---- */
+
+static void job_saved(struct sim *sim, struct sim_job *job, uint64_t run)
 {
-    struct sim_job *job = action->job;
     job_forget(job);
-    job->run = action->source.run;
-    job->text = xstrdup(action->source.text.data);
-    job->writer = action->source.writer.process;
+    job->run = run;
+    job->text = job->new_text;
+    job->new_text = NULL;
+    job->writer = job->new_writer;
     for (struct sim_job *other = sim->jobs; other < sim->jobs + MAX_SIM_NAMES; other++)
         other->may_run_again |=
             other != job && other->writer == job->writer && job_has_dependencies(other);
     sim->tally->jobs++;
-    if (!tell_core)
-        return;
-    mount_put_source(sim, &action->source);
-    if (!action->source.is_whole)
-        core_job_close(mount_core(sim), sim->now_ms, job->run, sim_fault(sim, 3));
 }
 
-static void job_changed(struct sim *sim, struct action *action, bool tell_core)
+void fact_note(struct sim *sim, const struct fact *fact)
 {
-    struct sim_job *job = action->job;
-    uint32_t task = action->task;
-    *(task == ALL_TASKS ? &job->priority : &job->tasks[task].cpus) = action->value;
-    for (uint32_t each = 0; tell_core && each <= MAX_SIM_TASKS; each++) {
-        uint32_t changed = each - 1; /* ALL_TASKS comes first */
-        bool has_own = changed == ALL_TASKS || job->tasks[changed].cpus;
-        struct job_spec spec;
-        if ((task == ALL_TASKS ? has_own : task == changed) && task_spec(job, changed, &spec)) {
-            core_job_change(mount_core(sim), sim->now_ms, job->run, changed, &spec);
-            job_spec_free(&spec);
-        }
+    struct sim_job *job = fact->job;
+    switch (fact->kind) {
+    case FACT_REPORTED:
+        check_report(sim, &fact->report);
+        break;
+    case FACT_SAVED:
+        job_saved(sim, job, fact->run);
+        break;
+    case FACT_CHANGED:
+        *(job->new_task == ALL_TASKS ? &job->priority : &job->tasks[job->new_task].cpus) =
+            job->new_value;
+        break;
+    case FACT_REMOVED:
+        job_forget(job);
+        job->is_busy = job->is_removing = false;
+        break;
+    case FACT_HALTED:
+    case FACT_UNHALTED:
+        job->is_halted = fact->kind == FACT_HALTED;
+        break;
     }
-}
-
-void user_hear(struct sim *sim, struct action *action, bool tell_core)
-{
-    if (action->kind == ACTION_SAVE)
-        job_saved(sim, action, tell_core);
-    else if (action->kind == ACTION_CHANGE)
-        job_changed(sim, action, tell_core);
-    else if (action->kind == ACTION_REMOVE)
-        job_forget(action->job);
-    else
-        action->job->is_halted = action->kind == ACTION_HALT;
 }

@@ -18,6 +18,8 @@
 #define MAX_STEPS 200000
 #define SEED_DEADLINE_S 120
 
+struct sim *the_sim;
+
 /* splitmix64 */
 int64_t sim_below(struct sim *sim, int64_t limit)
 {
@@ -39,7 +41,7 @@ bool sim_fault(struct sim *sim, int percent)
 
 static void sim_print(const struct sim *sim, const char *format, va_list args)
 {
-    printf("%9.3f ", (double)(sim->now_ms - EPOCH_MS) / SECOND_MS);
+    printf("%9.3f ", (double)(sim_now(sim) - EPOCH_MS) / SECOND_MS);
     vprintf(format, args);
     putchar('\n');
 }
@@ -66,8 +68,8 @@ void sim_fail(const struct sim *sim, const char *format, ...)
 bool sim_is_due(const struct sim *sim, int64_t at_ms, int64_t *next_ms)
 {
     /* Whatever happens now may make something else due. */
-    *next_ms = MIN(*next_ms, MAX(at_ms, sim->now_ms));
-    return at_ms <= sim->now_ms;
+    *next_ms = MIN(*next_ms, MAX(at_ms, sim_now(sim)));
+    return at_ms <= sim_now(sim);
 }
 
 /* Runs until until_ms, or for NEVER_MS until nothing more will happen. */
@@ -79,13 +81,19 @@ static void sim_advance(struct sim *sim, int64_t until_ms)
         workers_step(sim, &next_ms);
         mount_step(sim, &next_ms);
         check_jobs(sim);
+        sim_is_due(sim, agenda_next_ms(&sim->cluster.agenda), &next_ms);
         if (next_ms == NEVER_MS || next_ms > until_ms) {
-            sim->now_ms = until_ms == NEVER_MS ? sim->now_ms : until_ms;
+            sim->cluster.now_ms = until_ms == NEVER_MS ? sim_now(sim) : until_ms;
             return;
         }
-        sim->now_ms = next_ms;
+        sim->cluster.now_ms = next_ms;
     }
     sim_fail(sim, "it never comes to rest");
+}
+
+static bool mount_is_running(const struct sim *sim)
+{
+    return sim->service && sim->service->state == SERVICE_RUNNING;
 }
 
 static void sim_storm(struct sim *sim)
@@ -101,9 +109,10 @@ static void sim_storm(struct sim *sim)
             batch_break(sim);
         else if (sim->core && sim_chance(sim, 1))
             mount_stop(sim);
-        else if (sim->core && !sim->is_stopping)
+        else if (mount_is_running(sim))
             user_act(sim);
-        sim_advance(sim, sim->now_ms + sim_below(sim, INT64_C(1) << sim_below(sim, pace + 1)));
+        check_core(sim);
+        sim_advance(sim, sim_now(sim) + sim_below(sim, INT64_C(1) << sim_below(sim, pace + 1)));
         if (sim->core && sim_chance(sim, sim->crash_percent))
             mount_crash(sim);
     }
@@ -111,22 +120,27 @@ static void sim_storm(struct sim *sim)
 
 static void sim_run(struct sim *sim)
 {
-    disk_begin();
+    the_sim = sim;
+    batch_begin(sim, EPOCH_MS);
+    hub_reset(sim);
     sites_invent(sim);
-    mount_start(sim);
+    sim_advance(sim, EPOCH_MS);
     sim_storm(sim);
     sim_trace(sim, "calm");
     sim->is_calm = true;
     do
-        sim_advance(sim, sim->now_ms + MINUTE_MS);
-    while (!sim->core || sim->is_stopping);
+        sim_advance(sim, sim_now(sim) + MINUTE_MS);
+    while (!mount_is_running(sim));
     user_release_all(sim);
     sim_advance(sim, NEVER_MS);
     check_end(sim);
     mount_close(sim);
     workers_free(sim);
     users_free(sim);
+    cluster_free(&sim->cluster);
     free(sim->blocks.items);
+    free(sim->decisions.items);
+    free(sim->collections.items);
 }
 
 static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *at)
@@ -168,11 +182,8 @@ int main(int argc, char **argv)
     uint64_t failed = 0;
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (uint64_t seed = first; seed < first + count; seed++)
-        failed += !seed_passes((struct sim){ .seed = seed,
-                                             .random = seed << 32,
-                                             .is_verbose = argc == 2,
-                                             .now_ms = EPOCH_MS,
-                                             .tally = tally });
+        failed += !seed_passes((struct sim){
+            .seed = seed, .random = seed << 32, .is_verbose = argc == 2, .tally = tally });
     printf("seeds %" PRIu64 " to %" PRIu64 ": %" PRIu64 " failed; %" PRIu64 " jobs, %" PRIu64
            " attempts (%" PRIu64 " lost), %" PRIu64 " blocks, %" PRIu64 " restarts\n",
            first, first + count - 1, failed, tally->jobs, tally->attempts, tally->losses,

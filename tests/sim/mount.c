@@ -1,47 +1,17 @@
-/* The mount: it drives the core as the service does, and commits after a delay. */
+/* The mount: the real service, with its starts, stops and crashes, and what is seen of its core. */
 #include "tests/sim/sim.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-void journal_must(struct sim *sim, int status)
-{
-    if (status < 0)
-        sim_fail(sim, "the journal fails: %s", journal_error(sim->journal)->text);
-}
 
 struct core *mount_core(struct sim *sim)
 {
-    sim->is_touched = true;
-    return sim->core;
+    return service_edit_core(sim->service);
 }
 
-/* Now and then the disk stalls. */
-void mount_plan_commit(struct sim *sim)
-{
-    if (sim->commit_ms == NEVER_MS)
-        sim->commit_ms = sim->now_ms + sim_below(sim, sim_fault(sim, 10) ? 3 * SECOND_MS : 5);
-}
-
-struct action *mount_after_commit(struct sim *sim)
-{
-    mount_plan_commit(sim);
-    return VEC_PUSH(&sim->actions);
-}
-
-/* ---- Taking records and effects ---- */
-
-static void record_take(void *context, const struct record *record)
-{
-    struct sim *sim = context;
-    writes_put_record(&sim->writes, record);
-    mount_plan_commit(sim);
-}
+/* ---- Effects, when they are taken and when they are carried out ---- */
 
 /* How the task will turn out is settled here, so that workers need no specs. */
-static struct order start_order(struct sim *sim, const struct effect *effect)
+static struct execution execution_plan(struct sim *sim, const struct effect *effect)
 {
     struct sim_job *job = job_with_run(sim, effect->attempt.run);
     struct job_spec spec;
@@ -54,161 +24,237 @@ static struct order start_order(struct sim *sim, const struct effect *effect)
     struct execution execution = {
         .id = effect->attempt,
         .size = spec.needs.size,
-        .gpus = effect->start.gpus,
         .outcome.elapsed_ms = elapsed_ms >> sim_below(sim, 4),
     };
     job_spec_free(&spec);
-    snprintf(execution.hosts, sizeof execution.hosts, "%s", effect->start.hosts ?: "");
     if (sim_chance(sim, 8))
         execution.outcome = (struct outcome){ REASON_EXIT, 1, .elapsed_ms = 100 };
     else if (limit_ms && sim_chance(sim, 2))
         execution.outcome = (struct outcome){ REASON_TIMEOUT, 143, .elapsed_ms = limit_ms };
-    return (struct order){ .kind = ORDER_START, .execution = execution };
+    return execution;
 }
 
-static void effect_take(void *context, const struct effect *effect)
+static void effect_taken(void *context, const struct effect *effect)
 {
     struct sim *sim = context;
-    struct action action = { ACTION_ORDER, *effect, .order.execution.id = effect->attempt };
-    switch (effect->kind) {
-    case EFFECT_LOG:
+    struct decision decision = { .needs_sync = effect->needs_sync, disk_next_commit(sim) };
+    if (effect->kind == EFFECT_LOG) {
         sim_trace(sim, "  %s", strchr(effect->log.line, ' ') + 1);
-        return;
-    case EFFECT_SIGNAL:
-    case EFFECT_FORGET_BLOCK:
-    case EFFECT_CHECK_LIST:
-    case EFFECT_PAIR_LISTS:
-    case EFFECT_JOB_CHANGED:
-        return;
-    case EFFECT_START:
-        writes_begin_attempt(&sim->writes, effect->attempt);
-        action.order = start_order(sim, effect);
-        break;
-    case EFFECT_STOP:
-        action.order.kind = ORDER_STOP;
-        break;
-    case EFFECT_DROP:
-        action.order.kind = ORDER_DROP;
-        break;
-    case EFFECT_DISMISS:
-        action.order.kind = ORDER_DISMISS;
-        break;
-    case EFFECT_REPORT:
+    } else if (effect->kind == EFFECT_REPORT) {
         check_loss(sim, &effect->report);
-        writes_put_report(&sim->writes, &effect->report);
-        action.kind = ACTION_EFFECT;
-        break;
-    case EFFECT_SITE_CHANGED:
-    case EFFECT_SUBMIT_BLOCK:
-    case EFFECT_CANCEL_BLOCK:
-        action.kind = ACTION_EFFECT;
-        break;
+        disk_then_note(sim, (struct fact){ FACT_REPORTED, .report = effect->report });
+    } else if (effect->kind == EFFECT_START) {
+        decision.worker = effect->worker;
+        decision.execution = execution_plan(sim, effect);
+        *VEC_PUSH(&sim->decisions) = decision;
+    } else if (effect->kind == EFFECT_SUBMIT_BLOCK) {
+        decision.block = effect->block;
+        *VEC_PUSH(&sim->decisions) = decision;
     }
-    *mount_after_commit(sim) = action;
 }
 
-static void mount_settle(struct sim *sim)
+struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker,
+                                   struct attempt_id attempt)
 {
-    sim->is_touched = false;
-    sim->settle_ms = core_settle(sim->core, sim->now_ms);
-
-    core_take_records(sim->core, record_take, sim);
-    core_take_effects(sim->core, effect_take, sim);
-}
-
-/* ---- Committing, and then acting ---- */
-
-static void effect_run(struct sim *sim, const struct effect *effect)
-{
-    if (effect->kind == EFFECT_SITE_CHANGED)
-        batch_describe_site(sim, effect->site);
-    else if (effect->kind == EFFECT_SUBMIT_BLOCK)
-        batch_submit(sim, effect);
-    else if (effect->kind == EFFECT_CANCEL_BLOCK)
-        batch_cancel(sim, effect->block);
-}
-
-static bool action_is_stale_start(const struct sim *sim, const struct action *action)
-{
-    return action->order.kind == ORDER_START &&
-           !core_worker_has_attempt(sim->core, action->effect.worker, action->effect.attempt);
-}
-
-/* A mount that has died carries nothing out, but what it committed is true all the same. */
-static void action_run(struct sim *sim, struct action *action, bool is_alive)
-{
-    if (action->job)
-        user_hear(sim, action, is_alive);
-    else if (action->kind == ACTION_EFFECT && action->effect.kind == EFFECT_REPORT)
-        check_report(sim, &action->effect.report);
-    else if (is_alive && action->kind == ACTION_EFFECT)
-        effect_run(sim, &action->effect);
-    else if (is_alive && !action_is_stale_start(sim, action))
-        workers_send(sim, action->effect.worker, action->order);
-}
-
-static void actions_free(struct actions *actions)
-{
-    VEC_FOREACH(action, actions) {
-        if (action->job)
-            action->job->is_busy = action->job->is_removing = false;
-        free((char *)action->source.text.data);
+    VEC_FOREACH(decision, &sim->decisions) {
+        if (decision->block != block || decision->worker != worker ||
+            !attempt_id_equal(decision->execution.id, attempt))
+            continue;
+        if (decision->commit > (decision->needs_sync ? sim->disk.synced : sim->disk.committed))
+            sim_fail(sim, "a %s before that is safe on disk",
+                     block ? "block is submitted" : "task is started");
+        struct execution execution = decision->execution;
+        VEC_REMOVE(&sim->decisions, decision);
+        return execution;
     }
-    free(actions->items);
+    sim_fail(sim, "the mount does what its core has not decided");
 }
 
-/* Gives the actions that waited. Carrying them out may begin the next commit. */
-static struct actions mount_end_commit(struct sim *sim)
+bool mount_is_heard(struct sim *sim)
 {
-    struct actions actions = sim->actions;
-    sim->actions = (struct actions){ 0 };
-    writes_clear(&sim->writes);
-    sim->commit_ms = NEVER_MS;
-    return actions;
+    return !sim->is_dying || sim->acts_left-- > 0;
 }
 
-void mount_drop_commit(struct sim *sim)
+/* ---- Restoring ---- */
+
+/* Damage may pass for a sound record, or be refused, but the restoring must come to an end. */
+WRAPPED(int, core_restore, struct core *core, const struct record *record, struct error *error)
 {
-    struct actions actions = mount_end_commit(sim);
-    actions_free(&actions);
+    struct sim *sim = the_sim;
+    if (!sim->damages_records)
+        return __real_core_restore(core, record, error);
+    struct record damaged = *record;
+    struct buf value = { 0 };
+    buf_add(&value, record->value.data, record->value.len);
+    if (sim_chance(sim, 5)) {
+        int64_t at = sim_below(sim, (int64_t)value.len);
+        value.data[at] = (char)sim_below(sim, sim_chance(sim, 50) ? 8 : 256);
+    }
+    damaged.value = buf_bytes(&value);
+    int status = sim_chance(sim, 1) ? 0 : __real_core_restore(core, &damaged, error);
+    buf_free(&value);
+    sim->damages_records = status != -EBADMSG;
+    return status;
 }
 
-/* The mount lives for only so many of the actions. */
-void mount_commit(struct sim *sim, size_t alive_for)
+/* A second service, which goes no further than its restoring. */
+static struct service *service_restored(struct sim *sim)
 {
-    sim_trace(sim, "commit");
-    journal_must(sim, journal_commit(sim->journal, &sim->writes));
-    VEC_FOREACH(worker, &sim->workers)
-        worker->has_spool &= !worker->is_collected;
-    struct actions actions = mount_end_commit(sim);
-    for (size_t i = 0; i < actions.count; i++)
-        action_run(sim, &actions.items[i], i < alive_for);
-    actions_free(&actions);
-    if (sim_chance(sim, 5))
-        journal_must(sim, journal_tidy(sim->journal));
-    disk_maybe_sync(sim);
+    struct service *copy = service_new(&(struct service_options){
+        .state_directory = sim->directory,
+        .mount_path = sim->service->mount_path,
+        .virtual_now_ms = &sim->cluster.now_ms,
+    });
+    struct error error;
+    if (service_restore(copy, sim->disk.journal, &error))
+        sim_fail(sim, "%s", error.text);
+    return copy;
+}
+
+static void check_restorable(struct sim *sim)
+{
+    if (!disk_holds_all(sim))
+        return;
+    struct service *copy = service_restored(sim);
+    core_check_restored(sim->core, copy->core);
+    service_free(copy);
+}
+
+static void mount_start(struct sim *sim)
+{
+    struct error error;
+    sim_trace(sim, "mount");
+    if (cluster_open_service(&sim->cluster, sim->directory, &error))
+        sim_fail(sim, "%s", error.text);
+    sim->service = sim->cluster.service;
+    sim->core = service_core(sim->service);
+    sim->mount_ms = sim_now(sim);
+    service_observe(sim->service,
+                    &(struct service_observer){ .effect_taken = effect_taken, .context = sim });
+    /* What restoring has refused or mended is told under the directory's name. */
+    const char *told = buf_text(&sim->service->errors.text);
+    for (; (told = strstr(told, sim->directory)); told++)
+        if (!text_starts(told + strlen(sim->directory), ": syncs fail"))
+            sim_fail(sim, "%s", told);
+    sim->damages_records = true;
+    service_free(service_restored(sim));
+    sim->damages_records = false;
+    check_restart(sim);
+    sites_write(sim);
+    check_core(sim);
+}
+
+/* ---- Ending ---- */
+
+void mount_close(struct sim *sim)
+{
+    sim->is_dying = true;
+    sim->acts_left = 0;
+    service_close(sim->service);
+    disk_close(sim);
+    service_free(sim->service);
+    sim->service = NULL;
+    sim->core = NULL;
+    sim->decisions.count = 0;
+    for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++)
+        job->is_busy = job->is_removing = false;
+    sim->is_dying = false;
+}
+
+static void mount_restart_later(struct sim *sim)
+{
+    mount_close(sim);
+    workers_cut_off(sim);
+    sim->mount_ms =
+        sim_now(sim) + sim_below(sim, sim_chance(sim, 25) ? 20 * MINUTE_MS : 5 * SECOND_MS);
+    sim->tally->restarts++;
+}
+
+/* It dies before the commit that was due, or after it with only some of the effects carried out. */
+void mount_crash(struct sim *sim)
+{
+    sim->is_dying = true;
+    sim->acts_left = (int)sim_below(sim, 2 * (int64_t)sim->decisions.count + 3);
+    disk_mend(sim);
+    service_store(sim->service);
+    if (disk_holds_all(sim) && !sim->service->needs_turn)
+        check_before_restart(sim);
+    else if (sim->disk.commit_ms != NEVER_MS && sim_chance(sim, 50))
+        disk_commit(sim);
+    check_restorable(sim);
+    /* What it has committed is true, whether or not anyone hears of it. */
+    disk_answer(sim);
+    sim_trace(sim, "crash");
+    mount_restart_later(sim);
+}
+
+void mount_stop(struct sim *sim)
+{
+    sim_trace(sim, "unmount");
+    if (sim->service->state == SERVICE_RUNNING)
+        sim->stop_met_trouble = sim->disk.failures_left;
+    service_stop(sim->service, false, NULL, NULL);
+}
+
+static void record_count(void *count, const struct record *record)
+{
+    ++*(size_t *)count;
+}
+
+static void mount_finish_stop(struct sim *sim)
+{
+    disk_mend(sim);
+    disk_commit(sim);
+    check_restorable(sim);
+    if (!sim->stop_met_trouble)
+        check_stop(sim);
+    /* Events may have come since the last turn. If they change nothing, a restart must not. */
+    size_t changed = 0;
+    bool holds_all = disk_holds_all(sim);
+    core_settle(mount_core(sim), sim_now(sim));
+    core_take_records(mount_core(sim), record_count, &changed);
+    if (holds_all && !changed)
+        check_before_restart(sim);
+    sim->is_dying = true;
+    disk_answer(sim);
+    mount_restart_later(sim);
+}
+
+/* ---- Running ---- */
+
+void check_core(struct sim *sim)
+{
+    if (!sim->cluster.service)
+        return;
+    service_store(sim->service);
+    core_check(sim->core);
 }
 
 void mount_step(struct sim *sim, int64_t *next_ms)
 {
-    if (!sim->core && !sim_is_due(sim, sim->mount_ms, next_ms))
+    if (!sim->service && !sim_is_due(sim, sim->mount_ms, next_ms))
         return;
-    if (!sim->core)
+    if (!sim->service)
         mount_start(sim);
-    mount_give_up_on_absent(sim, next_ms);
-    if (sim_is_due(sim, sim->is_touched ? 0 : sim->settle_ms, next_ms))
-        mount_settle(sim);
-    if (sim->is_stopping && sim->commit_ms == NEVER_MS && core_is_stopped(sim->core)) {
-        check_stop(sim);
+    hub_step(sim, next_ms);
+    bool has_turn = sim->service->needs_turn;
+    int64_t collects_ms = sim->collects_ms;
+    int64_t step_ms = service_step(sim->service);
+    if (has_turn || step_ms != sim->step_ms)
+        check_core(sim);
+    sim_is_due(sim, sim->step_ms = step_ms, next_ms);
+    if (has_turn || sim->collects_ms != collects_ms)
+        *next_ms = sim_now(sim);
+    bool commits = !sim->disk.is_stopping && disk_step(sim, next_ms);
+    if (sim->disk.is_stopping) {
+        mount_finish_stop(sim);
+        *next_ms = sim_now(sim);
+    } else if (commits && sim_fault(sim, sim->crash_percent) && sim_chance(sim, 10)) {
+        /* Most crashes would otherwise fall in the long times when nothing happens. */
         mount_crash(sim);
-        *next_ms = sim->now_ms;
-        return;
+    } else if (commits) {
+        disk_commit(sim);
+        if (sim_chance(sim, 1))
+            check_restorable(sim);
     }
-    if (!sim_is_due(sim, sim->commit_ms, next_ms))
-        return;
-    /* Most crashes would otherwise fall in the long times when nothing happens. */
-    if (sim_fault(sim, sim->crash_percent) && sim_chance(sim, 20))
-        mount_crash(sim);
-    else
-        mount_commit(sim, SIZE_MAX);
 }

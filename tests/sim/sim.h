@@ -1,13 +1,13 @@
 /*
- * A seeded simulation. The core and the journal are real; users, batch systems, workers and the
- * links between them are models on a virtual clock, and all of them fail at random. The checks
- * compare what the core does with what is true in those models.
+ * A seeded simulation. The service, the core and the journal are real, on the virtual cluster.
+ * Users, batch systems, workers, their links and the disk all fail at random. The checks compare
+ * what the mount does with what is true of those.
  */
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
-#include "pilotfs/inspect.h"
-#include "pilotfs/store.h"
+#include "sched/service/private.h"
+#include "sched/virtual/cluster.h"
 
 #define MAX_SIM_SITES 3
 #define MAX_SIM_NAMES 12
@@ -20,6 +20,11 @@
 
 #define VEC_REMOVE(vec, item) \
     memmove((item), (item) + 1, (--(vec)->count - (size_t)((item) - (vec)->items)) * sizeof *(item))
+
+/* Defines what the service calls in place of a function that rules.mk lists. */
+#define WRAPPED(type, name, ...)                   \
+    __typeof__(name) __real_##name, __wrap_##name; \
+    type __wrap_##name(__VA_ARGS__)
 
 /* ---- What users have done ---- */
 
@@ -51,6 +56,11 @@ struct sim_job {
     char *text;
     const char *priority; /* as set, or NULL */
     struct sim_task tasks[MAX_SIM_TASKS];
+    char *new_text; /* that is being saved, by new_writer */
+    uint64_t new_writer;
+    const char *new_value; /* that is being set, for new_task */
+    uint32_t new_task;
+    bool is_whole;
     bool is_busy;     /* a change to it awaits its commit */
     bool is_removing; /* and that change is its removal */
     bool is_halted;   /* a hold or cancel of all of it is committed */
@@ -67,7 +77,7 @@ struct sim_block {
     uint32_t site_id; /* a site that is removed and written again starts its limits anew */
     int nodes;
     enum batch_state state;
-    int64_t walltime_ms, starts_ms, ends_ms, tell_ms;
+    int64_t walltime_ms, starts_ms, tell_ms;
     int64_t used_ms; /* until its last task began: between polls, the mount cannot know of more */
 };
 
@@ -80,19 +90,13 @@ struct execution {
     int64_t ends_ms;
     struct outcome outcome;
     bool has_ended;
+    uint64_t heard_in; /* the first commit of this mount that holds its result, or 0 */
 };
 
 struct order {
-    int64_t due_ms;
-    enum {
-        ORDER_START,
-        ORDER_STOP,
-        ORDER_DROP,
-        ORDER_DISMISS,
-        ORDER_ACK,
-        ORDER_RESULT, /* the one that goes from the worker to the mount */
-    } kind;
+    enum message_kind kind;
     struct execution execution;
+    int64_t due_ms;
 };
 
 struct orders {
@@ -110,39 +114,61 @@ struct sim_worker {
     struct orders inbox, outbox;
     uint32_t id; /* while its link is up; else 0 */
     int64_t dials_ms, alone_since_ms;
-    bool has_left, has_spool, is_collected, was_given_up, was_stopped;
+    bool has_left, has_spool, is_collected, is_syncing, was_given_up, was_stopped;
     enum departure departure;
 };
 
 /* ---- The mount ---- */
 
-/* What is done once the writes before it are committed. */
-struct action {
+/* What is true once it has been committed. */
+struct fact {
     enum {
-        ACTION_EFFECT,
-        ACTION_ORDER,
-        ACTION_SAVE,
-        ACTION_CHANGE,
-        ACTION_REMOVE,
-        ACTION_HALT,
-        ACTION_UNHALT,
+        FACT_REPORTED,
+        FACT_SAVED,
+        FACT_CHANGED,
+        FACT_REMOVED,
+        FACT_HALTED,
+        FACT_UNHALTED,
     } kind;
-    struct effect effect; /* with none of its strings */
-    struct order order;
     struct sim_job *job;
-    struct source source;
-    uint32_t task;
-    const char *value;
+    uint64_t run;
+    struct attempt_report report; /* with none of its strings */
 };
 
-struct actions {
-    struct action *items;
-    size_t count, cap;
+/* The service's, or with no done, a fact. */
+struct disk_waiter {
+    uint64_t commit;
+    enum store_wait wait;
+    bool is_proposal;
+    store_read_fn *read;
+    store_done_fn *done;
+    void *context;
+    struct fact fact;
 };
 
-struct absence {
-    uint32_t worker;
-    int64_t lost_ms;
+struct disk {
+    struct journal *journal;
+    void (*trouble_changed)(void *service);
+    struct writes writes;
+    VEC(struct disk_waiter) waiters;
+    size_t proposals;           /* among them */
+    uint64_t committed, synced; /* numbers of commits */
+    int64_t commit_ms, answer_ms, sync_ms;
+    int failures_left;
+    bool has_unsynced_writes, is_stopping;
+};
+
+/* A START or a SUBMIT_BLOCK that the core has given, and the mount has yet to carry out. */
+struct decision {
+    bool needs_sync;
+    uint64_t commit;
+    uint32_t block, worker;
+    struct execution execution;
+};
+
+struct collection {
+    link_done_fn *done;
+    void *argument;
 };
 
 struct sim {
@@ -150,7 +176,8 @@ struct sim {
     bool is_verbose;
     bool is_calm; /* nothing fails any more, and users only wait */
     int crash_percent;
-    int64_t now_ms;
+    struct cluster cluster;
+    struct provider_ops plain_providers;
     const char *directory;
 
     struct sim_site sites[MAX_SIM_SITES];
@@ -159,14 +186,15 @@ struct sim {
     VEC(struct sim_block) blocks;
     VEC(struct sim_worker) workers;
 
-    struct core *core; /* NULL while the mount is down */
-    struct journal *journal;
-    struct writes writes;
-    struct actions actions;
-    VEC(struct absence) absences;
-    bool is_stopping;
-    bool is_touched; /* the core has had an event since it settled */
-    int64_t settle_ms, commit_ms, mount_ms;
+    struct service *service; /* NULL while the mount is down */
+    const struct core *core; /* likewise */
+    struct disk disk;
+    VEC(struct decision) decisions;
+    VEC(struct collection) collections;
+    int64_t mount_ms, step_ms, collects_ms;
+    bool awaits_sync, stop_met_trouble, damages_records;
+    bool is_dying; /* then only acts_left more of its acts reach anyone */
+    int acts_left;
 
     char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
@@ -176,6 +204,13 @@ struct sim {
 };
 
 /* ---- main.c ---- */
+
+extern struct sim *the_sim; /* each seed has a process of its own */
+
+static inline int64_t sim_now(const struct sim *sim)
+{
+    return sim->cluster.now_ms;
+}
 
 /* One draw an expression: compilers order operands as they like, and a seed is one story. */
 int64_t sim_below(struct sim *sim, int64_t limit);
@@ -199,12 +234,12 @@ struct sim_site *site_with_id(struct sim *sim, uint32_t id);
 
 struct sim_job *job_with_run(struct sim *sim, uint64_t run);
 bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec);
-void job_save(struct sim *sim, struct sim_job *job, const struct job_info *old, uint64_t writer);
+void job_save(struct sim *sim, struct sim_job *job, uint64_t writer);
 bool job_has_dependencies(const struct sim_job *job);
 void job_set(struct sim *sim, struct sim_job *job, uint32_t task);
 void job_remove_file(struct sim *sim, struct sim_job *job);
 void job_forget(struct sim_job *job);
-void user_hear(struct sim *sim, struct action *action, bool tell_core); /* of a commit */
+void fact_note(struct sim *sim, const struct fact *fact);
 
 /* ---- users.c ---- */
 
@@ -214,57 +249,60 @@ void users_free(struct sim *sim);
 
 /* ---- mount.c ---- */
 
-void journal_must(struct sim *sim, int status);
 struct core *mount_core(struct sim *sim); /* for giving it an event */
-void mount_plan_commit(struct sim *sim);
-struct action *mount_after_commit(struct sim *sim);
-void mount_commit(struct sim *sim, size_t alive_for);
-void mount_drop_commit(struct sim *sim);
+void check_core(struct sim *sim);         /* after each */
+
+/* Checks that starting a task or submitting a block has been committed. */
+struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker,
+                                   struct attempt_id attempt);
+bool mount_is_heard(struct sim *sim); /* false for what a dying mount no longer gets to do */
 void mount_step(struct sim *sim, int64_t *next_ms);
+void mount_stop(struct sim *sim);
+void mount_crash(struct sim *sim);
+void mount_close(struct sim *sim);
 
 /* ---- disk.c ---- */
 
-void disk_begin(void);
-void disk_maybe_sync(struct sim *sim);
+void journal_must(struct sim *sim, int status);
+uint64_t disk_next_commit(const struct sim *sim);
+void disk_then_note(struct sim *sim, struct fact fact);
+bool disk_holds_all(const struct sim *sim); /* that has been handed over, and nothing more */
+bool disk_step(struct sim *sim, int64_t *next_ms);
+void disk_commit(struct sim *sim);
+void disk_answer(struct sim *sim);
+void disk_mend(struct sim *sim);
+void disk_close(struct sim *sim);
 
 /* ---- hub.c ---- */
 
 struct word output_of(struct attempt_id id);
-bool mount_join(struct sim *sim, struct sim_worker *worker);
-void mount_take_result(struct sim *sim, uint32_t worker, const struct execution *execution);
-void mount_miss_worker(struct sim *sim, uint32_t worker);
-void mount_give_up_on_absent(struct sim *sim, int64_t *next_ms);
-void mount_collect_spools(struct sim *sim);
-
-/* ---- restart.c ---- */
-
-void mount_put_source(struct sim *sim, const struct source *source);
-void mount_start(struct sim *sim);
-void mount_stop(struct sim *sim); /* it ends once its core has stopped */
-void mount_crash(struct sim *sim);
-void mount_close(struct sim *sim);
+void hub_reset(struct sim *sim);
+bool hub_join(struct sim *sim, struct sim_worker *worker);
+void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution);
+void hub_take_leave(struct sim *sim, struct sim_worker *worker);
+void hub_miss_worker(struct sim *sim, const struct sim_worker *worker);
+void hub_step(struct sim *sim, int64_t *next_ms);
 
 /* ---- batch.c ---- */
 
 struct sim_block *block_with_id(struct sim *sim, uint32_t id);
-void batch_submit(struct sim *sim, const struct effect *effect);
-void batch_cancel(struct sim *sim, uint32_t block);
-void batch_adopt(struct sim *sim);
-void batch_describe_site(struct sim *sim, uint32_t id);
+void batch_begin(struct sim *sim, int64_t now_ms);
 void batch_step(struct sim *sim, int64_t *next_ms);
 void batch_break(struct sim *sim);
 
 /* ---- workers.c ---- */
 
-void workers_launch(struct sim *sim, const struct sim_block *block);
+void workers_launch(struct sim *sim, const struct sim_block *block, int64_t ends_ms);
 void workers_kill(struct sim *sim, uint32_t block);
 bool workers_remain(const struct sim *sim, uint32_t block);
-void workers_send(struct sim *sim, uint32_t worker, struct order order);
+void worker_send(struct sim *sim, struct sim_worker *worker, struct order order);
 void workers_cut_off(struct sim *sim);
 void workers_step(struct sim *sim, int64_t *next_ms);
 void workers_break(struct sim *sim);
 void workers_free(struct sim *sim);
 struct sim_worker *worker_with_id(struct sim *sim, uint32_t id);
+struct sim_worker *worker_connected_as(struct sim *sim, uint32_t id);
+struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id id);
 
 /* ---- check_results.c ---- */
 
@@ -273,6 +311,8 @@ void check_before_restart(struct sim *sim);
 void check_restart(struct sim *sim);
 void check_report(struct sim *sim, const struct attempt_report *report);
 void check_loss(struct sim *sim, const struct attempt_report *report);
+void check_spool_collected(struct sim *sim, const struct sim_worker *worker);
+void check_giving_up(struct sim *sim, const struct sim_worker *worker);
 
 /* ---- check_lineage.c ---- */
 

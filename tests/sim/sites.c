@@ -46,11 +46,11 @@ void sites_invent(struct sim *sim)
 
 void site_write(struct sim *sim, const struct sim_site *site)
 {
-    struct site_file file = { .id = core_new_site_id(sim->core),
+    struct site_file file = { .id = service_new_site_id(sim->service),
                               .name = site->name,
                               .text = buf_bytes(&site->text) };
     struct error error;
-    if (core_site_put(mount_core(sim), sim->now_ms, &file, &error))
+    if (core_site_put(mount_core(sim), sim_now(sim), &file, &error))
         sim_fail(sim, "site %s is refused: %s", site->name, error.text);
 }
 
@@ -59,7 +59,7 @@ void sites_write(struct sim *sim)
 {
     struct site_info info;
     for (int i = 0; i < sim->site_count; i++) {
-        if (!core_site_named(sim->core, sim->now_ms, sim->sites[i].name, &info))
+        if (!core_site_named(sim->core, sim_now(sim), sim->sites[i].name, &info))
             site_write(sim, &sim->sites[i]);
     }
 }
@@ -67,5 +67,5 @@ void sites_write(struct sim *sim)
 struct sim_site *site_with_id(struct sim *sim, uint32_t id)
 {
     struct site_info info;
-    return core_site(sim->core, sim->now_ms, id, &info) ? &sim->sites[info.name[1] - '0'] : NULL;
+    return core_site(sim->core, sim_now(sim), id, &info) ? &sim->sites[info.name[1] - '0'] : NULL;
 }

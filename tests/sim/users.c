@@ -10,7 +10,7 @@ static void object_verb(struct sim *sim, object_verb_fn *apply, uint32_t id, enu
     struct error error;
     VEC_FOREACH(worker, &sim->workers)
         worker->was_stopped |= kind == VERB_STOP || (kind == VERB_CANCEL && worker->block == id);
-    int status = apply(mount_core(sim), sim->now_ms, id, &(struct verb){ .kind = kind }, &error);
+    int status = apply(mount_core(sim), sim_now(sim), id, &(struct verb){ .kind = kind }, &error);
     sim_trace(sim, "%s %u: %s", words, id, status ? error.text : "done");
 }
 
@@ -23,7 +23,7 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
     struct job_info info;
     bool had_ended = !core_run(sim->core, job->run, &info) || state_is_ended(info.state);
     int status =
-        core_job_verb(mount_core(sim), sim->now_ms, run_job(job->run), task, &verb, &error);
+        core_job_verb(mount_core(sim), sim_now(sim), run_job(job->run), task, &verb, &error);
     sim_trace(sim, "%s %s %d: %s", line, job->name, (int)task, status ? error.text : "done");
     job->was_retried |= verb.kind == VERB_RETRY;
     job->may_run_again |= verb.kind == VERB_REDO;
@@ -32,11 +32,10 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
     if (!status &&
         (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY || verb.kind == VERB_REDO)) {
         job->is_halted = false;
-
-        *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
+        disk_then_note(sim, (struct fact){ FACT_UNHALTED, .job = job });
     } else if (!status && task == ALL_TASKS &&
                (verb.kind == VERB_HOLD || verb.kind == VERB_CANCEL) && !had_ended) {
-        *mount_after_commit(sim) = (struct action){ ACTION_HALT, .job = job };
+        disk_then_note(sim, (struct fact){ FACT_HALTED, .job = job });
     }
     verb_free(&verb);
 }
@@ -48,14 +47,14 @@ static void user_redo_stale(struct sim *sim)
     for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
         if (job_has_dependencies(job) && !job->is_busy) {
             job->is_halted = false;
-            *mount_after_commit(sim) = (struct action){ ACTION_UNHALT, .job = job };
+            disk_then_note(sim, (struct fact){ FACT_UNHALTED, .job = job });
         } else if (job->is_busy) {
             return;
         }
     }
     for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++)
         job->may_run_again |= job_has_dependencies(job);
-    core_redo_stale(mount_core(sim), sim->now_ms, &error);
+    core_redo_stale(mount_core(sim), sim_now(sim), &error);
 }
 
 static void user_act_on_job(struct sim *sim, struct sim_job *job)
@@ -64,15 +63,15 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
     if (job->is_busy)
         return;
     uint64_t writer = 1 + (uint64_t)sim_below(sim, 4);
-    core_job_make_way(sim->core, run_job(job->run), writer);
+    core_job_make_way(mount_core(sim), run_job(job->run), writer);
     if (!job->run || !core_job(sim->core, run_job(job->run), &info)) {
-        job_save(sim, job, NULL, writer);
+        job_save(sim, job, writer);
         return;
     }
     bool is_one = info.is_array && info.task_count && sim_chance(sim, 40);
     uint32_t task = is_one ? (uint32_t)sim_below(sim, info.task_count) : ALL_TASKS;
     if (info.is_replaceable && sim_chance(sim, 40))
-        job_save(sim, job, &info, writer);
+        job_save(sim, job, writer);
     else if (info.is_replaceable && sim_chance(sim, 25))
         job_remove_file(sim, job);
     else if (info.needs && sim_chance(sim, 15))
@@ -88,10 +87,10 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
 static void user_act_on_site(struct sim *sim, const struct sim_site *site)
 {
     struct site_info info;
-    if (!core_site_named(sim->core, sim->now_ms, site->name, &info) || sim_chance(sim, 20))
+    if (!core_site_named(sim->core, sim_now(sim), site->name, &info) || sim_chance(sim, 20))
         site_write(sim, site);
     else if (sim_chance(sim, 15))
-        core_site_remove(mount_core(sim), sim->now_ms, info.id);
+        core_site_remove(mount_core(sim), sim_now(sim), info.id);
     else if (sim_chance(sim, 20))
         object_verb(sim, core_site_verb, info.id, VERB_PROBE, "probe site");
     else if (sim_chance(sim, 30))
@@ -106,19 +105,19 @@ static void user_look(struct sim *sim)
     struct buf text = { 0 };
     for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);) {
         buf_clear(&text);
-        core_explain_job(sim->core, sim->now_ms, job.run, ALL_TASKS, &text);
+        core_explain_job(sim->core, sim_now(sim), job.run, ALL_TASKS, &text);
         if (!text.len)
             sim_fail(sim, "job %s is %s, and has no why", job.name, state_name(job.state));
     }
     for (struct worker_info worker = { 0 }; core_worker_after(sim->core, worker.id, &worker);)
-        core_explain_worker(sim->core, sim->now_ms, worker.id, &text);
+        core_explain_worker(sim->core, sim_now(sim), worker.id, &text);
     for (struct block_info block = { 0 }; core_block_after(sim->core, block.id, &block);)
-        core_explain_block(sim->core, sim->now_ms, block.id, &text);
-    for (struct site_info site = { 0 }; core_site_after(sim->core, sim->now_ms, site.id, &site);) {
-        core_explain_site(sim->core, sim->now_ms, site.id, &text);
-        core_explain_plan(sim->core, sim->now_ms, site.id, &text);
+        core_explain_block(sim->core, sim_now(sim), block.id, &text);
+    for (struct site_info site = { 0 }; core_site_after(sim->core, sim_now(sim), site.id, &site);) {
+        core_explain_site(sim->core, sim_now(sim), site.id, &text);
+        core_explain_plan(sim->core, sim_now(sim), site.id, &text);
     }
-    core_explain_bottleneck(sim->core, sim->now_ms, &text);
+    core_explain_bottleneck(sim->core, sim_now(sim), &text);
     buf_free(&text);
 }
 
@@ -145,7 +144,7 @@ void user_release_all(struct sim *sim)
 {
     sites_write(sim);
     struct site_info site = { 0 };
-    while (core_site_after(sim->core, sim->now_ms, site.id, &site))
+    while (core_site_after(sim->core, sim_now(sim), site.id, &site))
         object_verb(sim, core_site_verb, site.id, VERB_RESUME, "resume site");
     for (int i = 0; i < MAX_SIM_NAMES; i++) {
         if (sim->jobs[i].run)

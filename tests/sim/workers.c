@@ -15,7 +15,16 @@ struct sim_worker *worker_with_id(struct sim *sim, uint32_t id)
     return core_worker(sim->core, id, &info) ? &sim->workers.items[info.token - 1] : NULL;
 }
 
-static struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id id)
+struct sim_worker *worker_connected_as(struct sim *sim, uint32_t id)
+{
+    VEC_FOREACH(worker, &sim->workers) {
+        if (worker->id == id)
+            return worker;
+    }
+    return NULL;
+}
+
+struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id id)
 {
     VEC_FOREACH(execution, &worker->executions) {
         if (attempt_id_equal(execution->id, id))
@@ -28,7 +37,7 @@ static struct execution *execution_with_id(struct sim_worker *worker, struct att
 
 static void orders_add(struct sim *sim, struct orders *orders, struct order order)
 {
-    order.due_ms = sim->now_ms + sim_below(sim, sim_fault(sim, 5) ? 5 * SECOND_MS : 3);
+    order.due_ms = sim_now(sim) + sim_below(sim, sim_fault(sim, 5) ? 5 * SECOND_MS : 3);
     *VEC_PUSH(orders) = order;
     if (sim_fault(sim, 5))
         *VEC_PUSH(orders) = order;
@@ -44,12 +53,9 @@ static bool orders_take(struct sim *sim, struct orders *orders, struct order *or
     return true;
 }
 
-void workers_send(struct sim *sim, uint32_t id, struct order order)
+void worker_send(struct sim *sim, struct sim_worker *worker, struct order order)
 {
-    VEC_FOREACH(worker, &sim->workers) {
-        if (worker->id == id)
-            orders_add(sim, &worker->inbox, order);
-    }
+    orders_add(sim, &worker->inbox, order);
 }
 
 static void worker_send_result(struct sim *sim, struct sim_worker *worker,
@@ -57,25 +63,28 @@ static void worker_send_result(struct sim *sim, struct sim_worker *worker,
 {
     if (worker->id)
         orders_add(sim, &worker->outbox,
-                   (struct order){ .kind = ORDER_RESULT, .execution = *execution });
+                   (struct order){ .kind = MESSAGE_RESULT, .execution = *execution });
 }
 
 static void worker_disconnect(struct sim *sim, struct sim_worker *worker, int64_t for_ms)
 {
-    worker->dials_ms = sim->now_ms + sim_below(sim, for_ms);
+    worker->dials_ms = sim_now(sim) + sim_below(sim, for_ms);
     if (!worker->id)
         return;
     if (sim->core)
-        mount_miss_worker(sim, worker->id);
+        hub_miss_worker(sim, worker);
     worker->id = 0;
     worker->inbox.count = worker->outbox.count = 0;
-    worker->alone_since_ms = sim->now_ms;
+    worker->alone_since_ms = sim_now(sim);
 }
 
 void workers_cut_off(struct sim *sim)
 {
+    hub_reset(sim);
     VEC_FOREACH(worker, &sim->workers) {
         worker->is_collected = false;
+        VEC_FOREACH(execution, &worker->executions)
+            execution->heard_in = 0;
         worker_disconnect(sim, worker, REDIAL_MS);
     }
 }
@@ -99,14 +108,8 @@ static void worker_leave(struct sim *sim, struct sim_worker *worker, enum depart
     }
     worker->departure = how;
     worker->has_left = worker->has_spool = true;
-    if (worker->id) {
-        VEC_FOREACH(execution, &worker->executions)
-            mount_take_result(sim, worker->id, execution);
-        core_worker_gone(mount_core(sim), sim->now_ms, worker->id, how);
-        mount_plan_commit(sim);
-        worker->is_collected = true;
-    }
-    worker->id = 0;
+    if (worker->id)
+        hub_take_leave(sim, worker);
 }
 
 void workers_kill(struct sim *sim, uint32_t block)
@@ -133,7 +136,7 @@ bool workers_remain(const struct sim *sim, uint32_t block)
 
 /* ---- Running ---- */
 
-void workers_launch(struct sim *sim, const struct sim_block *block)
+void workers_launch(struct sim *sim, const struct sim_block *block, int64_t ends_ms)
 {
     for (int node = 0; node < block->nodes; node++) {
         struct sim_worker *worker = VEC_PUSH(&sim->workers);
@@ -141,10 +144,10 @@ void workers_launch(struct sim *sim, const struct sim_block *block)
             .token = sim->workers.count,
             .block = block->id,
             .site = block->site,
-            .ends_ms = block->ends_ms,
+            .ends_ms = ends_ms,
             .dials_ms =
-                sim->now_ms + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),
-            .alone_since_ms = sim->now_ms,
+                sim_now(sim) + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),
+            .alone_since_ms = sim_now(sim),
         };
         worker->has_left = sim_fault(sim, 3);
         snprintf(worker->host, sizeof worker->host, "n%04u", (unsigned)worker->token);
@@ -182,8 +185,8 @@ static void worker_start(struct sim *sim, struct sim_worker *worker, struct exec
     check_execution(sim, worker, &execution);
     execution_spoil(sim, worker, &execution);
     struct sim_block *block = block_with_id(sim, worker->block);
-    block->used_ms = sim->now_ms - block->starts_ms;
-    execution.ends_ms = sim->now_ms + execution.outcome.elapsed_ms;
+    block->used_ms = sim_now(sim) - block->starts_ms;
+    execution.ends_ms = sim_now(sim) + execution.outcome.elapsed_ms;
     *VEC_PUSH(&worker->executions) = execution;
     nodes_cut_off(sim, execution.hosts);
 }
@@ -191,23 +194,23 @@ static void worker_start(struct sim *sim, struct sim_worker *worker, struct exec
 static void worker_obey(struct sim *sim, struct sim_worker *worker, const struct order *order)
 {
     struct execution *execution = execution_with_id(worker, order->execution.id);
-    if (order->kind == ORDER_DISMISS) {
+    if (order->kind == MESSAGE_DISMISS) {
         worker_leave(sim, worker, DEPARTURE_FINISHED);
-    } else if (order->kind == ORDER_START && !execution) {
+    } else if (order->kind == MESSAGE_START && !execution) {
         worker_start(sim, worker, order->execution);
-    } else if (order->kind == ORDER_STOP && execution && !execution->has_ended) {
-        int64_t dies_ms = sim->now_ms + sim_below(sim, GRACE_MS);
+    } else if (order->kind == MESSAGE_STOP && execution && !execution->has_ended) {
+        int64_t dies_ms = sim_now(sim) + sim_below(sim, GRACE_MS);
         if (dies_ms < execution->ends_ms)
             execution->outcome = (struct outcome){ .reason = REASON_SIGNAL, .exit = 143 };
         execution->ends_ms = MIN(execution->ends_ms, dies_ms);
-    } else if ((order->kind == ORDER_DROP || order->kind == ORDER_ACK) && execution) {
+    } else if ((order->kind == MESSAGE_DROP || order->kind == MESSAGE_RESULT_ACK) && execution) {
         VEC_REMOVE(&worker->executions, execution);
     }
 }
 
 static void worker_dial(struct sim *sim, struct sim_worker *worker)
 {
-    if (!mount_join(sim, worker)) {
+    if (!hub_join(sim, worker)) {
         worker_die(sim, worker);
         return;
     }
@@ -229,7 +232,7 @@ static void worker_step(struct sim *sim, struct sim_worker *worker, int64_t *nex
     }
     struct order order;
     while (orders_take(sim, &worker->outbox, &order, next_ms))
-        mount_take_result(sim, worker->id, &order.execution);
+        hub_take_result(sim, worker, &order.execution);
     while (worker->id && orders_take(sim, &worker->inbox, &order, next_ms))
         worker_obey(sim, worker, &order);
     if (worker->id || worker->has_left)

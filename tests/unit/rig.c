@@ -1,4 +1,4 @@
-/* The core on a virtual clock, with batch systems and workers that a test steps by hand. */
+/* The core on the virtual cluster, whose blocks and tasks a test steps by hand. */
 #include "tests/unit/rig.h"
 
 #include <inttypes.h>
@@ -25,71 +25,120 @@ struct summary rig_summary(const struct rig *rig)
     return summary;
 }
 
+/* ---- The cluster's hooks ---- */
+
+static struct rig *rig_of(struct cluster *cluster)
+{
+    return CONTAINER_OF(cluster, struct rig, cluster);
+}
+
+static void describe_site(struct cluster *cluster, uint32_t site)
+{
+    const struct queue_facts *facts = &rig_of(cluster)->facts;
+    cluster->provider_events->site_learned(cluster->service, site, facts, facts->is_default);
+}
+
+static void plan_block(struct cluster *cluster, struct virtual_block *block,
+                       const struct block_info *request)
+{
+    struct rig *rig = rig_of(cluster);
+    buf_printf(&rig->requests, "%s%s%s%s %dx%" PRId64 "m%s%s", rig->requests.len ? ", " : "",
+               request->site_name, request->queue ? "/" : "", request->queue ?: "", request->nodes,
+               request->walltime_ms / MINUTE_MS, request->host ? "@" : "", request->host ?: "");
+    rig->blocks++;
+    block->wait_ms = NEVER_MS;
+}
+
+/* The block is not told to be running, and outlives its walltime: a test may do either. */
+static void start_workers(struct rig *rig, uint32_t id, int64_t startup_ms)
+{
+    struct virtual_block block = *cluster_block(&rig->cluster, id);
+    block.node = rig->node;
+    block.ends_ms = rig->now_ms + block.walltime_ms - startup_ms;
+    cluster_join_workers(&rig->cluster, &block);
+}
+
+static void block_changed(struct cluster *cluster, const struct virtual_block *block)
+{
+    struct rig *rig = rig_of(cluster);
+    bool is_queued = block->state == BATCH_QUEUED;
+    cluster->provider_events->block_updated(cluster->service, block->id, block->state,
+                                            is_queued ? "1" : NULL, NULL);
+    if (is_queued && text_equal(rig->prompt_site, rig_block_info(rig, block->id).site_name))
+        start_workers(rig, block->id, 0);
+}
+
+static int64_t task_begins(struct cluster *cluster, uint32_t worker, const struct message *start)
+{
+    *VEC_PUSH(&rig_of(cluster)->running) =
+        (struct rig_attempt){ start->attempt, worker, cluster->now_ms, start->start.walltime_ms };
+    return NEVER_MS;
+}
+
+static struct rig_attempt running_take(struct rig *rig, size_t position)
+{
+    assert_in_range(position + 1, 1, rig->running.count);
+    struct rig_attempt *at = &rig->running.items[position], attempt = *at;
+    memmove(at, at + 1, (--rig->running.count - position) * sizeof *at);
+    return attempt;
+}
+
+static bool order_send(struct link *link, uint32_t worker, const struct message *order)
+{
+    struct rig *rig = rig_of((struct cluster *)link);
+    if (rig->is_deaf)
+        return true;
+    rig->stops += order->kind == MESSAGE_STOP;
+    for (size_t i = 0; order->kind == MESSAGE_STOP && i < rig->running.count; i++)
+        if (attempt_id_equal(rig->running.items[i].id, order->attempt))
+            running_take(rig, i);
+    return rig->obey(link, worker, order);
+}
+
+static void log_take(void *context, const struct effect *effect)
+{
+    struct rig *rig = context;
+    if (effect->kind == EFFECT_LOG)
+        buf_printf(&rig->log, "%s\n", effect->log.line);
+}
+
+/* ---- Running ---- */
+
 int rig_set_up(void **state)
 {
+    static const struct cluster_hooks hooks = { describe_site, plan_block, block_changed,
+                                                .task_ms = task_begins };
     struct rig *rig = *state = xcalloc(1, sizeof *rig);
-    rig->core = core_new();
-    rig->now_ms = DAY_MS;
+    struct error error;
     rig->node = (struct node_size){ .cpus = 4, .memory_bytes = 16 * GIB };
     rig->facts.is_default = true;
-    core_resume(rig->core, rig->now_ms);
+    cluster_init(&rig->cluster, DAY_MS, &hooks);
+    rig->obey = rig->cluster.link_ops.send;
+    rig->cluster.link_ops.send = order_send;
+    assert_int_equal(cluster_open_service(&rig->cluster, NULL, &error), 0);
+    service_observe(rig->cluster.service,
+                    &(struct service_observer){ .effect_taken = log_take, .context = rig });
+    rig->core = service_edit_core(rig->cluster.service);
     return 0;
 }
 
 int rig_tear_down(void **state)
 {
     struct rig *rig = *state;
-    core_free(rig->core);
+    cluster_free(&rig->cluster);
     buf_free(&rig->requests);
     buf_free(&rig->log);
     buf_free(&rig->text);
     free(rig->running.items);
-    free(rig->effects.items);
     free(rig);
     return 0;
 }
 
-static void join(struct rig *rig, struct worker_hello hello)
-{
-    hello.token = ++rig->workers;
-    hello.arch = "x86_64";
-    hello.size = rig->node;
-    uint32_t worker;
-    struct error error;
-    (void)core_worker_join(rig->core, rig->now_ms, &hello, &worker, &error); /* it may be late */
-}
-
-static void start_block(struct rig *rig, uint32_t id, int64_t startup_ms)
-{
-    struct block_info block = rig_block_info(rig, id);
-    for (int node = 0; node < block.nodes; node++) {
-        char *host = xasprintf("n%" PRIu64, rig->workers + 1);
-        int64_t left_ms = block.walltime_ms ? block.walltime_ms - startup_ms : NEVER_MS;
-        join(rig, (struct worker_hello){ .block = id, .host = host, .time_left_ms = left_ms });
-        free(host);
-    }
-}
-
-static void take_block(struct rig *rig, uint32_t id)
-{
-    struct block_info block = rig_block_info(rig, id);
-    buf_printf(&rig->requests, "%s%s%s%s %dx%" PRId64 "m%s%s", rig->requests.len ? ", " : "",
-               block.site_name, block.queue ? "/" : "", block.queue ? block.queue : "", block.nodes,
-               block.walltime_ms / MINUTE_MS, block.host ? "@" : "", block.host ? block.host : "");
-    rig->blocks++;
-    bool is_prompt = rig->prompt_site && strcmp(rig->prompt_site, block.site_name) == 0;
-    core_block_update(rig->core, rig->now_ms, id, BATCH_QUEUED, "1", NULL);
-    if (is_prompt)
-        start_block(rig, id, 0);
-}
-
 static void end_attempt_as(struct rig *rig, size_t position, struct outcome outcome)
 {
-    assert_in_range(position + 1, 1, rig->running.count);
-    struct rig_attempt *at = &rig->running.items[position], attempt = *at;
-    memmove(at, at + 1, (--rig->running.count - position) * sizeof *at);
+    struct rig_attempt attempt = running_take(rig, position);
     outcome.elapsed_ms = rig->now_ms - attempt.started_ms;
-    core_attempt_end(rig->core, rig->now_ms, attempt.worker, attempt.id, &outcome);
+    cluster_say_result(&rig->cluster, attempt.worker, attempt.id, outcome);
 }
 
 static void end_attempt(struct rig *rig, size_t position, enum reason reason)
@@ -98,54 +147,27 @@ static void end_attempt(struct rig *rig, size_t position, enum reason reason)
                    (struct outcome){ .reason = reason, .exit = reason != REASON_NONE });
 }
 
-static void stop_attempt(struct rig *rig, struct attempt_id id)
-{
-    rig->stops++;
-    for (size_t i = 0; i < rig->running.count; i++)
-        if (attempt_id_equal(rig->running.items[i].id, id))
-            end_attempt(rig, i, REASON_USER);
-}
-
-static void answer(struct rig *rig, const struct effect *effect)
-{
-    if (effect->kind == EFFECT_START)
-        *VEC_PUSH(&rig->running) = (struct rig_attempt){ effect->attempt, effect->worker,
-                                                         rig->now_ms, effect->start.walltime_ms };
-    else if (effect->kind == EFFECT_STOP && !rig->is_deaf)
-        stop_attempt(rig, effect->attempt);
-    else if (effect->kind == EFFECT_DISMISS && !rig->is_deaf)
-        core_worker_gone(rig->core, rig->now_ms, effect->worker, DEPARTURE_FINISHED);
-    else if (effect->kind == EFFECT_SITE_CHANGED)
-        core_site_learn(rig->core, rig->now_ms, effect->site, &rig->facts, rig->facts.is_default);
-    else if (effect->kind == EFFECT_SUBMIT_BLOCK)
-        take_block(rig, effect->block);
-    else if (effect->kind == EFFECT_CANCEL_BLOCK)
-        core_block_update(rig->core, rig->now_ms, effect->block, BATCH_GONE, NULL, NULL);
-}
-
-static void keep_effect(void *context, const struct effect *effect)
-{
-    struct rig *rig = context;
-    if (effect->kind == EFFECT_LOG)
-        buf_printf(&rig->log, "%s\n", effect->log.line);
-    else
-        *VEC_PUSH(&rig->effects) = *effect;
-}
-
 static void drop_record(void *context, const struct record *record)
 {
 }
 
+static void check(struct rig *rig)
+{
+    core_take_records(rig->core, drop_record, NULL);
+    core_check(rig->core);
+}
+
+/* As cluster_settle, with a check after each event. A test may have told the core anything. */
 static void settle(struct rig *rig)
 {
+    service_edit_core(rig->cluster.service);
     do {
-        rig->effects.count = 0;
-        rig->wake_ms = core_settle(rig->core, rig->now_ms);
-        core_take_records(rig->core, drop_record, NULL);
-        core_take_effects(rig->core, keep_effect, rig);
-        VEC_FOREACH(effect, &rig->effects)
-            answer(rig, effect);
-    } while (rig->effects.count || rig->wake_ms <= rig->now_ms);
+        check(rig);
+        while (cluster_step(&rig->cluster))
+            check(rig);
+        rig->wake_ms = service_step(rig->cluster.service);
+    } while (MIN(rig->wake_ms, agenda_next_ms(&rig->cluster.agenda)) <= rig->now_ms);
+    check(rig);
 }
 
 static int64_t next_end_ms(const struct rig *rig)
@@ -237,7 +259,7 @@ void rig_job_verb(struct rig *rig, const char *name, const char *line)
 void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms)
 {
     rig_pass(rig, startup_ms);
-    start_block(rig, block, startup_ms);
+    start_workers(rig, block, startup_ms);
     settle(rig);
 }
 
@@ -249,7 +271,9 @@ void rig_refuse_block(struct rig *rig, uint32_t block, const char *words)
 
 void rig_join_by_hand(struct rig *rig, const char *site, const char *host, int64_t time_left_ms)
 {
-    join(rig, (struct worker_hello){ .site = site, .host = host, .time_left_ms = time_left_ms });
+    struct worker_hello hello = { ++rig->cluster.last_token, .site = site, .host = host,
+                                  .size = rig->node, .time_left_ms = time_left_ms };
+    cluster_say_hello(&rig->cluster, hello);
     settle(rig);
 }
 

@@ -1,8 +1,8 @@
-/* The core on a virtual clock, with batch systems and workers that a test steps by hand. */
+/* The core on the virtual cluster, whose blocks and tasks a test steps by hand. */
 #ifndef TESTS_RIG_H
 #define TESTS_RIG_H
 
-#include "pilotfs/inspect.h"
+#include "sched/virtual/cluster.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,8 +16,13 @@ struct rig_attempt {
 };
 
 struct rig {
+    union {
+        struct cluster cluster;
+        int64_t now_ms; /* the cluster's */
+    };
     struct core *core;
-    int64_t now_ms, wake_ms;
+    int64_t wake_ms;
+    bool (*obey)(struct link *link, uint32_t worker, const struct message *order);
 
     /* What the world is like. */
     struct node_size node;    /* what each worker finds */
@@ -30,16 +35,14 @@ struct rig {
     struct buf requests; /* "site/queue 2x52m@host", with a comma between blocks */
     struct buf log, text;
     uint32_t blocks, stops;
-    uint64_t workers;
     VEC(struct rig_attempt) running;
-    VEC(struct effect) effects;
 };
 
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
 #define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
 
-/* Each of these lets the core settle, and answers its effects. */
+/* Each of these lets the core and the cluster settle. */
 void rig_pass(struct rig *rig, int64_t ms);
 void rig_site(struct rig *rig, const char *name, const char *text);
 void rig_site_verb(struct rig *rig, const char *name, const char *line);
