@@ -55,6 +55,12 @@ struct link_events {
      * -EAGAIN for the hub to hang up, so that the worker dials again. May be NULL.
      */
     int (*admit)(void *context, const struct worker_hello *hello, struct error *error);
+
+    /*
+     * Follows hello at once, for a worker that would miss part of a launch. Let it finish its
+     * tasks, and give it no more. May be NULL.
+     */
+    void (*outdated)(void *context, uint32_t worker);
 };
 
 typedef void link_done_fn(void *argument);

@@ -10,12 +10,18 @@
 
 #include "pilotfs/core.h"
 
+struct stage_request;
 struct uv_loop_s;
 
-/* Changes whenever a message does. Ends that differ in it say so and part. */
-#define WIRE_VERSION 2
+/*
+ * Ends that differ in it say so and part. Unknown fields and kinds of message are passed over, so
+ * raise it only for a change that cannot be made by adding to schema/wire.proto.
+ */
+#define WIRE_VERSION 3
 
 #define WIRE_MAX_FRAME_BYTES (16 * MIB)
+
+/* Larger pieces or a larger window capture output no faster, and the window costs memory. */
 #define WIRE_MAX_OUTPUT_BYTES (256 * KIB)  /* in one OUTPUT */
 #define WIRE_OUTPUT_WINDOW_BYTES (8 * MIB) /* sent by one worker and not yet acknowledged */
 
@@ -33,19 +39,10 @@ struct launch {
     bool is_env_from_shell;  /* so it lacks what that shell has exported since it started */
     bool makes_cwd;          /* cwd is a folder of the job's own, made when a task first needs it */
     enum suffix suffix;
-    struct bytes script; /* the file's text, if it is a script */
-
-    /*
-     * Only what a task is run by crosses the wire: needs.size, needs.nodes, is_array, indexes,
-     * command, shell, args, the four paths, inherit_env, inherit_only, env, stage_in, stage_out,
-     * grace_ms, max_output_bytes and sbatch.
-     */
-    const struct job_spec *spec;
-
-    bool has_distinct_items; /* known to, so a path with {item} is one task's alone */
+    struct bytes script;         /* the file's text, if it is a script */
+    const struct job_spec *spec; /* only the keys of LaunchSpec in wire.proto cross the wire */
+    bool has_distinct_items;     /* known to, so a path with {item} is one task's alone */
 };
-
-void launch_pack(const struct launch *launch, struct buf *out);
 
 /* The result owns all that it points to. NULL if packed is malformed. */
 struct launch *launch_unpack(struct bytes packed);
@@ -127,7 +124,10 @@ struct message {
     enum message_kind kind;
     struct attempt_id attempt;
     union {
-        struct worker_hello hello;
+        struct {
+            struct worker_hello hello;
+            uint32_t known_fields; /* shows how new the worker is; the uplink fills it in */
+        };
         struct output output;
         struct outcome outcome;
         const char *text;
@@ -179,37 +179,14 @@ void uplink_send(struct uplink *uplink, const struct message *message);
 /* Where the join file says that spools go; NULL until it has been read. */
 const char *uplink_spool_dir(const struct uplink *uplink);
 
+/* For transfers_add of providers/stage. */
+struct transfers *uplink_transfers(const struct uplink *uplink);
+
 /*
  * No event follows, and transfers under way are cancelled. What was sent is still written, for a
  * few seconds at most: let uv_run return before the process exits.
  */
 void uplink_close(struct uplink *uplink);
-
-/* ---- Staging, for sites without a shared file system ---- */
-
-enum stage_direction {
-    STAGE_IN,  /* fills folder, which must exist, with the task's inputs */
-    STAGE_OUT, /* puts the results in place; for a task that succeeded, before its RESULT */
-};
-
-struct stage_request {
-    enum stage_direction direction;
-    struct bytes ticket; /* from START */
-    const char *folder;  /* where the task runs */
-    const char *cache;   /* STAGE_IN: the worker's own folder for inputs; it removes it at exit */
-};
-
-/* result is 0, or a negative errno with a sentence. What failed at the mount's end is -EIO. */
-typedef void stage_done_fn(void *context, int result, const char *failure);
-struct transfer;
-
-/*
- * Copies the request and works off the loop. It waits while the link is down and then goes on, even
- * with another mount. The result is valid until done is called or it is cancelled.
- */
-struct transfer *uplink_stage(struct uplink *uplink, const struct stage_request *request,
-                              stage_done_fn *done, void *context);
-void transfer_cancel(struct transfer *transfer); /* done is not called */
 
 /* ---- Spools ---- */
 
@@ -219,10 +196,8 @@ void transfer_cancel(struct transfer *transfer); /* done is not called */
  */
 struct spool;
 
-struct spool *spool_create(const char *dir, uint64_t token);
-
-/* For a worker that may be killed before it can leave. It ends with STOPPING, in place of BYE. */
-struct spool *spool_create_interim(const char *dir, uint64_t token);
+/* An interim one is for a worker that may be killed before it can leave. It ends with STOPPING. */
+struct spool *spool_create(const char *dir, uint64_t token, bool is_interim);
 void spool_remove_interim(const char *dir, uint64_t token);
 
 void spool_add(struct spool *spool, const struct message *message);

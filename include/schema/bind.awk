@@ -8,6 +8,7 @@
 #   [include PATH]   a header that defines the structs
 # after a message's opening brace:
 #   [struct NAME]    its struct, if that has another name; the functions keep the message's
+#   [borrowed]       its strings and lists are decoded into the arena, whatever their types
 # and after a field:
 #   [as MEMBER]      the member, such as entry.id or paths[0], if it has another name
 #   [below LIMIT]    decoding fails unless the number is from 0 to LIMIT - 1
@@ -46,7 +47,7 @@ function get_number(type, ours, theirs,    code) {
     return code
 }
 
-function bind_repeated(type, field, member,    items, count, slot) {
+function bind_repeated(type, field, member,    items, count, slot, in_arena) {
     items = note("count") ? member : member ".items"
     count = note("count") ? "value->" note("count") : member ".count"
     put = "message->" field " = arena_array(arena, " count ", sizeof *message->" field ");\n"
@@ -57,12 +58,14 @@ function bind_repeated(type, field, member,    items, count, slot) {
         put = put "message->" field "[i] = SCHEMA_BYTES(" items "[i]);"
     else
         put = put "message->" field "[i] = " (type == "string" ? "(char *)" : "") items "[i];"
-    slot = note("count") ? "&" member "[" count "++]" : "VEC_PUSH(&" member ")"
-    get = note("count") ? count " = 0; " member " = arena_array(arena, message->n_" field ", sizeof *" member ");\n" : ""
+    in_arena = note("count") || is_borrowed
+    slot = in_arena ? "&" items "[" count "++]" : "VEC_PUSH(&" member ")"
+    # One more item stays zero, as in a VEC, so that a list of strings serves as an argv.
+    get = in_arena ? count " = 0; " items " = arena_array(arena, message->n_" field " + 1, sizeof *" items ");\n" : ""
     get = get "for (size_t i = 0; i < message->n_" field "; i++) "
     if (type ~ /^[A-Z]/)
         get = get "is_sound &= " snake(type) "_from_message(message->" field "[i], (void *)" slot ", arena);"
-    else if (type == "string" && note("count"))
+    else if (type == "string" && in_arena)
         get = get "*(char **)" slot " = message->" field "[i];"
     else if (type == "string")
         get = get "if (_Generic(" member ", struct strings: true, default: false)) strings_add((void *)&" member ", message->" field "[i]);\n" \
@@ -89,7 +92,7 @@ function bind_field(label, type, field,    member) {
         bind_message(type, field, member)
     } else if (type == "string") {
         put = "is_set |= (message->" field " = (char *)" member ") != NULL;"
-        get = "SCHEMA_GET_STRING(" member ", message->" field ");"
+        get = is_borrowed ? member " = message->" field ";" : "SCHEMA_GET_STRING(" member ", message->" field ");"
     } else if (type == "bytes") {
         put = "is_set |= message->has_" field " = (message->" field " = SCHEMA_BYTES(" member ")).len > 0;"
         get = "SCHEMA_GET_BYTES(" member ", message->" field ");"
@@ -132,6 +135,7 @@ $1 == "message" {
     name = snake($2)
     ours = "struct " (note("struct") ? note("struct") : name)
     theirs = "Pilotfs__" $2
+    is_borrowed = note("borrowed")
     puts = gets = tail_puts = tail_gets = ""
 }
 

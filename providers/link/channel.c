@@ -1,5 +1,5 @@
 /* Mutual proof of the key, and encrypted records. */
-#include "providers/link/channel.h"
+#include "providers/link/connection.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,53 +10,33 @@
 #define MARKER "\001pilotfs-relay\002"
 #define MAGIC_BYTES (sizeof MAGIC - 1)
 #define MARKER_BYTES (sizeof MARKER - 1)
-#define TAG_BYTES sizeof(struct key)
 #define HEADER_BYTES crypto_secretstream_xchacha20poly1305_HEADERBYTES
 #define SEAL_BYTES crypto_secretstream_xchacha20poly1305_ABYTES
 #define RECORD_BYTES ((size_t)64 * KIB)
 #define MAX_LOGIN_NOISE_BYTES ((size_t)64 * KIB)
 
-struct greeting {
+struct channel_greeting {
     char magic[MAGIC_BYTES];
     unsigned char version, public_key[crypto_kx_PUBLICKEYBYTES];
 };
 
-struct answer {
+struct channel_answer {
     unsigned char version, public_key[crypto_kx_PUBLICKEYBYTES], header[HEADER_BYTES];
 };
 
-struct proof {
+struct channel_proof {
     unsigned char header[HEADER_BYTES];
 };
 
-static struct key key_hash(const struct key *key, const void *data, size_t len)
+static void opening_send(struct channel *channel, const void *part, size_t len, struct buf *out)
 {
-    struct key hash;
-    crypto_generichash(hash.bytes, sizeof hash.bytes, data, len, key->bytes, sizeof key->bytes);
-    return hash;
-}
-
-void key_add_tag(const struct key *key, struct bytes text, struct buf *out)
-{
-    struct key tag = key_hash(key, text.data, text.len);
-    buf_add(out, &tag, sizeof tag);
-}
-
-bool key_made_tag(const struct key *key, struct bytes text, struct bytes tag)
-{
-    struct key right = key_hash(key, text.data, text.len);
-    return tag.len == sizeof right && sodium_memcmp(&right, tag.data, sizeof right) == 0;
-}
-
-static void step_say(struct channel *channel, const void *step, size_t len, struct buf *out)
-{
-    buf_add(&channel->transcript, step, len);
-    buf_add(out, step, len);
+    buf_add(&channel->transcript, part, len);
+    buf_add(out, part, len);
     key_add_tag(&channel->key, buf_bytes(&channel->transcript), out);
 }
 
-/* 1 and the step; 0 if it has not all arrived. */
-static int step_hear(struct channel *channel, void *step, size_t len, struct error *error)
+/* 1 and the part; 0 if it has not all arrived. */
+static int opening_receive(struct channel *channel, void *part, size_t len, struct error *error)
 {
     struct buf *raw = frames_tail(&channel->raw);
     if (raw->len < len + TAG_BYTES)
@@ -65,7 +45,7 @@ static int step_hear(struct channel *channel, void *step, size_t len, struct err
     struct bytes tag = { raw->data + len, TAG_BYTES };
     if (!key_made_tag(&channel->key, buf_bytes(&channel->transcript), tag))
         return error_set(error, EACCES, "it does not hold the mount's key");
-    memcpy(step, raw->data, len);
+    memcpy(part, raw->data, len);
     buf_drop_front(raw, len + TAG_BYTES);
     return 1;
 }
@@ -74,7 +54,7 @@ static int step_hear(struct channel *channel, void *step, size_t len, struct err
 static int keys_agree(struct channel *channel, bool is_dialler, const unsigned char *their_key,
                       unsigned char *header, struct error *error)
 {
-    struct key receive, send;
+    struct crypto_key receive, send;
     int failed = (is_dialler ? crypto_kx_client_session_keys : crypto_kx_server_session_keys)(
         receive.bytes, send.bytes, channel->public_key, channel->secret_key, their_key);
     sodium_memzero(channel->secret_key, sizeof channel->secret_key);
@@ -91,7 +71,7 @@ static int channel_open(struct channel *channel, const unsigned char *their_head
     crypto_secretstream_xchacha20poly1305_init_pull(&channel->pull, their_header,
                                                     channel->receive_key.bytes);
     buf_free(&channel->transcript);
-    channel->step = CHANNEL_OPEN;
+    channel->phase = CHANNEL_OPEN;
     return 1;
 }
 
@@ -105,41 +85,42 @@ static int versions_differ(int theirs, struct error *error)
 
 static int hear_greeting(struct channel *channel, struct buf *out, struct error *error)
 {
-    struct greeting greeting = { 0 };
-    int heard = step_hear(channel, &greeting, sizeof greeting, error);
+    struct channel_greeting greeting = { 0 };
+    int heard = opening_receive(channel, &greeting, sizeof greeting, error);
     if (heard <= 0)
         return heard;
-    struct answer answer = { .version = WIRE_VERSION };
+    channel->version = greeting.version == WIRE_VERSION_FORMAT_1 ? greeting.version : WIRE_VERSION;
+    struct channel_answer answer = { .version = channel->version };
     crypto_kx_keypair(channel->public_key, channel->secret_key);
     memcpy(answer.public_key, channel->public_key, sizeof answer.public_key);
     if (keys_agree(channel, false, greeting.public_key, answer.header, error) < 0)
         return -EACCES;
-    step_say(channel, &answer, sizeof answer, out);
-    if (greeting.version != WIRE_VERSION)
+    opening_send(channel, &answer, sizeof answer, out);
+    if (greeting.version != channel->version)
         return versions_differ(greeting.version, error);
-    channel->step = CHANNEL_AWAITS_PROOF;
+    channel->phase = CHANNEL_AWAITS_PROOF;
     return 1;
 }
 
 static int hear_answer(struct channel *channel, struct buf *out, struct error *error)
 {
-    struct answer answer = { 0 };
-    int heard = step_hear(channel, &answer, sizeof answer, error);
+    struct channel_answer answer = { 0 };
+    int heard = opening_receive(channel, &answer, sizeof answer, error);
     if (heard <= 0)
         return heard;
     if (answer.version != WIRE_VERSION)
         return versions_differ(answer.version, error);
-    struct proof proof;
+    struct channel_proof proof;
     if (keys_agree(channel, true, answer.public_key, proof.header, error) < 0)
         return -EACCES;
-    step_say(channel, &proof, sizeof proof, out);
+    opening_send(channel, &proof, sizeof proof, out);
     return channel_open(channel, answer.header);
 }
 
 static int hear_proof(struct channel *channel, struct error *error)
 {
-    struct proof proof;
-    int heard = step_hear(channel, &proof, sizeof proof, error);
+    struct channel_proof proof;
+    int heard = opening_receive(channel, &proof, sizeof proof, error);
     return heard <= 0 ? heard : channel_open(channel, proof.header);
 }
 
@@ -157,7 +138,7 @@ static int hear_marker(struct channel *channel, struct error *error)
     if (version != WIRE_VERSION)
         return versions_differ(version, error);
     buf_drop_front(raw, (size_t)(marker - raw->data) + MARKER_BYTES + 1);
-    channel->step = CHANNEL_OPEN;
+    channel->phase = CHANNEL_OPEN;
     return 1;
 }
 
@@ -191,7 +172,7 @@ static int hear_bare(struct channel *channel)
 /* 1 if there may be more to hear in what has arrived. */
 static int channel_hear(struct channel *channel, struct buf *out, struct error *error)
 {
-    switch (channel->step) {
+    switch (channel->phase) {
     case CHANNEL_AWAITS_GREETING:
         return hear_greeting(channel, out, error);
     case CHANNEL_AWAITS_ANSWER:
@@ -209,7 +190,7 @@ static int channel_hear(struct channel *channel, struct buf *out, struct error *
 int channel_receive(struct channel *channel, struct bytes data, struct buf *out,
                     struct error *error)
 {
-    if (channel->step == CHANNEL_OPEN && channel->kind != CHANNEL_ENCRYPTED) {
+    if (channel->phase == CHANNEL_OPEN && channel->kind != CHANNEL_ENCRYPTED) {
         buf_add(frames_tail(&channel->frames), data.data, data.len);
         return 0;
     }
@@ -222,23 +203,23 @@ int channel_receive(struct channel *channel, struct bytes data, struct buf *out,
 }
 
 void channel_init(struct channel *channel, enum channel_kind kind, bool is_dialler,
-                  const struct key *key, struct buf *out)
+                  const struct crypto_key *key, struct buf *out)
 {
-    *channel = (struct channel){ .kind = kind, .step = CHANNEL_AWAITS_GREETING };
+    *channel = (struct channel){ .kind = kind, .phase = CHANNEL_AWAITS_GREETING };
     if (kind == CHANNEL_TUNNEL) {
-        channel->step = CHANNEL_AWAITS_MARKER;
+        channel->phase = CHANNEL_AWAITS_MARKER;
         buf_printf(out, MARKER "%c", WIRE_VERSION);
         return;
     }
     channel->key = *key;
     if (!is_dialler)
         return;
-    struct greeting greeting = { .version = WIRE_VERSION };
+    struct channel_greeting greeting = { .version = WIRE_VERSION };
     memcpy(greeting.magic, MAGIC, MAGIC_BYTES);
     crypto_kx_keypair(channel->public_key, channel->secret_key);
     memcpy(greeting.public_key, channel->public_key, sizeof greeting.public_key);
-    step_say(channel, &greeting, sizeof greeting, out);
-    channel->step = CHANNEL_AWAITS_ANSWER;
+    opening_send(channel, &greeting, sizeof greeting, out);
+    channel->phase = CHANNEL_AWAITS_ANSWER;
 }
 
 void channel_encrypt(struct channel *channel, struct bytes frames, struct buf *out)

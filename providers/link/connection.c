@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "pilotfs/wire.h"
-#include "providers/link/stream.h"
+#include "providers/link/socket.h"
 
 #define SILENT_BEATS 4
 #define MIN_PATIENCE_MS 400
@@ -27,7 +27,7 @@ struct connection {
 
 static bool connection_is_open(const struct connection *connection)
 {
-    return connection->channel.step == CHANNEL_OPEN;
+    return connection->channel.phase == CHANNEL_OPEN;
 }
 
 /* Writes data, and empties it. */
@@ -68,6 +68,11 @@ struct buf *connection_outbox(struct connection *connection)
 size_t connection_backlog(const struct connection *connection)
 {
     return connection->outbox.len + (connection->writer ? stream_backlog(connection->writer) : 0);
+}
+
+int connection_version(const struct connection *connection)
+{
+    return connection->channel.version;
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -152,7 +157,7 @@ static void on_stream_ended(void *context, int code)
 {
     struct connection *connection = context;
     const char *why = code ? strerror(code) : "it closed the connection";
-    if (connection->channel.step == CHANNEL_AWAITS_ANSWER && (!code || code == ECONNRESET))
+    if (connection->channel.phase == CHANNEL_AWAITS_ANSWER && (!code || code == ECONNRESET))
         why = "it hung up with no answer, as a mount does if the key is wrong";
     connection_fail(connection, code ? code : EPIPE, 0, why);
 }
@@ -206,7 +211,7 @@ struct connection *connection_open(uv_loop_t *loop, const struct connection_opti
     connection->flusher.data = connection->pulse.data = connection;
     if (options->read_fd >= 0) {
         connection->reader = stream_open(loop, options->read_fd, &stream_events, connection);
-        stream_join_rota(connection->reader, options->rota);
+        stream_set_scheduler(connection->reader, options->scheduler);
     }
     connection->writer = options->write_fd == options->read_fd
                              ? connection->reader

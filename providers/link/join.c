@@ -1,12 +1,12 @@
 /* The text of a join file. Users copy and edit it, so it is read as leniently as a spec. */
-#include "providers/link/join.h"
+#include "providers/link/connection.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #define MAX_JOIN_BYTES (64 * KIB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -69,7 +69,7 @@ static char *unescape(char *text)
     return text;
 }
 
-static bool key_parse(const char *hex, struct key *key)
+static bool key_parse(const char *hex, struct crypto_key *key)
 {
     return strlen(hex) == 2 * sizeof *key &&
            sodium_hex2bin(key->bytes, sizeof *key, hex, strlen(hex), NULL, NULL, NULL) == 0;

@@ -1,132 +1,164 @@
-/* The layout of a launch. A change here is a new WIRE_VERSION. */
-#include <limits.h>
+/* A launch as it arrives, and what follows from it for one task: its paths and its ticket. */
+#include "providers/link/message.h"
+#include "schema/wire.h"
+
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "pilotfs/wire.h"
-#include "providers/link/codec.h"
-
-/* Single strings point into packed; lists own theirs. */
-struct unpacked {
+struct decoded_launch {
     struct launch launch;
-    struct job_spec spec;
-    char packed[];
+    struct arena arena;
 };
-
-static void code_word(struct codec *codec, char **field)
-{
-    const char *text = *field;
-    codec_optional_text(codec, &text);
-    *field = (char *)text;
-}
-
-static void code_indexes(struct codec *codec, struct indexes *indexes)
-{
-    size_t count = codec_count(codec, indexes->count);
-    for (size_t i = 0; i < count && !codec->in.bad; i++) {
-        struct index_span span = codec->out ? indexes->items[i] : (struct index_span){ 0 };
-        CODEC_NUMBER(codec, span.first);
-        CODEC_NUMBER(codec, span.step);
-        CODEC_NUMBER(codec, span.count);
-        CODEC_NUMBER(codec, span.task);
-        if (!codec->out)
-            *VEC_PUSH(indexes) = span;
-    }
-}
-
-static void code_sbatch(struct codec *codec, struct sbatch_spec *sbatch)
-{
-    CODEC_BELOW(codec, sbatch->wanted, 2);
-    code_word(codec, &sbatch->job_name);
-    CODEC_CLAMPED(codec, sbatch->ntasks, INT_MAX);
-    CODEC_CLAMPED(codec, sbatch->ntasks_per_node, INT_MAX);
-    CODEC_CLAMPED(codec, sbatch->cpus_per_task, INT_MAX);
-    CODEC_NUMBER(codec, sbatch->mem_per_cpu_bytes);
-    code_word(codec, &sbatch->input);
-    code_word(codec, &sbatch->output);
-    code_word(codec, &sbatch->error);
-    CODEC_BELOW(codec, sbatch->append, 2);
-}
-
-static void code_ranks(struct codec *codec, struct ranks *ranks)
-{
-    CODEC_CLAMPED(codec, ranks->count, INT_MAX);
-    CODEC_CLAMPED(codec, ranks->cpus, INT_MAX);
-    CODEC_NUMBER(codec, ranks->memory_bytes);
-    CODEC_CLAMPED(codec, ranks->gpus, MAX_GPUS);
-}
-
-static void code_spec(struct codec *codec, struct job_spec *spec)
-{
-    codec_size(codec, &spec->needs.size);
-    CODEC_CLAMPED(codec, spec->needs.nodes, INT_MAX);
-    code_ranks(codec, &spec->needs.ranks);
-    CODEC_BELOW(codec, spec->is_array, 2);
-    code_indexes(codec, &spec->indexes);
-    code_word(codec, &spec->command);
-    code_word(codec, &spec->shell);
-    codec_strings(codec, &spec->args);
-    code_word(codec, &spec->cwd);
-    code_word(codec, &spec->stdin_path);
-    code_word(codec, &spec->stdout_path);
-    code_word(codec, &spec->stderr_path);
-    CODEC_BELOW(codec, spec->inherit_env, 2);
-    codec_strings(codec, &spec->inherit_only);
-    codec_pairs(codec, &spec->env);
-    codec_strings(codec, &spec->stage_in);
-    codec_strings(codec, &spec->stage_out);
-    CODEC_NUMBER(codec, spec->grace_ms);
-    CODEC_NUMBER(codec, spec->max_output_bytes);
-    code_sbatch(codec, &spec->sbatch);
-}
-
-static void code_launch(struct codec *codec, struct launch *launch, struct job_spec *spec)
-{
-    CODEC_NUMBER(codec, launch->id);
-    codec_text(codec, &launch->job);
-    CODEC_NUMBER(codec, launch->submitted_ms);
-    CODEC_NUMBER(codec, launch->begun_ms);
-    codec_text(codec, &launch->submit_dir);
-    codec_text(codec, &launch->cwd);
-    codec_environment(codec, &launch->writer_env);
-    CODEC_BELOW(codec, launch->is_env_from_shell, 2);
-    CODEC_BELOW(codec, launch->makes_cwd, 2);
-    CODEC_BELOW(codec, launch->has_distinct_items, 2);
-    CODEC_BELOW(codec, launch->suffix, SUFFIX_COUNT);
-    codec_bytes(codec, &launch->script);
-    code_spec(codec, spec);
-}
-
-void launch_pack(const struct launch *launch, struct buf *out)
-{
-    struct launch copy = *launch;
-    struct job_spec spec = *launch->spec;
-    code_launch(&(struct codec){ .out = out }, &copy, &spec);
-}
 
 struct launch *launch_unpack(struct bytes packed)
 {
-    struct unpacked *whole = xcalloc(1, sizeof *whole + packed.len);
-    memcpy(whole->packed, packed.data, packed.len);
-    whole->launch.spec = &whole->spec;
-    struct codec codec = { .in.rest = { whole->packed, packed.len } };
-    code_launch(&codec, &whole->launch, &whole->spec);
-    if (codec_is_whole(&codec))
-        return &whole->launch;
-    launch_free(&whole->launch);
-    return NULL;
+    struct decoded_launch *decoded = xcalloc(1, sizeof *decoded);
+    struct launch *launch = &decoded->launch;
+    if (!launch_decode(packed, launch, &decoded->arena) || !launch->spec) {
+        launch_free(launch);
+        return NULL;
+    }
+    environment_trim(&launch->writer_env);
+    return launch;
 }
 
 void launch_free(struct launch *launch)
 {
     if (!launch)
         return;
-    struct unpacked *whole = CONTAINER_OF(launch, struct unpacked, launch);
-    free(whole->spec.indexes.items);
-    strings_free(&whole->spec.args);
-    strings_free(&whole->spec.inherit_only);
-    pairs_free(&whole->spec.env);
-    strings_free(&whole->spec.stage_in);
-    strings_free(&whole->spec.stage_out);
-    free(whole);
+    struct decoded_launch *decoded = CONTAINER_OF(launch, struct decoded_launch, launch);
+    arena_free(&decoded->arena);
+    free(decoded);
+}
+
+/* ---- Paths ---- */
+
+/* What the job's cwd adds to the writer's directory, whose own braces are no placeholders. */
+static const char *cwd_pattern(const struct launch *launch)
+{
+    const char *cwd = launch->cwd;
+    size_t len = launch->submit_dir ? strlen(launch->submit_dir) : 0;
+    return len && text_starts(cwd, launch->submit_dir) ? cwd + len : cwd;
+}
+
+static char *cwd_fill_in(const struct launch *launch, const struct path_facts *facts,
+                         struct error *error)
+{
+    const char *written = launch->spec->cwd, *pattern = cwd_pattern(launch);
+    if (written && path_has(written, PLACEHOLDER_ITEM)) {
+        /* Whether the item may lead out depends on what the user wrote. */
+        char *own = path_fill_in(written, false, facts, error);
+        if (!own || *own == '/')
+            return own;
+        free(own);
+    }
+    char *rest = path_fill_in(pattern, false, facts, NULL);
+    char *whole = xasprintf("%.*s%s", (int)(pattern - launch->cwd), launch->cwd, rest);
+    free(rest);
+    return whole;
+}
+
+static bool file_fill_in(char **filled, const char *path, const struct path_facts *facts,
+                         struct error *error)
+{
+    return !path || (*filled = path_fill_in(path, false, facts, error));
+}
+
+static bool globs_fill_in(struct strings *filled, const struct strings *globs,
+                          const struct path_facts *facts, struct error *error)
+{
+    VEC_FOREACH(glob, globs) {
+        char *text = path_fill_in(*glob, true, facts, error);
+        if (!text)
+            return false;
+        *VEC_PUSH(filled) = text;
+    }
+    return true;
+}
+
+int task_paths_fill_in(struct task_paths *paths, const struct launch *launch, int64_t index,
+                       const char *item, struct error *error)
+{
+    const struct job_spec *spec = launch->spec;
+    struct path_facts facts = { launch->job, index, launch->suffix == SUFFIX_CMDS ? NULL : item };
+    *paths = (struct task_paths){ .cwd = cwd_fill_in(launch, &facts, error) };
+    bool is_whole = paths->cwd && file_fill_in(&paths->input, spec->stdin_path, &facts, error) &&
+                    file_fill_in(&paths->outputs[0], spec->stdout_path, &facts, error) &&
+                    file_fill_in(&paths->outputs[1], spec->stderr_path, &facts, error) &&
+                    globs_fill_in(&paths->stage_in, &spec->stage_in, &facts, error) &&
+                    globs_fill_in(&paths->stage_out, &spec->stage_out, &facts, error);
+    return is_whole ? 0 : -EINVAL;
+}
+
+void task_paths_free(struct task_paths *paths)
+{
+    free(paths->cwd);
+    free(paths->input);
+    free(paths->outputs[0]);
+    free(paths->outputs[1]);
+    strings_free(&paths->stage_in);
+    strings_free(&paths->stage_out);
+}
+
+static bool path_is_per_task(const struct launch *launch, const char *path)
+{
+    for (const char *up; (up = strstr(path, "/..")); path = up + 1)
+        continue; /* it may lead out of the task's own folder */
+    return path_has(path, PLACEHOLDER_INDEX) ||
+           (launch->has_distinct_items && path_has(path, PLACEHOLDER_ITEM));
+}
+
+bool launch_shares_output(const struct launch *launch, int stream)
+{
+    const struct job_spec *spec = launch->spec;
+    const char *key = stream ? spec->stderr_path : spec->stdout_path;
+    const char *option = stream ? spec->sbatch.error : spec->sbatch.output;
+    const char *path = key ? key : option;
+    if (!path || indexes_size(&spec->indexes) < 2)
+        return false;
+    if (key ? path_is_per_task(launch, key) : sbatch_file_is_per_task(option))
+        return false;
+    return *path == '/' || strstr(path, "../") || !path_is_per_task(launch, cwd_pattern(launch));
+}
+
+/* ---- Tickets ---- */
+
+/* What only a worker can fill in, such as its host's name, becomes a wildcard. */
+static void shared_outputs_list(struct strings *shared, const struct launch *launch,
+                                const struct task_paths *paths)
+{
+    const struct sbatch_spec *sbatch = &launch->spec->sbatch;
+    for (int stream = 0; stream < 2; stream++) {
+        if (!launch_shares_output(launch, stream))
+            continue;
+        *VEC_PUSH(shared) = paths->outputs[stream]
+                                ? xstrdup(paths->outputs[stream])
+                                : sbatch_file_glob(stream ? sbatch->error : sbatch->output);
+    }
+}
+
+void ticket_issue_for(const struct crypto_key *secret, const struct launch *launch,
+                      struct attempt_id attempt, const struct start *start, struct buf *out)
+{
+    if (!launch->spec->stage_in.count && !launch->spec->stage_out.count)
+        return;
+    struct task_paths paths;
+    struct error error;
+    /* The worker fills in the same paths, and fails a task whose item leads out of one. */
+    if (task_paths_fill_in(&paths, launch, start->index, start->item, &error) == 0) {
+        struct ticket ticket = { .attempt = attempt,
+                                 .job = (char *)launch->job,
+                                 .index = start->index,
+                                 .submitted_ms = launch->submitted_ms,
+                                 .begun_ms = launch->begun_ms,
+                                 .keeps_shared = launch->spec->sbatch.append,
+                                 .directory = paths.cwd,
+                                 .stage_in = paths.stage_in,
+                                 .stage_out = paths.stage_out };
+        shared_outputs_list(&ticket.shared, launch, &paths);
+        ticket_seal(&ticket, secret, out);
+        strings_free(&ticket.shared);
+    }
+    task_paths_free(&paths);
 }

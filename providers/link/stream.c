@@ -1,5 +1,5 @@
 /* Streams are polled rather than left to libuv, to write with no SIGPIPE and no request a write. */
-#include "providers/link/stream.h"
+#include "providers/link/socket.h"
 
 #include <bsd/sys/queue.h>
 #include <errno.h>
@@ -8,14 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "sched/base/descriptors.h"
+#include "pilotfs/system.h"
 
 #define READ_BYTES (128 * KIB)
 #define READS_A_TURN 8
 #define STREAMS_A_TURN 128
 #define LINGER_MS 2000
 
-struct rota {
+struct read_scheduler {
     uv_idle_t turn;
     int served; /* in this turn of the loop */
     TAILQ_HEAD(, stream) waiting;
@@ -28,8 +28,8 @@ struct stream {
     int watched; /* UV_READABLE and UV_WRITABLE */
     int write_errno;
     bool is_socket, is_paused, has_ended, is_finishing, is_closed, is_waiting;
-    struct rota *rota;
-    TAILQ_ENTRY(stream) in_rota;
+    struct read_scheduler *scheduler;
+    TAILQ_ENTRY(stream) in_scheduler;
     struct buf backlog;
     size_t written; /* of backlog */
     const struct stream_events *events;
@@ -95,7 +95,7 @@ static void stream_end(struct stream *stream, int code)
         stream->events->ended(stream->context, code ? code : stream->write_errno);
 }
 
-void stream_read_now(struct stream *stream)
+static void stream_read_now(struct stream *stream)
 {
     char data[READ_BYTES];
     for (int i = 0; i < READS_A_TURN; i++) {
@@ -136,35 +136,35 @@ static void stream_serve(struct stream *stream, int ready)
 static void stream_stop_waiting(struct stream *stream)
 {
     if (stream->is_waiting)
-        TAILQ_REMOVE(&stream->rota->waiting, stream, in_rota);
+        TAILQ_REMOVE(&stream->scheduler->waiting, stream, in_scheduler);
     stream->is_waiting = false;
 }
 
-static void on_rota_turn(uv_idle_t *turn)
+static void on_scheduler_turn(uv_idle_t *turn)
 {
-    struct rota *rota = CONTAINER_OF(turn, struct rota, turn);
+    struct read_scheduler *scheduler = CONTAINER_OF(turn, struct read_scheduler, turn);
     struct stream *stream;
-    for (rota->served = 0; rota->served < STREAMS_A_TURN; rota->served++) {
-        if (!(stream = TAILQ_FIRST(&rota->waiting)))
+    for (scheduler->served = 0; scheduler->served < STREAMS_A_TURN; scheduler->served++) {
+        if (!(stream = TAILQ_FIRST(&scheduler->waiting)))
             break;
         stream_stop_waiting(stream);
         stream_serve(stream, UV_READABLE);
     }
-    if (!rota->served)
+    if (!scheduler->served)
         uv_idle_stop(turn);
 }
 
 /* Returns whether it may be read now; otherwise it waits in line. */
 static bool stream_take_turn(struct stream *stream)
 {
-    struct rota *rota = stream->rota;
-    if (!rota)
+    struct read_scheduler *scheduler = stream->scheduler;
+    if (!scheduler)
         return true;
-    uv_idle_start(&rota->turn, on_rota_turn);
-    if (rota->served++ < STREAMS_A_TURN)
+    uv_idle_start(&scheduler->turn, on_scheduler_turn);
+    if (scheduler->served++ < STREAMS_A_TURN)
         return true;
     if (!stream->is_waiting)
-        TAILQ_INSERT_TAIL(&rota->waiting, stream, in_rota);
+        TAILQ_INSERT_TAIL(&scheduler->waiting, stream, in_scheduler);
     stream->is_waiting = true;
     return false;
 }
@@ -182,28 +182,28 @@ static void on_ready(uv_poll_t *poll, int status, int ready)
     stream_serve(stream, ready);
 }
 
-struct rota *rota_open(uv_loop_t *loop)
+struct read_scheduler *read_scheduler_open(uv_loop_t *loop)
 {
-    struct rota *rota = xcalloc(1, sizeof *rota);
-    uv_idle_init(loop, &rota->turn);
-    TAILQ_INIT(&rota->waiting);
-    return rota;
+    struct read_scheduler *scheduler = xcalloc(1, sizeof *scheduler);
+    uv_idle_init(loop, &scheduler->turn);
+    TAILQ_INIT(&scheduler->waiting);
+    return scheduler;
 }
 
-static void on_rota_closed(uv_handle_t *turn)
+static void on_scheduler_closed(uv_handle_t *turn)
 {
-    free(CONTAINER_OF(turn, struct rota, turn));
+    free(CONTAINER_OF(turn, struct read_scheduler, turn));
 }
 
-void rota_close(struct rota *rota)
+void read_scheduler_close(struct read_scheduler *scheduler)
 {
-    uv_close((uv_handle_t *)&rota->turn, on_rota_closed);
+    uv_close((uv_handle_t *)&scheduler->turn, on_scheduler_closed);
 }
 
-void stream_join_rota(struct stream *stream, struct rota *rota)
+void stream_set_scheduler(struct stream *stream, struct read_scheduler *scheduler)
 {
     stream_stop_waiting(stream);
-    stream->rota = rota;
+    stream->scheduler = scheduler;
 }
 
 struct stream *stream_open(uv_loop_t *loop, int fd, const struct stream_events *events,
@@ -244,7 +244,7 @@ static void on_closed(uv_handle_t *handle)
 
 void stream_abort(struct stream *stream)
 {
-    stream_join_rota(stream, NULL);
+    stream_set_scheduler(stream, NULL);
     stream->is_closed = true;
     uv_close((uv_handle_t *)&stream->poll, on_closed);
     uv_close((uv_handle_t *)&stream->linger, on_closed);
@@ -259,7 +259,7 @@ static void on_lingered(uv_timer_t *timer)
 
 void stream_finish(struct stream *stream)
 {
-    stream_join_rota(stream, NULL);
+    stream_set_scheduler(stream, NULL);
     stream->events = NULL;
     stream->is_finishing = true;
     descriptors_count(USE_CALLER, 1);

@@ -5,10 +5,9 @@
  * The file has a note of the runs that have begun it, so no node needs to be the first and no two
  * clocks need to agree. Each line is a sign, a hash of the job's name, and the run.
  */
-#include "providers/stage/shared_file.h"
+#include "providers/stage/stage.h"
 
-#include "sched/base/clock.h"
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -27,7 +26,7 @@
 #define SIGN_PRESENT '+' /* that run's output is in the file */
 #define SIGN_GONE '-'
 
-struct note {
+struct runs_note {
     int beside; /* its own file, or -1 if it is an attribute */
     char text[NOTE_LINES * LINE_BYTES + 1];
 };
@@ -49,9 +48,9 @@ void shared_file_release(int fd)
     lock_set(fd, F_UNLCK);
 }
 
-static int note_read(struct note *note, int fd, int folder, const char *path)
+static int note_read(struct runs_note *note, int fd, int folder, const char *path)
 {
-    *note = (struct note){ .beside = -1 };
+    *note = (struct runs_note){ .beside = -1 };
     if (fgetxattr(fd, NOTE_ATTRIBUTE, note->text, sizeof note->text - 1) >= 0)
         return 0;
     /* A file system may answer that there is none, and yet be unable to keep one. */
@@ -67,7 +66,7 @@ static int note_read(struct note *note, int fd, int folder, const char *path)
 }
 
 /* The newest line is the first, and the oldest drops out. */
-static int note_add(struct note *note, int fd, const char *line)
+static int note_add(struct runs_note *note, int fd, const char *line)
 {
     memmove(note->text + LINE_BYTES, note->text, sizeof note->text - 1 - LINE_BYTES);
     memcpy(note->text, line, LINE_BYTES);
@@ -95,7 +94,7 @@ static bool is_written_since(int fd, int64_t since_ms)
     return last_ms <= touched_ms && last_ms - lead_ms >= since_ms;
 }
 
-static struct word line_of(const struct sharer *run)
+static struct word line_of(const struct sharing_run *run)
 {
     uint64_t hash[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
     crypto_generichash((void *)hash, sizeof hash, (const void *)run->job, strlen(run->job), NULL,
@@ -106,7 +105,7 @@ static struct word line_of(const struct sharer *run)
     return line;
 }
 
-static int run_begin(struct note *note, int fd, const struct sharer *run)
+static int run_begin(struct runs_note *note, int fd, const struct sharing_run *run)
 {
     struct word line = line_of(run);
     if (strstr(note->text, line.text + 1))
@@ -121,9 +120,9 @@ static int run_begin(struct note *note, int fd, const struct sharer *run)
     return note_add(note, fd, line.text);
 }
 
-int shared_file_begin(int fd, int folder, const char *path, const struct sharer *run)
+int shared_file_begin(int fd, int folder, const char *path, const struct sharing_run *run)
 {
-    struct note note;
+    struct runs_note note;
     int result = note_read(&note, fd, folder, path);
     if (result == 0)
         result = run_begin(&note, fd, run);

@@ -1,8 +1,15 @@
 /*
  * A transfer is plain blocking code on a thread of its own. It may wait for as long as the mount is
- * away, so it cannot use libuv's pool, which the dialler needs to find the mount again.
+ * away, so it cannot use libuv's pool, which the uplink needs to find the mount again.
+ *
+ *   QUEUED -> WORKING            when it is among the first MAX_RUNNING
+ *   WORKING -> CALLING           its thread has a call to make
+ *   CALLING -> WAITING           the loop has sent it
+ *   WAITING -> WORKING           the reply has come
+ *   WAITING -> CALLING           there is a new connection
+ *   WORKING -> FINISHED          a cancelled one gets here too, as its next call fails
  */
-#include "providers/stage/transfer.h"
+#include "providers/stage/stage.h"
 
 #include <bsd/sys/queue.h>
 #include <errno.h>
@@ -10,17 +17,16 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "providers/stage/stage_client.h"
+#include <uv.h>
 
 #define MAX_RUNNING 4
 
-enum phase {
-    PHASE_QUEUED,
-    PHASE_WORKING,
-    PHASE_CALLING, /* call is to be sent */
-    PHASE_WAITING, /* for its reply */
-    PHASE_FINISHED,
+enum transfer_phase {
+    TRANSFER_QUEUED,
+    TRANSFER_WORKING,
+    TRANSFER_CALLING, /* call is to be sent */
+    TRANSFER_WAITING, /* for its reply */
+    TRANSFER_FINISHED,
 };
 
 struct transfer {
@@ -34,7 +40,7 @@ struct transfer {
     void *context;
 
     /* Under the lock. */
-    enum phase phase;
+    enum transfer_phase phase;
     bool is_cancelled;
     uint64_t call_number;
     struct bytes call;
@@ -62,14 +68,14 @@ static int transfer_call(void *context, struct bytes call, struct buf *reply)
     struct transfer *transfer = context;
     struct transfers *all = transfer->all;
     pthread_mutex_lock(&all->lock);
-    transfer->phase = PHASE_CALLING;
+    transfer->phase = TRANSFER_CALLING;
     transfer->call_number = ++all->calls_made;
     transfer->call = call;
     transfer->reply = reply;
     uv_async_send(&all->wake);
-    while (transfer->phase != PHASE_WORKING && !transfer->is_cancelled)
+    while (transfer->phase != TRANSFER_WORKING && !transfer->is_cancelled)
         pthread_cond_wait(&all->changed, &all->lock);
-    transfer->phase = PHASE_WORKING;
+    transfer->phase = TRANSFER_WORKING;
     int result = transfer->is_cancelled ? -ECANCELED : 0;
     pthread_mutex_unlock(&all->lock);
     return result;
@@ -84,7 +90,7 @@ static void *transfer_run(void *argument)
     int result = stage_run(&request, all->cache, transfer_call, transfer, &transfer->error);
     pthread_mutex_lock(&all->lock);
     transfer->result = result;
-    transfer->phase = PHASE_FINISHED;
+    transfer->phase = TRANSFER_FINISHED;
     uv_async_send(&all->wake);
     pthread_mutex_unlock(&all->lock);
     return NULL;
@@ -101,7 +107,7 @@ static void transfer_begin(struct transfer *transfer)
                       ? ECANCELED
                       : pthread_create(&transfer->thread, NULL, transfer_run, transfer);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
-    transfer->phase = failure ? PHASE_FINISHED : PHASE_WORKING;
+    transfer->phase = failure ? TRANSFER_FINISHED : TRANSFER_WORKING;
     if (failure)
         transfer->result = error_set(&transfer->error, failure,
                                      "cannot start a thread for staging: %s", strerror(failure));
@@ -109,24 +115,18 @@ static void transfer_begin(struct transfer *transfer)
         pthread_detach(transfer->thread);
 }
 
-static void transfer_send(struct transfer *transfer)
-{
-    struct message call = { .kind = MESSAGE_STAGE_CALL,
-                            .stage = { transfer->call_number, transfer->call } };
-    transfer->phase = PHASE_WAITING;
-    transfer->all->send(transfer->all->context, &call);
-}
-
 /* Returns a transfer that has finished, if there is one. */
 static struct transfer *transfers_advance(struct transfers *all)
 {
     struct transfer *transfer = TAILQ_FIRST(&all->list);
     for (int i = 0; transfer && i < MAX_RUNNING; i++, transfer = TAILQ_NEXT(transfer, in_order)) {
-        if (transfer->phase == PHASE_QUEUED)
+        if (transfer->phase == TRANSFER_QUEUED)
             transfer_begin(transfer);
-        if (transfer->phase == PHASE_CALLING && !transfer->is_cancelled)
-            transfer_send(transfer);
-        if (transfer->phase == PHASE_FINISHED)
+        if (transfer->phase == TRANSFER_CALLING && !transfer->is_cancelled) {
+            transfer->phase = TRANSFER_WAITING;
+            all->send(all->context, transfer->call_number, transfer->call);
+        }
+        if (transfer->phase == TRANSFER_FINISHED)
             return transfer;
     }
     return NULL;
@@ -203,14 +203,14 @@ struct transfer *transfers_add(struct transfers *all, const struct stage_request
     return transfer;
 }
 
-void transfers_take_reply(struct transfers *all, const struct message *reply)
+void transfers_take_reply(struct transfers *all, uint64_t number, struct bytes reply)
 {
     struct transfer *transfer;
     pthread_mutex_lock(&all->lock);
     TAILQ_FOREACH(transfer, &all->list, in_order) {
-        if (transfer->phase == PHASE_WAITING && transfer->call_number == reply->stage.call) {
-            buf_add(transfer->reply, reply->stage.body.data, reply->stage.body.len);
-            transfer->phase = PHASE_WORKING;
+        if (transfer->phase == TRANSFER_WAITING && transfer->call_number == number) {
+            buf_add(transfer->reply, reply.data, reply.len);
+            transfer->phase = TRANSFER_WORKING;
             pthread_cond_broadcast(&all->changed);
             break;
         }
@@ -223,8 +223,8 @@ void transfers_call_again(struct transfers *all)
     struct transfer *transfer;
     pthread_mutex_lock(&all->lock);
     TAILQ_FOREACH(transfer, &all->list, in_order)
-        if (transfer->phase == PHASE_WAITING)
-            transfer->phase = PHASE_CALLING;
+        if (transfer->phase == TRANSFER_WAITING)
+            transfer->phase = TRANSFER_CALLING;
     pthread_mutex_unlock(&all->lock);
     uv_async_send(&all->wake);
 }

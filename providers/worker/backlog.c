@@ -1,7 +1,7 @@
 /* Keeps a stream's unacknowledged output as a list of chunks, each in memory or on disk. */
 #include "providers/worker/backlog.h"
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 /* One task's processes: its time limit, its end, and the end of all that it leaves behind. */
 #include "providers/worker/brood.h"
 
+#include "pilotfs/system.h"
 #include "providers/worker/census.h"
 #include "providers/worker/system.h"
-#include "sched/base/clock.h"
 
 #include <signal.h>
 #include <string.h>

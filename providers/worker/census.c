@@ -1,8 +1,8 @@
 /* Finds process trees and their memory in /proc, which needs neither root nor a cgroup. */
 #include "providers/worker/census.h"
 
+#include "pilotfs/system.h"
 #include "providers/worker/step/srun.h"
-#include "sched/base/proc.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,9 +2,9 @@
  * How many tasks the worker's limits can carry at once. A task that starts with no room to fork
  * fails by itself, with bash's "fork: retry", and would take the blame; so it must not start.
  */
+#include "pilotfs/system.h"
 #include "providers/worker/census.h"
 #include "providers/worker/worker.h"
-#include "sched/base/proc.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,9 +2,8 @@
  * When and how a worker leaves. It ends its tasks, and then either sees every result acknowledged
  * and says BYE, or writes a spool that says the same to the next mount.
  */
+#include "pilotfs/system.h"
 #include "providers/worker/worker.h"
-#include "sched/base/clock.h"
-#include "sched/base/proc.h"
 
 #include <stdlib.h>
 
@@ -78,8 +77,7 @@ static const char *spool_folder(const struct worker *worker)
  */
 static int spool_write(struct worker *worker, bool is_interim, struct error *error)
 {
-    struct spool *spool =
-        (is_interim ? spool_create_interim : spool_create)(spool_folder(worker), worker->token);
+    struct spool *spool = spool_create(spool_folder(worker), worker->token, is_interim);
     struct message message = session_hello(worker);
     spool_add(spool, &message);
     free((void *)message.hello.attempts);

@@ -1,7 +1,7 @@
 /* pilotfs-worker: runs a mount's tasks on one node. Under other names it is also their helpers. */
+#include "pilotfs/system.h"
 #include "providers/worker/step/srun.h"
 #include "providers/worker/worker.h"
-#include "sched/base/clock.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -2,9 +2,9 @@
  * Samples the memory of every running task's tree, and kills those that outgrow their job's. One
  * pass over /proc, off the loop, serves them all: a pass for each would swamp a large node.
  */
+#include "pilotfs/system.h"
 #include "providers/worker/census.h"
 #include "providers/worker/worker.h"
-#include "sched/base/clock.h"
 
 #include <stdlib.h>
 

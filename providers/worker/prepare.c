@@ -1,7 +1,7 @@
 /* Puts a task's recipe together. */
 #include "providers/worker/prepare.h"
 
-#include "providers/stage/stage_walk.h"
+#include "providers/stage/stage.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -24,7 +24,9 @@ void draft_export(struct draft *draft, const char *format, ...)
 
 void draft_free(struct draft *draft)
 {
-    recipe_free(&draft->recipe);
+    free(draft->recipe.argv.items);
+    free(draft->recipe.env.items);
+    free(draft->recipe.inputs.items);
     strings_free(&draft->owned);
 }
 
@@ -35,7 +37,7 @@ static void files_prepare(struct draft *draft)
     struct recipe *recipe = &draft->recipe;
     recipe->cwd = task->fresh_cwd ? task->fresh_cwd : task->paths.cwd;
     recipe->makes_cwd = launch->makes_cwd;
-    recipe->run = (struct sharer){ launch->job, launch->begun_ms, launch->submitted_ms };
+    recipe->run = (struct sharing_run){ launch->job, launch->begun_ms, launch->submitted_ms };
     recipe->input_path = task->paths.input;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         recipe->output_paths[stream] = task->paths.outputs[stream];

@@ -1,8 +1,8 @@
 /* The worker's own folder: scripts, host files, spilled output, and the folders of tasks. */
+#include "pilotfs/system.h"
 #include "providers/worker/step/srun.h"
 #include "providers/worker/system.h"
 #include "providers/worker/worker.h"
-#include "sched/base/disk.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -1,7 +1,7 @@
 /* Adds a task's output to a shared file, in whole lines. */
 #include "providers/worker/scribe.h"
 
-#include "providers/stage/shared_file.h"
+#include "providers/stage/stage.h"
 #include "providers/worker/system.h"
 
 #include <errno.h>

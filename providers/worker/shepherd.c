@@ -1,11 +1,11 @@
 /* The shepherd process: takes orders, watches its task, and tells the worker. */
 #include "providers/worker/shepherd.h"
 
+#include "pilotfs/system.h"
 #include "providers/worker/brood.h"
 #include "providers/worker/scribe.h"
 #include "providers/worker/system.h"
-#include "sched/base/clock.h"
-#include "sched/base/disk.h"
+#include "schema/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,7 +37,6 @@ struct shepherd {
     int write_ends[OUTPUT_COUNT];       /* kept, so that the task's exit is one wakeup, not two */
     struct scribe scribes[OUTPUT_COUNT];
     struct buf orders;
-    struct recipe recipe;
     struct brood brood;
     bool has_task;
 };
@@ -87,11 +86,12 @@ static void outputs_hand_over(struct shepherd *shepherd)
     }
 }
 
-static int pipes_open(struct shepherd *shepherd, struct error *error)
+/* Each task gets new pipes: a process that an earlier one passed them to could still write. */
+static int pipes_open(struct shepherd *shepherd, const struct recipe *recipe, struct error *error)
 {
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         int ends[2] = { -1, -1 };
-        if (!shepherd->recipe.output_paths[stream] && pipe2(ends, O_CLOEXEC) < 0)
+        if (!recipe->output_paths[stream] && pipe2(ends, O_CLOEXEC) < 0)
             return error_set(error, errno, "cannot make a pipe: %s", strerror(errno));
         shepherd->watches[WATCH_OUTPUT + stream].fd = ends[0];
         shepherd->write_ends[stream] = ends[1];
@@ -100,9 +100,8 @@ static int pipes_open(struct shepherd *shepherd, struct error *error)
 }
 
 /* A stream that has a scribe is from then on a pipe, as one that is captured. */
-static int scribes_open(struct shepherd *shepherd, struct error *error)
+static int scribes_open(struct shepherd *shepherd, struct recipe *recipe, struct error *error)
 {
-    struct recipe *recipe = &shepherd->recipe;
     struct scribe *scribes = shepherd->scribes;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         bool is_wanted = recipe->is_shared[stream] && recipe->output_paths[stream];
@@ -131,28 +130,28 @@ static void scribes_close(struct shepherd *shepherd)
     }
 }
 
-static int cwd_make(const struct recipe *recipe, struct error *error)
-{
-    int failure = recipe->makes_cwd ? disk_make_dirs(recipe->cwd, 0700) : 0;
-    if (failure)
-        error_set(error, -failure, "cannot make %s: %s", recipe->cwd, strerror(-failure));
-    return failure;
-}
-
 static void task_begin(struct shepherd *shepherd, struct bytes packed)
 {
     struct error error;
-    recipe_unpack(packed, &shepherd->recipe);
+    struct recipe recipe = { 0 };
+    struct arena arena;
+    arena_init(&arena);
+    if (!recipe_decode(packed, &recipe, &arena))
+        abort(); /* the worker is this same program */
     shepherd->has_task = true;
-    int failure = cwd_make(&shepherd->recipe, &error);
+
+    int failure = recipe.makes_cwd ? disk_make_dirs(recipe.cwd, 0700) : 0;
+    if (failure)
+        error_set(&error, -failure, "cannot make %s: %s", recipe.cwd, strerror(-failure));
     if (!failure)
-        failure = scribes_open(shepherd, &error);
+        failure = scribes_open(shepherd, &recipe, &error);
     if (!failure)
-        failure = pipes_open(shepherd, &error);
+        failure = pipes_open(shepherd, &recipe, &error);
     if (failure)
         brood_refuse(&shepherd->brood, failure, &error);
     else
-        brood_start(&shepherd->brood, &shepherd->recipe, shepherd->write_ends);
+        brood_start(&shepherd->brood, &recipe, shepherd->write_ends);
+    arena_free(&arena);
 }
 
 static void task_finish(struct shepherd *shepherd)
@@ -310,7 +309,6 @@ int shepherd_main(const char *scratch)
         shepherd_turn(&shepherd);
     if (*worker < 0)
         folder_remove(scratch);
-    recipe_free(&shepherd.recipe);
     buf_free(&shepherd.orders);
     return 0;
 }

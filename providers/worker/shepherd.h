@@ -7,7 +7,7 @@
 #define WORKER_SHEPHERD_H
 
 #include "pilotfs/life.h"
-#include "providers/stage/shared_file.h"
+#include "providers/stage/stage.h"
 
 #include <sys/wait.h>
 
@@ -30,7 +30,7 @@ struct words {
     size_t count, cap;
 };
 
-/* Everything that it takes to run a task. It owns its lists and none of the strings. */
+/* Everything that it takes to run a task. */
 struct recipe {
     struct words argv, env;
     struct words inputs;       /* paths or globs within cwd, each of which must match something */
@@ -41,13 +41,9 @@ struct recipe {
     const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
     bool is_shared[OUTPUT_COUNT];                        /* other tasks write to that path too */
     bool append;
-    struct sharer run;
+    struct sharing_run run;
     int64_t walltime_ms, grace_ms;
 };
-
-void recipe_pack(struct buf *out, const struct recipe *recipe);
-void recipe_unpack(struct bytes packed, struct recipe *recipe); /* its lists are used again */
-void recipe_free(struct recipe *recipe);
 
 /* From the worker. One that comes after its task has ended is ignored. */
 enum order_kind {

@@ -1,8 +1,9 @@
 /* The worker's shepherds: one is started when all are busy, and kept until the worker leaves. */
+#include "pilotfs/system.h"
 #include "providers/worker/census.h"
 #include "providers/worker/system.h"
 #include "providers/worker/worker.h"
-#include "sched/base/clock.h"
+#include "schema/wire.h"
 
 #include <errno.h>
 #include <spawn.h>
@@ -233,7 +234,7 @@ int slot_run(struct task *task, const struct recipe *recipe, struct error *error
     struct order order = { .kind = ORDER_RUN };
     buf_clear(&slots->order);
     buf_add(&slots->order, &order, sizeof order);
-    recipe_pack(&slots->order, recipe);
+    recipe_encode(recipe, &slots->order);
     order.value = (uint32_t)(slots->order.len - sizeof order);
     memcpy(slots->order.data, &order, sizeof order);
     fd_write_all(slot->socket, buf_bytes(&slots->order));

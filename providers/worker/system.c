@@ -1,7 +1,7 @@
 /* Files, as the worker and its shepherds both need them. */
 #include "providers/worker/system.h"
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <err.h>
 #include <errno.h>

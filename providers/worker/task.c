@@ -144,7 +144,8 @@ static void staging_begin(struct task *task, enum stage_direction direction)
     char *cache = xasprintf("%s/inputs", task->worker->scratch);
     struct stage_request request = { direction, task->start.ticket, task->fresh_cwd, cache };
     task->phase = direction == STAGE_IN ? TASK_STAGING_IN : TASK_STAGING_OUT;
-    task->transfer = uplink_stage(task->worker->uplink, &request, on_staged, task);
+    task->transfer =
+        transfers_add(uplink_transfers(task->worker->uplink), &request, on_staged, task);
     free(cache);
     leave_review(task->worker);
 }

@@ -2,15 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "providers/link/address.h"
-#include "providers/link/join.h"
+#include "providers/link/connection.h"
 #include "providers/link/message.h"
-#include "providers/link/spool.h"
-#include "providers/link/tunnel.h"
+#include "providers/link/socket.h"
 #include "providers/stage/stage.h"
+#include "schema/wire.h"
 #include "tests/fuzz/fuzzer.h"
 
-static const struct key key = { { 1 } };
+static const struct crypto_key key = { { 1 } };
+static struct arena arena; /* freed after each input */
 
 static void assert_same(struct buf *first, struct buf *second)
 {
@@ -19,19 +19,25 @@ static void assert_same(struct buf *first, struct buf *second)
     buf_free(second);
 }
 
+static void fuzz_format_1(struct bytes input)
+{
+    struct message message;
+    if (message_unpack_format_1(input, &key, &message, &arena) && message.kind == MESSAGE_HELLO)
+        assert(message.hello.site && message.hello.host && message.hello.arch);
+}
+
 /* Whatever is accepted can be sent on, and then arrives the same. */
 static void fuzz_message(struct bytes input)
 {
     struct message message, again;
     struct buf first = { 0 }, second = { 0 };
-    if (!message_unpack(input, &message))
+    fuzz_format_1(input);
+    if (!message_unpack(input, &message, &arena))
         return;
     message_add_frame(&message, &first);
-    assert(message_unpack((struct bytes){ first.data + 4, first.len - 4 }, &again));
+    assert(message_unpack((struct bytes){ first.data + 4, first.len - 4 }, &again, &arena));
     message_add_frame(&again, &second);
     assert_same(&first, &second);
-    message_release(&message);
-    message_release(&again);
 }
 
 static void fuzz_launch(struct bytes input)
@@ -40,10 +46,10 @@ static void fuzz_launch(struct bytes input)
     struct launch *launch = launch_unpack(input);
     if (!launch)
         return;
-    launch_pack(launch, &first);
+    launch_encode(launch, &first);
     struct launch *again = launch_unpack(buf_bytes(&first));
     assert(again);
-    launch_pack(again, &second);
+    launch_encode(again, &second);
     assert_same(&first, &second);
     launch_free(launch);
     launch_free(again);
@@ -56,7 +62,7 @@ static void fuzz_stranger(struct bytes input)
     struct error error;
     channel_init(&channel, CHANNEL_ENCRYPTED, false, &key, &answer);
     int result = channel_receive(&channel, input, &answer, &error);
-    assert(answer.len == 0 && channel.step == CHANNEL_AWAITS_GREETING);
+    assert(answer.len == 0 && channel.phase == CHANNEL_AWAITS_GREETING);
     assert(result < 0 || input.len < CHANNEL_OPENING_BYTES);
     channel_free(&channel);
 }
@@ -68,24 +74,21 @@ static void fuzz_tunnel(struct bytes input)
     struct error error;
     struct bytes frame;
     struct parcel parcel;
-    struct spool_answer answer;
     channel_init(&channel, CHANNEL_TUNNEL, false, NULL, &out);
     if (channel_receive(&channel, input, &out, &error) == 0)
         while (frames_take(&channel.frames, WIRE_MAX_FRAME_BYTES, &frame) > 0)
-            if (parcel_unpack(frame, &parcel))
-                spool_answer_unpack(parcel.data, &answer);
+            parcel_unpack(frame, &parcel, &arena);
     channel_free(&channel);
     buf_free(&out);
 }
 
-static void assert_names_stay_inside(struct entries entries)
+static void assert_names_stay_inside(struct staged_files files)
 {
-    VEC_FOREACH(entry, &entries) {
+    VEC_FOREACH(entry, &files) {
         char *path = xasprintf("/%s/", entry->name);
         assert(!strstr(path, "/../") && !strstr(path, "//"));
         free(path);
     }
-    free(entries.items);
 }
 
 static void fuzz_staging(struct bytes input)
@@ -93,10 +96,10 @@ static void fuzz_staging(struct bytes input)
     struct stage_call call;
     struct stage_reply reply;
     struct ticket ticket;
-    if (stage_call_unpack(input, &call))
-        assert_names_stay_inside(call.entries);
-    if (stage_reply_unpack(input, &reply))
-        assert_names_stay_inside(reply.entries);
+    if (stage_call_unpack(input, &call, &arena))
+        assert_names_stay_inside(call.files);
+    if (stage_reply_unpack(input, &reply, &arena))
+        assert_names_stay_inside(reply.files);
     assert(!ticket_open(input, &key, &ticket));
     if (ticket_open(input, NULL, &ticket))
         ticket_free(&ticket);
@@ -127,5 +130,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(sodium_init() >= 0);
     if (size)
         parsers[data[0] % COUNT_OF(parsers)]((struct bytes){ (const char *)data + 1, size - 1 });
+    arena_free(&arena);
     return 0;
 }

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "pilotfs/link.h"
-#include "providers/link/spool.h"
+#include "providers/link/message.h"
 #include "tests/unit/scratch_tree.h"
 
 #define SITE 3
@@ -317,6 +317,20 @@ static void a_message_out_of_place_costs_the_connection(void **state)
     expect_diary(rig, "welcome", "away hello(far) welcome ");
 }
 
+static void a_message_of_a_later_version_is_passed_over(void **state)
+{
+    struct rig *rig = *state;
+    struct message later = { .kind = MESSAGE_KIND_COUNT };
+    both_start(rig, false);
+    uplink_send(rig->uplink, &later);
+    uplink_send(rig->uplink, &(struct message){ .kind = MESSAGE_LOG, .text = "" });
+    expect_diary(rig, "log", "log ");
+    assert_true(link_ops.send(rig->link, WORKER, &later));
+    link_ops.close(rig->link);
+    rig->link = NULL;
+    expect_diary(rig, "stopping", "stopping ");
+}
+
 static void a_damaged_key_is_reported_and_left(void **state)
 {
     struct rig *rig = *state;
@@ -356,8 +370,8 @@ static void transfers_wait_for_the_next_mount(void **state)
     link_ops.close(rig->link);
     struct stage_request request = { STAGE_IN, buf_bytes(&rig->ticket), "task", "cache" };
     for (int i = 0; i < 9; i++)
-        transfer_cancel(uplink_stage(rig->uplink, &request, on_staged, rig));
-    uplink_stage(rig->uplink, &request, on_staged, rig);
+        transfer_cancel(transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig));
+    transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig);
     expect_diary(rig, "stopping", "stopping ");
     mount_start(rig, true);
     await_word(rig, "welcome done() ");
@@ -373,7 +387,7 @@ static void a_stale_attempt_stages_nothing(void **state)
     ticket_get(rig, "command = x\nstage_out = out\n");
     rig->is_stale = true;
     struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL };
-    uplink_stage(rig->uplink, &request, on_staged, rig);
+    transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig);
     await_word(rig, "given up");
     assert_folder_holds(".", "link task ");
 }
@@ -382,7 +396,7 @@ static void a_stale_attempt_stages_nothing(void **state)
 
 static struct spool *spool_begin(uint64_t token)
 {
-    struct spool *spool = spool_create("link/spool", token);
+    struct spool *spool = spool_create("link/spool", token, false);
     spool_add(spool, &(struct message){ .kind = MESSAGE_HELLO, .hello.site = "far" });
     return spool;
 }
@@ -482,6 +496,7 @@ int main(void)
         RIGGED(a_refused_worker_is_told_why),
         RIGGED(a_missing_join_file_is_final),
         RIGGED(a_message_out_of_place_costs_the_connection),
+        RIGGED(a_message_of_a_later_version_is_passed_over),
         RIGGED(a_damaged_key_is_reported_and_left),
         RIGGED(a_launch_is_sent_once_and_the_stalest_is_forgotten),
         RIGGED(transfers_wait_for_the_next_mount),

@@ -10,9 +10,10 @@
 
 #include <cmocka.h>
 
-#include "providers/stage/stage_client.h"
-#include "providers/stage/stage_server.h"
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
+#include "providers/link/message.h"
+#include "providers/stage/stage.h"
+#include "schema/wire.h"
 #include "tests/unit/scratch_tree.h"
 
 struct rig {
@@ -53,14 +54,16 @@ static int rig_call(void *context, struct bytes call, struct buf *reply)
 {
     struct rig *rig = context;
     struct stage_order *order = &rig->order;
-    assert_true(stage_call_unpack(call, &order->call));
+    struct arena arena;
+    arena_init(&arena);
+    assert_true(stage_call_unpack(call, &order->call, &arena));
     assert_true(ticket_open(order->call.ticket, &order->secret, &order->ticket));
     rig->calls[order->call.verb]++;
     if (rig->meddle)
         rig->meddle(rig);
     stage_serve(order, reply);
     ticket_free(&order->ticket);
-    free(order->call.entries.items);
+    arena_free(&arena);
     return 0;
 }
 
@@ -186,7 +189,7 @@ static void the_mount_is_never_staged(void **state)
 static void ask_for_another_file(struct rig *rig)
 {
     if (rig->order.call.verb == STAGE_READ)
-        rig->order.call.entries.items[0].source = "private";
+        rig->order.call.files.items[0].source = "private";
 }
 
 static void a_worker_reads_only_its_inputs(void **state)
@@ -312,7 +315,7 @@ static void nothing_is_written_outside_the_directory(void **state)
 static void rename_the_result(struct rig *rig)
 {
     if (rig->order.call.verb == STAGE_PLACE)
-        rig->order.call.entries.items[0].name = ".bashrc";
+        rig->order.call.files.items[0].name = ".bashrc";
 }
 
 static void a_worker_writes_only_what_was_asked_for(void **state)
@@ -325,9 +328,11 @@ static void a_worker_writes_only_what_was_asked_for(void **state)
     static const char *const escapes[] = { "", ".", "..", "/a", "a/", "a//b", "a/../../b" };
     for (size_t i = 0; i < COUNT_OF(escapes); i++) {
         struct buf packed = { 0 };
-        struct entry entry = { .name = escapes[i] };
-        stage_call_pack(&(struct stage_call){ .entries = { &entry, 1, 1 } }, &packed);
-        assert_false(stage_call_unpack(buf_bytes(&packed), &(struct stage_call){ 0 }));
+        struct arena arena = { 0 };
+        struct staged_file entry = { .name = escapes[i] };
+        stage_call_encode(&(struct stage_call){ .files = { &entry, 1, 1 } }, &packed);
+        assert_false(stage_call_unpack(buf_bytes(&packed), &(struct stage_call){ 0 }, &arena));
+        arena_free(&arena);
         buf_free(&packed);
     }
 }

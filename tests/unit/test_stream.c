@@ -1,5 +1,5 @@
-/* Streams that share a rota. */
-#include "providers/link/stream.h"
+/* Streams that share a scheduler. */
+#include "providers/link/socket.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -19,7 +19,7 @@ struct member {
 
 struct crowd {
     uv_loop_t loop;
-    struct rota *rota;
+    struct read_scheduler *scheduler;
     struct member members[CROWD];
 };
 
@@ -54,13 +54,13 @@ static int crowd_open(void **state)
     static const struct stream_events events = { on_data, on_ended };
     struct crowd *crowd = *state = test_calloc(1, sizeof *crowd);
     uv_loop_init(&crowd->loop);
-    crowd->rota = rota_open(&crowd->loop);
+    crowd->scheduler = read_scheduler_open(&crowd->loop);
     for (struct member *member = crowd->members; member < crowd->members + CROWD; member++) {
         int ends[2];
         assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
         member->far_end = ends[1];
         member->stream = stream_open(&crowd->loop, ends[0], &events, member);
-        stream_join_rota(member->stream, crowd->rota);
+        stream_set_scheduler(member->stream, crowd->scheduler);
     }
     all_speak(crowd);
     return 0;
@@ -74,7 +74,7 @@ static int crowd_close(void **state)
             stream_abort(member->stream);
         close(member->far_end);
     }
-    rota_close(crowd->rota);
+    read_scheduler_close(crowd->scheduler);
     uv_run(&crowd->loop, UV_RUN_DEFAULT);
     int result = uv_loop_close(&crowd->loop);
     test_free(crowd);

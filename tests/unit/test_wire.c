@@ -8,12 +8,13 @@
 
 #include <cmocka.h>
 
-#include "providers/link/address.h"
-#include "providers/link/join.h"
+#include "providers/link/connection.h"
 #include "providers/link/message.h"
+#include "providers/link/socket.h"
+#include "schema/wire.h"
 
 static const struct attempt_id some_attempts[] = { { UINT64_MAX, ALL_TASKS, 1 }, { 7, 0, 3 } };
-static const struct key the_key = { { 1, 2, 3 } }, other_key = { { 1, 2, 4 } };
+static const struct crypto_key the_key = { { 1, 2, 3 } }, other_key = { { 1, 2, 4 } };
 
 static void assert_bytes_are(struct bytes bytes, const char *text)
 {
@@ -22,6 +23,8 @@ static void assert_bytes_are(struct bytes bytes, const char *text)
 }
 
 /* ---- Messages ---- */
+
+static struct arena arena; /* for all that the tests unpack */
 
 static struct bytes packed(const struct message *message, struct buf *out)
 {
@@ -35,14 +38,13 @@ static void a_hello_arrives_as_it_was_sent(void **state)
     struct message got, sent = { .kind = MESSAGE_HELLO };
     sent.hello = (struct worker_hello){ UINT64_MAX - 1, 9,        "big iron",    "n1", "x86_64", 42,
                                         { 16, 2, GIB }, NEVER_MS, some_attempts, 2 };
-    assert_true(message_unpack(packed(&sent, &out), &got));
+    assert_true(message_unpack(packed(&sent, &out), &got, &arena));
     assert_int_equal(got.hello.token, UINT64_MAX - 1);
     assert_string_equal(got.hello.site, "big iron");
     assert_memory_equal(&got.hello.size, &sent.hello.size, sizeof got.hello.size);
     assert_int_equal(got.hello.time_left_ms, NEVER_MS);
     assert_int_equal(got.hello.attempt_count, 2);
     assert_memory_equal(got.hello.attempts, some_attempts, sizeof some_attempts);
-    message_release(&got);
     buf_free(&out);
 }
 
@@ -51,7 +53,7 @@ static void absurd_measurements_are_clamped_not_refused(void **state)
     struct buf out = { 0 };
     struct message got, sent = { .kind = MESSAGE_RESULT,
                                  .outcome = { REASON_EXIT, 3, -5, { INT64_MAX, 4096 }, NULL } };
-    assert_true(message_unpack(packed(&sent, &out), &got));
+    assert_true(message_unpack(packed(&sent, &out), &got, &arena));
     assert_int_equal(got.outcome.exit, 3);
     assert_int_equal(got.outcome.elapsed_ms, 0);
     assert_in_range(got.outcome.usage.cpu_ms, DAY_MS, INT64_MAX / 1000);
@@ -65,14 +67,49 @@ static void a_message_cut_short_or_run_on_is_refused(void **state)
         struct buf out = { 0 };
         struct message got, sent = { .kind = kind, .attempt = some_attempts[0], .hello = { 0 } };
         struct bytes whole = packed(&sent, &out);
-        assert_true(message_unpack(whole, &got));
+        assert_true(message_unpack(whole, &got, &arena));
         assert_int_equal(got.kind, kind);
         assert_true(attempt_id_equal(got.attempt, sent.attempt));
         for (size_t len = 0; len < whole.len; len++)
-            assert_false(message_unpack((struct bytes){ whole.data, len }, &got));
-        assert_false(message_unpack((struct bytes){ whole.data, whole.len + 1 }, &got));
+            assert_false(message_unpack((struct bytes){ whole.data, len }, &got, &arena));
+        assert_false(message_unpack((struct bytes){ whole.data, whole.len + 1 }, &got, &arena));
         buf_free(&out);
     }
+}
+
+static void a_later_kind_or_field_is_no_fault(void **state)
+{
+    struct buf out = { 0 };
+    struct message got, sent = { .kind = MESSAGE_KIND_COUNT + 7 };
+    assert_true(message_unpack(packed(&sent, &out), &got, &arena));
+    assert_int_equal(got.kind, sent.kind);
+    buf_free(&out);
+
+    static const char signal_with_field_100[] = "\7\0\0\0\0\0\0\0\x08\x0b\x60\x0a\xa0\x06\x01";
+    struct bytes frame = { signal_with_field_100, sizeof signal_with_field_100 - 1 };
+    assert_true(message_unpack(frame, &got, &arena));
+    assert_int_equal(got.kind, MESSAGE_SIGNAL);
+    assert_int_equal(got.signal, 10);
+}
+
+static void a_message_that_lacks_what_its_kind_needs_is_refused(void **state)
+{
+    static const char kinds[] = { MESSAGE_HELLO, MESSAGE_LOG, MESSAGE_WELCOME, MESSAGE_REFUSAL };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        const char frame[] = { 2, 0, 0, 0, 0, 0, 0, 0, 8, kinds[i] };
+        struct message got;
+        assert_false(message_unpack((struct bytes){ frame, sizeof frame }, &got, &arena));
+    }
+}
+
+static void output_is_not_copied_out_of_its_frame(void **state)
+{
+    struct buf out = { 0 };
+    struct message got, sent = { .kind = MESSAGE_OUTPUT, .output = { 2, 7, bytes_of("text") } };
+    assert_true(message_unpack(packed(&sent, &out), &got, &arena));
+    assert_int_equal(got.output.stream, 2);
+    assert_ptr_equal(got.output.data.data, out.data + out.len - 4);
+    buf_free(&out);
 }
 
 static void an_oversized_frame_is_refused_by_its_length_alone(void **state)
@@ -93,20 +130,15 @@ static void a_launch_outlives_the_bytes_that_it_came_in(void **state)
     assert_int_equal(job_spec_parse(SUFFIX_SBATCH, bytes_of(text), NULL, &spec, &error), 0);
     pairs_set(&spec.env, "A", "1 2");
     struct buf out = { 0 };
-    launch_pack(&(struct launch){ 5,
-                                  "j",
-                                  6,
-                                  7,
-                                  "/from",
-                                  "/in/{index}",
-                                  { "X=1\0Y", 5 },
-                                  false,
-                                  false,
-                                  SUFFIX_SBATCH,
-                                  bytes_of(text),
-                                  &spec,
-                                  true },
-                &out);
+    struct launch sent = { .id = 5,
+                           .job = "j",
+                           .submit_dir = "/from",
+                           .cwd = "/in/{index}",
+                           .writer_env = { "X=1\0Y", 5 },
+                           .suffix = SUFFIX_SBATCH,
+                           .script = bytes_of(text),
+                           .spec = &spec };
+    launch_encode(&sent, &out);
     assert_null(launch_unpack((struct bytes){ out.data, out.len - 1 }));
     struct launch *got = launch_unpack(buf_bytes(&out));
     buf_free(&out);
@@ -149,7 +181,7 @@ struct pair_of_ends {
     struct error error;
 };
 
-static void ends_init(struct pair_of_ends *ends, const struct key *worker_key)
+static void ends_init(struct pair_of_ends *ends, const struct crypto_key *worker_key)
 {
     *ends = (struct pair_of_ends){ 0 };
     channel_init(&ends->worker.channel, CHANNEL_ENCRYPTED, true, worker_key, &ends->worker.said);
@@ -197,9 +229,9 @@ static void ends_open(struct pair_of_ends *ends)
     ends_init(ends, &the_key);
     assert_int_equal(deliver(&ends->worker, &ends->mount, &ends->error), 0);
     assert_int_equal(deliver(&ends->mount, &ends->worker, &ends->error), 0);
-    assert_int_not_equal(ends->mount.channel.step, CHANNEL_OPEN);
+    assert_int_not_equal(ends->mount.channel.phase, CHANNEL_OPEN);
     assert_int_equal(deliver(&ends->worker, &ends->mount, &ends->error), 0);
-    assert_int_equal(ends->mount.channel.step, CHANNEL_OPEN);
+    assert_int_equal(ends->mount.channel.phase, CHANNEL_OPEN);
     assert_in_range(ends->worker.said.len, 1, CHANNEL_OPENING_BYTES);
 }
 
@@ -362,6 +394,9 @@ int main(void)
         cmocka_unit_test(a_hello_arrives_as_it_was_sent),
         cmocka_unit_test(absurd_measurements_are_clamped_not_refused),
         cmocka_unit_test(a_message_cut_short_or_run_on_is_refused),
+        cmocka_unit_test(a_later_kind_or_field_is_no_fault),
+        cmocka_unit_test(a_message_that_lacks_what_its_kind_needs_is_refused),
+        cmocka_unit_test(output_is_not_copied_out_of_its_frame),
         cmocka_unit_test(an_oversized_frame_is_refused_by_its_length_alone),
         cmocka_unit_test(a_launch_outlives_the_bytes_that_it_came_in),
         cmocka_unit_test(a_job_name_is_not_filled_in_again),

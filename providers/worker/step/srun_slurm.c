@@ -1,7 +1,7 @@
 /* Hands an srun step to Slurm's own srun. */
 #include "providers/worker/step/srun.h"
 
-#include "sched/base/proc.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <stdlib.h>

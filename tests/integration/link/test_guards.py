@@ -12,7 +12,7 @@ import pytest
 from harness import DEADLINE, until
 from remote import BATCH_SITE, JoinFile, Tap, address_of, dial, listener
 
-VERSION = 2
+VERSION = 3
 GREETING_BYTES, ANSWER_BYTES, HEADER_BYTES = 72, 89, 24
 MAX_STRANGERS = 512
 ACCEPTS_A_WINDOW, WINDOW_SECONDS = 256, 0.1

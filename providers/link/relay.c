@@ -11,50 +11,53 @@
 #include <unistd.h>
 #include <uthash.h>
 
-#include "providers/link/join.h"
-#include "providers/link/listener.h"
-#include "providers/link/spool.h"
-#include "providers/link/stream.h"
-#include "providers/link/tunnel.h"
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
+#include "providers/link/connection.h"
+#include "providers/link/message.h"
+#include "providers/link/socket.h"
 
 #define MAX_BACKLOG_BYTES ((size_t)2 * MIB) /* toward the mount; past it, workers wait */
 #define RESUME_MS 5
 
-struct caller {
+struct relay_caller {
     uint32_t id;
-    struct switchboard *board;
+    struct relay_server *server;
     struct stream *stream;
     bool is_admitted;
     size_t heard_bytes;
     UT_hash_handle hh;
 };
 
-struct switchboard {
+struct relay_server {
     uv_loop_t loop;
     uv_timer_t resumer;
     struct connection *tunnel; /* NULL once it has ended */
     struct listener *listener;
-    struct lane *lane;
+    struct work_queue *queue;
     char *spool_dir;
-    struct caller *callers;
+    struct relay_caller *callers;
     uint32_t callers_taken;
     size_t stranger_count;
     int status;
 };
 
+static void server_send(struct relay_server *server, const struct parcel *parcel)
+{
+    parcel_add_frame(parcel, connection_outbox(server->tunnel));
+}
+
 /* ---- Workers ---- */
 
-static void caller_free(struct caller *caller)
+static void caller_free(struct relay_caller *caller)
 {
-    caller->board->stranger_count -= !caller->is_admitted;
+    caller->server->stranger_count -= !caller->is_admitted;
     stream_finish(caller->stream);
-    HASH_DEL(caller->board->callers, caller);
+    HASH_DEL(caller->server->callers, caller);
     free(caller);
 }
 
 /* Until the mount has admitted it, a caller is heard for no more than the opening takes. */
-static void caller_pace(struct caller *caller)
+static void caller_pace(struct relay_caller *caller)
 {
     bool must_prove = !caller->is_admitted && caller->heard_bytes > CHANNEL_OPENING_BYTES;
     stream_set_paused(caller->stream, must_prove);
@@ -62,34 +65,33 @@ static void caller_pace(struct caller *caller)
 
 static void on_resume(uv_timer_t *resumer)
 {
-    struct switchboard *board = resumer->data;
-    if (connection_backlog(board->tunnel) > MAX_BACKLOG_BYTES / 2)
+    struct relay_server *server = resumer->data;
+    if (connection_backlog(server->tunnel) > MAX_BACKLOG_BYTES / 2)
         return;
     uv_timer_stop(resumer);
-    for (struct caller *caller = board->callers; caller; caller = caller->hh.next)
+    for (struct relay_caller *caller = server->callers; caller; caller = caller->hh.next)
         caller_pace(caller);
 }
 
 static void on_caller_data(void *context, struct bytes data)
 {
-    struct caller *caller = context;
-    struct switchboard *board = caller->board;
-    tunnel_send(board->tunnel,
+    struct relay_caller *caller = context;
+    struct relay_server *server = caller->server;
+    server_send(server,
                 &(struct parcel){ .kind = PARCEL_DATA, .stream = caller->id, .data = data });
     caller->heard_bytes += data.len;
     caller_pace(caller);
-    if (connection_backlog(board->tunnel) <= MAX_BACKLOG_BYTES)
+    if (connection_backlog(server->tunnel) <= MAX_BACKLOG_BYTES)
         return;
     stream_set_paused(caller->stream, true);
-    if (!uv_is_active((uv_handle_t *)&board->resumer))
-        uv_timer_start(&board->resumer, on_resume, RESUME_MS, RESUME_MS);
+    if (!uv_is_active((uv_handle_t *)&server->resumer))
+        uv_timer_start(&server->resumer, on_resume, RESUME_MS, RESUME_MS);
 }
 
 static void on_caller_ended(void *context, int code)
 {
-    struct caller *caller = context;
-    tunnel_send(caller->board->tunnel,
-                &(struct parcel){ .kind = PARCEL_CLOSE, .stream = caller->id });
+    struct relay_caller *caller = context;
+    server_send(caller->server, &(struct parcel){ .kind = PARCEL_CLOSE, .stream = caller->id });
     caller_free(caller);
 }
 
@@ -98,27 +100,27 @@ static const struct stream_events caller_events = { on_caller_data, on_caller_en
 /* The mount drops the oldest strangers. The bound here is for the time that it takes to say so. */
 static void on_call(void *context, int fd)
 {
-    struct switchboard *board = context;
-    if (board->stranger_count >= (size_t)2 * MAX_STRANGERS) {
+    struct relay_server *server = context;
+    if (server->stranger_count >= (size_t)2 * MAX_STRANGERS) {
         close(fd);
         return;
     }
-    struct caller *caller = xmalloc(sizeof *caller);
-    *caller = (struct caller){ .id = ++board->callers_taken, .board = board };
-    caller->stream = stream_open(&board->loop, fd, &caller_events, caller);
-    HASH_ADD(hh, board->callers, id, sizeof caller->id, caller);
-    board->stranger_count++;
-    tunnel_send(board->tunnel, &(struct parcel){ .kind = PARCEL_OPEN, .stream = caller->id });
+    struct relay_caller *caller = xmalloc(sizeof *caller);
+    *caller = (struct relay_caller){ .id = ++server->callers_taken, .server = server };
+    caller->stream = stream_open(&server->loop, fd, &caller_events, caller);
+    HASH_ADD(hh, server->callers, id, sizeof caller->id, caller);
+    server->stranger_count++;
+    server_send(server, &(struct parcel){ .kind = PARCEL_OPEN, .stream = caller->id });
 }
 
 /* ---- Setting up ---- */
 
 /* Workers start in other directories, so the join file names its spools absolutely. */
-static int spool_dir_make(struct switchboard *board, const char *join_path, struct error *error)
+static int spool_dir_make(struct relay_server *server, const char *join_path, struct error *error)
 {
     char *path = xasprintf("%s.spool", join_path);
     int result = disk_make_dirs(path, 0700);
-    if (result == 0 && !(board->spool_dir = realpath(path, NULL)))
+    if (result == 0 && !(server->spool_dir = realpath(path, NULL)))
         result = -errno;
     if (result < 0)
         error_set(error, -result, "cannot make %s: %s", path, strerror(-result));
@@ -126,12 +128,12 @@ static int spool_dir_make(struct switchboard *board, const char *join_path, stru
     return result;
 }
 
-static int join_write(struct switchboard *board, const struct parcel *setup, struct error *error)
+static int join_write(struct relay_server *server, const struct parcel *setup, struct error *error)
 {
-    struct join join = { .site = xstrdup(setup->site), .spool_dir = xstrdup(board->spool_dir) };
+    struct join join = { .site = xstrdup(setup->site), .spool_dir = xstrdup(server->spool_dir) };
     struct buf text = { 0 };
     memcpy(&join.key, setup->data.data, sizeof join.key);
-    listener_add_addresses(board->listener, &join.addresses);
+    listener_add_addresses(server->listener, &join.addresses);
     join_format(&join, &text);
     int result = disk_replace_file(setup->join_path, buf_bytes(&text));
     if (result < 0)
@@ -141,48 +143,48 @@ static int join_write(struct switchboard *board, const struct parcel *setup, str
     return result;
 }
 
-static int board_set_up(struct switchboard *board, const struct parcel *setup, struct error *error)
+static int server_set_up(struct relay_server *server, const struct parcel *setup,
+                         struct error *error)
 {
     struct address loopback = {
         .v4 = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) },
         .len = sizeof loopback.v4,
     };
     struct address address = setup->loopback_only ? loopback : listener_any_address();
-    int result = spool_dir_make(board, setup->join_path, error);
+    int result = spool_dir_make(server, setup->join_path, error);
     if (result == 0)
-        result = listener_open(&board->loop, &address, on_call, board, &board->listener, error);
+        result = listener_open(&server->loop, &address, on_call, server, &server->listener, error);
     if (result == 0)
-        result = join_write(board, setup, error);
+        result = join_write(server, setup, error);
     if (result == 0)
-        tunnel_send(board->tunnel, &(struct parcel){ .kind = PARCEL_READY });
+        server_send(server, &(struct parcel){ .kind = PARCEL_READY });
     return result;
 }
 
 /* ---- The mount ---- */
 
-static void board_stop(struct switchboard *board, const char *failure)
+static void server_stop(struct relay_server *server, const char *failure)
 {
     if (failure) {
         fprintf(stderr, "pilotfs-worker: %s\n", failure);
-        board->status = EXIT_FAILURE;
+        server->status = EXIT_FAILURE;
     }
-    if (board->tunnel)
-        connection_close(board->tunnel);
-    struct caller *caller, *next;
-    HASH_ITER(hh, board->callers, caller, next)
+    if (server->tunnel)
+        connection_close(server->tunnel);
+    struct relay_caller *caller, *next;
+    HASH_ITER(hh, server->callers, caller, next)
         caller_free(caller);
-    listener_close(board->listener);
-    lane_close(board->lane);
-    uv_close((uv_handle_t *)&board->resumer, NULL);
+    listener_close(server->listener);
+    work_queue_close(server->queue);
+    uv_close((uv_handle_t *)&server->resumer, NULL);
 }
 
-static void on_spool_answer(void *context, struct bytes answer)
+static void on_spool_answer(void *server, const struct spool_answer *answer)
 {
-    struct switchboard *board = context;
-    tunnel_send(board->tunnel, &(struct parcel){ .kind = PARCEL_SPOOL, .data = answer });
+    server_send(server, &(struct parcel){ .kind = PARCEL_ANSWER, .answer = *answer });
 }
 
-static void caller_take(struct caller *caller, const struct parcel *parcel)
+static void caller_take(struct relay_caller *caller, const struct parcel *parcel)
 {
     if (parcel->kind == PARCEL_DATA) {
         stream_write(caller->stream, parcel->data);
@@ -190,39 +192,42 @@ static void caller_take(struct caller *caller, const struct parcel *parcel)
         caller_free(caller);
     } else if (parcel->kind == PARCEL_ADMIT && !caller->is_admitted) {
         caller->is_admitted = true;
-        caller->board->stranger_count--;
+        caller->server->stranger_count--;
         caller_pace(caller);
     }
 }
 
 static void on_frame(void *context, struct bytes frame)
 {
-    struct switchboard *board = context;
+    struct relay_server *server = context;
     struct parcel parcel;
     struct error error;
-    struct caller *caller;
-    bool awaits_setup = !board->listener;
-    if (!parcel_unpack(frame, &parcel) || awaits_setup != (parcel.kind == PARCEL_SETUP)) {
-        board_stop(board, "the mount sent a malformed message");
+    struct relay_caller *caller;
+    struct arena arena;
+    arena_init(&arena);
+    bool awaits_setup = !server->listener;
+    if (!parcel_unpack(frame, &parcel, &arena) || awaits_setup != (parcel.kind == PARCEL_SETUP)) {
+        server_stop(server, "the mount sent a malformed message");
     } else if (awaits_setup) {
-        if (board_set_up(board, &parcel, &error) < 0)
-            board_stop(board, error.text);
-    } else if (parcel.kind == PARCEL_SPOOL) {
-        spool_ask(board->lane, board->spool_dir, parcel.data, on_spool_answer, board);
+        if (server_set_up(server, &parcel, &error) < 0)
+            server_stop(server, error.text);
+    } else if (parcel.kind == PARCEL_QUESTION) {
+        spool_ask(server->queue, server->spool_dir, &parcel.question, on_spool_answer, server);
     } else {
-        HASH_FIND(hh, board->callers, &parcel.stream, sizeof parcel.stream, caller);
+        HASH_FIND(hh, server->callers, &parcel.stream, sizeof parcel.stream, caller);
         if (caller)
             caller_take(caller, &parcel);
     }
+    arena_free(&arena);
 }
 
 static void on_ended(void *context, const struct connection_end *end)
 {
-    struct switchboard *board = context;
+    struct relay_server *server = context;
     struct error error;
-    board->tunnel = NULL;
+    server->tunnel = NULL;
     error_set(&error, end->code, "lost the mount: %s", end->why);
-    board_stop(board, end->code == EPIPE ? NULL : error.text);
+    server_stop(server, end->code == EPIPE ? NULL : error.text);
 }
 
 static const struct connection_events tunnel_events = { .frame = on_frame, .ended = on_ended };
@@ -235,29 +240,29 @@ static bool is_pipe_or_socket(int fd)
 
 int relay_main(void)
 {
-    struct switchboard board = { .status = EXIT_SUCCESS };
+    struct relay_server server = { .status = EXIT_SUCCESS };
     if (!is_pipe_or_socket(STDIN_FILENO) || !is_pipe_or_socket(STDOUT_FILENO)) {
         fputs("pilotfs-worker: --relay is started by a mount, through ssh with no terminal\n",
               stderr);
         return EXIT_FAILURE;
     }
     signal(SIGPIPE, SIG_IGN);
-    if (uv_loop_init(&board.loop) < 0) {
+    if (uv_loop_init(&server.loop) < 0) {
         fputs("pilotfs-worker: the relay is out of descriptors\n", stderr);
         return EXIT_FAILURE;
     }
-    uv_timer_init(&board.loop, &board.resumer);
-    board.resumer.data = &board;
-    board.lane = lane_open(&board.loop);
+    uv_timer_init(&server.loop, &server.resumer);
+    server.resumer.data = &server;
+    server.queue = work_queue_open(&server.loop);
     struct connection_options options = {
         .kind = CHANNEL_TUNNEL,
         .read_fd = STDIN_FILENO,
         .write_fd = STDOUT_FILENO,
         .patience_ms = TUNNEL_PATIENCE_MS,
     };
-    board.tunnel = connection_open(&board.loop, &options, &tunnel_events, &board);
-    uv_run(&board.loop, UV_RUN_DEFAULT);
-    uv_loop_close(&board.loop);
-    free(board.spool_dir);
-    return board.status;
+    server.tunnel = connection_open(&server.loop, &options, &tunnel_events, &server);
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server.loop);
+    free(server.spool_dir);
+    return server.status;
 }

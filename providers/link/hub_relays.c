@@ -3,10 +3,9 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "providers/link/child.h"
+#include "pilotfs/system.h"
 #include "providers/link/hub.h"
-#include "providers/link/tunnel.h"
-#include "sched/base/descriptors.h"
+#include "providers/link/message.h"
 
 #define PARCEL_BYTES ((size_t)MIB)
 
@@ -22,22 +21,21 @@ struct relay {
     struct link *link;
     TAILQ_ENTRY(relay) in_link;
     uint32_t id;
-    struct child *child;       /* NULL once it has ended */
+    struct subprocess *child;  /* NULL once it has ended */
     struct connection *tunnel; /* likewise */
     struct relay_stream *streams;
     char *site, *join_path;
     bool loopback_only, is_up;
-    bool owes_answer;
-    struct buf question;               /* that waits until it is up */
-    char *trouble;                     /* what was wrong with the tunnel, beyond its closing */
-    const struct relay_events *events; /* NULL once its owner has closed it */
+    const struct spool_question *question; /* that it has yet to answer; sent once it is up */
+    char *trouble;                         /* what was wrong with the tunnel, beyond its closing */
+    const struct relay_events *events;     /* NULL once its owner has closed it */
     void *context;
 };
 
 static void relay_send(struct relay *relay, const struct parcel *parcel)
 {
     if (relay->tunnel)
-        tunnel_send(relay->tunnel, parcel);
+        parcel_add_frame(parcel, connection_outbox(relay->tunnel));
 }
 
 /* ---- Streams ---- */
@@ -79,12 +77,12 @@ static void relay_hang_up(struct relay *relay)
         connection_close(relay->tunnel);
     relay->tunnel = NULL;
     if (relay->child)
-        child_expect_end(relay->child);
+        subprocess_expect_end(relay->child);
     while (relay->streams)
-        peer_lose(relay->streams->peer);
-    if (relay->owes_answer) {
-        relay->owes_answer = false;
-        collector_take_answer(relay->link, NULL);
+        peer_lose(relay->streams->peer, 0);
+    if (relay->question) {
+        relay->question = NULL;
+        collector_take_answer(relay->link, &(struct spool_answer){ 0 });
     }
 }
 
@@ -93,7 +91,6 @@ static void on_closed(uv_handle_t *handle)
     struct relay *relay = handle->data;
     free(relay->site);
     free(relay->join_path);
-    buf_free(&relay->question);
     free(relay->trouble);
     free(relay);
 }
@@ -102,15 +99,16 @@ static void relay_release(struct relay *relay)
 {
     relay_hang_up(relay);
     if (relay->child)
-        child_disown(relay->child);
+        subprocess_disown(relay->child);
     descriptors_count(USE_LINK, -RELAY_DESCRIPTORS);
     TAILQ_REMOVE(&relay->link->relays, relay, in_link);
     uv_close((uv_handle_t *)&relay->closer, on_closed);
 }
 
-static void on_child_ended(void *context, const char *words)
+static void on_child_ended(void *context, struct subprocess_result *result)
 {
     struct relay *relay = context;
+    const char *words = buf_text(&result->errors);
     relay->child = NULL;
     relay_release(relay);
     if (!relay->events)
@@ -142,7 +140,7 @@ void relays_close(struct link *link)
 {
     struct relay *relay, *next;
     TAILQ_FOREACH_SAFE(relay, &link->relays, in_link, next) {
-        relay->owes_answer = false;
+        relay->question = NULL;
         relay_release(relay);
     }
 }
@@ -152,7 +150,7 @@ void relays_close(struct link *link)
 static void on_opened(void *context)
 {
     struct relay *relay = context;
-    const struct key *key = &relay->link->keys.shared;
+    const struct crypto_key *key = &relay->link->keys.shared;
     relay_send(relay, &(struct parcel){ .kind = PARCEL_SETUP,
                                         .data = { (const char *)key, sizeof *key },
                                         .site = relay->site,
@@ -162,14 +160,13 @@ static void on_opened(void *context)
 
 static void relay_send_question(struct relay *relay)
 {
-    relay_send(relay,
-               &(struct parcel){ .kind = PARCEL_SPOOL, .data = buf_bytes(&relay->question) });
+    relay_send(relay, &(struct parcel){ .kind = PARCEL_QUESTION, .question = *relay->question });
 }
 
 static void relay_come_up(struct relay *relay)
 {
     relay->is_up = true;
-    if (relay->owes_answer)
+    if (relay->question)
         relay_send_question(relay);
     else
         collector_request(relay->link, NULL, NULL);
@@ -197,29 +194,33 @@ static bool relay_take(struct relay *relay, const struct parcel *parcel)
         return true;
     case PARCEL_CLOSE:
         if (stream)
-            peer_lose(stream->peer);
+            peer_lose(stream->peer, 0);
         return true;
-    case PARCEL_SPOOL:
-        if (!relay->owes_answer)
+    case PARCEL_ANSWER:
+        if (!relay->question)
             return false;
-        relay->owes_answer = false;
-        collector_take_answer(relay->link, &parcel->data);
+        relay->question = NULL;
+        collector_take_answer(relay->link, &parcel->answer);
         return true;
     case PARCEL_SETUP:
     case PARCEL_ADMIT:
-        break;
+    case PARCEL_QUESTION:
+        return false;
     }
-    return false;
+    return true; /* of a later version */
 }
 
 static void on_frame(void *context, struct bytes frame)
 {
     struct relay *relay = context;
     struct parcel parcel;
-    if (parcel_unpack(frame, &parcel) && relay_take(relay, &parcel))
-        return;
-    string_replace(&relay->trouble, "it sent a malformed message");
-    relay_hang_up(relay);
+    struct arena arena;
+    arena_init(&arena);
+    if (!parcel_unpack(frame, &parcel, &arena) || !relay_take(relay, &parcel)) {
+        string_replace(&relay->trouble, "it sent a malformed message");
+        relay_hang_up(relay);
+    }
+    arena_free(&arena);
 }
 
 static void on_ended(void *context, const struct connection_end *end)
@@ -255,7 +256,8 @@ struct relay *link_relay_open(struct link *link, const struct relay_options *opt
     }
     struct connection_options tunnel = { .kind = CHANNEL_TUNNEL,
                                          .patience_ms = TUNNEL_PATIENCE_MS };
-    relay->child = child_start(link->loop, options->argv, &tunnel.read_fd, on_child_ended, relay);
+    struct subprocess_options command = { .argv = options->argv, .socket = &tunnel.read_fd };
+    relay->child = subprocess_start(link->loop, &command, on_child_ended, relay);
     tunnel.write_fd = tunnel.read_fd;
     if (tunnel.read_fd >= 0)
         relay->tunnel = connection_open(link->loop, &tunnel, &tunnel_events, relay);
@@ -279,14 +281,12 @@ uint32_t relays_next(const struct link *link, uint32_t id)
     return relay ? relay->id : 0;
 }
 
-bool relays_ask(struct link *link, uint32_t id, struct bytes question)
+bool relays_ask(struct link *link, uint32_t id, const struct spool_question *question)
 {
     struct relay *relay = relay_from(link, id);
     if (!relay || relay->id != id)
         return false;
-    relay->owes_answer = true;
-    buf_clear(&relay->question);
-    buf_add(&relay->question, question.data, question.len);
+    relay->question = question;
     if (relay->is_up)
         relay_send_question(relay);
     return true;

@@ -1,28 +1,28 @@
 /*
- * Where workers come in, and the join files that say so. The Unix socket is abstract: it needs no
- * file on a state directory that may be on NFS, and no short path. Its name and the TCP port are
- * the same from one mount to the next where they can be, so that old join files stay good.
+ * The sockets that workers dial, and the join files that name them. The Unix socket is abstract: it
+ * needs no file on a state directory that may be on NFS, and no short path. Its name and the TCP
+ * port are the same from one mount to the next where they can be, so that old join files stay good.
  */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "pilotfs/system.h"
+#include "providers/link/connection.h"
 #include "providers/link/hub.h"
-#include "providers/link/join.h"
-#include "sched/base/disk.h"
 
 #define SOCKET_NAME_BYTES 12
 
-struct published {
+struct published_site {
     uint32_t site;
     char *name;
     bool needs_tcp;
 };
 
-struct writing {
-    struct chore chore;
-    TAILQ_ENTRY(writing) in_doors;
-    struct doors *doors;
+struct file_writing {
+    struct work_item item;
+    TAILQ_ENTRY(file_writing) in_listeners;
+    struct listeners *listeners;
     uint32_t site;
     char *path;
     struct buf text; /* empty: remove the file */
@@ -32,21 +32,21 @@ struct writing {
     void *argument;
 };
 
-struct doors {
+struct listeners {
     struct listener *local, *tcp;
     struct address tcp_address; /* with port 0 unless the user chose one */
     int last_port;
     char *advertise;
     struct strings tcp_addresses;
-    VEC(struct published) sites;
-    TAILQ_HEAD(, writing) writings;
+    VEC(struct published_site) sites;
+    TAILQ_HEAD(, file_writing) writings;
 };
 
 /* ---- Files ---- */
 
-static void writing_work(struct chore *chore)
+static void writing_work(struct work_item *item)
 {
-    struct writing *writing = CONTAINER_OF(chore, struct writing, chore);
+    struct file_writing *writing = CONTAINER_OF(item, struct file_writing, item);
     if (writing->result < 0)
         return;
     if (!writing->text.len)
@@ -56,31 +56,31 @@ static void writing_work(struct chore *chore)
                   strerror(-writing->result));
 }
 
-static void writing_done(struct chore *chore)
+static void writing_done(struct work_item *item)
 {
-    struct writing *writing = CONTAINER_OF(chore, struct writing, chore);
-    TAILQ_REMOVE(&writing->doors->writings, writing, in_doors);
+    struct file_writing *writing = CONTAINER_OF(item, struct file_writing, item);
+    TAILQ_REMOVE(&writing->listeners->writings, writing, in_listeners);
     if (writing->done)
         writing->done(writing->argument, writing->result < 0 ? writing->error.text : NULL);
 }
 
-static void writing_free(struct chore *chore)
+static void writing_free(struct work_item *item)
 {
-    struct writing *writing = CONTAINER_OF(chore, struct writing, chore);
+    struct file_writing *writing = CONTAINER_OF(item, struct file_writing, item);
     free(writing->path);
     buf_free(&writing->text);
     free(writing);
 }
 
-/* Takes over path. Fill it in, then add its chore to link->files. */
-static struct writing *writing_new(struct link *link, char *path)
+/* Takes over path. Fill it in, then add its item to link->files. */
+static struct file_writing *writing_new(struct link *link, char *path)
 {
-    struct writing *writing = xcalloc(1, sizeof *writing);
-    writing->chore =
-        (struct chore){ .work = writing_work, .done = writing_done, .free = writing_free };
-    writing->doors = link->doors;
+    struct file_writing *writing = xcalloc(1, sizeof *writing);
+    writing->item =
+        (struct work_item){ .work = writing_work, .done = writing_done, .free = writing_free };
+    writing->listeners = link->listeners;
     writing->path = path;
-    TAILQ_INSERT_TAIL(&link->doors->writings, writing, in_doors);
+    TAILQ_INSERT_TAIL(&link->listeners->writings, writing, in_listeners);
     return writing;
 }
 
@@ -94,18 +94,18 @@ char *link_join_path(const struct link *link, uint32_t site)
     return xasprintf("%s/site-%u.join", link->dir, site);
 }
 
-static struct published *published_find(const struct doors *doors, uint32_t site)
+static struct published_site *published_find(const struct listeners *listeners, uint32_t site)
 {
-    VEC_FOREACH(published, &doors->sites)
+    VEC_FOREACH(published, &listeners->sites)
         if (published->site == site)
             return published;
     return NULL;
 }
 
 /* A local worker is given the port too, for the day that the mount moves to another login node. */
-void doors_add_join_text(const struct link *link, uint32_t site, struct buf *out)
+void listeners_add_join_text(const struct link *link, uint32_t site, struct buf *out)
 {
-    const struct published *published = published_find(link->doors, site);
+    const struct published_site *published = published_find(link->listeners, site);
     if (!published)
         return;
     struct join join = { .site = xstrdup(published->name),
@@ -113,18 +113,18 @@ void doors_add_join_text(const struct link *link, uint32_t site, struct buf *out
                          .spool_dir = xstrdup(link->spool_dir),
                          .original = link_join_path(link, site) };
     if (!published->needs_tcp)
-        listener_add_addresses(link->doors->local, &join.addresses);
-    VEC_FOREACH(address, &link->doors->tcp_addresses)
+        listener_add_addresses(link->listeners->local, &join.addresses);
+    VEC_FOREACH(address, &link->listeners->tcp_addresses)
         strings_add(&join.addresses, *address);
     join_format(&join, out);
     join_free(&join);
 }
 
-static struct writing *writing_of_site(struct link *link, uint32_t site)
+static struct file_writing *writing_of_site(struct link *link, uint32_t site)
 {
-    struct writing *writing = writing_new(link, link_join_path(link, site));
+    struct file_writing *writing = writing_new(link, link_join_path(link, site));
     writing->site = site;
-    doors_add_join_text(link, site, &writing->text);
+    listeners_add_join_text(link, site, &writing->text);
     return writing;
 }
 
@@ -147,7 +147,8 @@ static int local_listen_as(struct link *link, const void *id, struct error *erro
     struct addresses found = { 0 };
     int result = address_resolve(name, &found, error);
     if (result == 0)
-        result = listener_open(link->loop, found.items, on_local, link, &link->doors->local, error);
+        result =
+            listener_open(link->loop, found.items, on_local, link, &link->listeners->local, error);
     free(found.items);
     free(name);
     return result;
@@ -169,30 +170,31 @@ static int local_listen(struct link *link, struct error *error)
 
 static void tcp_announce(struct link *link)
 {
-    struct doors *doors = link->doors;
-    int port = listener_port(doors->tcp), outer_port;
-    char *host = doors->advertise ? address_split(doors->advertise, &outer_port) : NULL;
+    struct listeners *listeners = link->listeners;
+    int port = listener_port(listeners->tcp), outer_port;
+    char *host = listeners->advertise ? address_split(listeners->advertise, &outer_port) : NULL;
     if (host)
-        *VEC_PUSH(&doors->tcp_addresses) = address_join(host, outer_port ? outer_port : port);
+        *VEC_PUSH(&listeners->tcp_addresses) = address_join(host, outer_port ? outer_port : port);
     free(host);
-    listener_add_addresses(doors->tcp, &doors->tcp_addresses);
+    listener_add_addresses(listeners->tcp, &listeners->tcp_addresses);
 
-    struct writing *writing = writing_new(link, port_path(link));
+    struct file_writing *writing = writing_new(link, port_path(link));
     buf_printf(&writing->text, "%d\n", port);
-    lane_add(link->files, &writing->chore);
-    VEC_FOREACH(published, &doors->sites)
-        lane_add(link->files, &writing_of_site(link, published->site)->chore);
+    work_queue_add(link->files, &writing->item);
+    VEC_FOREACH(published, &listeners->sites)
+        work_queue_add(link->files, &writing_of_site(link, published->site)->item);
 }
 
 static int tcp_listen(struct link *link, struct error *error)
 {
-    struct doors *doors = link->doors;
-    struct address usual = doors->tcp_address;
+    struct listeners *listeners = link->listeners;
+    struct address usual = listeners->tcp_address;
     if (!address_port(&usual))
-        address_set_port(&usual, doors->last_port);
-    int result = listener_open(link->loop, &usual, on_tcp, link, &doors->tcp, error);
+        address_set_port(&usual, listeners->last_port);
+    int result = listener_open(link->loop, &usual, on_tcp, link, &listeners->tcp, error);
     if (result < 0)
-        result = listener_open(link->loop, &doors->tcp_address, on_tcp, link, &doors->tcp, error);
+        result = listener_open(link->loop, &listeners->tcp_address, on_tcp, link, &listeners->tcp,
+                               error);
     if (result == 0)
         tcp_announce(link);
     return result;
@@ -200,13 +202,13 @@ static int tcp_listen(struct link *link, struct error *error)
 
 /* ---- Sites ---- */
 
-static void published_remove(struct doors *doors, uint32_t site)
+static void published_remove(struct listeners *listeners, uint32_t site)
 {
-    struct published *published = published_find(doors, site);
+    struct published_site *published = published_find(listeners, site);
     if (!published)
         return;
     char *name = published->name;
-    *published = doors->sites.items[--doors->sites.count];
+    *published = listeners->sites.items[--listeners->sites.count];
     free(name);
 }
 
@@ -214,26 +216,27 @@ void link_publish(struct link *link, uint32_t site, const char *name, bool needs
                   link_result_fn *done, void *argument)
 {
     struct error error = { 0 };
-    published_remove(link->doors, site);
-    int result = needs_tcp && !link->doors->tcp ? tcp_listen(link, &error) : 0;
+    published_remove(link->listeners, site);
+    int result = needs_tcp && !link->listeners->tcp ? tcp_listen(link, &error) : 0;
     if (result == 0)
-        *VEC_PUSH(&link->doors->sites) = (struct published){ site, xstrdup(name), needs_tcp };
-    struct writing *writing = writing_of_site(link, site);
+        *VEC_PUSH(&link->listeners->sites) =
+            (struct published_site){ site, xstrdup(name), needs_tcp };
+    struct file_writing *writing = writing_of_site(link, site);
     writing->result = result;
     writing->error = error;
     writing->done = done;
     writing->argument = argument;
-    lane_add(link->files, &writing->chore);
+    work_queue_add(link->files, &writing->item);
 }
 
 void link_unpublish(struct link *link, uint32_t site)
 {
-    struct writing *writing;
-    TAILQ_FOREACH(writing, &link->doors->writings, in_doors)
+    struct file_writing *writing;
+    TAILQ_FOREACH(writing, &link->listeners->writings, in_listeners)
         if (writing->site == site)
             writing->done = NULL;
-    published_remove(link->doors, site);
-    lane_add(link->files, &writing_new(link, link_join_path(link, site))->chore);
+    published_remove(link->listeners, site);
+    work_queue_add(link->files, &writing_new(link, link_join_path(link, site))->item);
 }
 
 /* ---- Opening ---- */
@@ -248,7 +251,7 @@ static int last_port_read(const struct link *link)
     return (uint16_t)port;
 }
 
-static int options_take(struct doors *doors, const struct link_options *options,
+static int options_take(struct listeners *listeners, const struct link_options *options,
                         struct error *error)
 {
     int port;
@@ -258,41 +261,41 @@ static int options_take(struct doors *doors, const struct link_options *options,
     if (is_advertise_bad)
         return error_set(error, EINVAL, "--advertise %s: expected a host name or an address",
                          options->advertise);
-    doors->advertise = xstrdup(options->advertise);
-    doors->tcp_address = listener_any_address();
+    listeners->advertise = xstrdup(options->advertise);
+    listeners->tcp_address = listener_any_address();
     if (!options->listen)
         return 0;
     struct addresses found = { 0 };
     struct error cause = { .text = "expected ADDR or ADDR:PORT" };
     if (*options->listen == '@' || address_resolve(options->listen, &found, &cause) < 0)
         return error_set(error, EINVAL, "--listen %s: %s", options->listen, cause.text);
-    doors->tcp_address = found.items[0];
+    listeners->tcp_address = found.items[0];
     free(found.items);
     return 0;
 }
 
-int doors_open(struct link *link, const struct link_options *options, struct error *error)
+int listeners_open(struct link *link, const struct link_options *options, struct error *error)
 {
-    link->doors = xcalloc(1, sizeof *link->doors);
-    link->doors->last_port = last_port_read(link);
-    TAILQ_INIT(&link->doors->writings);
-    int result = options_take(link->doors, options, error);
+    link->listeners = xcalloc(1, sizeof *link->listeners);
+    link->listeners->last_port = last_port_read(link);
+    TAILQ_INIT(&link->listeners->writings);
+    int result = options_take(link->listeners, options, error);
     if (result == 0)
         result = local_listen(link, error);
     if (result < 0)
-        doors_close(link);
+        listeners_close(link);
     return result;
 }
 
-void doors_close(struct link *link)
+void listeners_close(struct link *link)
 {
-    struct doors *doors = link->doors;
-    listener_close(doors->local);
-    listener_close(doors->tcp);
-    free(doors->advertise);
-    strings_free(&doors->tcp_addresses);
-    VEC_FOREACH(published, &doors->sites)
+    struct listeners *listeners = link->listeners;
+    listener_close(listeners->local);
+    listener_close(listeners->tcp);
+    free(listeners->advertise);
+    strings_free(&listeners->tcp_addresses);
+    VEC_FOREACH(published, &listeners->sites)
         free(published->name);
-    free(doors->sites.items);
-    free(doors);
+    free(listeners->sites.items);
+    free(listeners);
 }
