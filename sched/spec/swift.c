@@ -231,8 +231,9 @@ static const char *attribute(const char **attributes, const char *name)
 static int pool_open(struct converter *converter, const char **attributes)
 {
     pool_free(&converter->pool);
-    int rc = value_read(converter, attribute(attributes, "handle"), &converter->pool.handle);
-    const char *name = converter->pool.handle;
+    char *name = NULL;
+    int rc = value_read(converter, attribute(attributes, "handle"), &name);
+    converter->pool.handle = name;
     if (rc < 0)
         return rc;
     if (!*name || *name == '.' || strchr(name, '/') || strlen(name) + strlen(".site") > NAME_MAX)
