@@ -79,7 +79,8 @@ enum log_kind {
  * is written about a run that has no source (any longer) is dropped.
  */
 struct writes {
-    struct buf packed;
+    VEC(struct store_write) list;
+    struct buf bytes;
     VEC(struct proposal) proposals;
 };
 

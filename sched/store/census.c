@@ -3,7 +3,6 @@
  * list`, and the generation that the database had at a sync. SQLite takes a damaged or missing log
  * for a shorter one, so only a database that is behind this shows that commits have been lost.
  */
-#include "sched/store/files.h"
 #include "sched/store/journal.h"
 
 #include <errno.h>
@@ -24,7 +23,7 @@ int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
     buf_printf(&text, GENERATION " %" PRId64 "\n", journal->synced_generation);
-    int status = note_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
+    int status = small_file_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
     buf_free(&text);
     return status;
 }
@@ -39,7 +38,7 @@ static uint64_t census_number(const struct buf *text, const char *name)
 void generation_check(const struct journal *journal, struct db *db, int64_t generation)
 {
     struct buf text = { 0 };
-    int status = note_read(journal->directory, CENSUS_FILE, &text);
+    int status = small_file_read(journal->directory, CENSUS_FILE, &text);
     if (status && status != -ENOENT)
         db_fail(db, -status, "read");
     if ((uint64_t)generation < census_number(&text, GENERATION))
@@ -77,7 +76,7 @@ void generation_advance(struct journal *journal)
 void census_read(int directory, uint64_t jobs[STATE_COUNT])
 {
     struct buf text = { 0 };
-    note_read(directory, CENSUS_FILE, &text);
+    small_file_read(directory, CENSUS_FILE, &text);
     for (enum state state = 0; state < STATE_COUNT; state++)
         jobs[state] = census_number(&text, state_name(state));
     buf_free(&text);

@@ -8,7 +8,7 @@
 #include <uthash.h>
 #include <xxhash.h>
 
-struct statement {
+struct db_statement {
     const void *origin; /* its sql, or its table */
     sqlite3_stmt *prepared;
     UT_hash_handle hh;
@@ -111,10 +111,10 @@ void db_script(struct db *db, const char *sql)
         db_check(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
 }
 
-void db_open(struct db *db, const char *directory, const char *name, enum page_care care)
+void db_open(struct db *db, const char *directory, const char *name, enum page_checking checking)
 {
     *db = (struct db){ .directory = directory };
-    db_files_register(&db->files, care);
+    db_files_register(&db->files, checking);
     char *path = xasprintf("%s/%s", directory, name);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
     db_check(db, sqlite3_open_v2(path, &db->handle, flags, db->files.name.text));
@@ -128,10 +128,10 @@ void db_open(struct db *db, const char *directory, const char *name, enum page_c
 
 void db_forget_statements(struct db *db)
 {
-    struct statement *statement = db->statements;
+    struct db_statement *statement = db->statements;
     HASH_CLEAR(hh, db->statements);
     while (statement) {
-        struct statement *next = statement->hh.next;
+        struct db_statement *next = statement->hh.next;
         sqlite3_finalize(statement->prepared);
         free(statement);
         statement = next;
@@ -180,7 +180,7 @@ void db_end_transaction(struct db *db)
 
 static sqlite3_stmt *db_kept(const struct db *db, const void *origin)
 {
-    struct statement *kept;
+    struct db_statement *kept;
     HASH_FIND_PTR(db->statements, &origin, kept);
     return kept ? kept->prepared : NULL;
 }
@@ -192,8 +192,8 @@ static sqlite3_stmt *db_prepare(struct db *db, const char *sql, const void *orig
     db_check(db,
              sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, NULL));
     if (prepared) {
-        struct statement *kept = xmalloc(sizeof *kept);
-        *kept = (struct statement){ .origin = origin, .prepared = prepared };
+        struct db_statement *kept = xmalloc(sizeof *kept);
+        *kept = (struct db_statement){ .origin = origin, .prepared = prepared };
         HASH_ADD_PTR(db->statements, origin, kept);
     }
     return prepared;
@@ -287,11 +287,13 @@ int db_run(struct db *db, const char *sql, const struct cell *cells)
     return db->status ? 0 : sqlite3_changes(db->handle);
 }
 
-static sqlite3_stmt *db_prepare_put(struct db *db, const struct table *table)
+static sqlite3_stmt *db_prepare_put(struct db *db, const char *table)
 {
+    int64_t columns =
+        db_number(db, "SELECT count(*) FROM pragma_table_info(?)", CELLS(text_cell(table)));
     struct buf sql = { 0 };
-    buf_printf(&sql, "INSERT OR REPLACE INTO %s VALUES (?, ?", table->name);
-    for (const char *comma = table->columns; (comma = strchr(comma, ',')); comma++)
+    buf_printf(&sql, "INSERT OR REPLACE INTO %s VALUES (?", table);
+    for (int64_t column = 1; column < columns; column++)
         buf_puts(&sql, ", ?");
     buf_puts(&sql, ")");
     sqlite3_stmt *statement = db_prepare(db, sql.data, table);
@@ -299,7 +301,7 @@ static sqlite3_stmt *db_prepare_put(struct db *db, const struct table *table)
     return statement;
 }
 
-void db_put(struct db *db, const struct table *table, const struct cell *cells)
+void db_put(struct db *db, const char *table, const struct cell *cells)
 {
     struct rows rows = { db, db->status ? NULL : db_kept(db, table) ?: db_prepare_put(db, table) };
     if (!rows.statement)

@@ -5,13 +5,49 @@
 #ifndef SCHED_STORE_DB_H
 #define SCHED_STORE_DB_H
 
-#include "sched/store/db_files.h"
+#include "sched/store/kept_file.h"
+
+#include <sqlite3.h>
+
+/* ---- db_files.c: the files under SQLite ---- */
+
+#define DB_PAGE_BYTES 4096
+#define DB_PAGE_SUM_BYTES 8
+
+enum page_checking {
+    PAGES_CHECKED,   /* reading a damaged page fails */
+    PAGES_TOLERATED, /* it is given as it is, so that its sound rows can be saved */
+    PAGES_UNCHECKED, /* they have no checksums, as in format 1 */
+};
+
+struct db_files {
+    sqlite3_vfs vfs;
+    struct word name;
+    enum page_checking checking;
+    int pages_mended, pages_damaged;
+    uint64_t last_damaged_end; /* of the page that last could not be mended */
+    struct kept_file *log;     /* NULL until SQLite opens it */
+    uint64_t log_mark;         /* see db_files_mark_log */
+};
+
+int db_files_create(int directory, const char *name); /* an empty database with room for sums */
+void db_files_register(struct db_files *files, enum page_checking checking);
+void db_files_unregister(struct db_files *files);
+
+/* Notes where the next commit begins, unless there is a mark already. */
+void db_files_mark_log(struct db_files *files);
+void db_files_unmark_log(struct db_files *files);
+
+/* Takes the commits from the mark on off the disk, until the next sync. */
+void db_files_withdraw_log(struct db_files *files);
+
+/* ---- db.c ---- */
 
 struct db {
     sqlite3 *handle;
     struct db_files files;
     const char *directory; /* borrowed, for messages */
-    struct statement *statements;
+    struct db_statement *statements;
     int status;
     struct error error;
 };
@@ -37,7 +73,7 @@ struct cell text_cell(const char *text); /* NULL gives SQL's NULL */
 int64_t cells_sum(const struct cell *cells, int count);
 
 /* Opens or makes a file of the directory, for this process alone and without locks. */
-void db_open(struct db *db, const char *directory, const char *name, enum page_care care);
+void db_open(struct db *db, const char *directory, const char *name, enum page_checking checking);
 
 /* Without checkpoint, the files are left exactly as they are. */
 void db_close(struct db *db, bool checkpoint);
@@ -71,12 +107,8 @@ int64_t db_number(struct db *db, const char *sql, const struct cell *cells);
 
 void db_forget_statements(struct db *db); /* after which their sql may be freed */
 
-struct table {
-    const char *name, *columns; /* but for the last one, the checksum */
-};
-
-/* Inserts or replaces a row, with its checksum. */
-void db_put(struct db *db, const struct table *table, const struct cell *cells);
+/* Inserts or replaces a row, and adds its checksum as the last column. table must be a literal. */
+void db_put(struct db *db, const char *table, const struct cell *cells);
 
 struct rows {
     struct db *db;

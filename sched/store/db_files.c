@@ -1,8 +1,9 @@
-/* A VFS for one database and its log. It takes no locks, since the lease keeps others out. */
-#include "sched/store/db_files.h"
-
-#include "sched/base/disk.h"
-#include "sched/store/files.h"
+/*
+ * A VFS for one database and its log. It takes no locks, since the lease keeps others out. The log
+ * is a kept file. Each page of the database ends with a checksum, which covers what no row's can:
+ * the schema, and where the rows are.
+ */
+#include "sched/store/journal.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -19,7 +20,7 @@
 #define NO_MARK UINT64_MAX
 #define MARK_NEXT_WRITE (NO_MARK - 1)
 
-struct file {
+struct db_file {
     sqlite3_file base;
     struct db_files *files;
     const char *path;
@@ -65,7 +66,7 @@ static bool page_mend(char *page, uint64_t at)
     return false;
 }
 
-static int page_check(struct file *file, char *page, uint64_t at)
+static int page_check(struct db_file *file, char *page, uint64_t at)
 {
     struct db_files *files = file->files;
     if (page_is_sound(page, at))
@@ -80,7 +81,7 @@ static int page_check(struct file *file, char *page, uint64_t at)
     }
     files->pages_damaged++;
     files->last_damaged_end = at + DB_PAGE_BYTES;
-    return files->care == PAGES_FORGIVEN ? SQLITE_OK : SQLITE_CORRUPT;
+    return files->checking == PAGES_TOLERATED ? SQLITE_OK : SQLITE_CORRUPT;
 }
 
 /* Before 3.33, SQLite cannot be asked to keep bytes free. It does so if its header says that. */
@@ -97,19 +98,19 @@ int db_files_create(int directory, const char *name)
     memcpy(page + 105, &(uint16_t){ htobe16(BODY_BYTES) }, sizeof(uint16_t));
     uint64_t sum = page_sum(page, 0);
     memcpy(page + BODY_BYTES, &sum, sizeof sum);
-    return note_create(directory, name, (struct bytes){ page, sizeof page });
+    return small_file_create(directory, name, (struct bytes){ page, sizeof page });
 }
 
-static bool file_has_sums(const struct file *file)
+static bool file_has_sums(const struct db_file *file)
 {
-    return !file->is_log && file->files->care != PAGES_UNCHECKED;
+    return !file->is_log && file->files->checking != PAGES_UNCHECKED;
 }
 
 /* ---- Files ---- */
 
 static int file_read(sqlite3_file *base, void *out, int len, sqlite3_int64 at)
 {
-    struct file *file = (struct file *)base;
+    struct db_file *file = (struct db_file *)base;
     /* SQLite looks at the header before it looks at the log, which may hold a newer one. */
     char first[DB_PAGE_BYTES];
     if (file_has_sums(file) && at + len < DB_PAGE_BYTES &&
@@ -127,7 +128,7 @@ static int file_read(sqlite3_file *base, void *out, int len, sqlite3_int64 at)
 /* The database keeps nothing: if its sync fails, the next checkpoint writes every page again. */
 static int file_write(sqlite3_file *base, const void *data, int len, sqlite3_int64 at)
 {
-    struct file *file = (struct file *)base;
+    struct db_file *file = (struct db_file *)base;
     struct bytes bytes = { data, (size_t)len };
     if (file->is_log) {
         if (file->files->log_mark == MARK_NEXT_WRITE)
@@ -146,14 +147,14 @@ static int file_write(sqlite3_file *base, const void *data, int len, sqlite3_int
 
 static int file_truncate(sqlite3_file *base, sqlite3_int64 size)
 {
-    struct file *file = (struct file *)base;
+    struct db_file *file = (struct db_file *)base;
     return file_result(kept_file_free(&file->kept, (uint64_t)size, TO_THE_END),
                        SQLITE_IOERR_TRUNCATE);
 }
 
 static int file_sync(sqlite3_file *base, int flags)
 {
-    struct file *file = (struct file *)base;
+    struct db_file *file = (struct db_file *)base;
     int status = kept_file_sync(&file->kept);
     if (!status && file->is_log && !file->is_name_synced)
         status = disk_sync_parent(file->path);
@@ -167,7 +168,7 @@ static int file_sync(sqlite3_file *base, int flags)
 static int file_size(sqlite3_file *base, sqlite3_int64 *size)
 {
     struct stat facts;
-    if (fstat(((struct file *)base)->kept.fd, &facts))
+    if (fstat(((struct db_file *)base)->kept.fd, &facts))
         return SQLITE_IOERR_FSTAT;
     *size = facts.st_size;
     return SQLITE_OK;
@@ -175,7 +176,7 @@ static int file_size(sqlite3_file *base, sqlite3_int64 *size)
 
 static int file_close(sqlite3_file *base)
 {
-    struct file *file = (struct file *)base;
+    struct db_file *file = (struct db_file *)base;
     if (file->is_log)
         file->files->log = NULL;
     kept_file_close(&file->kept);
@@ -231,8 +232,8 @@ static int files_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *base, in
         sqlite3_vfs *plain = sqlite3_vfs_find(BASE_VFS);
         return plain->xOpen(plain, path, base, flags, granted);
     }
-    struct file *file = (struct file *)base;
-    *file = (struct file){
+    struct db_file *file = (struct db_file *)base;
+    *file = (struct db_file){
         .files = CONTAINER_OF(vfs, struct db_files, vfs),
         .path = path,
         .kept.fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
@@ -248,13 +249,14 @@ static int files_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *base, in
     return SQLITE_OK;
 }
 
-void db_files_register(struct db_files *files, enum page_care care)
+void db_files_register(struct db_files *files, enum page_checking checking)
 {
-    *files =
-        (struct db_files){ .vfs = *sqlite3_vfs_find(BASE_VFS), .care = care, .log_mark = NO_MARK };
+    *files = (struct db_files){ .vfs = *sqlite3_vfs_find(BASE_VFS),
+                                .checking = checking,
+                                .log_mark = NO_MARK };
     snprintf(files->name.text, sizeof files->name.text, "%p", (void *)files);
     files->vfs.zName = files->name.text;
-    files->vfs.szOsFile = MAX(files->vfs.szOsFile, (int)sizeof(struct file));
+    files->vfs.szOsFile = MAX(files->vfs.szOsFile, (int)sizeof(struct db_file));
     files->vfs.xOpen = files_open;
     sqlite3_vfs_register(&files->vfs, false);
 }

@@ -1,7 +1,5 @@
 /* The state directory's small and numbered files. */
-#include "sched/store/files.h"
-
-#include "sched/base/disk.h"
+#include "sched/store/journal.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -13,9 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_NOTE_BYTES (8 * KIB)
+#define MAX_SMALL_FILE_BYTES (8 * KIB)
 
-int note_create(int directory, const char *name, struct bytes text)
+int small_file_create(int directory, const char *name, struct bytes text)
 {
     int fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -28,23 +26,23 @@ int note_create(int directory, const char *name, struct bytes text)
     return status;
 }
 
-int note_replace(int directory, const char *name, struct bytes text)
+int small_file_replace(int directory, const char *name, struct bytes text)
 {
     char *draft = xasprintf("%s.new", name);
     unlinkat(directory, draft, 0);
-    int status = note_create(directory, draft, text);
+    int status = small_file_create(directory, draft, text);
     if (!status && renameat(directory, draft, directory, name))
         status = -errno;
     free(draft);
     return status;
 }
 
-int note_read(int directory, const char *name, struct buf *text)
+int small_file_read(int directory, const char *name, struct buf *text)
 {
     int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    ssize_t got = read(fd, buf_reserve(text, MAX_NOTE_BYTES), MAX_NOTE_BYTES);
+    ssize_t got = read(fd, buf_reserve(text, MAX_SMALL_FILE_BYTES), MAX_SMALL_FILE_BYTES);
     int status = got < 0 ? -errno : 0;
     buf_grew(text, (size_t)MAX(got, 0));
     close(fd);

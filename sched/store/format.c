@@ -1,7 +1,6 @@
-/* The stored format: its version, and how a database comes to be one that can be trusted. */
-#include "sched/base/disk.h"
-#include "sched/store/files.h"
-#include "sched/store/rebuild.h"
+/* The stored format: its tables, its version, and how a database comes to be one that can be
+ * trusted. */
+#include "sched/store/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +14,38 @@
 #define FORMAT_WORDS "pilotfs state format "
 #define READY DATABASE ".ready"
 
+/*
+ * Any change here is a change of STATE_FORMAT. It must fit in the first page, which lets a salvage
+ * put a fresh one in place of a damaged one. The column sum is the checksum of the rest of its row.
+ */
+const char database_schema[] =
+    "CREATE TABLE sources (run INTEGER PRIMARY KEY, previous INT, name TEXT, suffix INT,"
+    " mtime_ns INT, size INT, mode INT, item_count INT, environment INT, losses INT, facts BLOB,"
+    " text BLOB, sum INT);"
+    "CREATE INDEX sources_by_environment ON sources (environment);"
+    "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash BLOB UNIQUE, data BLOB, sum INT);"
+    "CREATE TABLE changes (run INT, task INT, pairs BLOB, sum INT,"
+    " PRIMARY KEY (run, task)) WITHOUT ROWID;"
+    "CREATE TABLE items (run INT, task INT, start INT, length INT, line INT, sum INT,"
+    " PRIMARY KEY (run, task)) WITHOUT ROWID;"
+    "CREATE TABLE records (kind INT, key INT, part INT, value BLOB, sum INT,"
+    " PRIMARY KEY (kind, key, part)) WITHOUT ROWID;"
+    "CREATE TABLE attempts (run INT, task INT, number INT, report BLOB, sum INT,"
+    " PRIMARY KEY (run, task, number)) WITHOUT ROWID;"
+    "CREATE TABLE chunks (run INT, stream INT, task INT, attempt INT, start INT, length INT,"
+    " pack INT, at INT, data BLOB, pack_sum INT, sum INT,"
+    " PRIMARY KEY (run, stream, task, attempt, start)) WITHOUT ROWID;"
+    "CREATE INDEX chunks_by_place ON chunks (pack, at) WHERE pack IS NOT NULL;"
+    "CREATE TABLE retries (run INT, task INT, number INT, sum INT,"
+    " PRIMARY KEY (run, task)) WITHOUT ROWID;"
+    "CREATE TABLE totals (run INT, stream INT, task INT, bytes INT, sum INT,"
+    " PRIMARY KEY (run, stream, task)) WITHOUT ROWID;"
+    "CREATE TABLE logs (log INT, position INT, piece BLOB, sum INT, UNIQUE (log, position));"
+    "CREATE TABLE removed (run INTEGER PRIMARY KEY);"
+    "CREATE TABLE holes (pack INT, at INT, PRIMARY KEY (pack, at)) WITHOUT ROWID;"
+    "CREATE TRIGGER chunk_leaves_hole AFTER DELETE ON chunks WHEN old.pack IS NOT NULL"
+    " BEGIN INSERT OR IGNORE INTO holes VALUES (old.pack, old.at); END";
+
 static const char settings[] = "PRAGMA synchronous = NORMAL;"
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA secure_delete = OFF;"
@@ -23,7 +54,7 @@ static const char settings[] = "PRAGMA synchronous = NORMAL;"
 int format_read(int directory, const char *path, struct error *error)
 {
     struct buf text = { 0 };
-    int status = note_read(directory, FORMAT_FILE, &text);
+    int status = small_file_read(directory, FORMAT_FILE, &text);
     size_t len = strlen(FORMAT_WORDS);
     long format =
         strncmp(buf_text(&text), FORMAT_WORDS, len) ? 0 : strtol(text.data + len, NULL, 10);
@@ -92,18 +123,6 @@ static bool file_has_bytes(const struct journal *journal, const char *name)
 {
     struct stat file;
     return fstatat(journal->directory, name, &file, 0) ? errno != ENOENT : file.st_size > 0;
-}
-
-/* SQLite's header says how many bytes each page keeps free, which only format 1 left at 0. */
-int format_of_database(const struct journal *journal)
-{
-    const size_t reserve_at = 20;
-    struct buf head = { 0 };
-    note_read(journal->directory, DATABASE, &head);
-    bool is_first =
-        head.len > reserve_at && !strcmp(head.data, "SQLite format 3") && !head.data[reserve_at];
-    buf_free(&head);
-    return is_first ? 1 : STATE_FORMAT;
 }
 
 /* This reads every page that is in use, and so checks its sum. Returns whether all are sound. */

@@ -1,9 +1,6 @@
 /* Opening and closing a state directory, and the frame of every transaction. */
 #include "sched/store/journal.h"
 
-#include "sched/base/disk.h"
-#include "sched/store/writes.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>

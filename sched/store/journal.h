@@ -2,11 +2,88 @@
 #ifndef SCHED_STORE_JOURNAL_H
 #define SCHED_STORE_JOURNAL_H
 
-#include "sched/store/lease.h"
-#include "sched/store/packs.h"
-#include "sched/store/tables.h"
+#include "pilotfs/store.h"
+#include "pilotfs/system.h"
+#include "sched/store/db.h"
 
 #define DATABASE "journal.db"
+#define DRAFT DATABASE ".new"
+
+/* ---- files.c: small and numbered files. Each returns 0 or a negative errno. ---- */
+
+/* For files of a few lines that need no sync. They are private; a taken name is -EEXIST. */
+int small_file_create(int directory, const char *name, struct bytes text);
+int small_file_replace(int directory, const char *name, struct bytes text);
+int small_file_read(int directory, const char *name, struct buf *text);
+
+/* The greatest N among the files PREFIX + N, or 0; and the removal of all outside a range. */
+int numbered_files_last(int directory, const char *prefix, uint64_t *last);
+int numbered_files_keep(int directory, const char *prefix, uint64_t first, uint64_t last);
+struct word numbered_file_name(const char *prefix, uint64_t number);
+
+/* ---- lease.c: which process may use the directory ---- */
+
+#define LEASE_RENEW_MS (5 * SECOND_MS)
+#define LEASE_EXPIRY_MS (4 * LEASE_RENEW_MS)
+
+struct lease {
+    int directory; /* both borrowed */
+    const char *path;
+    uint64_t number; /* 0: not held */
+    int64_t renewed_ms;
+    int lock; /* a descriptor, or -1 */
+};
+
+/* It never goes back, and goes on while the machine sleeps. */
+#define LEASE_CLOCK CLOCK_BOOTTIME
+
+int lease_take(struct lease *lease, int directory, const char *path, const char *mount_path,
+               struct error *error);
+
+/* Does nothing until a renewal is due. Fails with -ESTALE if the lease has been taken over. */
+int lease_renew(struct lease *lease, struct error *error);
+void lease_release(struct lease *lease);
+
+/* Fills in all but the jobs. */
+int lease_glance(int directory, struct state_glance *glance);
+
+/* ---- packs.c: the files that large output and lists share. Failures go to the database. ---- */
+
+struct pack_place {
+    uint64_t pack; /* from 1 */
+    uint64_t at;
+};
+
+struct packs {
+    struct db *db;
+    int directory;
+    struct kept_file last; /* end.pack, if it is open */
+    struct pack_place end;
+    uint64_t committed_at; /* where end was after the last commit */
+    bool is_unsynced, has_new_name;
+};
+
+/* Makes the files agree with the database, after a crash too. */
+void packs_open(struct packs *packs, struct db *db, int state_directory);
+void packs_open_for_reading(struct packs *packs, struct db *db, int state_directory);
+void packs_close(struct packs *packs);
+
+struct pack_place packs_append(struct packs *packs, struct bytes data);
+
+/* Returns whether the bytes were there. */
+bool packs_read(struct packs *packs, struct pack_place place, size_t len, struct buf *out);
+void packs_sync(struct packs *packs);
+
+/* Keeps what has been appended, or takes it back if the transaction failed. */
+void packs_end_transaction(struct packs *packs);
+
+/* Gives back the space of bytes that are still listed, which then read as damaged. */
+void packs_free_range(struct packs *packs, uint64_t pack, uint64_t from, uint64_t to);
+
+/* Frees the unused stretch around place. Whatever made it unused must have been synced. */
+void packs_free_around(struct packs *packs, struct pack_place place);
+
+/* ---- journal.c ---- */
 
 /* A task of a joined output, and where its bytes begin there. */
 struct bookmark {
@@ -56,8 +133,6 @@ struct journal {
     uint64_t chunk_sum;
 };
 
-/* ---- journal.c ---- */
-
 void journal_begin(struct journal *journal);
 int journal_end(struct journal *journal);
 int journal_renew_lease(struct journal *journal);
@@ -65,15 +140,45 @@ void journal_lacks(struct journal *journal, const char *what); /* fails a read w
 bool journal_is_in_doubt(const struct journal *journal);       /* the disk may lack some commits */
 void journal_sync_files(struct journal *journal);
 
+/* ---- writes.c ---- */
+
+/* Who waits to hear whether a source or changes were committed or refused. */
+struct proposal {
+    store_done_fn *done;
+    void *context;
+};
+
+void writes_move(struct writes *to, struct writes *from); /* to the end; from is left empty */
+void writes_drop_proposals(struct writes *writes);
+bool writes_have_output(const struct writes *writes, uint64_t run);
+void writes_apply(const struct writes *writes, struct journal *journal);
+void writes_free_removed_output(struct writes *writes, struct journal *journal);
+
 /* ---- format.c ---- */
+
+extern const char database_schema[];
 
 /* Gives the format, -EPROTO for a newer one, -EBADMSG, or -ENOENT if the directory has none yet. */
 int format_read(int directory, const char *path, struct error *error);
-int format_of_database(const struct journal *journal); /* for when that file cannot tell */
 
 /* Opens and checks the database. It is made, migrated or repaired first if need be. */
 void format_open_database(struct journal *journal, int format);
 void format_replace_database(struct journal *journal, int format, bool is_salvage);
+
+/* ---- rebuild.c ---- */
+
+/*
+ * Writes DRAFT, and leaves journal->db closed. format is 0 if there is no old database. Returns
+ * whether the old one was damaged.
+ */
+bool database_rebuild(struct journal *journal, int format, bool is_salvage);
+
+/* ---- migration.c ---- */
+
+int format_of_database(const struct journal *journal); /* for when the file format cannot tell */
+
+/* Stores a row of format 1, unless it makes no sense. Returns whether it did. */
+bool migration_put(struct journal *journal, const char *table, const struct cell *row);
 
 /* ---- census.c ---- */
 
@@ -88,17 +193,20 @@ void generation_advance(struct journal *journal); /* before a sync; a failure do
 
 /* ---- sources.c ---- */
 
+/* Must follow every UPDATE of sources, with the same WHERE. */
+#define RESUM_SOURCES                                                                      \
+    "UPDATE sources SET sum = checksum(run, previous, name, suffix, mtime_ns, size, mode," \
+    " item_count, environment, losses, facts, text)"
+
 bool journal_has_run(struct journal *journal, uint64_t run);
-void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes);
+void journal_put_source(struct journal *journal, const struct source *source, struct bytes facts);
 void journal_put_source_row(struct journal *journal, const struct source *source,
-                            int64_t environment, struct bytes text);
+                            int64_t environment, struct bytes text, struct bytes facts);
 void journal_clear_uncertainty(struct journal *journal);
 void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task,
                          struct bytes changes);
 void journal_rename_job(struct journal *journal, uint32_t job, const char *name);
 void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file);
-void changes_pack(struct buf *out, const struct pairs *changes);
-bool changes_unpack(struct bytes packed, struct pairs *changes); /* which may be NULL */
 
 /* The runs of a job are those from job_runs_from(job) up to job_runs_from(job + 1). */
 static inline uint64_t job_runs_from(uint64_t job)
@@ -117,15 +225,15 @@ void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, s
 
 /* ---- records.c ---- */
 
-void journal_put_record(struct journal *journal, const struct record *record);
-void journal_put_report(struct journal *journal, const struct attempt_report *report);
+void journal_put_record(struct journal *journal, const struct record *record, struct bytes value);
+void journal_put_report(struct journal *journal, struct attempt_id id, struct bytes report);
 void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
                      struct bytes piece, uint64_t keep_from);
 
 /* ---- chunks.c ---- */
 
 /* Names a sequence of bytes: an attempt's output, or with STREAM_LIST a run's list. */
-struct sequence {
+struct chunk_sequence {
     struct attempt_id attempt;
     int stream;
 };
@@ -137,11 +245,11 @@ struct sequence {
 #define CHUNK_COLUMNS "start, length, pack, at, data, pack_sum"
 
 /* Returns by how much the sequence grew. */
-int64_t chunks_append(struct journal *journal, struct sequence sequence, uint64_t offset,
+int64_t chunks_append(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                       struct bytes data);
-uint64_t chunks_size(struct journal *journal, struct sequence sequence);
-void chunks_read(struct journal *journal, struct sequence sequence, uint64_t offset, size_t len,
-                 struct buf *out);
+uint64_t chunks_size(struct journal *journal, struct chunk_sequence sequence);
+void chunks_read(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
+                 size_t len, struct buf *out);
 
 /* Adds the sequence's bytes from offset to the end of the row's chunk, or the first len of them. */
 void chunk_read(struct journal *journal, const struct rows *row, uint64_t offset, size_t len,
@@ -158,15 +266,15 @@ void journal_put_output(struct journal *journal, struct attempt_id id, enum stre
 /* ---- removal.c ---- */
 
 void journal_remove_job(struct journal *journal, uint32_t job, uint64_t but_run);
-void journal_finish_removal(struct journal *journal,
-                            uint64_t run); /* before its number is reused */
+void journal_finish_removal(struct journal *journal, uint64_t run); /* before it is reused */
 
 /*
- * On a full disk even a removal cannot commit. So a reserve file is kept, which journal_make_room
- * spends on freeing, ahead of their turn, the output of the jobs that writes remove.
+ * On a full disk even a removal cannot commit. So a reserve file is kept, and is spent on freeing
+ * a job's output ahead of its removal, and on tidying.
  */
 void journal_keep_reserve(struct journal *journal);
 void journal_spend_reserve(struct journal *journal);
-void journal_make_room(struct journal *journal, struct writes *writes);
+void journal_free_output(struct journal *journal, uint32_t job);
+void journal_make_room(struct journal *journal);
 
 #endif

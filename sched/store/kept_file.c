@@ -1,7 +1,7 @@
 /* A file that keeps what was written to it until a sync has worked. */
 #include "sched/store/kept_file.h"
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,13 +1,11 @@
 /*
- * The lease is the file lease.N with the greatest N. It names its holder, who touches it while it
- * lives and sets its time to 0 on leaving. Taking over is creating lease.N+1, which only one
- * process can do, and removing the older ones, which is how a stalled holder finds out.
+ * The lease needs neither locks nor agreeing clocks, since the directory may be on NFS or Lustre
+ * and its users on different hosts. It is the file lease.N with the greatest N. It names its
+ * holder, who touches it while it lives and sets its time to 0 on leaving. Taking over is creating
+ * lease.N+1, which only one process can do, and removing the older ones, which is how a stalled
+ * holder finds out.
  */
-#include "sched/store/lease.h"
-
-#include "sched/base/clock.h"
-#include "sched/base/proc.h"
-#include "sched/store/files.h"
+#include "sched/store/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,7 +27,7 @@
 #define LONG_DEAD_MS (10 * MINUTE_MS)
 #define SHORT_WATCH_MS (LEASE_RENEW_MS + 2 * SECOND_MS)
 
-struct holder {
+struct lease_holder {
     char host[256];
     char pid_space[80]; /* the boot and the pid namespace */
     int pid;
@@ -44,7 +42,7 @@ static int process_birth(const char *pid, unsigned long long *birth)
     char path[64];
     snprintf(path, sizeof path, "/proc/%s/stat", pid);
     struct buf text = { 0 };
-    int status = note_read(AT_FDCWD, path, &text);
+    int status = small_file_read(AT_FDCWD, path, &text);
     const char *name_end = strrchr(buf_text(&text), ')');
     bool is_gone = !name_end ||
                    (strncmp(name_end, ") Z", 3) == 0 && proc_stat_field(&text, STAT_THREADS) <= 1);
@@ -53,13 +51,13 @@ static int process_birth(const char *pid, unsigned long long *birth)
     return status == -ENOENT || status == -ESRCH ? 0 : status;
 }
 
-static int holder_of_self(struct holder *self)
+static int holder_of_self(struct lease_holder *self)
 {
-    *self = (struct holder){ .pid = getpid() };
+    *self = (struct lease_holder){ .pid = getpid() };
     gethostname(self->host, sizeof self->host - 1);
     struct buf boot = { 0 };
     struct stat space = { 0 };
-    int status = note_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot);
+    int status = small_file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot);
     stat("/proc/self/ns/pid", &space);
     snprintf(self->pid_space, sizeof self->pid_space, "%.36s/%ju", buf_text(&boot),
              (uintmax_t)space.st_ino);
@@ -73,18 +71,18 @@ static const char *line_take(char **rest)
 }
 
 /* A lease that is still being written, or was cut short, names a holder that is nowhere near. */
-static int holder_read(int directory, uint64_t number, struct holder *holder)
+static int holder_read(int directory, uint64_t number, struct lease_holder *holder)
 {
     struct word name = numbered_file_name(PREFIX, number);
     struct buf text = { 0 };
     struct stat file;
     /* Opening it first makes NFS fetch its time afresh. */
-    int status = note_read(directory, name.text, &text);
+    int status = small_file_read(directory, name.text, &text);
     if (!status && fstatat(directory, name.text, &file, 0))
         status = -errno;
     if (!status) {
         char *rest = text.data;
-        *holder = (struct holder){ .touched = file.st_mtim };
+        *holder = (struct lease_holder){ .touched = file.st_mtim };
         snprintf(holder->host, sizeof holder->host, "%s", line_take(&rest));
         snprintf(holder->pid_space, sizeof holder->pid_space, "%s", line_take(&rest));
         holder->pid = (int)strtol(line_take(&rest), NULL, 10);
@@ -95,13 +93,13 @@ static int holder_read(int directory, uint64_t number, struct holder *holder)
     return status;
 }
 
-static bool holder_is_local(const struct holder *holder, const struct holder *self)
+static bool holder_is_local(const struct lease_holder *holder, const struct lease_holder *self)
 {
     return !strcmp(holder->pid_space, self->pid_space);
 }
 
 /* Only a process of this host can be seen to be gone, and only if /proc can be read. */
-static bool holder_is_gone(const struct holder *holder, const struct holder *self)
+static bool holder_is_gone(const struct lease_holder *holder, const struct lease_holder *self)
 {
     unsigned long long birth;
     if (!holder->touched.tv_sec)
@@ -112,14 +110,14 @@ static bool holder_is_gone(const struct holder *holder, const struct holder *sel
 }
 
 /* By two clocks that may disagree, so it is never proof. */
-static int64_t holder_silence_ms(const struct holder *holder)
+static int64_t holder_silence_ms(const struct lease_holder *holder)
 {
     return (time(NULL) - holder->touched.tv_sec) * SECOND_MS;
 }
 
 /* Returns 0 once the holder is known to be dead, or -EBUSY once it is known to live. */
-static int holder_watch(int directory, uint64_t number, const struct holder *self,
-                        struct holder *holder)
+static int holder_watch(int directory, uint64_t number, const struct lease_holder *self,
+                        struct lease_holder *holder)
 {
     int64_t began_ms = clock_read_ms(LEASE_CLOCK);
     int status = holder_read(directory, number, holder);
@@ -155,12 +153,13 @@ static bool lock_is_held_by_another(int lock)
     return true;
 }
 
-static int lease_create(int directory, uint64_t number, const struct holder *self,
+static int lease_create(int directory, uint64_t number, const struct lease_holder *self,
                         const char *mount_path)
 {
     char *text = xasprintf("%s\n%s\n%d\n%llu\n%s", self->host, self->pid_space, self->pid,
                            self->birth, mount_path);
-    int status = note_create(directory, numbered_file_name(PREFIX, number).text, bytes_of(text));
+    int status =
+        small_file_create(directory, numbered_file_name(PREFIX, number).text, bytes_of(text));
     free(text);
     /* The name may have been free only because a later holder had removed it. */
     uint64_t last = number;
@@ -174,7 +173,7 @@ static int lease_create(int directory, uint64_t number, const struct holder *sel
 int lease_take(struct lease *lease, int directory, const char *path, const char *mount_path,
                struct error *error)
 {
-    struct holder self, holder = { 0 };
+    struct lease_holder self, holder = { 0 };
     uint64_t last = 0;
     int status, races = 0;
     int lock = openat(directory, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -236,7 +235,7 @@ void lease_release(struct lease *lease)
 
 int lease_glance(int directory, struct state_glance *glance)
 {
-    struct holder self, holder;
+    struct lease_holder self, holder;
     uint64_t last = 0;
     int status = numbered_files_last(directory, PREFIX, &last);
     if (status || !last)

@@ -7,9 +7,9 @@
 #define PAGE_ITEMS 128
 #define PAGE_BYTES (16 * KIB)
 
-static struct sequence list_sequence(uint64_t run)
+static struct chunk_sequence list_sequence(uint64_t run)
 {
-    return (struct sequence){ { .run = run }, STREAM_LIST };
+    return (struct chunk_sequence){ { .run = run }, STREAM_LIST };
 }
 
 /* Reads on to the end of a page, and returns how many items that has. */
@@ -32,7 +32,7 @@ static void list_index(struct journal *journal, uint64_t run, struct item_reader
         count = page_skip(&reader);
         if (!count)
             return;
-        db_put(&journal->db, &tables[TABLE_ITEMS],
+        db_put(&journal->db, "items",
                CELLS(NUMBER(run), NUMBER(task), NUMBER(size - page.rest.len),
                      NUMBER(page.rest.len - reader.rest.len), NUMBER(page.line)));
     }

@@ -5,25 +5,23 @@
  */
 #include "sched/store/journal.h"
 
-#include "sched/store/writes.h"
-
 static uint32_t group_first(uint32_t task)
 {
     return task - task % GROUP_TASKS;
 }
 
-static struct sequence latest_sequence(struct journal *journal, uint64_t run, uint32_t task,
-                                       enum stream stream)
+static struct chunk_sequence latest_sequence(struct journal *journal, uint64_t run, uint32_t task,
+                                             enum stream stream)
 {
     int64_t number =
         db_number(&journal->db, "SELECT number FROM retries WHERE run = ? AND task = ?",
                   CELLS(NUMBER(run), NUMBER(task)));
-    return (struct sequence){ { run, task, (uint32_t)MAX(number, 1) }, (int)stream };
+    return (struct chunk_sequence){ { run, task, (uint32_t)MAX(number, 1) }, (int)stream };
 }
 
 /* ---- Writing ---- */
 
-static void total_add(struct journal *journal, struct sequence latest, int64_t bytes)
+static void total_add(struct journal *journal, struct chunk_sequence latest, int64_t bytes)
 {
     if (!bytes)
         return;
@@ -40,13 +38,12 @@ static void total_add(struct journal *journal, struct sequence latest, int64_t b
 /* Makes id the task's latest attempt, unless there is a later one. Returns whether it is. */
 static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
 {
-    struct sequence old = latest_sequence(journal, id.run, id.task, STREAM_STDOUT);
+    struct chunk_sequence old = latest_sequence(journal, id.run, id.task, STREAM_STDOUT);
     if (id.number <= old.attempt.number)
         return id.number == old.attempt.number;
     for (; old.stream <= STREAM_STDERR; old.stream++)
         total_add(journal, old, -(int64_t)chunks_size(journal, old));
-    db_put(&journal->db, &tables[TABLE_RETRIES],
-           CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
+    db_put(&journal->db, "retries", CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
     return true;
 }
 
@@ -62,7 +59,7 @@ void journal_put_output(struct journal *journal, struct attempt_id id, enum stre
     journal->unsynced_output_bytes += data.len;
     if (!journal_has_run(journal, id.run))
         return;
-    struct sequence sequence = { id, (int)stream };
+    struct chunk_sequence sequence = { id, (int)stream };
     bool is_latest = attempt_make_latest(journal, id);
     int64_t grew = chunks_append(journal, sequence, offset, data);
     if (is_latest)
@@ -82,14 +79,14 @@ int journal_output_size(struct journal *journal, struct attempt_id id, enum stre
                         uint64_t *size)
 {
     output_check_stored(journal, id.run);
-    *size = chunks_size(journal, (struct sequence){ id, (int)stream });
+    *size = chunks_size(journal, (struct chunk_sequence){ id, (int)stream });
     return db_status(&journal->db);
 }
 
 int journal_read_output(struct journal *journal, struct attempt_id id, enum stream stream,
                         uint64_t offset, size_t len, struct buf *out)
 {
-    chunks_read(journal, (struct sequence){ id, (int)stream }, offset, len, out);
+    chunks_read(journal, (struct chunk_sequence){ id, (int)stream }, offset, len, out);
     return db_status(&journal->db);
 }
 

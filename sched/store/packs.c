@@ -2,9 +2,7 @@
  * Pack files are only appended to; the table chunks says which of their bytes are in use. Unused
  * stretches become holes where the file system has them, and an unused pack is removed.
  */
-#include "sched/store/packs.h"
-
-#include "sched/store/files.h"
+#include "sched/store/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +17,7 @@ static int pack_open(const struct packs *packs, uint64_t pack, int flags)
 }
 
 /* Where the last chunk that starts at or before place ends, or 0. */
-static uint64_t used_until(struct db *db, struct place place)
+static uint64_t used_until(struct db *db, struct pack_place place)
 {
     return (uint64_t)db_number(db,
                                "SELECT at + length FROM chunks WHERE pack = ? AND at <= ?"
@@ -33,7 +31,8 @@ static void packs_recover(struct packs *packs)
     struct db *db = packs->db;
     uint64_t last = (uint64_t)db_number(
         db, "SELECT pack FROM chunks WHERE pack IS NOT NULL ORDER BY pack DESC LIMIT 1", NULL);
-    packs->end = (struct place){ MAX(last, 1), used_until(db, (struct place){ last, INT64_MAX }) };
+    packs->end =
+        (struct pack_place){ MAX(last, 1), used_until(db, (struct pack_place){ last, INT64_MAX }) };
     packs->committed_at = packs->end.at;
     if (db->status)
         return;
@@ -45,7 +44,7 @@ static void packs_recover(struct packs *packs)
     int fd = packs->last.fd = pack_open(packs, last, O_RDWR);
     packs->is_unsynced = fd >= 0;
     if (fd < 0 && errno == ENOENT)
-        packs->end = (struct place){ last + 1, packs->committed_at = 0 };
+        packs->end = (struct pack_place){ last + 1, packs->committed_at = 0 };
     else if (fd < 0 ||
              (lseek(fd, 0, SEEK_END) > (off_t)packs->end.at && ftruncate(fd, (off_t)packs->end.at)))
         db_fail(db, errno, "write to");
@@ -111,13 +110,13 @@ static void packs_start_next_if_full(struct packs *packs)
     if (packs->db->status)
         return;
     kept_file_close(&packs->last);
-    packs->end = (struct place){ packs->end.pack + 1, packs->committed_at = 0 };
+    packs->end = (struct pack_place){ packs->end.pack + 1, packs->committed_at = 0 };
 }
 
-struct place packs_append(struct packs *packs, struct bytes data)
+struct pack_place packs_append(struct packs *packs, struct bytes data)
 {
     packs_start_next_if_full(packs);
-    struct place place = packs->end;
+    struct pack_place place = packs->end;
     if (packs->db->status)
         return place;
     if (packs->last.fd < 0) {
@@ -152,7 +151,7 @@ static struct kept_file *pack_get(struct packs *packs, uint64_t pack, int flags,
     return is_open ? &packs->last : other;
 }
 
-bool packs_read(struct packs *packs, struct place place, size_t len, struct buf *out)
+bool packs_read(struct packs *packs, struct pack_place place, size_t len, struct buf *out)
 {
     struct kept_file other, *file = pack_get(packs, place.pack, O_RDONLY, &other);
     int64_t got =
@@ -182,7 +181,7 @@ void packs_free_range(struct packs *packs, uint64_t pack, uint64_t from, uint64_
         packs_check(packs, status, "write to");
 }
 
-void packs_free_around(struct packs *packs, struct place place)
+void packs_free_around(struct packs *packs, struct pack_place place)
 {
     struct db *db = packs->db;
     uint64_t from = used_until(db, place);

@@ -1,8 +1,13 @@
-/* Copies every sound row of an old database into a new one, and notes whose rows are missing. */
-#include "sched/store/rebuild.h"
+/*
+ * Writing a database anew from the sound rows of an old one, which is only read, and noting what
+ * each run then lacks. That is how one is migrated, repaired and salvaged, and with no old one how
+ * it is made.
+ */
+#include "sched/store/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,33 +16,73 @@
 #define PROBED_JOBS 20000
 #define RECORD_KINDS 16 /* at most */
 
-/* What a job lacks without its rows of a table, and how they are found. */
-static const struct {
-    enum loss loss;
-    const char *key, *last_first;
-} traits[TABLE_COUNT] = {
-    [TABLE_SOURCES] = { 0, "run", "run DESC" },
-    [TABLE_ENVIRONMENTS] = { 0, "id", "id DESC" },
-    [TABLE_CHANGES] = { LOSS_KEYS, "run", "run DESC, task DESC" },
-    [TABLE_ITEMS] = { LOSS_LIST, "run", "run DESC, task DESC" },
-    [TABLE_RECORDS] = { LOSS_STATE, "kind = ?3 AND key", "key DESC, part DESC" },
-    [TABLE_ATTEMPTS] = { LOSS_HISTORY, "run", "run DESC, task DESC, number DESC" },
-    [TABLE_CHUNKS] = { LOSS_OUTPUT, "run",
-                       "run DESC, stream DESC, task DESC, attempt DESC, start DESC" },
-    [TABLE_RETRIES] = { LOSS_HISTORY, "run", "run DESC, task DESC" },
-    [TABLE_TOTALS] = { 0, "run", "run DESC, stream DESC, task DESC" },
-    [TABLE_LOGS] = { 0, "rowid", "rowid DESC" },
+#define MAX_COLUMNS 24
+
+enum table_id {
+    TABLE_SOURCES,
+    TABLE_ENVIRONMENTS,
+    TABLE_CHANGES,
+    TABLE_ITEMS,
+    TABLE_RECORDS,
+    TABLE_ATTEMPTS,
+    TABLE_CHUNKS,
+    TABLE_RETRIES,
+    TABLE_TOTALS,
+    TABLE_LOGS,
 };
 
-struct scan {
+/* What a job lacks without its rows of a table, and how they are found from either end. */
+static const struct {
+    const char *name;
+    enum loss loss;
+    const char *key, *last_first;
+} tables[] = {
+    [TABLE_SOURCES] = { "sources", 0, "run", "run DESC" },
+    [TABLE_ENVIRONMENTS] = { "environments", 0, "id", "id DESC" },
+    [TABLE_CHANGES] = { "changes", LOSS_KEYS, "run", "run DESC, task DESC" },
+    [TABLE_ITEMS] = { "items", LOSS_LIST, "run", "run DESC, task DESC" },
+    [TABLE_RECORDS] = { "records", LOSS_STATE, "kind = ?3 AND key", "key DESC, part DESC" },
+    [TABLE_ATTEMPTS] = { "attempts", LOSS_HISTORY, "run", "run DESC, task DESC, number DESC" },
+    [TABLE_CHUNKS] = { "chunks", LOSS_OUTPUT, "run",
+                       "run DESC, stream DESC, task DESC, attempt DESC, start DESC" },
+    [TABLE_RETRIES] = { "retries", LOSS_HISTORY, "run", "run DESC, task DESC" },
+    [TABLE_TOTALS] = { "totals", 0, "run", "run DESC, stream DESC, task DESC" },
+    [TABLE_LOGS] = { "logs", 0, "rowid", "rowid DESC" },
+};
+
+/* What a damaged row of sources says, which may be all that is left of a job's name. */
+struct remnant {
+    uint64_t run;
+    char *name;
+    enum suffix suffix;
+};
+
+struct rebuild {
+    struct journal *journal; /* whose db is the new one */
+    struct db old;
+    int format; /* of the old one */
+    bool is_salvage;
+    uint64_t flaws; /* rows that were damaged, and stretches that could not be read */
+    VEC(struct remnant) remnants;
+};
+
+struct table_scan {
     struct rebuild *rebuild;
     enum table_id table;
-    int64_t last_owner;  /* of the last sound row */
-    VEC(int64_t) spoilt; /* the owners that the damaged rows since then name */
+    int64_t last_owner;   /* of the last sound row */
+    VEC(int64_t) damaged; /* the owners that the damaged rows since then name */
     uint64_t rows;
 };
 
 /* ---- Rows ---- */
+
+static void losses_mark(struct db *db, int64_t first_run, int64_t last_run, enum loss loss)
+{
+    const struct cell *cells = CELLS(NUMBER(first_run), NUMBER(last_run), NUMBER(loss));
+    if (loss &&
+        db_run(db, "UPDATE sources SET losses = losses | ?3 WHERE run BETWEEN ?1 AND ?2", cells))
+        db_run(db, RESUM_SOURCES " WHERE run BETWEEN ? AND ?", cells);
+}
 
 /* The run that lacks something without the row. It never falls in the order of a table. */
 static int64_t row_owner(enum table_id table, const struct cell *row)
@@ -49,43 +94,32 @@ static int64_t row_owner(enum table_id table, const struct cell *row)
     return row[0].number < RECORD_PAGE ? 0 : INT64_MAX;
 }
 
-static bool name_is_valid(struct cell name, struct cell suffix, char **file_name)
+static bool name_is_valid(struct cell name, struct cell suffix)
 {
     if (name.type != CELL_TEXT || (uint64_t)suffix.number >= SUFFIX_COUNT)
         return false;
-    *file_name = xasprintf("%s%s", name.bytes.data, suffix_text((enum suffix)suffix.number));
+    char *file_name = xasprintf("%s%s", name.bytes.data, suffix_text((enum suffix)suffix.number));
     enum suffix parsed;
     struct error error;
-    return !strchr(*file_name, '/') && job_file_name_parse(*file_name, &parsed, &error) >= 0;
-}
-
-/* For format 1, which has no checksums: whatever the readers would refuse. */
-static bool row_makes_sense(enum table_id table, const struct cell *row)
-{
-    if (table == TABLE_SOURCES)
-        return row[2].type == CELL_TEXT && (uint64_t)row[3].number < SUFFIX_COUNT &&
-               (uint64_t)row[11].number <= MAX_TASKS;
-    if (table == TABLE_ATTEMPTS)
-        return (uint64_t)row[3].number < STATE_COUNT && (uint64_t)row[5].number < REASON_COUNT;
-    if (table == TABLE_CHUNKS)
-        return (uint64_t)row[5].number <= UINT32_MAX;
-    return table != TABLE_CHANGES || changes_unpack(row[2].bytes, NULL);
+    bool is_valid = !strchr(file_name, '/') && job_file_name_parse(file_name, &parsed, &error) >= 0;
+    free(file_name);
+    return is_valid;
 }
 
 /* A damaged row belongs to the run that it names, if its neighbours agree; else to any between. */
-static void scan_blame(struct scan *scan, int64_t next_owner)
+static void scan_blame(struct table_scan *scan, int64_t next_owner)
 {
-    VEC_FOREACH(owner, &scan->spoilt) {
+    VEC_FOREACH(owner, &scan->damaged) {
         bool fits = scan->last_owner <= *owner && *owner <= next_owner &&
                     journal_has_run(scan->rebuild->journal, (uint64_t)*owner);
         losses_mark(&scan->rebuild->journal->db, fits ? *owner : scan->last_owner,
-                    fits ? *owner : next_owner, traits[scan->table].loss);
+                    fits ? *owner : next_owner, tables[scan->table].loss);
     }
-    scan->spoilt.count = 0;
+    scan->damaged.count = 0;
     scan->last_owner = next_owner;
 }
 
-static void scan_note_spoilt(struct scan *scan, const struct cell *row)
+static void scan_note_damaged(struct table_scan *scan, const struct cell *row)
 {
     struct rebuild *rebuild = scan->rebuild;
     int64_t owner = row_owner(scan->table, row);
@@ -95,32 +129,22 @@ static void scan_note_spoilt(struct scan *scan, const struct cell *row)
                         row[0].number != RECORD_PAGE && (uint64_t)row[0].number < RECORD_KINDS &&
                         !(row[0].number != RECORD_RUN && run_job((uint64_t)row[1].number));
     if (!is_of_no_job)
-        *VEC_PUSH(&scan->spoilt) = owner;
-    char *file_name = NULL;
-    if (scan->table == TABLE_SOURCES && name_is_valid(row[2], row[3], &file_name))
-        *VEC_PUSH(&rebuild->remnants) = (struct remnant){ (uint64_t)owner, file_name };
-    else
-        free(file_name);
+        *VEC_PUSH(&scan->damaged) = owner;
+    if (scan->table == TABLE_SOURCES && name_is_valid(row[2], row[3]))
+        *VEC_PUSH(&rebuild->remnants) =
+            (struct remnant){ (uint64_t)owner, xstrdup(row[2].bytes.data),
+                              (enum suffix)row[3].number };
 }
 
-static void scan_take(struct scan *scan, const struct rows *rows, bool is_in_order)
+/* Returns whether the row is sound, and so was copied. */
+static bool row_copy(struct rebuild *rebuild, const char *table, const struct cell *row, int count)
 {
-    struct rebuild *rebuild = scan->rebuild;
-    struct cell row[MAX_COLUMNS] = { 0 };
-    int count = rows_cells(rows, row);
-    bool is_sound = rebuild->format == 1 ? row_makes_sense(scan->table, row)
-                                         : row[count - 1].number == cells_sum(row, count - 1);
-    scan->rows++;
-    if (!is_sound) {
-        scan_note_spoilt(scan, row);
-        return;
-    }
-    if (is_in_order)
-        scan_blame(scan, row_owner(scan->table, row));
     if (rebuild->format == 1)
-        migration_put(rebuild, scan->table, row);
-    else
-        db_put(&rebuild->journal->db, &tables[scan->table], row);
+        return migration_put(rebuild->journal, table, row);
+    bool is_sound = row[count - 1].number == cells_sum(row, count - 1);
+    if (is_sound)
+        db_put(&rebuild->journal->db, table, row);
+    return is_sound;
 }
 
 /* ---- Tables ---- */
@@ -137,33 +161,38 @@ static bool old_was_readable(struct rebuild *rebuild)
     return !status;
 }
 
-static bool scan_rows(struct scan *scan, const char *sql, const struct cell *cells)
+static bool scan_rows(struct table_scan *scan, const char *sql, const struct cell *cells)
 {
     struct rebuild *rebuild = scan->rebuild;
     struct rows rows = db_select(&rebuild->old, sql, cells);
-    while (!rebuild->journal->db.status && rows_next(&rows))
-        scan_take(scan, &rows, !cells);
+    for (; !rebuild->journal->db.status && rows_next(&rows); scan->rows++) {
+        struct cell row[MAX_COLUMNS] = { 0 };
+        if (!row_copy(rebuild, tables[scan->table].name, row, rows_cells(&rows, row)))
+            scan_note_damaged(scan, row);
+        else if (!cells) /* only a scan of the whole table is in order */
+            scan_blame(scan, row_owner(scan->table, row));
+    }
     rows_end(&rows);
     return old_was_readable(rebuild);
 }
 
 /* Copies one job's rows from both ends. Returns whether they are sure to be all. */
-static bool scan_seek(struct scan *scan, const char *forward, const char *backward,
+static bool scan_seek(struct table_scan *scan, const char *forward, const char *backward,
                       const struct cell *cells)
 {
     struct db *old = &scan->rebuild->old;
     int damaged = old->files.pages_damaged;
-    if (traits[scan->table].loss) /* so that each page on the way is checked anew */
+    if (tables[scan->table].loss) /* so that each page on the way is checked anew */
         sqlite3_db_release_memory(old->handle);
     bool is_whole = scan_rows(scan, forward, cells);
     if (!is_whole)
         scan_rows(scan, backward, cells);
-    scan->spoilt.count = 0;
+    scan->damaged.count = 0;
     return is_whole && old->files.pages_damaged == damaged;
 }
 
 /* Gets past pages whose structure is damaged by seeking each job. */
-static void scan_probe(struct scan *scan, const char *forward, const char *backward)
+static void scan_probe(struct table_scan *scan, const char *forward, const char *backward)
 {
     struct db *db = &scan->rebuild->journal->db;
     int64_t last_job = run_job((uint64_t)db_number(db, "SELECT max(run) FROM sources", NULL));
@@ -178,7 +207,7 @@ static void scan_probe(struct scan *scan, const char *forward, const char *backw
             bool is_whole =
                 scan_seek(scan, forward, backward, CELLS(NUMBER(from), NUMBER(to), NUMBER(kind)));
             if (!is_whole && (kinds == 1 || kind == RECORD_PAGE))
-                losses_mark(db, from, to, traits[scan->table].loss);
+                losses_mark(db, from, to, tables[scan->table].loss);
         }
         if (scan->rows != rows)
             last_job = MAX(last_job, job);
@@ -187,33 +216,30 @@ static void scan_probe(struct scan *scan, const char *forward, const char *backw
 
 static void table_copy(struct rebuild *rebuild, enum table_id id)
 {
-    const struct table *table = &tables[id];
-    struct scan scan = { .rebuild = rebuild, .table = id };
-    char *all = rebuild->format == 1
-                    ? xasprintf("SELECT %s FROM %s", migration_columns(id), table->name)
-                    : xasprintf("SELECT %s, sum FROM %s", table->columns, table->name);
-    char *forward = xasprintf("%s WHERE %s BETWEEN ?1 AND ?2", all, traits[id].key);
-    char *backward = xasprintf("%s ORDER BY %s", forward, traits[id].last_first);
+    struct table_scan scan = { .rebuild = rebuild, .table = id };
+    char *all = xasprintf("SELECT * FROM %s", tables[id].name);
+    char *forward = xasprintf("%s WHERE %s BETWEEN ?1 AND ?2", all, tables[id].key);
+    char *backward = xasprintf("%s ORDER BY %s", forward, tables[id].last_first);
     bool is_read = scan_rows(&scan, all, NULL);
     if (is_read)
         scan_blame(&scan, INT64_MAX);
     /* A page that has lost count of its rows can be read without a sign of that. */
-    if (!is_read || !db_is_sound(&rebuild->old, table->name)) {
+    if (!is_read || !db_is_sound(&rebuild->old, tables[id].name)) {
         rebuild->flaws++;
         scan_probe(&scan, forward, backward);
         if (rebuild->format == 1 && is_read) /* no checksum says which page it is */
-            losses_mark(&rebuild->journal->db, 0, INT64_MAX, traits[id].loss);
+            losses_mark(&rebuild->journal->db, 0, INT64_MAX, tables[id].loss);
     }
     old_was_readable(rebuild);
     db_forget_statements(&rebuild->old);
-    free(scan.spoilt.items);
+    free(scan.damaged.items);
     free(all);
     free(forward);
     free(backward);
 }
 
 /* A hole is only a hint where to look, so a wrong one is harmless. */
-static void litter_copy(struct rebuild *rebuild)
+static void garbage_copy(struct rebuild *rebuild)
 {
     struct db *db = &rebuild->journal->db;
     struct rows rows =
@@ -230,6 +256,117 @@ static void litter_copy(struct rebuild *rebuild)
                   " UNION SELECT run FROM items EXCEPT SELECT run FROM sources");
 }
 
+/* ---- Making the tables agree, so that no missing row can pass for one never written ---- */
+
+/* The other run of the job knows its name best; a damaged row may still; else it gets a new one. */
+static char *placeholder_name(struct rebuild *rebuild, uint64_t run, enum suffix *suffix)
+{
+    struct db *db = &rebuild->journal->db;
+    char *name = NULL;
+    VEC_FOREACH(remnant, &rebuild->remnants) {
+        if (remnant->run == run && !name) {
+            name = xstrdup(remnant->name);
+            *suffix = remnant->suffix;
+        }
+    }
+    const struct cell *cells = CELLS(NUMBER(job_runs_from(run_job(run))),
+                                     NUMBER(job_runs_from(run_job(run) + 1ULL)), text_cell(name));
+    struct rows rows = db_select(db, "SELECT name FROM sources WHERE run >= ? AND run < ?", cells);
+    if (rows_next(&rows))
+        string_replace(&name, rows_text(&rows, 0));
+    else if (db_number(db, "SELECT 1 FROM sources WHERE name = ?3", cells))
+        string_replace(&name, NULL);
+    rows_end(&rows);
+    return name ?: xasprintf("damaged-%" PRIu32 "-%" PRIx64, run_job(run), run);
+}
+
+/* A record outlives its source only through damage, so it shows that there was such a run. */
+static void placeholders_add(struct rebuild *rebuild)
+{
+    struct journal *journal = rebuild->journal;
+    struct db *db = &journal->db;
+    for (int64_t run = 0;
+         (run = db_number(db,
+                          "SELECT min(key) FROM records WHERE kind IN (?, ?) AND"
+                          " key > ? AND key NOT IN (SELECT run FROM sources)",
+                          CELLS(NUMBER(RECORD_RUN), NUMBER(RECORD_PAGE), NUMBER(run))));) {
+        struct source source = { .run = (uint64_t)run, .losses = LOSS_FILE };
+        source.file = (struct file_facts){ .size = 1, .mode = 0644 }; /* so that reading it fails */
+        char *name = placeholder_name(rebuild, source.run, &source.suffix);
+        source.name = name;
+        source.previous =
+            (uint64_t)db_number(db, "SELECT max(run) FROM sources WHERE run >= ? AND run < ?",
+                                CELLS(NUMBER(job_runs_from(run_job(source.run))), NUMBER(run)));
+        journal_put_source_row(journal, &source, 0, bytes_of(""), bytes_of(""));
+        free(name);
+    }
+}
+
+static void sources_settle(struct db *db)
+{
+    const struct cell *cells =
+        CELLS(NUMBER(LOSS_STATE), NUMBER(RECORD_RUN), NUMBER(LOSS_ENVIRONMENT));
+    db_run(db,
+           "UPDATE sources SET losses = losses | ?1"
+           " WHERE run NOT IN (SELECT key FROM records WHERE kind = ?2)",
+           cells);
+    /* Its number must not be left for another environment to take. */
+    db_run(db,
+           "UPDATE sources SET losses = losses | ?3, environment = -1"
+           " WHERE environment AND environment NOT IN (SELECT id FROM environments)",
+           cells);
+    db_run(db, RESUM_SOURCES " WHERE losses", NULL);
+}
+
+#define TOUCHED "(SELECT run FROM sources WHERE losses & ?1)"
+#define LATEST_ATTEMPT \
+    "ifnull((SELECT number FROM retries r WHERE r.run = t.run AND r.task = t.task), 1)"
+
+/* For each group of tasks, what the table totals should say. */
+#define TRUE_TOTALS                                                                           \
+    "SELECT run, stream, task - task % ?2 AS first, sum(size) AS bytes FROM"                  \
+    " (SELECT run, stream, task, max(start + length) AS size FROM chunks t WHERE stream >= 0" \
+    " AND attempt = " LATEST_ATTEMPT " GROUP BY run, stream, task) GROUP BY run, stream, first"
+
+/*
+ * A missing chunk in the middle shows by itself. Where one may be missing at the end, a chunk with
+ * no bytes is put there, which fails the read that reaches it. totals tells where none is missing.
+ */
+static const char mark_doubtful_ends[] =
+    "WITH short AS (SELECT run, stream, task AS first, bytes FROM totals"
+    "  WHERE bytes AND run IN " TOUCHED " EXCEPT " TRUE_TOTALS "),"
+    " tried AS (SELECT run, task, number FROM attempts WHERE run IN " TOUCHED
+    "  UNION SELECT run, task, attempt FROM chunks WHERE stream >= 0 AND run IN " TOUCHED "),"
+    " doubted AS (SELECT run, column1 AS stream, task, number FROM tried t, (VALUES (0), (1))"
+    "  WHERE number != " LATEST_ATTEMPT
+    "  OR (run, column1, task - task % ?2) IN (SELECT run, stream, first FROM short)"
+    "  UNION SELECT run, ?3, 0, 0 FROM items i WHERE run IN " TOUCHED " AND start + length >"
+    "  (SELECT ifnull(max(c.start + c.length), 0) FROM chunks c WHERE c.run = i.run AND stream = "
+    "?3)),"
+    " ends AS (SELECT *, (SELECT ifnull(max(start + length), 0) FROM chunks c"
+    "  WHERE (c.run, c.stream, c.task, c.attempt) = (d.run, d.stream, d.task, d.number)) AS size"
+    "  FROM doubted d)"
+    " INSERT OR REPLACE INTO chunks SELECT run, stream, task, number, size, 1, NULL, NULL, NULL, "
+    "NULL,"
+    "  checksum(run, stream, task, number, size, 1, NULL, NULL, NULL, NULL) FROM ends";
+
+static void outputs_settle(struct db *db)
+{
+    const struct cell *cells = CELLS(NUMBER(LOSS_OUTPUT), NUMBER(GROUP_TASKS), NUMBER(STREAM_LIST));
+    db_run(db,
+           "INSERT OR REPLACE INTO retries SELECT run, task, max(number),"
+           " checksum(run, task, max(number)) FROM (SELECT run, task, number FROM attempts"
+           " UNION ALL SELECT run, task, attempt FROM chunks UNION ALL SELECT run, task, number"
+           " FROM retries) WHERE number > 1 AND run IN " TOUCHED " GROUP BY run, task",
+           CELLS(NUMBER(LOSS_HISTORY)));
+    db_run(db, mark_doubtful_ends, cells);
+    db_run(db, "DELETE FROM totals", NULL);
+    db_run(db,
+           "INSERT INTO totals SELECT *, checksum(run, stream, first, bytes) FROM (" TRUE_TOTALS
+           ")",
+           cells);
+}
+
 /* ---- Databases ---- */
 
 /* A mount goes on only from a database that is whole but for some rows. A salvage takes any. */
@@ -237,7 +374,7 @@ static int64_t old_open(struct rebuild *rebuild)
 {
     struct journal *journal = rebuild->journal;
     struct db *old = &rebuild->old;
-    db_open(old, journal->path, DATABASE, rebuild->format == 1 ? PAGES_UNCHECKED : PAGES_FORGIVEN);
+    db_open(old, journal->path, DATABASE, rebuild->format == 1 ? PAGES_UNCHECKED : PAGES_TOLERATED);
     db_script(old, "PRAGMA cell_size_check = ON");
     if (rebuild->is_salvage) /* this lets SQLite open a file that has been cut short */
         db_script(old, "PRAGMA writable_schema = ON");
@@ -263,20 +400,23 @@ static void draft_begin(struct journal *journal, int64_t generation)
     }
     db_open(db, journal->path, DRAFT, PAGES_CHECKED);
     db_script(db, "PRAGMA journal_mode = OFF; PRAGMA temp_store = MEMORY; BEGIN");
-    tables_create(db);
+    db_script(db, database_schema);
     generation_put(db, generation);
 }
 
 static void old_copy(struct rebuild *rebuild)
 {
     struct journal *journal = rebuild->journal;
-    for (enum table_id table = 0; table < TABLE_COUNT && !journal->db.status; table++)
+    for (enum table_id table = 0; table < COUNT_OF(tables) && !journal->db.status; table++)
         table_copy(rebuild, table);
-    if (rebuild->flaws)
-        losses_settle(rebuild);
+    if (rebuild->flaws) {
+        placeholders_add(rebuild);
+        sources_settle(&journal->db);
+        outputs_settle(&journal->db);
+    }
     if (rebuild->is_salvage)
         losses_mark(&journal->db, 0, INT64_MAX, LOSS_CERTAINTY);
-    litter_copy(rebuild);
+    garbage_copy(rebuild);
 }
 
 bool database_rebuild(struct journal *journal, int format, bool is_salvage)
@@ -294,7 +434,7 @@ bool database_rebuild(struct journal *journal, int format, bool is_salvage)
         unlinkat(journal->directory, DRAFT, 0);
     db_close(&rebuild.old, false);
     VEC_FOREACH(remnant, &rebuild.remnants)
-        free(remnant->file_name);
+        free(remnant->name);
     free(rebuild.remnants.items);
     journal->live_run = 0;
     journal->flaws += rebuild.flaws;

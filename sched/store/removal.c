@@ -5,8 +5,6 @@
  */
 #include "sched/store/journal.h"
 
-#include "sched/store/writes.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -80,10 +78,10 @@ static bool tidy_holes(struct journal *journal)
     int freed = 0;
     for (; freed < SLICE_HOLES; freed++) {
         struct rows rows = db_select(&journal->db, "SELECT pack, at FROM holes LIMIT 1", NULL);
-        struct place hole = { 0 };
+        struct pack_place hole = { 0 };
         if (rows_next(&rows))
-            hole =
-                (struct place){ (uint64_t)rows_number(&rows, 0), (uint64_t)rows_number(&rows, 1) };
+            hole = (struct pack_place){ (uint64_t)rows_number(&rows, 0),
+                                        (uint64_t)rows_number(&rows, 1) };
         rows_end(&rows);
         if (!hole.pack)
             break;
@@ -110,7 +108,7 @@ static void journal_shrink(struct journal *journal)
     db_script(&journal->db, "PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
-static bool has_litter(struct db *db)
+static bool has_garbage(struct db *db)
 {
     return db_number(db,
                      "SELECT EXISTS (SELECT 1 FROM holes) OR EXISTS (SELECT 1 FROM removed)"
@@ -123,7 +121,7 @@ int journal_tidy(struct journal *journal)
     if (!journal->is_untidy)
         return 0;
     struct db *db = &journal->db;
-    if (has_litter(db)) {
+    if (has_garbage(db)) {
         journal_begin(journal);
         if (!tidy_holes(journal) && !tidy_runs(journal))
             db_script(db, "PRAGMA incremental_vacuum(1000)");
@@ -159,7 +157,7 @@ void journal_spend_reserve(struct journal *journal)
 }
 
 /* Gets room for the next slice: from the reserve the first time, and then from the log. */
-static void journal_scrape(struct journal *journal)
+static void journal_find_room(struct journal *journal)
 {
     journal_spend_reserve(journal);
     journal_shrink(journal);
@@ -174,14 +172,14 @@ static void job_punch_output(struct journal *journal, const struct cell *runs)
                   "SELECT pack, at, at + length FROM chunks WHERE run >= ? AND run < ?"
                   " AND stream != ? AND pack ORDER BY pack, at",
                   runs);
-    struct place from = { 0 };
+    struct pack_place from = { 0 };
     uint64_t to = 0;
     for (bool has_more = true; has_more;) {
         has_more = rows_next(&rows);
-        struct place next = { 0 };
+        struct pack_place next = { 0 };
         if (has_more)
-            next =
-                (struct place){ (uint64_t)rows_number(&rows, 0), (uint64_t)rows_number(&rows, 1) };
+            next = (struct pack_place){ (uint64_t)rows_number(&rows, 0),
+                                        (uint64_t)rows_number(&rows, 1) };
         if (next.pack != from.pack || next.at != to) {
             if (from.pack)
                 packs_free_range(&journal->packs, from.pack, from.at, to);
@@ -192,14 +190,14 @@ static void job_punch_output(struct journal *journal, const struct cell *runs)
     rows_finish(&rows, 0);
 }
 
-static void job_free_output(struct journal *journal, uint32_t job)
+void journal_free_output(struct journal *journal, uint32_t job)
 {
     const struct cell *runs = CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)),
                                     NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
     if (journal_is_in_doubt(journal) && !journal_renew_lease(journal))
         job_punch_output(journal, runs);
     for (int deleted = SLICE_ROWS; deleted == SLICE_ROWS;) {
-        journal_scrape(journal);
+        journal_find_room(journal);
         journal_begin(journal);
         db_run(&journal->db, "DELETE FROM totals WHERE run >= ? AND run < ?", runs);
         deleted = db_run(&journal->db,
@@ -214,25 +212,11 @@ static void job_free_output(struct journal *journal, uint32_t job)
     }
 }
 
-struct clearance {
-    struct journal *journal;
-    struct writes *writes;
-};
-
-/* Output that waits ahead of its job's removal might never fit. */
-static void job_clear(void *context, uint32_t job)
+void journal_make_room(struct journal *journal)
 {
-    struct clearance *clearance = context;
-    writes_void_output(clearance->writes, job);
-    job_free_output(clearance->journal, job);
-}
-
-void journal_make_room(struct journal *journal, struct writes *writes)
-{
-    writes_each_removal(writes, job_clear, &(struct clearance){ journal, writes });
     while (journal->is_untidy) {
-        if (has_litter(&journal->db)) /* else other writes would eat the reserve, for nothing */
-            journal_scrape(journal);
+        if (has_garbage(&journal->db)) /* else other writes would eat the reserve, for nothing */
+            journal_find_room(journal);
         if (journal_tidy(journal) < 0)
             return;
     }

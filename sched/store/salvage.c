@@ -1,8 +1,5 @@
 /* Saves what can be read of a state directory into a new one. The old one is only ever read. */
-#include "sched/base/disk.h"
-#include "sched/base/fence.h"
-#include "sched/store/files.h"
-#include "sched/store/rebuild.h"
+#include "sched/store/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -88,7 +85,7 @@ static void first_page_renew(struct journal *journal)
 {
     struct buf page = { 0 };
     database_rebuild(journal, 0, true);
-    int status = journal->db.status ?: note_read(journal->directory, DRAFT, &page);
+    int status = journal->db.status ?: small_file_read(journal->directory, DRAFT, &page);
     int fd = openat(journal->directory, DATABASE, O_WRONLY | O_CLOEXEC);
     if (!status) {
         memset(page.data + PAGE_COUNT_AT, 0, sizeof(uint32_t));

@@ -1,15 +1,15 @@
 /* What users wrote: the text of each run, its writer's environment, and keys changed since. */
 #include "sched/store/journal.h"
 
+#include "schema/store.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <sodium.h>
 #include <string.h>
 
-#define SELECT_SOURCES                                                                         \
-    "SELECT sources.run, previous, name, suffix, mtime_ns, size, mode, submitted_ms, problem," \
-    " cwd, item_count, text, pairs, is_whole, writer, program, is_shell, submitted_as,"        \
-    " is_list_cut, losses FROM sources"                                                        \
+#define SELECT_SOURCES                     \
+    "SELECT sources.*, pairs FROM sources" \
     " LEFT JOIN changes ON changes.run = sources.run AND task = ?1"
 
 /* ---- Writing ---- */
@@ -42,8 +42,7 @@ static int64_t environment_put(struct journal *journal, struct bytes data)
         db_number(db, "SELECT id FROM environments WHERE hash = ?", CELLS(BLOB(hash)));
     if (!journal->environment_id) {
         journal->environment_id = db_number(db, "SELECT max(id) FROM environments", NULL) + 1;
-        db_put(db, &tables[TABLE_ENVIRONMENTS],
-               CELLS(NUMBER(journal->environment_id), BLOB(hash), BLOB(data)));
+        db_put(db, "environments", CELLS(NUMBER(journal->environment_id), BLOB(hash), BLOB(data)));
     }
     buf_clear(last);
     buf_add(last, data.data, data.len);
@@ -51,43 +50,29 @@ static int64_t environment_put(struct journal *journal, struct bytes data)
 }
 
 void journal_put_source_row(struct journal *journal, const struct source *source,
-                            int64_t environment, struct bytes text)
+                            int64_t environment, struct bytes text, struct bytes facts)
 {
-    db_put(&journal->db, &tables[TABLE_SOURCES],
+    db_put(&journal->db, "sources",
            CELLS(NUMBER(source->run), NUMBER(source->previous), text_cell(source->name),
                  NUMBER(source->suffix), NUMBER(source->file.mtime_ns), NUMBER(source->file.size),
-                 NUMBER(source->file.mode), NUMBER(source->submitted_ms),
-                 text_cell(source->problem), text_cell(source->cwd), NUMBER(source->is_whole),
-                 NUMBER(source->item_count), NUMBER(environment), BLOB(text),
-                 NUMBER(source->writer.process), text_cell(source->writer.program),
-                 NUMBER(source->writer.is_shell), text_cell(source->submitted_as),
-                 NUMBER(source->is_list_cut), NUMBER(source->losses)));
+                 NUMBER(source->file.mode), NUMBER(source->item_count), NUMBER(environment),
+                 NUMBER(source->losses), BLOB(facts), BLOB(text)));
 }
 
-void journal_put_source(struct journal *journal, const struct source *source, struct bytes changes)
+void journal_put_source(struct journal *journal, const struct source *source, struct bytes facts)
 {
     journal_remove_job(journal, run_job(source->run), source->previous);
     journal_finish_removal(journal, source->run);
     struct bytes text = journal_put_list(journal, source);
-    journal_put_source_row(journal, source, environment_put(journal, source->environment), text);
+    journal_put_source_row(journal, source, environment_put(journal, source->environment), text,
+                           facts);
     journal->live_run = source->run;
-    if (changes.len)
-        journal_put_changes(journal, source->run, ALL_TASKS, changes);
-}
-
-void changes_pack(struct buf *out, const struct pairs *changes)
-{
-    VEC_FOREACH(change, changes) {
-        pack_string(out, change->name);
-        pack_string(out, change->value);
-    }
 }
 
 void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
 {
     if (journal_has_run(journal, run))
-        db_put(&journal->db, &tables[TABLE_CHANGES],
-               CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
+        db_put(&journal->db, "changes", CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
 }
 
 void journal_rename_job(struct journal *journal, uint32_t job, const char *name)
@@ -113,27 +98,47 @@ void journal_clear_uncertainty(struct journal *journal)
 
 /* ---- Reading ---- */
 
-bool changes_unpack(struct bytes packed, struct pairs *changes)
+void losses_describe(unsigned losses, struct buf *out)
 {
-    struct unpack in = { .rest = packed };
-    while (in.rest.len) {
-        const char *name = unpack_string(&in);
-        const char *value = unpack_string(&in);
-        if (!name || !value)
-            return false;
-        if (changes)
-            pairs_set(changes, name, value);
+    static const struct {
+        enum loss loss;
+        const char *words;
+    } parts[] = {
+        { LOSS_FILE, "its file" },
+        { LOSS_KEYS, "keys that were set for it" },
+        { LOSS_STATE, "the state of its tasks" },
+        { LOSS_ENVIRONMENT, "its environment" },
+        { LOSS_LIST, "part of its list" },
+        { LOSS_OUTPUT, "part of its output or list" },
+        { LOSS_HISTORY, "part of its history" },
+    };
+    const char *before = "the state directory was damaged where it kept ";
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        if (losses & parts[i].loss) {
+            buf_printf(out, "%s%s", before, parts[i].words);
+            before = ", and ";
+        }
     }
-    return true;
 }
 
-static void changes_load(struct db *db, struct bytes packed, struct pairs *changes)
+static void changes_load(struct db *db, struct bytes encoded, struct pairs *changes)
 {
-    if (!changes_unpack(packed, changes))
+    if (!encoded.len)
+        return;
+    struct source decoded = { 0 };
+    struct arena arena;
+    arena_init(&arena);
+    if (!changed_keys_decode(encoded, &decoded, &arena))
         db_damaged(db, "the changed keys of a job cannot be read");
+    VEC_FOREACH(change, &decoded.changes)
+        if (!db->status)
+            pairs_set(changes, change->name, change->value);
+    pairs_free(&decoded.changes);
+    arena_free(&arena);
 }
 
-static int source_give(const struct rows *row, source_fn *take, void *context)
+static int source_give(struct journal *journal, const struct rows *row, source_fn *take,
+                       void *context)
 {
     struct source source = {
         .run = (uint64_t)rows_number(row, 0),
@@ -142,28 +147,24 @@ static int source_give(const struct rows *row, source_fn *take, void *context)
         .suffix = (enum suffix)rows_number(row, 3),
         .file = { rows_number(row, 4), (uint32_t)rows_number(row, 5),
                   (uint16_t)rows_number(row, 6) },
-        .submitted_ms = rows_number(row, 7),
-        .problem = rows_text(row, 8),
-        .cwd = rows_text(row, 9),
-        .item_count = (uint32_t)rows_number(row, 10),
+        .item_count = (uint32_t)rows_number(row, 7),
+        .losses = (unsigned)rows_number(row, 9),
         .text = rows_bytes(row, 11),
-        .is_whole = rows_number(row, 13),
-        .writer = { (uint64_t)rows_number(row, 14), rows_text(row, 15), rows_number(row, 16) },
-        .submitted_as = rows_text(row, 17),
-        .is_list_cut = rows_number(row, 18),
-        .losses = (unsigned)rows_number(row, 19),
     };
-    if (!source.name || (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
+    struct arena arena;
+    arena_init(&arena);
+    if (!source_facts_decode(rows_bytes(row, 10), &source, &arena) || !source.name ||
+        (unsigned)source.suffix >= SUFFIX_COUNT || source.item_count > MAX_TASKS)
         db_damaged(row->db, "the file of a job cannot be read");
-    changes_load(row->db, rows_bytes(row, 12), &source.changes);
+    changes_load(row->db, rows_bytes(row, 13), &source.changes);
     struct buf problem = { 0 };
     losses_describe(source.losses & (LOSS_FILE | LOSS_KEYS), &problem);
     if (problem.len)
         source.problem = problem.data;
-    CONTAINER_OF(row->db, struct journal, db)->has_uncertain_runs |=
-        (bool)(source.losses & LOSS_CERTAINTY);
+    journal->has_uncertain_runs |= (bool)(source.losses & LOSS_CERTAINTY);
     int result = row->db->status ? 0 : take(context, &source);
     buf_free(&problem);
+    arena_free(&arena);
     pairs_free(&source.changes);
     return result;
 }
@@ -174,7 +175,7 @@ int journal_each_source(struct journal *journal, source_fn *each, void *context)
         db_select(&journal->db, SELECT_SOURCES " ORDER BY sources.run", CELLS(NUMBER(ALL_TASKS)));
     int result = 0;
     while (!result && rows_next(&rows))
-        result = source_give(&rows, each, context);
+        result = source_give(journal, &rows, each, context);
     return rows_finish(&rows, result);
 }
 
@@ -191,15 +192,15 @@ int journal_source(struct journal *journal, uint64_t run, source_fn *take, void 
     struct rows rows = db_select(&journal->db, SELECT_SOURCES " WHERE sources.run = ?2",
                                  CELLS(NUMBER(ALL_TASKS), NUMBER(run)));
     bool found = rows_next(&rows);
-    return rows_finish(&rows,
-                       found ? source_give(&rows, take, context) : run_is_missing(journal, run));
+    return rows_finish(&rows, found ? source_give(journal, &rows, take, context)
+                                    : run_is_missing(journal, run));
 }
 
 int journal_environment(struct journal *journal, uint64_t run, struct buf *out)
 {
     struct rows rows = db_select(&journal->db,
-                                 "SELECT data, environment FROM sources LEFT JOIN environments ON "
-                                 "id = environment WHERE run = ?",
+                                 "SELECT data, environment FROM sources"
+                                 " LEFT JOIN environments ON id = environment WHERE run = ?",
                                  CELLS(NUMBER(run)));
     if (!rows_next(&rows))
         return rows_finish(&rows, run_is_missing(journal, run));

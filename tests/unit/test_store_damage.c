@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/base/disk.h"
+#include "pilotfs/system.h"
 #include "sched/store/journal.h"
 
 #define JOBS 30
