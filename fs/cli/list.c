@@ -53,23 +53,6 @@ static void add_row(struct strings *table, const char *directory, const struct s
     buf_free(&jobs);
 }
 
-static int fill_table(const struct strings *directories, struct strings *table)
-{
-    int exit_status = EXIT_SUCCESS;
-    for (size_t column = 0; column < COLUMNS; column++)
-        add_cell(table, headings[column]);
-    VEC_FOREACH(directory, directories) {
-        struct state_glance glance;
-        struct error error;
-        int status = state_glance(*directory, &glance, &error);
-        if (status == 0)
-            add_row(table, *directory, &glance);
-        else if (status != -ENOENT)
-            exit_status = command_fail("%s", error.text);
-    }
-    return exit_status;
-}
-
 static void print_table(const struct strings *table)
 {
     size_t widths[COLUMNS] = { 0 };
@@ -93,10 +76,21 @@ int list_main(int argc, char **argv)
         return command_fail("you have no home directory; set XDG_STATE_HOME");
     struct strings directories = { 0 }, table = { 0 };
     states_find(&directories);
-    int status = fill_table(&directories, &table);
+    int exit_status = EXIT_SUCCESS;
+    for (size_t column = 0; column < COLUMNS; column++)
+        add_cell(&table, headings[column]);
+    VEC_FOREACH(directory, &directories) {
+        struct state_glance glance;
+        struct error error;
+        int status = state_glance(*directory, &glance, &error);
+        if (status == 0)
+            add_row(&table, *directory, &glance);
+        else if (status != -ENOENT)
+            exit_status = command_fail("%s", error.text);
+    }
     print_table(&table);
     strings_free(&table);
     strings_free(&directories);
     free(home);
-    return status;
+    return exit_status;
 }

@@ -12,15 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static int file_complain(const char *path, int rc, const struct error *error)
-{
-    fflush(stdout);
-    char *problem = problem_text(path, error);
-    fprintf(stderr, "%s\n", problem);
-    free(problem);
-    return rc;
-}
-
 static int descriptor_map(int fd, struct bytes *text, struct error *error)
 {
     struct stat facts;
@@ -165,7 +156,11 @@ int file_load(const char *path, const struct pairs *changes, struct loaded *load
     if (rc == 0)
         return 0;
     loaded_free(loaded);
-    return file_complain(path, rc, &error);
+    fflush(stdout);
+    char *problem = problem_text(path, &error);
+    fprintf(stderr, "%s\n", problem);
+    free(problem);
+    return rc;
 }
 
 void loaded_free(struct loaded *loaded)

@@ -90,13 +90,6 @@ static int parse_options(struct mounting *mounting, int argc, char **argv)
 
 /* ---- The mount path and the state directory ---- */
 
-static char *path_made_absolute(const char *path)
-{
-    char cwd[PATH_MAX];
-    return path[0] != '/' && getcwd(cwd, sizeof cwd) ? xasprintf("%s/%s", cwd, path)
-                                                     : xstrdup(path);
-}
-
 static int directories_make(const char *path, struct error *error)
 {
     int status = disk_make_dirs(path, S_IRWXU);
@@ -121,8 +114,12 @@ static int resolve_state(struct mounting *mounting, const char *path, struct err
 
 static int prepare_state(struct mounting *mounting, struct error *error)
 {
-    char *path = mounting->state_option ? path_made_absolute(mounting->state_option)
-                                        : state_default_for(mounting->mount_path);
+    const char *option = mounting->state_option;
+    char cwd[PATH_MAX], *path;
+    if (option && option[0] != '/' && getcwd(cwd, sizeof cwd))
+        path = xasprintf("%s/%s", cwd, option);
+    else
+        path = option ? xstrdup(option) : state_default_for(mounting->mount_path);
     int status = path ? resolve_state(mounting, path, error)
                       : error_set(error, ENOENT, "you have no home directory; give --state DIR");
     free(path);
@@ -166,7 +163,6 @@ static int clear_mount_path(const char *path, struct error *error)
 static int prepare_directories(struct mounting *mounting, const char *directory,
                                struct error *error)
 {
-
     int status = directories_make(directory, error);
     status = status ?: mountpoint_resolve(directory, &mounting->mount_path, error);
     status = status ?: check_program_outside(mounting->mount_path, error);

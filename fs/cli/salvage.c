@@ -32,10 +32,17 @@ static int source_tell(void *context, const struct source *source)
     return 0;
 }
 
-static int salvage_tell(const char *new, const struct salvage *salvage)
+int salvage_main(int argc, char **argv)
 {
-    struct journal *journal;
+    int option = command_help_option(argc, argv);
+    if (option != -1 || argc - optind != 2)
+        return command_usage(usage, option);
+    const char *old = argv[optind], *new = argv[optind + 1];
+    struct salvage salvage;
     struct error error;
+    if (state_salvage(old, new, &salvage, &error))
+        return command_fail("%s", error.text);
+    struct journal *journal;
     struct job_count count = { 0 };
     if (journal_open(new, "", &journal, &error))
         return command_fail("%s", error.text);
@@ -48,18 +55,6 @@ static int salvage_tell(const char *new, const struct salvage *salvage)
            "The latest changes may be missing, so jobs that had not ended are held.\n"
            "Any folders of jobs in the old directory's work/ are still only there.\n"
            "Go on with: pilotfs mount DIR --state %s\n",
-           count.jobs, salvage->jobs_before, salvage->flaws, new);
+           count.jobs, salvage.jobs_before, salvage.flaws, new);
     return EXIT_SUCCESS;
-}
-
-int salvage_main(int argc, char **argv)
-{
-    int option = command_help_option(argc, argv);
-    if (option != -1 || argc - optind != 2)
-        return command_usage(usage, option);
-    struct salvage salvage;
-    struct error error;
-    if (state_salvage(argv[optind], argv[optind + 1], &salvage, &error))
-        return command_fail("%s", error.text);
-    return salvage_tell(argv[optind + 1], &salvage);
 }

@@ -135,20 +135,10 @@ static int assume(struct assumptions *assumed, int option, const char *text, str
 #define MAX_ROWS 40
 #define SITE_COLUMNS 11 /* at least */
 
-static bool block_started(const struct block_forecast *block)
-{
-    return block->started_ms >= 0;
-}
-
 static double block_busy_share(const struct block_forecast *block)
 {
     double cpu_ms = (double)block->cpus * (double)(block->ended_ms - block->started_ms);
     return cpu_ms > 0 ? (double)block->busy_cpu_ms / cpu_ms : 0;
-}
-
-static int site_columns(const struct block_forecast *block)
-{
-    return (int)(strlen(block->site) + (block->queue ? 1 + strlen(block->queue) : 0));
 }
 
 static void block_print(const struct block_forecast *block, int columns)
@@ -161,7 +151,7 @@ static void block_print(const struct block_forecast *block, int columns)
            block->nodes, block->cpus,
            block->walltime_ms ? duration_word(block->walltime_ms).text : "none",
            duration_word(block->requested_ms).text,
-           block_started(block) ? duration_word(block->started_ms).text : "never",
+           block->started_ms >= 0 ? duration_word(block->started_ms).text : "never",
            duration_word(block->ended_ms).text, block->tasks_run);
     if (block->state == BLOCK_FAILED)
         printf(" failed\n");
@@ -174,8 +164,11 @@ static void blocks_print(const struct forecast *forecast)
 {
     size_t rows = MIN(forecast->blocks.count, MAX_ROWS);
     int columns = SITE_COLUMNS;
-    for (size_t i = 0; i < rows; i++)
-        columns = MAX(columns, site_columns(&forecast->blocks.items[i]));
+    for (size_t i = 0; i < rows; i++) {
+        const struct block_forecast *block = &forecast->blocks.items[i];
+        size_t len = strlen(block->site) + (block->queue ? 1 + strlen(block->queue) : 0);
+        columns = MAX(columns, (int)len);
+    }
     printf("%5s %-*s %5s %6s %8s %9s %8s %8s %7s %4s\n", "block", columns, "site", "nodes", "cpus",
            "walltime", "requested", "started", "ended", "tasks", "busy");
     for (size_t i = 0; i < rows; i++)
@@ -239,7 +232,7 @@ static json_t *block_json(const struct block_forecast *block)
                      block_state_name(block->state), "nodes", block->nodes, "cpus", block->cpus,
                      "walltime", seconds_if(block->walltime_ms, block->walltime_ms), "requested",
                      seconds_if(true, block->requested_ms), "started",
-                     seconds_if(block_started(block), block->started_ms), "ended",
+                     seconds_if(block->started_ms >= 0, block->started_ms), "ended",
                      seconds_if(true, block->ended_ms), "tasks_run", (json_int_t)block->tasks_run,
                      "busy", block_busy_share(block));
 }

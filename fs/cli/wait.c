@@ -42,36 +42,22 @@ struct waiting {
 
 /* ---- The bar ---- */
 
-static int64_t count_of(const json_t *facts, const char *key)
-{
-    return json_integer_value(json_object_get(facts, key));
-}
-
-/* The root counts its tasks by state. */
-static void add_by_state(struct bar_counts *counts, const json_t *tasks)
-{
-    for (int state = 0; state < STATE_COUNT; state++) {
-        int64_t count = count_of(tasks, state_name(state));
-        counts->tasks += count;
-        counts->ended += state_is_ended(state) ? count : 0;
-    }
-    counts->done += count_of(tasks, "done");
-    counts->running += count_of(tasks, "running");
-    counts->has_root = true;
-}
-
+/* The root gives its tasks by state in an object. A job or a task has a tasks_STATE for each. */
 static void add_counts(struct bar_counts *counts, const char *folder)
 {
     char *path = xasprintf("%s/status.json", folder);
-    json_t *facts = json_load_file(path, 0, NULL);
-    if (json_is_object(json_object_get(facts, "tasks"))) {
-        add_by_state(counts, json_object_get(facts, "tasks"));
-    } else {
-        counts->tasks += count_of(facts, "tasks");
-        counts->done += count_of(facts, "tasks_done");
-        counts->running += count_of(facts, "tasks_running");
-        counts->ended += count_of(facts, "tasks_done") + count_of(facts, "tasks_failed") +
-                         count_of(facts, "tasks_cancelled") + count_of(facts, "tasks_stale");
+    json_t *facts = json_load_file(path, 0, NULL), *by_state = json_object_get(facts, "tasks");
+    bool is_root = json_is_object(by_state);
+    counts->has_root |= is_root;
+    counts->tasks += json_integer_value(by_state);
+    for (int state = 0; state < STATE_COUNT; state++) {
+        char *key = xasprintf("%s%s", is_root ? "" : "tasks_", state_name(state));
+        int64_t count = json_integer_value(json_object_get(is_root ? by_state : facts, key));
+        counts->tasks += is_root ? count : 0;
+        counts->ended += state_is_ended(state) ? count : 0;
+        counts->done += state == STATE_DONE ? count : 0;
+        counts->running += state == STATE_RUNNING ? count : 0;
+        free(key);
     }
     json_decref(facts);
     free(path);
@@ -191,20 +177,6 @@ static int add_folder(struct strings *folders, const char *operand)
     return EXIT_SUCCESS;
 }
 
-static int await_all(struct waiting *waiting)
-{
-    int status = EXIT_SUCCESS;
-    if (waiting->shows_bar || waiting->timeout_ms != NEVER_MS)
-        set_ticking(TICK_US);
-    for (size_t i = 0; i < waiting->folders.count && status != EXIT_TIMED_OUT; i++) {
-        int one = await_one(waiting, waiting->folders.items[i]);
-        status = MAX(status, one);
-    }
-    set_ticking(0);
-    clear_bar(waiting);
-    return status;
-}
-
 int jobs_await(char **directories, size_t count, int64_t timeout_ms)
 {
     struct waiting waiting = {
@@ -215,8 +187,16 @@ int jobs_await(char **directories, size_t count, int64_t timeout_ms)
     int status = EXIT_SUCCESS;
     for (size_t i = 0; i < count; i++)
         status |= add_folder(&waiting.folders, directories[i]);
-    if (status == EXIT_SUCCESS)
-        status = await_all(&waiting);
+    if (status == EXIT_SUCCESS) {
+        if (waiting.shows_bar || timeout_ms != NEVER_MS)
+            set_ticking(TICK_US);
+        for (size_t i = 0; i < waiting.folders.count && status != EXIT_TIMED_OUT; i++) {
+            int one = await_one(&waiting, waiting.folders.items[i]);
+            status = MAX(status, one);
+        }
+        set_ticking(0);
+        clear_bar(&waiting);
+    }
     strings_free(&waiting.folders);
     return status;
 }

@@ -190,11 +190,6 @@ static int environment_read(struct origin *origin, pid_t thread)
     return status;
 }
 
-static bool thread_has_gone(pid_t thread)
-{
-    return thread > 0 && kill(thread, 0) < 0 && errno == ESRCH;
-}
-
 int caller_origin(void *req, struct origin *origin, struct error *error)
 {
     pid_t thread = fuse_req_ctx(req)->pid;
@@ -208,7 +203,8 @@ int caller_origin(void *req, struct origin *origin, struct error *error)
     buf_free(&stat);
     if (status < 0)
         origin_free(origin);
-    if (is_unreadable(status) || (status < 0 && thread_has_gone(thread)))
+    bool has_gone = status == -ESRCH && thread > 0 && kill(thread, 0) < 0 && errno == ESRCH;
+    if (is_unreadable(status) || has_gone)
         return error_set(error, -status, "cannot read its writer's directory and environment: %s",
                          strerror(-status));
     origin->process = process;

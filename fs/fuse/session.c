@@ -343,14 +343,6 @@ static void session_serve(struct session *session)
     service_free(session->service);
 }
 
-static void answer_stop_request(struct session *session)
-{
-    struct stop_order answer = { .status = session->status };
-    if (session->status < 0)
-        answer.error = *session->error;
-    fuse_reply_ioctl(session->stop_request, 0, &answer, sizeof answer);
-}
-
 /*
  * libfuse unmounts by path, where there may be another mount by now. It leaves the path alone if
  * its descriptor reports an error, as that of a pipe with no reader does.
@@ -387,8 +379,12 @@ int session_run(const struct session_options *options, struct error *error)
     uv_loop_init(&session.loop);
     session_serve(&session);
     uv_loop_close(&session.loop);
-    if (session.stop_request)
-        answer_stop_request(&session);
+    if (session.stop_request) {
+        struct stop_order answer = { .status = session.status };
+        if (session.status < 0)
+            answer.error = *error;
+        fuse_reply_ioctl(session.stop_request, 0, &answer, sizeof answer);
+    }
     session_unmount(&session);
     if (session.is_abandoned) { /* exit would wait for the thread that hangs */
         if (session.status < 0)

@@ -1,5 +1,5 @@
 /* The names in jobs/ and sites/: which exist, which may be written, and what a file becomes. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -109,11 +109,6 @@ int inbox_admit(struct inbox *inbox, const char *file_name)
         return inbox_refuse(inbox, file_name, EBUSY,
                             "the job has not ended; wait for it, or write cancel to its ctl");
     return 0;
-}
-
-bool status_is_invalid_text(int status)
-{
-    return status == -EINVAL || status == -EFBIG || status == -E2BIG;
 }
 
 bool inbox_find(struct tree *tree, const struct tree_path *folder, const char *name,

@@ -1,5 +1,5 @@
 /* Removing and renaming, and the refusal of every other change to the tree's names. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>

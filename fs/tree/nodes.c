@@ -2,7 +2,7 @@
  * The shape of the tree: one table of nodes drives lookup, listing and open. Before it come the
  * listings of the folders whose entries follow the core, and the targets of links.
  */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -104,39 +104,29 @@ static bool attempt_after(struct tree *tree, const struct tree_path *folder, uin
 
 /* ---- Workers and blocks ---- */
 
+/* workers/ has a folder for each, and a block's workers/ a link to each of its own. */
 static bool worker_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                          struct dir_entry *entry)
 {
-    struct worker_info worker;
-    return core_worker_after(tree->core, cookie, &worker) &&
-           give_numbered(entry, NODE_WORKER, OBJECT_WORKER, worker.id);
-}
-
-static bool block_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
-                        struct dir_entry *entry)
-{
-    struct block_info block;
-    return core_block_after(tree->core, cookie, &block) &&
-           give_numbered(entry, NODE_BLOCK, OBJECT_BLOCK, block.id);
-}
-
-static bool block_worker_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
-                               struct dir_entry *entry)
-{
+    bool is_all = folder->node == NODE_WORKERS;
     struct worker_info worker = { .id = cookie };
     while (core_worker_after(tree->core, worker.id, &worker))
-        if (worker.block == folder->object.id)
-            return give_numbered(entry, NODE_WORKER_LINK, OBJECT_WORKER, worker.id);
+        if (is_all || worker.block == folder->object.id)
+            return give_numbered(entry, is_all ? NODE_WORKER : NODE_WORKER_LINK, OBJECT_WORKER,
+                                 worker.id);
     return false;
 }
 
-static bool site_block_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
-                             struct dir_entry *entry)
+/* Likewise blocks/, and a site's. */
+static bool block_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                        struct dir_entry *entry)
 {
+    bool is_all = folder->node == NODE_BLOCKS;
     struct block_info block = { .id = cookie };
     while (core_block_after(tree->core, block.id, &block))
-        if (block.site == folder->object.id)
-            return give_numbered(entry, NODE_BLOCK_LINK, OBJECT_BLOCK, block.id);
+        if (is_all || block.site == folder->object.id)
+            return give_numbered(entry, is_all ? NODE_BLOCK : NODE_BLOCK_LINK, OBJECT_BLOCK,
+                                 block.id);
     return false;
 }
 
@@ -291,11 +281,11 @@ static const struct tree_node nodes[] = {
     [NODE_BLOCKS] = { "blocks", IN(ROOT), TYPE_FOLDER, .listing = { block_after, find_numbered } },
     [NODE_BLOCK] = { .type = TYPE_FOLDER },
     [NODE_BLOCK_WORKERS] = { "workers", IN(BLOCK), TYPE_FOLDER,
-                             .listing = { block_worker_after, find_numbered } },
+                             .listing = { worker_after, find_numbered } },
     [NODE_SITES] = { "sites", IN(ROOT), TYPE_FOLDER, .listing = { inbox_entry_after, inbox_find } },
     [NODE_SITE] = { .type = TYPE_FOLDER },
     [NODE_SITE_BLOCKS] = { "blocks", IN(SITE), TYPE_FOLDER,
-                           .listing = { site_block_after, find_numbered } },
+                           .listing = { block_after, find_numbered } },
     [NODE_BY_STATE] = { "by-state", IN(ROOT), TYPE_FOLDER,
                         .listing = { state_after, find_by_listing } },
     [NODE_STATE] = { .type = TYPE_FOLDER, .listing = { state_job_after, state_job_find } },

@@ -3,7 +3,7 @@
  * only the release is the last, but its error reaches no one. So a file is checked and saved at a
  * flush, and takes effect at the release. A rename does both at once.
  */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -41,7 +41,8 @@ static void save(struct upload *upload, const char *file_name, service_done_fn *
 /* Returns the failure of the disk, if that is what status is. */
 static int note_saved(struct upload *upload, int status)
 {
-    if (status < 0 && !status_is_invalid_text(status))
+    /* With one of these the text has been stored, as an invalid job or site. */
+    if (status < 0 && status != -EINVAL && status != -EFBIG && status != -E2BIG)
         return status;
     upload->is_saved = true;
     upload->is_dirty = false;
@@ -222,6 +223,7 @@ static void run_rename(struct upload *upload, struct upload_op *op)
 void upload_start_rename(struct upload *upload, struct tree_request *req, const char *new_name)
 {
     struct inbox *inbox = upload->inbox;
+    assert(!inbox->renaming.upload);
     inbox->renaming.upload = upload;
     snprintf(inbox->renaming.new_name, sizeof inbox->renaming.new_name, "%s", new_name);
     upload_load(upload);

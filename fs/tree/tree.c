@@ -1,5 +1,5 @@
 /* The life of a tree and of a request, and the operations that every kind of file shares. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -98,23 +98,11 @@ int tree_refuse(struct tree *tree, const char *folder, const char *name, int sta
 
 /* ---- Attributes, names and links ---- */
 
-static mode_t type_mode(enum node_type type)
-{
-    switch (type) {
-    case TYPE_FOLDER:
-        return S_IFDIR | S_IRWXU;
-    case TYPE_LINK:
-        return S_IFLNK | ACCESSPERMS;
-    case TYPE_CTL:
-        return S_IFREG | S_IRUSR | S_IWUSR;
-    case TYPE_VIEW:
-    case TYPE_WAIT:
-        return S_IFREG | S_IRUSR;
-    case TYPE_SOURCE:
-        break;
-    }
-    return S_IFREG;
-}
+static const mode_t type_modes[] = {
+    [TYPE_FOLDER] = S_IFDIR | S_IRWXU, [TYPE_LINK] = S_IFLNK | ACCESSPERMS,
+    [TYPE_VIEW] = S_IFREG | S_IRUSR,   [TYPE_CTL] = S_IFREG | S_IRUSR | S_IWUSR,
+    [TYPE_WAIT] = S_IFREG | S_IRUSR,   [TYPE_SOURCE] = S_IFREG, /* its writer gives the rest */
+};
 
 /* One link to a folder tells find that the count says nothing of its subfolders. */
 static struct stat attributes_of(const struct tree *tree, const struct tree_path *path,
@@ -123,7 +111,7 @@ static struct stat attributes_of(const struct tree *tree, const struct tree_path
     struct timespec time = { mtime_ns / SECOND_NS, mtime_ns % SECOND_NS };
     return (struct stat){
         .st_ino = inode_of(path),
-        .st_mode = type_mode(path_node(path)->type),
+        .st_mode = type_modes[path_node(path)->type],
         .st_nlink = 1,
         .st_uid = tree->uid,
         .st_gid = tree->gid,
@@ -205,7 +193,7 @@ void tree_list(struct tree *tree, uint64_t inode, uint64_t cookie, tree_entry_fn
     struct dir_entry entry = { .cookie = cookie };
     while (listing_next(tree, &folder, &entry)) {
         struct stat kind = { .st_ino = inode_of(&entry.path),
-                             .st_mode = type_mode(path_node(&entry.path)->type) };
+                             .st_mode = type_modes[path_node(&entry.path)->type] };
         if (!visit(context, entry.name, &kind, entry.cookie))
             return;
     }

@@ -116,6 +116,7 @@ void tree_write(struct tree_request *req, struct handle *handle, size_t offset, 
 void tree_flush(struct tree_request *req, struct handle *handle); /* each close of a descriptor */
 void tree_sync(struct tree_request *req, struct handle *handle_or_null);
 
+/* A folder takes one create, remove or rename at a time: wait for the answer to the last. */
 void tree_remove(struct tree_request *req, const char *name);
 void tree_rename(struct tree_request *req, const char *name, uint64_t new_folder,
                  const char *new_name);

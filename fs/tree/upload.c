@@ -1,5 +1,5 @@
 /* Uploads: their table, the memory that they take, and the operations that read and change one. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 #include "pilotfs/system.h"
 
 #include <assert.h>
@@ -55,12 +55,6 @@ struct upload *upload_new(struct inbox *inbox, const char *name, mode_t mode)
 struct upload *upload_over(struct inbox *inbox, const struct stored_file *stored)
 {
     return upload_list(inbox, stored->id, xstrdup(stored_file_name(stored).text), stored->file);
-}
-
-struct upload *upload_hold(struct upload *upload)
-{
-    upload->holds++;
-    return upload;
 }
 
 void origin_free(struct origin *origin)
@@ -201,7 +195,8 @@ void upload_enqueue(struct upload *upload, struct upload_op op)
     if (upload_current_op(upload) != queued)
         return;
     upload->inbox->tree->pending_ops++;
-    run_ops(upload_hold(upload));
+    upload->holds++;
+    run_ops(upload);
 }
 
 void upload_op_done(struct upload *upload)
@@ -353,6 +348,7 @@ static int note_author(struct upload *upload, struct tree_request *req)
     return 0;
 }
 
+/* The text has a gap from now on. */
 static void fail_write(struct upload *upload, int status)
 {
     upload->failure = status;

@@ -2,7 +2,7 @@
  * The bytes of an upload. Up to the size of a spec they are in memory. A longer list spills to an
  * unlinked file of the state directory, which is written and read off the loop.
  */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
@@ -25,12 +25,6 @@ struct spill_work {
     void *context;
 };
 
-static int open_spill(struct upload_text *text)
-{
-    text->fd = disk_open_unnamed(text->tree->state_directory);
-    return text->fd < 0 ? text->fd : disk_write_at(text->fd, buf_bytes(&text->memory), 0);
-}
-
 static void unmap(struct upload_text *text)
 {
     if (text->mapping.data)
@@ -42,9 +36,12 @@ static int spill_change(struct spill_work *spill)
 {
     struct upload_text *text = spill->text;
     unmap(text);
-    int status = text->fd < 0 ? open_spill(text) : 0;
-    if (status < 0)
-        return status;
+    if (text->fd < 0) {
+        text->fd = disk_open_unnamed(text->tree->state_directory);
+        int status = text->fd < 0 ? text->fd : disk_write_at(text->fd, buf_bytes(&text->memory), 0);
+        if (status < 0)
+            return status;
+    }
     if (spill->data.len)
         return disk_write_at(text->fd, spill->data, (int64_t)spill->offset);
     return ftruncate(text->fd, (off_t)spill->size) < 0 ? -errno : 0;
@@ -100,23 +97,18 @@ static void spill_start(struct upload_text *text, struct spill_work plan, text_f
     uv_queue_work(text->tree->loop, &spill->work, spill_run, spill_finish);
 }
 
-static void resize_memory(struct upload_text *text, size_t size)
-{
-    struct buf *memory = &text->memory;
-    if (size > memory->len)
-        memset(buf_reserve(memory, size - memory->len), 0, size - memory->len);
-    memory->len = 0;
-    buf_grew(memory, size);
-    text->size = size;
-}
-
 static void change(struct upload_text *text, struct spill_work plan, text_fn *done, void *context)
 {
     if (plan.size == 0) {
         text_free(text);
         done(context, 0, plan.data);
     } else if (!text->is_spilled && plan.size <= MAX_SPEC_BYTES) {
-        resize_memory(text, plan.size);
+        struct buf *memory = &text->memory;
+        if (plan.size > memory->len)
+            memset(buf_reserve(memory, plan.size - memory->len), 0, plan.size - memory->len);
+        memory->len = 0;
+        buf_grew(memory, plan.size);
+        text->size = plan.size;
         if (plan.data.len)
             memcpy(text->memory.data + plan.offset, plan.data.data, plan.data.len);
         done(context, 0, plan.data);

@@ -1,5 +1,5 @@
 /* The `wait` files: a read is parked until its job, its task or the whole queue has ended. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <errno.h>
 #include <stdio.h>

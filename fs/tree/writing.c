@@ -1,5 +1,5 @@
 /* Creates and opens the files of jobs/ and sites/, and turns their requests into operations. */
-#include "fs/tree/inbox.h"
+#include "fs/tree/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -45,19 +45,16 @@ static void file_sync(struct tree_request *req)
                    (struct upload_op){ .run = run_fsync, .req = req });
 }
 
-static void file_free(struct handle *handle)
+static void file_release(struct handle *handle)
 {
-    upload_drop(file_of(handle)->upload);
+    struct upload *upload = file_of(handle)->upload;
+    if (handle->ops->write)
+        upload_enqueue(upload, (struct upload_op){ .run = run_release });
+    upload_drop(upload);
     free(file_of(handle));
 }
 
-static void file_release(struct handle *handle)
-{
-    upload_enqueue(file_of(handle)->upload, (struct upload_op){ .run = run_release });
-    file_free(handle);
-}
-
-static const struct handle_ops read_only_ops = { .read = file_read, .release = file_free };
+static const struct handle_ops read_only_ops = { .read = file_read, .release = file_release };
 static const struct handle_ops writable_ops = {
     .read = file_read,
     .write = file_write,
@@ -100,8 +97,8 @@ static void upload_open(struct upload *upload, struct tree_request *req, int fla
 {
     bool writes = (flags & O_ACCMODE) != O_RDONLY;
     struct upload_file *file = xmalloc(sizeof *file);
-    file->upload = upload_hold(upload);
-    file->opener = request_process(req);
+    *file = (struct upload_file){ .upload = upload, .opener = request_process(req) };
+    upload->holds++;
     upload->writers += writes;
     if (writes && flags & O_TRUNC)
         enqueue_set(upload, (struct upload_op){ .fields = SET_SIZE });

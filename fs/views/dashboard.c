@@ -87,15 +87,6 @@ static void progress_add(struct screen_table *table, const char *name, struct ta
     row_end(table, &row);
 }
 
-static void job_progress_add(const struct view_context *ctx, const struct job_info *job,
-                             struct screen_table *table)
-{
-    uint64_t tasks[STATE_COUNT];
-    for (int state = 0; state < STATE_COUNT; state++)
-        tasks[state] = job->tasks[state];
-    progress_add(table, job->name, tally_of(tasks), core_job_pace(ctx->core, ctx->now_ms, job->id));
-}
-
 static struct screen_table jobs_table(const struct view_context *ctx)
 {
     const struct summary *summary = &ctx->summary;
@@ -109,9 +100,15 @@ static struct screen_table jobs_table(const struct view_context *ctx)
     uint32_t ids[SCREEN_ROWS];
     size_t count = core_running_jobs(ctx->core, ids, COUNT_OF(ids));
     struct job_info job;
-    for (size_t i = 0; i < count; i++)
-        if (core_job(ctx->core, ids[i], &job))
-            job_progress_add(ctx, &job, &table);
+    for (size_t i = 0; i < count; i++) {
+        if (!core_job(ctx->core, ids[i], &job))
+            continue;
+        uint64_t tasks[STATE_COUNT];
+        for (int state = 0; state < STATE_COUNT; state++)
+            tasks[state] = job.tasks[state];
+        progress_add(&table, job.name, tally_of(tasks),
+                     core_job_pace(ctx->core, ctx->now_ms, job.id));
+    }
     return table;
 }
 
@@ -130,18 +127,15 @@ static void site_add(const struct site_info *site, struct screen_table *table)
     row_end(table, &row);
 }
 
-static bool site_is_quiet(const struct site_info *site)
-{
-    return !site->blocks_queued && !site->blocks_running &&
-           (site->state == SITE_READY || site->state == SITE_PAUSED);
-}
-
 static void sites_add(const struct view_context *ctx, bool quiet_ones, struct screen_table *table)
 {
     struct site_info site = { 0 };
-    while (core_site_after(ctx->core, ctx->now_ms, site.id, &site))
-        if (site_is_quiet(&site) == quiet_ones)
+    while (core_site_after(ctx->core, ctx->now_ms, site.id, &site)) {
+        bool is_quiet = !site.blocks_queued && !site.blocks_running &&
+                        (site.state == SITE_READY || site.state == SITE_PAUSED);
+        if (is_quiet == quiet_ones)
             site_add(&site, table);
+    }
 }
 
 static struct screen_table sites_table(const struct view_context *ctx)
@@ -211,13 +205,6 @@ static void table_add(struct buf *out, struct screen_table *table)
     strings_free(&table->rows);
 }
 
-static void head_show(const struct view_context *ctx, struct buf *out)
-{
-    struct facts facts = facts_begin(VIEW_STATUS, out);
-    summary_facts(ctx, &facts);
-    facts_end(&facts);
-}
-
 static void foot_show(const struct view_context *ctx, struct buf *out)
 {
     buf_puts(out, "\n");
@@ -230,24 +217,19 @@ static void foot_show(const struct view_context *ctx, struct buf *out)
         core_explain_bottleneck(ctx->core, ctx->now_ms, out);
 }
 
-/* Returns how many rows it took. */
-static int folded_show(const struct view_context *ctx, show_fn *show, struct buf *out)
-{
-    struct buf text = { 0 };
-    show(ctx, &text);
-    int rows = text_add_folded(out, buf_text(&text));
-    buf_free(&text);
-    return rows;
-}
-
 void dashboard_show(const struct view_context *ctx, struct buf *out)
 {
-    struct buf foot = { 0 };
-    int rows = folded_show(ctx, head_show, out) + folded_show(ctx, foot_show, &foot);
+    struct buf head = { 0 }, foot = { 0 }, folded_foot = { 0 };
+    summary_facts(ctx, &(struct facts){ .out = &head });
+    foot_show(ctx, &foot);
+    int rows =
+        text_add_folded(out, buf_text(&head)) + text_add_folded(&folded_foot, buf_text(&foot));
     struct screen_table tables[] = { jobs_table(ctx), sites_table(ctx), failures_table(ctx) };
     tables_share(tables, COUNT_OF(tables), SCREEN_ROWS - rows);
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         table_add(out, &tables[i]);
-    buf_puts(out, buf_text(&foot));
+    buf_puts(out, buf_text(&folded_foot));
+    buf_free(&head);
     buf_free(&foot);
+    buf_free(&folded_foot);
 }

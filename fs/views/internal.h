@@ -10,10 +10,18 @@
 
 /* ---- views.c ---- */
 
+/* The last report.html, and those who wait for the next. */
+struct report_cache {
+    VEC(struct snapshot *) waiting;
+    struct buf page;
+    int64_t begun_ms, made_ms;
+    struct summary summary; /* as it was when the page was begun */
+};
+
 struct views {
     struct service *service;
     int64_t mounted_ms;
-    struct report_cache *report_cache;
+    struct report_cache report_cache;
     LIST_HEAD(, output_view) joined_outputs;
 };
 
@@ -159,8 +167,6 @@ take_fn job_take, output_take, job_source_take, task_table_take, report_take;
 void trouble_explain(const struct view_context *ctx, struct buf *out);
 void summary_facts(const struct view_context *ctx, struct facts *facts);
 void output_start_anew(struct snapshot *snapshot); /* finishes it as the empty start of next_run */
-struct report_cache *report_cache_new(struct views *views);
-void report_cache_free(struct report_cache *cache);
 
 /* On the store's thread: appends up to max_bytes of the end of an attempt's stderr. */
 int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_bytes,

@@ -198,18 +198,6 @@ static void failed_blocks_add(const struct view_context *ctx, const struct repor
     }
 }
 
-static void report_page_add(const struct view_context *ctx, struct report_data *data,
-                            struct buf *out)
-{
-    buf_puts(out, head);
-    overview_add(ctx, data, out);
-    charts_add(ctx, data, out);
-    sites_add(ctx, out);
-    causes_add(ctx, data, out);
-    failed_blocks_add(ctx, data, out);
-    buf_puts(out, "</html>\n");
-}
-
 /*
  * ---- When the page is made ----
  * Every `ls -l` of the root needs its size, and making it reads the whole history, so readers share
@@ -220,28 +208,6 @@ static void report_page_add(const struct view_context *ctx, struct report_data *
 #define LIFE_PER_COST 20 /* so a slower one takes at most a twentieth of the store's time */
 #define UNCHANGED_LIFE_MS (10 * SECOND_MS)
 
-struct report_cache {
-    struct views *views;
-    VEC(struct snapshot *) waiting;
-    struct buf page;
-    int64_t begun_ms, made_ms;
-    struct summary summary; /* as it was when the page was begun */
-};
-
-struct report_cache *report_cache_new(struct views *views)
-{
-    struct report_cache *cache = xcalloc(1, sizeof *cache);
-    cache->views = views;
-    return cache;
-}
-
-void report_cache_free(struct report_cache *cache)
-{
-    free(cache->waiting.items);
-    buf_free(&cache->page);
-    free(cache);
-}
-
 static void page_give(const struct report_cache *cache, struct snapshot *snapshot, int status)
 {
     buf_add(&snapshot->text, cache->page.data, cache->page.len);
@@ -251,12 +217,20 @@ static void page_give(const struct report_cache *cache, struct snapshot *snapsho
 
 static void on_data_gathered(void *context, int status, struct report_data *data)
 {
-    struct report_cache *cache = context;
+    struct views *views = context;
+    struct report_cache *cache = &views->report_cache;
     struct view_context ctx;
-    view_context_find(cache->views, (struct subject){ .kind = OBJECT_ROOT }, &ctx);
+    view_context_find(views, (struct subject){ .kind = OBJECT_ROOT }, &ctx);
     cache->made_ms = ctx.now_ms;
-    if (status == 0)
-        report_page_add(&ctx, data, &cache->page);
+    if (status == 0) {
+        buf_puts(&cache->page, head);
+        overview_add(&ctx, data, &cache->page);
+        charts_add(&ctx, data, &cache->page);
+        sites_add(&ctx, &cache->page);
+        causes_add(&ctx, data, &cache->page);
+        failed_blocks_add(&ctx, data, &cache->page);
+        buf_puts(&cache->page, "</html>\n");
+    }
     /* One that asks again from its callback joins the list, and is served by this loop. */
     for (size_t i = 0; i < cache->waiting.count; i++)
         page_give(cache, cache->waiting.items[i], status);
@@ -278,7 +252,7 @@ static bool page_is_fresh(const struct report_cache *cache, const struct view_co
 
 void report_take(const struct view_context *ctx, struct snapshot *snapshot)
 {
-    struct report_cache *cache = ctx->views->report_cache;
+    struct report_cache *cache = &ctx->views->report_cache;
     if (page_is_fresh(cache, ctx)) {
         page_give(cache, snapshot, 0);
         return;
@@ -289,5 +263,5 @@ void report_take(const struct view_context *ctx, struct snapshot *snapshot)
     buf_clear(&cache->page);
     cache->begun_ms = ctx->now_ms;
     cache->summary = ctx->summary;
-    report_data_gather(ctx->views, on_data_gathered, cache);
+    report_data_gather(ctx->views, on_data_gathered, ctx->views);
 }

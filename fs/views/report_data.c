@@ -265,13 +265,6 @@ static void running_attempt_note(void *context, const struct attempt_info *attem
                                             attempt->cpus * attempt->nodes });
 }
 
-static void workers_note(struct report_data *data, const struct core *core)
-{
-    struct worker_scan running = { .data = data, .core = core };
-    while (core_worker_after(core, running.worker.id, &running.worker))
-        core_worker_attempts(core, running.worker.id, running_attempt_note, &running);
-}
-
 /* ---- The first walk ---- */
 
 static void span_widen(struct time_span *span, int64_t from_ms, int64_t to_ms)
@@ -313,7 +306,9 @@ static void span_walk(void *context, int status, const struct error *error)
     const struct service *service = scan->views->service;
     span_settle(&scan->data, service_core(service), service_now_ms(service));
     blocks_note(&scan->data, service_core(service));
-    workers_note(&scan->data, service_core(service));
+    struct worker_scan running = { .data = &scan->data, .core = service_core(service) };
+    while (core_worker_after(running.core, running.worker.id, &running.worker))
+        core_worker_attempts(running.core, running.worker.id, running_attempt_note, &running);
     scan->last_job = 0;
     attempts_walk(scan, 0, NULL);
 }

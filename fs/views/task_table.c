@@ -184,20 +184,6 @@ static int row_write(void *context, uint32_t task, struct bytes item)
     return out->len >= PAGE_BYTES ? PAGE_FULL : 0;
 }
 
-static int rows_write(struct page_rows *rows, struct journal *journal)
-{
-    const struct task_page *page = rows->page;
-    uint32_t end = page->first + page->count;
-    struct attempt_id first = { page->run, page->first, 0 };
-    struct attempt_id last = { page->run, end - 1, UINT32_MAX };
-    int status = journal_reports(journal, first, last, report_note, rows);
-    if (status == 0)
-        status = journal_items(journal, page->run, page->first, end, row_write, rows);
-    while (status == 0 && rows->written < page->count)
-        status = row_write(rows, page->first + rows->written, bytes_of(""));
-    return status < 0 ? status : (int)rows->written;
-}
-
 /* Long items can cut a page short, always at the same row. Gives the rows, or a negative errno. */
 static int rows_render(const struct task_page *page, struct journal *journal, struct buf *out)
 {
@@ -209,7 +195,15 @@ static int rows_render(const struct task_page *page, struct journal *journal, st
     rows->page = page;
     rows->out = out;
     rows_thaw(rows);
-    int written = rows_write(rows, journal);
+    uint32_t end = page->first + page->count;
+    struct attempt_id first = { page->run, page->first, 0 };
+    struct attempt_id last = { page->run, end - 1, UINT32_MAX };
+    int status = journal_reports(journal, first, last, report_note, rows);
+    if (status == 0)
+        status = journal_items(journal, page->run, page->first, end, row_write, rows);
+    while (status == 0 && rows->written < page->count)
+        status = row_write(rows, page->first + rows->written, bytes_of(""));
+    int written = status < 0 ? status : (int)rows->written;
     buf_free(&rows->hosts);
     free(rows);
     return written;

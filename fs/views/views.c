@@ -52,7 +52,6 @@ static bool site_find(struct view_context *ctx)
 
 bool view_context_find(struct views *views, struct subject subject, struct view_context *ctx)
 {
-
     if (subject.kind != OBJECT_TASK)
         subject.attempt = 0;
     *ctx = (struct view_context){
@@ -180,29 +179,21 @@ static void block_file_take(const struct view_context *ctx, struct snapshot *sna
     service_read_block_file(ctx->service, ctx->block.id, which, text_arrived, snapshot);
 }
 
-static void log_take(const struct view_context *ctx, enum log_kind kind, struct snapshot *snapshot)
-{
-    struct log_window log = service_log(ctx->service, kind);
-    snapshot->mtime_ms = MAX(log.changed_ms, ctx->since_ms);
-    text_arrived(snapshot, 0, log.text);
-}
-
-static void errors_take(const struct view_context *ctx, struct snapshot *snapshot)
-{
-    log_take(ctx, LOG_ERRORS, snapshot);
-}
-
-static void events_take(const struct view_context *ctx, struct snapshot *snapshot)
+/* `errors`, and `events` of any subject. */
+static void log_take(const struct view_context *ctx, struct snapshot *snapshot)
 {
     struct subject subject = ctx->subject;
     if (subject.kind == OBJECT_ROOT) {
-        log_take(ctx, LOG_EVENTS, snapshot);
-        return;
+        struct log_window log =
+            service_log(ctx->service, snapshot->view == VIEW_ERRORS ? LOG_ERRORS : LOG_EVENTS);
+        snapshot->mtime_ms = MAX(log.changed_ms, ctx->since_ms);
+        buf_add(&snapshot->text, log.text.data, log.text.len);
+    } else {
+        struct object object = { subject.kind, subject.id, subject.task };
+        if (subject.kind == OBJECT_JOB || subject.kind == OBJECT_TASK)
+            object.id = run_job(subject.run);
+        service_events_of(ctx->service, object, &snapshot->text);
     }
-    struct object object = { subject.kind, subject.id, subject.task };
-    if (subject.kind == OBJECT_JOB || subject.kind == OBJECT_TASK)
-        object.id = run_job(subject.run);
-    service_events_of(ctx->service, object, &snapshot->text);
     snapshot_finish(snapshot, 0);
 }
 
@@ -231,13 +222,9 @@ static const struct view_maker {
     { VIEW_STATUS, BLOCK, .facts = block_facts },
     { VIEW_STATUS, SITE, .facts = site_facts },
     { VIEW_STATUS_JSON, ROOT, .facts = root_facts },
-    { VIEW_STATUS_JSON, JOB_OR_TASK, .take = job_take },
-    { VIEW_STATUS_JSON, WORKER, .facts = worker_facts },
-    { VIEW_STATUS_JSON, BLOCK, .facts = block_facts },
-    { VIEW_STATUS_JSON, SITE, .facts = site_facts },
     { VIEW_WHY, JOB_OR_TASK, .take = job_take },
     { VIEW_WHY, WORKER | BLOCK | SITE, .show = why_show },
-    { VIEW_EVENTS, ANY, .take = events_take },
+    { VIEW_EVENTS, ANY, .take = log_take },
     { VIEW_CTL, ANY, .show = verbs_show, .is_steady = true },
     { VIEW_STDOUT, JOB_OR_TASK, .take = output_take },
     { VIEW_STDERR, JOB_OR_TASK, .take = output_take },
@@ -252,7 +239,7 @@ static const struct view_maker {
     { VIEW_PLAN, SITE, .show = plan_show },
     { VIEW_JOIN, SITE, .show = join_show, .is_steady = true },
     { VIEW_README, ROOT, .show = readme_show, .is_steady = true },
-    { VIEW_ERRORS, ROOT, .take = errors_take },
+    { VIEW_ERRORS, ROOT, .take = log_take },
     { VIEW_REPORT_HTML, ROOT, .take = report_take },
 };
 
@@ -261,18 +248,21 @@ struct views *views_new(struct service *service)
     struct views *views = xcalloc(1, sizeof *views);
     views->service = service;
     views->mounted_ms = service_now_ms(service);
-    views->report_cache = report_cache_new(views);
     return views;
 }
 
 void views_free(struct views *views)
 {
-    report_cache_free(views->report_cache);
+    free(views->report_cache.waiting.items);
+    buf_free(&views->report_cache.page);
     free(views);
 }
 
 static const struct view_maker *maker_find(enum view view, enum object_kind kind)
 {
+    /* Except at the root, status.json has the same facts as status. */
+    if (view == VIEW_STATUS_JSON && kind != OBJECT_ROOT)
+        view = VIEW_STATUS;
     for (size_t i = 0; i < COUNT_OF(makers); i++)
         if (makers[i].view == view && makers[i].kinds & KIND(kind))
             return &makers[i];
@@ -364,7 +354,7 @@ static uint64_t mount_stamp(const struct view_context *ctx)
     return stamp;
 }
 
-/* Likewise a running array's version; but what the user has just asked for must show. */
+/* A running array's version never rests either, so only what a user can change counts. */
 static uint64_t job_stamp(const struct view_context *ctx)
 {
     const struct job_info *job = &ctx->job;
