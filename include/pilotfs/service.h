@@ -84,7 +84,7 @@ void service_flush(struct service *service, bool sync, service_done_fn *done, vo
  * once, and takes no request.
  */
 int64_t service_step(struct service *service);
-struct core *service_edit_core(struct service *service); /* for telling it one event */
+struct core *service_edit_core(struct service *service); /* for one event; a turn follows */
 void service_close(struct service *service);             /* at once, with no winding down */
 
 /* ---- Jobs ---- */

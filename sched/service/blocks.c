@@ -20,9 +20,8 @@ static void gone_block_collected(void *context)
 {
     struct gone_block *gone = context;
     struct service *service = gone->service;
-    core_block_update(service->core, service_now_ms(service), gone->block, BATCH_GONE,
+    core_block_update(service_edit_core(service), service_now_ms(service), gone->block, BATCH_GONE,
                       gone->batch_id, gone->words);
-    service_wake(service);
     LIST_REMOVE(gone, others);
     gone_block_free(gone);
 }
@@ -32,8 +31,8 @@ static void block_updated(void *context, uint32_t block, enum batch_state state,
 {
     struct service *service = context;
     if (state != BATCH_GONE) {
-        core_block_update(service->core, service_now_ms(service), block, state, batch_id, words);
-        service_wake(service);
+        core_block_update(service_edit_core(service), service_now_ms(service), block, state,
+                          batch_id, words);
         return;
     }
     struct gone_block *gone = xmalloc(sizeof *gone);
@@ -44,44 +43,54 @@ static void block_updated(void *context, uint32_t block, enum batch_state state,
     service->link_ops->collect(service->link, gone_block_collected, gone);
 }
 
-static bool block_lacks_worker(void *context, uint32_t id)
-{
-    const struct service *service = context;
-    struct block_info block;
-    return core_block(service->core, id, &block) && block.state <= BLOCK_RUNNING && !block.workers;
-}
-
-static bool block_runs_tasks(void *context, uint32_t id)
-{
-    const struct service *service = context;
-    struct block_info block;
-    return core_block(service->core, id, &block) && block.tasks_running;
-}
-
 static void site_learned(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count)
 {
     struct service *service = context;
-    core_site_learn(service->core, service_now_ms(service), site, queues, count);
-    service_wake(service);
+    core_site_learn(service_edit_core(service), service_now_ms(service), site, queues, count);
 }
 
 static void site_noted(void *context, uint32_t site, const char *note)
 {
     struct service *service = context;
-    core_site_note(service->core, service_now_ms(service), site, note);
-    service_wake(service);
+    core_site_note(service_edit_core(service), service_now_ms(service), site, note);
 }
 
 const struct provider_events block_events = {
     .site_learned = site_learned,
     .site_noted = site_noted,
     .block_updated = block_updated,
-    .block_lacks_worker = block_lacks_worker,
-    .block_runs_tasks = block_runs_tasks,
     .count_seats = workers_count_room,
     .lacks_seats = workers_note_no_room,
 };
+
+void blocks_tell_change(struct service *service, uint32_t id)
+{
+    struct block_info block;
+    if (core_block(service->core, id, &block))
+        service->provider_ops->block_change(service->providers, &block);
+}
+
+void blocks_cancel(struct service *service, const struct block_info *block)
+{
+    service->provider_ops->cancel(service->providers, block);
+    if (block->tasks_running)
+        *VEC_PUSH(&service->busy_cancels) = block->id;
+}
+
+/* A provider does not repeat a cancel while tasks may be using their grace. */
+void blocks_follow_cancels(struct service *service)
+{
+    size_t kept = 0;
+    VEC_FOREACH(id, &service->busy_cancels) {
+        struct block_info block;
+        if (core_block(service->core, *id, &block) && block.tasks_running)
+            service->busy_cancels.items[kept++] = *id;
+        else
+            blocks_tell_change(service, *id);
+    }
+    service->busy_cancels.count = kept;
+}
 
 void blocks_resume(struct service *service)
 {
@@ -100,6 +109,7 @@ void blocks_close(struct service *service)
     LIST_FOREACH_SAFE(gone, &service->gone_blocks, others, later)
         gone_block_free(gone);
     LIST_INIT(&service->gone_blocks);
+    free(service->busy_cancels.items);
 }
 
 void service_read_block_file(struct service *service, uint32_t block, enum block_file which,

@@ -4,28 +4,100 @@
  */
 #include "sched/service/private.h"
 
+/* ---- Which tasks have keys of their own, so that no other start has to ask the store ---- */
+
+struct changed_run {
+    uint32_t job;
+    uint64_t run;
+    struct positions tasks;
+    UT_hash_handle hh;
+};
+
+static struct changed_run *changed_run_find(const struct service *service, uint32_t job)
+{
+    struct changed_run *changed;
+    HASH_FIND(hh, service->changed_tasks, &job, sizeof job, changed);
+    return changed;
+}
+
+static struct positions changed_tasks_of(const struct service *service, uint64_t run)
+{
+    const struct changed_run *changed = changed_run_find(service, run_job(run));
+    return changed && changed->run == run ? changed->tasks : (struct positions){ 0 };
+}
+
+static int task_compare(const void *a, const void *b)
+{
+    uint32_t first = *(const uint32_t *)a, second = *(const uint32_t *)b;
+    return COMPARE(first, second);
+}
+
+bool changed_tasks_have(const struct service *service, uint64_t run, uint32_t task)
+{
+    struct positions tasks = changed_tasks_of(service, run);
+    return tasks.count && bsearch(&task, tasks.items, tasks.count, sizeof task, task_compare);
+}
+
+void changed_tasks_add(struct service *service, uint64_t run, uint32_t task)
+{
+    if (changed_tasks_have(service, run, task))
+        return;
+    struct changed_run *changed = changed_run_find(service, run_job(run));
+    if (!changed) {
+        changed = xcalloc(1, sizeof *changed);
+        changed->job = run_job(run);
+        HASH_ADD(hh, service->changed_tasks, job, sizeof changed->job, changed);
+    }
+    /* Only a job's latest run starts tasks, and it is restored last. */
+    if (changed->run != run)
+        changed->tasks.count = 0;
+    changed->run = run;
+    uint32_t *slot = VEC_PUSH(&changed->tasks);
+    for (; slot > changed->tasks.items && slot[-1] > task; slot--)
+        *slot = slot[-1];
+    *slot = task;
+}
+
+void changed_tasks_forget_job(struct service *service, uint32_t job)
+{
+    struct changed_run *changed = changed_run_find(service, job);
+    if (!changed)
+        return;
+    HASH_DEL(service->changed_tasks, changed);
+    free(changed->tasks.items);
+    free(changed);
+}
+
+void changed_tasks_free(struct service *service)
+{
+    while (service->changed_tasks)
+        changed_tasks_forget_job(service, service->changed_tasks->job);
+}
+
+/* ---- One change ---- */
+
 /* The part of a change that is about the job (ALL_TASKS), or about one task. */
-struct edit {
-    struct change *change;
+struct key_edit {
+    struct key_change *change;
     uint32_t task;
     struct pairs changes;
     bool has_spec;
     struct job_spec spec;
 };
 
-struct change {
-    struct request request;
+struct key_change {
+    struct job_request request;
     uint32_t task;
     const char *key, *value;
     uint64_t run;
-    VEC(struct edit) edits;
+    VEC(struct key_edit) edits;
     size_t uncommitted;
     struct journal *journal; /* while on the store's thread */
     int status;
     struct error error;
 };
 
-static void change_end(struct change *change)
+static void change_end(struct key_change *change)
 {
     request_end(&change->request, change->status, &change->error);
     VEC_FOREACH(edit, &change->edits) {
@@ -39,8 +111,8 @@ static void change_end(struct change *change)
 
 static void edit_committed(void *context, int status, const struct error *error)
 {
-    struct edit *edit = context;
-    struct change *change = edit->change;
+    struct key_edit *edit = context;
+    struct key_change *change = edit->change;
     struct service *service = change->request.service;
     if (status) {
         change->status = status;
@@ -59,7 +131,7 @@ static void edit_committed(void *context, int status, const struct error *error)
 
 static void change_parsed(void *context, int status, const struct error *error)
 {
-    struct change *change = context;
+    struct key_change *change = context;
     struct service *service = change->request.service;
     if (status) {
         if (!change->status)
@@ -85,7 +157,7 @@ static bool key_is_path(const char *key)
 
 static int change_take_source(void *context, const struct source *source)
 {
-    struct change *change = context;
+    struct key_change *change = context;
     bool is_path = key_is_path(change->key);
     VEC_FOREACH(edit, &change->edits) {
         int status = journal_changes(change->journal, change->run, edit->task, &edit->changes);
@@ -108,12 +180,12 @@ static int change_take_source(void *context, const struct source *source)
 
 static int change_read(void *context, struct journal *journal)
 {
-    struct change *change = context;
+    struct key_change *change = context;
     change->journal = journal;
     return journal_source(journal, change->run, change_take_source, change);
 }
 
-static int change_check(struct change *change, struct error *error)
+static int change_check(struct key_change *change, struct error *error)
 {
     struct service *service = change->request.service;
     struct job_info job;
@@ -132,31 +204,31 @@ static int change_check(struct change *change, struct error *error)
     return 0;
 }
 
-static void change_start(struct request *request)
+static void change_start(struct job_request *request)
 {
-    struct change *change = CONTAINER_OF(request, struct change, request);
+    struct key_change *change = CONTAINER_OF(request, struct key_change, request);
     change->status = change_check(change, &change->error);
     if (change->status) {
         change_end(change);
         return;
     }
-    *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = change->task };
+    *VEC_PUSH(&change->edits) = (struct key_edit){ .change = change, .task = change->task };
     struct positions others = changed_tasks_of(request->service, change->run);
     if (change->task == ALL_TASKS)
         VEC_FOREACH(task, &others)
-            *VEC_PUSH(&change->edits) = (struct edit){ .change = change, .task = *task };
+            *VEC_PUSH(&change->edits) = (struct key_edit){ .change = change, .task = *task };
     store_read(request->service->store, change_read, change_parsed, change);
 }
 
 void change_key(struct service *service, uint32_t job, uint32_t task, const char *key,
                 const char *value, service_done_fn *done, void *context)
 {
-    struct change *change = xcalloc(1, sizeof *change);
-    change->request = (struct request){
+    struct key_change *change = xcalloc(1, sizeof *change);
+    change->request = (struct job_request){
         .service = service, .job = job, .start = change_start, .done = done, .context = context
     };
     change->task = task;
     change->key = key;
     change->value = value;
-    request_queue(&change->request);
+    request_add(&change->request);
 }

@@ -232,7 +232,7 @@ static void effect_carry_out(struct service *service, const struct pending_effec
         break;
     case EFFECT_CANCEL_BLOCK:
         if (core_block(service->core, effect->block, &block))
-            service->provider_ops->cancel(service->providers, &block);
+            blocks_cancel(service, &block);
         break;
     case EFFECT_FORGET_BLOCK:
         service->provider_ops->forget(service->providers, effect->block);

@@ -1,7 +1,248 @@
 /* A write to a ctl file: its lines run one after another, and are committed before it returns. */
 #include "sched/service/private.h"
 
-struct ctl {
+#include <fnmatch.h>
+
+/* After this many jobs the changes are committed, and the loop serves others. */
+#define SLICE_JOBS 1024
+
+/* ---- One verb on one job ---- */
+
+struct queued_verb {
+    struct job_request request;
+    uint32_t task;
+    const struct verb *verb;
+};
+
+static void job_verb_start(struct job_request *request)
+{
+    struct queued_verb *order = CONTAINER_OF(request, struct queued_verb, request);
+    struct service *service = request->service;
+    struct error error;
+    int status = core_job_verb(service->core, service_now_ms(service), request->job, order->task,
+                               order->verb, &error);
+    request_end(request, status, &error);
+    free(order);
+}
+
+static int job_remove_ended(struct service *service, uint32_t id, struct error *error)
+{
+    struct job_info job;
+    int status = job_find(service, id, &job, error);
+    if (status)
+        return status;
+    if (!state_is_ended(job.state))
+        return error_set(error, EBUSY, "it is %s: only ended jobs are removed",
+                         state_name(job.state));
+    return job_remove(service, &job, error);
+}
+
+static void verb_run_on_job(struct service *service, uint32_t job, uint32_t task,
+                            const struct verb *verb, service_done_fn *done, void *context)
+{
+    if (verb->kind == VERB_SET) {
+        change_key(service, job, task, verb->key, verb->value, done, context);
+        return;
+    }
+    if (verb->kind == VERB_UPDATE) {
+        lists_update(service, job, verb->may_drop, done, context);
+        return;
+    }
+    if (verb->kind == VERB_REMOVE) {
+        struct error error;
+        done(context, job_remove_ended(service, job, &error), &error);
+        return;
+    }
+    struct queued_verb *order = xmalloc(sizeof *order);
+    *order = (struct queued_verb){ .task = task, .verb = verb };
+    order->request = (struct job_request){
+        .service = service, .job = job, .start = job_verb_start, .done = done, .context = context
+    };
+    request_add(&order->request);
+}
+
+/* ---- One verb on the jobs that globs match ---- */
+
+/*
+ * A glob that matches nothing refuses the whole line before anything is done. A job that the verb
+ * does not suit is passed over, unless it was named outright or the verb suits none.
+ */
+struct glob_match {
+    struct glob_verb *glob_verb;
+    uint32_t job;
+    bool is_named;
+};
+
+struct glob_verb {
+    struct service *service;
+    const struct verb *verb;
+    service_done_fn *done;
+    void *context;
+
+    VEC(struct glob_match) jobs; /* those named outright come first */
+    size_t named_count, next, awaited;
+    bool has_succeeded, must_fail;
+    int status; /* of the refusal to tell, if one is told */
+    struct error error;
+};
+
+static bool globs_has_named(const struct glob_verb *glob_verb, uint32_t job)
+{
+    for (size_t i = 0; i < glob_verb->named_count; i++)
+        if (glob_verb->jobs.items[i].job == job)
+            return true;
+    return false;
+}
+
+/* A job's own name always means that job, even if it holds a bracket or a star. */
+static void globs_add_named(struct glob_verb *glob_verb, struct strings *patterns)
+{
+    VEC_FOREACH(glob, &glob_verb->verb->globs) {
+        struct job_info job;
+        if (!core_job_named(glob_verb->service->core, *glob, &job)) {
+            strings_add(patterns, *glob);
+        } else if (!globs_has_named(glob_verb, job.id)) {
+            *VEC_PUSH(&glob_verb->jobs) =
+                (struct glob_match){ glob_verb, job.id, .is_named = true };
+            glob_verb->named_count++;
+        }
+    }
+}
+
+static int globs_add_matching(struct glob_verb *glob_verb, const struct strings *patterns)
+{
+    bool *has_matched = xcalloc(patterns->count, sizeof *has_matched);
+    struct job_info job = { 0 };
+    while (core_job_after(glob_verb->service->core, job.id, &job)) {
+        bool matches = false;
+        for (size_t i = 0; i < patterns->count; i++)
+            if (fnmatch(patterns->items[i], job.name, 0) == 0)
+                matches = has_matched[i] = true;
+        if (matches && !globs_has_named(glob_verb, job.id))
+            *VEC_PUSH(&glob_verb->jobs) =
+                (struct glob_match){ glob_verb, job.id, .is_named = false };
+    }
+    int status = 0;
+    for (size_t i = 0; i < patterns->count && !status; i++)
+        if (!has_matched[i])
+            status = error_set(&glob_verb->error, ENOENT, "no job matches %s", patterns->items[i]);
+    free(has_matched);
+    return status;
+}
+
+static void globs_end(struct glob_verb *glob_verb)
+{
+    bool has_failed = glob_verb->must_fail || !glob_verb->has_succeeded;
+    glob_verb->done(glob_verb->context, has_failed ? glob_verb->status : 0, &glob_verb->error);
+    free(glob_verb->jobs.items);
+    free(glob_verb);
+}
+
+static void globs_slice(void *context, int status, const struct error *error);
+
+static void globs_release(struct glob_verb *glob_verb)
+{
+    if (--glob_verb->awaited)
+        return;
+    if (glob_verb->next == glob_verb->jobs.count)
+        globs_end(glob_verb);
+    else
+        service_flush(glob_verb->service, false, globs_slice, glob_verb);
+}
+
+/* These errnos say that the verb does not suit the job; any other, that it could not be saved. */
+static bool verb_is_unsuited(int status)
+{
+    return status == -EINVAL || status == -EBUSY || status == -ENOENT || status == -ESRCH;
+}
+
+static void match_done(void *context, int status, const struct error *error)
+{
+    const struct glob_match *match = context;
+    struct glob_verb *glob_verb = match->glob_verb;
+    bool is_fatal = match->is_named || !verb_is_unsuited(status);
+    if (!status) {
+        glob_verb->has_succeeded = true;
+    } else if (!glob_verb->status || (is_fatal && !glob_verb->must_fail)) {
+        struct job_info job;
+        bool exists = core_job(glob_verb->service->core, match->job, &job);
+        glob_verb->status = error_set(&glob_verb->error, -status, "%s%s%s", exists ? job.name : "",
+                                      exists ? ": " : "", error->text);
+        glob_verb->must_fail = is_fatal;
+    }
+    globs_release(glob_verb);
+}
+
+/* A failing disk commits nothing, so the rest is done at once: it may be what makes room. */
+static void globs_slice(void *context, int status, const struct error *error)
+{
+    struct glob_verb *glob_verb = context;
+    size_t end =
+        status ? glob_verb->jobs.count : MIN(glob_verb->next + SLICE_JOBS, glob_verb->jobs.count);
+    glob_verb->awaited = 1 + end - glob_verb->next;
+    while (glob_verb->next < end) {
+        struct glob_match *match = &glob_verb->jobs.items[glob_verb->next++];
+        verb_run_on_job(glob_verb->service, match->job, ALL_TASKS, glob_verb->verb, match_done,
+                        match);
+    }
+    globs_release(glob_verb);
+}
+
+static void verb_run_on_globs(struct service *service, const struct verb *verb,
+                              service_done_fn *done, void *context)
+{
+    struct glob_verb *glob_verb = xmalloc(sizeof *glob_verb);
+    *glob_verb =
+        (struct glob_verb){ .service = service, .verb = verb, .done = done, .context = context };
+    struct strings patterns = { 0 };
+    globs_add_named(glob_verb, &patterns);
+    if (patterns.count)
+        glob_verb->status = globs_add_matching(glob_verb, &patterns);
+    strings_free(&patterns);
+    if (glob_verb->status)
+        globs_end(glob_verb);
+    else
+        globs_slice(glob_verb, 0, NULL);
+}
+
+/* ---- The lines of one write ---- */
+
+/* The verb must last until done. */
+static void verb_run(struct service *service, struct object object, const struct verb *verb,
+                     service_done_fn *done, void *context)
+{
+    int64_t now_ms = service_now_ms(service);
+    struct error error;
+    int status = 0;
+    switch (object.kind) {
+    case OBJECT_ROOT:
+        if (!verb->globs.count) {
+            status = core_redo_stale(service->core, now_ms, &error);
+            break;
+        }
+        verb_run_on_globs(service, verb, done, context);
+        return;
+    case OBJECT_JOB:
+        verb_run_on_job(service, object.id, ALL_TASKS, verb, done, context);
+        return;
+    case OBJECT_TASK:
+        verb_run_on_job(service, object.id, object.task, verb, done, context);
+        return;
+    case OBJECT_WORKER:
+        status = core_worker_verb(service->core, now_ms, object.id, verb, &error);
+        break;
+    case OBJECT_BLOCK:
+        status = core_block_verb(service->core, now_ms, object.id, verb, &error);
+        break;
+    case OBJECT_SITE:
+        status = core_site_verb(service->core, now_ms, object.id, verb, &error);
+        break;
+    }
+    service_wake(service);
+    done(context, status, &error);
+}
+
+struct ctl_write {
     struct service *service;
     struct object object;
     struct buf text;
@@ -53,7 +294,7 @@ static char *ctl_path(const struct service *service, struct object object)
 
 static void ctl_flushed(void *context, int status, const struct error *error)
 {
-    struct ctl *ctl = context;
+    struct ctl_write *ctl = context;
     struct service *service = ctl->service;
     if (status && !ctl->status)
         ctl->status = error_set(&ctl->error, -status,
@@ -72,7 +313,7 @@ static void ctl_flushed(void *context, int status, const struct error *error)
 }
 
 /* Gives the next line that is not blank. */
-static bool ctl_next_line(struct ctl *ctl, struct bytes *line)
+static bool ctl_next_line(struct ctl_write *ctl, struct bytes *line)
 {
     while (ctl->offset < ctl->text.len) {
         const char *start = ctl->text.data + ctl->offset;
@@ -87,11 +328,11 @@ static bool ctl_next_line(struct ctl *ctl, struct bytes *line)
     return false;
 }
 
-static void ctl_go_on(struct ctl *ctl);
+static void ctl_go_on(struct ctl_write *ctl);
 
 static void ctl_verb_done(void *context, int status, const struct error *error)
 {
-    struct ctl *ctl = context;
+    struct ctl_write *ctl = context;
     verb_free(&ctl->verb);
     ctl->is_running = false;
     ctl->status = status;
@@ -102,7 +343,7 @@ static void ctl_verb_done(void *context, int status, const struct error *error)
 }
 
 /* Most verbs end at once. Looping over those keeps the stack flat however many lines there are. */
-static void ctl_go_on(struct ctl *ctl)
+static void ctl_go_on(struct ctl_write *ctl)
 {
     struct service *service = ctl->service;
     struct bytes line;
@@ -124,8 +365,10 @@ static void ctl_go_on(struct ctl *ctl)
 void service_ctl(struct service *service, struct object object, struct bytes text,
                  service_done_fn *done, void *context)
 {
-    struct ctl *ctl = xmalloc(sizeof *ctl);
-    *ctl = (struct ctl){ .service = service, .object = object, .done = done, .context = context };
+    struct ctl_write *ctl = xmalloc(sizeof *ctl);
+    *ctl = (struct ctl_write){
+        .service = service, .object = object, .done = done, .context = context
+    };
     buf_add(&ctl->text, text.data, text.len);
     service->requests_open++;
     ctl_go_on(ctl);

@@ -1,5 +1,68 @@
-/* What else can happen to a job's file: its last close, a rename, removal, new times or mode. */
+/* Requests about a job, and the small ones: its last close, a rename, removal, times and mode. */
 #include "sched/service/private.h"
+
+/* ---- Requests for one job run one at a time, since each reads what the last wrote ---- */
+
+struct request_queue {
+    uint32_t job;
+    STAILQ_HEAD(, job_request) requests; /* never empty */
+    UT_hash_handle hh;
+};
+
+static struct request_queue *queue_find(const struct service *service, uint32_t job)
+{
+    struct request_queue *queue;
+    HASH_FIND(hh, service->requests, &job, sizeof job, queue);
+    return queue;
+}
+
+static bool job_has_requests(const struct service *service, uint32_t job)
+{
+    return queue_find(service, job) != NULL;
+}
+
+static void queue_advance(struct service *service, uint32_t job)
+{
+    struct request_queue *queue = queue_find(service, job);
+    struct job_request *first = queue ? STAILQ_FIRST(&queue->requests) : NULL;
+    if (!first || first->is_started)
+        return;
+    first->is_started = true;
+    first->start(first);
+}
+
+void request_add(struct job_request *request)
+{
+    struct service *service = request->service;
+    struct request_queue *queue = queue_find(service, request->job);
+    if (!queue) {
+        queue = xmalloc(sizeof *queue);
+        queue->job = request->job;
+        STAILQ_INIT(&queue->requests);
+        HASH_ADD(hh, service->requests, job, sizeof queue->job, queue);
+    }
+    STAILQ_INSERT_TAIL(&queue->requests, request, next);
+    service->requests_open++;
+    queue_advance(service, request->job);
+}
+
+void request_end(struct job_request *request, int status, const struct error *error)
+{
+    struct service *service = request->service;
+    struct request_queue *queue = queue_find(service, request->job);
+    STAILQ_REMOVE_HEAD(&queue->requests, next);
+    if (STAILQ_EMPTY(&queue->requests)) {
+        HASH_DEL(service->requests, queue);
+        free(queue);
+    }
+    service->requests_open--;
+    service_wake(service);
+    if (request->done)
+        request->done(request->context, status, error);
+    queue_advance(service, request->job);
+}
+
+/* ---- What requests share ---- */
 
 uint32_t service_new_job_id(struct service *service)
 {
@@ -51,14 +114,14 @@ int job_find(const struct service *service, uint32_t id, struct job_info *job, s
 
 /* ---- The last close ---- */
 
-struct closing {
-    struct request request;
+struct job_close {
+    struct job_request request;
     bool writer_was_killed;
 };
 
-static void closing_start(struct request *request)
+static void closing_start(struct job_request *request)
 {
-    struct closing *closing = CONTAINER_OF(request, struct closing, request);
+    struct job_close *closing = CONTAINER_OF(request, struct job_close, request);
     struct service *service = request->service;
     struct job_info job;
     if (core_job(service->core, request->job, &job) && job.is_being_written) {
@@ -71,12 +134,12 @@ static void closing_start(struct request *request)
 
 void service_job_close(struct service *service, uint32_t job, bool writer_was_killed)
 {
-    struct closing *closing = xmalloc(sizeof *closing);
-    *closing = (struct closing){
+    struct job_close *closing = xmalloc(sizeof *closing);
+    *closing = (struct job_close){
         .request = { .service = service, .job = job, .start = closing_start },
         .writer_was_killed = writer_was_killed,
     };
-    request_queue(&closing->request);
+    request_add(&closing->request);
 }
 
 /* ---- Changes that take effect at once ---- */
@@ -121,7 +184,7 @@ int job_remove(struct service *service, const struct job_info *job, struct error
     core_job_remove(service->core, service_now_ms(service), job->id);
     launches_forget_job(service, job->id);
     changed_tasks_forget_job(service, job->id);
-    namesakes_forget_job(service, job->id);
+    resubmissions_forget_job(service, job->id);
     service_wake(service);
     return 0;
 }
@@ -140,15 +203,15 @@ int service_job_remove(struct service *service, uint32_t id)
 
 /* ---- Times and mode ---- */
 
-struct touch {
-    struct request request;
+struct job_touch {
+    struct job_request request;
     struct file_facts file;
 };
 
 /* It takes its turn, or a save under way would bring back the facts that it was given. */
-static void touch_start(struct request *request)
+static void touch_start(struct job_request *request)
 {
-    struct touch *touch = CONTAINER_OF(request, struct touch, request);
+    struct job_touch *touch = CONTAINER_OF(request, struct job_touch, request);
     struct service *service = request->service;
     struct job_info job;
     if (service->state != SERVICE_CLOSED && core_job(service->core, request->job, &job)) {
@@ -162,10 +225,10 @@ static void touch_start(struct request *request)
 
 void service_job_set_file(struct service *service, uint32_t job, struct file_facts file)
 {
-    struct touch *touch = xmalloc(sizeof *touch);
-    *touch = (struct touch){
+    struct job_touch *touch = xmalloc(sizeof *touch);
+    *touch = (struct job_touch){
         .request = { .service = service, .job = job, .start = touch_start },
         .file = file,
     };
-    request_queue(&touch->request);
+    request_add(&touch->request);
 }

@@ -121,7 +121,7 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
 
 /* ---- On the store's thread ---- */
 
-struct loading {
+struct launch_loading {
     struct cached_launch *cached;
     struct journal *journal;
 };
@@ -148,7 +148,7 @@ static void launch_place(struct cached_launch *cached, const struct source *sour
 
 static int launch_take_source(void *context, const struct source *source)
 {
-    struct loading *loading = context;
+    struct launch_loading *loading = context;
     struct cached_launch *cached = loading->cached;
     int status =
         source_parse_stored(loading->journal, source, cached->task, &cached->spec, &cached->error);
@@ -210,7 +210,7 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
     if (cached->is_loaded)
         return;
     cached->is_loaded = true;
-    struct loading loading = { cached, journal };
+    struct launch_loading loading = { cached, journal };
     int status = journal_source(journal, cached->run, launch_take_source, &loading);
     if (!status && job_spec_inherits(&cached->spec))
         status = journal_environment(journal, cached->run, &cached->writer_env);

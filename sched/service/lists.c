@@ -3,18 +3,108 @@
  * for `update`, and pairing two lists for after_each. Each reads lists on the store's thread,
  * compares them in the pool, and tells the core on the loop.
  */
+#include "pilotfs/system.h"
 #include "sched/service/private.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* ---- Reading the file that each_line names. It blocks. ---- */
+
+static int each_line_fail(struct error *error, const char *path, int code)
+{
+    if (code == EXDEV)
+        return error_set(error, EINVAL, "each_line: %s is inside the mount: copy it elsewhere",
+                         path);
+    if (code == EFBIG)
+        return error_set(error, EFBIG, "each_line: %s is larger than the limit of %s", path,
+                         size_word(MAX_LIST_BYTES).text);
+    return error_set(error, EINVAL, "each_line: cannot read %s: %s", path,
+                     code == ESPIPE ? "it is not a regular file" : strerror(code));
+}
+
+/* A file's times are those of the kernel's last tick, or on Lustre of the last second. */
+static void file_note_time(struct each_line_file *file, struct timespec changed)
+{
+    struct timespec tick;
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    file->changed_ms = changed.tv_sec * SECOND_MS + changed.tv_nsec / MILLISECOND_NS;
+    file->precision_ms = changed.tv_nsec ? tick.tv_nsec / MILLISECOND_NS + 1 : SECOND_MS;
+}
+
+static int descriptor_read(int fd, struct each_line_file *file)
+{
+    struct stat facts;
+    if (fstat(fd, &facts))
+        return -errno;
+    if (!S_ISREG(facts.st_mode))
+        return -ESPIPE;
+    if (facts.st_size > MAX_LIST_BYTES)
+        return -EFBIG;
+    buf_reserve(&file->text, (size_t)facts.st_size + BUFSIZ); /* so that it need not grow */
+    int status = disk_read_rest(fd, MAX_LIST_BYTES, &file->text);
+    if (!status && fstat(fd, &facts))
+        return -errno;
+    file_note_time(file, facts.st_ctim);
+    return status;
+}
+
+static int file_read(const char *path, struct each_line_file *file)
+{
+    /* Without O_NONBLOCK, a FIFO would wait for a writer before it could be refused. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return -errno;
+    int status = descriptor_read(fd, file);
+    close(fd);
+    return status;
+}
+
+/* The line at fault is one of the item file, and must not pass for one of the job's. */
+static int items_count(const char *name, struct each_line_file *file, struct error *error)
+{
+    struct bytes text = buf_bytes(&file->text), first;
+    struct job_spec counted = { 0 };
+    int status = job_spec_count_items(&counted, text, error);
+    file->is_missing = !item_reader_next(&(struct item_reader){ .rest = text }, &first);
+    if (status)
+        error_place(error, "each_line: ", name);
+    else
+        file->count = indexes_size(&counted.indexes);
+    file->digest = status ? 0 : list_digest(text);
+    job_spec_free(&counted);
+    return status;
+}
+
+int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
+                   struct error *error)
+{
+    char *resolved = NULL;
+    int status = path_resolve_outside(path, mount_path, &resolved);
+    if (!status)
+        status = file_read(resolved, file);
+    resolved = resolved ?: path_tidy(path);
+    file->identity = list_digest(bytes_of(resolved));
+    free(resolved);
+    file->is_missing = status == -ENOENT;
+    return status ? each_line_fail(error, path, -status) : items_count(basename(path), file, error);
+}
+
+/* ---- Comparing ---- */
 
 struct kept_list {
     uint64_t run;
     struct buf text;
 };
 
-struct comparison {
+struct list_comparison {
     struct service *service;
     VEC(struct kept_list) lists;
-    void (*compare)(struct comparison *comparison);
-    void (*conclude)(struct comparison *comparison);
+    void (*compare)(struct list_comparison *comparison);
+    void (*conclude)(struct list_comparison *comparison);
     uv_work_t work;
     int status;
     struct error error;
@@ -29,7 +119,7 @@ static int item_add(void *text, uint32_t task, struct bytes item)
 
 static int comparison_read(void *context, struct journal *journal)
 {
-    struct comparison *comparison = context;
+    struct list_comparison *comparison = context;
     int status = 0;
     VEC_FOREACH(list, &comparison->lists)
         status = status ?: journal_items(journal, list->run, 0, MAX_TASKS, item_add, &list->text);
@@ -38,14 +128,14 @@ static int comparison_read(void *context, struct journal *journal)
 
 static void comparison_work(uv_work_t *work)
 {
-    struct comparison *comparison = CONTAINER_OF(work, struct comparison, work);
+    struct list_comparison *comparison = CONTAINER_OF(work, struct list_comparison, work);
     if (!comparison->status)
         comparison->compare(comparison);
 }
 
 static void comparison_worked(uv_work_t *work, int status)
 {
-    struct comparison *comparison = CONTAINER_OF(work, struct comparison, work);
+    struct list_comparison *comparison = CONTAINER_OF(work, struct list_comparison, work);
     struct service *service = comparison->service;
     service->requests_open--;
     comparison->conclude(comparison);
@@ -54,7 +144,7 @@ static void comparison_worked(uv_work_t *work, int status)
 
 static void comparison_has_read(void *context, int status, const struct error *error)
 {
-    struct comparison *comparison = context;
+    struct list_comparison *comparison = context;
     if (status)
         comparison->status =
             error_set(&comparison->error, -status,
@@ -62,14 +152,14 @@ static void comparison_has_read(void *context, int status, const struct error *e
     uv_queue_work(comparison->service->loop, &comparison->work, comparison_work, comparison_worked);
 }
 
-static void comparison_start(struct comparison *comparison)
+static void comparison_start(struct list_comparison *comparison)
 {
     comparison->service->requests_open++;
     store_read(service_store(comparison->service), comparison_read, comparison_has_read,
                comparison);
 }
 
-static void comparison_free(struct comparison *comparison)
+static void comparison_free(struct list_comparison *comparison)
 {
     VEC_FOREACH(list, &comparison->lists)
         buf_free(&list->text);
@@ -79,13 +169,13 @@ static void comparison_free(struct comparison *comparison)
 /* ---- Two lists ---- */
 
 struct pair_work {
-    struct comparison comparison;
+    struct list_comparison comparison;
     uint64_t ticket;
     char *their_name;
     struct task_map map;
 };
 
-static void pair_compare(struct comparison *comparison)
+static void pair_compare(struct list_comparison *comparison)
 {
     struct pair_work *pair = CONTAINER_OF(comparison, struct pair_work, comparison);
     const struct kept_list *lists = comparison->lists.items;
@@ -93,7 +183,7 @@ static void pair_compare(struct comparison *comparison)
                                     pair->their_name, &pair->map, &comparison->error);
 }
 
-static void pair_conclude(struct comparison *comparison)
+static void pair_conclude(struct list_comparison *comparison)
 {
     struct pair_work *pair = CONTAINER_OF(comparison, struct pair_work, comparison);
     struct service *service = comparison->service;
@@ -127,8 +217,8 @@ void lists_pair_runs(struct service *service, const struct effect *effect)
 
 /* ---- Lists and their file ---- */
 
-struct rereading {
-    struct comparison comparison;
+struct list_rereading {
+    struct list_comparison comparison;
     char *path;
     struct each_line_file file;
     VEC(struct list_reading) readings; /* one for each list */
@@ -139,9 +229,9 @@ struct rereading {
     void *context;
 };
 
-static void rereading_compare(struct comparison *comparison)
+static void rereading_compare(struct list_comparison *comparison)
 {
-    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    struct list_rereading *rereading = CONTAINER_OF(comparison, struct list_rereading, comparison);
     comparison->status = each_line_read(rereading->path, comparison->service->mount_path,
                                         &rereading->file, &comparison->error);
     struct bytes text = buf_bytes(&rereading->file.text);
@@ -159,7 +249,7 @@ static void rereading_compare(struct comparison *comparison)
 
 static void rereading_add(void *context, const struct list_info *list)
 {
-    struct rereading *rereading = context;
+    struct list_rereading *rereading = context;
     string_replace(&rereading->path, list->path);
     VEC_PUSH(&rereading->comparison.lists)->run = list->run;
     *VEC_PUSH(&rereading->readings) =
@@ -168,17 +258,17 @@ static void rereading_add(void *context, const struct list_info *list)
         list->may_renumber && (!rereading->is_update || list->is_cut);
 }
 
-static struct rereading *rereading_new(struct service *service,
-                                       void (*conclude)(struct comparison *))
+static struct list_rereading *rereading_new(struct service *service,
+                                            void (*conclude)(struct list_comparison *))
 {
-    struct rereading *rereading = xcalloc(1, sizeof *rereading);
-    rereading->comparison = (struct comparison){ .service = service,
-                                                 .compare = rereading_compare,
-                                                 .conclude = conclude };
+    struct list_rereading *rereading = xcalloc(1, sizeof *rereading);
+    rereading->comparison = (struct list_comparison){ .service = service,
+                                                      .compare = rereading_compare,
+                                                      .conclude = conclude };
     return rereading;
 }
 
-static void rereading_free(struct rereading *rereading)
+static void rereading_free(struct list_rereading *rereading)
 {
     comparison_free(&rereading->comparison);
     VEC_FOREACH(reading, &rereading->readings)
@@ -201,9 +291,9 @@ static void reading_store(struct service *service, const struct list_reading *re
     commit_expect(service);
 }
 
-static void check_conclude(struct comparison *comparison)
+static void check_conclude(struct list_comparison *comparison)
 {
-    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    struct list_rereading *rereading = CONTAINER_OF(comparison, struct list_rereading, comparison);
     struct service *service = comparison->service;
     struct list_reading *reading = rereading->readings.items;
     reading->problem = comparison->status ? comparison->error.text : NULL;
@@ -221,7 +311,7 @@ void lists_check(struct service *service, uint64_t run)
     struct list_info list;
     if (service->state != SERVICE_RUNNING || !core_list(service->core, run, &list))
         return;
-    struct rereading *rereading = rereading_new(service, check_conclude);
+    struct list_rereading *rereading = rereading_new(service, check_conclude);
     rereading_add(rereading, &list);
     comparison_start(&rereading->comparison);
 }
@@ -255,9 +345,9 @@ static int update_check_drops(const struct core *core, const struct list_reading
                      (int)MIN(item.len, 100), item.data, count == 1 ? "it" : "them");
 }
 
-static int update_check(const struct rereading *rereading, struct error *error)
+static int update_check(const struct list_rereading *rereading, struct error *error)
 {
-    const struct comparison *comparison = &rereading->comparison;
+    const struct list_comparison *comparison = &rereading->comparison;
     if (comparison->status) {
         *error = comparison->error;
         return comparison->status;
@@ -274,7 +364,7 @@ static int update_check(const struct rereading *rereading, struct error *error)
     return status;
 }
 
-static bool update_is_current(const struct rereading *rereading)
+static bool update_is_current(const struct list_rereading *rereading)
 {
     VEC_FOREACH(reading, &rereading->readings) {
         struct list_info list;
@@ -285,9 +375,9 @@ static bool update_is_current(const struct rereading *rereading)
     return true;
 }
 
-static void update_conclude(struct comparison *comparison)
+static void update_conclude(struct list_comparison *comparison)
 {
-    struct rereading *rereading = CONTAINER_OF(comparison, struct rereading, comparison);
+    struct list_rereading *rereading = CONTAINER_OF(comparison, struct list_rereading, comparison);
     struct service *service = comparison->service;
     if (!update_is_current(rereading)) {
         lists_update(service, run_job(comparison->lists.items->run), rereading->may_drop,
@@ -323,7 +413,7 @@ void lists_update(struct service *service, uint32_t id, bool may_drop, service_d
         done(context, status, &error);
         return;
     }
-    struct rereading *rereading = rereading_new(service, update_conclude);
+    struct list_rereading *rereading = rereading_new(service, update_conclude);
     rereading->is_update = true;
     rereading->may_drop = may_drop;
     rereading->done = done;

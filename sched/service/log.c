@@ -1,8 +1,17 @@
-/* A log in memory. Half of it goes at once, so that those who follow it seldom start over. */
-#include "sched/service/log.h"
+/*
+ * `events` and `errors`: kept in memory, and saved a little later so that no commit waits for them.
+ * Half of a full log goes at once, so that those who follow it seldom start over.
+ */
+#include "schema/log.h"
+#include "sched/service/private.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <stdio.h>
+
+#define MAX_EVENT_BYTES (4 * MIB)
+#define MAX_ERROR_BYTES (256 * KIB)
+#define SAVE_AFTER_MS 500
+
+/* ---- One log ---- */
 
 static struct bytes line_text(const struct log *log, size_t at)
 {
@@ -68,19 +77,18 @@ void log_select(const struct log *log, struct object about, struct buf *out)
     free(found.items);
 }
 
-/* A piece is lines, each as kind, id, task and text. Its position is its first line's serial. */
 void log_save(struct log *log, struct writes *writes)
 {
     uint64_t from = MAX(log->unsaved_serial, log->first_serial);
-    struct buf piece = { 0 };
+    struct log_piece unsaved = { 0 };
     for (size_t at = from - log->first_serial; at < log->lines.count; at++) {
-        struct object about = log->lines.items[at].about;
         struct bytes line = line_text(log, at);
-        pack_uint(&piece, about.kind);
-        pack_uint(&piece, about.id);
-        pack_uint(&piece, about.task);
-        pack_bytes(&piece, (struct bytes){ line.data, line.len - 1 });
+        *VEC_PUSH(&unsaved.lines) =
+            (struct saved_log_line){ log->lines.items[at].about, { line.data, line.len - 1 } };
     }
+    struct buf piece = { 0 };
+    log_piece_encode(&unsaved, &piece);
+    free(unsaved.lines.items);
     if (piece.len)
         writes_put_log(writes, log->kind, from, buf_bytes(&piece), log->first_serial);
     log->unsaved_serial = log->first_serial + log->lines.count;
@@ -91,20 +99,16 @@ void log_save(struct log *log, struct writes *writes)
 static int log_restore_piece(void *context, uint64_t position, struct bytes piece)
 {
     struct log *log = context;
-    struct unpack in = { .rest = piece };
-    uint64_t serial = position;
-    while (in.rest.len) {
-        struct object about;
-        about.kind = (enum object_kind)unpack_below(&in, OBJECT_SITE + 1);
-        about.id = (uint32_t)unpack_uint(&in);
-        about.task = (uint32_t)unpack_uint(&in);
-        struct bytes line = unpack_bytes(&in);
-        if (in.bad)
-            break;
-        log_add(log, about, line);
-        serial++;
-    }
-    log->unsaved_serial = MAX(serial, position + 1);
+    struct log_piece saved = { 0 };
+    struct arena arena;
+    arena_init(&arena);
+    if (!log_piece_decode(piece, &saved, &arena))
+        saved.lines.count = 0;
+    VEC_FOREACH(line, &saved.lines)
+        log_add(log, line->about, line->text);
+    free(saved.lines.items);
+    arena_free(&arena);
+    log->unsaved_serial = position + MAX(saved.lines.count, 1);
     log->first_serial = log->unsaved_serial - log->lines.count;
     return 0;
 }
@@ -118,4 +122,93 @@ void log_free(struct log *log)
 {
     buf_free(&log->text);
     free(log->lines.items);
+}
+
+/* ---- The service's two ---- */
+
+void logs_init(struct service *service)
+{
+    int64_t now_ms = service_now_ms(service);
+    service->events =
+        (struct log){ .kind = LOG_EVENTS, .max_bytes = MAX_EVENT_BYTES, .changed_ms = now_ms };
+    service->errors =
+        (struct log){ .kind = LOG_ERRORS, .max_bytes = MAX_ERROR_BYTES, .changed_ms = now_ms };
+}
+
+void logs_save(struct service *service)
+{
+    /* The store would hold every piece until the disk mends; the logs themselves are bounded. */
+    if (service->trouble || !service->store)
+        return;
+    log_save(&service->events, store_writes(service->store));
+    log_save(&service->errors, store_writes(service->store));
+    service_wake(service);
+}
+
+static void logs_save_due(struct service *service, struct timer *timer)
+{
+    logs_save(service);
+}
+
+static void logs_add(struct service *service, enum log_kind kind, struct object about,
+                     struct bytes line)
+{
+    struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
+    log_add(log, about, line);
+    log->changed_ms = service_now_ms(service);
+    bool is_running = service->store && service->state != SERVICE_CLOSED;
+    if (is_running && !service->logs_timer.serial)
+        timer_start(service, &service->logs_timer, logs_save_due, SAVE_AFTER_MS);
+}
+
+void logs_add_event(struct service *service, const struct effect *effect)
+{
+    struct object about = { effect->log.object, effect->log.id, effect->log.task };
+    if (!core_clock_differs_from_wall(service)) {
+        logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+        return;
+    }
+    /* The line begins with the core's time, in this very turn. */
+    char *line =
+        xasprintf("%s%s", time_word(service_wall_ms(service, service_now_ms(service))).text,
+                  strchrnul(effect->log.line, ' '));
+    logs_add(service, LOG_EVENTS, about, bytes_of(line));
+    free(line);
+}
+
+void logs_add_error(struct service *service, const char *format, ...)
+{
+    char text[2 * KIB];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    struct buf line = { 0 };
+    buf_printf(&line, "%s ", time_word(service_wall_ms(service, service_now_ms(service))).text);
+    buf_add_escaped(&line, bytes_of(text));
+    logs_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
+    buf_free(&line);
+}
+
+void service_refuse(struct service *service, const char *path, const struct error *error)
+{
+    char *problem = problem_text(path, error);
+    logs_add_error(service, "%s", problem);
+    free(problem);
+}
+
+struct log_window service_log(const struct service *service, enum log_kind kind)
+{
+    const struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
+    return (struct log_window){
+        .text = buf_bytes(&log->text),
+        .dropped_bytes = log->dropped_bytes,
+        .changed_ms = log->changed_ms,
+    };
+}
+
+void service_events_of(const struct service *service, struct object object, struct buf *out)
+{
+    log_select(&service->events, object, out);
 }

@@ -24,6 +24,16 @@ struct log {
     int64_t changed_ms;
 };
 
+/* What is stored. A piece's position is its first line's serial. */
+struct saved_log_line {
+    struct object about;
+    struct bytes text; /* without the newline */
+};
+
+struct log_piece {
+    VEC(struct saved_log_line) lines;
+};
+
 void log_add(struct log *log, struct object about, struct bytes line); /* it adds the newline */
 void log_select(const struct log *log, struct object about, struct buf *out);
 void log_save(struct log *log, struct writes *writes);

@@ -85,19 +85,19 @@ struct service {
         bool has_new_output;
     } acks;
 
-    /* logs.c */
+    /* log.c */
     struct log events, errors;
     struct timer logs_timer;
 
-    /* requests.c, save.c, change.c and ctl.c */
-    struct job_requests *requests;
-    struct save *saves; /* by name */
+    /* jobs.c, save.c, change.c and ctl.c */
+    struct request_queue *requests;
+    struct job_save *saves; /* by name */
     struct changed_run *changed_tasks;
     size_t requests_open;
 
-    /* namesakes.c */
-    struct namesakes *namesakes;    /* by the name of their files */
-    struct namesake *namesake_jobs; /* by id */
+    /* resubmitted.c */
+    struct resubmitted_file *resubmitted_files; /* by the name of their files */
+    struct resubmission *resubmissions;         /* by id */
 
     /* launches.c */
     TAILQ_HEAD(launches, cached_launch) launches; /* most recently used first */
@@ -113,6 +113,7 @@ struct service {
     } shortage;
     struct buf welcome_env;
     LIST_HEAD(, gone_block) gone_blocks;
+    VEC(uint32_t) busy_cancels; /* blocks that were cancelled, and still run tasks */
 };
 
 /* ---- service.c and restore.c ---- */
@@ -175,7 +176,7 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
 void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
-/* ---- each_line.c ---- */
+/* ---- lists.c ---- */
 
 struct each_line_file {
     struct buf text;
@@ -187,6 +188,10 @@ struct each_line_file {
 
 int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
                    struct error *error);
+void lists_check(struct service *service, uint64_t run);
+void lists_update(struct service *service, uint32_t job, bool may_drop, service_done_fn *done,
+                  void *context);
+void lists_pair_runs(struct service *service, const struct effect *effect);
 
 /* ---- sources.c ---- */
 
@@ -217,40 +222,31 @@ bool job_spec_has_paths(const struct job_spec *spec); /* for job_paths_check to 
 char *writer_starting_directory(const struct service *service, const struct buf *environment,
                                 bool may_be_home);
 
-/* ---- namesakes.c ---- */
+/* ---- resubmitted.c ---- */
 
-void namesakes_note(struct service *service, const struct source *source);
-void namesakes_forget_job(struct service *service, uint32_t job);
-void namesakes_free(struct service *service);
+void resubmissions_note(struct service *service, const struct source *source);
+void resubmissions_forget_job(struct service *service, uint32_t job);
+void resubmissions_free(struct service *service);
 
 /* Puts the names of jobs for those of files in spec's dependencies, and adds that to changes. */
 int dependencies_bind(const struct service *service, const struct pairs *siblings,
                       struct job_spec *spec, struct pairs *changes, struct error *error);
 
-/* ---- refused.c ---- */
+/* ---- jobs.c and save.c ---- */
 
-/* If a refused list is too long to keep, fills kept, says so in its error, and returns true. */
-bool refused_list_cut(struct bytes text, size_t replaced_bytes, struct error *error,
-                      struct buf *kept);
-int refused_list_check(struct bytes text, struct error *error); /* refuses what that has kept */
-
-/* ---- requests.c: requests that wait for the disk take turns, job by job ---- */
-
-struct request {
+/* It waits for the job's earlier requests. */
+struct job_request {
     struct service *service;
     uint32_t job;
-    void (*start)(struct request *request); /* it ends, now or later, with request_end */
-    service_done_fn *done;                  /* may be NULL */
+    void (*start)(struct job_request *request); /* it ends, now or later, with request_end */
+    service_done_fn *done;                      /* may be NULL */
     void *context;
     bool is_started;
-    STAILQ_ENTRY(request) next;
+    STAILQ_ENTRY(job_request) next;
 };
 
-void request_queue(struct request *request);
-void request_end(struct request *request, int status, const struct error *error);
-bool job_has_requests(const struct service *service, uint32_t job);
-
-/* ---- save.c and jobs.c ---- */
+void request_add(struct job_request *request);
+void request_end(struct job_request *request, int status, const struct error *error);
 
 bool save_has_name(const struct service *service, const char *name);
 int job_check_replaceable(const struct job_info *job, struct error *error);
@@ -261,34 +257,17 @@ void job_report_problem(struct service *service, uint32_t id); /* to `errors`, i
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error);
 int job_remove(struct service *service, const struct job_info *job, struct error *error);
 
-/* ---- lists.c ---- */
-
-void lists_check(struct service *service, uint64_t run);
-void lists_update(struct service *service, uint32_t job, bool may_drop, service_done_fn *done,
-                  void *context);
-void lists_pair_runs(struct service *service, const struct effect *effect);
-
 /* ---- change.c ---- */
 
 /* Sets one key of a job or of one task. The strings must last until done. */
 void change_key(struct service *service, uint32_t job, uint32_t task, const char *key,
                 const char *value, service_done_fn *done, void *context);
 
-/* ---- changed_tasks.c: the tasks that have changes of their own ---- */
-
-struct positions changed_tasks_of(const struct service *service, uint64_t run); /* borrowed */
+/* The tasks that have changes of their own. */
 void changed_tasks_add(struct service *service, uint64_t run, uint32_t task);
 bool changed_tasks_have(const struct service *service, uint64_t run, uint32_t task);
 void changed_tasks_forget_job(struct service *service, uint32_t job);
 void changed_tasks_free(struct service *service);
-
-/* ---- verbs.c and globs.c ---- */
-
-/* Carries out a verb, which must last until done. The caller flushes. */
-void verb_run(struct service *service, struct object object, const struct verb *verb,
-              service_done_fn *done, void *context);
-void verb_run_on_globs(struct service *service, const struct verb *verb, service_done_fn *done,
-                       void *context);
 
 /* ---- sites.c ---- */
 
@@ -302,13 +281,16 @@ extern const struct provider_events block_events;
 void workers_resume(struct service *service);
 void workers_close(struct service *service);
 void blocks_resume(struct service *service);
+void blocks_tell_change(struct service *service, uint32_t id); /* that its workers changed */
+void blocks_cancel(struct service *service, const struct block_info *block);
+void blocks_follow_cancels(struct service *service);
 void blocks_close(struct service *service);
 
 /* For the providers: how many more workers have a descriptor, and the sentence if none has. */
 int64_t workers_count_room(void *service, int64_t wanted);
 const char *workers_note_no_room(void *service);
 
-/* ---- logs.c ---- */
+/* ---- log.c ---- */
 
 void logs_init(struct service *service);
 void logs_add_event(struct service *service, const struct effect *effect);

@@ -4,7 +4,7 @@
 #include "sched/service/private.h"
 
 /* A stored text or record that was refused, and that the next pass leaves out. */
-struct refusal {
+struct restore_refusal {
     enum record_kind kind; /* RECORD_RUN for a run's text */
     uint64_t key;
     char *cause;
@@ -14,7 +14,7 @@ struct restore {
     struct service *service;
     struct journal *journal;
     uint32_t task; /* whose changes are being restored */
-    VEC(struct refusal) refusals;
+    VEC(struct restore_refusal) refusals;
     VEC(uint64_t) unknown, uncertain; /* runs, in ascending order */
     struct strings notices;
 };
@@ -111,7 +111,7 @@ static int restore_changed_task(void *context, const struct source *source)
     struct job_spec spec;
     char *cause = restore_parse(restore, source, &spec);
     if (cause) {
-        *VEC_PUSH(&restore->refusals) = (struct refusal){ RECORD_RUN, source->run, cause };
+        *VEC_PUSH(&restore->refusals) = (struct restore_refusal){ RECORD_RUN, source->run, cause };
         return START_OVER;
     }
     core_job_change(service->core, service_now_ms(service), source->run, restore->task, &spec);
@@ -144,7 +144,7 @@ static int restore_record(void *context, const struct record *record)
     int status = cause ? 0 : core_restore(core, record, &error);
     if (status == -EBADMSG) {
         *VEC_PUSH(&restore->refusals) =
-            (struct refusal){ record->kind, record->key, xstrdup(error.text) };
+            (struct restore_refusal){ record->kind, record->key, xstrdup(error.text) };
         return START_OVER;
     }
     if (cause)

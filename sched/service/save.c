@@ -4,8 +4,58 @@
 /* A longer text is parsed off the loop. */
 #define MAX_QUICK_BYTES (64 * KIB)
 
-struct save {
-    struct request request;
+#define KEPT_BYTES MIB
+#define QUOTED_BYTES 200
+#define CUT_NOTE "\n# pilotfs refused this list, and dropped the rest of it."
+
+/* ---- A long command list that is not valid ---- */
+
+static struct bytes line_at(struct bytes text, int number)
+{
+    const char *start = text.data, *end = text.data + text.len, *stop;
+    while ((stop = memchr(start, '\n', (size_t)(end - start))) && --number > 0)
+        start = stop + 1;
+    return (struct bytes){ start, (size_t)((stop ?: end) - start) };
+}
+
+/*
+ * Only its start is kept, and the line at fault. A note ends it, so that mending what is left does
+ * not run a part of the list for the whole. False if it is short enough to keep.
+ */
+static bool refused_list_cut(struct bytes text, size_t replaced_bytes, struct error *error,
+                             struct buf *kept)
+{
+    /* An append or an edit may hold the only copy of the file that it replaces. */
+    size_t room = replaced_bytes + KEPT_BYTES;
+    if (text.len <= room)
+        return false;
+    const char *last_break = memrchr(text.data, '\n', room);
+    buf_add(kept, text.data, last_break ? (size_t)(last_break - text.data) : room);
+    buf_printf(kept, CUT_NOTE " It had %zu bytes.\n", text.len);
+    if (error->line) {
+        struct bytes line = line_at(text, error->line);
+        buf_printf(kept, "# Line %d began: ", error->line);
+        buf_add_escaped(kept, (struct bytes){ line.data, MIN(line.len, QUOTED_BYTES) });
+        buf_puts(kept, "\n");
+    }
+    struct error cause = *error;
+    error_at(error, cause.line, EINVAL, "%s (only the first %siB of the list are kept)", cause.text,
+             size_word((int64_t)room).text);
+    return true;
+}
+
+static int refused_list_check(struct bytes text, struct error *error)
+{
+    if (!memmem(text.data, text.len, CUT_NOTE, strlen(CUT_NOTE)))
+        return 0;
+    return error_set(error, EINVAL,
+                     "this is only the start of a list that was refused: write all of it again");
+}
+
+/* ---- One save ---- */
+
+struct job_save {
+    struct job_request request;
     struct source source; /* its strings are those below */
     char *name, *program, *cwd, *problem, *file_name;
     struct buf environment;
@@ -26,12 +76,12 @@ struct save {
 
 bool save_has_name(const struct service *service, const char *name)
 {
-    struct save *save;
+    struct job_save *save;
     HASH_FIND_STR(service->saves, name, save);
     return save != NULL;
 }
 
-static void save_end(struct save *save, int status, const struct error *error)
+static void save_end(struct job_save *save, int status, const struct error *error)
 {
     request_end(&save->request, status, error);
     if (save->has_spec)
@@ -49,7 +99,7 @@ static void save_end(struct save *save, int status, const struct error *error)
     free(save);
 }
 
-static void save_refuse(struct save *save, int status, const struct error *error)
+static void save_refuse(struct job_save *save, int status, const struct error *error)
 {
     job_refuse(save->request.service, save->name, save->source.suffix, error);
     save_end(save, status, error);
@@ -57,7 +107,7 @@ static void save_refuse(struct save *save, int status, const struct error *error
 
 static void save_committed(void *context, int status, const struct error *error)
 {
-    struct save *save = context;
+    struct job_save *save = context;
     struct service *service = save->request.service;
     HASH_DEL(service->saves, save);
     if (status) {
@@ -71,7 +121,7 @@ static void save_committed(void *context, int status, const struct error *error)
     save_end(save, save->verdict, &save->error);
 }
 
-static void save_propose(struct save *save)
+static void save_propose(struct job_save *save)
 {
     struct service *service = save->request.service;
     struct source *source = &save->source;
@@ -93,7 +143,7 @@ static void save_propose(struct save *save)
     service_wake(service);
 }
 
-static void save_parse(struct save *save)
+static void save_parse(struct job_save *save)
 {
     if (save->source.suffix == SUFFIX_CMDS)
         save->verdict = refused_list_check(save->source.text, &save->error);
@@ -108,7 +158,7 @@ static bool path_is_relative(const char *path)
 }
 
 /* Settles the writer's directory, and checks the paths that start there. It blocks. */
-static void save_place(struct save *save)
+static void save_place(struct job_save *save)
 {
     const struct service *service = save->request.service;
     if (service_is_in_mount(service, save->cwd)) {
@@ -128,7 +178,7 @@ static void save_place(struct save *save)
         save->verdict = job_paths_check(&save->spec, save->cwd, service->mount_path, &save->error);
 }
 
-static void save_cut_refused(struct save *save)
+static void save_cut_refused(struct job_save *save)
 {
     struct source *source = &save->source;
     if (!refused_list_cut(source->text, save->replaced_bytes, &save->error, &save->kept_text))
@@ -137,14 +187,14 @@ static void save_cut_refused(struct save *save)
     source->file.size = save->kept_text.len;
 }
 
-static bool save_needs_disk(const struct save *save)
+static bool save_needs_disk(const struct job_save *save)
 {
     return save->spec.each_line || job_spec_has_paths(&save->spec) ||
            service_is_in_mount(save->request.service, save->cwd);
 }
 
 /* A dependency may be about to write it. Until then, one task stands for all. */
-static int save_read_list(struct save *save)
+static int save_read_list(struct job_save *save)
 {
     const struct service *service = save->request.service;
     struct each_line_file *file = &save->each_line;
@@ -161,7 +211,7 @@ static int save_read_list(struct save *save)
 
 static void save_work(uv_work_t *work)
 {
-    struct save *save = CONTAINER_OF(work, struct save, work);
+    struct job_save *save = CONTAINER_OF(work, struct job_save, work);
     if (!save->has_spec)
         save_parse(save);
     if (save->has_spec)
@@ -174,10 +224,10 @@ static void save_work(uv_work_t *work)
 
 static void save_worked(uv_work_t *work, int status)
 {
-    save_propose(CONTAINER_OF(work, struct save, work));
+    save_propose(CONTAINER_OF(work, struct job_save, work));
 }
 
-static int save_number_run(struct save *save, struct error *error)
+static int save_number_run(struct job_save *save, struct error *error)
 {
     struct service *service = save->request.service;
     struct job_info job;
@@ -197,9 +247,9 @@ static int save_number_run(struct save *save, struct error *error)
     return status;
 }
 
-static void save_start(struct request *request)
+static void save_start(struct job_request *request)
 {
-    struct save *save = CONTAINER_OF(request, struct save, request);
+    struct job_save *save = CONTAINER_OF(request, struct job_save, request);
     struct service *service = request->service;
     struct error error;
     int status = service_check_intake(service, &error);
@@ -224,8 +274,8 @@ static void save_start(struct request *request)
 void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
                       void *context)
 {
-    struct save *save = xcalloc(1, sizeof *save);
-    save->request = (struct request){
+    struct job_save *save = xcalloc(1, sizeof *save);
+    save->request = (struct job_request){
         .service = service, .job = file->id, .start = save_start, .done = done, .context = context
     };
     save->name = xstrdup(file->name);
@@ -247,5 +297,5 @@ void service_job_save(struct service *service, const struct job_file *file, serv
         .submitted_as = text_equal(file->file_name, file->name) ? NULL : save->file_name,
     };
     pairs_set_all(&save->source.changes, file->changes);
-    request_queue(&save->request);
+    request_add(&save->request);
 }

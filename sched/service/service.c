@@ -37,7 +37,7 @@ struct service *service_new(const struct service_options *options)
 void service_free(struct service *service)
 {
     launches_free(service);
-    namesakes_free(service);
+    resubmissions_free(service);
     changed_tasks_free(service);
     log_free(&service->events);
     log_free(&service->errors);

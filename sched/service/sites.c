@@ -137,15 +137,13 @@ int service_site_remove(struct service *service, uint32_t id)
         return -ESHUTDOWN;
     if (!core_site(service->core, now_ms, id, &site) || site.is_removed)
         return -ENOENT;
-    core_site_remove(service->core, now_ms, id);
-    service_wake(service);
+    core_site_remove(service_edit_core(service), now_ms, id);
     return 0;
 }
 
 void service_site_set_file(struct service *service, uint32_t site, struct file_facts file)
 {
-    core_site_set_file(service->core, site, file);
-    service_wake(service);
+    core_site_set_file(service_edit_core(service), site, file);
 }
 
 void service_join_file(const struct service *service, uint32_t site, struct buf *out)

@@ -68,7 +68,7 @@ void source_submit(struct service *service, const struct source *source,
         .list = { source->item_count > 0, source->is_list_cut, list_path, list ? list->digest : 0,
                   list ? list->identity : 0 },
     };
-    namesakes_note(service, source);
+    resubmissions_note(service, source);
     core_job_put(service->core, service_now_ms(service), &submission);
     free(list_path);
 }

@@ -74,6 +74,16 @@ void workers_close(struct service *service)
 
 /* ---- Absence ---- */
 
+static void worker_gone(struct service *service, uint32_t id, enum departure how)
+{
+    struct worker_info worker;
+    uint32_t block = core_worker(service->core, id, &worker) ? worker.block : 0;
+    if (block && how != DEPARTURE_SILENT)
+        service->provider_ops->poll_soon(service->providers, block);
+    core_worker_gone(service_edit_core(service), service_now_ms(service), id, how);
+    blocks_tell_change(service, block);
+}
+
 static void absence_collected(void *context)
 {
     struct tracked_worker *tracked = context;
@@ -82,8 +92,7 @@ static void absence_collected(void *context)
     if (!tracked->is_overdue)
         return;
     tracked->is_overdue = false;
-    core_worker_gone(service->core, service_now_ms(service), tracked->worker, DEPARTURE_SILENT);
-    service_wake(service);
+    worker_gone(service, tracked->worker, DEPARTURE_SILENT);
 }
 
 static void absence_overdue(struct service *service, struct timer *timer)
@@ -237,13 +246,14 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
 {
     struct service *service = context;
     uint32_t id;
-    int status = core_worker_join(service->core, service_now_ms(service), hello, &id, error);
-    service_wake(service);
+    int status =
+        core_worker_join(service_edit_core(service), service_now_ms(service), hello, &id, error);
     if (status)
         return status;
     struct worker_info worker;
     core_worker(service->core, id, &worker);
     absence_end(service, id);
+    blocks_tell_change(service, worker.block);
     *welcome = (struct welcome){
         .worker = id,
         .block = worker.block,
@@ -255,6 +265,15 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
         .env = welcome_env(service, &worker.queue_spec->env),
     };
     return 0;
+}
+
+/* It would not understand all of a launch, so it only finishes what it has. */
+static void worker_outdated(void *context, uint32_t id)
+{
+    struct service *service = context;
+    struct error ignored;
+    core_worker_verb(service_edit_core(service), service_now_ms(service), id,
+                     &(struct verb){ .kind = VERB_DRAIN }, &ignored);
 }
 
 static bool worker_is_current(void *context, uint32_t worker, struct attempt_id id)
@@ -276,15 +295,6 @@ static void worker_output(struct service *service, uint32_t worker, const struct
     commit_expect(service);
 }
 
-static void worker_bye(struct service *service, uint32_t id, enum departure how)
-{
-    struct worker_info worker;
-    if (core_worker(service->core, id, &worker))
-        service->provider_ops->poll_soon(service->providers, worker.block);
-    absence_end(service, id);
-    core_worker_gone(service->core, service_now_ms(service), id, how);
-}
-
 static void worker_message(void *context, uint32_t worker, const struct message *message)
 {
     struct service *service = context;
@@ -297,7 +307,8 @@ static void worker_message(void *context, uint32_t worker, const struct message 
     } else if (message->kind == MESSAGE_LOG) {
         worker_log_add(service, worker, message->text);
     } else if (message->kind == MESSAGE_BYE) {
-        worker_bye(service, worker, message->departure);
+        absence_end(service, worker);
+        worker_gone(service, worker, message->departure);
     }
     service_wake(service);
 }
@@ -310,8 +321,7 @@ static void worker_away(void *context, uint32_t id, int64_t silent_ms)
         return;
     absence_begin(service, &worker, silent_ms);
     service->provider_ops->poll_soon(service->providers, worker.block);
-    core_worker_away(service->core, service_now_ms(service), id);
-    service_wake(service);
+    core_worker_away(service_edit_core(service), service_now_ms(service), id);
 }
 
 static void link_synced(void *context, int status, const struct error *error)
@@ -333,6 +343,7 @@ static void link_notice(void *service, const char *sentence)
 
 const struct link_events worker_events = {
     .hello = worker_hello,
+    .outdated = worker_outdated,
     .message = worker_message,
     .away = worker_away,
     .is_current = worker_is_current,

@@ -166,7 +166,7 @@ void disk_commit(struct sim *sim)
     struct disk *disk = &sim->disk;
     service_store(sim->service);
     sim_trace(sim, "commit");
-    if (disk->writes.packed.len || disk->writes.proposals.count) {
+    if (disk->writes.list.count) {
         journal_must(sim, journal_commit(disk->journal, &disk->writes));
         disk->has_unsynced_writes = true;
     }

@@ -4,80 +4,81 @@
  */
 #include "sched/service/private.h"
 
-struct namesake {
+struct resubmission {
     uint32_t job;
-    struct namesakes *group;
-    LIST_ENTRY(namesake) others;
+    struct resubmitted_file *group;
+    LIST_ENTRY(resubmission) others;
     UT_hash_handle hh;
 };
 
-struct namesakes {
+struct resubmitted_file {
     char *name;
-    LIST_HEAD(, namesake) jobs; /* newest first, and never empty */
+    LIST_HEAD(, resubmission) jobs; /* newest first, and never empty */
     UT_hash_handle hh;
 };
 
-static struct namesake *namesake_of(const struct service *service, uint32_t job)
+static struct resubmission *resubmission_of(const struct service *service, uint32_t job)
 {
-    struct namesake *namesake;
-    HASH_FIND(hh, service->namesake_jobs, &job, sizeof job, namesake);
-    return namesake;
+    struct resubmission *resubmission;
+    HASH_FIND(hh, service->resubmissions, &job, sizeof job, resubmission);
+    return resubmission;
 }
 
-static struct namesakes *group_named(const struct service *service, const char *name)
+static struct resubmitted_file *group_named(const struct service *service, const char *name)
 {
-    struct namesakes *group;
-    HASH_FIND_STR(service->namesakes, name, group);
+    struct resubmitted_file *group;
+    HASH_FIND_STR(service->resubmitted_files, name, group);
     return group;
 }
 
-void namesakes_forget_job(struct service *service, uint32_t job)
+void resubmissions_forget_job(struct service *service, uint32_t job)
 {
-    struct namesake *namesake = namesake_of(service, job);
-    if (!namesake)
+    struct resubmission *resubmission = resubmission_of(service, job);
+    if (!resubmission)
         return;
-    struct namesakes *group = namesake->group;
-    HASH_DEL(service->namesake_jobs, namesake);
-    LIST_REMOVE(namesake, others);
-    free(namesake);
+    struct resubmitted_file *group = resubmission->group;
+    HASH_DEL(service->resubmissions, resubmission);
+    LIST_REMOVE(resubmission, others);
+    free(resubmission);
     if (!LIST_EMPTY(&group->jobs))
         return;
-    HASH_DEL(service->namesakes, group);
+    HASH_DEL(service->resubmitted_files, group);
     free(group->name);
     free(group);
 }
 
-void namesakes_note(struct service *service, const struct source *source)
+void resubmissions_note(struct service *service, const struct source *source)
 {
-    namesakes_forget_job(service, run_job(source->run));
+    resubmissions_forget_job(service, run_job(source->run));
     if (!source->submitted_as)
         return;
-    struct namesakes *group = group_named(service, source->submitted_as);
+    struct resubmitted_file *group = group_named(service, source->submitted_as);
     if (!group) {
         group = xcalloc(1, sizeof *group);
         group->name = xstrdup(source->submitted_as);
-        HASH_ADD_KEYPTR(hh, service->namesakes, group->name, strlen(group->name), group);
+        HASH_ADD_KEYPTR(hh, service->resubmitted_files, group->name, strlen(group->name), group);
     }
-    struct namesake *namesake = xmalloc(sizeof *namesake);
-    *namesake = (struct namesake){ .job = run_job(source->run), .group = group };
-    LIST_INSERT_HEAD(&group->jobs, namesake, others);
-    HASH_ADD(hh, service->namesake_jobs, job, sizeof namesake->job, namesake);
+    struct resubmission *resubmission = xmalloc(sizeof *resubmission);
+    *resubmission = (struct resubmission){ .job = run_job(source->run), .group = group };
+    LIST_INSERT_HEAD(&group->jobs, resubmission, others);
+    HASH_ADD(hh, service->resubmissions, job, sizeof resubmission->job, resubmission);
 }
 
-void namesakes_free(struct service *service)
+void resubmissions_free(struct service *service)
 {
-    while (service->namesake_jobs)
-        namesakes_forget_job(service, service->namesake_jobs->job);
+    while (service->resubmissions)
+        resubmissions_forget_job(service, service->resubmissions->job);
 }
 
-/* A job that has the name itself came from such a file too, unless it is another's namesake. */
+/* A job that has the name itself came from such a file too, unless it is another file's
+ * resubmission. */
 static const char *newest_job_from(const struct service *service, const char *name)
 {
-    const struct namesakes *group = group_named(service, name);
+    const struct resubmitted_file *group = group_named(service, name);
     struct job_info newest, named;
     if (!group || !core_job(service->core, LIST_FIRST(&group->jobs)->job, &newest))
         return name;
-    if (core_job_named(service->core, name, &named) && !namesake_of(service, named.id) &&
+    if (core_job_named(service->core, name, &named) && !resubmission_of(service, named.id) &&
         named.submitted_ms > newest.submitted_ms)
         return name;
     return newest.name;
