@@ -21,7 +21,7 @@ struct provider_options {
     struct link *link;
 };
 
-/* The arguments of core_site_learn, core_site_note and core_block_update. */
+/* The first three take the arguments of core_site_learn, core_site_note and core_block_update. */
 struct provider_events {
     void (*site_learned)(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count);
@@ -31,17 +31,11 @@ struct provider_events {
     void (*block_updated)(void *context, uint32_t block, enum batch_state state,
                           const char *batch_id, const char *words);
 
-    /* While this holds for a block that runs, its words quote its log. */
-    bool (*block_lacks_worker)(void *context, uint32_t block);
-
-    /* While this holds, its tasks may be using their grace, so a cancel is not repeated. */
-    bool (*block_runs_tasks)(void *context, uint32_t block);
-
     /* How many descriptors, up to wanted, no worker or relay holds or will come back for. */
-    int64_t (*count_seats)(void *context, int64_t wanted);
+    int64_t (*free_descriptors)(void *context, int64_t wanted);
 
     /* A block or a relay must wait for those. Gives the sentence that says so. */
-    const char *(*lacks_seats)(void *context);
+    const char *(*descriptor_shortage)(void *context);
 };
 
 /* status is 0 or a negative errno. text is valid during the call. */

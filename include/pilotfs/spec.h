@@ -298,13 +298,6 @@ struct provider_traits {
 
 const struct provider_traits *provider_traits(enum provider_kind kind);
 
-const char *provider_name(enum provider_kind provider);
-
-static inline bool provider_is_batch(enum provider_kind provider)
-{
-    return provider_traits(provider)->is_batch;
-}
-
 /* The keys that each queue of a site may set for itself, with defaults filled in. */
 struct queue_spec {
     char *name; /* NULL: the batch system's default */

@@ -181,7 +181,6 @@ void buf_add_last_lines(struct buf *out, struct bytes text, const char *separato
 
 struct pilot *pilot_new(struct submit_host *host, const struct block_info *block,
                         enum pilot_stage stage);
-bool pilot_lacks_worker(const struct pilot *pilot);
 void pilot_free(struct pilot *pilot);
 struct pilot *pilot_first_at(struct submit_host *host, enum pilot_stage stage); /* or NULL */
 struct pilot *pilot_next_asked(struct submit_host *host); /* clears its is_asked; or NULL */

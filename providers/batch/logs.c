@@ -9,7 +9,7 @@
 
 bool logs_are_quoted(const struct pilot *pilot)
 {
-    return pilot->is_told && pilot->state == BATCH_RUNNING && pilot_lacks_worker(pilot);
+    return pilot->is_told && pilot->state == BATCH_RUNNING && pilot->lacks_worker;
 }
 
 static bool has_text(const char *log)

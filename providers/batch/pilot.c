@@ -95,14 +95,6 @@ struct pilot *pilot_new(struct submit_host *host, const struct block_info *block
     return pilot;
 }
 
-bool pilot_lacks_worker(const struct pilot *pilot)
-{
-    const struct providers *providers = pilot->host->providers;
-    if (providers->events.block_lacks_worker)
-        return providers->events.block_lacks_worker(providers->context, pilot->block);
-    return pilot->lacks_worker;
-}
-
 void pilot_free(struct pilot *pilot)
 {
     TAILQ_REMOVE(&pilot->host->pilots, pilot, entry);

@@ -216,11 +216,7 @@ static bool cancel_is_due(const struct pilot *pilot)
 {
     if (pilot->stage != PILOT_LISTED || !pilot->is_cancelled)
         return false;
-    const struct providers *providers = pilot->host->providers;
-    if (pilot->cancelled_ms && !pilot->failure &&
-        (providers->events.block_runs_tasks
-             ? providers->events.block_runs_tasks(providers->context, pilot->block)
-             : pilot->runs_tasks))
+    if (pilot->cancelled_ms && !pilot->failure && pilot->runs_tasks)
         return false;
     int64_t wait_ms = pilot->failure ? 0 : INSIST_AFTER_MS;
     return !pilot->cancelled_ms || pilot->host->polled_ms > pilot->cancelled_ms + wait_ms;

@@ -82,8 +82,7 @@ static int64_t nodes_sent(const struct providers *providers, bool only_without_w
     TAILQ_FOREACH(site, &providers->sites, entry)
         TAILQ_FOREACH(host, &site->hosts, entry)
             TAILQ_FOREACH(pilot, &host->pilots, entry)
-                if (pilot_will_connect(pilot) &&
-                    (!only_without_workers || pilot_lacks_worker(pilot)))
+                if (pilot_will_connect(pilot) && (!only_without_workers || pilot->lacks_worker))
                     nodes += pilot->request.nodes;
     return nodes;
 }
@@ -93,10 +92,10 @@ static bool mount_has_descriptors(struct submit_host *host, int64_t wanted)
 {
     const struct providers *providers = host->providers;
     int64_t most = wanted + nodes_sent(providers, false);
-    int64_t left = providers->events.count_seats(providers->context, most);
+    int64_t left = providers->events.free_descriptors(providers->context, most);
     bool is_allowed = left >= most || left >= wanted + nodes_sent(providers, true);
     trouble_set(host, TROUBLE_DESCRIPTORS,
-                is_allowed ? NULL : providers->events.lacks_seats(providers->context));
+                is_allowed ? NULL : providers->events.descriptor_shortage(providers->context));
     return is_allowed;
 }
 

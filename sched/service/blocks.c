@@ -60,8 +60,8 @@ const struct provider_events block_events = {
     .site_learned = site_learned,
     .site_noted = site_noted,
     .block_updated = block_updated,
-    .count_seats = workers_count_room,
-    .lacks_seats = workers_note_no_room,
+    .free_descriptors = workers_count_room,
+    .descriptor_shortage = workers_note_no_room,
 };
 
 void blocks_tell_change(struct service *service, uint32_t id)

@@ -32,11 +32,6 @@ const struct provider_traits *provider_traits(enum provider_kind kind)
     return &providers[kind];
 }
 
-const char *provider_name(enum provider_kind provider)
-{
-    return providers[provider].name;
-}
-
 static int parse_provider(const char *value, void *target, struct error *error)
 {
     struct site_draft *draft = target;
