@@ -74,8 +74,7 @@ struct stream *stream_open(uv_loop_t *loop, int fd, const struct stream_events *
 
 /*
  * Streams that share a scheduler are read a few to each turn of the loop, in the order that they
- * became ready, so that thousands of busy ones keep nothing else waiting. Close them before the
- * scheduler.
+ * became ready, so that thousands of busy ones keep nothing else waiting. Close them first.
  */
 struct read_scheduler *read_scheduler_open(uv_loop_t *loop);
 void read_scheduler_close(struct read_scheduler *scheduler);

@@ -1,5 +1,5 @@
 /* Decides which variables a task inherits, and from whom. */
-#include "providers/worker/environment.h"
+#include "providers/worker/recipe.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -12,7 +12,7 @@
 
 /* In these lists a name ends with '=', and anything else is the start of names. */
 
-/* True of one machine or one batch job, so the node's stand and the writer's never do. */
+/* These describe one machine or batch job, so a task gets the node's and never the writer's. */
 static const char *const of_the_node[] = {
     "SLURM_",
     "SLURMD_",
@@ -40,12 +40,13 @@ static const char *const of_the_node[] = {
     NULL,
 };
 
-/* True of one process or one task, so nobody's are handed down. */
+/* These describe one process or task, so they are never inherited. */
 static const char *const of_a_process[] = {
     "_=", "PILOTFS_ITEM=", "PILOTFS_SRUN", BEFORE_SETUP, NULL,
 };
 
-/* True of the pilot as a whole or of the step that started this worker, and of no task. */
+/* These describe the whole pilot, or the step that started this worker, and would mislead a task.
+ */
 static const char *const of_the_pilot[] = {
     "OMP_NUM_THREADS=",
     "PMI_",
@@ -150,7 +151,7 @@ static bool is_shell_state(const char *entry)
     return is_among(entry, names) || is_among(entry, of_a_process);
 }
 
-static void setup_compare(struct heritage *heritage, const char *description)
+static void setup_compare(struct inherited_env *inherited, const char *description)
 {
     struct strings before = { 0 };
     char *text = xstrdup(description);
@@ -160,39 +161,39 @@ static void setup_compare(struct heritage *heritage, const char *description)
         strings_add(&before, entry);
         entry[name_len(entry)] = '\0';
         if (!getenv(entry))
-            strings_add(&heritage->unset, entry);
+            strings_add(&inherited->unset, entry);
     }
     for (char **entry = environ; *entry; entry++) {
         char *now = entry_describe(*entry);
         if (!strings_has(&before, now) && !is_shell_state(*entry))
-            *VEC_PUSH(&heritage->setup) = *entry;
+            *VEC_PUSH(&inherited->setup) = *entry;
         free(now);
     }
     strings_free(&before);
     free(text);
 }
 
-void heritage_init(struct heritage *heritage)
+void inherited_env_init(struct inherited_env *inherited)
 {
-    *heritage = (struct heritage){ 0 };
+    *inherited = (struct inherited_env){ 0 };
     for (char **entry = environ; *entry; entry++) {
         if (is_among(*entry, of_a_process) || is_among(*entry, of_the_pilot))
             continue;
-        *VEC_PUSH(&heritage->all) = *entry;
+        *VEC_PUSH(&inherited->all) = *entry;
         if (is_among(*entry, of_the_node))
-            *VEC_PUSH(&heritage->node) = *entry;
+            *VEC_PUSH(&inherited->node) = *entry;
     }
     const char *description = getenv(BEFORE_SETUP);
     if (description)
-        setup_compare(heritage, description);
+        setup_compare(inherited, description);
 }
 
-void heritage_free(struct heritage *heritage)
+void inherited_env_free(struct inherited_env *inherited)
 {
-    free(heritage->all.items);
-    free(heritage->node.items);
-    free(heritage->setup.items);
-    strings_free(&heritage->unset);
+    free(inherited->all.items);
+    free(inherited->node.items);
+    free(inherited->setup.items);
+    strings_free(&inherited->unset);
 }
 
 /* Walks entries that are each ended by a NUL. */
@@ -239,18 +240,18 @@ bool environment_takes_from_writer(const struct welcome *site, const struct laun
     return is_passed;
 }
 
-void environment_inherit(struct words *env, const struct heritage *heritage,
+void environment_inherit(struct words *env, const struct inherited_env *inherited,
                          const struct welcome *site, const struct launch *launch)
 {
     bool from_writer =
         site->shared_filesystem && launch->spec->inherit_env && launch->writer_env.len;
-    const struct words *own = from_writer ? &heritage->node : &heritage->all;
+    const struct words *own = from_writer ? &inherited->node : &inherited->all;
     VEC_FOREACH(entry, own)
         *VEC_PUSH(env) = *entry;
     writer_add(env, launch, from_writer);
-    VEC_FOREACH(name, &heritage->unset)
+    VEC_FOREACH(name, &inherited->unset)
         env_drop(env, *name);
-    VEC_FOREACH(entry, &heritage->setup)
+    VEC_FOREACH(entry, &inherited->setup)
         env_put(env, *entry);
     struct bytes rest = site->env;
     for (const char *entry; (entry = entry_next(&rest));)

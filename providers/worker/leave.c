@@ -22,22 +22,22 @@
 
 /* ---- The last steps ---- */
 
-static void tasks_drop(struct worker *worker)
+static void tasks_drop(struct worker_process *worker)
 {
-    struct task *task, *next;
+    struct worker_task *task, *next;
     HASH_ITER(hh, worker->tasks, task, next)
         task_drop(task);
 }
 
-static void worker_close(struct worker *worker)
+static void worker_close(struct worker_process *worker)
 {
     struct leave *leave = &worker->leave;
-    leave->stay = STAY_OVER;
+    leave->phase = LEAVE_OVER;
     tasks_drop(worker);
     session_close(worker);
     slots_close(worker);
     uv_timer_t *const timers[] = { &leave->away_timer,           &leave->deadline_timer,
-                                   &leave->flush_timer,          &worker->doubt_timer,
+                                   &leave->flush_timer,          &worker->delay_timer,
                                    &worker->meter.timer,         &worker->outbox.stall_timer,
                                    &worker->outbox.gather_timer, &leave->grace_timer,
                                    &leave->interim_timer };
@@ -45,22 +45,22 @@ static void worker_close(struct worker *worker)
         uv_timer_stop(timers[i]);
 }
 
-static struct message bye_message(const struct worker *worker)
+static struct message bye_message(const struct worker_process *worker)
 {
     return (struct message){ .kind = MESSAGE_BYE, .departure = worker->leave.how };
 }
 
-/* Of its own, and not just that it was lost with the worker. */
-static bool task_holds_result(const struct task *task)
+/* Whether it has a result other than that it was lost with the worker. */
+static bool task_holds_result(const struct worker_task *task)
 {
     bool is_result = task->phase == TASK_ENDED || task->phase == TASK_STAGING_OUT;
     return is_result && !task->is_dropped && !task_is_lost_with_worker(task);
 }
 
-static void bye_send(struct worker *worker)
+static void bye_send(struct worker_process *worker)
 {
     struct message message;
-    for (const struct task *task = worker->tasks; task; task = task->hh.next) {
+    for (const struct worker_task *task = worker->tasks; task; task = task->hh.next) {
         message = task_result(task);
         uplink_send(worker->uplink, &message);
     }
@@ -68,20 +68,19 @@ static void bye_send(struct worker *worker)
     uplink_send(worker->uplink, &message);
 }
 
-static const char *spool_folder(const struct worker *worker)
+static const char *spool_folder(const struct worker_process *worker)
 {
     return worker->options.spool_dir ? worker->options.spool_dir : uplink_spool_dir(worker->uplink);
 }
 
-/* An interim spool leaves out the tasks that still run, and does not say that the worker has gone.
- */
-static int spool_write(struct worker *worker, bool is_interim, struct error *error)
+/* An interim spool leaves out the tasks that still run, and does not say BYE. */
+static int spool_write(struct worker_process *worker, bool is_interim, struct error *error)
 {
     struct spool *spool = spool_create(spool_folder(worker), worker->token, is_interim);
     struct message message = session_hello(worker);
     spool_add(spool, &message);
     free((void *)message.hello.attempts);
-    for (struct task *task = worker->tasks; task; task = task->hh.next)
+    for (struct worker_task *task = worker->tasks; task; task = task->hh.next)
         if (!is_interim || task_holds_result(task))
             outbox_spool(task, spool);
     message = is_interim ? (struct message){ .kind = MESSAGE_STOPPING } : bye_message(worker);
@@ -89,14 +88,14 @@ static int spool_write(struct worker *worker, bool is_interim, struct error *err
     return spool_commit(spool, error);
 }
 
-static void interim_remove(const struct worker *worker)
+static void interim_remove(const struct worker_process *worker)
 {
     if (worker->leave.has_interim_spool)
         spool_remove_interim(spool_folder(worker), worker->token);
 }
 
 /* The disk may get room again, or a mount come back. */
-static bool spool_may_wait(struct worker *worker, const struct error *error)
+static bool spool_may_wait(struct worker_process *worker, const struct error *error)
 {
     struct leave *leave = &worker->leave;
     int64_t now_ms = (int64_t)uv_now(worker->loop), patience_ms = worker->site.worker_timeout_ms;
@@ -109,7 +108,7 @@ static bool spool_may_wait(struct worker *worker, const struct error *error)
 }
 
 /* Returns whether to go now. Even with no results, a spool saves the next mount from waiting. */
-static bool spool_leave(struct worker *worker)
+static bool spool_leave(struct worker_process *worker)
 {
     const char *folder = spool_folder(worker);
     unsigned count = HASH_COUNT(worker->tasks);
@@ -132,7 +131,7 @@ static bool spool_leave(struct worker *worker)
 
 static void on_flush_timeout(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.flush_timer);
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, leave.flush_timer);
     if (!worker->site.worker || worker->leave.is_refused || spool_leave(worker)) {
         worker_close(worker);
         return;
@@ -143,19 +142,19 @@ static void on_flush_timeout(uv_timer_t *timer)
 
 /* ---- Deciding ---- */
 
-static bool any_task_runs(const struct worker *worker)
+static bool any_task_runs(const struct worker_process *worker)
 {
-    const struct task *task;
+    const struct worker_task *task;
     TAILQ_FOREACH(task, &worker->active, active_link)
-        if (task->phase == TASK_RUNNING || task->phase == TASK_IN_DOUBT)
+        if (task->phase == TASK_RUNNING || task->phase == TASK_DELAYED)
             return true;
     return false;
 }
 
 /* Whether it holds anything that a BYE would not replace. */
-static bool has_results(const struct worker *worker)
+static bool has_results(const struct worker_process *worker)
 {
-    for (const struct task *task = worker->tasks; task; task = task->hh.next)
+    for (const struct worker_task *task = worker->tasks; task; task = task->hh.next)
         if (task->is_in_outbox || task_holds_result(task))
             return true;
     return false;
@@ -164,7 +163,7 @@ static bool has_results(const struct worker *worker)
 /* SIGKILL may come before the tasks' grace is over, and would take the results held here. */
 static void on_interim_timeout(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.interim_timer);
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, leave.interim_timer);
     struct error error;
     if (!any_task_runs(worker) || !has_results(worker) || !spool_folder(worker))
         return;
@@ -176,9 +175,9 @@ static void on_interim_timeout(uv_timer_t *timer)
     outbox_resend(worker);
 }
 
-static void tasks_end(struct worker *worker, enum order_kind how)
+static void tasks_end(struct worker_process *worker, enum order_kind how)
 {
-    struct task *task, *next;
+    struct worker_task *task, *next;
     TAILQ_FOREACH_SAFE(task, &worker->active, active_link, next) {
         /* The mount takes a task with no result, from a worker that finished, as never begun. */
         if (task->phase == TASK_STAGING_IN && worker->leave.how == DEPARTURE_FINISHED)
@@ -190,12 +189,12 @@ static void tasks_end(struct worker *worker, enum order_kind how)
 
 static void on_review(uv_idle_t *idle)
 {
-    struct worker *worker = CONTAINER_OF(idle, struct worker, leave.review);
+    struct worker_process *worker = CONTAINER_OF(idle, struct worker_process, leave.review);
     struct leave *leave = &worker->leave;
     uv_idle_stop(idle);
-    if (leave->stay == STAY_OVER || any_task_runs(worker))
+    if (leave->phase == LEAVE_OVER || any_task_runs(worker))
         return;
-    if (leave->stay == STAY_ON) {
+    if (leave->phase == LEAVE_NOT_YET) {
         if (!leave->is_mount_gone)
             return;
         worker_log(worker, "leaving: there is no mount, and no task runs");
@@ -211,20 +210,20 @@ static void on_review(uv_idle_t *idle)
 }
 
 /* Put off to the next turn of the loop, so that no caller has the worker closed under it. */
-void leave_review(struct worker *worker)
+void leave_review(struct worker_process *worker)
 {
     struct leave *leave = &worker->leave;
-    if (leave->stay == STAY_ENDING || (leave->stay == STAY_ON && leave->is_mount_gone))
+    if (leave->phase == LEAVE_ENDING || (leave->phase == LEAVE_NOT_YET && leave->is_mount_gone))
         uv_idle_start(&leave->review, on_review);
 }
 
-void leave_begin(struct worker *worker, enum departure how)
+void leave_begin(struct worker_process *worker, enum departure how)
 {
     struct leave *leave = &worker->leave;
     leave->is_forced |= how == DEPARTURE_KILLED;
-    if (leave->stay != STAY_ON)
+    if (leave->phase != LEAVE_NOT_YET)
         return;
-    leave->stay = STAY_ENDING;
+    leave->phase = LEAVE_ENDING;
     leave->how = how;
     tasks_end(worker, ORDER_STOP);
     if (!leave->is_refused)
@@ -233,7 +232,7 @@ void leave_begin(struct worker *worker, enum departure how)
     leave_review(worker);
 }
 
-void leave_at_once(struct worker *worker)
+void leave_at_once(struct worker_process *worker)
 {
     worker->leave.exit_status = 1;
     worker->leave.is_refused = true;
@@ -245,23 +244,23 @@ void leave_at_once(struct worker *worker)
 
 static void on_away_timeout(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.away_timer);
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, leave.away_timer);
     if (!worker->site.worker) {
         worker_log(worker, "gave up after %s: %s", duration_word(FIRST_JOIN_MS).text,
-                   worker->trouble ? worker->trouble : "the mount does not answer");
+                   worker->last_failure ? worker->last_failure : "the mount does not answer");
         worker->leave.exit_status = 1;
     }
     leave_on_parted(worker, true);
 }
 
-void leave_on_joined(struct worker *worker)
+void leave_on_joined(struct worker_process *worker)
 {
     worker->leave.is_mount_gone = false;
     uv_timer_stop(&worker->leave.away_timer);
     leave_review(worker);
 }
 
-void leave_on_parted(struct worker *worker, bool is_for_good)
+void leave_on_parted(struct worker_process *worker, bool is_for_good)
 {
     struct leave *leave = &worker->leave;
     leave->is_mount_gone |= is_for_good;
@@ -273,13 +272,13 @@ void leave_on_parted(struct worker *worker, bool is_for_good)
 
 static void on_signal(uv_signal_t *handle, int signal)
 {
-    struct worker *worker = handle->data;
-    if (worker->leave.stay == STAY_ON)
+    struct worker_process *worker = handle->data;
+    if (worker->leave.phase == LEAVE_NOT_YET)
         worker_log(worker, "leaving: it got signal %d (%s)", signal, strsignal(signal));
     leave_begin(worker, DEPARTURE_KILLED);
 }
 
-int64_t leave_time_left_ms(const struct worker *worker)
+int64_t leave_time_left_ms(const struct worker_process *worker)
 {
     int64_t deadline_ms = worker->options.deadline_ms;
     return deadline_ms == NEVER_MS ? NEVER_MS : MAX(deadline_ms - clock_read_ms(CLOCK_BOOTTIME), 0);
@@ -287,9 +286,9 @@ int64_t leave_time_left_ms(const struct worker *worker)
 
 static void on_grace_due(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.grace_timer);
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, leave.grace_timer);
     int64_t now_ms = clock_read_ms(CLOCK_BOOTTIME), next_ms = NEVER_MS;
-    struct task *task;
+    struct worker_task *task;
     TAILQ_FOREACH(task, &worker->active, active_link) {
         if (task->phase != TASK_RUNNING || !task->stop_at_ms)
             continue;
@@ -303,9 +302,9 @@ static void on_grace_due(uv_timer_t *timer)
 }
 
 /* A grace that the block cannot hold gets half of the block's time, as the mount reckons too. */
-void leave_watch(struct task *task)
+void leave_watch(struct worker_task *task)
 {
-    struct worker *worker = task->worker;
+    struct worker_process *worker = task->worker;
     uv_timer_t *timer = &worker->leave.grace_timer;
     int64_t before_ms = task->job->launch->spec->grace_ms + GRACE_MARGIN_MS;
     int64_t left_ms = leave_time_left_ms(worker);
@@ -321,19 +320,20 @@ void leave_watch(struct task *task)
 
 static void on_deadline(uv_timer_t *timer)
 {
-    tasks_end(CONTAINER_OF(timer, struct worker, leave.deadline_timer), ORDER_KILL);
+    tasks_end(CONTAINER_OF(timer, struct worker_process, leave.deadline_timer), ORDER_KILL);
 }
 
 static void on_deadline_near(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, leave.deadline_timer);
+    struct worker_process *worker =
+        CONTAINER_OF(timer, struct worker_process, leave.deadline_timer);
     int64_t left_ms = leave_time_left_ms(worker);
     worker_log(worker, "leaving: its block has reached its walltime");
     leave_begin(worker, DEPARTURE_KILLED);
     uv_timer_start(timer, on_deadline, (uint64_t)(left_ms - MIN(left_ms / 2, KILL_MARGIN_MS)), 0);
 }
 
-void leave_open(struct worker *worker)
+void leave_open(struct worker_process *worker)
 {
     static const int signals[LEAVE_SIGNAL_COUNT] = { SIGTERM, SIGINT,  SIGHUP,
                                                      SIGXCPU, SIGUSR1, SIGUSR2 };

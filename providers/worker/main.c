@@ -1,6 +1,5 @@
 /* pilotfs-worker: runs a mount's tasks on one node. Under other names it is also their helpers. */
 #include "pilotfs/system.h"
-#include "providers/worker/step/srun.h"
 #include "providers/worker/worker.h"
 
 #include <errno.h>
@@ -52,7 +51,7 @@ static int description_print(void)
     return !is_printed;
 }
 
-static void option_apply(struct options *options, int letter, const char *value)
+static void option_apply(struct worker_options *options, int letter, const char *value)
 {
     switch (letter) {
     case 'j':
@@ -93,7 +92,7 @@ static void option_apply(struct options *options, int letter, const char *value)
     }
 }
 
-static struct options options_parse(int argc, char **argv)
+static struct worker_options options_parse(int argc, char **argv)
 {
     static const struct option known[] = {
         { "join", required_argument, NULL, 'j' },  { "block", required_argument, NULL, 'b' },
@@ -103,7 +102,7 @@ static struct options options_parse(int argc, char **argv)
         { "relay", no_argument, NULL, 'r' },       { "help", no_argument, NULL, 'h' },
         { "version", no_argument, NULL, 'v' },     { 0 },
     };
-    struct options options = { .deadline_ms = NEVER_MS };
+    struct worker_options options = { .deadline_ms = NEVER_MS };
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;)
         option_apply(&options, letter, optarg);
     if (optind < argc)
@@ -115,14 +114,14 @@ static struct options options_parse(int argc, char **argv)
     return options;
 }
 
-static void worker_open(struct worker *worker)
+static void worker_open(struct worker_process *worker)
 {
     randombytes_buf(&worker->token, sizeof worker->token);
     node_detect(&worker->node, &worker->options.node);
-    heritage_init(&worker->heritage);
+    inherited_env_init(&worker->inherited);
     TAILQ_INIT(&worker->active);
     TAILQ_INIT(&worker->outbox.tasks);
-    uv_timer_init(worker->loop, &worker->doubt_timer);
+    uv_timer_init(worker->loop, &worker->delay_timer);
     uv_timer_init(worker->loop, &worker->meter.timer);
     uv_timer_init(worker->loop, &worker->outbox.stall_timer);
     uv_timer_init(worker->loop, &worker->outbox.gather_timer);
@@ -131,9 +130,9 @@ static void worker_open(struct worker *worker)
     session_open(worker);
 }
 
-static int worker_run(struct options options)
+static int worker_run(struct worker_options options)
 {
-    struct worker worker = { .loop = uv_default_loop(), .options = options };
+    struct worker_process worker = { .loop = uv_default_loop(), .options = options };
     if (!worker.loop || sodium_init() < 0) {
         fputs(WORKER_NAME ": cannot start: there are too few descriptors to spare\n", stderr);
         return 1;
@@ -151,9 +150,11 @@ static int worker_run(struct options options)
     mallopt(M_TRIM_THRESHOLD, 2 * WIRE_OUTPUT_WINDOW_BYTES);
     worker_open(&worker);
     uv_run(worker.loop, UV_RUN_DEFAULT);
-    scratch_remove(&worker);
+    if (worker.scratch)
+        folder_remove(worker.scratch);
+    free(worker.scratch);
     buf_free(&worker.outbox.spare);
-    heritage_free(&worker.heritage);
+    inherited_env_free(&worker.inherited);
     node_free(&worker.node);
     return worker.leave.exit_status;
 }

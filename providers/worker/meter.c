@@ -3,7 +3,6 @@
  * pass over /proc, off the loop, serves them all: a pass for each would swamp a large node.
  */
 #include "pilotfs/system.h"
-#include "providers/worker/census.h"
 #include "providers/worker/worker.h"
 
 #include <stdlib.h>
@@ -12,21 +11,22 @@
 #define UNLIMITED_INTERVAL_MS 2000 /* only to learn the peak */
 #define REST_PER_WORK 25           /* so sampling takes at most 4% of one cpu */
 
-struct reading {
+struct memory_reading {
     struct attempt_id id;
     pid_t shepherd;
     int64_t peak_bytes;
 };
 
-struct sample {
+struct memory_sample {
     uv_work_t work;
-    struct worker *worker;
-    VEC(struct reading) readings;
+    struct worker_process *worker;
+    VEC(struct memory_reading) readings;
     int64_t cost_ms;
 };
 
 /* Negative if some process could not be read, and such a sample sets no peak. */
-static int64_t tree_bytes(const struct census *tree, int64_t (*measure)(const struct process *))
+static int64_t tree_bytes(const struct process_list *tree,
+                          int64_t (*measure)(const struct process *))
 {
     int64_t bytes = 0;
     VEC_FOREACH(process, tree) {
@@ -38,33 +38,33 @@ static int64_t tree_bytes(const struct census *tree, int64_t (*measure)(const st
     return bytes;
 }
 
-static void reading_take(struct reading *reading, const struct census *all)
+static void reading_take(struct memory_reading *reading, const struct process_list *all)
 {
-    struct census tree = { 0 };
-    census_descendants(all, reading->shepherd, &tree);
+    struct process_list tree = { 0 };
+    processes_add_descendants(all, reading->shepherd, &tree);
     int64_t bytes = tree_bytes(&tree, process_resident_bytes);
     /* Forked processes share pages. Dividing those is costly, so it is done only for a new peak. */
     if (bytes > reading->peak_bytes && tree.count > 1)
         bytes = tree_bytes(&tree, process_proportional_bytes);
     reading->peak_bytes = MAX(reading->peak_bytes, bytes);
-    census_free(&tree);
+    processes_free(&tree);
 }
 
 static void sample_take(uv_work_t *work)
 {
-    struct sample *sample = CONTAINER_OF(work, struct sample, work);
+    struct memory_sample *sample = CONTAINER_OF(work, struct memory_sample, work);
     int64_t before_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID);
-    struct census all = { 0 };
-    census_take(&all);
+    struct process_list all = { 0 };
+    processes_read(&all);
     VEC_FOREACH(reading, &sample->readings)
         reading_take(reading, &all);
-    census_free(&all);
+    processes_free(&all);
     sample->cost_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID) - before_ms;
 }
 
-static void reading_apply(struct worker *worker, const struct reading *reading)
+static void reading_apply(struct worker_process *worker, const struct memory_reading *reading)
 {
-    struct task *task = task_find(worker, reading->id);
+    struct worker_task *task = task_find(worker, reading->id);
     if (!task || task->phase != TASK_RUNNING)
         return;
     task->peak_bytes = reading->peak_bytes;
@@ -74,13 +74,13 @@ static void reading_apply(struct worker *worker, const struct reading *reading)
 
 static void sample_end(uv_work_t *work, int status)
 {
-    struct sample *sample = CONTAINER_OF(work, struct sample, work);
-    struct worker *worker = sample->worker;
+    struct memory_sample *sample = CONTAINER_OF(work, struct memory_sample, work);
+    struct worker_process *worker = sample->worker;
     VEC_FOREACH(reading, &sample->readings)
         reading_apply(worker, reading);
     worker->meter.is_sampling = false;
     worker->meter.rest_ms = sample->cost_ms * REST_PER_WORK;
-    struct task *task;
+    struct worker_task *task;
     TAILQ_FOREACH(task, &worker->active, active_link)
         if (task->phase == TASK_RUNNING)
             meter_watch(task);
@@ -90,21 +90,21 @@ static void sample_end(uv_work_t *work, int status)
 
 static void sample_begin(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, meter.timer);
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, meter.timer);
     if (TAILQ_EMPTY(&worker->active))
         return;
-    struct sample *sample = xcalloc(1, sizeof *sample);
+    struct memory_sample *sample = xcalloc(1, sizeof *sample);
     sample->worker = worker;
-    const struct task *task;
+    const struct worker_task *task;
     TAILQ_FOREACH(task, &worker->active, active_link)
         if (task->phase == TASK_RUNNING)
             *VEC_PUSH(&sample->readings) =
-                (struct reading){ task->id, slot_shepherd(task->slot), task->peak_bytes };
+                (struct memory_reading){ task->id, slot_shepherd(task->slot), task->peak_bytes };
     worker->meter.is_sampling = true;
     uv_queue_work(worker->loop, &sample->work, sample_take, sample_end);
 }
 
-void meter_watch(struct task *task)
+void meter_watch(struct worker_task *task)
 {
     struct meter *meter = &task->worker->meter;
     int64_t wanted_ms = task->size.memory_bytes ? LIMITED_INTERVAL_MS : UNLIMITED_INTERVAL_MS;

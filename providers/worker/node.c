@@ -1,9 +1,7 @@
 /* Finds what the worker may use: what the batch system granted, or else what the kernel allows. */
-#include "providers/worker/node.h"
+#include "providers/worker/machine.h"
 
-#include "providers/worker/gpus.h"
-#include "providers/worker/system.h"
-
+#include <glob.h>
 #include <limits.h>
 #include <pwd.h>
 #include <sched.h>
@@ -13,6 +11,109 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 #include <uv.h>
+
+/* ---- GPUs ---- */
+
+static bool is_in_batch_job(void)
+{
+    static const char *const marks[] = { "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
+                                         "SGE_JOB_SPOOL_DIR", "_CONDOR_SLOT" };
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (getenv(marks[i]))
+            return true;
+    return false;
+}
+
+static void gpus_list(const char *list, struct strings *gpus)
+{
+    char *text = xstrdup(list);
+    for (char *rest = text, *name; (name = strsep(&rest, ", ")) && gpus->count < MAX_GPUS;) {
+        /* Slurm says NoDevFiles for none, and CUDA reads no further than a negative number. */
+        if (*name == '-' || strcmp(name, "NoDevFiles") == 0)
+            break;
+        if (*name && !strings_has(gpus, name))
+            strings_add(gpus, name);
+    }
+    free(text);
+}
+
+/* AMD's driver lists the cpus among its nodes, with a gpu_id of 0. */
+static size_t devices_count(void)
+{
+    glob_t nvidia = { 0 }, amd = { 0 };
+    glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &nvidia);
+    glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id", GLOB_NOSORT, NULL, &amd);
+    size_t amd_count = 0;
+    char id[32];
+    for (size_t i = 0; i < amd.gl_pathc; i++)
+        amd_count += setting_read(amd.gl_pathv[i], id, sizeof id) && *id != '0';
+    size_t count = nvidia.gl_pathc ? nvidia.gl_pathc : amd_count;
+    globfree(&nvidia);
+    globfree(&amd);
+    return count;
+}
+
+/* Adds those that this process was granted, as CUDA_VISIBLE_DEVICES names them. */
+static void gpus_detect(struct strings *gpus)
+{
+    static const char *const lists[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                                         "SLURM_STEP_GPUS", "SLURM_JOB_GPUS" };
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const char *list = getenv(lists[i]);
+        if (list) {
+            gpus_list(list, gpus);
+            return;
+        }
+    }
+    /* In a batch job, a device that was not granted is somebody else's. */
+    size_t count = is_in_batch_job() ? 0 : devices_count();
+    for (size_t i = 0; i < MIN(count, MAX_GPUS); i++)
+        *VEC_PUSH(gpus) = xasprintf("%zu", i);
+}
+
+bool gpus_cover(const struct strings *gpus, uint64_t mask)
+{
+    return !gpus->count || gpus->count == MAX_GPUS || !(mask >> gpus->count);
+}
+
+void gpus_select(const struct strings *gpus, uint64_t mask, struct strings *entries)
+{
+    struct buf own = { 0 }, positions = { 0 };
+    for (unsigned gpu = 0, count = 0; gpu < MAX_GPUS; gpu++) {
+        if (!(mask >> gpu & 1))
+            continue;
+        const char *comma = count ? "," : "";
+        buf_printf(&positions, "%s%u", comma, count++);
+        if (gpus->count)
+            buf_printf(&own, "%s%s", comma, gpus->items[gpu]);
+        else
+            buf_printf(&own, "%s%u", comma, gpu);
+    }
+    *VEC_PUSH(entries) = xasprintf("CUDA_VISIBLE_DEVICES=%s", buf_text(&own));
+    *VEC_PUSH(entries) = xasprintf("ROCR_VISIBLE_DEVICES=%s", buf_text(&own));
+    /* Without this, HIP would apply CUDA's list to what is left after ROCR's. */
+    *VEC_PUSH(entries) = xasprintf("HIP_VISIBLE_DEVICES=%s", buf_text(&positions));
+    buf_free(&own);
+    buf_free(&positions);
+}
+
+int rank_main(const char *mask_text, char **program)
+{
+    uint64_t mask = strtoull(mask_text, NULL, 10);
+    struct strings gpus = { 0 }, entries = { 0 };
+    gpus_detect(&gpus);
+    bool is_covered = gpus_cover(&gpus, mask);
+    if (is_covered)
+        gpus_select(&gpus, mask, &entries);
+    else
+        fputs(SRUN_NAME ": error: Slurm gave this rank too few of the block's GPUs\n", stderr);
+    VEC_FOREACH(entry, &entries)
+        putenv(*entry);
+    unsetenv("GPU_DEVICE_ORDINAL");
+    _exit(is_covered ? srun_exec(program) : 1);
+}
+
+/* ---- Limits ---- */
 
 static int64_t number_of(const char *text)
 {
@@ -172,15 +273,15 @@ static char *user_detect(void)
     return name ? xstrdup(name) : xasprintf("%u", getuid());
 }
 
-void node_detect(struct node *node, const struct node_options *options)
+void node_detect(struct worker_node *node, const struct node_options *options)
 {
     struct utsname system;
     uname(&system);
     const char *host = options->host ? options->host : getenv("SLURMD_NODENAME");
-    *node = (struct node){ .host = xstrdup(host ? host : system.nodename),
-                           .arch = xstrdup(system.machine),
-                           .user = user_detect(),
-                           .cpus_online = (unsigned)sysconf(_SC_NPROCESSORS_ONLN) };
+    *node = (struct worker_node){ .host = xstrdup(host ? host : system.nodename),
+                                  .arch = xstrdup(system.machine),
+                                  .user = user_detect(),
+                                  .cpus_online = (unsigned)sysconf(_SC_NPROCESSORS_ONLN) };
     int64_t cpus = options->cpus;
     if (!cpus && !options->is_whole)
         cpus = granted_cpus(node->host);
@@ -193,7 +294,7 @@ void node_detect(struct node *node, const struct node_options *options)
     node->size.gpus = (int)node->gpus.count;
 }
 
-void node_free(struct node *node)
+void node_free(struct worker_node *node)
 {
     free(node->host);
     free(node->arch);

@@ -1,7 +1,5 @@
 /* The worker's own folder: scripts, host files, spilled output, and the folders of tasks. */
 #include "pilotfs/system.h"
-#include "providers/worker/step/srun.h"
-#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
 
 #include <errno.h>
@@ -67,8 +65,7 @@ static int scratch_reclaim(const char *scratch, struct error *error)
     return is_there ? 0 : folder_renew(scratch, error);
 }
 
-/* The link leads through /proc, so it holds when the program's file is moved, replaced or removed.
- */
+/* The link leads through /proc, so it holds when the program's file is replaced or removed. */
 static int srun_install(const char *scratch, const char *link, struct error *error)
 {
     char *folder = xasprintf("%s/bin", scratch);
@@ -83,7 +80,7 @@ static int srun_install(const char *scratch, const char *link, struct error *err
     return failure;
 }
 
-int scratch_mend(const struct worker *worker, struct error *error)
+int scratch_mend(const struct worker_process *worker, struct error *error)
 {
     char *link = xasprintf("%s/bin/" SRUN_NAME, worker->scratch);
     int failure = scratch_reclaim(worker->scratch, error);
@@ -93,7 +90,7 @@ int scratch_mend(const struct worker *worker, struct error *error)
     return failure;
 }
 
-int scratch_create(struct worker *worker, struct error *error)
+int scratch_create(struct worker_process *worker, struct error *error)
 {
     char *parent = parent_choose(&worker->site);
     char *path = xasprintf("%s/pilotfs-XXXXXX", parent);
@@ -123,16 +120,9 @@ static void discard_done(uv_work_t *work, int status)
     free(work);
 }
 
-void scratch_discard(struct worker *worker, char *folder)
+void scratch_discard(struct worker_process *worker, char *folder)
 {
     uv_work_t *work = xmalloc(sizeof *work);
     work->data = folder;
     uv_queue_work(worker->loop, work, discard_work, discard_done);
-}
-
-void scratch_remove(struct worker *worker)
-{
-    if (worker->scratch)
-        folder_remove(worker->scratch);
-    free(worker->scratch);
 }

@@ -6,7 +6,62 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-void worker_log(struct worker *worker, const char *format, ...)
+/* ---- The launches that the mount has described ---- */
+
+static struct worker_job *job_find(const struct worker_process *worker, uint64_t id)
+{
+    struct worker_job *job;
+    HASH_FIND(hh, worker->jobs, &id, sizeof id, job);
+    return job;
+}
+
+static void job_learn(struct worker_process *worker, uint64_t id, struct bytes packed)
+{
+    struct launch *launch = job_find(worker, id) ? NULL : launch_unpack(packed);
+    if (!launch)
+        return;
+    struct worker_job *job = xmalloc(sizeof *job);
+    *job = (struct worker_job){ .id = id, .users = 1, .launch = launch };
+    HASH_ADD(hh, worker->jobs, id, sizeof id, job);
+}
+
+struct worker_job *job_hold(struct worker_process *worker, uint64_t id)
+{
+    struct worker_job *job = job_find(worker, id);
+    if (job)
+        job->users++;
+    return job;
+}
+
+void job_release(struct worker_job *job)
+{
+    if (!job || --job->users)
+        return;
+    if (job->script_path)
+        unlink(job->script_path);
+    free(job->script_path);
+    strings_free(&job->needed);
+    launch_free(job->launch);
+    free(job);
+}
+
+static void job_forget(struct worker_process *worker, uint64_t id)
+{
+    struct worker_job *job = job_find(worker, id);
+    if (job)
+        HASH_DEL(worker->jobs, job);
+    job_release(job);
+}
+
+static void jobs_forget(struct worker_process *worker)
+{
+    while (worker->jobs)
+        job_forget(worker, worker->jobs->id);
+}
+
+/* ---- Messages ---- */
+
+void worker_log(struct worker_process *worker, const char *format, ...)
 {
     char text[2000];
     va_list args;
@@ -18,10 +73,10 @@ void worker_log(struct worker *worker, const char *format, ...)
         uplink_send(worker->uplink, &(struct message){ .kind = MESSAGE_LOG, .text = text });
 }
 
-struct message session_hello(const struct worker *worker)
+struct message session_hello(const struct worker_process *worker)
 {
     VEC(struct attempt_id) attempts = { 0 };
-    for (const struct task *task = worker->tasks; task; task = task->hh.next)
+    for (const struct worker_task *task = worker->tasks; task; task = task->hh.next)
         if (!task->is_dropped)
             *VEC_PUSH(&attempts) = task->id;
     return (struct message){
@@ -41,7 +96,7 @@ struct message session_hello(const struct worker *worker)
 
 static void on_connected(void *context)
 {
-    struct worker *worker = context;
+    struct worker_process *worker = context;
     struct message message = session_hello(worker);
     uplink_send(worker->uplink, &message);
     free((void *)message.hello.attempts);
@@ -65,7 +120,7 @@ static void site_keep(struct welcome *site, const struct welcome *welcome)
     site->env.data = buf_take(&env);
 }
 
-static void on_welcome(struct worker *worker, const struct welcome *welcome)
+static void on_welcome(struct worker_process *worker, const struct welcome *welcome)
 {
     struct error error;
     bool is_first = !worker->site.worker;
@@ -80,7 +135,7 @@ static void on_welcome(struct worker *worker, const struct welcome *welcome)
     else
         worker_log(worker, "rejoined with %u task%s", HASH_COUNT(worker->tasks),
                    plural(HASH_COUNT(worker->tasks)));
-    string_replace(&worker->trouble, NULL);
+    string_replace(&worker->last_failure, NULL);
     leave_on_joined(worker);
     if (!worker->scratch && scratch_create(worker, &error) < 0) {
         worker_log(worker, "%s", error.text);
@@ -93,11 +148,11 @@ static void on_welcome(struct worker *worker, const struct welcome *welcome)
 
 static void on_disconnected(void *context, const char *why, bool is_final)
 {
-    struct worker *worker = context;
+    struct worker_process *worker = context;
     worker->is_joined = false;
-    if (!worker->trouble || strcmp(worker->trouble, why) != 0)
+    if (!text_equal(worker->last_failure, why))
         worker_log(worker, "%s", why);
-    string_replace(&worker->trouble, why);
+    string_replace(&worker->last_failure, why);
     jobs_forget(worker);
     captures_resume(worker, true);
     if (is_final)
@@ -105,14 +160,8 @@ static void on_disconnected(void *context, const char *why, bool is_final)
     leave_on_parted(worker, is_final || worker->is_mount_stopping);
 }
 
-static void output_acknowledge(struct task *task, const struct output *ack)
-{
-    backlog_ack(&task->backlogs[ack->stream == STDERR_FILENO], ack->offset);
-    outbox_post(task);
-}
-
 /* The mount waits for the result of what it stops, even if the START never came. */
-static void stranger_stop(struct worker *worker, struct attempt_id id)
+static void unknown_task_stop(struct worker_process *worker, struct attempt_id id)
 {
     struct outcome outcome = { .reason = REASON_USER, .exit = EXIT_SIGNAL_BASE + SIGTERM };
     uplink_send(worker->uplink,
@@ -123,19 +172,21 @@ static void stranger_stop(struct worker *worker, struct attempt_id id)
  * A mount that lost a start in a power cut has the attempt dropped, and may start one with the same
  * id before the first has died. So that one goes on under an id that no attempt has.
  */
-static void on_start(struct worker *worker, struct task *namesake, const struct message *message)
+static void on_start(struct worker_process *worker, struct worker_task *same_id,
+                     const struct message *message)
 {
-    if (!worker->is_joined || worker->leave.stay != STAY_ON || (namesake && !namesake->is_dropped))
+    if (!worker->is_joined || worker->leave.phase != LEAVE_NOT_YET ||
+        (same_id && !same_id->is_dropped))
         return;
-    if (namesake) {
-        HASH_DEL(worker->tasks, namesake);
-        namesake->id = (struct attempt_id){ 0 };
-        HASH_ADD(hh, worker->tasks, id, sizeof namesake->id, namesake);
+    if (same_id) {
+        HASH_DEL(worker->tasks, same_id);
+        same_id->id = (struct attempt_id){ 0 };
+        HASH_ADD(hh, worker->tasks, id, sizeof same_id->id, same_id);
     }
     task_begin(worker, message->attempt, &message->start);
 }
 
-static void room_grew(struct worker *worker)
+static void room_grew(struct worker_process *worker)
 {
     outbox_flush(worker);
     captures_resume(worker, false);
@@ -144,8 +195,8 @@ static void room_grew(struct worker *worker)
 
 static void on_message(void *context, const struct message *message)
 {
-    struct worker *worker = context;
-    struct task *task = task_find(worker, message->attempt);
+    struct worker_process *worker = context;
+    struct worker_task *task = task_find(worker, message->attempt);
     switch (message->kind) {
     case MESSAGE_WELCOME:
         on_welcome(worker, &message->welcome);
@@ -170,7 +221,7 @@ static void on_message(void *context, const struct message *message)
         if (task)
             task_stop(task, ORDER_STOP, REASON_USER);
         else
-            stranger_stop(worker, message->attempt);
+            unknown_task_stop(worker, message->attempt);
         break;
     case MESSAGE_SIGNAL:
         if (task && task->slot)
@@ -184,11 +235,11 @@ static void on_message(void *context, const struct message *message)
         break;
     case MESSAGE_OUTPUT_ACK:
         if (task)
-            output_acknowledge(task, &message->output);
+            outbox_acknowledge(task, &message->output);
         room_grew(worker);
         break;
     case MESSAGE_DISMISS:
-        if (worker->leave.stay == STAY_ON)
+        if (worker->leave.phase == LEAVE_NOT_YET)
             worker_log(worker, "leaving, as the mount asks");
         leave_begin(worker, DEPARTURE_FINISHED);
         break;
@@ -206,17 +257,17 @@ static void on_message(void *context, const struct message *message)
     }
 }
 
-void session_open(struct worker *worker)
+void session_open(struct worker_process *worker)
 {
     static const struct uplink_events events = { on_connected, on_message, on_disconnected };
     worker->uplink = uplink_open(worker->loop, worker->options.join_path, &events, worker);
 }
 
-void session_close(struct worker *worker)
+void session_close(struct worker_process *worker)
 {
     worker->is_joined = false;
     uplink_close(worker->uplink);
     jobs_forget(worker);
     site_free(&worker->site);
-    free(worker->trouble);
+    free(worker->last_failure);
 }

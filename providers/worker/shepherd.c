@@ -1,10 +1,8 @@
 /* The shepherd process: takes orders, watches its task, and tells the worker. */
 #include "providers/worker/shepherd.h"
-
 #include "pilotfs/system.h"
-#include "providers/worker/brood.h"
-#include "providers/worker/scribe.h"
-#include "providers/worker/system.h"
+#include "providers/stage/stage.h"
+#include "providers/worker/machine.h"
 #include "schema/wire.h"
 
 #include <errno.h>
@@ -20,7 +18,110 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+/* ---- Shared output files ---- */
+
+#define MAX_LINE_BYTES MIB
+
+/*
+ * Copies one of a task's streams, in whole lines, to a file that other tasks write too. The task
+ * has only a pipe, so not even its `>/dev/stdout` can empty the file. Zero is closed.
+ */
+struct shared_output {
+    char *path;
+    int file;
+    struct buf line; /* the start of one whose end has not come */
+    int failure;     /* the first, as a negative errno */
+};
+
+/* /dev/stdout and the like would be the shepherd's own, which may be a plain file. */
+static bool path_is_special(const char *path)
+{
+    struct stat facts;
+    return text_starts(path, "/dev/std") || text_starts(path, "/dev/fd/") ||
+           text_starts(path, "/proc/") || (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode));
+}
+
+static void shared_output_write(struct shared_output *output, size_t len)
+{
+    if (!output->failure) {
+        shared_file_take(output->file);
+        output->failure = fd_write_all(output->file, (struct bytes){ output->line.data, len });
+        shared_file_release(output->file);
+    }
+    buf_drop_front(&output->line, len);
+}
+
+/* Fails if any output could not be written. */
+static int shared_output_close(struct shared_output *output, struct error *error)
+{
+    if (!output->path)
+        return 0;
+    if (output->line.len)
+        shared_output_write(output, output->line.len);
+    int failure = close(output->file) < 0 && !output->failure ? -errno : output->failure;
+    if (failure)
+        error_set(error, -failure, "cannot write %s: %s", output->path, strerror(-failure));
+    free(output->path);
+    buf_free(&output->line);
+    *output = (struct shared_output){ 0 };
+    return failure;
+}
+
+/* Leaves it closed if the path is a device or a named pipe, which the task opens for itself. */
+static int shared_output_open(struct shared_output *output, const struct recipe *recipe, int stream,
+                              struct error *error)
+{
+    const char *name = recipe->output_paths[stream];
+    if (access(recipe->cwd, X_OK) < 0) /* else it would be made, as a folder of the file's */
+        return error_set(error, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
+    char *path = *name == '/' ? xstrdup(name) : xasprintf("%s/%s", recipe->cwd, name);
+    bool is_special = path_is_special(path);
+    int file = is_special ? 0 : file_open_with_folders(path, SHARED_FILE_FLAGS);
+    if (is_special || file < 0) {
+        free(path);
+        return is_special ? 0
+                          : error_set(error, -file, "cannot open %s for %s: %s", name,
+                                      stream ? "stderr" : "stdout", strerror(-file));
+    }
+    *output = (struct shared_output){ .path = path, .file = file };
+    if (!recipe->append) {
+        shared_file_take(file);
+        output->failure = shared_file_begin(file, AT_FDCWD, path, &recipe->run);
+        shared_file_release(file);
+    }
+    return output->failure ? shared_output_close(output, error) : 0;
+}
+
+static bool shared_outputs_have_one_file(const struct shared_output *a,
+                                         const struct shared_output *b)
+{
+    struct stat one, other;
+    return a->path && b->path && fstat(a->file, &one) == 0 && fstat(b->file, &other) == 0 &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+/* Takes all that is in the pipe now. */
+static void shared_output_read(struct shared_output *output, int pipe)
+{
+    struct buf *line = &output->line;
+    int waiting = 0;
+    ioctl(pipe, FIONREAD, &waiting);
+    char *fresh = buf_reserve(line, (size_t)waiting);
+    ssize_t got = read(pipe, fresh, (size_t)waiting);
+    if (got <= 0)
+        return;
+    buf_grew(line, (size_t)got);
+    const char *newline = memrchr(fresh, '\n', (size_t)got);
+    if (newline)
+        shared_output_write(output, (size_t)(newline + 1 - line->data));
+    else if (line->len >= MAX_LINE_BYTES)
+        shared_output_write(output, line->len);
+}
+
+/* ---- The shepherd ---- */
 
 #define SIGTERM_PATIENCE_MS 200
 #define OOM_SCORE_PATH "/proc/self/oom_score_adj"
@@ -35,9 +136,9 @@ enum {
 struct shepherd {
     struct pollfd watches[WATCH_COUNT]; /* fd is -1 for one that is closed */
     int write_ends[OUTPUT_COUNT];       /* kept, so that the task's exit is one wakeup, not two */
-    struct scribe scribes[OUTPUT_COUNT];
+    struct shared_output outputs[OUTPUT_COUNT];
     struct buf orders;
-    struct brood brood;
+    struct process_tree tree;
     bool has_task;
 };
 
@@ -49,7 +150,7 @@ static void fd_close(int *fd)
 }
 
 /* If this fails the worker has gone, which the next read shows. */
-static void notice_send(struct notice *notice, int fd)
+static void notice_send(struct shepherd_notice *notice, int fd)
 {
     union {
         struct cmsghdr header;
@@ -74,13 +175,14 @@ static void outputs_hand_over(struct shepherd *shepherd)
         struct pollfd *watch = &shepherd->watches[WATCH_OUTPUT + stream];
         if (watch->fd < 0 || !(watch->revents & POLLIN))
             continue;
-        struct scribe *scribe = &shepherd->scribes[stream];
-        if (scribe->path) {
-            scribe_read(scribe, watch->fd);
-            if (scribe->failure && shepherd->brood.phase == BROOD_RUNNING)
-                brood_stop(&shepherd->brood, REASON_EXIT);
+        struct shared_output *output = &shepherd->outputs[stream];
+        if (output->path) {
+            shared_output_read(output, watch->fd);
+            if (output->failure && shepherd->tree.phase == TREE_RUNNING)
+                process_tree_stop(&shepherd->tree, REASON_EXIT);
         } else {
-            notice_send(&(struct notice){ .kind = NOTICE_OUTPUT, .stream = stream }, watch->fd);
+            notice_send(&(struct shepherd_notice){ .kind = NOTICE_OUTPUT, .stream = stream },
+                        watch->fd);
             fd_close(&watch->fd);
         }
     }
@@ -99,30 +201,31 @@ static int pipes_open(struct shepherd *shepherd, const struct recipe *recipe, st
     return 0;
 }
 
-/* A stream that has a scribe is from then on a pipe, as one that is captured. */
-static int scribes_open(struct shepherd *shepherd, struct recipe *recipe, struct error *error)
+/* A stream that goes to a shared file becomes a pipe, like one that is captured. */
+static int shared_outputs_open(struct shepherd *shepherd, struct recipe *recipe,
+                               struct error *error)
 {
-    struct scribe *scribes = shepherd->scribes;
+    struct shared_output *outputs = shepherd->outputs;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         bool is_wanted = recipe->is_shared[stream] && recipe->output_paths[stream];
-        int failure = is_wanted ? scribe_open(&scribes[stream], recipe, stream, error) : 0;
+        int failure = is_wanted ? shared_output_open(&outputs[stream], recipe, stream, error) : 0;
         if (failure)
             return failure;
-        if (scribes[stream].path)
+        if (outputs[stream].path)
             recipe->output_paths[stream] = NULL;
     }
-    if (!scribes_have_one_file(&scribes[0], &scribes[1]))
+    if (!shared_outputs_have_one_file(&outputs[0], &outputs[1]))
         return 0;
     recipe->output_paths[1] = OUTPUT_AS_STDOUT; /* one pipe keeps their order */
-    return scribe_close(&scribes[1], error);
+    return shared_output_close(&outputs[1], error);
 }
 
-/* A task whose output was not written has failed, whatever it believes. */
-static void scribes_close(struct shepherd *shepherd)
+/* A task whose output was not written has failed, whatever its exit code. */
+static void shared_outputs_close(struct shepherd *shepherd)
 {
-    struct notice *end = &shepherd->brood.end;
+    struct shepherd_notice *end = &shepherd->tree.end;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
-        if (scribe_close(&shepherd->scribes[stream], &end->detail) == 0)
+        if (shared_output_close(&shepherd->outputs[stream], &end->detail) == 0)
             continue;
         if (end->outcome.reason == REASON_NONE)
             end->outcome.reason = REASON_EXIT;
@@ -144,13 +247,13 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
     if (failure)
         error_set(&error, -failure, "cannot make %s: %s", recipe.cwd, strerror(-failure));
     if (!failure)
-        failure = scribes_open(shepherd, &recipe, &error);
+        failure = shared_outputs_open(shepherd, &recipe, &error);
     if (!failure)
         failure = pipes_open(shepherd, &recipe, &error);
     if (failure)
-        brood_refuse(&shepherd->brood, failure, &error);
+        process_tree_refuse(&shepherd->tree, failure, &error);
     else
-        brood_start(&shepherd->brood, &recipe, shepherd->write_ends);
+        process_tree_start(&shepherd->tree, &recipe, shepherd->write_ends);
     arena_free(&arena);
 }
 
@@ -159,8 +262,8 @@ static void task_finish(struct shepherd *shepherd)
     /* Processes other than the one whose end woke us may have written since. */
     if (poll(&shepherd->watches[WATCH_OUTPUT], OUTPUT_COUNT, 0) > 0)
         outputs_hand_over(shepherd);
-    scribes_close(shepherd);
-    notice_send(&shepherd->brood.end, -1);
+    shared_outputs_close(shepherd);
+    notice_send(&shepherd->tree.end, -1);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         fd_close(&shepherd->watches[WATCH_OUTPUT + stream].fd);
         fd_close(&shepherd->write_ends[stream]);
@@ -172,43 +275,43 @@ static void signals_read(struct shepherd *shepherd)
 {
     struct signalfd_siginfo signals[4];
     ssize_t len = read(shepherd->watches[WATCH_SIGNALS].fd, signals, sizeof signals);
-    if (shepherd->brood.phase == BROOD_GONE)
+    if (shepherd->tree.phase == TREE_GONE)
         return;
     for (ssize_t i = 0; i < len / (ssize_t)sizeof *signals; i++) {
-        shepherd->brood.had_sigcont |= signals[i].ssi_signo == SIGCONT;
-        shepherd->brood.had_sigterm |= signals[i].ssi_signo == SIGTERM;
-        shepherd->brood.end.was_signalled |= signals[i].ssi_signo != SIGCHLD;
+        shepherd->tree.had_sigcont |= signals[i].ssi_signo == SIGCONT;
+        shepherd->tree.had_sigterm |= signals[i].ssi_signo == SIGTERM;
+        shepherd->tree.end.was_signalled |= signals[i].ssi_signo != SIGCHLD;
     }
-    brood_reap(&shepherd->brood);
+    process_tree_reap(&shepherd->tree);
 }
 
 /* Slurm's SIGTERM follows its SIGCONT, and may reach the worker before it reaches this process. */
 static void sigterm_await(struct shepherd *shepherd)
 {
-    if (shepherd->brood.had_sigcont && !shepherd->brood.had_sigterm &&
+    if (shepherd->tree.had_sigcont && !shepherd->tree.had_sigterm &&
         poll(&shepherd->watches[WATCH_SIGNALS], 1, SIGTERM_PATIENCE_MS) > 0)
         signals_read(shepherd);
 }
 
-static void order_obey(struct shepherd *shepherd, struct order order, const char *payload)
+static void order_obey(struct shepherd *shepherd, struct shepherd_order order, const char *payload)
 {
-    struct brood *brood = &shepherd->brood;
-    if (order.kind != ORDER_RUN && brood->phase == BROOD_GONE)
+    struct process_tree *tree = &shepherd->tree;
+    if (order.kind != ORDER_RUN && tree->phase == TREE_GONE)
         return;
     switch (order.kind) {
     case ORDER_RUN:
         task_begin(shepherd, (struct bytes){ payload, order.value });
         break;
     case ORDER_SIGNAL:
-        brood_signal(brood, (int)order.value);
+        process_tree_signal(tree, (int)order.value);
         break;
     case ORDER_STOP:
         sigterm_await(shepherd);
-        if (brood->phase != BROOD_GONE)
-            brood_stop(brood, (enum reason)order.value);
+        if (tree->phase != TREE_GONE)
+            process_tree_stop(tree, (enum reason)order.value);
         break;
     case ORDER_KILL:
-        brood_kill(brood, (enum reason)order.value);
+        process_tree_kill(tree, (enum reason)order.value);
         break;
     }
 }
@@ -219,11 +322,11 @@ static void orders_read(struct shepherd *shepherd)
     ssize_t len = read(SHEPHERD_SOCKET, buf_reserve(orders, 64 * KIB), 64 * KIB);
     if (len <= 0) {
         shepherd->watches[WATCH_WORKER].fd = -1;
-        order_obey(shepherd, (struct order){ ORDER_KILL, REASON_LOST }, NULL);
+        order_obey(shepherd, (struct shepherd_order){ ORDER_KILL, REASON_LOST }, NULL);
         return;
     }
     buf_grew(orders, (size_t)len);
-    for (struct order order; orders->len >= sizeof order;) {
+    for (struct shepherd_order order; orders->len >= sizeof order;) {
         memcpy(&order, orders->data, sizeof order);
         size_t size = sizeof order + (order.kind == ORDER_RUN ? order.value : 0);
         if (orders->len < size)
@@ -233,26 +336,26 @@ static void orders_read(struct shepherd *shepherd)
     }
 }
 
-static int timeout_ms(const struct brood *brood)
+static int timeout_ms(const struct process_tree *tree)
 {
-    if (brood->phase == BROOD_GONE || brood->due_ms == NEVER_MS)
+    if (tree->phase == TREE_GONE || tree->due_ms == NEVER_MS)
         return -1;
-    int64_t left_ms = brood->due_ms - clock_read_ms(CLOCK_MONOTONIC);
+    int64_t left_ms = tree->due_ms - clock_read_ms(CLOCK_MONOTONIC);
     return (int)MIN(MAX(left_ms, 0), INT_MAX);
 }
 
 static void shepherd_turn(struct shepherd *shepherd)
 {
-    if (poll(shepherd->watches, WATCH_COUNT, timeout_ms(&shepherd->brood)) < 0)
+    if (poll(shepherd->watches, WATCH_COUNT, timeout_ms(&shepherd->tree)) < 0)
         return;
     outputs_hand_over(shepherd);
     if (shepherd->watches[WATCH_SIGNALS].revents)
         signals_read(shepherd);
     if (shepherd->watches[WATCH_WORKER].revents)
         orders_read(shepherd);
-    if (timeout_ms(&shepherd->brood) == 0)
-        brood_tick(&shepherd->brood);
-    if (shepherd->has_task && shepherd->brood.phase == BROOD_GONE)
+    if (timeout_ms(&shepherd->tree) == 0)
+        process_tree_tick(&shepherd->tree);
+    if (shepherd->has_task && shepherd->tree.phase == TREE_GONE)
         task_finish(shepherd);
 }
 
@@ -296,16 +399,16 @@ int shepherd_main(const char *scratch)
                      { -1, POLLIN, 0 },
                      { -1, POLLIN, 0 } },
         .write_ends = { -1, -1 },
-        .brood.failure = mmap(NULL, sizeof(struct spawn_failure), PROT_READ | PROT_WRITE,
-                              MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+        .tree.failure = mmap(NULL, sizeof(struct spawn_failure), PROT_READ | PROT_WRITE,
+                             MAP_SHARED | MAP_ANONYMOUS, -1, 0),
     };
-    if (shepherd.watches[WATCH_SIGNALS].fd < 0 || shepherd.brood.failure == MAP_FAILED) {
+    if (shepherd.watches[WATCH_SIGNALS].fd < 0 || shepherd.tree.failure == MAP_FAILED) {
         perror(SHEPHERD_NAME);
         return 1;
     }
-    notice_send(&(struct notice){ .kind = NOTICE_READY }, -1);
+    notice_send(&(struct shepherd_notice){ .kind = NOTICE_READY }, -1);
     const int *worker = &shepherd.watches[WATCH_WORKER].fd;
-    while (shepherd.has_task || (*worker >= 0 && !shepherd.brood.end.is_spent))
+    while (shepherd.has_task || (*worker >= 0 && !shepherd.tree.end.is_last))
         shepherd_turn(&shepherd);
     if (*worker < 0)
         folder_remove(scratch);

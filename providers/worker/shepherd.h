@@ -9,17 +9,12 @@
 #include "pilotfs/life.h"
 #include "providers/stage/stage.h"
 
-#include <sys/wait.h>
+#include <sys/types.h>
 
 #define SHEPHERD_NAME "pilotfs-shepherd"
 #define SHEPHERD_SOCKET 3
 
 #define EXIT_NO_INPUT 1
-
-static inline int exit_code_of(int status)
-{
-    return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
-}
 
 /* Standard output and standard error, in that order. */
 #define OUTPUT_COUNT 2
@@ -53,7 +48,7 @@ enum order_kind {
     ORDER_KILL,   /* likewise, with no grace */
 };
 
-struct order {
+struct shepherd_order {
     enum order_kind kind;
     uint32_t value;
 };
@@ -61,21 +56,65 @@ struct order {
 /* From the shepherd. */
 enum notice_kind {
     NOTICE_READY,  /* sent once, first: a shepherd that died before it has run nothing */
-    NOTICE_OUTPUT, /* the task wrote to this stream, whose pipe is attached for the worker to read
-                    */
+    NOTICE_OUTPUT, /* the task wrote to this stream, whose pipe is attached */
     NOTICE_END,    /* the tree is gone, so all of its output is in the pipes */
 };
 
-struct notice {
+struct shepherd_notice {
     enum notice_kind kind;
     int stream;
     struct outcome outcome; /* but for its detail, which follows */
     struct error detail;
     bool was_signalled; /* someone else signalled the task: the batch system may be ending us all */
-    bool is_spent;      /* some process cannot be killed, so the shepherd leaves */
+    bool is_last;       /* some process cannot be killed, so the shepherd leaves */
 };
 
 /* scratch is the worker's folder, which the shepherd removes once the worker has gone. */
 int shepherd_main(const char *scratch);
+
+/* ---- Within a shepherd: its task's processes ---- */
+
+/* Where a shell is found even if the task's PATH has none. */
+#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
+
+/* As the path of stderr, makes it a copy of stdout. No real path is empty. */
+#define OUTPUT_AS_STDOUT ""
+
+/* Why a process could not become its task. It must be in memory that is shared across fork. */
+struct spawn_failure {
+    int code; /* a negative errno, or 0 */
+    struct error error;
+};
+
+enum tree_phase {
+    TREE_GONE,
+    TREE_RUNNING,
+    TREE_LINGERING, /* the command has ended; a `>(tee log)` of its may still be writing */
+    TREE_STOPPING,  /* it has had SIGTERM */
+    TREE_KILLING,
+};
+
+struct process_tree {
+    enum tree_phase phase;
+    pid_t leader; /* 0 once reaped */
+    int64_t started_ms, grace_ms;
+    int64_t due_ms;                /* when to call process_tree_tick, or NEVER_MS */
+    int64_t killed_ms;             /* when TREE_KILLING began */
+    bool had_sigcont, had_sigterm; /* the shepherd itself, while this task ran */
+    int64_t cpu_us;
+    uint64_t sent_signals;         /* bit n - 1: signal n was passed on */
+    struct spawn_failure *failure; /* shared with the child */
+    struct shepherd_notice end;    /* complete in TREE_GONE */
+};
+
+/* Times are CLOCK_MONOTONIC. */
+void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
+                        const int pipes[OUTPUT_COUNT]);
+void process_tree_refuse(struct process_tree *tree, int failure, const struct error *cause);
+void process_tree_signal(struct process_tree *tree, int signal);
+void process_tree_stop(struct process_tree *tree, enum reason reason);
+void process_tree_kill(struct process_tree *tree, enum reason reason);
+void process_tree_reap(struct process_tree *tree);
+void process_tree_tick(struct process_tree *tree);
 
 #endif

@@ -1,7 +1,5 @@
 /* The life of an attempt on a worker: stage in, run, stage out, and wait to be acknowledged. */
-#include "providers/worker/prepare.h"
-#include "providers/worker/system.h"
-#include "providers/worker/worker.h"
+#include "providers/worker/recipe.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,17 +8,17 @@
 #include <stdlib.h>
 
 /* How long after a task the worker may get its own share of a batch system's signals. */
-#define DOUBT_MS 500
+#define DELAY_MS 500
 #define OUTPUT_UNWANTED "the state directory could not be written, so its last output may be cut"
 
-struct task *task_find(const struct worker *worker, struct attempt_id id)
+struct worker_task *task_find(const struct worker_process *worker, struct attempt_id id)
 {
-    struct task *task;
+    struct worker_task *task;
     HASH_FIND(hh, worker->tasks, &id, sizeof id, task);
     return task;
 }
 
-void task_explain(struct task *task, const char *format, ...)
+void task_explain(struct worker_task *task, const char *format, ...)
 {
     struct error more;
     va_list args;
@@ -33,13 +31,13 @@ void task_explain(struct task *task, const char *format, ...)
 }
 
 /* Each stream has room of its own, so that a flood on stdout cannot cost the error message. */
-static void output_allow(struct task *task, int64_t bytes)
+static void output_allow(struct worker_task *task, int64_t bytes)
 {
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         task->output_room_bytes[stream] = bytes;
 }
 
-static void task_free(struct task *task)
+static void task_free(struct worker_task *task)
 {
     outbox_withdraw(task);
     HASH_DEL(task->worker->tasks, task);
@@ -47,10 +45,10 @@ static void task_free(struct task *task)
     free(task);
 }
 
-/* From here on it is only a result, and may be gone when this returns. */
-static void task_end(struct task *task)
+/* Frees all but its output and result. A dropped task is gone when this returns. */
+static void task_end(struct worker_task *task)
 {
-    struct worker *worker = task->worker;
+    struct worker_process *worker = task->worker;
     if (task->transfer)
         transfer_cancel(task->transfer);
     if (task->folder)
@@ -70,7 +68,7 @@ static void task_end(struct task *task)
     leave_review(worker);
 }
 
-static void task_fail(struct task *task, enum reason reason, int exit, const char *detail)
+static void task_fail(struct worker_task *task, enum reason reason, int exit, const char *detail)
 {
     task->outcome.reason = reason;
     task->outcome.exit = exit;
@@ -85,7 +83,7 @@ static bool failure_is_shortage(int failure)
     return errno_is_shortage(-failure) || failure == -ENOSPC || failure == -EDQUOT;
 }
 
-void task_refuse(struct task *task, int failure, const char *cause)
+void task_refuse(struct worker_task *task, int failure, const char *cause)
 {
     task->slot = NULL;
     task->outcome.is_shortage = failure_is_shortage(failure);
@@ -93,15 +91,15 @@ void task_refuse(struct task *task, int failure, const char *cause)
 }
 
 /* A mistake of the job's would be the same on any host, so it counts as the command's failure. */
-static void task_reject(struct task *task, const char *cause)
+static void task_reject(struct worker_task *task, const char *cause)
 {
     task_explain(task, "it was not run: %s", cause);
     task_fail(task, REASON_EXIT, EXIT_FAILURE, NULL);
 }
 
-static void task_run(struct task *task)
+static void task_run(struct worker_task *task)
 {
-    struct draft draft = { .task = task };
+    struct recipe_draft draft = { .task = task };
     struct error error;
     task->phase = TASK_RUNNING;
     int failure = draft_prepare(&draft, &error);
@@ -121,16 +119,16 @@ static void task_run(struct task *task)
 
 /* ---- Staging ---- */
 
-static void doubt_begin(struct task *task);
+static void delay_begin(struct worker_task *task);
 
 static void on_staged(void *context, int result, const char *failure)
 {
-    struct task *task = context;
+    struct worker_task *task = context;
     task->transfer = NULL;
     if (task->phase == TASK_STAGING_IN && failure_is_shortage(result))
         task_refuse(task, result, failure);
-    else if (errno_is_shortage(-result) && task->worker->leave.stay == STAY_ON)
-        doubt_begin(task); /* which tries again after a pause */
+    else if (errno_is_shortage(-result) && task->worker->leave.phase == LEAVE_NOT_YET)
+        delay_begin(task); /* which tries again after a pause */
     else if (result < 0)
         task_fail(task, REASON_STAGE, 1, failure);
     else if (task->phase == TASK_STAGING_IN)
@@ -139,7 +137,7 @@ static void on_staged(void *context, int result, const char *failure)
         task_end(task);
 }
 
-static void staging_begin(struct task *task, enum stage_direction direction)
+static void staging_begin(struct worker_task *task, enum stage_direction direction)
 {
     char *cache = xasprintf("%s/inputs", task->worker->scratch);
     struct stage_request request = { direction, task->start.ticket, task->fresh_cwd, cache };
@@ -150,12 +148,12 @@ static void staging_begin(struct task *task, enum stage_direction direction)
     leave_review(task->worker);
 }
 
-static bool task_is_staged(const struct task *task, const struct strings *files)
+static bool task_is_staged(const struct worker_task *task, const struct strings *files)
 {
     return task->fresh_cwd && task->start.ticket.len && files->count;
 }
 
-int task_spool_files(const struct task *task, struct spool *spool, struct error *error)
+int task_spool_files(const struct worker_task *task, struct spool *spool, struct error *error)
 {
     struct stage_request request = { STAGE_OUT, task->start.ticket, task->fresh_cwd, NULL };
     return task->phase == TASK_STAGING_OUT ? spool_add_stage_out(spool, &request, error) : 0;
@@ -183,14 +181,15 @@ static int start_nodes(const struct start *start)
     return MAX(nodes, 1);
 }
 
-static struct task *task_new(struct worker *worker, struct attempt_id id, const struct start *start)
+static struct worker_task *task_new(struct worker_process *worker, struct attempt_id id,
+                                    const struct start *start)
 {
-    struct task *task = xmalloc(sizeof *task);
-    *task = (struct task){ .worker = worker,
-                           .id = id,
-                           .serial = ++worker->task_count,
-                           .job = job_hold(worker, start->launch),
-                           .start = start_copy(start) };
+    struct worker_task *task = xmalloc(sizeof *task);
+    *task = (struct worker_task){ .worker = worker,
+                                  .id = id,
+                                  .serial = ++worker->task_count,
+                                  .job = job_hold(worker, start->launch),
+                                  .start = start_copy(start) };
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         backlog_init(&task->backlogs[stream], &worker->outbox.totals);
     HASH_ADD(hh, worker->tasks, id, sizeof id, task);
@@ -199,7 +198,7 @@ static struct task *task_new(struct worker *worker, struct attempt_id id, const 
 }
 
 /* Most tasks need no folder, and so cost no work on any disk. */
-static int folders_make(struct task *task, struct error *error)
+static int folders_make(struct worker_task *task, struct error *error)
 {
     bool is_shared = task->worker->site.shared_filesystem;
     if (is_shared && !task->start.hosts && !task->job->launch->spec->sbatch.wanted)
@@ -212,9 +211,9 @@ static int folders_make(struct task *task, struct error *error)
     return scratch_make_folder(task->fresh_cwd, error);
 }
 
-void task_begin(struct worker *worker, struct attempt_id id, const struct start *start)
+void task_begin(struct worker_process *worker, struct attempt_id id, const struct start *start)
 {
-    struct task *task = task_new(worker, id, start);
+    struct worker_task *task = task_new(worker, id, start);
     if (!task->job) {
         task_fail(task, REASON_START, EXIT_CANNOT_RUN, "the worker could not read the job");
         return;
@@ -242,7 +241,7 @@ void task_begin(struct worker *worker, struct attempt_id id, const struct start 
 
 /* ---- Ending ---- */
 
-static void task_conclude(struct task *task)
+static void task_conclude(struct worker_task *task)
 {
     bool succeeded = task->outcome.reason == REASON_NONE && !task->is_dropped;
     if (succeeded && task_is_staged(task, &task->job->launch->spec->stage_out))
@@ -251,38 +250,38 @@ static void task_conclude(struct task *task)
         task_end(task);
 }
 
-static void doubts_resolve(uv_timer_t *timer)
+static void on_delay_over(uv_timer_t *timer)
 {
-    struct worker *worker = CONTAINER_OF(timer, struct worker, doubt_timer);
-    struct task *task, *next;
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, delay_timer);
+    struct worker_task *task, *next;
     TAILQ_FOREACH_SAFE(task, &worker->active, active_link, next) {
-        if (task->phase != TASK_IN_DOUBT)
+        if (task->phase != TASK_DELAYED)
             continue;
-        if (task->doubt_ends_ms <= uv_now(worker->loop))
+        if (task->delay_ends_ms <= uv_now(worker->loop))
             task_conclude(task);
         else
-            uv_timer_start(timer, doubts_resolve, DOUBT_MS / 10, 0);
+            uv_timer_start(timer, on_delay_over, DELAY_MS / 10, 0);
     }
 }
 
-static void doubt_begin(struct task *task)
+static void delay_begin(struct worker_task *task)
 {
-    struct worker *worker = task->worker;
-    task->phase = TASK_IN_DOUBT;
-    task->doubt_ends_ms = uv_now(worker->loop) + DOUBT_MS;
-    if (!uv_is_active((uv_handle_t *)&worker->doubt_timer))
-        uv_timer_start(&worker->doubt_timer, doubts_resolve, DOUBT_MS, 0);
+    struct worker_process *worker = task->worker;
+    task->phase = TASK_DELAYED;
+    task->delay_ends_ms = uv_now(worker->loop) + DELAY_MS;
+    if (!uv_is_active((uv_handle_t *)&worker->delay_timer))
+        uv_timer_start(&worker->delay_timer, on_delay_over, DELAY_MS, 0);
 }
 
-/* What the task seemed to die of was the end of its block. */
-static void doubt_lose(struct task *task)
+/* The signal that ended the task came from the end of its block, so it is not the task's fault. */
+static void task_lose_with_block(struct worker_task *task)
 {
     free((void *)task->outcome.detail);
     task->outcome.detail = NULL;
     task_fail(task, REASON_LOST, task->outcome.exit, NULL);
 }
 
-static void cuts_explain(struct task *task)
+static void cuts_explain(struct worker_task *task)
 {
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         if (!task->output_cut_bytes[stream])
@@ -295,14 +294,14 @@ static void cuts_explain(struct task *task)
     }
 }
 
-static void loss_explain(struct task *task)
+static void loss_explain(struct worker_task *task)
 {
     if (task->outcome.reason == REASON_NONE)
         task->outcome.reason = REASON_LOST;
     task_explain(task, "its worker could not keep all of its output");
 }
 
-void task_lose_output(struct task *task)
+void task_lose_output(struct worker_task *task)
 {
     task->is_output_lost = true;
     if (task->slot)
@@ -311,7 +310,7 @@ void task_lose_output(struct task *task)
         loss_explain(task);
 }
 
-static void outcome_take(struct task *task, const struct notice *end)
+static void outcome_take(struct worker_task *task, const struct shepherd_notice *end)
 {
     task->outcome = end->outcome;
     task->outcome.detail = NULL;
@@ -332,7 +331,7 @@ static void outcome_take(struct task *task, const struct notice *end)
         loss_explain(task);
 }
 
-void task_exited(struct task *task, const struct notice *end)
+void task_exited(struct worker_task *task, const struct shepherd_notice *end)
 {
     task->slot = NULL;
     captures_finish(task);
@@ -343,13 +342,13 @@ void task_exited(struct task *task, const struct notice *end)
     bool was_signalled = end->was_signalled || (is_own_end && task->worker->leave.is_forced);
     if (!was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
         task_conclude(task);
-    else if (task->worker->leave.stay != STAY_ON)
-        doubt_lose(task);
+    else if (task->worker->leave.phase != LEAVE_NOT_YET)
+        task_lose_with_block(task);
     else
-        doubt_begin(task);
+        delay_begin(task);
 }
 
-void task_cut_output(struct task *task)
+void task_cut_output(struct worker_task *task)
 {
     if (task->is_output_unwanted || task->is_result_sent)
         return;
@@ -361,7 +360,7 @@ void task_cut_output(struct task *task)
     outbox_post(task);
 }
 
-void task_stop(struct task *task, enum order_kind how, enum reason reason)
+void task_stop(struct worker_task *task, enum order_kind how, enum reason reason)
 {
     switch (task->phase) {
     case TASK_STAGING_IN:
@@ -371,16 +370,16 @@ void task_stop(struct task *task, enum order_kind how, enum reason reason)
     case TASK_RUNNING:
         slot_order(task->slot, how, reason);
         break;
-    case TASK_IN_DOUBT:
+    case TASK_DELAYED:
         if (reason == REASON_LOST)
-            doubt_lose(task);
+            task_lose_with_block(task);
         break;
     case TASK_ENDED:
         break;
     }
 }
 
-void task_drop(struct task *task)
+void task_drop(struct worker_task *task)
 {
     task->is_dropped = true;
     output_allow(task, 0);

@@ -1,26 +1,28 @@
 /*
  * The state of pilotfs-worker, and the calls between its parts. It all lives on one libuv loop:
  *
- *   session  takes the mount's messages, and
- *   task     walks each attempt through its phases: prepare makes its recipe,
- *   slot     hands that to a shepherd, and meter watches its memory;
- *   capture  reads what it writes, and outbox delivers that, then its result;
- *   leave    ends it all, with a spool if the mount cannot be told.
+ *   session.c  takes the mount's messages
+ *   task.c     walks each attempt through its phases
+ *   recipe.c   works out how to run it, with environment.c and share.c (see recipe.h)
+ *   slots.c    hands the recipe to a shepherd, and meter.c watches its memory
+ *   output.c   reads what it writes, and delivers that, then its result
+ *   leave.c    ends it all, with a spool if the mount cannot be told
  */
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
-#include "providers/worker/backlog.h"
-#include "providers/worker/environment.h"
-#include "providers/worker/node.h"
+#include "pilotfs/wire.h"
+#include "providers/worker/machine.h"
+#include "providers/worker/shepherd.h"
 
+#include <bsd/sys/queue.h>
 #include <sys/resource.h>
 #include <uthash.h>
 #include <uv.h>
 
 #define WORKER_NAME "pilotfs-worker"
 
-struct options {
+struct worker_options {
     const char *join_path, *spool_dir;
     uint32_t block;
     int64_t deadline_ms; /* by CLOCK_BOOTTIME, which nobody sets; or NEVER_MS */
@@ -28,7 +30,7 @@ struct options {
 };
 
 /* A launch, kept for as long as the mount may name it or a task still runs by it. */
-struct job {
+struct worker_job {
     UT_hash_handle hh;
     uint64_t id;
     int users;
@@ -38,25 +40,48 @@ struct job {
     bool is_scanned;
 };
 
+/* What all of a worker's backlogs hold together. */
+struct backlog_totals {
+    int64_t memory_bytes;
+    int64_t in_flight_bytes; /* sent and not acknowledged */
+};
+
+/* One stream's output, from when a task writes it until the mount has committed it. */
+struct output_backlog {
+    struct backlog_totals *totals;
+    TAILQ_HEAD(chunk_list, output_chunk) chunks;
+    struct output_chunk *unsent; /* the chunk that holds the offset sent */
+    uint64_t acked, sent, end;
+    int file; /* unlinked, with each spilled byte at its own offset; negative if none */
+};
+
+/*
+ *   (START) -> STAGING_IN -> RUNNING    only a task with files to fetch stages in
+ *   RUNNING -> STAGING_OUT -> ENDED     likewise, if it succeeded
+ *   RUNNING -> DELAYED                  a signal ended it, which may be meant for the whole block
+ *   STAGING_OUT -> DELAYED              the node is short of something that the transfer needs
+ *   DELAYED -> STAGING_OUT or ENDED     after a pause
+ *   any -> ENDED                        it failed or was stopped; it is freed once acknowledged
+ */
 enum task_phase {
     TASK_STAGING_IN,
     TASK_RUNNING,
-    TASK_IN_DOUBT, /* a signal ended it: was that meant for the whole block? */
+    TASK_DELAYED,
     TASK_STAGING_OUT,
     TASK_ENDED,
 };
 
-struct task {
+struct worker_task {
     UT_hash_handle hh;
-    TAILQ_ENTRY(task) active_link, outbox_link;
-    struct worker *worker;
+    TAILQ_ENTRY(worker_task) active_link, outbox_link;
+    struct worker_process *worker;
     struct attempt_id id;
     uint64_t serial; /* among this worker's tasks, from 1 */
     enum task_phase phase;
     bool is_dropped; /* it is forgotten as soon as its processes have gone */
 
     /* Until it has ended. */
-    struct job *job;
+    struct worker_job *job;
     struct start start; /* owns its strings */
     struct task_paths paths;
     struct node_size size; /* on each of its nodes */
@@ -64,19 +89,19 @@ struct task {
     char *fresh_cwd;       /* within folder, on a site without a shared file system */
     struct slot *slot;     /* TASK_RUNNING */
     struct transfer *transfer;
-    uint64_t doubt_ends_ms;
+    uint64_t delay_ends_ms;
     int64_t stop_at_ms; /* so that its grace ends by the deadline; 0 if there is no such time */
     int64_t peak_bytes; /* of its whole tree, when sampled */
 
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
-    struct backlog backlogs[OUTPUT_COUNT];
+    struct output_backlog backlogs[OUTPUT_COUNT];
     int64_t output_room_bytes[OUTPUT_COUNT], output_cut_bytes[OUTPUT_COUNT];
     bool is_output_unwanted, is_output_rescued, is_output_lost;
     bool is_in_outbox, is_result_sent;
     struct outcome outcome; /* owns its detail */
 };
 
-TAILQ_HEAD(task_list, task);
+TAILQ_HEAD(task_list, worker_task);
 
 struct outbox {
     struct task_list tasks; /* whose output waits for the window, or result for others */
@@ -102,16 +127,20 @@ struct meter {
     int64_t rest_ms; /* the least time between samples, from what the last one cost */
 };
 
-enum stay {
-    STAY_ON,
-    STAY_ENDING, /* it ends its tasks, and then hands over their results */
-    STAY_OVER,
+/*
+ *   NOT_YET -> ENDING  dismissed, refused, signalled, near its deadline, or idle with no mount
+ *   ENDING -> OVER     it has said BYE, written a spool, or given up on both
+ */
+enum leave_phase {
+    LEAVE_NOT_YET,
+    LEAVE_ENDING, /* it ends its tasks, and then hands over their results */
+    LEAVE_OVER,
 };
 
 #define LEAVE_SIGNAL_COUNT 6
 
 struct leave {
-    enum stay stay;
+    enum leave_phase phase;
     enum departure how;
     bool is_mount_gone; /* it is no longer waited for */
     bool is_refused;    /* so no mount wants a spool */
@@ -125,24 +154,32 @@ struct leave {
     uv_signal_t signals[LEAVE_SIGNAL_COUNT];
 };
 
-struct worker {
+/* What the worker's own environment gives to tasks. */
+struct inherited_env {
+    struct words all;     /* for a task that does not get the writer's */
+    struct words node;    /* for one that does: those that describe this node and batch job */
+    struct words setup;   /* set or changed by the site's setup */
+    struct strings unset; /* by the site's setup */
+};
+
+struct worker_process {
     uv_loop_t *loop;
-    struct options options;
-    struct node node;
-    struct heritage heritage;
+    struct worker_options options;
+    struct worker_node node;
+    struct inherited_env inherited;
     uint64_t token;
 
     struct uplink *uplink;
     bool is_joined;
     bool is_mount_stopping;
     struct welcome site; /* the latest, with its strings owned; worker is 0 before the first */
-    char *trouble;       /* the last reason for not being joined, which is logged once */
-    struct job *jobs;
+    char *last_failure;  /* the last reason for not being joined, which is logged once */
+    struct worker_job *jobs;
 
-    struct task *tasks;      /* by id */
-    struct task_list active; /* all that have not ended */
+    struct worker_task *tasks; /* by id */
+    struct task_list active;   /* all that have not ended */
     uint64_t task_count;
-    uv_timer_t doubt_timer;
+    uv_timer_t delay_timer;
 
     char *scratch; /* the worker's own folder */
     struct outbox outbox;
@@ -153,92 +190,99 @@ struct worker {
 
 /* ---- session.c ---- */
 
-void session_open(struct worker *worker);
-void session_close(struct worker *worker);
-struct message session_hello(const struct worker *worker); /* the caller frees hello.attempts */
-void worker_log(struct worker *worker, const char *format, ...) PRINTF_LIKE(2);
+void session_open(struct worker_process *worker);
+void session_close(struct worker_process *worker);
 
-/* ---- job.c ---- */
+/* The caller frees hello.attempts. */
+struct message session_hello(const struct worker_process *worker);
+void worker_log(struct worker_process *worker, const char *format, ...) PRINTF_LIKE(2);
 
-void job_learn(struct worker *worker, uint64_t id, struct bytes packed);
-struct job *job_hold(struct worker *worker, uint64_t id); /* NULL if it is not known */
-void job_release(struct job *job);
-void job_forget(struct worker *worker, uint64_t id);
-void jobs_forget(struct worker *worker);
+/* NULL if the launch is not known. */
+struct worker_job *job_hold(struct worker_process *worker, uint64_t id);
+void job_release(struct worker_job *job);
+
+/* ---- environment.c ---- */
+
+/* The names and digests of the process's variables, for a later worker to compare its own with. */
+void environment_describe(struct buf *out);
+bool environment_is_described(void); /* false if that was tried, and gave nothing */
+void inherited_env_init(struct inherited_env *inherited);
+void inherited_env_free(struct inherited_env *inherited);
 
 /* ---- task.c ---- */
 
-struct task *task_find(const struct worker *worker, struct attempt_id id);
-void task_begin(struct worker *worker, struct attempt_id id, const struct start *start);
-void task_refuse(struct task *task, int failure, const char *cause); /* nothing of it has run */
-void task_cut_output(struct task *task);
-void task_lose_output(struct task *task); /* by the worker's fault, so it must not end done */
-void task_stop(struct task *task, enum order_kind how, enum reason reason);
-void task_drop(struct task *task);
-void task_exited(struct task *task, const struct notice *end);
-void task_explain(struct task *task, const char *format, ...) PRINTF_LIKE(2);
+struct worker_task *task_find(const struct worker_process *worker, struct attempt_id id);
+void task_begin(struct worker_process *worker, struct attempt_id id, const struct start *start);
+
+/* For a task of which nothing has run. */
+void task_refuse(struct worker_task *task, int failure, const char *cause);
+void task_cut_output(struct worker_task *task);
+
+/* By the worker's fault, so the task must not end done. */
+void task_lose_output(struct worker_task *task);
+void task_stop(struct worker_task *task, enum order_kind how, enum reason reason);
+void task_drop(struct worker_task *task);
+void task_exited(struct worker_task *task, const struct shepherd_notice *end);
+void task_explain(struct worker_task *task, const char *format, ...) PRINTF_LIKE(2);
 
 /* Adds the files that it has yet to stage out, if any. */
-int task_spool_files(const struct task *task, struct spool *spool, struct error *error);
+int task_spool_files(const struct worker_task *task, struct spool *spool, struct error *error);
 
 /* ---- scratch.c ---- */
 
-int scratch_create(struct worker *worker, struct error *error);
+int scratch_create(struct worker_process *worker, struct error *error);
 
 /* A cleaner of /tmp, or a task's `rm -r $TMPDIR`, may remove any of it: so each task checks. */
-int scratch_mend(const struct worker *worker, struct error *error);
+int scratch_mend(const struct worker_process *worker, struct error *error);
 int scratch_make_folder(const char *path, struct error *error);
 int scratch_provide(const char *path, struct bytes text, int mode, struct error *error);
 
-void scratch_discard(struct worker *worker, char *folder); /* takes folder; works off the loop */
-void scratch_remove(struct worker *worker);
+/* Takes over folder, and removes it off the loop. */
+void scratch_discard(struct worker_process *worker, char *folder);
 
-/* ---- slot.c ---- */
+/* ---- slots.c ---- */
 
-void slots_open(struct worker *worker);
-void slots_close(struct worker *worker); /* every task must have ended */
-int slot_run(struct task *task, const struct recipe *recipe, struct error *error);
+void slots_open(struct worker_process *worker);
+void slots_close(struct worker_process *worker); /* every task must have ended */
+int slot_run(struct worker_task *task, const struct recipe *recipe, struct error *error);
 void slot_order(struct slot *slot, enum order_kind kind, uint32_t value);
 pid_t slot_shepherd(const struct slot *slot);
 
-/* ---- headroom.c ---- */
-
-/* Whether the worker's limits allow another shepherd, all that it has being busy. */
-int headroom_check(const struct worker *worker, struct error *error);
-
 /* ---- meter.c ---- */
 
-void meter_watch(struct task *task); /* it has started to run */
+void meter_watch(struct worker_task *task); /* it has started to run */
 
-/* ---- capture.c ---- */
+/* ---- output.c ---- */
 
-void capture_begin(struct task *task, int stream, int pipe);
-void captures_finish(struct task *task);
+void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals);
+void capture_begin(struct worker_task *task, int stream, int pipe);
+void captures_finish(struct worker_task *task);
 
 /* The mount has taken some output, or has gone. */
-void captures_resume(struct worker *worker, bool is_stalled);
+void captures_resume(struct worker_process *worker, bool is_stalled);
 
-/* ---- outbox.c ---- */
-
-void outbox_post(struct task *task); /* it has new output, or has ended */
-void outbox_withdraw(struct task *task);
-void outbox_flush(struct worker *worker);                  /* the window has opened */
-void outbox_resend(struct worker *worker);                 /* on a new connection */
-void outbox_spool(struct task *task, struct spool *spool); /* to send it after all, resend */
+void outbox_post(struct worker_task *task); /* it has new output, or has ended */
+void outbox_acknowledge(struct worker_task *task, const struct output *ack);
+void outbox_withdraw(struct worker_task *task);
+void outbox_flush(struct worker_process *worker);                 /* the window has opened */
+void outbox_resend(struct worker_process *worker);                /* on a new connection */
+void outbox_spool(struct worker_task *task, struct spool *spool); /* to send it after all, resend */
 
 /* The results that wait for the worker's BYE. */
-bool task_is_lost_with_worker(const struct task *task);
-struct message task_result(const struct task *task);
+bool task_is_lost_with_worker(const struct worker_task *task);
+struct message task_result(const struct worker_task *task);
 
 /* ---- leave.c ---- */
 
-void leave_open(struct worker *worker);
-void leave_begin(struct worker *worker, enum departure how);
-void leave_at_once(struct worker *worker); /* having failed, with nothing worth keeping */
-void leave_watch(struct task *task);       /* it has started to run */
-int64_t leave_time_left_ms(const struct worker *worker); /* or NEVER_MS */
-void leave_on_joined(struct worker *worker);
-void leave_on_parted(struct worker *worker, bool is_for_good);
-void leave_review(struct worker *worker); /* a task has ended, or the mount has taken something */
+void leave_open(struct worker_process *worker);
+void leave_begin(struct worker_process *worker, enum departure how);
+void leave_at_once(struct worker_process *worker); /* having failed, with nothing worth keeping */
+void leave_watch(struct worker_task *task);        /* it has started to run */
+int64_t leave_time_left_ms(const struct worker_process *worker); /* or NEVER_MS */
+void leave_on_joined(struct worker_process *worker);
+void leave_on_parted(struct worker_process *worker, bool is_for_good);
+
+/* Call it when a task has ended, or the mount has taken something. */
+void leave_review(struct worker_process *worker);
 
 #endif

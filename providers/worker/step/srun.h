@@ -2,7 +2,10 @@
 #ifndef WORKER_SRUN_H
 #define WORKER_SRUN_H
 
-#include "pilotfs/base.h"
+#include "pilotfs/life.h"
+
+#include <errno.h>
+#include <sys/wait.h>
 
 #define SRUN_NAME "srun"
 
@@ -16,7 +19,7 @@
 #define RANK_OPTION "--rank"
 
 /* What an srun command line asks for; 0 or NULL where it does not say. */
-struct step {
+struct srun_step {
     int ranks, ranks_per_node, nodes, cpus_per_rank;
     const char *nodelist, *cwd, *input;
     bool overlaps, overcommits, labels, is_multi_prog;
@@ -25,17 +28,21 @@ struct step {
     char **program;
 };
 
-int step_parse(struct step *step, char **argv, struct error *error);
-void step_free(struct step *step);
+int step_parse(struct srun_step *step, char **argv, struct error *error);
+void step_free(struct srun_step *step);
 
-/* Runs the ranks on this node, and returns the highest of their exit codes. */
-int step_run_here(const struct step *step);
-
-/* Becomes Slurm's srun, in the pilot's job and on these nodes. Returns only if it fails. */
-int step_run_by_slurm(const struct step *step, const char *pilot_job_id,
-                      const struct strings *nodes, struct error *error);
-
-int rank_main(const char *mask, char **program);
 int srun_main(char **argv);
+int srun_exec(char **program); /* as srun would; returns only if it fails, with the exit code */
+
+/* Whether this errno says that the node is short of processes, descriptors or memory. */
+static inline bool errno_is_shortage(int code)
+{
+    return code == EAGAIN || code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
+}
+
+static inline int exit_code_of(int status)
+{
+    return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+}
 
 #endif

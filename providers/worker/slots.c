@@ -1,26 +1,102 @@
 /* The worker's shepherds: one is started when all are busy, and kept until the worker leaves. */
 #include "pilotfs/system.h"
-#include "providers/worker/census.h"
-#include "providers/worker/system.h"
 #include "providers/worker/worker.h"
 #include "schema/wire.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define STRAY_PASSES 20
-#define STRAY_PAUSE_MS 5
+/* ---- How many tasks the worker's limits can carry at once ---- */
+
+/*
+ * A task that starts with no room to fork fails with bash's "fork: retry", and that would count as
+ * its own failure. So it must not start.
+ */
+#define SLOT_PROCESSES 6 /* a shepherd, a shell, and a pipeline or a few levels of scripts */
+#define SLOT_DESCRIPTORS (1 + OUTPUT_COUNT)
+#define OWN_DESCRIPTORS 40 /* the loop, the link, staging, /proc and a spool */
+#define OWN_THREADS 10     /* the loop, libuv's pool and staging */
+
+static int64_t soft_limit(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 ? (int64_t)MIN(limit.rlim_cur, INT32_MAX) : INT32_MAX;
+}
+
+static int64_t threads_of_user(const struct process_list *list)
+{
+    int64_t threads = 0;
+    struct stat facts;
+    VEC_FOREACH(process, list)
+        if (stat(proc_path(process->pid, "").text, &facts) == 0 && facts.st_uid == getuid())
+            threads += process->threads;
+    return threads;
+}
+
+/* The limit covers all that the user runs on this node, and root has none. */
+static bool user_has_room(int64_t slots, int64_t limit)
+{
+    struct sysinfo machine;
+    if (getuid() == 0 ||
+        (sysinfo(&machine) == 0 && machine.procs + slots * SLOT_PROCESSES <= limit))
+        return true;
+    struct process_list all = { 0 }, tasks = { 0 };
+    bool is_whole = processes_read(&all) == 0;
+    processes_add_descendants(&all, getpid(), &tasks);
+    int64_t used = threads_of_user(&all), by_tasks = threads_of_user(&tasks);
+    processes_free(&all);
+    processes_free(&tasks);
+    /* Tasks that have just started have yet to take their part. */
+    int64_t for_tasks = MAX(by_tasks, (slots - 1) * SLOT_PROCESSES) + SLOT_PROCESSES;
+    return is_whole && used - by_tasks + for_tasks <= limit;
+}
+
+static int refuse(struct error *error, int code, const char *what, int64_t limit, int64_t slots)
+{
+    return error_set(error, code,
+                     "the worker's limit of %" PRId64 " %s has room for only %" PRId64
+                     " task%s at once",
+                     limit, what, slots, plural(slots));
+}
+
+/* Whether the worker's limits allow another shepherd, all that it has being busy. */
+static int headroom_check(const struct worker_process *worker, struct error *error)
+{
+    int64_t slots = 0;
+    const struct worker_task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link)
+        slots += task->slot != NULL;
+    if (!slots) /* one task may always try */
+        return 0;
+    int64_t files = soft_limit(RLIMIT_NOFILE), processes = soft_limit(RLIMIT_NPROC);
+    int64_t group = worker->node.group_processes;
+    if (OWN_DESCRIPTORS + (slots + 1) * SLOT_DESCRIPTORS > files)
+        return refuse(error, EMFILE, "descriptors (ulimit -n)", files, slots);
+    if (group && OWN_THREADS + (slots + 1) * SLOT_PROCESSES > group)
+        return refuse(error, EAGAIN, "processes (pids.max of its cgroup)", group, slots);
+    if (!user_has_room(slots + 1, processes))
+        return refuse(error, EAGAIN, "processes (ulimit -u)", processes, slots);
+    return 0;
+}
+
+/* ---- Slots ---- */
+
+#define ORPHAN_PASSES 20
+#define ORPHAN_PAUSE_MS 5
 
 struct slot {
     uv_poll_t poll;
     LIST_ENTRY(slot) all_link;
     SLIST_ENTRY(slot) idle_link;
-    struct worker *worker;
-    struct task *task; /* NULL while idle */
+    struct worker_process *worker;
+    struct worker_task *task; /* NULL while idle */
     int socket;
     pid_t pid;
     uint64_t born_ticks;
@@ -35,7 +111,7 @@ pid_t slot_shepherd(const struct slot *slot)
 /* If the shepherd has died, that shows when its socket is read. */
 void slot_order(struct slot *slot, enum order_kind kind, uint32_t value)
 {
-    struct order order = { kind, value };
+    struct shepherd_order order = { kind, value };
     fd_write_all(slot->socket, (struct bytes){ (const char *)&order, sizeof order });
 }
 
@@ -57,7 +133,7 @@ static void children_reap(void)
         continue;
 }
 
-static bool is_shepherd(const struct worker *worker, pid_t pid)
+static bool is_shepherd(const struct worker_process *worker, pid_t pid)
 {
     const struct slot *slot;
     LIST_FOREACH(slot, &worker->slots.all, all_link)
@@ -66,31 +142,31 @@ static bool is_shepherd(const struct worker *worker, pid_t pid)
     return false;
 }
 
-/* Older children are not the task's: the site's setup started them, before its shell became us. */
-static bool strays_kill(const struct worker *worker, uint64_t since_ticks)
+/* Older children are not the task's: the site's setup started them before it ran the worker. */
+static bool orphans_kill(const struct worker_process *worker, uint64_t since_ticks)
 {
-    struct census all = { 0 }, strays = { 0 };
+    struct process_list all = { 0 }, orphans = { 0 };
     pid_t self = getpid();
-    bool is_whole = census_take(&all) == 0;
+    bool is_whole = processes_read(&all) == 0;
     VEC_FOREACH(process, &all) {
         if (process->parent != self || process->born_ticks < since_ticks ||
             is_shepherd(worker, process->pid))
             continue;
-        *VEC_PUSH(&strays) = *process;
-        census_descendants(&all, process->pid, &strays);
+        *VEC_PUSH(&orphans) = *process;
+        processes_add_descendants(&all, process->pid, &orphans);
     }
-    VEC_FOREACH(process, &strays)
+    VEC_FOREACH(process, &orphans)
         process_signal(process, SIGKILL);
-    bool found = strays.count || !is_whole;
-    census_free(&strays);
-    census_free(&all);
+    bool found = orphans.count || !is_whole;
+    processes_free(&orphans);
+    processes_free(&all);
     return found;
 }
 
 /* The worker is a subreaper too, so the task of a shepherd that was killed falls to it. */
-static void shepherd_mourn(struct slot *slot)
+static void on_shepherd_died(struct slot *slot)
 {
-    struct worker *worker = slot->worker;
+    struct worker_process *worker = slot->worker;
     slot_close(slot);
     if (!slot->task) {
         SLIST_REMOVE(&worker->slots.idle, slot, slot, idle_link);
@@ -101,17 +177,19 @@ static void shepherd_mourn(struct slot *slot)
         task_refuse(slot->task, -EAGAIN, "the worker's " SHEPHERD_NAME " process could not start");
         return;
     }
-    for (int pass = 0; pass < STRAY_PASSES && strays_kill(worker, slot->born_ticks); pass++) {
-        uv_sleep(STRAY_PAUSE_MS);
+    for (int pass = 0; pass < ORPHAN_PASSES && orphans_kill(worker, slot->born_ticks); pass++) {
+        uv_sleep(ORPHAN_PAUSE_MS);
         children_reap();
     }
-    struct notice end = { .outcome = { .reason = REASON_LOST, .exit = EXIT_SIGNAL_BASE + SIGKILL },
-                          .detail.text = "the " SHEPHERD_NAME " process that ran it was killed",
-                          .was_signalled = true };
+    struct shepherd_notice end = {
+        .outcome = { .reason = REASON_LOST, .exit = EXIT_SIGNAL_BASE + SIGKILL },
+        .detail.text = "the " SHEPHERD_NAME " process that ran it was killed",
+        .was_signalled = true
+    };
     task_exited(slot->task, &end);
 }
 
-static ssize_t notice_receive(int socket, struct notice *notice, int *fd)
+static ssize_t notice_receive(int socket, struct shepherd_notice *notice, int *fd)
 {
     union {
         struct cmsghdr header;
@@ -127,11 +205,11 @@ static ssize_t notice_receive(int socket, struct notice *notice, int *fd)
     return len;
 }
 
-static void slot_vacate(struct slot *slot, const struct notice *end)
+static void slot_vacate(struct slot *slot, const struct shepherd_notice *end)
 {
-    struct task *task = slot->task;
+    struct worker_task *task = slot->task;
     slot->task = NULL;
-    if (end->is_spent)
+    if (end->is_last)
         slot_close(slot);
     else
         SLIST_INSERT_HEAD(&slot->worker->slots.idle, slot, idle_link);
@@ -141,13 +219,13 @@ static void slot_vacate(struct slot *slot, const struct notice *end)
 static void on_notice(uv_poll_t *poll, int status, int events)
 {
     struct slot *slot = CONTAINER_OF(poll, struct slot, poll);
-    struct notice notice;
+    struct shepherd_notice notice;
     int pipe = -1;
     ssize_t len = notice_receive(slot->socket, &notice, &pipe);
     if (len < 0 && errno == EAGAIN)
         return;
     if (len != sizeof notice) {
-        shepherd_mourn(slot);
+        on_shepherd_died(slot);
         return;
     }
     /* libuv stops polling at an error, which the notices before it must not hide. */
@@ -174,7 +252,7 @@ static void attributes_init(posix_spawnattr_t *attributes)
 }
 
 /* Returns an errno. */
-static int shepherd_spawn(const struct worker *worker, int socket, pid_t *pid)
+static int shepherd_spawn(const struct worker_process *worker, int socket, pid_t *pid)
 {
     char *const argv[] = { SHEPHERD_NAME, worker->scratch, NULL };
     posix_spawnattr_t attributes;
@@ -191,7 +269,7 @@ static int shepherd_spawn(const struct worker *worker, int socket, pid_t *pid)
     return code;
 }
 
-static int slot_add(struct worker *worker, struct error *error)
+static int slot_add(struct worker_process *worker, struct error *error)
 {
     int failure = headroom_check(worker, error);
     if (failure)
@@ -220,7 +298,7 @@ static int slot_add(struct worker *worker, struct error *error)
     return 0;
 }
 
-int slot_run(struct task *task, const struct recipe *recipe, struct error *error)
+int slot_run(struct worker_task *task, const struct recipe *recipe, struct error *error)
 {
     struct slots *slots = &task->worker->slots;
     int failure = SLIST_EMPTY(&slots->idle) ? slot_add(task->worker, error) : 0;
@@ -231,7 +309,7 @@ int slot_run(struct task *task, const struct recipe *recipe, struct error *error
     slot->task = task;
     task->slot = slot;
 
-    struct order order = { .kind = ORDER_RUN };
+    struct shepherd_order order = { .kind = ORDER_RUN };
     buf_clear(&slots->order);
     buf_add(&slots->order, &order, sizeof order);
     recipe_encode(recipe, &slots->order);
@@ -246,7 +324,7 @@ static void on_child(uv_signal_t *handle, int signal)
     children_reap();
 }
 
-void slots_open(struct worker *worker)
+void slots_open(struct worker_process *worker)
 {
     struct slots *slots = &worker->slots;
     getrlimit(RLIMIT_NOFILE, &slots->task_files);
@@ -257,7 +335,7 @@ void slots_open(struct worker *worker)
     uv_signal_start(&slots->child_signal, on_child, SIGCHLD);
 }
 
-void slots_close(struct worker *worker)
+void slots_close(struct worker_process *worker)
 {
     struct slot *slot, *next;
     LIST_FOREACH(slot, &worker->slots.all, all_link)

@@ -1,5 +1,5 @@
 /* Files, as the worker and its shepherds both need them. */
-#include "providers/worker/system.h"
+#include "providers/worker/machine.h"
 
 #include "pilotfs/system.h"
 
@@ -32,11 +32,6 @@ bool setting_read(const char *path, char *text, size_t size)
     if (errno_is_shortage(code) || code == EIO || code == ESTALE)
         errx(EXIT_FAILURE, "cannot start: cannot read %s: %s", path, strerror(code));
     return code < 0;
-}
-
-bool errno_is_shortage(int code)
-{
-    return code == EAGAIN || code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
 }
 
 int fd_write_all(int fd, struct bytes data)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum meaning {
+enum option_meaning {
     MEANING_HINT, /* passed on to Slurm, and harmless to leave out without it */
     MEANING_SLURM_ONLY,
     MEANING_MULTI_PROG,
@@ -28,7 +28,7 @@ struct srun_option {
     const char *name;
     char letter;
     bool has_value;
-    enum meaning meaning;
+    enum option_meaning meaning;
 };
 
 static const struct srun_option meaningful[] = {
@@ -129,7 +129,7 @@ static int count_parse(const struct srun_option *option, const char *value, int 
     return 0;
 }
 
-static int option_apply(struct step *step, const struct srun_option *option, const char *value,
+static int option_apply(struct srun_step *step, const struct srun_option *option, const char *value,
                         struct error *error)
 {
     switch (option->meaning) {
@@ -173,7 +173,7 @@ static int option_apply(struct step *step, const struct srun_option *option, con
 }
 
 /* word is the option alone, with any value that is attached; else that is the word at *next. */
-static int option_take(struct step *step, struct srun_option option, const char *word,
+static int option_take(struct srun_step *step, struct srun_option option, const char *word,
                        const char *attached, char ***next, struct error *error)
 {
     struct strings *passed = option.meaning == MEANING_GPUS ? &step->gpu_options : &step->options;
@@ -188,7 +188,8 @@ static int option_take(struct step *step, struct srun_option option, const char 
     return option_apply(step, &option, value, error);
 }
 
-static int letters_parse(struct step *step, const char *letters, char ***next, struct error *error)
+static int letters_parse(struct srun_step *step, const char *letters, char ***next,
+                         struct error *error)
 {
     for (; *letters; letters++) {
         struct srun_option option = option_by_letter(*letters);
@@ -203,7 +204,7 @@ static int letters_parse(struct step *step, const char *letters, char ***next, s
     return 0;
 }
 
-static int word_parse(struct step *step, const char *word, char ***next, struct error *error)
+static int word_parse(struct srun_step *step, const char *word, char ***next, struct error *error)
 {
     if (word[1] != '-')
         return letters_parse(step, word + 1, next, error);
@@ -212,16 +213,16 @@ static int word_parse(struct step *step, const char *word, char ***next, struct 
                        *end ? end + 1 : NULL, next, error);
 }
 
-void step_free(struct step *step)
+void step_free(struct srun_step *step)
 {
     strings_free(&step->options);
     strings_free(&step->gpu_options);
 }
 
-int step_parse(struct step *step, char **argv, struct error *error)
+int step_parse(struct srun_step *step, char **argv, struct error *error)
 {
     char **next = argv + 1;
-    *step = (struct step){ 0 };
+    *step = (struct srun_step){ 0 };
     while (*next && (*next)[0] == '-' && strcmp(*next, "--") != 0) {
         const char *word = *next++;
         int failure = word_parse(step, word, &next, error);

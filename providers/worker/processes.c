@@ -1,8 +1,7 @@
 /* Finds process trees and their memory in /proc, which needs neither root nor a cgroup. */
-#include "providers/worker/census.h"
+#include "providers/worker/machine.h"
 
 #include "pilotfs/system.h"
-#include "providers/worker/step/srun.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -47,7 +46,7 @@ static bool proc_is_ours(void)
     return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
 }
 
-int census_take(struct census *all)
+int processes_read(struct process_list *all)
 {
     if (!proc_is_ours())
         return 0;
@@ -70,13 +69,13 @@ int census_take(struct census *all)
     return failure;
 }
 
-void census_free(struct census *census)
+void processes_free(struct process_list *list)
 {
-    free(census->items);
-    *census = (struct census){ 0 };
+    free(list->items);
+    *list = (struct process_list){ 0 };
 }
 
-static void children_add(const struct census *all, pid_t parent, struct census *tree)
+static void children_add(const struct process_list *all, pid_t parent, struct process_list *tree)
 {
     size_t low = 0, high = all->count;
     while (low < high) {
@@ -90,11 +89,12 @@ static void children_add(const struct census *all, pid_t parent, struct census *
         *VEC_PUSH(tree) = all->items[low];
 }
 
-void census_descendants(const struct census *all, pid_t root, struct census *tree)
+void processes_add_descendants(const struct process_list *all, pid_t root,
+                               struct process_list *tree)
 {
     size_t first = tree->count;
     children_add(all, root, tree);
-    /* A census is not atomic, so a reused pid could close a loop. */
+    /* /proc is not read all at once, so a reused pid could close a loop. */
     for (size_t i = first; i < tree->count && i - first < all->count; i++)
         children_add(all, tree->items[i].pid, tree);
 }

@@ -1,0 +1,51 @@
+/* Works out a task's recipe: its command line, its files and its environment. */
+#ifndef WORKER_RECIPE_H
+#define WORKER_RECIPE_H
+
+#include "providers/worker/worker.h"
+
+/* A recipe in the making. Start with only task set. */
+struct recipe_draft {
+    struct worker_task *task;
+    struct recipe recipe;
+    struct strings owned; /* what the recipe borrows from nobody else */
+};
+
+/* ---- recipe.c ---- */
+
+int draft_prepare(struct recipe_draft *draft, struct error *error);
+
+/* Fails if the prepared command reads a variable that its writer could not pass on. */
+int unset_check(struct recipe_draft *draft, struct error *error);
+void draft_free(struct recipe_draft *draft);
+
+const char *draft_keep(struct recipe_draft *draft, char *text); /* takes text, and returns it */
+void draft_export(struct recipe_draft *draft, const char *format, ...)
+    PRINTF_LIKE(2); /* NAME=value */
+
+static inline const struct job_spec *draft_spec(const struct recipe_draft *draft)
+{
+    return draft->task->job->launch->spec;
+}
+
+/* ---- environment.c: lists of NAME=value ---- */
+
+/* The list borrows entry. A name may be a whole entry, whose value is then ignored. */
+void env_put(struct words *env, const char *entry);
+void env_drop(struct words *env, const char *name);
+const char *env_get(const struct words *env, const char *name);
+
+/* Whether a task would have the variable of this name, if its writer had it. */
+bool environment_takes_from_writer(const struct welcome *site, const struct launch *launch,
+                                   const char *name);
+
+/* The writer's, then the site's setup, then its [env]. */
+void environment_inherit(struct words *env, const struct inherited_env *inherited,
+                         const struct welcome *site, const struct launch *launch);
+
+/* ---- share.c ---- */
+
+/* Tells the task, and any MPI launcher or srun that it runs, which nodes and GPUs are its own. */
+int share_prepare(struct recipe_draft *draft, struct error *error);
+
+#endif
