@@ -51,6 +51,19 @@ struct record {
  */
 int core_restore(struct core *core, const struct record *record, struct error *error);
 
+/*
+ * For a state directory that has lost something. Before the records, core_restore_loss gives a run
+ * a sentence for its `why`. If it lacks records, every task that none speaks of is invalid, so that
+ * it neither runs again nor looks done.
+ */
+void core_restore_loss(struct core *core, uint64_t run, const char *sentence, bool lacks_records);
+
+/* In place of core_restore: has the record deleted, or for the counters written anew. */
+void core_restore_nothing(struct core *core, const struct record *record);
+
+/* After the records: holds what has not ended of a run, with a sentence for its `why`. */
+void core_restore_hold(struct core *core, uint64_t run, const char *sentence);
+
 /* Every worker is now away. Submissions and cancellations that were under way come as effects. */
 void core_resume(struct core *core, int64_t now_ms);
 

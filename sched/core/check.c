@@ -1,7 +1,5 @@
 /* The core's invariants. */
-#include "sched/core/parts.h"
-
-#include <assert.h>
+#include "sched/core/records/records.h"
 
 void core_check(const struct core *core)
 {

@@ -1,16 +1,15 @@
 /* The core as a whole: its start and stop, and the order in which it settles after events. */
-#include "sched/core/parts.h"
+#include "sched/core/records/records.h"
 
 struct core *core_new(void)
 {
     struct core *core = xcalloc(1, sizeof *core);
     core->is_restoring = true;
-    core->due.fault_ms = NEVER_MS;
     TAILQ_INIT(&core->awake);
     TAILQ_INIT(&core->asleep);
     TAILQ_INIT(&core->lost);
     core->due.tick_ms = core->due.plan_ms = core->due.replan_ms = NEVER_MS;
-    core->due.preempt_ms = core->due.tally_ms = NEVER_MS;
+    core->due.preempt_ms = core->due.tally_ms = core->due.fault_ms = NEVER_MS;
     return core;
 }
 
@@ -40,17 +39,6 @@ void core_free(struct core *core)
     free(core);
 }
 
-void core_begin_event(struct core *core, int64_t now_ms)
-{
-    core->now_ms = MAX(core->now_ms, now_ms);
-    core->version++;
-}
-
-void due_by(int64_t *due_ms, int64_t when_ms)
-{
-    *due_ms = MIN(*due_ms, when_ms);
-}
-
 static bool take_if_due(struct core *core, int64_t *due_ms)
 {
     if (*due_ms > core->now_ms)
@@ -62,7 +50,7 @@ static bool take_if_due(struct core *core, int64_t *due_ms)
 
 static void sites_tick(struct core *core)
 {
-    ENTRY_FOREACH(site, site, &core->sites) {
+    OBJECT_FOREACH(site, site, &core->sites) {
         blocks_tick(core, site);
         hosts_tick(core, site);
     }
@@ -86,8 +74,11 @@ static void core_schedule(struct core *core)
 int64_t core_settle(struct core *core, int64_t now_ms)
 {
     core->now_ms = MAX(core->now_ms, now_ms);
-    if (!core->is_stopping && take_if_due(core, &core->due.fault_ms))
-        faults_review(core);
+    if (!core->is_stopping && take_if_due(core, &core->due.fault_ms)) {
+        shortages_review(core);
+        groups_review(core);
+        retrials_review(core);
+    }
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
@@ -107,16 +98,16 @@ static void job_resume(struct core *core, struct job *job)
 {
     job->announced = job->state;
     pairings_restore(core, job);
-    if (job->phase == PHASE_WRITING && job->lane.shape && !job->is_whole) {
+    if (job->phase == PHASE_WRITING && job->entry.shape && !job->is_whole) {
         job_set_phase(core, job, PHASE_MOUNT_DIED);
         job_refresh(core, job);
     } else if (job->phase == PHASE_WRITING) {
         job_submit(core, job);
     }
-    job->lane.since_ms = core->now_ms;
+    job->entry.since_ms = core->now_ms;
     if (job->extras && job->extras->previous)
         job_retire(core, job->extras->previous);
-    if (job->is_watched)
+    if (job->is_awaited)
         depend_notify(core, job->name, job);
     lineage_note_run(core, job);
     depend_review_later(core, job, ALL_TASKS);
@@ -137,12 +128,12 @@ void core_resume(struct core *core, int64_t now_ms)
     core_begin_event(core, now_ms);
     core->is_restoring = false;
     records_finish_restoring(core);
-    ENTRY_FOREACH(site, site, &core->sites)
+    OBJECT_FOREACH(site, site, &core->sites)
         if (site_is_in_force(site))
             site_ask_provider(core, site);
-    ENTRY_FOREACH(block, block, &core->blocks)
+    OBJECT_FOREACH(block, block, &core->blocks)
         block_resume(core, block);
-    ENTRY_FOREACH(job, job, &core->jobs)
+    OBJECT_FOREACH(job, job, &core->jobs)
         job_resume(core, job);
     sites_changed(core);
 }
@@ -162,19 +153,19 @@ void core_stop(struct core *core, int64_t now_ms, bool cancel)
     core_begin_event(core, now_ms);
     core->is_stopping = true;
     if (cancel)
-        ENTRY_FOREACH(job, job, &core->jobs)
+        OBJECT_FOREACH(job, job, &core->jobs)
             if (!state_is_ended(job->state))
                 job_cancel(core, job, ALL_TASKS);
-    ENTRY_FOREACH(block, block, &core->blocks)
+    OBJECT_FOREACH(block, block, &core->blocks)
         block_wind_down(core, block, cancel);
 }
 
 bool core_is_stopped(const struct core *core)
 {
-    ENTRY_FOREACH(block, block, &core->blocks)
+    OBJECT_FOREACH(block, block, &core->blocks)
         if (block->is_at_provider && block->is_cancelling)
             return false;
-    ENTRY_FOREACH(worker, worker, &core->workers)
+    OBJECT_FOREACH(worker, worker, &core->workers)
         if (worker->is_dismissed && worker->is_connected)
             return false;
     return core->is_stopping;

@@ -1,0 +1,157 @@
+/* A site's `plan`: the blocks that it would request now, and the arithmetic. */
+#include "sched/core/explain/explain.h"
+
+#include <math.h>
+
+#define SHAPES_SHOWN 20
+
+static void show_queue(const struct target *target, struct buf *out)
+{
+    if (target->offer.queue_name)
+        buf_printf(out, " in queue %s", target->offer.queue_name);
+}
+
+static void show_order(const struct order *order, struct buf *out)
+{
+    for (int blocks = order->blocks, left = order->nodes; blocks; blocks--) {
+        int nodes = order_block_nodes(order, blocks, left);
+        left -= nodes;
+        buf_printf(out, "  %d node%s", nodes, plural(nodes));
+        if (order->walltime_ms != NEVER_MS)
+            buf_printf(out, ", %" PRId64 " min", howmany(order->walltime_ms, MINUTE_MS));
+        show_queue(&order->target, out);
+        if (order->host)
+            buf_printf(out, " on %s", order->host);
+        buf_puts(out, order->is_probe ? ", as a probe\n" : "\n");
+    }
+}
+
+static void show_orders(const struct site_plan *plan, struct buf *out)
+{
+    enum site_state state = site_state(plan->site, plan->now_ms);
+    buf_printf(out, "Site %s would request%s%s", plan->site->name,
+               plan->orders.count ? "" : " no block",
+               state == SITE_PAUSED    ? " if it were not paused"
+               : state == SITE_BACKOFF ? " if it were not backing off"
+                                       : " now");
+    buf_puts(out, plan->orders.count ? ":\n" : ".\n");
+    VEC_FOREACH(order, &plan->orders)
+        show_order(order, out);
+}
+
+static void show_walltime(const struct site_plan *plan, const struct demand *demand,
+                          struct buf *out)
+{
+    const struct target *target = &demand->target;
+    const struct queue_spec *queue = target->queue;
+    int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
+    int64_t formula = overallocation(queue, need_ms), rounds = demand_rounds(plan, demand);
+    int64_t walltime_ms = demand_walltime_ms(plan, demand);
+    buf_printf(out, "  n        = floor((%g - %g) * exp(-%g * %g) + %g) = %" PRId64,
+               queue->low_overallocation, queue->high_overallocation,
+               queue->overallocation_decay_factor, (double)need_ms / SECOND_MS,
+               queue->high_overallocation, formula);
+    if (rounds > formula)
+        buf_printf(out, ", grown to %" PRId64 " since limits cap the width", rounds);
+    buf_puts(out, "\n  walltime = ");
+    if (walltime_ms == NEVER_MS) {
+        buf_puts(out, "no end\n");
+        return;
+    }
+    if (queue->block_walltime_ms)
+        buf_puts(out, "block_walltime");
+    else if (!demand->shape->needs.walltime_ms || !target->provider->is_batch)
+        buf_puts(out, "the longest allowed");
+    else
+        buf_printf(out, "%" PRId64 " * %s + %s start-up + %s reserve", MAX(formula, rounds),
+                   duration_word(need_ms).text,
+                   duration_word(target->overhead_ms - queue->reserve_ms).text,
+                   duration_word(queue->reserve_ms).text);
+    int64_t margin_ms = shape_margin_ms(demand->shape, &target->offer);
+    if (margin_ms)
+        buf_printf(out, ", with %s more kept free for their grace", duration_word(margin_ms).text);
+    if (demand->followers_ms)
+        buf_printf(out, ", with room for %s of jobs that wait for them",
+                   duration_word(demand->followers_ms).text);
+    if (target->longest_ms != NEVER_MS)
+        buf_printf(out, ", at most %s", duration_word(target->longest_ms).text);
+    buf_printf(out, ": %" PRId64 " min\n", howmany(walltime_ms, MINUTE_MS));
+}
+
+static void show_cpus(const struct demand *demand, struct buf *out)
+{
+    const struct target *target = &demand->target;
+    const struct shape *shape = demand->shape;
+    int cpus = shape->needs.size.cpus * shape->needs.nodes;
+    double tasks = (double)shape->eligible;
+    buf_printf(out, "  cpus     = ceil(%.0f * %d * %" PRId64 "^-%g) = %" PRId64, tasks, cpus,
+               tasks_in_a_row(&target->offer, shape), target->queue->parallelism,
+               slots_for(&target->offer, shape, tasks) * cpus);
+    if (target->known.cpus)
+        buf_printf(out, ", at %d a node\n", target->known.cpus);
+    else
+        buf_puts(out, "; the size of a node is not known yet\n");
+}
+
+static void show_cover(const struct site_plan *plan, const struct demand *demand, struct buf *out)
+{
+    buf_printf(out, "  Its blocks cover %.0f of them, and the request above %.0f.\n",
+               floor(demand->covered), ceil(demand->ordered));
+    if (demand->covered + demand->ordered >= (double)demand->shape->eligible)
+        return;
+    struct allowance allowance = allowance_of(plan, &demand->target, demand->shape);
+    enum hindrance hindrance = demand_hindrance(plan, demand);
+    if (!hindrance && !allowance.blocks)
+        hindrance = allowance.hindrance;
+    buf_puts(out, "  No more is requested: ");
+    if (hindrance)
+        hindrance_clause(out, &demand->target, hindrance, plan->now_ms);
+    else
+        buf_puts(out, "other sites cover the rest");
+    buf_puts(out, ".\n");
+}
+
+static void show_demand(const struct site_plan *plan, const struct demand *demand, struct buf *out)
+{
+    const struct shape *shape = demand->shape;
+    buf_printf(out, "\n%" PRIu64 " queued task%s of %s%s, first of job %s", shape->eligible,
+               plural((int64_t)shape->eligible), shape->needs.walltime_ms ? "" : "an assumed ",
+               duration_word(shape_need_ms(shape, &demand->target.offer)).text,
+               shape->first->job->name);
+    if (demand->veto.cause) {
+        buf_puts(out, ": no block here could run them; see the job's why.\n");
+        return;
+    }
+    show_queue(&demand->target, out);
+    buf_puts(out, ":\n");
+    show_walltime(plan, demand, out);
+    show_cpus(demand, out);
+    show_cover(plan, demand, out);
+}
+
+static void show_site_plan(const struct site_plan *plan, struct buf *out)
+{
+    show_orders(plan, out);
+    if (!plan->demands.count)
+        buf_puts(out, "No task is queued.\n");
+    for (size_t i = 0; i < MIN(plan->demands.count, SHAPES_SHOWN); i++)
+        show_demand(plan, &plan->demands.items[i], out);
+    if (plan->demands.count > SHAPES_SHOWN)
+        buf_printf(out, "\nAnd %zu more kinds of task.\n", plan->demands.count - SHAPES_SHOWN);
+}
+
+void core_explain_plan(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out)
+{
+    const struct site *site = object_find(&core->sites, id);
+    if (!site || site->is_removed)
+        return;
+    if (!site->settings) {
+        buf_printf(out, "Site %s requests no block: %s\n", site->name, site->problem);
+        return;
+    }
+    struct plan plan = plan_make(core, now_ms, site);
+    VEC_FOREACH(site_plan, &plan)
+        if (site_plan->site == site)
+            show_site_plan(site_plan, out);
+    plan_free(&plan);
+}

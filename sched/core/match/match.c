@@ -1,0 +1,170 @@
+/*
+ * Gives queued tasks to workers. A worker is looked at when its room has grown, or when a shape
+ * that it could fit has been offered since it last found nothing. Otherwise nothing here runs.
+ *
+ * A task is sent only when a worker has room for it. Sending tasks ahead would speed up only the
+ * very shortest, and would bind them to a worker while another might come free first.
+ */
+#include "sched/core/match/match.h"
+
+static void attempt_start(struct core *core, struct queue_entry *entry,
+                          struct worker *const *workers, uint64_t gpus)
+{
+    struct job *job = entry->job;
+    struct shape *shape = entry->shape;
+    uint32_t position = entry_task_for(entry, workers[0], core->now_ms);
+    struct task task = task_get(job, position);
+    assert(task.state == STATE_QUEUED && !attempt_find(core, job->run, position));
+    task.state = STATE_RUNNING;
+    job->epoch += task.attempts > 0;
+    task.attempts++;
+    task_put(core, job, position, task);
+
+    struct attempt_id id = { job->run, position, task.attempts };
+    struct offer offer = offer_of_worker(workers[0], core->now_ms);
+    struct attempt_fields fields = { .id = id, .gpus = gpus, .started_ms = core->now_ms };
+    fields.walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
+    fields.expected_end_ms = core->now_ms + (fields.walltime_ms ?: shape_need_ms(shape, &offer));
+    struct attempt *attempt = attempt_add(core, job, &fields, shape_keep(shape), workers);
+    shape->last_start_ms = core->now_ms;
+    job_note_start(core, job);
+    attempt_send(core, attempt);
+    log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
+            workers[0]->base.id);
+    fault_note_start(core, attempt);
+    reservation_use(core, workers[0], shape);
+    job_refresh(core, job);
+    preempt_soon(core);
+}
+
+struct placement {
+    struct queue_entry *entry;
+    VEC(struct worker *) workers;
+    uint64_t gpus;
+};
+
+static uint64_t worker_free_gpus(const struct worker *worker)
+{
+    uint64_t all =
+        worker->size.gpus >= MAX_GPUS ? UINT64_MAX : (UINT64_C(1) << worker->size.gpus) - 1;
+    return all & ~worker->gpus_taken;
+}
+
+static uint64_t lowest_bits(uint64_t bits, int count)
+{
+    uint64_t rest = bits;
+    for (; count; count--)
+        rest &= rest - 1;
+    return bits & ~rest;
+}
+
+/* Adds a node if it has GPUs free that the others have too: one mask serves them all. */
+static void placement_add(struct placement *placement, struct worker *worker)
+{
+    uint64_t gpus = placement->gpus & worker_free_gpus(worker);
+    if (__builtin_popcountll(gpus) < placement->entry->shape->needs.size.gpus)
+        return;
+    placement->gpus = gpus;
+    *VEC_PUSH(&placement->workers) = worker;
+}
+
+static bool placement_complete(struct placement *placement, struct worker *first, int64_t now_ms)
+{
+    const struct needs *needs = &placement->entry->shape->needs;
+    placement->workers.count = 0;
+    placement->gpus = UINT64_MAX;
+    placement_add(placement, first);
+    struct worker *peer;
+    TAILQ_FOREACH(peer, &first->block->workers, block_link) {
+        if (placement->workers.count == (size_t)needs->nodes)
+            break;
+        if (peer != first && !veto_share(peer, placement->entry, now_ms).cause)
+            placement_add(placement, peer);
+    }
+    placement->gpus = lowest_bits(placement->gpus, needs->size.gpus);
+    return placement->workers.count == (size_t)needs->nodes;
+}
+
+/* Only [limit] and failures can let a later job of a shape in where the first is kept out. */
+static bool placement_find(struct placement *placement, struct worker *worker,
+                           const struct shape *shape, int64_t now_ms)
+{
+    for (struct queue_entry *entry = shape->first; entry; entry = entry_next(entry)) {
+        enum veto_cause cause = veto_start(worker, entry, now_ms).cause;
+        while (cause == VETO_FAILED_HERE && !shape->needs.limit.count) { /* all else is the same */
+            if (!(entry = entry_next(entry)))
+                return false;
+            if (entry_task_for(entry, worker, now_ms) != ALL_TASKS)
+                cause = VETO_NONE;
+        }
+        if (cause == VETO_JOB_LIMIT || cause == VETO_FAILED_HERE)
+            continue;
+        placement->entry = entry;
+        return !cause && placement_complete(placement, worker, now_ms);
+    }
+    return false;
+}
+
+static bool worker_choose(struct core *core, struct worker *worker, struct placement *placement)
+{
+    QUEUE_FOREACH(shape, core) {
+        const struct reservation *reservation = worker->reservation;
+        if (reservation && shape->policy.priority <= reservation->shape->policy.priority &&
+            placement_find(placement, worker, reservation->shape, core->now_ms))
+            return true;
+        if (!placement_find(placement, worker, shape, core->now_ms))
+            continue;
+        if (!reserve_for_starving(core, worker, shape) ||
+            placement_find(placement, worker, shape, core->now_ms))
+            return true;
+    }
+    return false;
+}
+
+static void worker_fill(struct core *core, struct worker *worker, struct placement *placement)
+{
+    worker->wakeups++;
+    reservation_review(core, worker);
+    while (worker->free.size.cpus > 0 && worker_choose(core, worker, placement))
+        attempt_start(core, placement->entry, placement->workers.items, placement->gpus);
+    worker->sequence = core->sequence;
+    worker_move_to(worker, worker->free.size.cpus > 0 ? &core->asleep : NULL);
+}
+
+/* Wakes the sleepers that fit it until it is placed. A woken one goes to the list's end. */
+static void shape_offer_to_sleepers(struct core *core, struct shape *shape,
+                                    struct placement *placement)
+{
+    struct worker *worker = TAILQ_FIRST(&core->asleep);
+    while (worker && shape->first && worker->sequence < shape->sequence) {
+        struct worker *next = TAILQ_NEXT(worker, list_link);
+        if (placement_find(placement, worker, shape, core->now_ms))
+            worker_fill(core, worker, placement);
+        worker = next && next->list != &core->asleep ? TAILQ_FIRST(&core->asleep) : next;
+    }
+}
+
+static void offer_to_sleepers(struct core *core, struct placement *placement)
+{
+    VEC(struct shape *) offered = { 0 };
+    if (!TAILQ_EMPTY(&core->asleep))
+        QUEUE_FOREACH(shape, core)
+            if (shape->sequence > core->offered)
+                *VEC_PUSH(&offered) = shape; /* starting tasks reorders the queue */
+    core->offered = core->sequence;
+    VEC_FOREACH(shape, &offered)
+        shape_offer_to_sleepers(core, *shape, placement);
+    free(offered.items);
+}
+
+void match(struct core *core)
+{
+    struct placement placement = { 0 };
+    while (!TAILQ_EMPTY(&core->awake) || core->offered != core->sequence) {
+        if (TAILQ_EMPTY(&core->awake))
+            offer_to_sleepers(core, &placement);
+        else
+            worker_fill(core, TAILQ_FIRST(&core->awake), &placement);
+    }
+    free(placement.workers.items);
+}

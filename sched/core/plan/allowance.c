@@ -1,0 +1,244 @@
+/* The limits of a site and of its queues, and how much of each is left. */
+#include "sched/core/plan/plan.h"
+
+#include <math.h>
+
+/* Live blocks and orders. */
+struct spending {
+    int blocks, ordered, standing, coming, unused;
+    int64_t nodes, node_ms;
+};
+
+static void spending_add_block(struct spending *spending, const struct block *block, int64_t now_ms)
+{
+    spending->blocks += !block->is_by_hand;
+    if (block_state_is_ended(block->state))
+        return;
+    spending->node_ms +=
+        block->walltime_ms ? block->nodes * block->walltime_ms : block_node_ms(block, now_ms);
+    if (block->state == BLOCK_DRAINING)
+        return;
+    spending->nodes += block->nodes;
+    spending->standing += !block->is_probe;
+    spending->coming += !block->joined;
+    spending->unused += !block->tasks_running;
+}
+
+static void spending_add_order(struct spending *spending, const struct order *order)
+{
+    spending->blocks += order->blocks;
+    spending->ordered += order->blocks;
+    spending->standing += order->is_probe ? 0 : order->blocks;
+    spending->coming += order->blocks;
+    spending->unused += order->blocks;
+    spending->nodes += order->nodes;
+    if (order->walltime_ms != NEVER_MS)
+        spending->node_ms += order->nodes * order->walltime_ms;
+}
+
+/* Of one queue, or with NULL of the whole site. */
+static struct spending spending_of(const struct site_plan *plan, const struct queue_spec *queue)
+{
+    struct spending spending = { 0 };
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link)
+        if (!queue || text_equal(block->queue->name, queue->name))
+            spending_add_block(&spending, block, plan->now_ms);
+    VEC_FOREACH(order, &plan->orders)
+        if (!queue || order->target.queue == queue)
+            spending_add_order(&spending, order);
+    return spending;
+}
+
+int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue)
+{
+    return spending_of(plan, queue).standing;
+}
+
+struct site_plan site_plan_of(const struct site *site, int64_t now_ms)
+{
+    int64_t task_limit = site_task_limit(site);
+    return (struct site_plan){
+        .site = site,
+        .now_ms = now_ms,
+        .slots_left = task_limit ? MAX(task_limit - site->tasks_running, 0) : INT64_MAX,
+        .next_host = site->next_host,
+    };
+}
+
+static bool host_is_taken(const struct site_plan *plan, const char *name)
+{
+    const struct host *host = host_find(plan->site, name);
+    if (host && host->aside_until_ms)
+        return true;
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link)
+        if (text_equal(block->host, name))
+            return true;
+    VEC_FOREACH(order, &plan->orders)
+        if (text_equal(order->host, name))
+            return true;
+    return false;
+}
+
+static char *host_pick_required(const struct site_plan *plan, const char *choices)
+{
+    char *list = xstrdup(choices), *rest = list, *name;
+    while ((name = strsep(&rest, ",")))
+        if (require_accepts(choices, name) && !host_is_taken(plan, name))
+            break;
+    name = xstrdup(name);
+    free(list);
+    return name;
+}
+
+/*
+ * Where target_names_host: the next block's host, to be freed, or NULL. An ssh site's hosts take
+ * turns. position counts on past the last, so it tells if all had one.
+ */
+char *host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position)
+{
+    const struct strings *hosts = &plan->site->settings->spec.hosts;
+    const char *choices = shape ? pairs_get(&shape->needs.require, "host") : NULL;
+    *position = plan->next_host;
+    if (!hosts->count)
+        return host_pick_required(plan, choices);
+    for (; *position < plan->next_host + hosts->count; ++*position) {
+        const char *name = hosts->items[*position % hosts->count];
+        if ((!choices || require_accepts(choices, name)) && !host_is_taken(plan, name))
+            return xstrdup(name);
+    }
+    return NULL;
+}
+
+static bool host_is_left(const struct site_plan *plan, const struct shape *shape)
+{
+    size_t position;
+    char *name = host_pick(plan, shape, &position);
+    bool is_left = name;
+    free(name);
+    return is_left;
+}
+
+/* The shortest block that is of use. */
+int64_t least_walltime_ms(const struct target *target, const struct shape *shape)
+{
+    if (target->queue->block_walltime_ms)
+        return target->longest_ms;
+    int64_t need_ms =
+        shape ? shape_need_ms(shape, &target->offer) + shape_margin_ms(shape, &target->offer)
+              : MINUTE_MS;
+    return target_round_walltime_ms(target, need_ms + target->overhead_ms);
+}
+
+static int64_t budget_left_ms(double node_hours, int64_t used_ms)
+{
+    return node_hours > 0 ? (int64_t)fmin(node_hours * HOUR_MS, 1e18) - used_ms : NEVER_MS;
+}
+
+static void allow_at_most(struct allowance *allowance, int blocks, enum hindrance hindrance)
+{
+    if (MAX(blocks, 0) >= allowance->blocks)
+        return;
+    allowance->blocks = MAX(blocks, 0);
+    allowance->hindrance = hindrance;
+}
+
+static bool target_size_is_unknown(const struct target *target, const struct shape *shape)
+{
+    struct room room = room_of(target_node_size(target, (struct node_size){ 0 }), target->queue);
+    if (target->provider->is_batch || !shape)
+        return !target->known.cpus;
+    return veto_room(&room, target->queue, shape).cause;
+}
+
+/* The limits that lift by themselves, as workers join or passes go by. */
+static void allow_with_caution(struct allowance *allowance, const struct site_plan *plan,
+                               const struct target *target, const struct shape *shape,
+                               const struct spending *site, const struct spending *queue)
+{
+    int free_before = allowance->blocks + site->ordered;
+    if (target_size_is_unknown(target, shape))
+        allow_at_most(allowance, 1 - queue->coming, HINDRANCE_UNKNOWN_SIZE);
+    if (plan->site->failures)
+        allow_at_most(allowance, 1 - site->coming, HINDRANCE_AFTER_FAILURE);
+    if (shape && !target_names_host(target, shape) &&
+        offer_attribute_is_unknown(&target->offer, shape))
+        allow_at_most(allowance, 1 - queue->unused, HINDRANCE_UNKNOWN_ATTRIBUTE);
+    int step = MAX((int)(target->queue->allocation_step_size * free_before), 1);
+    bool is_between_passes = plan->site->next_pass_ms > plan->now_ms && !plan->is_supposed;
+    allow_at_most(allowance, is_between_passes ? 0 : step - site->ordered, HINDRANCE_STEP);
+}
+
+struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
+                              const struct shape *shape)
+{
+    struct spending site = spending_of(plan, NULL), queue = spending_of(plan, target->queue);
+    int64_t site_ms = plan->site->used_node_ms + site.node_ms;
+    int64_t queue_ms = target->memory.used_node_ms + queue.node_ms;
+    struct allowance allowance = {
+        .blocks = INT32_MAX,
+        .node_ms = MIN(budget_left_ms(target->spec->max_node_hours, site_ms),
+                       budget_left_ms(target->queue->max_node_hours, queue_ms)),
+    };
+    if (allowance.node_ms / target_unit_nodes(target, shape) < least_walltime_ms(target, shape))
+        allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
+    allow_at_most(&allowance, target->spec->max_blocks - site.blocks, HINDRANCE_MAX_BLOCKS);
+    allow_at_most(&allowance, target->queue->max_blocks - queue.blocks, HINDRANCE_MAX_BLOCKS);
+    if (allowance.blocks && target_names_host(target, shape) && !host_is_left(plan, shape))
+        allow_at_most(&allowance, 0, HINDRANCE_NO_HOST);
+    allow_with_caution(&allowance, plan, target, shape, &site, &queue);
+    return allowance;
+}
+
+/* The most tasks of a shape that the site's limits would ever let run at once; 0 if not known. */
+int64_t demand_most_slots(const struct site_plan *plan, const struct demand *demand)
+{
+    const struct target *target = &demand->target;
+    if (demand->veto.cause || !target->known.cpus || target->provider->starts_no_blocks)
+        return 0;
+    const struct shape *shape = demand->shape;
+    struct spending queue = spending_of(plan, target->queue);
+    int blocks = MIN(target->spec->max_blocks, target->queue->max_blocks);
+    if (target->provider->has_host_list)
+        blocks = MIN(blocks, (int)target->spec->hosts.count);
+    int64_t nodes = queue.nodes + (int64_t)MAX(blocks - queue.standing, 0) *
+                                      target_block_nodes(target, target_unit_nodes(target, shape));
+    struct room room = room_of(target_node_size(target, shape->needs.size), target->queue);
+    int64_t slots = nodes / shape->needs.nodes * slots_per_node(&target->offer, &room, shape);
+    int64_t task_limit = site_task_limit(plan->site);
+    return task_limit ? MIN(slots, task_limit) : slots;
+}
+
+/* What holds however many blocks the site has. demand->shape may be NULL. */
+enum hindrance demand_hindrance(const struct site_plan *plan, const struct demand *demand)
+{
+    const struct site *site = plan->site;
+    if (demand->target.provider->starts_no_blocks)
+        return HINDRANCE_PASSIVE;
+    if (!site_is_usable(site) && !plan->is_supposed)
+        return HINDRANCE_PAUSED;
+    if (site->retry_ms > plan->now_ms && !plan->is_supposed)
+        return HINDRANCE_BACKOFF;
+    if (site->is_learning)
+        return HINDRANCE_LEARNING;
+    if (demand->shape && !plan->slots_left)
+        return HINDRANCE_THROTTLE;
+    return demand->shape && !demand->slots_left ? HINDRANCE_JOB_LIMIT : HINDRANCE_NONE;
+}
+
+enum hindrance target_hindrance(const struct target *target, const struct shape *shape,
+                                int64_t now_ms)
+{
+    struct site_plan plan = site_plan_of(target->site, now_ms);
+    struct demand demand = {
+        .shape = shape,
+        .target = *target,
+        .slots_left = shape->first ? slots_within_limit(&target->offer, shape) : INT64_MAX,
+    };
+    enum hindrance hindrance = demand_hindrance(&plan, &demand);
+    if (hindrance)
+        return hindrance;
+    struct allowance allowance = allowance_of(&plan, target, shape);
+    return allowance.blocks ? HINDRANCE_NONE : allowance.hindrance;
+}

@@ -1,0 +1,354 @@
+/*
+ * One pass over the queue: what blocks cover already, and which sites are asked for the rest. Then
+ * the plan is carried out: blocks are requested and let go.
+ */
+#include "sched/core/plan/plan.h"
+
+#include <math.h>
+
+static int site_plan_compare(const void *first, const void *second)
+{
+    const struct site *a = ((const struct site_plan *)first)->site;
+    const struct site *b = ((const struct site_plan *)second)->site;
+    return a->score != b->score ? COMPARE(b->score, a->score) : COMPARE(a->base.id, b->base.id);
+}
+
+static void site_plan_gather_cover(struct site_plan *plan)
+{
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link) {
+        bool is_stale = block->is_stale && block_is_pending(block);
+        cover_add_block(is_stale ? &plan->stale : &plan->fresh, block, plan->now_ms);
+        if (is_stale)
+            cover_add_block(&plan->stale_alone, block, plan->now_ms);
+    }
+    cover_sort(&plan->fresh);
+    cover_sort(&plan->stale);
+    cover_sort(&plan->stale_alone);
+}
+
+static void site_plan_gather_demands(struct site_plan *plan, const struct core *core)
+{
+    QUEUE_FOREACH(shape, core) {
+        struct demand *demand = VEC_PUSH(&plan->demands);
+        demand->shape = shape;
+        demand->veto = target_choose(plan->site, shape, &demand->target);
+        demand->slots_left = slots_within_limit(&demand->target.offer, shape);
+        demand->followers_ms = demand_followers_ms(core, demand);
+    }
+}
+
+static bool site_plan_takes_tasks(const struct site_plan *plan)
+{
+    return site_is_usable(plan->site) || plan->is_supposed;
+}
+
+static void plan_add_site(struct plan *plan, const struct core *core, struct site_plan site)
+{
+    const struct block *failed = object_find(&core->blocks, site.site->last_failed_block);
+    site.refused = site.site->failures && failed && !failed->joined ? failed : NULL;
+    site.backlogs = xcalloc(site.site->settings->spec.queues.count, sizeof *site.backlogs);
+    site_plan_gather_demands(&site, core);
+    if (site.demands.count && site_plan_takes_tasks(&site))
+        site_plan_gather_cover(&site);
+    *VEC_PUSH(plan) = site;
+}
+
+static void plan_weigh_backlog(struct plan *plan, size_t at, const struct shape *shape)
+{
+    double slots = 0;
+    VEC_FOREACH(site, plan)
+        if (site_plan_takes_tasks(site))
+            slots += (double)demand_most_slots(site, &site->demands.items[at]);
+    VEC_FOREACH(site, plan) {
+        const struct target *target = &site->demands.items[at].target;
+        if (!slots || site->demands.items[at].veto.cause)
+            continue;
+        struct queue_backlog *backlog = &site->backlogs[target->queue - target->spec->queues.items];
+        double tasks = (double)shape->eligible;
+        backlog->width += (double)slots_for(&target->offer, shape, tasks) / slots;
+        backlog->ms += tasks * (double)shape_need_ms(shape, &target->offer) / slots;
+    }
+}
+
+static double site_plan_cover(struct site_plan *site, struct cover *cover, size_t at, double tasks)
+{
+    struct demand *demand = &site->demands.items[at];
+    int64_t before = demand->slots_left = MIN(demand->slots_left, site->slots_left);
+    double taken = cover ? cover_take(cover, demand, tasks) : order_for(site, demand, tasks);
+    site->slots_left -= before - demand->slots_left;
+    demand->covered += cover ? taken : 0;
+    return taken;
+}
+
+/* A block that has waited past replicate_after stays queued while any task could use it. */
+static void site_plan_keep_stale(struct site_plan *site, size_t at)
+{
+    struct demand alone = site->demands.items[at];
+    alone.slots_left = MIN(alone.slots_left, site_plan_of(site->site, site->now_ms).slots_left);
+    cover_take(&site->stale_alone, &alone, (double)alone.shape->eligible);
+}
+
+/* open has, for each site, the most that it may still be asked for. Returns what is left. */
+static double plan_split_once(struct plan *plan, size_t at, double *open, double tasks)
+{
+    double weights = 0, left = tasks;
+    for (size_t i = 0; i < plan->count; i++)
+        weights += open[i] > 0 ? site_weight(plan->items[i].site) : 0;
+    for (size_t i = 0; i < plan->count && left > 0; i++) {
+        if (open[i] <= 0)
+            continue;
+        double share = ceil(tasks * site_weight(plan->items[i].site) / weights);
+        share = fmin(share, fmin(left, open[i]));
+        double taken = site_plan_cover(&plan->items[i], NULL, at, share);
+        open[i] = taken < share ? 0 : open[i] - taken;
+        left -= taken;
+    }
+    return left;
+}
+
+static bool demand_is_like_refused(const struct site_plan *site, const struct demand *demand)
+{
+    const struct target *target = &demand->target;
+    int nodes = target_block_nodes(target, target_unit_nodes(target, demand->shape));
+    return site->refused && block_asked_no_more_than(site->refused, target->queue, nodes,
+                                                     target_least_size(target, demand->shape),
+                                                     demand_walltime_ms(site, demand));
+}
+
+/* After failures a site gets one block at a time, so requests like the refused one come last. */
+static void site_plan_order_postponed(struct site_plan *site)
+{
+    for (size_t at = 0; at < site->demands.count; at++)
+        if (site->demands.items[at].postponed > 0)
+            site_plan_cover(site, NULL, at, site->demands.items[at].postponed);
+}
+
+static void plan_shape(struct plan *plan, size_t at, const struct shape *shape, double *open)
+{
+    double tasks = (double)shape->eligible;
+    VEC_FOREACH(site, plan) {
+        site_plan_keep_stale(site, at);
+        tasks -= site_plan_cover(site, &site->fresh, at, tasks);
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        struct site_plan *site = &plan->items[i];
+        struct demand *demand = &site->demands.items[at];
+        open[i] = tasks - site_plan_cover(site, &site->stale, at, tasks);
+        if (demand->veto.cause || demand_hindrance(site, demand))
+            open[i] = 0;
+        if (open[i] > 0 && demand_is_like_refused(site, demand)) {
+            demand->postponed = open[i];
+            open[i] = 0;
+        }
+    }
+    for (double before = INFINITY; tasks > 0 && tasks < before;) {
+        before = tasks;
+        tasks = plan_split_once(plan, at, open, tasks);
+    }
+    VEC_FOREACH(site, plan)
+        site->demands.items[at].postponed = fmin(site->demands.items[at].postponed, tasks);
+}
+
+struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed)
+{
+    struct plan plan = { 0 };
+    OBJECT_FOREACH(site, site, &core->sites) {
+        struct site_plan site_plan = site_plan_of(site, now_ms);
+        site_plan.is_supposed = site == supposed;
+        if (site_is_in_force(site))
+            plan_add_site(&plan, core, site_plan);
+    }
+    if (!plan.count)
+        return plan;
+    qsort(plan.items, plan.count, sizeof *plan.items, site_plan_compare);
+    size_t at = 0;
+    QUEUE_FOREACH(shape, core)
+        plan_weigh_backlog(&plan, at++, shape);
+    double *open = xcalloc(plan.count, sizeof *open);
+    at = 0;
+    QUEUE_FOREACH(shape, core)
+        plan_shape(&plan, at++, shape, open);
+    free(open);
+    VEC_FOREACH(site, &plan) {
+        site_plan_order_postponed(site);
+        order_without_tasks(site);
+        orders_spread(site);
+    }
+    return plan;
+}
+
+void plan_free(struct plan *plan)
+{
+    VEC_FOREACH(site, plan) {
+        VEC_FOREACH(order, &site->orders)
+            free(order->host);
+        free(site->fresh.items);
+        free(site->stale.items);
+        free(site->stale_alone.items);
+        free(site->ordered.items);
+        free(site->demands.items);
+        free(site->orders.items);
+        free(site->backlogs);
+    }
+    free(plan->items);
+}
+
+/* ---- Carrying it out ---- */
+
+struct block *block_new(struct core *core, const struct target *target)
+{
+    struct block_record record = {
+        .site_id = target->site->base.id,
+        .settings_id = target->site->settings->base.id,
+        .queue_number = (uint32_t)(target->queue - target->spec->queues.items),
+        .queue_name = xstrdup(target->offer.queue_name),
+        .ask = target->queue->node,
+        .span = target->offer.span,
+        .requested_ms = core->now_ms,
+        .ends_ms = NEVER_MS,
+        .end_state = BLOCK_DONE,
+    };
+    return block_add(core, ++edit_counters(core)->last_block, &record);
+}
+
+#define BETWEEN_PASSES_MS (5 * SECOND_MS)
+
+static void order_request(struct core *core, struct site *site, const struct order *order)
+{
+    for (int blocks = order->blocks, nodes = order->nodes; blocks; blocks--) {
+        struct block *block = block_new(core, &order->target);
+        edit_block(core, block)->nodes = order_block_nodes(order, blocks, nodes);
+        edit_block(core, block)->host = xstrdup(order->host);
+        edit_block(core, block)->least = order->least;
+        edit_block(core, block)->walltime_ms =
+            order->walltime_ms == NEVER_MS ? 0 : order->walltime_ms;
+        edit_block(core, block)->meant_ms = order->meant_ms;
+        edit_block(core, block)->is_probe = order->is_probe;
+        block_submit(core, block);
+        nodes -= block->nodes;
+        if (order->is_probe) {
+            edit_site(core, site)->probe = block->base.id;
+            site->wants_probe = false;
+        }
+    }
+    if (order->target.queue->allocation_step_size < 1)
+        site->next_pass_ms = core->now_ms + BETWEEN_PASSES_MS;
+}
+
+static void cover_note_needed(struct core *core, const struct cover *cover)
+{
+    VEC_FOREACH(bin, cover)
+        if (bin->is_used)
+            ((struct block *)object_find(&core->blocks, bin->block->base.id))->unneeded_since_ms =
+                0;
+}
+
+static void site_note_needed(struct core *core, struct site *site, const struct site_plan *plan)
+{
+    struct block *block;
+    TAILQ_FOREACH(block, &site->live, link) {
+        if (block->is_probe || !block_awaits_nodes(block, core->now_ms))
+            continue;
+        if (!block->unneeded_since_ms)
+            block->unneeded_since_ms = core->now_ms;
+        if (block->joined)
+            due_by(&core->due.replan_ms, block->joined_ms + block->queue->worker_timeout_ms);
+        due_by(&core->due.tick_ms, core->now_ms);
+    }
+    cover_note_needed(core, &plan->fresh);
+    cover_note_needed(core, &plan->stale);
+    cover_note_needed(core, &plan->stale_alone);
+}
+
+/* The first tasks that lack a block only because of those that the site has, or NULL. */
+static const struct shape *shape_kept_out(const struct site_plan *plan)
+{
+    VEC_FOREACH(demand, &plan->demands) {
+        if (demand->veto.cause ||
+            demand->covered + demand->ordered >= (double)demand->shape->eligible)
+            continue;
+        enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
+        if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
+            hindrance == HINDRANCE_BUDGET)
+            return demand->shape;
+    }
+    return NULL;
+}
+
+/* When an idle block should go for one that could run what is queued, whatever min_blocks says. */
+static int64_t block_makes_way_ms(const struct block *block, const struct shape *shape,
+                                  int64_t now_ms)
+{
+    bool is_spent = offer_of_block(block, now_ms).time_ms < block->meant_ms;
+    bool is_outdated = block->settings != block->site->settings;
+    if (is_spent || is_outdated || block->nodes < shape->needs.nodes)
+        return now_ms;
+    return block->idle_since_ms + block->queue->idle_timeout_ms;
+}
+
+static bool block_is_idle(const struct block *block, int64_t now_ms)
+{
+    return block->state == BLOCK_RUNNING && !block->tasks_running && !block->is_by_hand &&
+           block->joined && !block_awaits_nodes(block, now_ms);
+}
+
+static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
+{
+    const struct shape *shape = shape_kept_out(plan);
+    if (!shape)
+        return;
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
+        if (!block_is_idle(block, core->now_ms))
+            continue;
+        int64_t when_ms = block_makes_way_ms(block, shape, core->now_ms);
+        if (when_ms > core->now_ms)
+            due_by(&core->due.replan_ms, when_ms);
+        else
+            block_drain(core, block, "it could run no queued task, and made way for a new block");
+    }
+}
+
+static void site_make_way_for_probe(struct core *core, const struct site_plan *plan)
+{
+    const struct site *site = plan->site;
+    if (!site->wants_probe || site->is_learning)
+        return;
+    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+    enum hindrance hindrance = allowance_of(plan, &target, NULL).hindrance;
+    struct block *block, *idle = NULL;
+    TAILQ_FOREACH(block, &site->live, link) {
+        if (block->state >= BLOCK_DRAINING)
+            return; /* this one is about to leave room */
+        if (block_is_idle(block, core->now_ms))
+            idle = block;
+    }
+    if (idle && (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST))
+        block_drain(core, idle, "it was idle, and made way for a probe");
+}
+
+static void site_carry_out(struct core *core, const struct site_plan *plan)
+{
+    struct site *site = object_find(&core->sites, plan->site->base.id);
+    site_note_needed(core, site, plan);
+    site->next_host = plan->next_host;
+    VEC_FOREACH(order, &plan->orders)
+        order_request(core, site, order);
+    site_make_way(core, site, plan);
+    site_make_way_for_probe(core, plan);
+    if (site->retry_ms > core->now_ms)
+        due_by(&core->due.replan_ms, site->retry_ms);
+    if (site->next_pass_ms > core->now_ms)
+        due_by(&core->due.replan_ms, site->next_pass_ms);
+}
+
+void plan_and_request(struct core *core)
+{
+    core->due.plan_ms = core->due.replan_ms = NEVER_MS;
+    core->planned_ms = core->now_ms;
+    struct plan plan = plan_make(core, core->now_ms, NULL);
+    VEC_FOREACH(site, &plan)
+        site_carry_out(core, site);
+    plan_free(&plan);
+}

@@ -1,0 +1,203 @@
+/* Which blocks to ask for, and which to let go. */
+#ifndef CORE_PLAN_H
+#define CORE_PLAN_H
+
+#include "sched/core/match/match.h"
+
+/* One queue of one site: what its blocks could be, and how they are sized. */
+struct target {
+    const struct site *site;
+    const struct site_spec *spec;
+    const struct provider_traits *provider;
+    const struct queue_spec *queue;
+    struct queue_memory memory; /* borrowed */
+    struct offer offer;         /* the most that a block could offer; what is unknown is huge */
+    struct node_size known;     /* of a node; 0 where unknown */
+    int64_t overhead_ms;        /* start-up and reserve */
+    int64_t longest_ms;         /* a block's walltime at most, or NEVER_MS */
+    int64_t open_ms;            /* that of a block for tasks without a walltime, or NEVER_MS */
+};
+
+/* Why a queue may not be asked for another block. */
+enum hindrance {
+    HINDRANCE_NONE,
+    HINDRANCE_PASSIVE,           /* its workers are started by hand */
+    HINDRANCE_PAUSED,            /* or removed */
+    HINDRANCE_BACKOFF,           /* until site->retry_ms */
+    HINDRANCE_LEARNING,          /* the batch system has yet to tell its limits */
+    HINDRANCE_THROTTLE,          /* task_limit could use no more cpus */
+    HINDRANCE_JOB_LIMIT,         /* nor could [limit] */
+    HINDRANCE_BUDGET,            /* max_node_hours, counting live blocks at their whole walltime */
+    HINDRANCE_MAX_BLOCKS,        /* the site's or the queue's, which may be 0 */
+    HINDRANCE_NO_HOST,           /* every host that would do is in use or set aside */
+    HINDRANCE_UNKNOWN_SIZE,      /* one block at a time until a worker shows what a node has */
+    HINDRANCE_AFTER_FAILURE,     /* one block at a time after blocks have failed */
+    HINDRANCE_UNKNOWN_ATTRIBUTE, /* one block at a time, since it takes luck to meet [require] */
+    HINDRANCE_STEP,              /* allocation_step_size: more come with the next pass */
+};
+
+/* Nodes of one block, or of one order, that all have the same room. */
+struct bin {
+    struct offer offer;
+    struct room room;
+    int nodes;
+    const struct block *block; /* NULL if it has not been requested yet */
+    bool is_busy;              /* each cpu has a task already, which counts towards its share */
+    bool is_used;
+    double spare_cpus; /* what was rounded up for the tasks before */
+};
+
+struct cover {
+    struct bin *items;
+    size_t count, cap;
+};
+
+/* Tasks of one shape as one site sees them. A slot is the room for one task at a time. */
+struct demand {
+    const struct shape *shape;
+    struct target target;
+    struct veto veto;
+    int64_t slots_left;   /* that job_throttle and [limit] could still use */
+    int64_t followers_ms; /* of the jobs that wait for these tasks */
+    double covered, ordered;
+    double postponed; /* ordered after all others, since the like was refused */
+};
+
+/* Nodes to ask of one queue, with one walltime, in one or more blocks. */
+struct order {
+    struct target target;
+    char *host; /* see target_names_host */
+    struct node_size least;
+    int nodes, unit_nodes, blocks;
+    int64_t walltime_ms; /* or NEVER_MS */
+    int64_t meant_ms;
+    bool is_probe;
+};
+
+/* How a queue's work compares with the most cpus that its tasks are allowed, over all sites. */
+struct queue_backlog {
+    double width; /* above 1, limits cap the width */
+    double ms;
+};
+
+/* What one pass of the planner finds for one site. */
+struct site_plan {
+    const struct site *site;
+    int64_t now_ms;
+    bool is_supposed;   /* planned as if it were not paused or backing off */
+    int64_t slots_left; /* that job_throttle could still use */
+    size_t next_host;
+    const struct block *refused; /* the last that failed without a worker, until one works */
+    struct cover fresh, stale, stale_alone, ordered;
+    VEC(struct demand) demands; /* one a shape, in the queue's order */
+    VEC(struct order) orders;
+    struct queue_backlog *backlogs; /* one a queue */
+};
+
+struct plan {
+    struct site_plan *items; /* heaviest first */
+    size_t count, cap;
+};
+
+/*
+ * What limits leave of a queue, after its live blocks and the orders so far. A shape
+ * of NULL stands for a block that is for no task.
+ */
+struct allowance {
+    int blocks;
+    enum hindrance hindrance; /* what bounds blocks */
+    int64_t node_ms;
+};
+
+/* What one site could do for tasks of one shape. */
+struct site_fit {
+    const struct site *site;
+    struct target target;
+    struct veto miss;            /* why no block of the site could hold them, if none could */
+    const struct worker *worker; /* the one that comes nearest to starting one, or NULL */
+    struct veto veto;            /* what keeps it from that */
+    const struct block *pending; /* the oldest block that is yet to start and could hold them */
+    uint32_t pending_count;
+};
+
+/* target.c */
+int64_t target_walltime_step_ms(const struct target *target);
+int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms);
+struct target target_of(const struct site *site, const struct settings *settings,
+                        const struct queue_spec *queue);
+
+/* The shortest of a site's queues that holds the shape; else the nearest miss and its queue. */
+struct veto target_choose(const struct site *site, const struct shape *shape, struct target *best);
+
+/* What a block would have on a node, as far as can be told, for tasks that need `least`. */
+struct node_size target_node_size(const struct target *target, struct node_size least);
+struct node_size target_least_size(const struct target *target, const struct shape *shape);
+bool target_names_host(const struct target *target, const struct shape *shape);
+int target_unit_nodes(const struct target *target, const struct shape *shape);
+int target_block_nodes(const struct target *target, int unit_nodes);
+bool target_has_block(const struct target *target, const struct block *block);
+int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
+bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
+
+/* assess.c */
+struct shape *shape_assessed(const struct core *core, struct shape *shape);
+struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms);
+void sites_changed(struct core *core);
+struct site_fit site_fit_of(const struct site *site, const struct queue_entry *entry,
+                            int64_t now_ms);
+bool site_fit_has_worker(const struct site_fit *fit);
+bool site_fit_is_at_limit(const struct site_fit *fit);
+bool site_fit_is_open(const struct site_fit *fit);
+struct site_fit site_fit_best(const struct core *core, const struct queue_entry *entry,
+                              int64_t now_ms);
+
+/* retrial.c */
+bool retrial_is_possible(const struct core *core, const struct retrial *retrial,
+                         const struct queue_entry *entry);
+void retrials_review(struct core *core);
+
+/* allowance.c */
+int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue);
+struct site_plan site_plan_of(const struct site *site, int64_t now_ms);
+char *host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position);
+int64_t least_walltime_ms(const struct target *target, const struct shape *shape);
+struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
+                              const struct shape *shape);
+int64_t demand_most_slots(const struct site_plan *plan, const struct demand *demand);
+enum hindrance demand_hindrance(const struct site_plan *plan, const struct demand *demand);
+
+/* The target must be the one that target_choose gave for the shape, with no veto. */
+enum hindrance target_hindrance(const struct target *target, const struct shape *shape,
+                                int64_t now_ms);
+
+/* cover.c */
+void cover_add(struct cover *cover, struct offer offer, int nodes);
+void cover_add_block(struct cover *cover, const struct block *block, int64_t now_ms);
+void cover_sort(struct cover *cover);
+int64_t tasks_in_a_row(const struct offer *offer, const struct shape *shape);
+int64_t slots_for(const struct offer *offer, const struct shape *shape, double tasks);
+int64_t slots_within_limit(const struct offer *offer, const struct shape *shape);
+int64_t slots_per_node(const struct offer *offer, const struct room *room,
+                       const struct shape *shape);
+
+/* Packs up to that many tasks, and returns how many went in. A cpu may cover part of a task. */
+double cover_take(struct cover *cover, struct demand *demand, double tasks);
+
+/* order.c */
+double order_for(struct site_plan *plan, struct demand *demand, double tasks);
+void order_without_tasks(struct site_plan *plan);
+int64_t demand_followers_ms(const struct core *core, const struct demand *demand);
+int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand);
+int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand);
+void orders_spread(struct site_plan *plan);
+int order_block_nodes(const struct order *order, int blocks_left, int nodes_left);
+
+/* plan.c */
+
+/* supposed, which may be NULL, is planned as if it were not paused or backing off. */
+struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed);
+void plan_free(struct plan *plan);
+struct block *block_new(struct core *core, const struct target *target);
+void plan_and_request(struct core *core);
+
+#endif

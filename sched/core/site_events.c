@@ -1,0 +1,308 @@
+/* What users and providers tell of sites and their blocks. */
+#include "sched/core/plan/plan.h"
+
+#include <errno.h>
+
+uint32_t core_new_site_id(struct core *core)
+{
+    return ++edit_counters(core)->last_site;
+}
+
+static void site_cancel_pending(struct core *core, struct site *site, const char *cause)
+{
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        if (block_is_pending(block))
+            block_drain(core, block, cause);
+}
+
+/* The user has edited or resumed the site, so the cause of its failures may be gone. */
+static void site_clear_backoff(struct core *core, struct site *site)
+{
+    edit_site(core, site)->failures = 0;
+    edit_site(core, site)->retry_ms = 0;
+    site->next_pass_ms = 0;
+    hosts_clear_backoff(core, site);
+    streaks_clear_backoff(core, site);
+}
+
+static void site_pause(struct core *core, struct site *site)
+{
+    edit_site(core, site)->is_paused = true;
+    log_site(core, site, "paused");
+    site_cancel_pending(core, site, "its site was paused");
+}
+
+static void site_release_idle(struct core *core, struct site *site, const char *cause)
+{
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        if (!block->tasks_running)
+            block_drain(core, block, cause);
+}
+
+/* Cluster work must not land on the login node by accident. It happens once. */
+static void sites_pause_default(struct core *core)
+{
+    OBJECT_FOREACH(site, site, &core->sites) {
+        if (site->is_default && !site->is_removed) {
+            edit_site(core, site)->is_default = false;
+            edit_site(core, site)->was_displaced = true;
+            site_pause(core, site);
+            site_release_idle(core, site, "another site was added");
+        }
+    }
+}
+
+static bool specs_share_batch_system(const struct site_spec *a, const struct site_spec *b)
+{
+    return a->provider == b->provider && text_equal(a->via, b->via);
+}
+
+static void queue_forget_facts(struct queue_memory *memory)
+{
+    string_replace(&memory->real_name, NULL);
+    memory->max_time_ms = memory->max_nodes = 0;
+    memory->reported = (struct node_size){ 0 };
+}
+
+static void site_take_settings(struct core *core, struct site *site, struct settings *settings)
+{
+    if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
+        edit_site(core, site)->score = settings->spec.initial_score;
+    if (!site->settings && !site->is_default)
+        sites_pause_default(core);
+    if (site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec))
+        VEC_FOREACH(memory, &site->queues)
+            queue_forget_facts(memory);
+    settings->references++;
+    settings_release(core, site->settings);
+    edit_site(core, site)->settings = settings;
+    edit_site(core, site)->startup_ms = 0;
+    site->next_host = 0;
+    VEC_FOREACH(memory, &site->queues) {
+        memory->seen = (struct node_size){ 0 };
+        string_replace(&memory->host, NULL);
+        string_replace(&memory->arch, NULL);
+    }
+}
+
+static bool site_has_settings(const struct site *site, struct bytes text)
+{
+    return site->settings && site->settings->text.len == text.len &&
+           memcmp(buf_text(&site->settings->text), text.data, text.len) == 0;
+}
+
+static int site_parse(struct core *core, struct site *site, struct error *error)
+{
+    string_replace(&edit_site(core, site)->problem, NULL);
+    if (site_has_settings(site, buf_bytes(&site->text)))
+        return 0;
+    struct settings *settings;
+    int status = settings_new(core, 0, buf_bytes(&site->text), &settings, error);
+    if (status == 0) {
+        site_take_settings(core, site, settings);
+        return 0;
+    }
+    char *file_name = xasprintf("%s.site", site->name);
+    edit_site(core, site)->problem = problem_text(file_name, error);
+    free(file_name);
+    return status;
+}
+
+int core_site_put(struct core *core, int64_t now_ms, const struct site_file *file,
+                  struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = site_named(core, file->name);
+    bool is_new = !site;
+    if (is_new) {
+        bool is_free = file->id && !object_find(&core->sites, file->id);
+        site = site_add(core, is_free ? file->id : core_new_site_id(core), file->name);
+        edit_site(core, site)->is_default = file->is_default;
+    }
+    struct buf text = { 0 };
+    buf_add(&text, file->text.data, file->text.len);
+    buf_free(&edit_site(core, site)->text);
+    edit_site(core, site)->text = text;
+    edit_site(core, site)->file = file->file;
+    int status = site_parse(core, site, error);
+    log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
+    if (status < 0)
+        return status;
+    site_clear_backoff(core, site);
+    site_ask_provider(core, site);
+    sites_changed(core);
+    return 0;
+}
+
+void core_site_set_file(struct core *core, uint32_t id, struct file_facts file)
+{
+    struct site *site = object_find(&core->sites, id);
+    if (!site)
+        return;
+    edit_site(core, site)->file = file;
+}
+
+void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = object_find(&core->sites, id);
+    if (!site || site->is_removed)
+        return;
+    edit_site(core, site)->is_removed = true;
+    log_site(core, site, "removed");
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+        block_drain(core, block, "its site was removed");
+    site_ask_provider(core, site);
+    if (!site->blocks_listed)
+        site_forget(core, site);
+    sites_changed(core);
+}
+
+static const struct queue_facts *facts_for(const char *name, const struct queue_facts *queues,
+                                           size_t count)
+{
+    static const struct queue_facts nothing = { 0 };
+    for (size_t i = 0; i < count; i++)
+        if (name ? text_equal(queues[i].name, name) : queues[i].is_default)
+            return &queues[i];
+    /* Without a batch system, queues are only names for the one machine. */
+    return count == 1 && !queues->name ? queues : &nothing;
+}
+
+void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
+                     const struct queue_facts *queues, size_t count)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = object_find(&core->sites, id);
+    if (!site || !site->settings)
+        return;
+    site->is_learning = false;
+    VEC_FOREACH(queue, &site->settings->spec.queues) {
+        const struct queue_facts *facts = facts_for(queue->name, queues, count);
+        struct queue_memory *memory = edit_queue(core, site, queue->name);
+        if (!count)
+            break; /* it could not be asked: what was learned before still holds */
+        string_replace(&memory->real_name, facts->name);
+        memory->max_time_ms = facts->max_time_ms;
+        memory->max_nodes = facts->max_nodes;
+        memory->reported = facts->node;
+    }
+    sites_changed(core);
+}
+
+void core_site_note(struct core *core, int64_t now_ms, uint32_t id, const char *note)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = object_find(&core->sites, id);
+    if (site)
+        string_replace(&site->note, note);
+}
+
+static int site_probe(struct core *core, struct site *site, struct error *error)
+{
+    const struct block *running = object_find(&core->blocks, site->probe);
+    if (provider_traits(site->settings->spec.provider)->starts_no_blocks)
+        return error_set(error, EINVAL, "a passive site starts no block: join a worker by hand");
+    if (site->wants_probe || (running && !block_state_is_ended(running->state)))
+        return error_set(error, EBUSY, "a probe is under way");
+    site->wants_probe = true;
+    site_ask_provider(core, site);
+    return 0;
+}
+
+int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
+                   struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct site *site = object_find(&core->sites, id);
+    if (!site || site->is_removed)
+        return error_set(error, ENOENT, "there is no such site");
+    if (!site->settings)
+        return error_set(error, EINVAL, "the site is not valid: %s", site->problem);
+    if (verb->kind == VERB_PROBE)
+        return site_probe(core, site, error);
+    if (verb->kind != VERB_PAUSE && verb->kind != VERB_RESUME)
+        return error_set(error, EINVAL, "that is not a verb of a site");
+    edit_site(core, site)->was_displaced = false;
+    if (verb->kind == VERB_PAUSE) {
+        site_pause(core, site);
+    } else {
+        edit_site(core, site)->is_paused = false;
+        site_clear_backoff(core, site);
+        log_site(core, site, "resumed");
+    }
+    sites_changed(core);
+    return 0;
+}
+
+/* ---- Blocks ---- */
+
+static void block_note_gone(struct core *core, struct block *block)
+{
+    edit_block(core, block)->is_at_provider = false;
+    struct worker *worker;
+    while ((worker = TAILQ_FIRST(&block->workers)))
+        worker_depart(core, worker, DEPARTURE_KILLED);
+    if (!block_state_is_ended(block->state))
+        block_end_without_workers(core, block);
+    block_retire(core, block);
+}
+
+static void block_note_state(struct core *core, struct block *block, enum batch_state state)
+{
+    switch (state) {
+    case BATCH_QUEUED:
+        if (block->state == BLOCK_SUBMITTING)
+            block_set_state(core, block, BLOCK_QUEUED);
+        break;
+    case BATCH_RUNNING:
+        if (block->state < BLOCK_RUNNING) {
+            edit_block(core, block)->started_ms = core->now_ms;
+            block_set_state(core, block, BLOCK_RUNNING);
+        }
+        break;
+    case BATCH_REFUSED:
+        if (block_is_pending(block))
+            block_end(core, block, BLOCK_FAILED, "it was refused, or could never start");
+        break;
+    case BATCH_GONE:
+        block_note_gone(core, block);
+        break;
+    }
+}
+
+void core_block_update(struct core *core, int64_t now_ms, uint32_t id, enum batch_state state,
+                       const char *batch_id, const char *words)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = object_find(&core->blocks, id);
+    if (!block)
+        return;
+    bool was_refused = block->state == BLOCK_FAILED && !block->started_ms && block->words;
+    if (batch_id)
+        string_replace(&edit_block(core, block)->batch_id, batch_id);
+    if (!block->queued_ms && (batch_id || state <= BATCH_RUNNING))
+        edit_block(core, block)->queued_ms = block->joined ? block->started_ms : core->now_ms;
+    if (block_state_is_ended(block->state) ? words && state == BATCH_GONE && !was_refused : true)
+        string_replace(&edit_block(core, block)->words, words && *words ? words : NULL);
+    block_note_state(core, block, state);
+}
+
+int core_block_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
+                    struct error *error)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = object_find(&core->blocks, id);
+    if (!block || block_state_is_ended(block->state))
+        return error_set(error, ESRCH, "block %" PRIu32 " has ended", id);
+    if (verb->kind == VERB_DRAIN)
+        block_drain(core, block, "it was told to drain");
+    else if (verb->kind == VERB_CANCEL)
+        block_cancel(core, block, "it was cancelled through its ctl");
+    else
+        return error_set(error, EINVAL, "that is not a verb of a block");
+    return 0;
+}

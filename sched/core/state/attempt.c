@@ -1,0 +1,406 @@
+/*
+ * Running attempts, the shares of workers that they hold, and what their ending does to a task.
+ *
+ *   running -> ended    with its worker's result, or as lost with its worker
+ *   running -> undone   if it never reached its worker
+ *
+ * One that is told to stop keeps running, with a stop_reason, until one of those happens.
+ */
+#include "sched/core/state/state.h"
+
+bool size_holds(struct node_size size, struct node_size need)
+{
+    return size.cpus >= need.cpus && size.gpus >= need.gpus &&
+           size.memory_bytes >= need.memory_bytes;
+}
+
+struct room room_of(struct node_size size, const struct queue_spec *queue)
+{
+    struct room room = { .size = size };
+    for (size_t i = 0; i < queue->resources.count; i++)
+        room.named[i] = queue->resources.items[i].value;
+    return room;
+}
+
+void room_take(struct room *room, const struct queue_spec *queue, const struct shape *shape,
+               int64_t tasks)
+{
+    const struct needs *needs = &shape->needs;
+    room->size.cpus -= (int)(tasks * needs->size.cpus);
+    room->size.gpus -= (int)(tasks * needs->size.gpus);
+    room->size.memory_bytes -= tasks * needs->size.memory_bytes;
+    for (size_t i = 0; i < queue->resources.count; i++)
+        room->named[i] -= tasks * amounts_get(&needs->resources, queue->resources.items[i].name);
+}
+
+struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task)
+{
+    struct attempt_id id = { .run = run, .task = task };
+    struct attempt *attempt;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it hashes id by bytes */
+    HASH_FIND(hh, core->attempts, &id, ATTEMPT_KEY_BYTES, attempt);
+    return attempt;
+}
+
+/* NULL unless that very attempt is running, with that worker as its first node. */
+struct attempt *attempt_on_worker(const struct core *core, uint32_t worker, struct attempt_id id)
+{
+    struct attempt *attempt = attempt_find(core, id.run, id.task);
+    bool is_there =
+        attempt && attempt->id.number == id.number && attempt->shares[0].worker->base.id == worker;
+    return is_there ? attempt : NULL;
+}
+
+/* change is 1 as the attempt begins and -1 as it ends. */
+static void attempt_count(struct core *core, struct attempt *attempt, int change)
+{
+    struct block *block = attempt->shares[0].worker->block;
+    attempt->shape->running += change;
+    core->preemptible_running += attempt->shape->policy.preemptible ? change : 0;
+    block->tasks_running += change;
+    block->site->tasks_running += change;
+    edit_attempt(core, attempt);
+}
+
+static void share_take(struct worker_share *share, struct attempt *attempt, struct worker *worker)
+{
+    *share = (struct worker_share){ .attempt = attempt, .worker = worker };
+    if (!worker)
+        return;
+    TAILQ_INSERT_TAIL(&worker->shares, share, link);
+    room_take(&worker->free, worker->block->queue, attempt->shape, 1);
+    worker->gpus_taken |= attempt->gpus;
+    worker->tasks_running++;
+}
+
+void share_release(struct core *core, struct worker_share *share)
+{
+    struct worker *worker = share->worker;
+    if (!worker)
+        return;
+    TAILQ_REMOVE(&worker->shares, share, link);
+    room_take(&worker->free, worker->block->queue, share->attempt->shape, -1);
+    worker->gpus_taken &= ~share->attempt->gpus;
+    worker->tasks_running--;
+    if (share->attempt->shares[0].worker)
+        edit_attempt(core, share->attempt);
+    share->worker = NULL;
+    worker_wake(core, worker);
+}
+
+/* Takes over the reference to shape. */
+struct attempt *attempt_add(struct core *core, struct job *job, const struct attempt_fields *fields,
+                            struct shape *shape, struct worker *const *workers)
+{
+    struct attempt *attempt =
+        xcalloc(1, sizeof *attempt + shape->needs.nodes * sizeof(struct worker_share));
+    attempt->stored = *fields;
+    attempt->job = job;
+    attempt->shape = shape;
+    attempt->keeps_block = block_is_kept_for(workers[0]->block, shape);
+    workers[0]->block->keeping_tasks += attempt->keeps_block;
+    for (int node = 0; node < shape->needs.nodes; node++) {
+        share_take(&attempt->shares[node], attempt, workers[node]);
+        workers[0]->block->has_gaps |= !workers[node];
+    }
+    HASH_ADD(hh, core->attempts, id, ATTEMPT_KEY_BYTES, attempt);
+    LIST_INSERT_HEAD(&job->attempts, attempt, link);
+    attempt_count(core, attempt, 1);
+    return attempt;
+}
+
+void attempt_remove(struct core *core, struct attempt *attempt)
+{
+    struct shape *shape = attempt->shape;
+    struct block *block = attempt->shares[0].worker->block;
+    attempt_count(core, attempt, -1);
+    if (attempt->keeps_block && !--block->keeping_tasks)
+        block_begin_idle(core, block);
+    for (int node = 0; node < shape->needs.nodes; node++)
+        share_release(core, &attempt->shares[node]);
+    HASH_DEL(core->attempts, attempt);
+    LIST_REMOVE(attempt, link);
+    if (shape->needs.limit.count || site_task_limit(block->site)) {
+        queue_offer_all(core); /* a limit may have lifted for other workers too */
+        plan_later(core);
+    }
+    if (block->has_gaps && shape->needs.nodes > 1)
+        queue_offer_all(core); /* for a node that came back, and waited for its ranks to end */
+    preempt_soon(core);
+    shape_release(core, shape);
+    free(attempt);
+}
+
+static const char *attempt_hosts(struct core *core, const struct attempt *attempt)
+{
+    if (attempt->shape->needs.nodes == 1)
+        return NULL;
+    buf_clear(&core->scratch);
+    for (int node = 0; node < attempt->shape->needs.nodes; node++)
+        if (attempt->shares[node].worker)
+            buf_printf(&core->scratch, "%s\n", attempt->shares[node].worker->host->name);
+    return effect_keep(core, buf_text(&core->scratch));
+}
+
+void attempt_send(struct core *core, const struct attempt *attempt)
+{
+    struct effect *effect = effect_add_for_attempt(core, EFFECT_START, attempt);
+    effect->needs_sync = !attempt->shape->policy.rerun;
+    effect->start.index = indexes_at(tasks_indexes(attempt->job), attempt->id.task);
+    effect->start.walltime_ms = attempt->walltime_ms;
+    const struct job *job = attempt->job;
+    effect->start.begun_ms =
+        job->extras && job->extras->has_started_anew ? job->started_ms : job->submitted_ms;
+    effect->start.gpus = attempt->gpus;
+    effect->start.hosts = attempt_hosts(core, attempt);
+}
+
+/* The attempt stays until its worker answers. What the user asked for overrides a fault. */
+void attempt_stop(struct core *core, struct attempt *attempt, enum stop_reason stop_reason)
+{
+    assert(stop_reason != STOP_NONE);
+    if (attempt->stop_reason == STOP_NONE)
+        effect_add_for_attempt(core, EFFECT_STOP, attempt);
+    bool is_asked =
+        stop_reason == STOP_CANCEL || stop_reason == STOP_RESTART || stop_reason == STOP_DROP;
+    if (attempt->stop_reason == STOP_NONE || (is_asked && attempt->stop_reason != STOP_DROP))
+        edit_attempt(core, attempt)->stop_reason = stop_reason;
+}
+
+/* ---- Endings ---- */
+
+#define TASKS_REMEMBERED 256 /* older ones fade from the mean */
+
+/* while it still runs */
+static void pace_note_done(struct core *core, const struct attempt *attempt)
+{
+    struct lengths *lengths = attempt->job->array ? &attempt->job->array->lengths : &core->lengths;
+    lengths->count = MIN(lengths->count + 1, TASKS_REMEMBERED);
+    lengths->mean_ms +=
+        ((double)(core->now_ms - attempt->started_ms) - lengths->mean_ms) / lengths->count;
+    /* The plain jobs that come after a lull may be of quite another kind. */
+    if (core->task_counts[STATE_RUNNING] == 1 && !core->task_counts[STATE_QUEUED])
+        core->lengths = (struct lengths){ 0 };
+}
+
+#define MAX_PREEMPTIONS_COUNTED 2047
+#define SCORE_GAIN 0.1
+
+bool is_own_ending(enum reason reason)
+{
+    return reason != REASON_USER && reason != REASON_LOST;
+}
+
+static struct task task_after_loss(const struct attempt *attempt, struct task task, int exit)
+{
+    if (!attempt->shape->policy.rerun || task.losses >= MAX_LOSSES)
+        return task_ended(task, STATE_FAILED, REASON_LOST, exit);
+    task.losses++;
+    return task_pending(attempt->job, task);
+}
+
+static struct task task_after_failure(const struct job *job, uint32_t position,
+                                      const struct outcome *outcome)
+{
+    struct task task = task_get(job, position);
+    if ((int)task.failures >= entry_of_task(job, position)->shape->policy.retries)
+        return task_ended(task, STATE_FAILED, outcome->reason, outcome->exit);
+    task.failures++;
+    return task_pending(job, task);
+}
+
+struct task task_after_attempt(const struct attempt *attempt, const struct outcome *outcome)
+{
+    struct task task = task_get(attempt->job, attempt->id.task);
+    if (attempt->stop_reason == STOP_DROP)
+        return task_ended(task, STATE_DROPPED, REASON_NONE, 0);
+    if (attempt->stop_reason == STOP_RESTART)
+        return task_anew(attempt->job, task);
+    if (outcome->reason == REASON_NONE && task.reason == REASON_DEPENDENCY)
+        return task_ended(task, STATE_STALE, REASON_DEPENDENCY, 0);
+    if (outcome->reason == REASON_NONE)
+        return task_ended(task, STATE_DONE, REASON_NONE, 0);
+    if (is_own_ending(outcome->reason) && attempt->stop_reason != STOP_PEER_LOST &&
+        !outcome->is_shortage)
+        return attempt->stop_reason == STOP_CANCEL
+                   ? task_ended(task, STATE_FAILED, outcome->reason, outcome->exit)
+                   : task_after_failure(attempt->job, attempt->id.task, outcome);
+    switch (attempt->stop_reason) {
+    case STOP_CANCEL:
+        return task_ended(task, STATE_CANCELLED, REASON_USER, outcome->exit);
+    case STOP_PREEMPT:
+        task.preemptions += task.preemptions < MAX_PREEMPTIONS_COUNTED;
+        return task_pending(attempt->job, task);
+    case STOP_NONE:
+    case STOP_PEER_LOST:
+    case STOP_RESTART:
+    case STOP_DROP:
+        break;
+    }
+    return task_after_loss(attempt, task, outcome->exit);
+}
+
+static struct attempt_report attempt_describe(struct core *core, const struct attempt *attempt,
+                                              const struct outcome *outcome)
+{
+    const struct worker *worker = attempt->shares[0].worker;
+    struct attempt_report report = {
+        .id = attempt->id,
+        .state = outcome->reason == REASON_NONE ? STATE_DONE : STATE_FAILED,
+        .outcome = *outcome,
+        .started_ms = attempt->started_ms,
+        .ended_ms = MIN(attempt->started_ms + outcome->elapsed_ms, core->now_ms),
+        .worker = worker->base.id,
+        .block = worker->block->base.id,
+        .cpus = attempt->shape->needs.size.cpus,
+        .nodes = attempt->shape->needs.nodes,
+        .site = effect_keep(core, worker->block->site->name),
+        .host = effect_keep(core, worker->host->name),
+    };
+    report.outcome.detail = effect_keep(core, outcome->detail);
+    if (report.state == STATE_DONE)
+        return report;
+    report.outcome.exit = MAX(outcome->exit, 1);
+    if (is_own_ending(outcome->reason) && attempt->stop_reason != STOP_PEER_LOST)
+        return report;
+    report.preempted = attempt->stop_reason == STOP_PREEMPT;
+    if (attempt->stop_reason == STOP_CANCEL || report.preempted)
+        report.state = STATE_CANCELLED;
+    report.outcome.reason = report.state == STATE_CANCELLED ? REASON_USER : REASON_LOST;
+    if (attempt->stop_reason == STOP_RESTART || attempt->stop_reason == STOP_DROP) {
+        report.state = STATE_CANCELLED;
+        report.outcome.reason = attempt->stop_reason == STOP_DROP ? REASON_USER : REASON_DEPENDENCY;
+    }
+    return report;
+}
+
+static void report_log(struct core *core, const struct job *job,
+                       const struct attempt_report *report)
+{
+    const char *reason = report->preempted ? NULL : reason_name(report->outcome.reason);
+    log_job(core, job, report->id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
+            report->preempted ? "preempted" : state_name(report->state), report->id.number,
+            report->outcome.exit, reason ? " reason=" : "", reason ? reason : "");
+}
+
+static void report_tally(struct core *core, struct worker *worker,
+                         const struct attempt_report *report, enum fault fault)
+{
+    struct block *block = worker->block;
+    struct tallies tallies = edit_tallies(core, worker);
+    tallies.worker->tasks_run++;
+    tallies.block->tasks_run++;
+    tallies.site->tasks_run++;
+    tallies.block->busy_cpu_ms +=
+        (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
+    if (report->state == STATE_DONE)
+        tallies.site->score += SCORE_GAIN;
+    if (report->state == STATE_CANCELLED || !is_own_ending(report->outcome.reason))
+        return;
+    site_note_result(core, block);
+    if (report->state == STATE_DONE)
+        host_note_success(core, worker->host, report->id);
+    else if (fault >= FAULT_QUICK)
+        host_note_failure(core, worker->host, report->id, fault == FAULT_QUICK);
+}
+
+static void summary_note_failure(struct core *core, struct attempt_id id, struct task task)
+{
+    core->failure_count = MIN(core->failure_count + 1, RECENT_FAILURES);
+    memmove(core->failures + 1, core->failures, (core->failure_count - 1) * sizeof *core->failures);
+    core->failures[0] = (struct failure){ id, task.reason, task.exit, core->now_ms };
+}
+
+/* Tasks without a walltime are taken to need twice what has been seen of them. */
+static void job_learn(struct core *core, struct job *job, const struct attempt_report *report,
+                      bool was_cut_short)
+{
+    int64_t elapsed_ms = report->ended_ms - report->started_ms;
+    usage_add(&edit_job(core, job)->usage, &report->outcome.usage);
+    if (report->outcome.is_output_cut && !edit_extras(core, job)->cut_attempts++)
+        edit_extras(core, job)->cut_task = report->id.task;
+    if (was_cut_short || (job->array && report->state == STATE_DONE))
+        job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
+}
+
+static void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task)
+{
+    task_put(core, job, position, task);
+    if (state_is_ended(task.state))
+        depend_notify_task(core, job, position);
+    else
+        depend_review_later(core, job, position);
+    uint32_t max_failures = job->entry.shape->policy.max_failures;
+    if (task.state == STATE_FAILED && max_failures &&
+        tasks_count(job, STATE_FAILED) >= max_failures)
+        job_cancel_rest(core, job);
+    job_refresh(core, job);
+}
+
+/* Puts the task in its next state, and frees what the attempt held. */
+static void attempt_close(struct core *core, struct attempt *attempt, struct task task)
+{
+    struct job *job = attempt->job;
+    struct block *block = attempt->shares[0].worker->block;
+    uint32_t position = attempt->id.task;
+    assert(task_get(job, position).state == STATE_RUNNING && task.state != STATE_RUNNING);
+    attempt_remove(core, attempt);
+    task_move_on(core, job, position, task);
+    block_dismiss_idle(core, block);
+}
+
+/* For a task that went back at no cost, but that no one else will try. Whether it has a retry. */
+bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id id,
+                         const struct outcome *outcome)
+{
+    struct task task = task_after_failure(job, id.task, outcome);
+    if (task.state == STATE_FAILED)
+        summary_note_failure(core, id, task);
+    task_move_on(core, job, id.task, task);
+    return task.state != STATE_FAILED;
+}
+
+/* task is the state that it leaves its task in. */
+void attempt_end(struct core *core, struct attempt *attempt, const struct outcome *outcome,
+                 enum fault fault, struct task task)
+{
+    struct worker *worker = attempt->shares[0].worker;
+    struct attempt_report report = attempt_describe(core, attempt, outcome);
+    struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
+    effect->report = report;
+    report_log(core, attempt->job, &report);
+    report_tally(core, worker, &report, fault);
+    if (task.state == STATE_DONE)
+        pace_note_done(core, attempt);
+    else if (task.state == STATE_FAILED)
+        summary_note_failure(core, attempt->id, task);
+    bool was_cut_short = report.outcome.reason == REASON_LOST &&
+                         block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
+    job_learn(core, attempt->job, &report, was_cut_short);
+    attempt_close(core, attempt, task);
+}
+
+void attempt_lose(struct core *core, struct attempt *attempt)
+{
+    int64_t ended_ms = MIN(core->now_ms, attempt->shares[0].worker->ends_ms);
+    struct outcome outcome = {
+        .reason = REASON_LOST,
+        .elapsed_ms = MAX(ended_ms - attempt->started_ms, 0),
+        .detail = "its worker went away without a result",
+    };
+    attempt_end(core, attempt, &outcome, FAULT_OWN, task_after_attempt(attempt, &outcome));
+}
+
+/* For an attempt that never reached its worker: it does not count, and its number is free again. */
+void attempt_undo(struct core *core, struct attempt *attempt)
+{
+    struct task task = task_get(attempt->job, attempt->id.task);
+    task.attempts--;
+    if (attempt->stop_reason == STOP_DROP)
+        task = task_ended(task, STATE_DROPPED, REASON_NONE, 0);
+    else if (attempt->stop_reason == STOP_CANCEL)
+        task = task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+    else
+        task = task_pending(attempt->job, task);
+    attempt_close(core, attempt, task);
+}

@@ -1,0 +1,528 @@
+/*
+ * Dependencies. Jobs wait for names, so they may arrive in any order. A change only notes which
+ * jobs to review; the reviews run from a list, so a long chain needs no deep recursion.
+ */
+#include "sched/core/state/state.h"
+
+static struct awaited_name *awaited_find(const struct core *core, const char *name)
+{
+    struct awaited_name *awaited;
+    HASH_FIND_STR(core->awaited_names, name, awaited);
+    return awaited;
+}
+
+static struct awaited_name *awaited_get(struct core *core, const char *name)
+{
+    struct awaited_name *awaited = awaited_find(core, name);
+    if (!awaited) {
+        size_t len = strlen(name);
+        awaited = xcalloc(1, sizeof *awaited + len + 1);
+        memcpy(awaited->name, name, len + 1);
+        HASH_ADD_KEYPTR(hh, core->awaited_names, awaited->name, len, awaited);
+    }
+    return awaited;
+}
+
+struct edge *job_first_dependent(const struct core *core, const struct job *job)
+{
+    const struct awaited_name *awaited = job->is_awaited ? awaited_find(core, job->name) : NULL;
+    return awaited ? LIST_FIRST(&awaited->edges) : NULL;
+}
+
+struct job *edge_target(const struct core *core, const struct edge *edge)
+{
+    return job_named(core, edge->awaited->name);
+}
+
+/* Whether some job waits for a name that no job has. */
+bool edges_have_missing_job(const struct core *core)
+{
+    for (const struct awaited_name *awaited = core->awaited_names; awaited;
+         awaited = awaited->hh.next) {
+        const struct edge *edge =
+            job_named(core, awaited->name) ? NULL : LIST_FIRST(&awaited->edges);
+        for (; edge; edge = LIST_NEXT(edge, link))
+            if (edge->verdict == VERDICT_PENDING && edge->job->state == STATE_WAITING)
+                return true;
+    }
+    return false;
+}
+
+static enum verdict verdict_on_state(enum edge_kind kind, enum state state)
+{
+    if (!state_is_ended(state) || (state == STATE_STALE && kind != EDGE_AFTER_ANY))
+        return VERDICT_PENDING;
+    return state == STATE_DONE || kind == EDGE_AFTER_ANY ? VERDICT_MET : VERDICT_BROKEN;
+}
+
+static enum verdict verdict_on(enum edge_kind kind, const struct job *target)
+{
+    /* Nothing of a job that has not begun is settled, not even which indexes it has. */
+    if (target->phase != PHASE_CLOSED || (target->state == STATE_HELD && !target->started_ms))
+        return VERDICT_PENDING;
+    /* It may have succeeded, so its dependents wait until it is written again. */
+    if (target->extras && target->extras->lacks_state && tasks_count(target, STATE_INVALID))
+        return VERDICT_PENDING;
+    return kind == EDGE_AFTER_EACH ? VERDICT_BY_TASK : verdict_on_state(kind, target->state);
+}
+
+static void edges_attach(struct core *core, struct job *job, enum edge_kind kind,
+                         const struct strings *names)
+{
+    VEC_FOREACH(name, names) {
+        struct edge *edge = &job->extras->edges[job->extras->edge_count++];
+        struct job *target = job_named(core, *name);
+        edge->job = job;
+        edge->awaited = awaited_get(core, *name);
+        edge->kind = kind;
+        edit_edge(core, edge)->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
+        LIST_INSERT_HEAD(&edge->awaited->edges, edge, link);
+        if (target) {
+            target->is_awaited = true;
+            edit_edge(core, edge)->run = target->run;
+        }
+    }
+}
+
+void depend_attach(struct core *core, struct job *job, const struct job_spec *spec)
+{
+    size_t count = spec->after.count + spec->after_any.count + spec->after_each.count;
+    if (!count)
+        return;
+    job_extras(job)->edges = xcalloc(count, sizeof(struct edge));
+    edges_attach(core, job, EDGE_AFTER, &spec->after);
+    edges_attach(core, job, EDGE_AFTER_ANY, &spec->after_any);
+    edges_attach(core, job, EDGE_AFTER_EACH, &spec->after_each);
+}
+
+void depend_detach(struct core *core, struct job *job)
+{
+    struct extras *extras = job->extras;
+    if (!extras)
+        return;
+    for (size_t i = 0; i < extras->edge_count; i++) {
+        struct awaited_name *awaited = extras->edges[i].awaited;
+        LIST_REMOVE(&extras->edges[i], link);
+        pairing_free(&extras->edges[i]);
+        if (LIST_EMPTY(&awaited->edges)) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds watch */
+            HASH_DEL(core->awaited_names, awaited);
+            free(awaited);
+        }
+    }
+    free(extras->edges);
+    extras->edges = NULL;
+    extras->edge_count = 0;
+}
+
+/* A member that a user has cancelled is not invalid, but the cycle still runs through it. */
+static bool job_was_on_cycle(const struct job *job)
+{
+    return job->state == STATE_INVALID || (job->extras && job->extras->problem);
+}
+
+void depend_review_later(struct core *core, struct job *job, uint32_t task)
+{
+    if (!job_has_edges(job) || job->needs_review || core->is_restoring)
+        return;
+    job->needs_review = task == ALL_TASKS;
+    *VEC_PUSH(&core->reviews) = (struct pending_review){ job->base.id, task };
+}
+
+static enum verdict verdict_on_task(const struct edge *edge, const struct job *target,
+                                    uint32_t task)
+{
+    if (!target) /* removed: the task stays as that job left it */
+        return task_may_return(task_get(edge->job, task)) ? VERDICT_BROKEN : VERDICT_MET;
+    uint32_t theirs;
+    if (!edge_their_task(edge, target, task, &theirs))
+        return VERDICT_BROKEN;
+    return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
+}
+
+static bool edge_joins_lists(const struct edge *edge, const struct job *target)
+{
+    return job_list(edge->job) && job_list(target);
+}
+
+/* If it is not, it is asked for, and the job is reviewed when it comes. */
+static bool pairing_is_ready(struct core *core, struct edge *edge, const struct job *target)
+{
+    if (!edge_joins_lists(edge, target))
+        return true;
+    if (!edge->pairing)
+        edge->pairing = xcalloc(1, sizeof *edge->pairing);
+    struct pairing *pairing = edge->pairing;
+    if (!pairing->is_current && !pairing->ticket) {
+        struct effect *effect = effect_add(core, EFFECT_PAIR_LISTS);
+        effect->attempt.run = edge->job->run;
+        effect->pairing.followed_run = target->run;
+        effect->pairing.ticket = pairing->ticket = ++core->tickets;
+    }
+    return pairing->is_current;
+}
+
+/* What is left of a verdict by task, when the job that it is about has gone. */
+static enum verdict verdict_to_keep(struct core *core, struct edge *edge, const struct job *target)
+{
+    if (list_is_unsettled(edge->job) || !pairing_is_ready(core, edge, target))
+        return VERDICT_PENDING;
+    enum verdict kept = VERDICT_MET;
+    for (uint32_t task = 0; task < tasks_size(edge->job); task++) {
+        if (task_get(edge->job, task).state == STATE_DROPPED)
+            continue;
+        enum verdict verdict = verdict_on_task(edge, target, task);
+        if (verdict == VERDICT_PENDING)
+            return VERDICT_PENDING;
+        if (verdict == VERDICT_BROKEN)
+            kept = VERDICT_BY_TASK;
+    }
+    return kept;
+}
+
+/* Before a job loses its name: what it did for its dependents is settled while it is known. */
+void depend_conclude(struct core *core, const struct job *job)
+{
+    depend_review(core);
+    DEPENDENT_FOREACH(edge, core, job) {
+        if (edge->verdict == VERDICT_BY_TASK)
+            edit_edge(core, edge)->verdict = verdict_to_keep(core, edge, job);
+        edge->attempts = tasks_attempts(job);
+        if (edge->verdict == VERDICT_PENDING)
+            depend_review_later(core, edge->job, ALL_TASKS);
+        pairing_free(edge);
+    }
+}
+
+/* The job of that name has changed. If job is NULL it has gone, and its verdicts are kept. */
+void depend_notify(struct core *core, const char *name, struct job *job)
+{
+    struct awaited_name *awaited = awaited_find(core, name);
+    if (job)
+        job->is_awaited = awaited;
+    if (!awaited)
+        return;
+    struct edge *edge;
+    LIST_FOREACH(edge, &awaited->edges, link) {
+        enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
+        if (verdict != edge->verdict || job_was_on_cycle(edge->job) ||
+            list_is_unsettled(edge->job) || list_is_provisional(edge->job))
+            depend_review_later(core, edge->job, ALL_TASKS);
+        if (verdict != edge->verdict || !job)
+            edit_edge(core, edge)->verdict = verdict;
+    }
+}
+
+void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
+{
+    DEPENDENT_FOREACH(edge, core, job) {
+        uint32_t own = ALL_TASKS;
+        if (edge->kind == EDGE_AFTER_EACH && (task == ALL_TASKS || list_is_unsettled(edge->job) ||
+                                              edge_own_task(edge, job, task, &own)))
+            depend_review_later(core, edge->job, own);
+    }
+}
+
+enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task)
+{
+    if (edge->verdict != VERDICT_BY_TASK)
+        return edge->verdict;
+    const struct job *target = edge_target(core, edge);
+    if (target && (list_is_unsettled(target) || list_is_unsettled(edge->job)))
+        return VERDICT_PENDING;
+    return verdict_on_task(edge, target, task);
+}
+
+static struct task task_judge(const struct job *job, struct task task, const void *argument)
+{
+    enum verdict verdict = *(const enum verdict *)argument;
+    if (task.state == STATE_RUNNING || (state_is_ended(task.state) && !task_may_return(task)))
+        return task;
+    if (verdict == VERDICT_BROKEN)
+        return task_ended(task, STATE_CANCELLED, REASON_DEPENDENCY, 0);
+    if (state_is_ended(task.state))
+        task = task_pending(job, task);
+    if (task.state != STATE_HELD)
+        task.state = verdict == VERDICT_MET ? STATE_QUEUED : STATE_WAITING;
+    return task;
+}
+
+/* An after_each whose verdict differs from task to task. */
+struct followed {
+    const struct edge *edge;
+    const struct job *target;
+};
+
+/* What a job's edges say: `whole` for every task, and `followed` for each in turn. */
+struct dependency_result {
+    enum verdict whole;
+    VEC(struct followed) followed;
+    const char *problem;
+    bool is_restoring; /* a pairing is awaited that will only confirm what the tasks are */
+};
+
+static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
+                             const struct dependency_result *result)
+{
+    uint32_t first = only == ALL_TASKS ? 0 : only;
+    uint32_t end = only == ALL_TASKS ? tasks_size(job) : only + 1;
+    bool has_changed = false;
+    for (uint32_t task = first; task < end; task++) {
+        enum verdict verdict = result->whole;
+        VEC_FOREACH(followed, &result->followed)
+            verdict = MAX(verdict, verdict_on_task(followed->edge, followed->target, task));
+        struct task old = task_get(job, task), new = task_judge(job, old, &verdict);
+        has_changed |= new.state != old.state;
+        task_put(core, job, task, new);
+    }
+    if (has_changed)
+        depend_notify_task(core, job, only);
+}
+
+/* Tasks can be paired only once both jobs know their lists. */
+static void result_add_followed(struct core *core, struct dependency_result *result,
+                                struct edge *edge)
+{
+    const struct job *target = edge_target(core, edge);
+    if (target && (list_is_unsettled(target) || !pairing_is_ready(core, edge, target))) {
+        result->whole = MAX(result->whole, VERDICT_PENDING);
+        result->is_restoring |= edge->pairing && edge->pairing->is_restored;
+    } else if (edge->pairing && edge->pairing->mismatch) {
+        result->problem = edge->pairing->mismatch;
+    } else {
+        *VEC_PUSH(&result->followed) = (struct followed){ edge, target };
+    }
+}
+
+static struct dependency_result job_dependency_result(struct core *core, struct job *job)
+{
+    struct dependency_result result = { .whole = VERDICT_MET };
+    EDGE_FOREACH(edge, job)
+        if (edge->verdict != VERDICT_BY_TASK)
+            result.whole = MAX(result.whole, edge->verdict);
+    const struct list *list = job_list(job);
+    list_review(core, job);
+    if (list && list->state > LIST_PROVISIONAL) {
+        result.whole = list_verdict(core, job, result.whole);
+        result.problem = result.whole == VERDICT_BROKEN ? NULL : list->problem;
+        return result;
+    }
+    EDGE_FOREACH(edge, job)
+        if (edge->verdict == VERDICT_BY_TASK)
+            result_add_followed(core, &result, edge);
+    return result;
+}
+
+static struct task task_unqueued(const struct job *job, struct task task, const void *unused)
+{
+    if (task.state == STATE_QUEUED)
+        task.state = STATE_WAITING;
+    return task;
+}
+
+static void job_review(struct core *core, struct job *job, uint32_t task)
+{
+    if (job->phase != PHASE_CLOSED || (tasks_count(job, STATE_INVALID) && cycle_check(core, job)))
+        return;
+    struct dependency_result result = job_dependency_result(core, job);
+    if (result.problem) {
+        free(job->extras->problem);
+        job->extras->problem =
+            xasprintf("%s%s: %s", job->name, suffix_text(job->suffix), result.problem);
+        tasks_map(core, job, ALL_TASKS, task_invalid, NULL);
+    } else if (result.is_restoring) {
+        tasks_map(core, job, task, task_unqueued, NULL);
+    } else if (result.followed.count) {
+        tasks_judge_each(core, job, task, &result);
+    } else {
+        tasks_map(core, job, task, task_judge, &result.whole);
+    }
+    free(result.followed.items);
+    job_refresh(core, job);
+}
+
+/*
+ * When a cycle breaks, the next member may still be on another and so not change. The members
+ * behind it would then never be reviewed.
+ */
+static void reviews_spread_over_cycles(struct core *core)
+{
+    for (size_t i = 0; i < core->reviews.count; i++) {
+        struct job *job = object_find(&core->jobs, core->reviews.items[i].job);
+        if (job && job_was_on_cycle(job))
+            depend_notify(core, job->name, job);
+    }
+}
+
+void depend_review(struct core *core)
+{
+    lineage_spread(core, 0);
+    reviews_spread_over_cycles(core);
+    for (size_t i = 0; i < core->reviews.count; i++) {
+        struct pending_review review = core->reviews.items[i];
+        struct job *job = object_find(&core->jobs, review.job);
+        if (!job || !job_has_edges(job))
+            continue;
+        if (review.task == ALL_TASKS)
+            job->needs_review = false;
+        if (review.task == ALL_TASKS || review.task < tasks_size(job))
+            job_review(core, job, review.task);
+        lineage_spread(core, 0);
+    }
+    core->reviews.count = 0;
+}
+
+/* ---- Cycles ---- */
+
+#define MAX_NAMES_SHOWN 8
+
+struct cycle_step {
+    struct job *job;
+    size_t next_edge;
+};
+
+struct cycle_path {
+    struct cycle_step *items;
+    size_t count, cap;
+};
+
+/* A job that has run to its end waits for nothing, so no cycle goes through it. */
+static bool job_may_wait(const struct job *job)
+{
+    return job && job_has_edges(job) && job->phase == PHASE_CLOSED && job->state != STATE_DONE &&
+           job->state != STATE_FAILED && job->state != STATE_STALE;
+}
+
+/* Leaves the cycle in path, or leaves path empty. */
+static void cycle_find(struct core *core, struct job *start, struct cycle_path *path)
+{
+    core->visit++;
+    VEC_PUSH(path)->job = start;
+    while (path->count) {
+        struct cycle_step *step = &path->items[path->count - 1];
+        if (step->next_edge == step->job->extras->edge_count) {
+            path->count--;
+            continue;
+        }
+        struct job *next =
+            job_named(core, step->job->extras->edges[step->next_edge++].awaited->name);
+        if (next == start)
+            return;
+        if (job_may_wait(next) && next->extras->visit != core->visit) {
+            next->extras->visit = core->visit;
+            VEC_PUSH(path)->job = next;
+        }
+    }
+}
+
+static char *cycle_describe(const struct cycle_path *path, size_t from)
+{
+    struct buf text = { 0 };
+    const struct job *job = path->items[from].job;
+    buf_printf(&text, "%s%s: its dependencies form a cycle: ", job->name, suffix_text(job->suffix));
+    for (size_t i = 0; i < MIN(path->count, MAX_NAMES_SHOWN); i++)
+        buf_printf(&text, "%s -> ", path->items[(from + i) % path->count].job->name);
+    buf_printf(&text, "%s%s", path->count > MAX_NAMES_SHOWN ? "... -> " : "", job->name);
+    return buf_take(&text);
+}
+
+/* Whether the job is on a cycle. */
+bool cycle_check(struct core *core, struct job *job)
+{
+    if (!job_may_wait(job))
+        return false;
+    string_replace(&job->extras->problem, NULL);
+    struct cycle_path path = { 0 };
+    if (job->is_awaited)
+        cycle_find(core, job, &path);
+    for (size_t i = 0; i < path.count; i++) {
+        struct job *member = path.items[i].job;
+        if (!member->extras->problem)
+            member->extras->problem = cycle_describe(&path, i);
+        if (tasks_map(core, member, ALL_TASKS, task_invalid, NULL))
+            job_refresh(core, member);
+    }
+    free(path.items);
+    return path.count;
+}
+
+/*
+ * ---- Pairings ----
+ * Which task a task follows by after_each. Between two lists the driver finds that out from their
+ * items, and is asked again whenever one changes. Anything else pairs by index.
+ */
+
+void pairing_clear(struct pairing *pairing)
+{
+    free(pairing->to_theirs.items);
+    free(pairing->to_own.items);
+    free(pairing->mismatch);
+    *pairing = (struct pairing){ 0 };
+}
+
+void pairing_free(struct edge *edge)
+{
+    if (edge->pairing)
+        pairing_clear(edge->pairing);
+    free(edge->pairing);
+    edge->pairing = NULL;
+}
+
+static void pairing_outdate(struct core *core, const struct edge *edge)
+{
+    if (edge->pairing) {
+        edge->pairing->is_current = edge->pairing->is_restored = false;
+        edge->pairing->ticket = 0;
+    }
+    depend_review_later(core, edge->job, ALL_TASKS);
+}
+
+/* The job's list has changed. */
+void pairings_outdate(struct core *core, const struct job *job)
+{
+    EDGE_FOREACH(edge, job)
+        pairing_outdate(core, edge);
+    DEPENDENT_FOREACH(edge, core, job)
+        pairing_outdate(core, edge);
+}
+
+/* Pairings are not stored. */
+void pairings_restore(struct core *core, const struct job *job)
+{
+    EDGE_FOREACH(edge, job) {
+        const struct job *target = edge->kind == EDGE_AFTER_EACH ? edge_target(core, edge) : NULL;
+        if (target && edge_joins_lists(edge, target) && edge->run == target->run) {
+            edge->pairing = xcalloc(1, sizeof *edge->pairing);
+            edge->pairing->is_restored = true;
+        }
+    }
+}
+
+bool edge_pairs_by_item(const struct edge *edge)
+{
+    return edge->pairing && edge->pairing->to_theirs.count;
+}
+
+/* False if the target has no such task. */
+bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t own,
+                     uint32_t *theirs)
+{
+    bool is_found = edge_pairs_by_item(edge)
+                        ? task_map_find(&edge->pairing->to_theirs, own, theirs)
+                        : indexes_find(tasks_indexes(target),
+                                       indexes_at(tasks_indexes(edge->job), own), theirs);
+    return is_found && task_get(target, *theirs).state != STATE_DROPPED;
+}
+
+/* False if no task follows theirs. While that is not known, any may, so it gives ALL_TASKS. */
+bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs,
+                   uint32_t *own)
+{
+    if (edge_joins_lists(edge, target) && !(edge->pairing && edge->pairing->is_made)) {
+        *own = ALL_TASKS;
+        return true;
+    }
+    if (edge_pairs_by_item(edge))
+        return task_map_find(&edge->pairing->to_own, theirs, own);
+    return indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(target), theirs), own);
+}

@@ -1,0 +1,108 @@
+/* The effects that wait to be taken, and the lines of the event log among them. */
+#include "sched/core/state/state.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+struct effect *effect_add(struct core *core, enum effect_kind kind)
+{
+    struct effect *effect = VEC_PUSH(&core->effects);
+    effect->kind = kind;
+    return effect;
+}
+
+struct effect *effect_add_for_attempt(struct core *core, enum effect_kind kind,
+                                      const struct attempt *attempt)
+{
+    const struct worker *worker = attempt->shares[0].worker;
+    struct effect *effect = effect_add(core, kind);
+    effect->attempt = attempt->id;
+    effect->worker = worker->base.id;
+    effect->block = worker->block->base.id;
+    effect->site = worker->block->site->base.id;
+    return effect;
+}
+
+/* Gives a copy that lasts until the effects have been taken. */
+const char *effect_keep(struct core *core, const char *text)
+{
+    if (!text)
+        return NULL;
+    strings_add(&core->effect_texts, text);
+    return core->effect_texts.items[core->effect_texts.count - 1];
+}
+
+void core_take_effects(struct core *core, effect_fn *take, void *context)
+{
+    VEC_FOREACH(effect, &core->effects)
+        take(context, effect);
+    core->effects.count = 0;
+    strings_free(&core->effect_texts);
+}
+
+/* Blanks are escaped too, so that a name stays one field of its line. */
+static void line_add_name(struct buf *line, const char *name)
+{
+    for (;; name++) {
+        size_t len = strcspn(name, " ");
+        buf_add_escaped(line, (struct bytes){ name, len });
+        name += len;
+        if (!*name)
+            return;
+        buf_puts(line, "\\x20");
+    }
+}
+
+static struct buf *line_begin(struct core *core, enum object_kind object)
+{
+    buf_clear(&core->scratch);
+    buf_printf(&core->scratch, "%s %s ", time_word(core->now_ms).text, object_kind_name(object));
+    return &core->scratch;
+}
+
+static void line_end(struct core *core, enum object_kind object, uint32_t id, uint32_t task,
+                     const char *format, va_list args)
+{
+    if (core->is_restoring)
+        return;
+    char event[400];
+    vsnprintf(event, sizeof event, format, args);
+    buf_puts(&core->scratch, " ");
+    buf_add_escaped(&core->scratch, bytes_of(event));
+    struct effect *effect = effect_add(core, EFFECT_LOG);
+    effect->log.object = object;
+    effect->log.id = id;
+    effect->log.task = task;
+    effect->log.line = effect_keep(core, core->scratch.data);
+}
+
+void log_job(struct core *core, const struct job *job, uint32_t task, const char *format, ...)
+{
+    enum object_kind object = task == ALL_TASKS ? OBJECT_JOB : OBJECT_TASK;
+    struct buf *line = line_begin(core, object);
+    line_add_name(line, job->name);
+    if (task != ALL_TASKS)
+        buf_printf(line, "/%" PRId64, indexes_at(tasks_indexes(job), task));
+    va_list args;
+    va_start(args, format);
+    line_end(core, object, job->base.id, task, format, args);
+    va_end(args);
+}
+
+void log_site(struct core *core, const struct site *site, const char *format, ...)
+{
+    line_add_name(line_begin(core, OBJECT_SITE), site->name);
+    va_list args;
+    va_start(args, format);
+    line_end(core, OBJECT_SITE, site->base.id, ALL_TASKS, format, args);
+    va_end(args);
+}
+
+void log_id(struct core *core, enum object_kind object, uint32_t id, const char *format, ...)
+{
+    buf_printf(line_begin(core, object), "%" PRIu32, id);
+    va_list args;
+    va_start(args, format);
+    line_end(core, object, id, ALL_TASKS, format, args);
+    va_end(args);
+}
