@@ -8,11 +8,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CENSUS_FILE "census"
+#define CENSUS_DRAFT CENSUS_FILE ".new"
 #define GENERATION "generation"
 
 int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT])
@@ -23,7 +25,10 @@ int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
     buf_printf(&text, GENERATION " %" PRId64 "\n", journal->synced_generation);
-    int status = small_file_replace(journal->directory, CENSUS_FILE, buf_bytes(&text));
+    unlinkat(journal->directory, CENSUS_DRAFT, 0);
+    int status = small_file_create(journal->directory, CENSUS_DRAFT, buf_bytes(&text));
+    if (!status && renameat(journal->directory, CENSUS_DRAFT, journal->directory, CENSUS_FILE))
+        status = -errno;
     buf_free(&text);
     return status;
 }
@@ -44,13 +49,6 @@ void generation_check(const struct journal *journal, struct db *db, int64_t gene
     if ((uint64_t)generation < census_number(&text, GENERATION))
         db_damaged(db, DATABASE " and " DATABASE "-wal lack commits that were synced");
     buf_free(&text);
-}
-
-void generation_load(struct journal *journal)
-{
-    journal->generation = db_number(&journal->db, "PRAGMA user_version", NULL);
-    journal->synced_generation = journal->generation; /* opening syncs */
-    generation_check(journal, &journal->db, journal->generation);
 }
 
 void generation_put(struct db *db, int64_t generation)

@@ -55,7 +55,7 @@ static void sql_checksum(sqlite3_context *context, int count, sqlite3_value **va
 
 void db_fail(struct db *db, int code, const char *doing)
 {
-    if (!db->status)
+    if (code && !db->status)
         db->status = error_set(&db->error, code, "cannot %s the state directory %s: %s", doing,
                                db->directory, strerror(code));
 }
@@ -146,7 +146,7 @@ void db_close(struct db *db, bool checkpoint)
     sqlite3_close(db->handle);
     db->handle = NULL;
     if (db->files.vfs.zName)
-        db_files_unregister(&db->files);
+        sqlite3_vfs_unregister(&db->files.vfs);
 }
 
 static sqlite3_file *db_log(struct db *db)

@@ -32,7 +32,6 @@ struct db_files {
 
 int db_files_create(int directory, const char *name); /* an empty database with room for sums */
 void db_files_register(struct db_files *files, enum page_checking checking);
-void db_files_unregister(struct db_files *files);
 
 /* Notes where the next commit begins, unless there is a mark already. */
 void db_files_mark_log(struct db_files *files);
@@ -78,7 +77,7 @@ void db_open(struct db *db, const char *directory, const char *name, enum page_c
 /* Without checkpoint, the files are left exactly as they are. */
 void db_close(struct db *db, bool checkpoint);
 
-/* Each records a failure unless there is one already. doing is "read", "write" or the like. */
+/* Each records a failure, unless there is one already or code is 0. doing is "read" or the like. */
 void db_fail(struct db *db, int code, const char *doing);
 void db_damaged(struct db *db, const char *what);
 

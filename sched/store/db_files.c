@@ -199,11 +199,6 @@ static int file_control(sqlite3_file *base, int operation, void *argument)
     return SQLITE_NOTFOUND;
 }
 
-static int file_sector_size(sqlite3_file *base)
-{
-    return DB_PAGE_BYTES;
-}
-
 static int file_traits(sqlite3_file *base)
 {
     return SQLITE_IOCAP_POWERSAFE_OVERWRITE;
@@ -221,7 +216,6 @@ static const sqlite3_io_methods file_methods = {
     .xUnlock = file_lock,
     .xCheckReservedLock = file_is_reserved,
     .xFileControl = file_control,
-    .xSectorSize = file_sector_size,
     .xDeviceCharacteristics = file_traits,
 };
 
@@ -259,11 +253,6 @@ void db_files_register(struct db_files *files, enum page_checking checking)
     files->vfs.szOsFile = MAX(files->vfs.szOsFile, (int)sizeof(struct db_file));
     files->vfs.xOpen = files_open;
     sqlite3_vfs_register(&files->vfs, false);
-}
-
-void db_files_unregister(struct db_files *files)
-{
-    sqlite3_vfs_unregister(&files->vfs);
 }
 
 void db_files_mark_log(struct db_files *files)

@@ -26,17 +26,6 @@ int small_file_create(int directory, const char *name, struct bytes text)
     return status;
 }
 
-int small_file_replace(int directory, const char *name, struct bytes text)
-{
-    char *draft = xasprintf("%s.new", name);
-    unlinkat(directory, draft, 0);
-    int status = small_file_create(directory, draft, text);
-    if (!status && renameat(directory, draft, directory, name))
-        status = -errno;
-    free(draft);
-    return status;
-}
-
 int small_file_read(int directory, const char *name, struct buf *text)
 {
     int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);

@@ -85,8 +85,7 @@ static void format_write(struct journal *journal)
     int status = disk_replace_file(path, bytes_of(text));
     free(path);
     free(text);
-    if (status)
-        db_fail(&journal->db, -status, "write to");
+    db_fail(&journal->db, -status, "write to");
 }
 
 /* A file that is not there has been moved already. Without a new name, it is removed. */
@@ -133,7 +132,9 @@ static bool database_open(struct journal *journal)
         return true;
     db_open(db, journal->path, DATABASE, PAGES_CHECKED);
     db_script(db, settings);
-    generation_load(journal);
+    journal->generation = db_number(db, "PRAGMA user_version", NULL);
+    journal->synced_generation = journal->generation; /* opening syncs */
+    generation_check(journal, db, journal->generation);
     bool is_sound = db->status || db_is_sound(db, NULL);
     journal->pages_mended += db->files.pages_mended;
     return is_sound;

@@ -13,7 +13,6 @@
 
 /* For files of a few lines that need no sync. They are private; a taken name is -EEXIST. */
 int small_file_create(int directory, const char *name, struct bytes text);
-int small_file_replace(int directory, const char *name, struct bytes text);
 int small_file_read(int directory, const char *name, struct buf *text);
 
 /* The greatest N among the files PREFIX + N, or 0; and the removal of all outside a range. */
@@ -108,7 +107,7 @@ struct journal {
     int fatal;        /* -EBADMSG or -ESTALE: nothing more is ever written */
     struct error fatal_error;
 
-    /* What opening it met. */
+    /* The damage that opening it found. */
     int pages_mended;
     uint64_t flaws;
     bool was_repaired;
@@ -122,7 +121,7 @@ struct journal {
     const struct writes *unstored;
     int unstored_code;
 
-    /* What saves a query while it is true. A failed transaction forgets them all. */
+    /* Caches, each of which saves a query. A failed transaction empties them. */
     uint64_t live_run;
     struct bookmark bookmark;
     struct buf environment;
@@ -175,7 +174,7 @@ bool database_rebuild(struct journal *journal, int format, bool is_salvage);
 
 /* ---- migration.c ---- */
 
-int format_of_database(const struct journal *journal); /* for when the file format cannot tell */
+int format_of_database(const struct journal *journal); /* for when the format file cannot tell */
 
 /* Stores a row of format 1, unless it makes no sense. Returns whether it did. */
 bool migration_put(struct journal *journal, const char *table, const struct cell *row);
@@ -185,8 +184,7 @@ bool migration_put(struct journal *journal, const char *table, const struct cell
 int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]);
 void census_read(int directory, uint64_t jobs[STATE_COUNT]);
 
-/* These two fail if the database is behind the census. */
-void generation_load(struct journal *journal);
+/* Fails if the database is behind the census. */
 void generation_check(const struct journal *journal, struct db *db, int64_t generation);
 void generation_put(struct db *db, int64_t generation);
 void generation_advance(struct journal *journal); /* before a sync; a failure does no harm */
@@ -205,6 +203,8 @@ void journal_put_source_row(struct journal *journal, const struct source *source
 void journal_clear_uncertainty(struct journal *journal);
 void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task,
                          struct bytes changes);
+void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
+                          uint32_t item_count);
 void journal_rename_job(struct journal *journal, uint32_t job, const char *name);
 void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file);
 
@@ -214,15 +214,6 @@ static inline uint64_t job_runs_from(uint64_t job)
     return job << RUN_SERIAL_BITS;
 }
 
-/* ---- lists.c ---- */
-
-/* Stores the source's command list or each_line file. Gives what its own row keeps of its text. */
-struct bytes journal_put_list(struct journal *journal, const struct source *source);
-void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
-                          uint32_t item_count);
-void journal_read_list(struct journal *journal, uint64_t run, uint64_t offset, size_t len,
-                       struct buf *out);
-
 /* ---- records.c ---- */
 
 void journal_put_record(struct journal *journal, const struct record *record, struct bytes value);
@@ -230,7 +221,7 @@ void journal_put_report(struct journal *journal, struct attempt_id id, struct by
 void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
                      struct bytes piece, uint64_t keep_from);
 
-/* ---- chunks.c ---- */
+/* ---- output.c ---- */
 
 /* Names a sequence of bytes: an attempt's output, or with STREAM_LIST a run's list. */
 struct chunk_sequence {
@@ -239,25 +230,14 @@ struct chunk_sequence {
 };
 
 #define STREAM_LIST (-1)
+#define GROUP_TASKS 256
 #define MAX_CHUNK_BYTES (64 * KIB) /* a read checks each chunk that it touches as a whole */
-
-/* The columns that chunk_read needs first in its row. */
-#define CHUNK_COLUMNS "start, length, pack, at, data, pack_sum"
 
 /* Returns by how much the sequence grew. */
 int64_t chunks_append(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                       struct bytes data);
-uint64_t chunks_size(struct journal *journal, struct chunk_sequence sequence);
 void chunks_read(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                  size_t len, struct buf *out);
-
-/* Adds the sequence's bytes from offset to the end of the row's chunk, or the first len of them. */
-void chunk_read(struct journal *journal, const struct rows *row, uint64_t offset, size_t len,
-                struct buf *out);
-
-/* ---- output.c ---- */
-
-#define GROUP_TASKS 256
 
 void journal_begin_attempt(struct journal *journal, struct attempt_id id);
 void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,

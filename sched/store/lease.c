@@ -70,7 +70,7 @@ static const char *line_take(char **rest)
     return *rest ? strsep(rest, "\n") : "";
 }
 
-/* A lease that is still being written, or was cut short, names a holder that is nowhere near. */
+/* A lease that is still being written, or was cut short, reads as that of another host. */
 static int holder_read(int directory, uint64_t number, struct lease_holder *holder)
 {
     struct word name = numbered_file_name(PREFIX, number);

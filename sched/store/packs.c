@@ -37,8 +37,7 @@ static void packs_recover(struct packs *packs)
     if (db->status)
         return;
     int status = numbered_files_keep(packs->directory, "", 1, last);
-    if (status)
-        db_fail(db, -status, "read");
+    db_fail(db, -status, "read");
     if (!last)
         return;
     int fd = packs->last.fd = pack_open(packs, last, O_RDWR);
@@ -74,12 +73,6 @@ void packs_close(struct packs *packs)
         close(packs->directory);
 }
 
-static void packs_check(struct packs *packs, int status, const char *doing)
-{
-    if (status)
-        db_fail(packs->db, -status, doing);
-}
-
 void packs_sync(struct packs *packs)
 {
     if (packs->db->status)
@@ -88,7 +81,7 @@ void packs_sync(struct packs *packs)
     /* EINVAL is from file systems whose folders need no syncing. */
     if (!status && packs->has_new_name && fsync(packs->directory) && errno != EINVAL)
         status = -errno;
-    packs_check(packs, status, "sync");
+    db_fail(packs->db, -status, "sync");
     /*
      * A log that stayed on the disk without the output that it speaks of would show the next mount
      * tasks that are done, and their workers would be told to drop the only copy.
@@ -123,8 +116,8 @@ struct pack_place packs_append(struct packs *packs, struct bytes data)
         packs->last.fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
         packs->has_new_name = true;
     }
-    packs_check(packs, packs->last.fd < 0 ? -errno : kept_file_write(&packs->last, data, place.at),
-                "write to");
+    db_fail(packs->db, packs->last.fd < 0 ? errno : -kept_file_write(&packs->last, data, place.at),
+            "write to");
     db_files_mark_log(&packs->db->files);
     packs->end.at += data.len;
     packs->is_unsynced = true;
@@ -160,7 +153,7 @@ bool packs_read(struct packs *packs, struct pack_place place, size_t len, struct
     if (got >= 0)
         buf_grew(out, (size_t)got);
     else if (got != -ENOENT)
-        packs_check(packs, (int)got, "read");
+        db_fail(packs->db, (int)-got, "read");
     return got == (int64_t)len;
 }
 
@@ -178,7 +171,7 @@ void packs_free_range(struct packs *packs, uint64_t pack, uint64_t from, uint64_
     int status = file->fd < 0 ? -errno : kept_file_free(file, from, to);
     kept_file_close(&other);
     if (status != -ENOENT)
-        packs_check(packs, status, "write to");
+        db_fail(packs->db, -status, "write to");
 }
 
 void packs_free_around(struct packs *packs, struct pack_place place)

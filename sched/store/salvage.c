@@ -91,8 +91,7 @@ static void first_page_renew(struct journal *journal)
         memset(page.data + PAGE_COUNT_AT, 0, sizeof(uint32_t));
         status = disk_write_at(fd, (struct bytes){ page.data, DB_PAGE_BYTES }, 0);
     }
-    if (status)
-        db_fail(&journal->db, -status, "write to");
+    db_fail(&journal->db, -status, "write to");
     if (fd >= 0)
         close(fd);
     buf_free(&page);

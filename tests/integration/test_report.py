@@ -1,12 +1,11 @@
 """report.html, as Chromium draws it. A screenshot is left in the first test's folder."""
 import contextlib
 import itertools
-import sqlite3
 
 import pytest
 
 from browser import Browser
-from harness import until
+from harness import BUILD, until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)&amp;\"'"
 
@@ -131,14 +130,7 @@ def test_a_million_attempts_make_a_small_page(mount, browser):
     job = mount.submit("large", "/bin/false", array="1-1000000%1", max_failures=1)
     assert job.wait() == "failed"
     mount.unmount()
-    with contextlib.closing(sqlite3.connect(mount.state_dir / "journal.db")) as journal, journal:
-        columns = [column[1] for column in journal.execute("PRAGMA table_info(attempts)")]
-        varied = {"task": "n", "exit": "1 + n % 4"}
-        journal.execute(
-            "WITH RECURSIVE copies (n) AS"
-            " (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT 999999)"
-            f" INSERT INTO attempts SELECT {', '.join(varied.get(name, name) for name in columns)}"
-            " FROM attempts, copies")
+    mount.command([BUILD / "copy-attempt", mount.state_dir, "1000000"])
     page = browser.open(mount.start() / "report.html")
     assert sorted(row[:3] for row in table(page, "failures")) == \
         [["250000", "exit", str(code)] for code in (1, 2, 3, 4)]
