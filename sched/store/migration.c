@@ -357,10 +357,15 @@ static void changed_keys(struct transcoder *value)
     copy_to_the_end(value, change_fields);
 }
 
+static void log_line_fields(struct transcoder *value)
+{
+    copy_numbers(value, 1, 3);
+    put_bytes(value->out, 4, take_bytes(value));
+}
+
 static void log_piece(struct transcoder *value)
 {
-    buf_add(value->out, value->rest.data, value->rest.len);
-    value->rest.len = 0;
+    copy_to_the_end(value, log_line_fields);
 }
 
 /* Returns whether the old value was whole. */
