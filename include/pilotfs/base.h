@@ -1,4 +1,4 @@
-/* Small helpers that every folder uses: memory, errors, buffers, lists, packing and text. */
+/* Small helpers for every folder: memory, errors, buffers, lists and text. None does I/O. */
 #ifndef PILOTFS_BASE_H
 #define PILOTFS_BASE_H
 
@@ -136,54 +136,6 @@ struct amounts {
 void amounts_set(struct amounts *list, const char *name, int64_t value);
 int64_t amounts_get(const struct amounts *list, const char *name); /* 0 if absent */
 void amounts_free(struct amounts *list);
-
-/*
- * The encoding of stored records and of the wire. An unsigned number is LEB128; a signed one is
- * zigzagged first; bytes follow their length; a string is bytes with its NUL, and NULL is none.
- */
-void pack_uint(struct buf *out, uint64_t value);
-void pack_int(struct buf *out, int64_t value);
-void pack_bytes(struct buf *out, struct bytes value);
-void pack_string(struct buf *out, const char *value);
-
-/* Reading past the end, or a malformed field, sets bad and gives zero. Results point into rest. */
-struct unpack {
-    struct bytes rest;
-    bool bad;
-};
-
-uint64_t unpack_uint(struct unpack *in);
-uint64_t unpack_below(struct unpack *in, uint64_t limit); /* for enums and counts */
-int64_t unpack_int(struct unpack *in);
-struct bytes unpack_bytes(struct unpack *in);
-const char *unpack_string(struct unpack *in);
-
-/*
- * Packing and unpacking by one description: a function that visits each field of a value serves
- * for both, so the two cannot drift apart. With out it packs; without, it unpacks from in.
- */
-struct codec {
-    struct buf *out;
-    struct unpack in;
-};
-
-/* Whether all that was unpacked was well-formed, and nothing is left over. */
-bool codec_is_whole(const struct codec *codec);
-
-int64_t codec_number(struct codec *codec, int64_t value);
-uint64_t codec_below(struct codec *codec, uint64_t value, uint64_t limit);
-
-#define CODEC_NUMBER(codec, field) \
-    ((field) = (__typeof__(field))codec_number(codec, (int64_t)(field)))
-#define CODEC_BELOW(codec, field, limit) \
-    ((field) = (__typeof__(field))codec_below(codec, (uint64_t)(field), limit))
-
-/* How many items follow. Each takes a byte at least, which bounds what a lie can allocate. */
-size_t codec_count(struct codec *codec, size_t count);
-
-/* What these unpack points into the packed bytes. */
-void codec_bytes(struct codec *codec, struct bytes *value);
-void codec_optional_text(struct codec *codec, const char **value);
 
 /* Short text by value, to be used within the statement: printf("%s", duration_word(ms).text). */
 struct word {
