@@ -41,6 +41,7 @@ static void plan_block(struct cluster *cluster, struct virtual_block *planned,
         .nodes = request->nodes,
         .walltime_ms = request->walltime_ms,
         .tell_ms = NEVER_MS,
+        .is_watched = true,
     };
     check_request(sim, block);
     sim->tally->blocks++;
@@ -53,10 +54,8 @@ static void block_changed(struct cluster *cluster, const struct virtual_block *c
     static const char *const words[] = { "queues", "runs", "refuses", "ends" };
     struct sim *sim = the_sim;
     struct sim_block *block = block_with_id(sim, changed->id);
-    if (!block) { /* a provider calls a block gone if it cannot find it */
-        block = VEC_PUSH(&sim->blocks);
-        *block = (struct sim_block){ .id = changed->id, .tell_ms = NEVER_MS };
-    }
+    if (block->state == BATCH_GONE)
+        return;
     sim_trace(sim, "the batch system %s block %u", words[changed->state], block->id);
     if (changed->state == BATCH_GONE)
         workers_kill(sim, block->id);
@@ -73,6 +72,12 @@ static void start_workers(struct cluster *cluster, const struct virtual_block *s
 
 /* ---- What the mount asks for ---- */
 
+static void block_watch(struct sim *sim, struct sim_block *block)
+{
+    block->is_watched = true;
+    block_tell_later(sim, block);
+}
+
 static void block_submit(struct providers *providers, const struct block_info *request,
                          bool repeated)
 {
@@ -84,22 +89,37 @@ static void block_submit(struct providers *providers, const struct block_info *r
     if (block && !repeated)
         sim_fail(sim, "block %u is submitted twice", block->id);
     if (block)
-        block_tell_later(sim, block);
+        block_watch(sim, block);
     else
         sim->plain_providers.submit(providers, request, repeated);
 }
 
-static void block_cancel(struct providers *providers, const struct block_info *block)
+static void block_cancel(struct providers *providers, const struct block_info *cancelled)
 {
-    if (mount_is_heard(the_sim))
-        the_sim->plain_providers.cancel(providers, block);
+    struct sim *sim = the_sim;
+    struct sim_block *block = block_with_id(sim, cancelled->id);
+    if (!mount_is_heard(sim))
+        return;
+    if (!block) { /* a provider calls a block gone if it cannot find it */
+        block = VEC_PUSH(&sim->blocks);
+        *block =
+            (struct sim_block){ .id = cancelled->id, .state = BATCH_GONE, .tell_ms = NEVER_MS };
+    }
+    block_watch(sim, block);
+    sim->plain_providers.cancel(providers, cancelled);
 }
 
 static void block_adopt(struct providers *providers, const struct block_info *adopted)
 {
     struct sim_block *block = block_with_id(the_sim, adopted->id);
     if (block)
-        block_tell_later(the_sim, block);
+        block_watch(the_sim, block);
+}
+
+void batch_forget_mount(struct sim *sim)
+{
+    VEC_FOREACH(block, &sim->blocks)
+        block->is_watched = false;
 }
 
 WRAPPED(void, core_block_update, struct core *core, int64_t now_ms, uint32_t block,
@@ -127,7 +147,7 @@ void batch_begin(struct sim *sim, int64_t now_ms)
 static void block_tell(struct sim *sim, struct sim_block *block)
 {
     block->tell_ms = NEVER_MS;
-    if (!sim->service)
+    if (!block->is_watched)
         return;
     sim_trace(sim, "the mount hears that block %u is in state %d", block->id, block->state);
     sim->cluster.provider_events->block_updated(sim->service, block->id, block->state, "42",

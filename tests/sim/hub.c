@@ -167,6 +167,8 @@ static bool hub_start(struct link *link, uint32_t id, const struct launch *launc
     struct sim *sim = the_sim;
     struct order order = { .kind = MESSAGE_START, mount_carries_out(sim, 0, id, start->attempt) };
     struct sim_worker *worker = worker_connected_as(sim, id);
+    if (!core_worker_has_attempt(sim->core, id, start->attempt))
+        sim_fail(sim, "a task is started that was taken back while it awaited its commit");
     if (!worker || !mount_is_heard(sim))
         return false;
     order.execution.gpus = start->start.gpus;

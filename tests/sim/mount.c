@@ -165,6 +165,7 @@ static void mount_restart_later(struct sim *sim)
 {
     mount_close(sim);
     workers_cut_off(sim);
+    batch_forget_mount(sim);
     sim->mount_ms =
         sim_now(sim) + sim_below(sim, sim_chance(sim, 25) ? 20 * MINUTE_MS : 5 * SECOND_MS);
     sim->tally->restarts++;

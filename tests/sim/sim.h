@@ -78,6 +78,7 @@ struct sim_block {
     int nodes;
     enum batch_state state;
     int64_t walltime_ms, starts_ms, tell_ms;
+    bool is_watched; /* this mount has submitted, adopted or cancelled it */
     int64_t used_ms; /* until its last task began: between polls, the mount cannot know of more */
 };
 
@@ -286,6 +287,7 @@ void hub_step(struct sim *sim, int64_t *next_ms);
 /* ---- batch.c ---- */
 
 struct sim_block *block_with_id(struct sim *sim, uint32_t id);
+void batch_forget_mount(struct sim *sim);
 void batch_begin(struct sim *sim, int64_t now_ms);
 void batch_step(struct sim *sim, int64_t *next_ms);
 void batch_break(struct sim *sim);

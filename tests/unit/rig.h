@@ -18,7 +18,7 @@ struct rig_attempt {
 struct rig {
     union {
         struct cluster cluster;
-        int64_t now_ms; /* the cluster's */
+        int64_t now_ms; /* the cluster's first member */
     };
     struct core *core;
     int64_t wake_ms;
