@@ -1,6 +1,6 @@
 /*
- * Virtual batch systems and workers that drive the real core on a virtual clock. Nothing here does
- * I/O, and the same input always gives the same forecast.
+ * Forecasts: the real service and core, on a virtual cluster and clock. Nothing here does I/O, and
+ * the same input always gives the same forecast.
  */
 #ifndef PILOTFS_VIRTUAL_H
 #define PILOTFS_VIRTUAL_H

@@ -36,7 +36,7 @@ static int64_t core_clock_now_ms(const struct core_clock *clock)
     return (clock_read_ns(CLOCK_BOOTTIME) + clock->origin_ns) / MILLISECOND_NS;
 }
 
-/* The two clocks cannot be read at one instant, so a lead that may still be true is kept. */
+/* The two clocks cannot be read at one instant, so keep the old lead if it is within the error. */
 static int64_t lead_measure(const struct core_clock *clock)
 {
     int64_t before_ns = clock_read_ns(CLOCK_BOOTTIME) + clock->origin_ns;
@@ -85,7 +85,7 @@ static void clock_file_load(struct core_clock *clock)
     buf_free(&text);
 }
 
-/* A disk that cannot take it has its own way of being reported, and the clock needs no file. */
+/* A failure is ignored: the store reports a failing disk, and the clock works without a file. */
 static void clock_file_write(uv_work_t *work)
 {
     struct core_clock *clock = CONTAINER_OF(work, struct core_clock, work);

@@ -7,6 +7,9 @@
  *
  * What a worker sends is acknowledged later still, after a sync, since it then drops its own copy.
  * A service with no state directory goes from the first step straight to the last.
+ *
+ * Only a job's text and keys go the other way, to the store first and then to the core (save.c and
+ * change.c): a full disk must refuse them, and the core could not take them back.
  */
 #include "sched/service/private.h"
 

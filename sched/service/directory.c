@@ -122,8 +122,8 @@ static const char *variable_of(const struct buf *environment, const char *name_a
 }
 
 /*
- * A program that was started elsewhere has moved by itself, and $PWD says from where. But a shell
- * moves because its user does, and the home is where all start who have chosen nothing.
+ * If a program has changed into the mount by itself, its $PWD still says where it was started. The
+ * home does not count, since every login starts there without anyone choosing it.
  */
 char *writer_starting_directory(const struct service *service, const struct buf *environment,
                                 bool may_be_home)

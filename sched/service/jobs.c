@@ -208,7 +208,7 @@ struct job_touch {
     struct file_facts file;
 };
 
-/* It takes its turn, or a save under way would bring back the facts that it was given. */
+/* It waits in the queue, or a save under way would overwrite the new times and mode. */
 static void touch_start(struct job_request *request)
 {
     struct job_touch *touch = CONTAINER_OF(request, struct job_touch, request);

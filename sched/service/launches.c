@@ -127,7 +127,7 @@ struct launch_loading {
 };
 
 /* A job of an older release was not checked when it was saved, and the mount may have moved. */
-static void launch_place(struct cached_launch *cached, const struct source *source)
+static void launch_choose_directory(struct cached_launch *cached, const struct source *source)
 {
     const struct service *service = cached->service;
     bool has_directory = source_has_directory(service, source);
@@ -156,7 +156,7 @@ static int launch_take_source(void *context, const struct source *source)
         return status;
     cached->has_items = source->item_count > 0;
     cached->job = xstrdup(source->name);
-    launch_place(cached, source);
+    launch_choose_directory(cached, source);
     if (source->suffix != SUFFIX_JOB && source->suffix != SUFFIX_CMDS)
         script_tidy(source->text, &cached->script);
 

@@ -280,7 +280,7 @@ static void rereading_free(struct list_rereading *rereading)
     free(rereading);
 }
 
-/* A dropped task's output leaves its job's as that of an earlier attempt does. */
+/* Beginning a new attempt takes a dropped task's output out of its job's joined output. */
 static void reading_store(struct service *service, const struct list_reading *reading)
 {
     struct writes *writes = store_writes(service->store);

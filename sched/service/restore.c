@@ -1,4 +1,6 @@
-/* Gives a new core all that the journal holds. What cannot be used costs only what depends on it.
+/*
+ * Gives a new core all that the journal holds. A text or record that is refused leaves the core
+ * unusable, so it is noted, and the restoring starts over without it.
  */
 #include "pilotfs/recovery.h"
 #include "sched/service/private.h"
@@ -49,7 +51,7 @@ static char *restore_parse(struct restore *restore, const struct source *source,
     return xasprintf("its stored file was valid, and now is refused: %s", error.text);
 }
 
-/* Its records belong to tasks that it no longer has. */
+/* The run comes back invalid. Its records are skipped, since its tasks are no longer known. */
 static void restore_unknown(struct restore *restore, const struct source *source, const char *cause)
 {
     struct source invalid = *source;

@@ -157,8 +157,8 @@ static bool path_is_relative(const char *path)
     return path && *path != '/';
 }
 
-/* Settles the writer's directory, and checks the paths that start there. It blocks. */
-static void save_place(struct job_save *save)
+/* Chooses the job's directory, and checks the paths that start there. It blocks. */
+static void save_choose_directory(struct job_save *save)
 {
     const struct service *service = save->request.service;
     if (service_is_in_mount(service, save->cwd)) {
@@ -193,7 +193,7 @@ static bool save_needs_disk(const struct job_save *save)
            service_is_in_mount(save->request.service, save->cwd);
 }
 
-/* A dependency may be about to write it. Until then, one task stands for all. */
+/* The list may be missing if a dependency is to write it. Until then, the job has one task. */
 static int save_read_list(struct job_save *save)
 {
     const struct service *service = save->request.service;
@@ -215,7 +215,7 @@ static void save_work(uv_work_t *work)
     if (!save->has_spec)
         save_parse(save);
     if (save->has_spec)
-        save_place(save);
+        save_choose_directory(save);
     if (!save->verdict && save->spec.each_line)
         save->verdict = save_read_list(save);
     if (save->verdict)

@@ -11,12 +11,70 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* ---- The agenda ---- */
+
+#define CHILDREN 4 /* a large heap outgrows the cache, and each level is a miss */
+
+/* At one instant they happen in this order, so a task may end just as its block does. */
+enum cluster_event_kind {
+    SITE_ANSWERS,
+    BLOCK_ENTERS_QUEUE,
+    BLOCK_STARTS,
+    WORKERS_START,
+    ATTEMPT_ENDS,
+    WORKER_LEAVES,
+    BLOCK_GOES,
+};
+
+struct cluster_event {
+    int64_t at_ms;
+    enum cluster_event_kind kind;
+    uint32_t id; /* of the site, block or worker; for an attempt, of its worker */
+    struct attempt_id attempt;
+    enum reason reason;
+};
+
+static bool comes_before(const struct cluster_event *a, const struct cluster_event *b)
+{
+    if (a->at_ms != b->at_ms)
+        return a->at_ms < b->at_ms;
+    return a->kind != b->kind ? a->kind < b->kind : a->id < b->id;
+}
+
 static void schedule(struct cluster *cluster, struct cluster_event event, int64_t in_ms)
 {
     if (in_ms == NEVER_MS)
         return;
     event.at_ms = cluster->now_ms + in_ms;
-    agenda_add(&cluster->agenda, event);
+    VEC_PUSH(&cluster->agenda);
+    struct cluster_event *items = cluster->agenda.items;
+    size_t at = cluster->agenda.count - 1;
+    for (; at && comes_before(&event, &items[(at - 1) / CHILDREN]); at = (at - 1) / CHILDREN)
+        items[at] = items[(at - 1) / CHILDREN];
+    items[at] = event;
+}
+
+int64_t cluster_next_ms(const struct cluster *cluster)
+{
+    return cluster->agenda.count ? cluster->agenda.items->at_ms : NEVER_MS;
+}
+
+static struct cluster_event agenda_take(struct cluster *cluster)
+{
+    struct cluster_event *items = cluster->agenda.items;
+    struct cluster_event first = items[0], last = items[--cluster->agenda.count];
+    size_t at = 0;
+    for (size_t child = 1; child < cluster->agenda.count; at = child, child = CHILDREN * at + 1) {
+        for (size_t other = child + 1, end = MIN(child + CHILDREN, cluster->agenda.count);
+             other < end; other++)
+            if (comes_before(&items[other], &items[child]))
+                child = other;
+        if (!comes_before(&items[child], &last))
+            break;
+        items[at] = items[child];
+    }
+    items[at] = last;
+    return first;
 }
 
 /* ---- Batch systems ---- */
@@ -199,9 +257,9 @@ static void attempt_end(struct cluster *cluster, const struct cluster_event *end
 
 bool cluster_step(struct cluster *cluster)
 {
-    if (agenda_next_ms(&cluster->agenda) > cluster->now_ms)
+    if (cluster_next_ms(cluster) > cluster->now_ms)
         return false;
-    struct cluster_event event = agenda_take(&cluster->agenda);
+    struct cluster_event event = agenda_take(cluster);
     switch (event.kind) {
     case SITE_ANSWERS:
         cluster->hooks.describe_site(cluster, event.id);
@@ -237,7 +295,7 @@ int64_t cluster_settle(struct cluster *cluster)
         while (cluster_step(cluster))
             continue;
         next_ms = service_step(cluster->service);
-        next_ms = MIN(next_ms, agenda_next_ms(&cluster->agenda));
+        next_ms = MIN(next_ms, cluster_next_ms(cluster));
     } while (next_ms <= cluster->now_ms);
     return next_ms;
 }

@@ -36,35 +36,6 @@ struct cluster_hooks {
     int64_t (*task_ms)(struct cluster *cluster, uint32_t worker, const struct message *start);
 };
 
-/* At one instant they happen in this order, so a task may end just as its block does. */
-enum cluster_event_kind {
-    SITE_ANSWERS,
-    BLOCK_ENTERS_QUEUE,
-    BLOCK_STARTS,
-    WORKERS_START,
-    ATTEMPT_ENDS,
-    WORKER_LEAVES,
-    BLOCK_GOES,
-};
-
-struct cluster_event {
-    int64_t at_ms;
-    enum cluster_event_kind kind;
-    uint32_t id; /* of the site, block or worker; for an attempt, of its worker */
-    struct attempt_id attempt;
-    enum reason reason;
-};
-
-/* A heap, soonest first; zero is empty. */
-struct agenda {
-    struct cluster_event *items;
-    size_t count, cap;
-};
-
-void agenda_add(struct agenda *agenda, struct cluster_event event);
-int64_t agenda_next_ms(const struct agenda *agenda); /* NEVER_MS if it is empty */
-struct cluster_event agenda_take(struct agenda *agenda);
-
 struct cluster {
     int64_t now_ms;
     struct cluster_hooks hooks;
@@ -75,7 +46,7 @@ struct cluster {
     const struct link_events *link_events;
     const struct provider_events *provider_events;
 
-    struct agenda agenda;
+    VEC(struct cluster_event) agenda; /* a heap, soonest first */
     VEC(struct virtual_block) blocks; /* by id */
     uint64_t last_token;
 };
@@ -86,8 +57,8 @@ void cluster_free(struct cluster *cluster);
 /* Opens a service on it. The state directory may be NULL. */
 int cluster_open_service(struct cluster *cluster, const char *state_directory, struct error *error);
 
-/* Lets one event that is due happen. False if there is none. */
-bool cluster_step(struct cluster *cluster);
+int64_t cluster_next_ms(const struct cluster *cluster); /* NEVER_MS if no event is planned */
+bool cluster_step(struct cluster *cluster);             /* one event; false if none is due */
 
 /* Runs it and the service until both have finished this instant, and gives the next. */
 int64_t cluster_settle(struct cluster *cluster);

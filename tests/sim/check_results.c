@@ -110,6 +110,14 @@ static void check_same(struct sim *sim, char **before, char *after)
     free(after);
 }
 
+void check_adopted(struct sim *sim)
+{
+    struct block_info info;
+    VEC_FOREACH(block, &sim->blocks)
+        if (core_block(sim->core, block->id, &info) && info.is_at_provider && !block->is_watched)
+            sim_fail(sim, "block %u is not watched after a restart", block->id);
+}
+
 /* Settling may request blocks, but gives no job a new state while every worker is away. */
 void check_restart(struct sim *sim)
 {

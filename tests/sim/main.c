@@ -81,7 +81,7 @@ static void sim_advance(struct sim *sim, int64_t until_ms)
         workers_step(sim, &next_ms);
         mount_step(sim, &next_ms);
         check_jobs(sim);
-        sim_is_due(sim, agenda_next_ms(&sim->cluster.agenda), &next_ms);
+        sim_is_due(sim, cluster_next_ms(&sim->cluster), &next_ms);
         if (next_ms == NEVER_MS || next_ms > until_ms) {
             sim->cluster.now_ms = until_ms == NEVER_MS ? sim_now(sim) : until_ms;
             return;

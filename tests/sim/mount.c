@@ -139,6 +139,7 @@ static void mount_start(struct sim *sim)
     sim->damages_records = true;
     service_free(service_restored(sim));
     sim->damages_records = false;
+    check_adopted(sim);
     check_restart(sim);
     sites_write(sim);
     check_core(sim);

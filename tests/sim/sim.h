@@ -310,6 +310,7 @@ struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id
 
 void check_jobs(struct sim *sim);
 void check_before_restart(struct sim *sim);
+void check_adopted(struct sim *sim);
 void check_restart(struct sim *sim);
 void check_report(struct sim *sim, const struct attempt_report *report);
 void check_loss(struct sim *sim, const struct attempt_report *report);

@@ -166,7 +166,7 @@ static void settle(struct rig *rig)
         while (cluster_step(&rig->cluster))
             check(rig);
         rig->wake_ms = service_step(rig->cluster.service);
-    } while (MIN(rig->wake_ms, agenda_next_ms(&rig->cluster.agenda)) <= rig->now_ms);
+    } while (MIN(rig->wake_ms, cluster_next_ms(&rig->cluster)) <= rig->now_ms);
     check(rig);
 }
 
