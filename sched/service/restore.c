@@ -2,7 +2,6 @@
  * Gives a new core all that the journal holds. A text or record that is refused leaves the core
  * unusable, so it is noted, and the restoring starts over without it.
  */
-#include "pilotfs/recovery.h"
 #include "sched/service/private.h"
 
 /* A stored text or record that was refused, and that the next pass leaves out. */

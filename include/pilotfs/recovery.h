@@ -1,1 +1,0 @@
-#include "pilotfs/core.h"
