@@ -55,7 +55,7 @@ static enum verdict verdict_on_state(enum edge_kind kind, enum state state)
     return state == STATE_DONE || kind == EDGE_AFTER_ANY ? VERDICT_MET : VERDICT_BROKEN;
 }
 
-static enum verdict verdict_on(enum edge_kind kind, const struct job *target)
+enum verdict verdict_on(enum edge_kind kind, const struct job *target)
 {
     /* Nothing of a job that has not begun is settled, not even which indexes it has. */
     if (target->phase != PHASE_CLOSED || (target->state == STATE_HELD && !target->started_ms))

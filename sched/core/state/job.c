@@ -36,7 +36,7 @@ bool job_has_edges(const struct job *job)
 }
 
 /* A job is in the first of these states that any of its tasks is in. */
-static enum state job_derive_state(const struct job *job)
+enum state job_derive_state(const struct job *job)
 {
     static const enum state precedence[] = { STATE_RUNNING,   STATE_QUEUED,  STATE_WAITING,
                                              STATE_HELD,      STATE_INVALID, STATE_FAILED,
