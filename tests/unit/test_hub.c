@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "pilotfs/link.h"
+#include "pilotfs/system.h"
 #include "providers/link/message.h"
 #include "tests/unit/scratch_tree.h"
 
@@ -486,6 +487,76 @@ static void a_spool_carries_results_and_fails_the_task_if_they_cannot_be_placed(
     assert_file_holds("out/file", "result");
 }
 
+#define ADD(out, literal) buf_add(out, literal, sizeof(literal) - 1)
+
+/* Adds bytes after their length, which format 1 writes in one or two bytes of seven bits. */
+static void add_counted(struct buf *out, const void *data, size_t len)
+{
+    unsigned char count[] = { (len & 127) | (len > 127 ? 128 : 0), len >> 7 };
+    buf_add(out, count, len > 127 ? 2 : 1);
+    buf_add(out, data, len);
+}
+
+static void add_frame(struct buf *spool, struct buf *content)
+{
+    size_t begun = frame_begin(spool);
+    buf_add(spool, content->data, content->len);
+    frame_end(spool, begun);
+    buf_free(content);
+}
+
+/* As pilotfs 0.1.0 wrote it: one result, out, which holds "result". */
+static void spool_write_format_1(struct rig *rig, const struct crypto_key *secret)
+{
+    static const struct bytes call_ends[] = { { "\0\0\0\6result", 10 },
+                                              { "\1\4out\0\xc8\x86\4\2x\0\6\0\0\0\0\0\0", 19 } };
+    struct buf ticket = { 0 }, spool = { 0 }, frame = { 0 };
+    ADD(&ticket, "t\2\0\2\2j\0\2\0");
+    add_counted(&ticket, rig->root, strlen(rig->root) + 1);
+    ADD(&ticket, "\0\1\4out\0");
+    key_add_tag(secret, buf_bytes(&ticket), &ticket);
+
+    ADD(&frame, SPOOL_MAGIC "\1");
+    add_frame(&spool, &frame);
+    ADD(&frame, "\0\0\0\0\2\0\4far\0\1\0\1\0\0\0\0\0\0\0");
+    add_frame(&spool, &frame);
+    for (char verb = STAGE_WRITE; verb <= STAGE_PLACE; verb++) {
+        struct buf call = { 0 };
+        buf_add(&call, &verb, 1);
+        add_counted(&call, ticket.data, ticket.len);
+        buf_add(&call, call_ends[verb - STAGE_WRITE].data, call_ends[verb - STAGE_WRITE].len);
+        ADD(&frame, "\21\0\0\0\0");
+        add_counted(&frame, call.data, call.len);
+        add_frame(&spool, &frame);
+        buf_free(&call);
+    }
+    ADD(&frame, "\2\2\0\2\0\0\0\0\0\0");
+    add_frame(&spool, &frame);
+    ADD(&frame, "\4\0\0\0\0");
+    add_frame(&spool, &frame);
+    assert_int_equal(disk_replace_file("link/spool/1.spool", buf_bytes(&spool)), 0);
+    buf_free(&ticket);
+    buf_free(&spool);
+}
+
+static void a_spool_of_format_1_places_its_results_if_its_ticket_is_ours(void **state)
+{
+    struct rig *rig = *state;
+    struct buf keys = { 0 };
+    mount_start(rig, false);
+    assert_int_equal(disk_read_file("link/key", KIB, &keys), 0);
+    const struct crypto_key *shared = (const void *)keys.data, *secret = shared + 1;
+    spool_write_format_1(rig, shared);
+    link_ops.collect(rig->link, on_collected, rig);
+    expect_diary(rig, "collected", "done() hello(far) away result(stage) bye collected ");
+    spool_write_format_1(rig, secret);
+    link_ops.collect(rig->link, on_collected, rig);
+    expect_diary(rig, "collected", "hello(far) away result() bye collected ");
+    assert_file_holds("out", "result");
+    assert_int_equal(tree_mode("out"), 0644);
+    buf_free(&keys);
+}
+
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, rig_open, rig_close)
 
 int main(void)
@@ -505,6 +576,7 @@ int main(void)
         RIGGED(a_damaged_spool_is_set_aside_and_costs_no_other),
         RIGGED(a_spool_is_kept_if_the_mount_is_stopping_but_not_if_it_is_stale),
         RIGGED(a_spool_carries_results_and_fails_the_task_if_they_cannot_be_placed),
+        RIGGED(a_spool_of_format_1_places_its_results_if_its_ticket_is_ours),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -127,16 +127,37 @@ def test_a_worker_names_a_mount_of_another_version_and_exits(bare_mount, join, n
     assert "it speaks version 99 of the link" in started.log
 
 
-@pytest.mark.parametrize("frame", [struct.pack("<I", (16 << 20) + 1), b"\3\0\0\0\xff\xff\xff"],
-                         ids=["oversized", "malformed"])
-def test_a_bad_frame_ends_the_connection_at_once(mount, frame):
-    join = JoinFile.of(mount.site("local"))
+def open_locally(join, version):
+    """A connection that has proven the key. Frames on a Unix socket are not encrypted."""
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(DEADLINE)
     connection.connect(join.values("address")[0].replace("@", "\0"))
     proof = bytes(HEADER_BYTES)
-    proof += tag(join.key, greet(connection, join.key, VERSION) + proof)
-    assert heard_after(connection, proof + frame) == b""  # not even a heartbeat
+    connection.sendall(proof + tag(join.key, greet(connection, join.key, version) + proof))
+    return connection
+
+
+@pytest.mark.parametrize("attempts", [b"\0", b"\1\2\0\2"], ids=["idle", "busy"])
+def test_a_worker_of_the_first_release_is_kept_only_while_it_has_tasks(mount, attempts):
+    site = mount.add_site("hand", "passive")
+    until(lambda: site.read("join"), "the join file")
+    hello = b"\0\0\0\0\2\0\5hand\0\4old\0\2x\0\2\2\0\2\xfe\xff\xff\x7f" + attempts
+    with open_locally(JoinFile.of(mount.site("local")), 1) as connection:
+        connection.sendall(struct.pack("<I", len(hello)) + hello)
+        heard = connection.makefile("rb").read(4)
+        until(lambda: "is older than this mount" in mount.errors, "a line in errors")
+        if attempts == b"\0":
+            assert (heard, mount.workers()) == (b"", [])
+        else:
+            assert heard == bytes(4)  # a heartbeat, and no message that it could not read
+            assert [worker.status["host"] for worker in mount.workers()] == ["old"]
+
+
+@pytest.mark.parametrize("frame", [struct.pack("<I", (16 << 20) + 1), b"\3\0\0\0\xff\xff\xff"],
+                         ids=["oversized", "malformed"])
+def test_a_bad_frame_ends_the_connection_at_once(mount, frame):
+    connection = open_locally(JoinFile.of(mount.site("local")), VERSION)
+    assert heard_after(connection, frame) == b""  # not even a heartbeat
     mount.run("regardless", "true")
 
 
