@@ -11,6 +11,7 @@
 #include "providers/stage/stage.h"
 #include "schema/wire.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -147,6 +148,7 @@ static void peer_greet(struct peer *peer, const struct message *message)
         return;
     }
     peers_disconnect(link, answer.welcome.worker);
+    assert(!peer->is_stranger && !peer->is_worker);
     peer_remove_from_list(peer);
     peer->is_worker = true;
     peer_add_to_list(peer);

@@ -1,4 +1,5 @@
 /* The hub's end of a relay. Each stream that it carries becomes a peer like any other. */
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <uthash.h>
@@ -286,6 +287,7 @@ bool relays_ask(struct link *link, uint32_t id, const struct spool_question *que
     struct relay *relay = relay_from(link, id);
     if (!relay || relay->id != id)
         return false;
+    assert(!relay->question);
     relay->question = question;
     if (relay->is_up)
         relay_send_question(relay);

@@ -7,6 +7,7 @@
 #include "pilotfs/system.h"
 #include "providers/worker/worker.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -96,6 +97,7 @@ static int backlog_spill(struct output_backlog *backlog, const char *folder)
 
 static void cursors_move(struct output_backlog *backlog, uint64_t acked, uint64_t sent)
 {
+    assert(acked <= sent && sent <= backlog->end);
     backlog->totals->in_flight_bytes -= (int64_t)(backlog->sent - backlog->acked);
     backlog->totals->in_flight_bytes += (int64_t)(sent - acked);
     backlog->acked = acked;

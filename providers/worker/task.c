@@ -1,6 +1,7 @@
 /* The life of an attempt on a worker: stage in, run, stage out, and wait to be acknowledged. */
 #include "providers/worker/recipe.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -49,6 +50,7 @@ static void task_free(struct worker_task *task)
 static void task_end(struct worker_task *task)
 {
     struct worker_process *worker = task->worker;
+    assert(task->phase != TASK_ENDED && !task->slot);
     if (task->transfer)
         transfer_cancel(task->transfer);
     if (task->folder)
@@ -333,6 +335,7 @@ static void outcome_take(struct worker_task *task, const struct shepherd_notice 
 
 void task_exited(struct worker_task *task, const struct shepherd_notice *end)
 {
+    assert(task->phase == TASK_RUNNING);
     task->slot = NULL;
     captures_finish(task);
     outcome_take(task, end);
