@@ -12,6 +12,7 @@
 #ifndef PILOTFS_CORE_H
 #define PILOTFS_CORE_H
 
+#include "pilotfs/batch.h"
 #include "pilotfs/spec.h"
 
 struct core;
@@ -269,15 +270,6 @@ void core_site_remove(struct core *core, int64_t now_ms, uint32_t site);
 int core_site_verb(struct core *core, int64_t now_ms, uint32_t site, const struct verb *verb,
                    struct error *error);
 
-/* What a batch system tells of one of its queues; 0 where it tells nothing or has no limit. */
-struct queue_facts {
-    const char *name; /* may be NULL if is_default */
-    bool is_default;
-    int64_t max_time_ms;
-    int max_nodes;
-    struct node_size node; /* of its largest node */
-};
-
 /* No block is planned for a changed site until this has been called, with no facts if need be. */
 void core_site_learn(struct core *core, int64_t now_ms, uint32_t site,
                      const struct queue_facts *queues, size_t count);
@@ -286,13 +278,6 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t site,
 void core_site_note(struct core *core, int64_t now_ms, uint32_t site, const char *note);
 
 /* ---- Blocks ---- */
-
-enum batch_state {
-    BATCH_QUEUED,
-    BATCH_RUNNING,
-    BATCH_REFUSED, /* rejected, or accepted but never able to start; the core cancels it */
-    BATCH_GONE,    /* collect its workers' spools first: those still here are lost at once */
-};
 
 /*
  * batch_id and words (the batch system's own, or the pilot's last output) may be NULL. The words
