@@ -4,6 +4,7 @@
 #include "pilotfs/provider.h"
 #include "pilotfs/system.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -143,6 +144,7 @@ static int check_program_outside(const char *mount_path, struct error *error)
  */
 static void await_turn(struct mounting *mounting)
 {
+    assert(mounting->state_directory);
     mounting->turn_fd = open(mounting->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (int64_t waited_ms = 0; waited_ms < HOLDER_PATIENCE_MS; waited_ms += HOLDER_POLL_MS) {
         if (flock(mounting->turn_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)

@@ -194,3 +194,11 @@ def test_a_site_is_renamed_by_mv(bare_mount):
     bare_mount.shell("mv $Q/sites/old.site $Q/sites/new.site")
     assert sorted(os.listdir(bare_mount.sites)) == ["new", "new.site"]
     assert bare_mount.run("a", "echo $PILOTFS_SITE").stdout == "new\n"
+
+
+def test_a_draft_cannot_be_truncated_to_a_size_that_wraps_around(mount):
+    draft = mount.jobs / ".draft"
+    draft.write_text("command = true\n")
+    with refused(errno.EFBIG):
+        os.truncate(draft, 2**32)
+    assert draft.read_text() == "command = true\n"
