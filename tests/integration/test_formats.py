@@ -1,9 +1,12 @@
 """A state directory of each format so far can be mounted, and its work goes on."""
 import shutil
+import time
+from datetime import datetime
 
 import pytest
 
 from harness import REPOSITORY
+from test_clock import Clock
 
 STATES = REPOSITORY / "tests/states"
 
@@ -67,3 +70,38 @@ def test_the_kept_directory_of_a_killed_mount_opens_whole(new_mount, kept):
     assert mount.job("queued").done().stdout == "apple\npear\n"
     assert mount.job("paired").done().stdout == "paired\npaired\n"
     assert mount.job("follower").done().stdout == "follows\n"
+
+
+def status_lines(text):
+    """Without what changes with time, or is known only of a worker that is connected."""
+    moving = {"elapsed", "time_left", "node_hours", "idle_node_hours", "connected", "wakeups"}
+    return {line for line in text.splitlines() if line.split()[0] not in moving}
+
+
+@pytest.mark.parametrize("kept", sorted(path.name for path in STATES.glob("format-*-nodes")))
+def test_tasks_on_several_nodes_and_their_dependents_are_as_they_were(new_mount, kept):
+    mount = new_mount()
+    shutil.copytree(STATES / kept, mount.state_dir)
+    then = {path.name.replace("-", "/"): path.read_text()
+            for path in (STATES / kept / "status").iterdir()}
+    block = dict(line.split(" = ") for line in then["blocks/1"].splitlines())
+    Clock(mount).set(round(datetime.fromisoformat(block["started"]).timestamp() + 30 - time.time()))
+    mount.extra_env["HOME"] = str(mount.home)  # where the site looks for word that a block has gone
+    try:
+        for _ in "migrated", "restarted":
+            mount.start()
+            for path, status in then.items():
+                lost = status_lines(status) - status_lines(mount.read(f"{path}/status"))
+                assert lost <= {"state = busy"}, path  # a worker is away now
+            assert "Host g is set aside" in mount.site("nodes").why
+            assert "damaged" not in mount.errors and "dropped" not in mount.errors
+            mount.unmount()
+    finally:
+        (mount.home / f"gone-{block['batch_id']}").touch()
+
+    mount.start().write("sites/nodes.site", "provider = passive\n")
+    mount.add_site("here", cpus_per_node=4, **{"resources.licence": 2, "attributes.kind": "fast"})
+    assert mount.job("listed").done().stdout == "one\ntwo\nthree\nfour\n"
+    assert mount.job("each").done().stdout == "each\n" * 4
+    assert mount.job("ranks").done().status["attempts"] == 2
+    assert [mount.job(name).state for name in ("wide", "last")] == ["queued", "waiting"]
