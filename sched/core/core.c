@@ -48,19 +48,14 @@ static bool take_if_due(struct core *core, int64_t *due_ms)
     return true;
 }
 
-static void sites_tick(struct core *core)
-{
-    OBJECT_FOREACH(site, site, &core->sites) {
-        blocks_tick(core, site);
-        hosts_tick(core, site);
-    }
-}
-
 static void core_schedule(struct core *core)
 {
     match(core);
     if (take_if_due(core, &core->due.tick_ms)) {
-        sites_tick(core);
+        OBJECT_FOREACH(site, site, &core->sites) {
+            blocks_tick(core, site);
+            hosts_tick(core, site);
+        }
         match(core);
     }
     if (take_if_due(core, &core->due.preempt_ms)) {

@@ -3,12 +3,6 @@
 
 #include <errno.h>
 
-static struct job *job_of_current_run(const struct core *core, uint64_t run)
-{
-    struct job *job = job_of_run(core, run);
-    return job && !job->is_previous ? job : NULL;
-}
-
 uint32_t core_new_job_id(struct core *core)
 {
     return ++edit_counters(core)->last_job;
@@ -69,7 +63,7 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
 void core_job_close(struct core *core, int64_t now_ms, uint64_t run, bool writer_was_killed)
 {
     core_begin_event(core, now_ms);
-    struct job *job = job_of_current_run(core, run);
+    struct job *job = job_of_task(core, run, ALL_TASKS);
     if (!job || job->phase != PHASE_WRITING)
         return;
     log_job(core, job, ALL_TASKS, "submitted tasks=%" PRIu32 "%s", tasks_size(job),
@@ -96,8 +90,8 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
                      const struct job_spec *spec)
 {
     core_begin_event(core, now_ms);
-    struct job *job = job_of_current_run(core, run);
-    if (!job || !job->entry.shape || (task != ALL_TASKS && task >= tasks_size(job)))
+    struct job *job = job_of_task(core, run, task);
+    if (!job || !job->entry.shape)
         return;
     struct shape *shape = shape_of_spec(core, spec, job->entry.shape->estimate_ms);
     if (shape->policy.priority == entry_of_task(job, task)->shape->policy.priority)
@@ -111,9 +105,8 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
 void core_job_set_file(struct core *core, uint32_t id, struct file_facts file)
 {
     struct job *job = object_find(&core->jobs, id);
-    if (!job)
-        return;
-    edit_job(core, job)->file = file;
+    if (job)
+        edit_job(core, job)->file = file;
 }
 
 void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char *name)
@@ -211,13 +204,14 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
 /* Returns how many tasks it changed. */
 static uint32_t job_run_again(struct core *core, struct job *job, uint32_t task, task_fn *change)
 {
-    bool was_held = job->is_held;
-    edit_job(core, job)->is_held &= !state_is_ended(job->state);
+    bool ends_hold = job->is_held && state_is_ended(job->state);
+    if (ends_hold)
+        edit_job(core, job)->is_held = false;
     uint32_t count = tasks_map(core, job, task, change, NULL);
-    if (!count) {
-        edit_job(core, job)->is_held = was_held;
+    if (ends_hold && !count)
+        edit_job(core, job)->is_held = true;
+    if (!count)
         return 0;
-    }
     if (job->extras)
         job->extras->is_overtaken = job->extras->makes_way = false;
     lineage_renew(core, job);

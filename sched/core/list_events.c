@@ -229,8 +229,8 @@ bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t t
 
 bool core_list(const struct core *core, uint64_t run, struct list_info *info)
 {
-    const struct job *job = job_of_run(core, run);
-    const struct list *list = job && !job->is_previous ? job_list(job) : NULL;
+    const struct job *job = job_of_task(core, run, ALL_TASKS);
+    const struct list *list = job ? job_list(job) : NULL;
     if (!list || !list->path || job->phase != PHASE_CLOSED)
         return false;
     uint32_t without_result = tasks_count_pending(job) + tasks_count(job, STATE_DROPPED);

@@ -8,14 +8,6 @@ uint32_t core_new_site_id(struct core *core)
     return ++edit_counters(core)->last_site;
 }
 
-static void site_cancel_pending(struct core *core, struct site *site, const char *cause)
-{
-    struct block *block, *next;
-    TAILQ_FOREACH_SAFE(block, &site->live, link, next)
-        if (block_is_pending(block))
-            block_drain(core, block, cause);
-}
-
 /* The user has edited or resumed the site, so the cause of its failures may be gone. */
 static void site_clear_backoff(struct core *core, struct site *site)
 {
@@ -30,15 +22,10 @@ static void site_pause(struct core *core, struct site *site)
 {
     edit_site(core, site)->is_paused = true;
     log_site(core, site, "paused");
-    site_cancel_pending(core, site, "its site was paused");
-}
-
-static void site_release_idle(struct core *core, struct site *site, const char *cause)
-{
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next)
-        if (!block->tasks_running)
-            block_drain(core, block, cause);
+        if (block_is_pending(block))
+            block_drain(core, block, "its site was paused");
 }
 
 /* Cluster work must not land on the login node by accident. It happens once. */
@@ -49,7 +36,10 @@ static void sites_pause_default(struct core *core)
             edit_site(core, site)->is_default = false;
             edit_site(core, site)->was_displaced = true;
             site_pause(core, site);
-            site_release_idle(core, site, "another site was added");
+            struct block *block, *next;
+            TAILQ_FOREACH_SAFE(block, &site->live, link, next)
+                if (!block->tasks_running)
+                    block_drain(core, block, "another site was added");
         }
     }
 }
@@ -72,15 +62,16 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
         edit_site(core, site)->score = settings->spec.initial_score;
     if (!site->settings && !site->is_default)
         sites_pause_default(core);
-    if (site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec))
-        VEC_FOREACH(memory, &site->queues)
-            queue_forget_facts(memory);
+    bool has_moved =
+        site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec);
     settings->references++;
     settings_release(core, site->settings);
     edit_site(core, site)->settings = settings;
     edit_site(core, site)->startup_ms = 0;
     site->next_host = 0;
     VEC_FOREACH(memory, &site->queues) {
+        if (has_moved)
+            queue_forget_facts(memory);
         memory->seen = (struct node_size){ 0 };
         string_replace(&memory->host, NULL);
         string_replace(&memory->arch, NULL);
@@ -139,9 +130,8 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
 void core_site_set_file(struct core *core, uint32_t id, struct file_facts file)
 {
     struct site *site = object_find(&core->sites, id);
-    if (!site)
-        return;
-    edit_site(core, site)->file = file;
+    if (site)
+        edit_site(core, site)->file = file;
 }
 
 void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)

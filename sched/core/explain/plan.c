@@ -26,19 +26,6 @@ static void show_order(const struct order *order, struct buf *out)
     }
 }
 
-static void show_orders(const struct site_plan *plan, struct buf *out)
-{
-    enum site_state state = site_state(plan->site, plan->now_ms);
-    buf_printf(out, "Site %s would request%s%s", plan->site->name,
-               plan->orders.count ? "" : " no block",
-               state == SITE_PAUSED    ? " if it were not paused"
-               : state == SITE_BACKOFF ? " if it were not backing off"
-                                       : " now");
-    buf_puts(out, plan->orders.count ? ":\n" : ".\n");
-    VEC_FOREACH(order, &plan->orders)
-        show_order(order, out);
-}
-
 static void show_walltime(const struct site_plan *plan, const struct demand *demand,
                           struct buf *out)
 {
@@ -131,7 +118,15 @@ static void show_demand(const struct site_plan *plan, const struct demand *deman
 
 static void show_site_plan(const struct site_plan *plan, struct buf *out)
 {
-    show_orders(plan, out);
+    enum site_state state = site_state(plan->site, plan->now_ms);
+    buf_printf(out, "Site %s would request%s%s", plan->site->name,
+               plan->orders.count ? "" : " no block",
+               state == SITE_PAUSED    ? " if it were not paused"
+               : state == SITE_BACKOFF ? " if it were not backing off"
+                                       : " now");
+    buf_puts(out, plan->orders.count ? ":\n" : ".\n");
+    VEC_FOREACH(order, &plan->orders)
+        show_order(order, out);
     if (!plan->demands.count)
         buf_puts(out, "No task is queued.\n");
     for (size_t i = 0; i < MIN(plan->demands.count, SHAPES_SHOWN); i++)

@@ -70,18 +70,6 @@ static void explain_site_fit(const struct core *core, int64_t now_ms, const stru
     explain_supply(core, now_ms, fit, shape, out);
 }
 
-static void explain_other_sites(const struct core *core, int64_t now_ms,
-                                const struct queue_entry *entry, const struct site *best,
-                                struct buf *out)
-{
-    OBJECT_FOREACH(site, site, &core->sites) {
-        if (!site_is_in_force(site) || site == best)
-            continue;
-        struct site_fit fit = site_fit_of(site, entry, now_ms);
-        explain_site_fit(core, now_ms, &fit, entry->shape, out);
-    }
-}
-
 static void explain_place_in_queue(const struct core *core, const struct queue_entry *entry,
                                    struct buf *out)
 {
@@ -125,7 +113,12 @@ void explain_entry(const struct core *core, int64_t now_ms, const struct queue_e
     if (site_fit_is_open(&best)) {
         explain_reservation(entry->shape, out);
         explain_site_fit(core, now_ms, &best, entry->shape, out);
-        explain_other_sites(core, now_ms, entry, best.site, out);
+        OBJECT_FOREACH(site, site, &core->sites) {
+            if (!site_is_in_force(site) || site == best.site)
+                continue;
+            struct site_fit fit = site_fit_of(site, entry, now_ms);
+            explain_site_fit(core, now_ms, &fit, entry->shape, out);
+        }
         explain_faults(core, now_ms, (struct fault_scope){ .entry = entry }, out);
         explain_place_in_queue(core, entry, out);
     } else {

@@ -107,16 +107,6 @@ static void explain_request(const struct block *block, struct buf *out)
     sentence_end(out, start);
 }
 
-static void explain_idleness(const struct block *block, int64_t now_ms, struct buf *out)
-{
-    int64_t left_ms = block->idle_since_ms + block->queue->idle_timeout_ms - now_ms;
-    if (block_is_spare(block))
-        say(out, "unless a task needs it, it is released in %s (idle_timeout)",
-            duration_word(left_ms).text);
-    else
-        say(out, "it is kept while idle, because min_blocks is %d", block->queue->min_blocks);
-}
-
 static void explain_future(const struct block *block, int64_t now_ms, struct buf *out)
 {
     if (block_state_is_ended(block->state)) {
@@ -125,7 +115,12 @@ static void explain_future(const struct block *block, int64_t now_ms, struct buf
     } else if (block->state == BLOCK_DRAINING) {
         say(out, "it starts no more tasks, and ends when its workers have left");
     } else if (block->joined && !block->keeping_tasks) {
-        explain_idleness(block, now_ms, out);
+        int64_t left_ms = block->idle_since_ms + block->queue->idle_timeout_ms - now_ms;
+        if (block_is_spare(block))
+            say(out, "unless a task needs it, it is released in %s (idle_timeout)",
+                duration_word(left_ms).text);
+        else
+            say(out, "it is kept while idle, because min_blocks is %d", block->queue->min_blocks);
     } else if (block->unneeded_since_ms && !block->joined && block_is_spare(block)) {
         say(out, "no queued task needs it now, so it is about to be cancelled");
     } else if (block->is_stale && !block->joined) {
@@ -159,16 +154,6 @@ static void explain_host_aside(const struct host *host, int64_t now_ms, struct b
         host->name, duration_word(host->aside_until_ms - now_ms).text);
 }
 
-static void explain_hosts_aside(const struct site *site, int64_t now_ms, struct buf *out)
-{
-    size_t count = 0;
-    for (const struct host *host = site->hosts; host; host = host->hh.next)
-        if (host->aside_until_ms > now_ms && ++count <= MAX_LISTED)
-            explain_host_aside(host, now_ms, out);
-    if (count > MAX_LISTED)
-        say(out, "so are %zu more hosts", count - MAX_LISTED);
-}
-
 static bool block_host_is_suspect(const struct block *block)
 {
     const struct host *host = block && block->host ? host_find(block->site, block->host) : NULL;
@@ -184,7 +169,12 @@ void explain_site_failures(const struct core *core, const struct site *site, int
         failed = NULL;
     if (failed)
         explain_block_briefly(failed, now_ms, out);
-    explain_hosts_aside(site, now_ms, out);
+    size_t count = 0;
+    for (const struct host *host = site->hosts; host; host = host->hh.next)
+        if (host->aside_until_ms > now_ms && ++count <= MAX_LISTED)
+            explain_host_aside(host, now_ms, out);
+    if (count > MAX_LISTED)
+        say(out, "so are %zu more hosts", count - MAX_LISTED);
     if (site->note && !(failed && failed->words && strcmp(failed->words, site->note) == 0))
         say(out, "%s", site->note);
 }
@@ -210,27 +200,22 @@ static const char *probe_next_step(const struct block *probe)
     return probe->queued_ms ? "the block's start" : "submission";
 }
 
-static void explain_probe_wish(const struct site *site, int64_t now_ms, struct buf *out)
-{
-    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
-    struct site_plan plan = site_plan_of(site, now_ms);
-    struct allowance allowance = allowance_of(&plan, &target, NULL);
-    size_t start = out->len;
-    if (allowance.blocks) {
-        buf_puts(out, "probe: its block is about to be requested");
-    } else {
-        buf_puts(out, "probe: its block cannot be requested yet: ");
-        hindrance_clause(out, &target, allowance.hindrance, now_ms);
-    }
-    sentence_end(out, start);
-}
-
 static void explain_probe(const struct core *core, const struct site *site, int64_t now_ms,
                           struct buf *out)
 {
     const struct block *probe = object_find(&core->blocks, site->probe);
     if (site->wants_probe) {
-        explain_probe_wish(site, now_ms, out);
+        struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+        struct site_plan plan = site_plan_of(site, now_ms);
+        struct allowance allowance = allowance_of(&plan, &target, NULL);
+        size_t start = out->len;
+        if (allowance.blocks) {
+            buf_puts(out, "probe: its block is about to be requested");
+        } else {
+            buf_puts(out, "probe: its block cannot be requested yet: ");
+            hindrance_clause(out, &target, allowance.hindrance, now_ms);
+        }
+        sentence_end(out, start);
         return;
     }
     if (!probe)
@@ -290,21 +275,6 @@ static void explain_demand(const struct core *core, const struct site *site, int
     sentence_end(out, start);
 }
 
-static void explain_state(const struct core *core, const struct site *site, int64_t now_ms,
-                          struct buf *out)
-{
-    size_t start = out->len;
-    if (site->is_paused) {
-        explain_pause(site, out);
-    } else if (site->retry_ms > now_ms) {
-        backoff_clause(out, site, now_ms);
-        sentence_end(out, start);
-    } else {
-        say(out, "site %s is ready", site->name);
-        explain_demand(core, site, now_ms, out);
-    }
-}
-
 void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out)
 {
     const struct site *site = object_find(&core->sites, id);
@@ -318,7 +288,16 @@ void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, str
     if (site->problem)
         say(out, "its last edit was refused, so the settings before it are in force: %s",
             site->problem);
-    explain_state(core, site, now_ms, out);
+    size_t start = out->len;
+    if (site->is_paused) {
+        explain_pause(site, out);
+    } else if (site->retry_ms > now_ms) {
+        backoff_clause(out, site, now_ms);
+        sentence_end(out, start);
+    } else {
+        say(out, "site %s is ready", site->name);
+        explain_demand(core, site, now_ms, out);
+    }
     explain_blocks(site, now_ms, out);
     explain_probe(core, site, now_ms, out);
     explain_site_failures(core, site, now_ms, out);
@@ -362,7 +341,8 @@ static void explain_spare_room(const struct core *core, int64_t now_ms, const st
     sentence_end(out, start);
 }
 
-static void explain_load(const struct worker *worker, struct buf *out)
+static void explain_living_worker(const struct core *core, int64_t now_ms,
+                                  const struct worker *worker, struct buf *out)
 {
     if (worker->tasks_running)
         say(out, "it is running %" PRIu32 " task%s, on %d of its %d cpu%s", worker->tasks_running,
@@ -372,12 +352,6 @@ static void explain_load(const struct worker *worker, struct buf *out)
         say(out, "it is idle");
     if (worker->reservation)
         say(out, "it keeps room for job %s", worker->reservation->shape->first->job->name);
-}
-
-static void explain_living_worker(const struct core *core, int64_t now_ms,
-                                  const struct worker *worker, struct buf *out)
-{
-    explain_load(worker, out);
     explain_faults(core, now_ms, (struct fault_scope){ .worker = worker }, out);
     if (!worker->is_connected)
         explain_absence(worker, out);

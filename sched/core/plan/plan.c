@@ -27,17 +27,6 @@ static void site_plan_gather_cover(struct site_plan *plan)
     cover_sort(&plan->stale_alone);
 }
 
-static void site_plan_gather_demands(struct site_plan *plan, const struct core *core)
-{
-    QUEUE_FOREACH(shape, core) {
-        struct demand *demand = VEC_PUSH(&plan->demands);
-        demand->shape = shape;
-        demand->veto = target_choose(plan->site, shape, &demand->target);
-        demand->slots_left = slots_within_limit(&demand->target.offer, shape);
-        demand->followers_ms = demand_followers_ms(core, demand);
-    }
-}
-
 static bool site_plan_takes_tasks(const struct site_plan *plan)
 {
     return site_is_usable(plan->site) || plan->is_supposed;
@@ -48,7 +37,13 @@ static void plan_add_site(struct plan *plan, const struct core *core, struct sit
     const struct block *failed = object_find(&core->blocks, site.site->last_failed_block);
     site.refused = site.site->failures && failed && !failed->joined ? failed : NULL;
     site.backlogs = xcalloc(site.site->settings->spec.queues.count, sizeof *site.backlogs);
-    site_plan_gather_demands(&site, core);
+    QUEUE_FOREACH(shape, core) {
+        struct demand *demand = VEC_PUSH(&site.demands);
+        demand->shape = shape;
+        demand->veto = target_choose(site.site, shape, &demand->target);
+        demand->slots_left = slots_within_limit(&demand->target.offer, shape);
+        demand->followers_ms = demand_followers_ms(core, demand);
+    }
     if (site.demands.count && site_plan_takes_tasks(&site))
         site_plan_gather_cover(&site);
     *VEC_PUSH(plan) = site;

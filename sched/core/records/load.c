@@ -367,8 +367,8 @@ void core_restore_loss(struct core *core, uint64_t run, const char *sentence, bo
 
 void core_restore_hold(struct core *core, uint64_t run, const char *sentence)
 {
-    struct job *job = job_of_run(core, run);
-    if (!job || job->is_previous || state_is_ended(job->state))
+    struct job *job = job_of_task(core, run, ALL_TASKS);
+    if (!job || state_is_ended(job->state))
         return;
     job_note_damage(job, sentence);
     core->is_restoring = false; /* so that it is stored */

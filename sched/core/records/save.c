@@ -66,7 +66,7 @@ static void attempts_save(const struct worker *worker, struct buf *out)
     }
 }
 
-/* Writes nothing, which deletes the record, if its object has gone. Returns its flag, if any. */
+/* Writes nothing, which deletes the record, if its object has gone. Else returns its is_dirty. */
 bool *record_encode(struct core *core, struct record_key key, struct buf *out)
 {
     uint32_t id = (uint32_t)key.key;
@@ -78,25 +78,32 @@ bool *record_encode(struct core *core, struct record_key key, struct buf *out)
     if (key.kind == RECORD_COUNTERS) {
         counters_record_encode(&core->stored, out);
         return &core->has_dirty_counters;
-    } else if (key.kind == RECORD_SETTINGS && (settings = object_find(&core->settings, id))) {
+    }
+    if (key.kind == RECORD_SETTINGS && (settings = object_find(&core->settings, id))) {
         settings_record_encode(&(struct settings_record){ buf_bytes(&settings->text) }, out);
         return &settings->base.is_dirty;
-    } else if (key.kind == RECORD_SITE && (site = object_find(&core->sites, id))) {
+    }
+    if (key.kind == RECORD_SITE && (site = object_find(&core->sites, id))) {
         site_save(site, out);
         return &site->base.is_dirty;
-    } else if (key.kind == RECORD_BLOCK && (block = object_find(&core->blocks, id))) {
+    }
+    if (key.kind == RECORD_BLOCK && (block = object_find(&core->blocks, id))) {
         block_record_encode(&block->stored, out);
         return &block->base.is_dirty;
-    } else if (key.kind == RECORD_RUN && (job = job_of_run(core, key.key))) {
+    }
+    if (key.kind == RECORD_RUN && (job = job_of_run(core, key.key))) {
         run_save(job, out);
         return &job->base.is_dirty;
-    } else if (key.kind == RECORD_PAGE && (job = job_of_run(core, key.key))) {
+    }
+    if (key.kind == RECORD_PAGE && (job = job_of_run(core, key.key))) {
         page_save(job->array, key.part, out);
         return &job->array->pages[key.part].is_dirty;
-    } else if (key.kind == RECORD_WORKER && (worker = object_find(&core->workers, id))) {
+    }
+    if (key.kind == RECORD_WORKER && (worker = object_find(&core->workers, id))) {
         worker_record_encode(&worker->stored, out);
         return &worker->base.is_dirty;
-    } else if (key.kind == RECORD_ATTEMPTS && (worker = object_find(&core->workers, id))) {
+    }
+    if (key.kind == RECORD_ATTEMPTS && (worker = object_find(&core->workers, id))) {
         attempts_save(worker, out);
         return &worker->has_dirty_attempts;
     }

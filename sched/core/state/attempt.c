@@ -274,15 +274,6 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
     return report;
 }
 
-static void report_log(struct core *core, const struct job *job,
-                       const struct attempt_report *report)
-{
-    const char *reason = report->preempted ? NULL : reason_name(report->outcome.reason);
-    log_job(core, job, report->id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
-            report->preempted ? "preempted" : state_name(report->state), report->id.number,
-            report->outcome.exit, reason ? " reason=" : "", reason ? reason : "");
-}
-
 static void report_tally(struct core *core, struct worker *worker,
                          const struct attempt_report *report, enum fault fault)
 {
@@ -368,7 +359,10 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     struct attempt_report report = attempt_describe(core, attempt, outcome);
     struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
     effect->report = report;
-    report_log(core, attempt->job, &report);
+    const char *reason = report.preempted ? NULL : reason_name(report.outcome.reason);
+    log_job(core, attempt->job, report.id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
+            report.preempted ? "preempted" : state_name(report.state), report.id.number,
+            report.outcome.exit, reason ? " reason=" : "", reason ? reason : "");
     report_tally(core, worker, &report, fault);
     if (task.state == STATE_DONE)
         pace_note_done(core, attempt);

@@ -155,15 +155,6 @@ static void block_withdraw(struct core *core, struct block *block)
     edit_block(core, block)->is_cancelling = true;
 }
 
-static void block_account(struct core *core, const struct block *block)
-{
-    struct site *site = block->site;
-    int64_t node_ms = block_node_ms(block, core->now_ms);
-    edit_site(core, site)->used_node_ms += node_ms;
-    edit_site(core, site)->idle_node_ms += block_idle_node_ms(block, core->now_ms);
-    edit_queue(core, site, block->queue->name)->used_node_ms += node_ms;
-}
-
 /* Its workers must be gone, or have nothing to lose. A cause that was given earlier stands. */
 void block_end(struct core *core, struct block *block, enum block_state state, const char *cause)
 {
@@ -179,7 +170,11 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
         string_replace(&edit_block(core, block)->cause, cause);
     edit_block(core, block)->ended_ms = core->now_ms;
     block_set_state(core, block, state);
-    block_account(core, block);
+    struct site *site = block->site;
+    int64_t node_ms = block_node_ms(block, core->now_ms);
+    edit_site(core, site)->used_node_ms += node_ms;
+    edit_site(core, site)->idle_node_ms += block_idle_node_ms(block, core->now_ms);
+    edit_queue(core, site, block->queue->name)->used_node_ms += node_ms;
     block_withdraw(core, block);
     block_retire(core, block);
     if (state == BLOCK_FAILED)
@@ -344,20 +339,15 @@ static void block_tick_running(struct core *core, struct block *block)
     free(cause);
 }
 
-/* No batch system ends a worker that was started by hand. */
-static void block_tick_by_hand(struct core *core, struct block *block)
-{
-    if (block->is_by_hand && block->walltime_ms && has_come(core, block->ends_ms))
-        worker_dismiss(core, TAILQ_FIRST(&block->workers));
-}
-
 void blocks_tick(struct core *core, struct site *site)
 {
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
         if (block_state_is_ended(block->state))
             continue;
-        block_tick_by_hand(core, block);
+        /* No batch system ends a worker that was started by hand. */
+        if (block->is_by_hand && block->walltime_ms && has_come(core, block->ends_ms))
+            worker_dismiss(core, TAILQ_FIRST(&block->workers));
         if (block_is_pending(block))
             block_tick_pending(core, block);
         else if (block->state == BLOCK_RUNNING)

@@ -100,12 +100,12 @@ void depend_detach(struct core *core, struct job *job)
     struct extras *extras = job->extras;
     if (!extras)
         return;
-    for (size_t i = 0; i < extras->edge_count; i++) {
-        struct awaited_name *awaited = extras->edges[i].awaited;
-        LIST_REMOVE(&extras->edges[i], link);
-        pairing_free(&extras->edges[i]);
+    EDGE_FOREACH(edge, job) {
+        struct awaited_name *awaited = edge->awaited;
+        LIST_REMOVE(edge, link);
+        pairing_free(edge);
         if (LIST_EMPTY(&awaited->edges)) {
-            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds watch */
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table has it */
             HASH_DEL(core->awaited_names, awaited);
             free(awaited);
         }

@@ -23,6 +23,13 @@ struct job *job_of_run(const struct core *core, uint64_t run)
     return job && job->run == run ? job : NULL;
 }
 
+/* NULL unless the run is its job's current one, and has that task. */
+struct job *job_of_task(const struct core *core, uint64_t run, uint32_t task)
+{
+    struct job *job = object_find(&core->jobs, run_job(run));
+    return job && job->run == run && (task == ALL_TASKS || task < tasks_size(job)) ? job : NULL;
+}
+
 struct extras *job_extras(struct job *job)
 {
     if (!job->extras)

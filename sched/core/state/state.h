@@ -654,6 +654,7 @@ uint32_t entry_next_task(const struct queue_entry *entry);
 /* job.c */
 struct job *job_named(const struct core *core, const char *name);
 struct job *job_of_run(const struct core *core, uint64_t run);
+struct job *job_of_task(const struct core *core, uint64_t run, uint32_t task);
 struct extras *job_extras(struct job *job);
 bool job_has_edges(const struct job *job);
 enum state job_derive_state(const struct job *job);
