@@ -4,7 +4,8 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-t
 	python3-pytest-xdist python3-hypothesis git iproute2 procps rsync vim perl man-db \
 	chromium fonts-dejavu-core
 CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge openssh-server openssh-client \
-	gridengine-master gridengine-exec gridengine-client mpich libmpich-dev
+	gridengine-master gridengine-exec gridengine-client mpich libmpich-dev \
+	slurmdbd mariadb-server-core mariadb-client-core
 
 # Debian's pytest belongs to this Python, which need not be the first on PATH.
 PYTHON ?= /usr/bin/python3
