@@ -21,15 +21,14 @@ struct provider_options {
     struct link *link;
 };
 
-/* The first three take the arguments of core_site_learn, core_site_note and core_block_update. */
+/* The first three are for core_site_learn, core_site_note and core_block_update. */
 struct provider_events {
     void (*site_learned)(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count);
     void (*site_noted)(void *context, uint32_t site, const char *note);
 
     /* Only changes are told. Nothing follows BATCH_GONE, unless the block is cancelled again. */
-    void (*block_updated)(void *context, uint32_t block, enum batch_state state,
-                          const char *batch_id, const char *words);
+    void (*block_updated)(void *context, uint32_t block, const struct block_news *news);
 
     /* How many descriptors, up to wanted, no worker or relay holds or will come back for. */
     int64_t (*free_descriptors)(void *context, int64_t wanted);

@@ -286,6 +286,7 @@ enum provider_kind {
 /* What a provider can do. Code decides by these, and never by the kind. */
 struct provider_traits {
     const char *name, *aliases;
+    const char *own_keys; /* those that it takes of the keys that only some batch systems have */
 
     /* Blocks wait in a queue, span nodes, last whole minutes and get only the GPUs asked for. */
     bool is_batch;
@@ -302,6 +303,9 @@ const struct provider_traits *provider_traits(enum provider_kind kind);
 struct queue_spec {
     char *name; /* NULL: the batch system's default */
     char *account, *directives, *setup, *launcher;
+    char *qos, *constraint, *gpu_type;
+    char *chunk_resources; /* NAME=VALUE:NAME=VALUE, for each chunk of PBS's select */
+    char *worker;          /* a path on the nodes, to run instead of the mount's own worker */
     struct node_size node; /* each 0 if not set: a whole node */
     int max_blocks, min_blocks, node_granularity;
     int max_nodes;                          /* 0: not set */

@@ -50,11 +50,12 @@ struct pilot {
     int64_t cancelled_ms; /* when a cancel command last ended; 0: none has */
     int follow_ups;       /* how many more polls should come early for it */
     char *batch_id;
-    struct strings live_ids; /* at the last poll: several if its name was submitted twice */
-    char *failure;           /* of its submission or cancellation */
+    struct strings live_ids;      /* at the last poll: several if its name was submitted twice */
+    char *failure;                /* of its submission or cancellation */
+    struct batch_verdict refusal; /* what the failure of its submission means */
+    char *notice;
     bool is_told;
-    enum batch_state state; /* this and words: as last told */
-    char *words;
+    struct block_news news; /* as last told; once it has ended, as the last poll showed it */
     struct exit_watch *exit_watch;
 };
 
@@ -80,6 +81,7 @@ enum trouble {
 struct batch_answer {
     const char *text; /* what the command printed */
     size_t len;
+    const char *errors;  /* and on its standard error */
     const char *failure; /* a sentence, or NULL if it exited with 0 */
     bool never_ran;      /* it failed before it could do anything */
     bool is_tool_missing;
@@ -117,7 +119,9 @@ struct submit_host {
     bool relay_is_up;
     int64_t unused_since_ms; /* 0 while it has pilots */
 
+    VEC(struct block_request) queues; /* the site's, while its settings are in force */
     struct queue_listing listing;
+    int64_t listed_ms;
     bool wants_listing, has_listing;
     bool owes_facts; /* site_learned is due, and no block is planned until then */
 
@@ -156,6 +160,7 @@ struct providers {
 
 struct submit_host *submit_host_for(struct providers *providers, struct provider_site *site,
                                     const struct site_spec *spec, const char *listed_host);
+void submit_host_set_queues(struct submit_host *host, const struct site_spec *spec_or_null);
 void submit_host_wake(struct submit_host *host);
 int64_t batch_now_ms(const struct submit_host *host); /* monotonic, and never 0 */
 void trouble_set(struct submit_host *host, enum trouble kind, const char *sentence);
@@ -185,9 +190,11 @@ void pilot_free(struct pilot *pilot);
 struct pilot *pilot_first_at(struct submit_host *host, enum pilot_stage stage); /* or NULL */
 struct pilot *pilot_next_asked(struct submit_host *host); /* clears its is_asked; or NULL */
 void pilot_list(struct pilot *pilot, const char *batch_id);
-void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words);
-void pilot_refuse(struct pilot *pilot, const char *why);
-void pilot_finish(struct pilot *pilot, const char *words); /* tells BATCH_GONE, and frees it */
+void pilot_keep(struct pilot *pilot, struct block_news news); /* adds its id and its notice */
+void pilot_tell(struct pilot *pilot, struct block_news news); /* likewise; only if it is new */
+void pilot_tell_refusal(struct pilot *pilot, const char *why);
+void pilot_refuse(struct pilot *pilot, const char *why); /* of one that was never submitted */
+void pilot_finish(struct pilot *pilot, struct block_news news); /* tells BATCH_GONE, and frees it */
 
 /* ---- files.c ---- */
 
@@ -221,6 +228,7 @@ void access_add_spare_use(const struct submit_host *host, struct buf *script);
 
 struct word name_by_content(const char *stem, struct bytes content); /* STEM-HASH */
 
+void listing_renew_if_old(struct submit_host *host);
 bool list_queues_step(struct submit_host *host);
 bool cancel_step(struct submit_host *host);
 bool logs_step(struct submit_host *host);

@@ -143,6 +143,7 @@ static void on_done(void *context, struct subprocess_result *result)
     struct batch_answer answer = {
         .text = buf_text(&result->output),
         .len = result->output.len,
+        .errors = buf_text(&result->errors),
         .failure = failure,
         .is_tool_missing = began && exited &&
                            (result->status == EXIT_CANNOT_RUN || result->status == EXIT_NOT_FOUND),

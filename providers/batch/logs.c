@@ -9,7 +9,8 @@
 
 bool logs_are_quoted(const struct pilot *pilot)
 {
-    return pilot->is_told && pilot->state == BATCH_RUNNING && pilot->lacks_worker;
+    return pilot->is_told && pilot->news.state == BATCH_RUNNING && pilot->lacks_worker &&
+           !pilot->news.cause;
 }
 
 static bool has_text(const char *log)
@@ -19,21 +20,25 @@ static bool has_text(const char *log)
 
 static void finish(struct pilot *pilot, const char *log)
 {
+    struct block_news news = block_news_copy(&pilot->news), last = news;
     struct buf words = { 0 };
-    buf_puts(&words, pilot->words ? pilot->words : "");
+    buf_puts(&words, pilot->news.words ? pilot->news.words : "");
     if (has_text(log)) {
         buf_puts(&words, words.len ? "; its log ends:\n" : "");
         buf_add_last_lines(&words, bytes_of(log), "\n");
-        if (pilot->state == BATCH_QUEUED) /* it came and went between two polls */
-            pilot_tell(pilot, BATCH_RUNNING, NULL);
-    } else if (log && pilot->batch_id && !pilot->is_cancelled &&
+        if (pilot->news.state == BATCH_QUEUED) /* it came and went between two polls */
+            pilot_tell(pilot, (struct block_news){ .state = BATCH_RUNNING });
+    } else if (log && pilot->batch_id && !pilot->is_cancelled && !news.cause &&
                !pilot->host->driver->starts_at_once) {
         const struct submit_host *host = pilot->host;
         const char *folder = host->ssh_target ? host->remote_folder : host->providers->folder;
         buf_printf(&words, "%sits log is empty: it never ran, or its node cannot write to %s",
                    words.len ? "; " : "", folder ? folder : "work_directory");
+        last.cause = CAUSE_NO_LOG;
     }
-    pilot_finish(pilot, words.len ? words.data : NULL);
+    last.words = words.len ? words.data : NULL;
+    pilot_finish(pilot, last);
+    block_news_free(&news);
     buf_free(&words);
 }
 
@@ -52,7 +57,9 @@ static void on_logs(struct submit_host *host, struct batch_answer *answer)
         } else if (has_text(log) && logs_are_quoted(pilot)) {
             struct buf words = { 0 };
             buf_add_last_lines(&words, bytes_of(log), "\n");
-            pilot_tell(pilot, BATCH_RUNNING, words.data);
+            struct block_news news = pilot->news;
+            news.words = words.data;
+            pilot_tell(pilot, news);
             buf_free(&words);
         }
     }
@@ -65,7 +72,7 @@ bool logs_step(struct submit_host *host)
     TAILQ_FOREACH(pilot, &host->pilots, entry) {
         bool has_ended = pilot->stage == PILOT_ENDED;
         pilot->is_asked = has_ended || (host->wants_logs && pilot->stage == PILOT_LISTED &&
-                                        pilot->state == BATCH_RUNNING);
+                                        pilot->news.state == BATCH_RUNNING);
         if (!pilot->is_asked)
             continue;
         uint32_t block = pilot->block;

@@ -69,7 +69,6 @@ static void watch_start(struct pilot *pilot)
 struct pilot *pilot_new(struct submit_host *host, const struct block_info *block,
                         enum pilot_stage stage)
 {
-    const struct queue_spec *queue = block->queue_spec;
     struct pilot *pilot = xmalloc(sizeof *pilot);
     *pilot = (struct pilot){
         .host = host,
@@ -78,18 +77,12 @@ struct pilot *pilot_new(struct submit_host *host, const struct block_info *block
         .stage = stage,
         .is_probe = block->is_probe,
     };
-    pilot->request = (struct block_request){
-        .nodes = block->nodes,
-        .ask = block->ask,
-        .least = block->least,
-        .walltime_ms = block->walltime_ms,
-        .host = xstrdup(block->host),
-        .queue = xstrdup(queue->name),
-        .account = xstrdup(queue->account),
-        .directives = xstrdup(queue->directives),
-        .setup = xstrdup(queue->setup),
-        .launcher = xstrdup(queue->launcher),
-    };
+    pilot->request = request_for_queue(block->queue_spec);
+    pilot->request.nodes = block->nodes;
+    pilot->request.ask = block->ask;
+    pilot->request.least = block->least;
+    pilot->request.walltime_ms = block->walltime_ms;
+    pilot->request.host = xstrdup(block->host);
     TAILQ_INSERT_TAIL(&host->pilots, pilot, entry);
     host->unused_since_ms = 0;
     return pilot;
@@ -99,17 +92,13 @@ void pilot_free(struct pilot *pilot)
 {
     TAILQ_REMOVE(&pilot->host->pilots, pilot, entry);
     watch_stop(pilot);
-    free(pilot->request.host);
-    free(pilot->request.queue);
-    free(pilot->request.account);
-    free(pilot->request.directives);
-    free(pilot->request.setup);
-    free(pilot->request.launcher);
+    request_free(&pilot->request);
     strings_free(&pilot->live_ids);
     free(pilot->name);
     free(pilot->batch_id);
     free(pilot->failure);
-    free(pilot->words);
+    free(pilot->notice);
+    block_news_free(&pilot->news);
     free(pilot);
 }
 
@@ -148,30 +137,59 @@ void pilot_list(struct pilot *pilot, const char *batch_id)
         poll_hurry(host);
 }
 
-void pilot_tell(struct pilot *pilot, enum batch_state state, const char *words)
+static struct block_news complete_news(const struct pilot *pilot, struct block_news news)
 {
-    if (pilot->is_told && pilot->state == state && text_equal(pilot->words, words))
+    news.batch_id = pilot->batch_id;
+    news.notice = pilot->notice;
+    return news;
+}
+
+void pilot_keep(struct pilot *pilot, struct block_news news)
+{
+    news = complete_news(pilot, news);
+    news = block_news_copy(&news); /* it may point into the old one */
+    block_news_free(&pilot->news);
+    pilot->news = news;
+}
+
+void pilot_tell(struct pilot *pilot, struct block_news news)
+{
+    news = complete_news(pilot, news);
+    if (pilot->is_told && block_news_equal(&pilot->news, &news))
         return;
     pilot->is_told = true;
-    pilot->state = state;
-    string_replace(&pilot->words, words);
+    pilot_keep(pilot, news);
     struct providers *providers = pilot->host->providers;
-    providers->events.block_updated(providers->context, pilot->block, state, pilot->batch_id,
-                                    pilot->words);
+    providers->events.block_updated(providers->context, pilot->block, &pilot->news);
+}
+
+void pilot_tell_refusal(struct pilot *pilot, const char *why)
+{
+    const struct batch_verdict *verdict = &pilot->refusal;
+    struct block_news news = {
+        .state = BATCH_REFUSED,
+        .words = why,
+        .cause = verdict->cause ? verdict->cause : CAUSE_UNKNOWN,
+        .is_final = verdict->is_final,
+        .key = verdict->key,
+    };
+    pilot_tell(pilot, news);
 }
 
 void pilot_refuse(struct pilot *pilot, const char *why)
 {
     pilot->stage = PILOT_REFUSED;
-    pilot_tell(pilot, BATCH_REFUSED, why);
+    pilot_tell_refusal(pilot, why);
 }
 
-void pilot_finish(struct pilot *pilot, const char *words)
+void pilot_finish(struct pilot *pilot, struct block_news news)
 {
     struct providers *providers = pilot->host->providers;
     uint32_t block = pilot->block;
-    char *batch_id = xstrdup(pilot->batch_id);
+    news.state = BATCH_GONE;
+    news = complete_news(pilot, news);
+    news = block_news_copy(&news);
     pilot_free(pilot);
-    providers->events.block_updated(providers->context, block, BATCH_GONE, batch_id, words);
-    free(batch_id);
+    providers->events.block_updated(providers->context, block, &news);
+    block_news_free(&news);
 }

@@ -91,19 +91,41 @@ static void settle_unsubmitted(struct pilot *pilot)
         give_up(pilot);
     if (pilot->failure && !pilot->is_cancelled) {
         pilot->stage = PILOT_ENDED; /* so that its files on another host are removed */
-        pilot_tell(pilot, BATCH_REFUSED, pilot->failure);
+        pilot_tell_refusal(pilot, pilot->failure);
         pilot->host->wants_listing = true; /* the queue's limits may have changed */
     }
     trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
 }
 
-static void settle_ended(struct pilot *pilot, const char *words)
+/* A job that is not shown any more keeps the cause for which it was ending. */
+static struct block_news news_of(const struct pilot *pilot, const struct batch_job_status *job)
+{
+    if (!job)
+        return pilot->news.state == BATCH_RUNNING && pilot->news.cause ? pilot->news
+                                                                       : (struct block_news){ 0 };
+    bool is_refused = job->state == BATCH_REFUSED;
+    bool is_own_doing = pilot->is_cancelled && job->verdict.cause == CAUSE_KILLED;
+    return (struct block_news){
+        .state = job->state,
+        .words = job->words,
+        .cause = is_own_doing                        ? CAUSE_NONE
+                 : is_refused && !job->verdict.cause ? CAUSE_UNKNOWN
+                                                     : job->verdict.cause,
+        .is_final = is_refused,
+        .key = job->verdict.key,
+        .walltime_ms = job->walltime_ms,
+        .lost_hosts = job->lost_hosts,
+    };
+}
+
+static void settle_ended(struct pilot *pilot, struct block_news news)
 {
     struct submit_host *host = pilot->host;
-    bool keeps_words = pilot->is_told && pilot->state == BATCH_REFUSED;
+    bool keeps_words = pilot->is_told && pilot->news.state == BATCH_REFUSED;
     pilot->stage = PILOT_ENDED;
+    news.state = pilot->news.state;
     if (!keeps_words)
-        string_replace(&pilot->words, words);
+        pilot_keep(pilot, news);
     if (host->ssh_target && host->access == ACCESS_NONE)
         host->access_retry_ms =
             MIN(host->access_retry_ms, batch_now_ms(host)); /* its spools need the relay */
@@ -119,14 +141,20 @@ static void settle(struct pilot *pilot, const struct batch_job_status *job)
         pilot_list(pilot, job->id);
         trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
     }
+    struct block_news news = news_of(pilot, job);
     if (!job || job->state == BATCH_GONE) {
-        settle_ended(pilot, job ? job->words : NULL);
+        settle_ended(pilot, news);
         return;
     }
-    pilot->host->wants_listing |= job->state == BATCH_REFUSED && pilot->state != BATCH_REFUSED;
     bool is_running = job->state == BATCH_RUNNING;
-    if (!is_running || !logs_are_quoted(pilot)) /* otherwise its log is quoted instead */
-        pilot_tell(pilot, job->state, job->words);
+    pilot->host->wants_listing |=
+        !is_running && news.cause &&
+        (news.cause != pilot->news.cause || news.state != pilot->news.state);
+    if (!is_running)
+        listing_renew_if_old(pilot->host);
+    else if (logs_are_quoted(pilot) && !news.cause)
+        news.words = pilot->news.words;
+    pilot_tell(pilot, news);
     pilot->host->wants_logs |= is_running && (pilot->host->ssh_target || logs_are_quoted(pilot));
 }
 

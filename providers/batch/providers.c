@@ -137,6 +137,7 @@ static void providers_site_change(struct providers *providers, const struct site
     site = site_for(providers, info->id, info->name);
     struct submit_host *host = site->current = submit_host_for(providers, site, info->spec, NULL);
     host->poll_interval_ms = info->spec->poll_interval_ms;
+    submit_host_set_queues(host, info->spec);
     host->wants_listing = host->owes_facts = true;
     host->access_retry_ms = 0;
     submit_host_wake(host);
@@ -192,7 +193,7 @@ static struct pilot *pilot_resume(struct providers *providers, const struct bloc
         pilot_list(pilot, block->batch_id);
         pilot->host->poll_due_ms = 0;
     } else if (block->state != BLOCK_SUBMITTING) {
-        pilot->state = BATCH_RUNNING; /* a worker joined before the submission had answered */
+        pilot->news.state = BATCH_RUNNING; /* a worker joined before the submission had answered */
     }
     return pilot;
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define MOST_OVERDRAWN 6
+#define LISTING_LASTS_MS (5 * MINUTE_MS)
 
 /* ---- Listing the queues, which directives depend on ---- */
 
@@ -19,8 +20,24 @@ static void give_facts(struct submit_host *host)
     if (host->wants_listing || !(host->owes_facts || is_news))
         return;
     host->owes_facts = false;
-    providers->events.site_learned(providers->context, host->site->id, host->listing.queues.items,
-                                   host->listing.queues.count);
+    VEC(struct queue_facts) facts = { 0 };
+    if (host->driver->describe_queue) {
+        VEC_FOREACH(queue, &host->queues)
+            if (!host->driver->describe_queue(&host->listing, queue, VEC_PUSH(&facts)))
+                facts.count--;
+    } else {
+        VEC_FOREACH(queue, &host->listing.queues)
+            *VEC_PUSH(&facts) = *queue;
+    }
+    providers->events.site_learned(providers->context, host->site->id, facts.items, facts.count);
+    free(facts.items);
+}
+
+/* Budgets are spent and reservations are made, and nothing says so. */
+void listing_renew_if_old(struct submit_host *host)
+{
+    host->wants_listing |= host->traits->is_batch && host->listed_ms &&
+                           batch_now_ms(host) > host->listed_ms + LISTING_LASTS_MS;
 }
 
 static bool keep_listing(struct submit_host *host, const char *text)
@@ -41,6 +58,7 @@ static void on_queues_listed(struct submit_host *host, struct batch_answer *answ
     char *trouble = xstrdup(answer->failure);
     if (!trouble && !keep_listing(host, answer->text))
         trouble = answer_nonsense(host, answer);
+    host->listed_ms = batch_now_ms(host);
     trouble_set(host, TROUBLE_QUEUES, trouble);
     free(trouble);
     give_facts(host);
@@ -124,7 +142,8 @@ static bool take_id(struct pilot *pilot, const char *text)
     const char *id = driver->parse_id(copy);
     if (id) {
         pilot_list(pilot, id);
-        pilot_tell(pilot, driver->starts_at_once ? BATCH_RUNNING : BATCH_QUEUED, NULL);
+        enum batch_state state = driver->starts_at_once ? BATCH_RUNNING : BATCH_QUEUED;
+        pilot_tell(pilot, (struct block_news){ .state = state });
         trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
     }
     free(copy);
@@ -154,10 +173,24 @@ bool saved_answer_step(struct submit_host *host)
 
 /* ---- Submitting ---- */
 
+static void read_remarks(struct pilot *pilot, const struct batch_answer *answer)
+{
+    const struct driver *driver = pilot->host->driver;
+    struct buf notice = { 0 };
+    pilot->refusal = (struct batch_verdict){ 0 };
+    if (!answer->failure && pilot->host->traits->is_batch)
+        buf_add_last_lines(&notice, bytes_of(answer->errors), " | ");
+    else if (answer->failure && driver->judge_refusal)
+        pilot->refusal = driver->judge_refusal(answer->failure, &pilot->request);
+    string_replace(&pilot->notice, notice.len ? notice.data : NULL);
+    buf_free(&notice);
+}
+
 static void on_submitted(struct submit_host *host, struct batch_answer *answer)
 {
     struct pilot *pilot = pilot_next_asked(host);
     const char *fatal = host->driver->fatal_words;
+    read_remarks(pilot, answer);
     if (answer->never_ran || (answer->failure && fatal && strstr(answer->failure, fatal))) {
         pilot_refuse(pilot, answer->failure);
     } else if (answer->failure || !take_id(pilot, answer->text)) {
@@ -174,6 +207,9 @@ static void set_request(struct buf *body, const struct pilot *pilot)
     shell_set(body, "name", pilot->name);
     shell_set(body, "queue", request->queue);
     shell_set(body, "account", request->account);
+    shell_set(body, "qos", request->qos);
+    shell_set(body, "constraint", request->constraint);
+    shell_set(body, "gpu_type", request->gpu_type);
     shell_set(body, "wanted_host", request->host);
     shell_set_number(body, "nodes", request->nodes);
     shell_set_number(body, "cpus", request->ask.cpus);
@@ -213,10 +249,14 @@ bool submit_step(struct submit_host *host)
     struct pilot *pilot = pilot_first_at(host, PILOT_UNSENT);
     if (!pilot || host->access != ACCESS_READY || pilot_first_at(host, PILOT_SOUGHT))
         return false;
-    if (pilot->is_cancelled || pilot->state == BATCH_RUNNING) { /* it ran, and has ended since */
-        pilot_finish(pilot, NULL);
+    if (pilot->is_cancelled ||
+        pilot->news.state == BATCH_RUNNING) { /* it ran, and has ended since */
+        pilot_finish(pilot, (struct block_news){ 0 });
         return true;
     }
+    listing_renew_if_old(host);
+    if (host->wants_listing)
+        return true;
     if (!host->has_listing && !pilot->had_listing) {
         pilot->had_listing = host->wants_listing = true;
         return true;

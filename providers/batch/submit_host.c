@@ -99,6 +99,17 @@ struct submit_host *submit_host_for(struct providers *providers, struct provider
     return host;
 }
 
+void submit_host_set_queues(struct submit_host *host, const struct site_spec *spec_or_null)
+{
+    VEC_FOREACH(queue, &host->queues)
+        request_free(queue);
+    free(host->queues.items);
+    memset(&host->queues, 0, sizeof host->queues);
+    if (spec_or_null)
+        VEC_FOREACH(queue, &spec_or_null->queues)
+            *VEC_PUSH(&host->queues) = request_for_queue(queue);
+}
+
 /* ---- Troubles ---- */
 
 static const char *worst_trouble(const struct submit_host *host)
@@ -153,6 +164,7 @@ static void host_free(struct submit_host *host)
         descriptors_count(USE_COMMAND, -SUBPROCESS_DESCRIPTORS);
     }
     access_end(host);
+    submit_host_set_queues(host, NULL);
     queue_listing_free(&host->listing);
     strings_free(&host->given_up);
     strings_free(&host->late_ids);
@@ -221,7 +233,7 @@ static void on_timer(uv_timer_t *timer)
     struct pilot *pilot, *next;
     TAILQ_FOREACH_SAFE(pilot, &host->pilots, entry, next)
         if (pilot->is_cancelled && (pilot->stage == PILOT_UNSENT || pilot->stage == PILOT_REFUSED))
-            pilot_finish(pilot, NULL);
+            pilot_finish(pilot, (struct block_news){ 0 });
 
     bool lacks_pipes = descriptors_left(USE_COMMAND) < SUBPROCESS_DESCRIPTORS;
     while (!lacks_pipes && !host->command && host->access != ACCESS_PENDING && take_step(host))

@@ -62,9 +62,42 @@ void batch_jobs_free(struct batch_job_list *list)
         free(job->id);
         free(job->name);
         free(job->words);
+        free(job->lost_hosts);
     }
     free(list->items);
     *list = (struct batch_job_list){ 0 };
+}
+
+struct block_request request_for_queue(const struct queue_spec *queue)
+{
+    return (struct block_request){
+        .ask = queue->node,
+        .queue = xstrdup(queue->name),
+        .account = xstrdup(queue->account),
+        .directives = xstrdup(queue->directives),
+        .setup = xstrdup(queue->setup),
+        .launcher = xstrdup(queue->launcher),
+        .qos = xstrdup(queue->qos),
+        .constraint = xstrdup(queue->constraint),
+        .gpu_type = xstrdup(queue->gpu_type),
+        .chunk_resources = xstrdup(queue->chunk_resources),
+        .worker = xstrdup(queue->worker),
+    };
+}
+
+void request_free(struct block_request *request)
+{
+    free(request->host);
+    free(request->queue);
+    free(request->account);
+    free(request->directives);
+    free(request->setup);
+    free(request->launcher);
+    free(request->qos);
+    free(request->constraint);
+    free(request->gpu_type);
+    free(request->chunk_resources);
+    free(request->worker);
 }
 
 /* ---- Directives: the driver's, unless the site's own override them ---- */
@@ -140,11 +173,15 @@ static int check_name(const char *key, const char *name, struct error *error)
 int script_add_directives(struct pilot_script *script, const struct driver *driver,
                           struct error *error)
 {
+    const struct block_request *request = script->request;
     int status = 0;
-    if (driver->add_directives &&
-        (status = check_name("queue", script->request->queue, error)) == 0 &&
-        (status = check_name("account", script->request->account, error)) == 0 &&
-        (status = check_name("host", script->request->host, error)) == 0)
+    if (driver->add_directives && (status = check_name("queue", request->queue, error)) == 0 &&
+        (status = check_name("account", request->account, error)) == 0 &&
+        (status = check_name("qos", request->qos, error)) == 0 &&
+        (status = check_name("constraint", request->constraint, error)) == 0 &&
+        (status = check_name("gpu_type", request->gpu_type, error)) == 0 &&
+        (status = check_name("chunk_resources", request->chunk_resources, error)) == 0 &&
+        (status = check_name("host", request->host, error)) == 0)
         status = driver->add_directives(script, error);
 
     /* Every line of the site's own is a comment to bash, whatever it holds. */

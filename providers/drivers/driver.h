@@ -22,10 +22,19 @@ struct queue_facts *listing_find_queue(const struct queue_listing *listing,
                                        const char *name_or_null);
 void queue_listing_free(struct queue_listing *listing);
 
-/* A batch job, as a poll shows it. name and words may be NULL. */
+/* Why a batch system refuses a job, keeps it queued or has ended it. See block_news. */
+struct batch_verdict {
+    enum batch_cause cause;
+    bool is_final;
+    const char *key; /* a constant */
+};
+
+/* A batch job, as a poll shows it. All but id and state may be left out. See block_news. */
 struct batch_job_status {
-    char *id, *name, *words;
+    char *id, *name, *words, *lost_hosts;
     enum batch_state state;
+    struct batch_verdict verdict; /* a job that is BATCH_REFUSED is so for good */
+    int64_t walltime_ms;
 };
 
 struct batch_job_list {
@@ -45,7 +54,11 @@ struct block_request {
     int64_t walltime_ms;
     char *host; /* that one of the nodes should be, or NULL */
     char *queue, *account, *directives, *setup, *launcher;
+    char *qos, *constraint, *gpu_type, *chunk_resources, *worker;
 };
+
+struct block_request request_for_queue(const struct queue_spec *queue); /* of no size yet */
+void request_free(struct block_request *request);
 
 /* What to ask for on each node: what the site sets, or else the least that the tasks need. */
 struct node_size request_node(const struct block_request *request);
@@ -78,8 +91,8 @@ void script_option(struct pilot_script *script, const char *spellings, const cha
  * Bash text, run in the folder of the blocks' files. All commands have $prefix, with which this
  * mount's job names start.
  *
- *   submit  $name, $script, $log, $queue, $account, $wanted_host, $nodes, $cpus, $gpus,
- *           $megabytes, $seconds
+ *   submit  $name, $script, $log, $queue, $account, $qos, $constraint, $gpu_type, $wanted_host,
+ *           $nodes, $cpus, $gpus, $megabytes, $seconds. If it works, its stderr is the notice.
  *   poll    the known batch ids as "$@"; $names, with commas; $cancelled, ids with blanks around
  *   cancel  the batch ids as "$@"; $insist, which is not empty when they were cancelled before
  */
@@ -98,6 +111,17 @@ struct driver {
 
     bool (*parse_queues)(char *text,
                          struct queue_listing *listing); /* with no command, text is empty */
+
+    /*
+     * Optional: the facts for one of the site's queues, where they depend on more than its name.
+     * The request has no size but its `ask`. facts->name may point into the listing.
+     */
+    bool (*describe_queue)(const struct queue_listing *listing, const struct block_request *request,
+                           struct queue_facts *facts);
+
+    /* Optional: what a failed submission's words mean. Zero if they are not understood. */
+    struct batch_verdict (*judge_refusal)(const char *words, const struct block_request *request);
+
     int (*add_directives)(struct pilot_script *script, struct error *error);
     const char *(*parse_id)(char *text); /* points into text, or is NULL */
     bool (*parse_poll)(char *text, struct batch_job_list *jobs);

@@ -33,7 +33,7 @@ static bool parse_queues(char *text, struct queue_listing *listing)
             queue->is_default = true;
         } else if (queue && !are_defaults && text_starts(line, " ") && !strstr(line, "--") &&
                    strstr(line, "RUNLIMIT")) {
-            queue->max_time_ms = run_limit_ms(line, text);
+            queue->limits[LIMIT_TIME].value = run_limit_ms(line, text);
         }
     }
     return queue;

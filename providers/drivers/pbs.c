@@ -23,9 +23,9 @@ static void unwrap(char *text)
 static void read_limit(struct queue_facts *queue, const char *key, const char *value)
 {
     if (strcmp(key, "resources_max.walltime") == 0)
-        queue->max_time_ms = clock_parse_ms(value);
+        queue->limits[LIMIT_TIME].value = clock_parse_ms(value);
     else if (strcmp(key, "resources_max.nodect") == 0)
-        queue->max_nodes = text_count(value);
+        queue->limits[LIMIT_NODES].value = text_count(value);
 }
 
 /* The version, the server, then the queues, whose limits replace the server's. */
@@ -40,8 +40,8 @@ static bool parse_queues(char *text, struct queue_listing *listing)
         } else if (text_starts(line, "Queue: ")) {
             queue = listing_add_queue(listing, line + strlen("Queue: "));
             queue->is_default = strcmp(queue->name, default_name) == 0;
-            queue->max_time_ms = server.max_time_ms;
-            queue->max_nodes = server.max_nodes;
+            queue->limits[LIMIT_TIME].value = server.limits[LIMIT_TIME].value;
+            queue->limits[LIMIT_NODES].value = server.limits[LIMIT_NODES].value;
         } else if (text_split(line, '=', fields, COUNT_OF(fields))) {
             if (strcmp(fields[0], "default_queue") == 0)
                 default_name = fields[1];

@@ -69,7 +69,7 @@ static bool list_this_machine(char *text, struct queue_listing *listing)
     cpu_set_t cpus;
     uint64_t memory = uv_get_total_memory(), limit = uv_get_constrained_memory();
     struct queue_facts *queue = listing_add_queue(listing, NULL);
-    queue->max_nodes = 1;
+    queue->limits[LIMIT_NODES].value = 1;
     queue->node.cpus = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
     queue->node.memory_bytes = (int64_t)(limit ? MIN(memory, limit) : memory);
     return true;

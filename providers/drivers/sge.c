@@ -73,11 +73,11 @@ static void read_queue_line(struct queue_listing *listing, struct queue_facts *q
                             const struct pairs *rules, const char *key, char *value)
 {
     if (strcmp(key, "h_rt") == 0)
-        queue->max_time_ms = greatest(value, clock_parse_ms, true);
+        queue->limits[LIMIT_TIME].value = greatest(value, clock_parse_ms, true);
     else if (strcmp(key, "slots") == 0)
         queue->node.cpus = (int)greatest(value, parse_slots, false);
     else if (strcmp(key, "hosts") == 0)
-        queue->max_nodes = text_count(value);
+        queue->limits[LIMIT_NODES].value = text_count(value);
     else if (strcmp(key, "pe_list") == 0)
         for (const char *name, *rule; (name = strsep(&value, " ,[]="));)
             if ((rule = pairs_get(rules, name))) {
@@ -89,13 +89,16 @@ static void read_queue_line(struct queue_listing *listing, struct queue_facts *q
 /* With no queue named, any may take the job; and without an environment, a block is one slot. */
 static void complete_listing(struct queue_listing *listing)
 {
-    struct queue_facts any = { .is_default = true, .max_time_ms = 1 };
+    struct queue_facts any = { .is_default = true, .limits[LIMIT_TIME].value = 1 };
     VEC_FOREACH(queue, &listing->queues) {
         if (!environment_for(listing, queue->name, 1, queue->node.cpus))
             queue->node.cpus = 1;
-        any.max_time_ms =
-            any.max_time_ms && queue->max_time_ms ? MAX(any.max_time_ms, queue->max_time_ms) : 0;
-        any.max_nodes = MAX(any.max_nodes, queue->max_nodes);
+        any.limits[LIMIT_TIME].value =
+            any.limits[LIMIT_TIME].value && queue->limits[LIMIT_TIME].value
+                ? MAX(any.limits[LIMIT_TIME].value, queue->limits[LIMIT_TIME].value)
+                : 0;
+        any.limits[LIMIT_NODES].value =
+            MAX(any.limits[LIMIT_NODES].value, queue->limits[LIMIT_NODES].value);
         any.node.cpus = MAX(any.node.cpus, queue->node.cpus);
     }
     if (listing->queues.count)

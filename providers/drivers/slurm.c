@@ -38,12 +38,13 @@ static void add_row(struct queue_listing *listing, char **fields)
         *star = '\0';
     struct queue_facts *queue = listing_add_queue(listing, fields[PARTITION]);
     queue->is_default |= star != NULL;
-    queue->max_time_ms = clock_parse_ms(fields[TIME_LIMIT]);
+    queue->limits[LIMIT_TIME].value = clock_parse_ms(fields[TIME_LIMIT]);
 
     const char *dash = strchr(fields[JOB_NODES], '-');
     int job_nodes = text_count(dash ? dash + 1 : fields[JOB_NODES]);
-    int nodes = (int)MIN((int64_t)queue->max_nodes + text_count(fields[NODES]), INT32_MAX / 2);
-    queue->max_nodes = job_nodes ? MIN(nodes, job_nodes) : nodes;
+    int nodes = (int)MIN((int64_t)queue->limits[LIMIT_NODES].value + text_count(fields[NODES]),
+                         INT32_MAX / 2);
+    queue->limits[LIMIT_NODES].value = job_nodes ? MIN(nodes, job_nodes) : nodes;
 
     int megabytes = text_count(fields[MEGABYTES]);
     int64_t memory_bytes = megabytes > 1 ? megabytes * MIB : 0; /* 1 stands for "not set" */

@@ -176,8 +176,8 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
         if (!count)
             break; /* it could not be asked: what was learned before still holds */
         string_replace(&memory->real_name, facts->name);
-        memory->max_time_ms = facts->max_time_ms;
-        memory->max_nodes = facts->max_nodes;
+        memory->max_time_ms = facts->limits[LIMIT_TIME].value;
+        memory->max_nodes = (int)facts->limits[LIMIT_NODES].value;
         memory->reported = facts->node;
     }
     sites_changed(core);

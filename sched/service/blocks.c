@@ -5,14 +5,13 @@
 struct gone_block {
     struct service *service;
     uint32_t block;
-    char *batch_id, *words;
+    struct block_news news;
     LIST_ENTRY(gone_block) others;
 };
 
 static void gone_block_free(struct gone_block *gone)
 {
-    free(gone->batch_id);
-    free(gone->words);
+    block_news_free(&gone->news);
     free(gone);
 }
 
@@ -21,24 +20,22 @@ static void gone_block_collected(void *context)
     struct gone_block *gone = context;
     struct service *service = gone->service;
     core_block_update(service_edit_core(service), service_now_ms(service), gone->block, BATCH_GONE,
-                      gone->batch_id, gone->words);
+                      gone->news.batch_id, gone->news.words);
     LIST_REMOVE(gone, others);
     gone_block_free(gone);
 }
 
-static void block_updated(void *context, uint32_t block, enum batch_state state,
-                          const char *batch_id, const char *words)
+static void block_updated(void *context, uint32_t block, const struct block_news *news)
 {
     struct service *service = context;
-    if (state != BATCH_GONE) {
-        core_block_update(service_edit_core(service), service_now_ms(service), block, state,
-                          batch_id, words);
+    if (news->state != BATCH_GONE) {
+        core_block_update(service_edit_core(service), service_now_ms(service), block, news->state,
+                          news->batch_id, news->words);
         return;
     }
     struct gone_block *gone = xmalloc(sizeof *gone);
-    *gone = (struct gone_block){
-        .service = service, .block = block, .batch_id = xstrdup(batch_id), .words = xstrdup(words)
-    };
+    *gone =
+        (struct gone_block){ .service = service, .block = block, .news = block_news_copy(news) };
     LIST_INSERT_HEAD(&service->gone_blocks, gone, others);
     service->link_ops->collect(service->link, gone_block_collected, gone);
 }

@@ -19,12 +19,13 @@ static const struct provider_traits providers[PROVIDER_KINDS] = {
     [PROVIDER_LOCAL] = { "local", .runs_here = true },
     [PROVIDER_SSH] = { "ssh", .has_host_list = true },
     [PROVIDER_PASSIVE] = { "passive", .starts_no_blocks = true },
-    [PROVIDER_SLURM] = { "slurm", .is_batch = true },
+    [PROVIDER_SLURM] = { "slurm", .own_keys = "qos constraint gpu_type", .is_batch = true },
     [PROVIDER_SGE] = { "sge", "gridengine", .is_batch = true },
-    [PROVIDER_PBS] = { "pbs", "pbspro torque", .is_batch = true },
+    [PROVIDER_PBS] = { "pbs", "pbspro torque", .own_keys = "chunk_resources", .is_batch = true },
     [PROVIDER_LSF] = { "lsf", .is_batch = true },
     [PROVIDER_CONDOR] = { "condor", "htcondor", .is_batch = true, .sizes_node_to_ask = true },
-    [PROVIDER_COMMAND] = { "command", .is_batch = true, .uses_site_commands = true },
+    [PROVIDER_COMMAND] = { "command", .own_keys = "qos constraint gpu_type", .is_batch = true,
+                           .uses_site_commands = true },
 };
 
 const struct provider_traits *provider_traits(enum provider_kind kind)
@@ -73,6 +74,14 @@ static int check_queue(const char *name, struct error *error)
     return 0;
 }
 
+static int check_worker(const char *path, struct error *error)
+{
+    if (path[0] != '/')
+        return error_set(error, EINVAL, "%s is not a whole path, as the nodes see it",
+                         quote(path).text);
+    return 0;
+}
+
 #define KEY(key_name, key_type, field) \
     .name = (key_name), .type = (key_type), .offset = offsetof(struct site_draft, queue.field)
 #define SITE_KEY(key_name, key_type, field)                                                    \
@@ -106,7 +115,12 @@ static const struct spec_key keys[] = {
     { KEY("queue", KEY_TEXT, name), .check = check_queue, .mistakes = "partition" },
     { KEY("account", KEY_TEXT, account), .aliases = "project" },
     { KEY("directives", KEY_SHELL_TEXT, directives), .adds_up = true,
-      .mistakes = "scheduler_options qos constraint" },
+      .mistakes = "scheduler_options" },
+    { KEY("qos", KEY_TEXT, qos) },
+    { KEY("constraint", KEY_TEXT, constraint), .mistakes = "features" },
+    { KEY("gpu_type", KEY_TEXT, gpu_type), .mistakes = "gpu_model" },
+    { KEY("chunk_resources", KEY_TEXT, chunk_resources), .mistakes = "select select_options" },
+    { KEY("worker", KEY_TEXT, worker), .check = check_worker },
     { KEY("setup", KEY_SHELL_TEXT, setup), .adds_up = true, .mistakes = "worker_init modules" },
     { KEY("launcher", KEY_SHELL_TEXT, launcher) },
     { KEY("cpus_per_node", KEY_INTEGER, node.cpus), .min = 1, .max = MAX_CPUS,
@@ -201,6 +215,20 @@ static int site_check(const struct site_spec *site, const struct key_settings *s
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
+static int own_keys_check(const struct site_spec *site, const struct key_settings *settings,
+                          struct error *error)
+{
+    const struct provider_traits *traits = provider_traits(site->provider);
+    VEC_FOREACH(setting, &settings->list) {
+        struct bytes name = bytes_of(setting->key->name);
+        if (names_include("qos constraint gpu_type chunk_resources", name) &&
+            !names_include(traits->own_keys, name))
+            return error_at(error, setting->line, EINVAL, "provider %s has no %s%s", traits->name,
+                            name.data, traits->is_batch ? ": use directives" : "");
+    }
+    return 0;
+}
+
 static int queue_check(const struct queue_spec *queue, const struct key_settings *settings,
                        int position, struct error *error)
 {
@@ -265,6 +293,8 @@ static int site_build(const struct key_settings *settings, struct site_spec *sit
     keys_free(&site_keys, &(struct site_draft){ .queue = top.queue });
     if (rc == 0)
         rc = site_check(site, settings, error);
+    if (rc == 0)
+        rc = own_keys_check(site, settings, error);
     int count = (int)settings->queues.count;
     for (int position = MIN(count, 1); position <= count && rc == 0; position++)
         rc = queue_add(site, settings, position, error);

@@ -166,7 +166,8 @@ static void block_changed(struct cluster *cluster, const struct virtual_block *b
     struct block_info info;
     if (!core_block(world->core, block->id, &info) || !info.is_at_provider)
         return;
-    cluster->provider_events->block_updated(cluster->service, block->id, block->state, NULL, NULL);
+    struct block_news news = { .state = block->state };
+    cluster->provider_events->block_updated(cluster->service, block->id, &news);
     if (block->state == BATCH_GONE)
         forecast_note_block(world, block->id);
 }

@@ -21,7 +21,8 @@ static void try_queues(const struct driver *driver, char *text)
         buf_free(&script.directives);
     }
     VEC_FOREACH(queue, &listing.queues)
-        if (queue->max_time_ms < 0 || queue->max_nodes < 0 || queue->node.gpus > MAX_GPUS)
+        if (queue->limits[LIMIT_TIME].value < 0 || queue->limits[LIMIT_NODES].value < 0 ||
+            queue->node.gpus > MAX_GPUS)
             abort();
     queue_listing_free(&listing);
 }

@@ -25,7 +25,9 @@ static void describe_site(struct cluster *cluster, uint32_t id)
     const struct sim_site *site = cluster->service ? site_with_id(the_sim, id) : NULL;
     if (!site)
         return;
-    struct queue_facts queue = { "batch", true, site->max_time_ms, site->max_nodes, site->node };
+    struct queue_facts queue = { .name = "batch", .is_default = true, .node = site->node };
+    queue.limits[LIMIT_TIME].value = site->max_time_ms;
+    queue.limits[LIMIT_NODES].value = site->max_nodes;
     cluster->provider_events->site_learned(cluster->service, id, &queue, site->is_queue_limited);
 }
 
@@ -150,8 +152,8 @@ static void block_tell(struct sim *sim, struct sim_block *block)
     if (!block->is_watched)
         return;
     sim_trace(sim, "the mount hears that block %u is in state %d", block->id, block->state);
-    sim->cluster.provider_events->block_updated(sim->service, block->id, block->state, "42",
-                                                "its words");
+    struct block_news news = { .state = block->state, .batch_id = "42", .words = "its words" };
+    sim->cluster.provider_events->block_updated(sim->service, block->id, &news);
     check_core(sim);
     if (sim_fault(sim, 10))
         block_tell_later(sim, block);

@@ -62,8 +62,8 @@ static void block_changed(struct cluster *cluster, const struct virtual_block *b
 {
     struct rig *rig = rig_of(cluster);
     bool is_queued = block->state == BATCH_QUEUED;
-    cluster->provider_events->block_updated(cluster->service, block->id, block->state,
-                                            is_queued ? "1" : NULL, NULL);
+    struct block_news news = { .state = block->state, .batch_id = is_queued ? "1" : NULL };
+    cluster->provider_events->block_updated(cluster->service, block->id, &news);
     if (is_queued && text_equal(rig->prompt_site, rig_block_info(rig, block->id).site_name))
         start_workers(rig, block->id, 0);
 }

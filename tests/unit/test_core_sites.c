@@ -199,7 +199,7 @@ static void ssh_tries_every_host_for_a_large_task(void **state)
 static void limits_of_another_batch_system_are_forgotten(void **state)
 {
     struct rig *rig = *state;
-    rig->facts.max_time_ms = 30 * MINUTE_MS;
+    rig->facts.limits[LIMIT_TIME].value = 30 * MINUTE_MS;
     rig_site(rig, "hpc", SLURM);
     rig->facts.is_default = false;
     rig_site(rig, "hpc", "provider = lsf");

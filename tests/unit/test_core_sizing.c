@@ -90,8 +90,8 @@ static void one_at_a_time(void **state)
 static void the_queue_s_own_limit_holds(void **state)
 {
     struct rig *rig = *state;
-    rig->facts.max_time_ms = 30 * MINUTE_MS;
-    rig->facts.max_nodes = 2;
+    rig->facts.limits[LIMIT_TIME].value = 30 * MINUTE_MS;
+    rig->facts.limits[LIMIT_NODES].value = 2;
     expect_requests(rig, KNOWN "max_time = 9h\nmax_nodes = 9\nspread = 0",
                     "walltime = 10m\narray = 1-16", "hpc 2x30m, hpc 2x30m");
 }
@@ -110,7 +110,7 @@ static void a_task_that_no_site_holds_gives_the_nearest_miss(void **state)
 static void a_granularity_past_the_queue_s_limit_is_named(void **state)
 {
     struct rig *rig = *state;
-    rig->facts.max_nodes = 6;
+    rig->facts.limits[LIMIT_NODES].value = 6;
     expect_requests(rig, SLURM "node_granularity = 20", "", "");
     assert_says(rig_why_job(rig, "work"), "node_granularity of 20, and its batch system allows 6");
 }
@@ -137,7 +137,7 @@ static void a_late_block_fails_and_the_next_allows_twice_the_startup(void **stat
 static void tasks_without_a_walltime_get_max_time_or_a_day(void **state)
 {
     struct rig *rig = *state;
-    rig->facts.max_time_ms = 7 * DAY_MS;
+    rig->facts.limits[LIMIT_TIME].value = 7 * DAY_MS;
     expect_requests(rig, SLURM, "", "hpc 1x1440m");
     rig_site(rig, "other", SLURM "max_time = 2d");
     assert_string_equal(rig_requests(rig), "other 1x2880m");

@@ -169,9 +169,9 @@ static void expect_queues(const struct driver *driver, const char *answer, const
     struct buf seen = { 0 };
     VEC_FOREACH(queue, &listing.queues)
         buf_printf(&seen, "%s%s %dm %d x %d cpus %dM %d gpus\n", queue->name ? queue->name : "",
-                   queue->is_default ? "*" : "", (int)(queue->max_time_ms / MINUTE_MS),
-                   queue->max_nodes, queue->node.cpus, (int)(queue->node.memory_bytes / MIB),
-                   queue->node.gpus);
+                   queue->is_default ? "*" : "", (int)(queue->limits[LIMIT_TIME].value / MINUTE_MS),
+                   (int)queue->limits[LIMIT_NODES].value, queue->node.cpus,
+                   (int)(queue->node.memory_bytes / MIB), queue->node.gpus);
     expect_text(&seen, expected);
     queue_listing_free(&listing);
 }
