@@ -270,10 +270,13 @@ bool submit_step(struct submit_host *host)
     struct buf script = { 0 };
     struct error error;
     const char *listing_failure = host->has_listing ? NULL : host->troubles[TROUBLE_QUEUES];
-    if (script_write(pilot, &script, &error) < 0)
-        pilot_refuse(pilot, listing_failure ? listing_failure : error.text);
-    else
+    if (script_write(pilot, &script, &error) == 0) {
         send_script(pilot, &script);
+    } else {
+        if (!listing_failure && host->driver->judge_refusal)
+            pilot->refusal = host->driver->judge_refusal(error.text, &pilot->request);
+        pilot_refuse(pilot, listing_failure ? listing_failure : error.text);
+    }
     buf_free(&script);
     return true;
 }

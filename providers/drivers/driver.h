@@ -152,6 +152,19 @@ bool text_split(char *line, char separator, char **fields, size_t count);
 int64_t clock_parse_ms(const char *text); /* [D-][[H:]M:]S, or 0 for anything else */
 struct word clock_word(int64_t ms);       /* HH:MM:SS */
 
+/* Words of a batch system that tell a cause. A list of them ends with one that has no words. */
+struct phrase {
+    const char *words;
+    struct batch_verdict verdict;
+};
+
+struct batch_verdict phrases_judge(const struct phrase *phrases,
+                                   const char *text); /* first found */
+
+/* The commonest kind that holds `least`, with GPUs only if it must have them; or NULL. */
+const struct node_kind *queue_usual_kind(const struct queue_facts *queue, struct node_size least,
+                                         int nodes);
+
 /* Both are for commands that speak the protocol of the `command` provider. */
 const char *plain_parse_id(char *text);
 bool plain_parse_poll(char *text, struct batch_job_list *jobs);

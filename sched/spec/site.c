@@ -219,12 +219,15 @@ static int own_keys_check(const struct site_spec *site, const struct key_setting
                           struct error *error)
 {
     const struct provider_traits *traits = provider_traits(site->provider);
+    const char *cure = traits->is_batch ? ": use directives" : "";
+    if (names_include(traits->own_keys, bytes_of("chunk_resources")))
+        cure = ": use chunk_resources or directives";
     VEC_FOREACH(setting, &settings->list) {
         struct bytes name = bytes_of(setting->key->name);
         if (names_include("qos constraint gpu_type chunk_resources", name) &&
             !names_include(traits->own_keys, name))
             return error_at(error, setting->line, EINVAL, "provider %s has no %s%s", traits->name,
-                            name.data, traits->is_batch ? ": use directives" : "");
+                            name.data, cure);
     }
     return 0;
 }
