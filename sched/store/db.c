@@ -237,8 +237,9 @@ bool rows_next(struct rows *rows)
         return false;
     errno = 0;
     int result = sqlite3_step(rows->statement);
-    if (result == SQLITE_TOOBIG && sqlite3_stmt_readonly(rows->statement))
-        result = SQLITE_CORRUPT; /* no value that long was ever stored */
+    /* A query meets these only in a length or a page's number that is far too great. */
+    if ((result == SQLITE_TOOBIG || result == SQLITE_FULL) && sqlite3_column_count(rows->statement))
+        result = SQLITE_CORRUPT;
     db_check(rows->db, result);
     return result == SQLITE_ROW;
 }

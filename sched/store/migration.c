@@ -348,7 +348,8 @@ static void attempts_record(struct transcoder *value)
 static void change_fields(struct transcoder *value)
 {
     struct transcoder ahead = *value;
-    value->is_damaged |= !take_bytes(&ahead).len || !take_bytes(&ahead).len;
+    struct bytes name = take_bytes(&ahead), text = take_bytes(&ahead);
+    value->is_damaged |= !name.len || !text.len;
     pair_fields(value);
 }
 
