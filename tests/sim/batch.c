@@ -106,6 +106,7 @@ static void block_cancel(struct providers *providers, const struct block_info *c
             (struct sim_block){ .id = cancelled->id, .state = BATCH_GONE, .tell_ms = NEVER_MS };
     }
     block_watch(sim, block);
+    block->is_cancelled = true;
     sim->plain_providers.cancel(providers, cancelled);
 }
 

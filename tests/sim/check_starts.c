@@ -154,7 +154,7 @@ void check_request(struct sim *sim, const struct sim_block *block)
     VEC_FOREACH(other, &sim->blocks) {
         if (other->site_id != block->site_id)
             continue;
-        bool is_live = other->state <= BATCH_RUNNING;
+        bool is_live = other->state <= BATCH_RUNNING && !other->is_cancelled;
         blocks += is_live;
         node_ms += other->nodes * (is_live ? other->walltime_ms : other->used_ms);
     }

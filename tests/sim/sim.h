@@ -78,8 +78,9 @@ struct sim_block {
     int nodes;
     enum batch_state state;
     int64_t walltime_ms, starts_ms, tell_ms;
-    bool is_watched; /* this mount has submitted, adopted or cancelled it */
-    int64_t used_ms; /* until its last task began: between polls, the mount cannot know of more */
+    bool is_cancelled; /* so it goes in this very instant */
+    bool is_watched;   /* this mount has submitted, adopted or cancelled it */
+    int64_t used_ms;   /* until its last task began: between polls, the mount cannot know of more */
 };
 
 /* Its node is part of the attempt from START until its result. */
