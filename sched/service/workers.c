@@ -32,10 +32,11 @@ static struct tracked_worker *tracked_find(const struct service *service, uint32
     return tracked;
 }
 
-static void tracked_free(struct tracked_worker *tracked)
+static void tracked_free(struct service *service, uint32_t worker)
 {
-    HASH_DEL(tracked->service->tracked_workers, tracked);
-    timer_stop(tracked->service, &tracked->timer);
+    struct tracked_worker *tracked = tracked_find(service, worker);
+    HASH_DEL(service->tracked_workers, tracked);
+    timer_stop(service, &tracked->timer);
     buf_free(&tracked->log);
     free(tracked);
 }
@@ -49,7 +50,7 @@ static void tracked_sweep(struct service *service)
     struct worker_info worker;
     HASH_ITER(hh, service->tracked_workers, tracked, later)
         if (!tracked->collections && !core_worker(service->core, tracked->worker, &worker))
-            tracked_free(tracked);
+            tracked_free(service, tracked->worker);
     service->tracked_before_sweep = 2 * (size_t)HASH_COUNT(service->tracked_workers) + 1;
 }
 
@@ -69,7 +70,7 @@ static struct tracked_worker *tracked_get(struct service *service, uint32_t work
 void workers_close(struct service *service)
 {
     while (service->tracked_workers)
-        tracked_free(service->tracked_workers);
+        tracked_free(service, service->tracked_workers->worker);
 }
 
 /* ---- Absence ---- */
