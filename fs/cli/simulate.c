@@ -51,7 +51,7 @@ static const struct option options[] = {
 
 struct simulation {
     struct assumptions assumed;
-    struct world *world;
+    struct forecaster *forecaster;
     struct strings job_names;
     bool has_site, wants_json;
 };
@@ -277,13 +277,13 @@ static bool file_add(struct simulation *simulation, const char *path)
     int status = 0;
     if (loaded.job_name) {
         strings_add(&simulation->job_names, loaded.job_name);
-        status =
-            world_add_job(simulation->world, loaded.job_name, loaded.suffix, &loaded.job, &error);
+        status = forecaster_add_job(simulation->forecaster, loaded.job_name, loaded.suffix,
+                                    &loaded.job, &error);
     }
     for (size_t i = 0; status == 0 && i < loaded.sites.count; i++) {
         const struct pair *site = &loaded.sites.items[i];
         simulation->has_site = true;
-        status = world_add_site(simulation->world, site->name, site->value, &error);
+        status = forecaster_add_site(simulation->forecaster, site->name, site->value, &error);
     }
     if (status < 0)
         command_fail("%s: %s", path, error.text);
@@ -318,10 +318,10 @@ static int simulation_run(struct simulation *simulation, char **paths)
         return command_fail("--task-time: no job's name matches '%s'", glob);
     struct error error;
     if (!simulation->has_site)
-        world_add_site(simulation->world, "local", "provider = local", &error);
+        forecaster_add_site(simulation->forecaster, "local", "provider = local", &error);
 
     struct forecast forecast;
-    world_run(simulation->world, &forecast);
+    forecaster_run(simulation->forecaster, &forecast);
     (simulation->wants_json ? forecast_print_json : forecast_print)(&forecast);
     int status = forecast.unfinished.count ? EXIT_FAILURE : EXIT_SUCCESS;
     forecast_free(&forecast);
@@ -353,9 +353,9 @@ int simulate_main(int argc, char **argv)
         .assumed.local_node = { .cpus = get_nprocs(),
                                 .memory_bytes = (int64_t)uv_get_total_memory() },
     };
-    simulation.world = world_new(&simulation.assumed);
+    simulation.forecaster = forecaster_new(&simulation.assumed);
     int status = simulation_main(&simulation, argc, argv);
-    world_free(simulation.world);
+    forecaster_free(simulation.forecaster);
     strings_free(&simulation.job_names);
     VEC_FOREACH(time, &simulation.assumed.task_times)
         free(time->glob);

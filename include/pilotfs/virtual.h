@@ -57,19 +57,20 @@ struct forecast {
     struct pairs unfinished; /* each job that does not end `done`, and its `why` */
 };
 
-struct world;
+struct forecaster;
 
-/* The assumptions must outlive the world. */
-struct world *world_new(const struct assumptions *assumptions);
-void world_free(struct world *world);
+/* The assumptions must outlive the forecaster. */
+struct forecaster *forecaster_new(const struct assumptions *assumptions);
+void forecaster_free(struct forecaster *forecaster);
 
 /* Both fail with -EEXIST if the name is taken. */
-int world_add_site(struct world *world, const char *name, const char *text, struct error *error);
-int world_add_job(struct world *world, const char *name, enum suffix suffix,
-                  const struct job_spec *spec, struct error *error);
+int forecaster_add_site(struct forecaster *forecaster, const char *name, const char *text,
+                        struct error *error);
+int forecaster_add_job(struct forecaster *forecaster, const char *name, enum suffix suffix,
+                       const struct job_spec *spec, struct error *error);
 
 /* Runs, once, until nothing more can run and the blocks have gone. */
-void world_run(struct world *world, struct forecast *forecast);
+void forecaster_run(struct forecaster *forecaster, struct forecast *forecast);
 void forecast_free(struct forecast *forecast);
 
 #endif

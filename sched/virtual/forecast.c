@@ -13,7 +13,7 @@
 /* Blocks that keep failing, or that min_blocks keeps renewing, would otherwise go on for ever. */
 #define GIVE_UP_MS (365 * DAY_MS)
 
-struct world {
+struct forecaster {
     struct cluster cluster;
     const struct assumptions *assumptions;
     const struct core *core;
@@ -24,11 +24,11 @@ struct world {
 
 /* ---- What the forecast tells: blocks as they go, then jobs and sites ---- */
 
-static void forecast_note_block(struct world *world, uint32_t id)
+static void forecast_note_block(struct forecaster *forecaster, uint32_t id)
 {
     struct block_info block;
-    core_block(world->core, id, &block);
-    *VEC_PUSH(&world->forecast->blocks) = (struct block_forecast){
+    core_block(forecaster->core, id, &block);
+    *VEC_PUSH(&forecaster->forecast->blocks) = (struct block_forecast){
         .id = id,
         .site = xstrdup(block.site_name),
         .queue = xstrdup(block.queue),
@@ -44,18 +44,18 @@ static void forecast_note_block(struct world *world, uint32_t id)
     };
 }
 
-static void forecast_note_jobs(struct world *world)
+static void forecast_note_jobs(struct forecaster *forecaster)
 {
-    struct forecast *forecast = world->forecast;
-    forecast->makespan_ms = world->last_result_ms - START_MS;
-    for (struct job_info job = { 0 }; core_job_after(world->core, job.id, &job);) {
+    struct forecast *forecast = forecaster->forecast;
+    forecast->makespan_ms = forecaster->last_result_ms - START_MS;
+    for (struct job_info job = { 0 }; core_job_after(forecaster->core, job.id, &job);) {
         forecast->tasks += job.task_count;
         forecast->tasks_done += job.tasks[STATE_DONE];
         forecast->tasks_failed += job.tasks[STATE_FAILED];
         if (job.state == STATE_DONE)
             continue;
         struct buf why = { 0 };
-        core_explain_job(world->core, world->cluster.now_ms, job.run, ALL_TASKS, &why);
+        core_explain_job(forecaster->core, forecaster->cluster.now_ms, job.run, ALL_TASKS, &why);
         *VEC_PUSH(&forecast->unfinished) = (struct pair){ xstrdup(job.name), buf_take(&why) };
     }
 }
@@ -67,14 +67,14 @@ static int block_compare(const void *a, const void *b)
     return COMPARE(left, right);
 }
 
-static void forecast_note_sites(struct world *world)
+static void forecast_note_sites(struct forecaster *forecaster)
 {
-    struct forecast *forecast = world->forecast;
+    struct forecast *forecast = forecaster->forecast;
     if (forecast->blocks.count)
         qsort(forecast->blocks.items, forecast->blocks.count, sizeof *forecast->blocks.items,
               block_compare);
     struct site_info site = { 0 };
-    while (core_site_after(world->core, world->cluster.now_ms, site.id, &site)) {
+    while (core_site_after(forecaster->core, forecaster->cluster.now_ms, site.id, &site)) {
         struct site_forecast *row = VEC_PUSH(&forecast->sites);
         *row = (struct site_forecast){
             .name = xstrdup(site.name),
@@ -104,30 +104,31 @@ void forecast_free(struct forecast *forecast)
 
 static void effect_count(void *context, const struct effect *effect)
 {
-    struct world *world = context;
-    world->attempts_running += effect->kind == EFFECT_START;
+    struct forecaster *forecaster = context;
+    forecaster->attempts_running += effect->kind == EFFECT_START;
     if (effect->kind != EFFECT_REPORT)
         return;
-    world->attempts_running--;
-    world->last_result_ms = world->cluster.now_ms;
-    world->forecast->attempts_cut_short +=
+    forecaster->attempts_running--;
+    forecaster->last_result_ms = forecaster->cluster.now_ms;
+    forecaster->forecast->attempts_cut_short +=
         effect->report.preempted || effect->report.outcome.reason == REASON_LOST;
 }
 
 /* ---- The assumptions ---- */
 
-static struct node_size node_assumed(const struct world *world, const struct site_spec *site)
+static struct node_size node_assumed(const struct forecaster *forecaster,
+                                     const struct site_spec *site)
 {
-    const struct assumptions *assumed = world->assumptions;
+    const struct assumptions *assumed = forecaster->assumptions;
     return provider_traits(site->provider)->runs_here ? assumed->local_node : assumed->node;
 }
 
 /* As with real sites, the hosts of ssh and passive tell their size only by joining. */
 static void describe_site(struct cluster *cluster, uint32_t id)
 {
-    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    const struct forecaster *forecaster = CONTAINER_OF(cluster, struct forecaster, cluster);
     struct site_info site;
-    if (!core_site(world->core, cluster->now_ms, id, &site))
+    if (!core_site(forecaster->core, cluster->now_ms, id, &site))
         return;
     VEC(struct queue_facts) facts = { 0 };
     const struct provider_traits *provider = provider_traits(site.spec->provider);
@@ -136,7 +137,7 @@ static void describe_site(struct cluster *cluster, uint32_t id)
             *VEC_PUSH(&facts) = (struct queue_facts){
                 .name = queue->name,
                 .is_default = !queue->name,
-                .node = node_assumed(world, site.spec),
+                .node = node_assumed(forecaster, site.spec),
             };
         }
     }
@@ -147,9 +148,9 @@ static void describe_site(struct cluster *cluster, uint32_t id)
 static void plan_block(struct cluster *cluster, struct virtual_block *block,
                        const struct block_info *request)
 {
-    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
-    const struct assumptions *assumed = world->assumptions;
-    block->node = node_assumed(world, request->site_spec);
+    const struct forecaster *forecaster = CONTAINER_OF(cluster, struct forecaster, cluster);
+    const struct assumptions *assumed = forecaster->assumptions;
+    block->node = node_assumed(forecaster, request->site_spec);
     if (!provider_traits(request->site_spec->provider)->is_batch)
         return;
     double hours = (double)block->walltime_ms / HOUR_MS;
@@ -162,13 +163,13 @@ static void plan_block(struct cluster *cluster, struct virtual_block *block,
 
 static void block_changed(struct cluster *cluster, const struct virtual_block *block)
 {
-    struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    struct forecaster *forecaster = CONTAINER_OF(cluster, struct forecaster, cluster);
     struct block_info info;
-    if (!core_block(world->core, block->id, &info) || !info.is_at_provider)
+    if (!core_block(forecaster->core, block->id, &info) || !info.is_at_provider)
         return;
     cluster->provider_events->block_updated(cluster->service, block->id, block->state, NULL, NULL);
     if (block->state == BATCH_GONE)
-        forecast_note_block(world, block->id);
+        forecast_note_block(forecaster, block->id);
 }
 
 /* A number in [0, 1) that a task has in every attempt and every forecast (SplitMix64's mixer). */
@@ -187,15 +188,15 @@ static double length_ms(struct length length, int64_t walltime_ms)
 
 static int64_t task_ms(struct cluster *cluster, uint32_t worker_id, const struct message *start)
 {
-    const struct world *world = CONTAINER_OF(cluster, struct world, cluster);
+    const struct forecaster *forecaster = CONTAINER_OF(cluster, struct forecaster, cluster);
     struct job_info job;
     struct worker_info worker;
-    core_run(world->core, start->attempt.run, &job);
+    core_run(forecaster->core, start->attempt.run, &job);
     int64_t walltime_ms = job.needs->walltime_ms;
-    if (!walltime_ms && core_worker(world->core, worker_id, &worker))
+    if (!walltime_ms && core_worker(forecaster->core, worker_id, &worker))
         walltime_ms = worker.queue_spec->default_walltime_ms;
     const struct task_time *time = NULL;
-    VEC_FOREACH(candidate, &world->assumptions->task_times)
+    VEC_FOREACH(candidate, &forecaster->assumptions->task_times)
         if (fnmatch(candidate->glob, job.name, 0) == 0)
             time = candidate;
     if (!time) /* a walltime that was trimmed to fit is taken to be enough */
@@ -206,30 +207,32 @@ static int64_t task_ms(struct cluster *cluster, uint32_t worker_id, const struct
 
 /* ---- Setting up and running ---- */
 
-struct world *world_new(const struct assumptions *assumptions)
+struct forecaster *forecaster_new(const struct assumptions *assumptions)
 {
     static const struct cluster_hooks hooks = { describe_site, plan_block, block_changed,
                                                 cluster_join_workers, task_ms };
-    struct world *world = xmalloc(sizeof *world);
-    *world = (struct world){ .assumptions = assumptions, .last_result_ms = START_MS };
+    struct forecaster *forecaster = xmalloc(sizeof *forecaster);
+    *forecaster = (struct forecaster){ .assumptions = assumptions, .last_result_ms = START_MS };
     struct error none; /* only a state directory can fail to open */
-    cluster_init(&world->cluster, START_MS, &hooks);
-    cluster_open_service(&world->cluster, NULL, &none);
-    service_observe(world->cluster.service,
-                    &(struct service_observer){ .effect_taken = effect_count, .context = world });
-    world->core = service_core(world->cluster.service);
-    return world;
+    cluster_init(&forecaster->cluster, START_MS, &hooks);
+    cluster_open_service(&forecaster->cluster, NULL, &none);
+    service_observe(
+        forecaster->cluster.service,
+        &(struct service_observer){ .effect_taken = effect_count, .context = forecaster });
+    forecaster->core = service_core(forecaster->cluster.service);
+    return forecaster;
 }
 
-void world_free(struct world *world)
+void forecaster_free(struct forecaster *forecaster)
 {
-    cluster_free(&world->cluster);
-    free(world);
+    cluster_free(&forecaster->cluster);
+    free(forecaster);
 }
 
-int world_add_site(struct world *world, const char *name, const char *text, struct error *error)
+int forecaster_add_site(struct forecaster *forecaster, const char *name, const char *text,
+                        struct error *error)
 {
-    struct core *core = service_edit_core(world->cluster.service);
+    struct core *core = service_edit_core(forecaster->cluster.service);
     struct site_info site;
     if (core_site_named(core, START_MS, name, &site))
         return error_set(error, EEXIST, "there is already a site named %s", name);
@@ -239,15 +242,15 @@ int world_add_site(struct world *world, const char *name, const char *text, stru
         return status;
     core_site(core, START_MS, file.id, &site);
     VEC_FOREACH(queue, &site.spec->queues)
-        world->longest_idle_timeout_ms =
-            MAX(world->longest_idle_timeout_ms, queue->idle_timeout_ms);
+        forecaster->longest_idle_timeout_ms =
+            MAX(forecaster->longest_idle_timeout_ms, queue->idle_timeout_ms);
     return 0;
 }
 
-int world_add_job(struct world *world, const char *name, enum suffix suffix,
-                  const struct job_spec *spec, struct error *error)
+int forecaster_add_job(struct forecaster *forecaster, const char *name, enum suffix suffix,
+                       const struct job_spec *spec, struct error *error)
 {
-    struct core *core = service_edit_core(world->cluster.service);
+    struct core *core = service_edit_core(forecaster->cluster.service);
     struct job_info other;
     if (core_job_named(core, name, &other))
         return error_set(error, EEXIST, "there is already a job named %s", name);
@@ -263,29 +266,29 @@ int world_add_job(struct world *world, const char *name, enum suffix suffix,
     return 0;
 }
 
-static bool world_has_work_at(const struct world *world, int64_t next_ms)
+static bool forecaster_has_work_at(const struct forecaster *forecaster, int64_t next_ms)
 {
-    return world->attempts_running ||
-           (next_ms < world->last_result_ms + GIVE_UP_MS &&
-            core_outlook(world->core, world->cluster.now_ms) == OUTLOOK_BUSY);
+    return forecaster->attempts_running ||
+           (next_ms < forecaster->last_result_ms + GIVE_UP_MS &&
+            core_outlook(forecaster->core, forecaster->cluster.now_ms) == OUTLOOK_BUSY);
 }
 
-void world_run(struct world *world, struct forecast *forecast)
+void forecaster_run(struct forecaster *forecaster, struct forecast *forecast)
 {
-    struct cluster *cluster = &world->cluster;
+    struct cluster *cluster = &forecaster->cluster;
     *forecast = (struct forecast){ 0 };
-    world->forecast = forecast;
+    forecaster->forecast = forecast;
     int64_t next_ms = cluster_settle(cluster);
-    for (; world_has_work_at(world, next_ms); next_ms = cluster_settle(cluster))
+    for (; forecaster_has_work_at(forecaster, next_ms); next_ms = cluster_settle(cluster))
         cluster->now_ms = next_ms;
-    forecast_note_jobs(world);
+    forecast_note_jobs(forecaster);
 
     /* Idle blocks cost node-hours until they time out. Those of min_blocks then stop too. */
-    int64_t end_ms = cluster->now_ms + world->longest_idle_timeout_ms;
+    int64_t end_ms = cluster->now_ms + forecaster->longest_idle_timeout_ms;
     for (; next_ms <= end_ms; next_ms = cluster_settle(cluster))
         cluster->now_ms = next_ms;
     cluster->now_ms = end_ms;
     core_stop(service_edit_core(cluster->service), end_ms, true);
     cluster_settle(cluster);
-    forecast_note_sites(world);
+    forecast_note_sites(forecaster);
 }
