@@ -191,7 +191,7 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
     bool was_held = (job->is_held || list_holds(job)) && task == ALL_TASKS;
     if (list_holds(job))
         list_settle(core, job);
-    if (task == ALL_TASKS)
+    if (was_held)
         edit_job(core, job)->is_held = false;
     if (job->phase != PHASE_CLOSED) {
         job_submit(core, job);

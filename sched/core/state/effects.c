@@ -55,8 +55,12 @@ static void line_add_name(struct buf *line, const char *name)
 
 static struct buf *line_begin(struct core *core, enum object_kind object)
 {
+    /* Formatting a time is slow, and most instants have several lines. */
+    if (core->logged_ms != core->now_ms || !*core->logged_word.text)
+        core->logged_word = time_word(core->now_ms);
+    core->logged_ms = core->now_ms;
     buf_clear(&core->scratch);
-    buf_printf(&core->scratch, "%s %s ", time_word(core->now_ms).text, object_kind_name(object));
+    buf_printf(&core->scratch, "%s %s ", core->logged_word.text, object_kind_name(object));
     return &core->scratch;
 }
 

@@ -127,6 +127,7 @@ uint64_t reservations_count(const struct shape *shape, bool only_preemption)
     uint64_t tasks = 0;
     const struct reservation *reservation;
     LIST_FOREACH(reservation, &shape->reservations, link)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow how the head moves on */
         tasks += reservation->is_preemption || !only_preemption ? reservation->tasks : 0;
     return tasks;
 }

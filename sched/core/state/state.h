@@ -499,6 +499,8 @@ struct rerun {
 
 struct core {
     int64_t now_ms;
+    int64_t logged_ms; /* the time of the last line of the log */
+    struct word logged_word;
     bool is_restoring, is_stopping, is_outdating;
     struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
