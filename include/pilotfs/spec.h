@@ -145,6 +145,11 @@ bool path_has(const char *path, enum placeholder kind); /* path may be NULL */
 char *path_fill_in(const char *path, bool is_glob, const struct path_facts *facts,
                    struct error *error);
 
+/* The keys that are about a task's processes. They reach its shepherd as they are. */
+struct process_spec {
+    int64_t grace_ms;
+};
+
 struct job_spec {
     struct needs needs;
     struct policy policy;
@@ -163,7 +168,8 @@ struct job_spec {
     struct strings inherit_only; /* without inherit_env, the writer's variables that still pass */
     struct pairs env;
     struct strings stage_in, stage_out;
-    int64_t grace_ms, max_output_bytes;
+    struct process_spec process;
+    int64_t max_output_bytes;
     struct sbatch_spec sbatch;
 
     struct strings notes; /* sentences for `why`, such as the #SBATCH options that do nothing */

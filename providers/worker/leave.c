@@ -306,7 +306,7 @@ void leave_watch(struct worker_task *task)
 {
     struct worker_process *worker = task->worker;
     uv_timer_t *timer = &worker->leave.grace_timer;
-    int64_t before_ms = task->job->launch->spec->grace_ms + GRACE_MARGIN_MS;
+    int64_t before_ms = task->job->launch->spec->process.grace_ms + GRACE_MARGIN_MS;
     int64_t left_ms = leave_time_left_ms(worker);
     if (left_ms <= before_ms)
         before_ms = MIN(before_ms, worker->leave.lifetime_ms / 2);

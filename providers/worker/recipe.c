@@ -259,7 +259,7 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     const struct worker_task *task = draft->task;
     const struct worker_process *worker = task->worker;
     draft->recipe.walltime_ms = task->start.walltime_ms;
-    draft->recipe.grace_ms = draft_spec(draft)->grace_ms;
+    draft->recipe.process = draft_spec(draft)->process;
     files_prepare(draft);
 
     environment_inherit(&draft->recipe.env, &worker->inherited, &worker->site, task->job->launch);

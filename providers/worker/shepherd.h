@@ -6,7 +6,7 @@
 #ifndef WORKER_SHEPHERD_H
 #define WORKER_SHEPHERD_H
 
-#include "pilotfs/life.h"
+#include "pilotfs/spec.h"
 #include "providers/stage/stage.h"
 
 #include <sys/types.h>
@@ -37,7 +37,8 @@ struct recipe {
     bool is_shared[OUTPUT_COUNT];                        /* other tasks write to that path too */
     bool append;
     struct sharing_run run;
-    int64_t walltime_ms, grace_ms;
+    int64_t walltime_ms;
+    struct process_spec process;
 };
 
 /* From the worker. One that comes after its task has ended is ignored. */

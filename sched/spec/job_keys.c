@@ -49,7 +49,7 @@ static const struct spec_key keys[] = {
     { KEY("memory", KEY_SIZE, needs.size.memory_bytes), .min = MIB, .mistakes = "mem ram" },
     { KEY("gpus", KEY_INTEGER, needs.size.gpus), .max = MAX_GPUS, .mistakes = "gres" },
     { KEY("nodes", KEY_INTEGER, needs.nodes), .fallback = "1", .min = 1, .max = MAX_NODES },
-    { KEY("grace", KEY_DURATION, grace_ms), .fallback = "10s" },
+    { KEY("grace", KEY_DURATION, process.grace_ms), .fallback = "10s" },
     { KEY("shell", KEY_TEXT, shell), .check = check_shell },
     { KEY("args", KEY_WORDS, args), .is_raw = true, .mistakes = "arguments" },
     { KEY("cwd", KEY_TEXT, cwd), .is_path = true, .mistakes = "chdir dir directory workdir" },

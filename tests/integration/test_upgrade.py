@@ -10,8 +10,8 @@ from harness import REPOSITORY, is_alive, until
 from puppets import Gate, HandWorker, until_output
 
 # File, a pattern for a place in it, and what to add after that place. The first five are all that
-# a measured status field takes; it goes from worker to mount, and is stored. The rest go the other
-# way.
+# a measured status field takes; it goes from worker to mount, and is stored. The next four are all
+# that a job key takes. The rest go from mount to worker when it joins.
 ADDITIONS = [
     ("include/pilotfs/life.h", r"struct usage \{[^}]*", "int64_t faults;"),
     ("include/schema/common.proto", r"message Usage \{[^}]*", "optional sint64 faults = 99;"),
@@ -20,6 +20,11 @@ ADDITIONS = [
      "outcome->usage.faults += usage->ru_minflt;"),
     ("fs/views/job.c", r'"max_rss".*\n',
      'fact_count(facts, "faults", progress.usage ? progress.usage->faults : UNKNOWN);'),
+    ("include/pilotfs/spec.h", r"struct process_spec \{[^}]*", "int64_t nap_ms;"),
+    ("sched/spec/job_keys.c", r'KEY\("grace".*\n', '{ KEY("nap", KEY_DURATION, process.nap_ms) },'),
+    ("include/schema/wire.proto", r"message ProcessSpec \{[^}]*", "optional sint64 nap_ms = 99;"),
+    ("providers/worker/process_tree.c", r"\.grace_ms = recipe->process.grace_ms,\n[^;]*;",
+     "usleep(recipe->process.nap_ms * 1000);"),
     ("include/pilotfs/wire.h", r"struct welcome \{[^}]*", "const char *motto;"),
     ("include/schema/wire.proto", r"message Welcome \{[^}]*", "optional string motto = 99;"),
     ("providers/link/hub.c", r"peer->shares_files = .*\n", 'answer.welcome.motto = "onward";'),
@@ -65,7 +70,7 @@ def test_an_upgrade_restarts_no_task(bare_mount, later_build):
     assert leaver.exit_status() == 0 and "left 1 result" in leaver.log
     mount.start(prefix=as_later)
     until(lambda: "is older than this mount" in mount.errors, "the older worker to rejoin")
-    fresh = mount.submit("fresh", "true", site="here")
+    fresh = mount.submit("fresh", "true", site="here", nap="200ms")
     staying.open()
 
     for job in (running, spooled):
@@ -76,6 +81,7 @@ def test_an_upgrade_restarts_no_task(bare_mount, later_build):
     until(lambda: not is_alive(old_pid), "the older worker to leave")
     faults = fresh.status["faults"]
     assert faults > 0
+    assert fresh.status["elapsed"] >= 0.2
 
     mount.unmount()
     mount.start(prefix=as_later)

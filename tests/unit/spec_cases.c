@@ -104,7 +104,7 @@ static void describe_launch(struct buf *out, const struct job_spec *job)
     describe_pairs(out, "env", &job->env);
     describe_strings(out, "stage_in", &job->stage_in);
     describe_strings(out, "stage_out", &job->stage_out);
-    describe_number(out, "grace_ms", (double)job->grace_ms, 10 * SECOND_MS);
+    describe_number(out, "grace_ms", (double)job->process.grace_ms, 10 * SECOND_MS);
     describe_number(out, "max_output", (double)job->max_output_bytes, GIB);
 }
 

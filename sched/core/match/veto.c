@@ -1,4 +1,4 @@
-/* The arithmetic of a node's cpus, memory, GPUs and named resources. */
+/* Why a task may not run on a node, if it may not. First comes the arithmetic of a node's room. */
 #include "sched/core/match/match.h"
 
 static int64_t room_named(const struct room *room, const struct queue_spec *queue, const char *name)
