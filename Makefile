@@ -17,14 +17,15 @@ REMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell
 BUILD_PACKAGES := gcc libc6-dev pkg-config fuse3 libfuse3-dev libuv1-dev libinih-dev \
 	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev libprotobuf-c-dev protobuf-c-compiler
 
-LIBRARIES := fuse3 libuv inih sqlite3 libsodium jansson expat libprotobuf-c libxxhash
+# As pkg-config names them, each with its oldest release.
+LEAST := fuse3:3.3 libuv:1.41 inih sqlite3:3.26 libsodium:1.0.16 jansson:2.11 expat \
+	libprotobuf-c:1.3 libxxhash
+LIBRARIES := $(foreach each,$(LEAST),$(firstword $(subst :, ,$(each))))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
 	-DPILOTFS_VERSION='"$(VERSION)"' -Iinclude -I. -I$(GENERATED) -pthread $(WARNINGS) $(LIBRARY_FLAGS)
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 MOUNT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm -pthread
-# The worker is copied to other machines, so it carries its libraries with it.
-WORKER_LIBS ?= -l:libuv_a.a -l:libsodium.a -l:libprotobuf-c.a -ldl -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -41,12 +42,12 @@ PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker
 MOUNT_INPUTS := $(call objects,$(FS_SOURCES)) $(SHARED_OBJECTS)
 WORKER_INPUTS := $(call objects,$(WORKER_SOURCES)) $(ARCHIVE)
 
-.PHONY: all libraries demo install uninstall clean help
+.PHONY: all worker libraries demo install uninstall clean help
 all: $(PROGRAMS) ## build the two programs
+worker: $(BUILD)/pilotfs-worker ## build only the worker, as for nodes of another architecture
 
 libraries:
-	@pkg-config --exists --print-errors --short-errors $(LIBRARIES) || { \
-	    echo 'On Debian, `make demo` installs what is missing: $(BUILD_PACKAGES)' >&2; exit 1; }
+	@.dist/check-system '$(LEAST)' $(CC) $(LIBRARY_FLAGS) $(CPPFLAGS)
 
 COMPILE = $(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
@@ -69,9 +70,6 @@ $(ARCHIVE): $(SHARED_OBJECTS)
 
 $(BUILD)/pilotfs: $(MOUNT_INPUTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
-
-$(BUILD)/pilotfs-worker: $(WORKER_INPUTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(WORKER_LIBS)
 
 demo: ## mount in a temporary folder, run a few jobs, and unmount
 	@$(NEED) $(BUILD_PACKAGES)
@@ -107,5 +105,5 @@ help: ## list the targets
 
 .SECONDARY:
 .DELETE_ON_ERROR:
-include .dist/rules.mk tests/rules.mk .ci/lint.mk
+include .dist/static.mk .dist/rules.mk tests/rules.mk .ci/lint.mk
 -include $(shell find $(BUILD)/obj $(GENERATED) -name '*.d' 2>/dev/null)

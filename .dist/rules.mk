@@ -2,23 +2,14 @@
 DIST_NAME := pilotfs-$(VERSION)-linux-$(shell uname -m)
 DIST_TREE := $(BUILD)/dist/$(DIST_NAME)
 DEB_TREE := $(BUILD)/deb/debian/pilotfs
-STATIC_SOURCES := .dist/static_lookup.c
-STATIC_LIBS := $(patsubst -luv,-luv_a,$(MOUNT_LIBS)) -ldl
 STATIC_LICENCES := libc6 libfuse3-3 libuv1 libinih1 libsqlite3-0 libsodium23 libjansson4 libexpat1 \
-	libprotobuf-c1 \
-	libxxhash0
-
-# glibc warns of each lookup function, which static_lookup.c makes safe.
-define link-static
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static -s -o $@ $^ $(1) 2>$@.log || { cat $@.log >&2; exit 1; }
-endef
+	libprotobuf-c1 libxxhash0
 
 $(BUILD)/static/pilotfs: $(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)
-	$(call link-static,$(STATIC_LIBS))
+	$(call link-static,$(LIBRARIES),-s)
 
 $(BUILD)/static/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
-	$(call link-static,$(WORKER_LIBS))
+	$(call link-static,$(WORKER_LIBRARIES),-s)
 
 .PHONY: dist deb pack-dist pack-deb
 dist: ## build a tarball of static programs

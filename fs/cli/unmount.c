@@ -1,5 +1,6 @@
 /* pilotfs unmount: asks the mount to stop, and returns when its process has ended. */
 #include "fs/cli/cli.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define EXIT_PATIENCE_MS (30 * SECOND_MS)

@@ -19,7 +19,7 @@ static int find_process(pid_t thread, pid_t *process)
 {
     *process = thread;
     /* Signal 0 sends nothing: it only asks whether the thread leads its process. */
-    if (thread <= 1 || tgkill(thread, thread, 0) == 0)
+    if (thread <= 1 || syscall(SYS_tgkill, thread, thread, 0) == 0)
         return 0;
     struct buf text = { 0 };
     int status = proc_read_file(thread, "status", &text);

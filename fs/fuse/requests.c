@@ -315,5 +315,5 @@ const struct fuse_lowlevel_ops kernel_ops = {
     .mknod = op_mknod,
     .symlink = op_symlink,
     .link = op_link,
-    .ioctl = op_ioctl,
+    .ioctl = (__typeof__(kernel_ops.ioctl))op_ioctl, /* the command is an int before libfuse 3.5 */
 };

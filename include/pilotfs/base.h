@@ -42,6 +42,9 @@ bool text_equal(const char *a, const char *b); /* either may be NULL */
 bool text_starts(const char *text, const char *start);
 char *text_trim(char *text); /* cuts blanks and line ends off both sides, in place */
 
+/* "TERM" for SIGTERM, or NULL for a number that has no name. */
+const char *signal_name(int number);
+
 /* A sentence for the user. line is 0 unless the cause is a line of a file. */
 struct error {
     int line;
@@ -95,8 +98,9 @@ void buf_free(struct buf *buf);
 #define VEC_PUSH(vec)                                                              \
     ((__typeof__((vec)->items))vec_push(&(vec)->items, &(vec)->count, &(vec)->cap, \
                                         sizeof *(vec)->items))
-#define VEC_FOREACH(item, vec) \
-    for (__auto_type item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+#define VEC_FOREACH(item, vec)                           \
+    for (__typeof__(*(vec)->items) *item = (vec)->items; \
+         item && item < (vec)->items + (vec)->count; item++)
 void *vec_push(void *items, size_t *count, size_t *cap, size_t size)
     __attribute__((returns_nonnull));
 

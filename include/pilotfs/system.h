@@ -7,8 +7,17 @@
 
 #include "pilotfs/base.h"
 
+#include <sys/syscall.h>
 #include <sys/types.h>
 #include <time.h>
+
+/* For the headers of old systems. Every architecture that clusters use has these numbers. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
 
 struct uv_loop_s;
 

@@ -66,7 +66,7 @@ static int signal_number(const char *name)
     if (strncasecmp(name, "SIG", 3) == 0)
         name += 3;
     for (int each = 1; each < NSIG; each++)
-        if (sigabbrev_np(each) && strcasecmp(sigabbrev_np(each), name) == 0)
+        if (signal_name(each) && strcasecmp(signal_name(each), name) == 0)
             return each;
     return 0;
 }

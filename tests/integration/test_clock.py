@@ -37,7 +37,8 @@ class Clock:
 
 
 @pytest.fixture
-def stepped(new_mount):
+def stepped(new_mount, monkeypatch):
+    monkeypatch.setattr("harness.PILOTFS", BUILD / "preloadable/pilotfs")
     mount = new_mount()
     clock = Clock(mount)
     return mount.start("--no-local"), clock

@@ -1,6 +1,7 @@
 /* Runs tables of parser cases, and describes jobs for them. */
 #include "tests/unit/spec_cases.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,8 +25,12 @@ void cases_run(describe_fn *describe, const struct spec_case *cases, size_t coun
 
 bool describe_failure(int rc, const struct error *error, struct buf *out)
 {
+    const char *name = rc == -EINVAL  ? "EINVAL"
+                       : rc == -E2BIG ? "E2BIG"
+                       : rc == -EFBIG ? "EFBIG"
+                                      : strerror(-rc);
     if (rc < 0)
-        buf_printf(out, "%s %d: %s", strerrorname_np(-rc), error->line, error->text);
+        buf_printf(out, "%s %d: %s", name, error->line, error->text);
     return rc < 0;
 }
 
