@@ -62,6 +62,11 @@ void states_find(struct strings *directories);
 /* The process on this machine that holds the state directory for a mount on path, or 0. */
 pid_t state_holder(const char *directory, const char *mount_path);
 
+/* ---- logout.c ---- */
+
+/* Says on stderr if systemd is known to end this process at logout, and how to prevent that. */
+void logout_warn(void);
+
 /* ---- wait.c: for `pilotfs wait` and `pilotfs submit --wait` ---- */
 
 #define MOUNT_IS_GONE "the mount has stopped; `pilotfs mount` takes its jobs up again"

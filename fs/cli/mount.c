@@ -5,6 +5,7 @@
 #include "pilotfs/system.h"
 
 #include <assert.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -237,6 +238,19 @@ static void redirect(int fd, const char *path, int flags)
     }
 }
 
+static void close_inherited(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != dirfd(folder))
+            close(fd);
+    }
+    closedir(folder);
+}
+
 /* A daemon lets go of the terminal, and of any pipe that its caller waits to see the end of. */
 static void on_ready(void *context)
 {
@@ -304,13 +318,15 @@ static int mount_on(struct mounting *mounting, const char *directory)
         if (fcntl(fd, F_GETFD) < 0)
             redirect(fd, "/dev/null", O_RDWR);
     if (!mounting->is_foreground)
-        closefrom(STDERR_FILENO + 1);
+        close_inherited();
     struct error error;
     int status;
-    if (prepare_directories(mounting, directory, &error) < 0)
+    if (prepare_directories(mounting, directory, &error) < 0) {
         status = command_fail("%s", error.text);
-    else
+    } else {
+        logout_warn();
         status = mounting->is_foreground ? serve(mounting) : serve_as_daemon(mounting);
+    }
     end_turn(mounting);
     free(mounting->mount_path);
     free(mounting->state_directory);

@@ -106,18 +106,12 @@ bool mountpoint_is_stale(const char *path)
     return statfs(path, &unused) < 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
 
-/* Returns the errno of a fusermount3 that cannot be run. */
-static int fusermount(char *const argv[])
+static void fusermount_detach(const char *path)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    char *argv[] = { "fusermount3", "-uz", "--", (char *)path, NULL };
     pid_t child;
-    int code = posix_spawnp(&child, argv[0], &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (code == 0)
+    if (posix_spawnp(&child, argv[0], NULL, NULL, argv, environ) == 0)
         waitpid(child, NULL, 0);
-    return code;
 }
 
 int mountpoint_clear(const char *path, struct error *error)
@@ -125,11 +119,36 @@ int mountpoint_clear(const char *path, struct error *error)
     if (geteuid() == 0)
         umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW);
     else
-        fusermount((char *[]){ "fusermount3", "-uz", "--", (char *)path, NULL });
+        fusermount_detach(path);
     if (mountpoint_is_listed(path) && mountpoint_is_stale(path))
         return error_set(error, EBUSY, "cannot clear the stale mount at %s; try fusermount3 -uz",
                          path);
     return 0;
+}
+
+/*
+ * libfuse tries the system's own, then PATH. Running it would not tell a file that may not be run
+ * from a folder of PATH that may not be searched.
+ */
+static int fusermount_check(struct error *error)
+{
+    char *folders = xasprintf("/usr/bin:%s", getenv("PATH") ?: "");
+    int status = error_set(error, ENOENT,
+                           "fusermount3 is not in PATH. Ask the administrator to install the "
+                           "package fuse3");
+    for (char *rest = folders, *folder; status < 0 && (folder = strsep(&rest, ":"));) {
+        char *program = xasprintf("%s/fusermount3", folder);
+        if (access(program, X_OK) == 0)
+            status = 0;
+        else if (status == -ENOENT && access(program, F_OK) == 0)
+            status = error_set(error, EACCES,
+                               "you may not run %s. Ask the administrator for access, often given "
+                               "by the group that owns it, or try another login node",
+                               program);
+        free(program);
+    }
+    free(folders);
+    return status;
 }
 
 int mountpoint_explain_failure(const char *path, struct error *error)
@@ -142,10 +161,9 @@ int mountpoint_explain_failure(const char *path, struct error *error)
         return error_set(error, EACCES,
                          "you may not open /dev/fuse. Ask the administrator to give it mode 0666, "
                          "as most systems do, or try another login node");
-    if (geteuid() != 0 && fusermount((char *[]){ "fusermount3", "-V", NULL }) != 0)
-        return error_set(error, ENOENT,
-                         "fusermount3 is not in PATH. Ask the administrator to install the "
-                         "package fuse3");
+    int status = geteuid() == 0 ? 0 : fusermount_check(error);
+    if (status < 0)
+        return status;
     return error_set(error, EPERM,
                      "FUSE refused to mount on %s. Use a directory that you own on a local disk, "
                      "such as one under /tmp: many machines allow no mounts on NFS, Lustre or "

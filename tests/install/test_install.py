@@ -106,6 +106,7 @@ def test_make_install_and_uninstall(clone, user):
     where = [f"DESTDIR={user.home}", "PREFIX=~/usr", "HOME=/opt"]  # no shell has expanded the ~
     make(clone, "install", *where)
     user.runs_a_job_with(user.home / "opt/usr")
+    assert "no dynamic section" in run("readelf", "-d", user.home / "opt/usr/bin/pilotfs-worker")
     make(clone, "uninstall", *where)
     assert not [path for path in (user.home / "opt").rglob("*") if not path.is_dir()]
 
@@ -142,7 +143,10 @@ def test_a_machine_without_fuse_is_told_what_to_do(tarball, user):
 
 @pytest.mark.parametrize("script, folder, advice", [
     ("export FUSE_MODE=600", "q", "give it mode 0666"),
-    ("mount --bind /dev/null /usr/bin/fusermount3", "q", "install the package fuse3"),
+    ("mkdir all some; mount --bind /usr/bin all; ln -s \"$PWD\"/all/* some;"
+     "rm some/fusermount3; mount --bind some /usr/bin", "q", "install the package fuse3"),
+    ("install -m 4750 /usr/bin/fusermount3 .; mount --bind fusermount3 /usr/bin/fusermount3",
+     "q", "you may not run /usr/bin/fusermount3"),
     ("mkdir theirs", "theirs", "a directory that you own"),
 ])
 def test_a_user_whom_fuse_refuses_is_told_what_to_do(tarball, user, script, folder, advice):
