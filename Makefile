@@ -55,6 +55,9 @@ $(BUILD)/obj/%.o: %.c | $(SCHEMA:=.h)
 	@mkdir -p $(@D)
 	$(COMPILE)
 
+# The newest Expat deprecates two functions for ones that no other release has.
+$(BUILD)/obj/sched/spec/swift.o: WARNINGS += -Wno-deprecated-declarations
+
 $(GENERATED)/%.o: $(GENERATED)/%.c | $(SCHEMA:=.h)
 	$(COMPILE) -Wno-sign-compare
 

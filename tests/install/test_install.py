@@ -133,6 +133,29 @@ def after(script):
     return ["unshare", "--mount", "bash", "-ec", f'{script}; exec "$@"', "-"]
 
 
+def test_a_static_worker_finds_its_mount_by_name(tarball, user):
+    """It must load none of the modules that the machine's nsswitch.conf lists."""
+    names = ("echo '127.0.0.1 login.test' >hosts; echo 'hosts: absent' >nsswitch.conf;"
+             "mount --bind hosts /etc/hosts; mount --bind nsswitch.conf /etc/nsswitch.conf")
+    result = user.shell(user.unpack(tarball), before=after(names), script="""
+        pilotfs mount q --listen 127.0.0.1 --no-local
+        trap 'pilotfs unmount --cancel q >&2' EXIT
+        echo 'provider = passive' >q/sites/hand.site
+        until grep -qs 127.0.0.1: q/sites/hand/join; do sleep 0.1; done
+        umask 077
+        sed -e 's/127.0.0.1:/login.test:/;t' -e '/^address/d' q/sites/hand/join >join
+        pilotfs-worker --join join >worker.log 2>&1 &
+        echo 'command = true' >q/jobs/a.job
+        timeout 60 cat q/jobs/a/wait""")
+    assert result.stdout == "done\n", result.stderr + (user.home / "worker.log").read_text()
+
+
+def test_a_library_that_is_too_old_is_named(clone, tmp_path):
+    (tmp_path / "libuv.pc").write_text("Name: libuv\nDescription: old\nVersion: 1.40.0\n")
+    with pytest.raises(AssertionError, match="The build needs libuv 1.41 or later, not 1.40.0"):
+        make(clone, f"BUILD={tmp_path}", PKG_CONFIG_PATH=str(tmp_path))
+
+
 def test_a_machine_without_fuse_is_told_what_to_do(tarball, user):
     prefix = user.unpack(tarball)
     bare_dev = "mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3"
