@@ -97,3 +97,43 @@ struct word clock_word(int64_t ms)
              (int)(seconds / 60 % 60), (int)(seconds % 60));
     return word;
 }
+
+struct batch_verdict phrases_judge(const struct phrase *phrases, const char *text)
+{
+    while (phrases->words && !strstr(text, phrases->words))
+        phrases++;
+    return phrases->verdict;
+}
+
+static bool kind_holds(const struct node_kind *kind, struct node_size least)
+{
+    return kind->size.cpus >= least.cpus && kind->size.gpus >= least.gpus &&
+           (!kind->size.memory_bytes || kind->size.memory_bytes >= least.memory_bytes);
+}
+
+static int64_t kind_merit(const struct node_kind *kind, int nodes)
+{
+    bool is_enough = kind->count >= nodes, has_no_gpus = !kind->size.gpus;
+    return ((int64_t)(2 * is_enough + has_no_gpus) << 32) + kind->count;
+}
+
+const struct node_kind *queue_usual_kind(const struct queue_facts *queue, struct node_size least,
+                                         int nodes)
+{
+    const struct node_kind *best = NULL;
+    for (size_t i = 0; queue && i < queue->kind_count; i++) {
+        const struct node_kind *kind = &queue->kinds[i];
+        if (kind_holds(kind, least) && (!best || kind_merit(kind, nodes) > kind_merit(best, nodes)))
+            best = kind;
+    }
+    return best;
+}
+
+void queue_loosen_limits(struct queue_facts *any, const struct queue_facts *one, bool is_first)
+{
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        int64_t value = one->limits[kind].value, old = any->limits[kind].value;
+        if (is_first || (limit_is_least(kind) ? value < old : old && (!value || value > old)))
+            any->limits[kind] = one->limits[kind];
+    }
+}

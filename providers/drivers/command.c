@@ -44,7 +44,8 @@ const struct driver command_driver = {
                 "PILOTFS_NAME=$name PILOTFS_QUEUE=$queue PILOTFS_ACCOUNT=$account"
                 " PILOTFS_NODES=$nodes PILOTFS_CPUS_PER_NODE=$cpus PILOTFS_GPUS_PER_NODE=$gpus"
                 " PILOTFS_MEGABYTES_PER_NODE=$megabytes PILOTFS_SECONDS=$seconds"
-                " PILOTFS_HOST=$wanted_host"
+                " PILOTFS_HOST=$wanted_host PILOTFS_QOS=$qos PILOTFS_CONSTRAINT=$constraint"
+                " PILOTFS_GPU_TYPE=$gpu_type"
                 " bash -c \"$site_submit\" submit \"$PWD/$script\"" },
     .poll = { "the poll command", "[ $# = 0 ] || bash -c \"$site_poll\" poll \"$@\"" },
     .cancel = { "the cancel command", "bash -c \"$site_cancel\" cancel \"$@\"" },

@@ -165,8 +165,26 @@ struct batch_verdict phrases_judge(const struct phrase *phrases,
 const struct node_kind *queue_usual_kind(const struct queue_facts *queue, struct node_size least,
                                          int nodes);
 
+/* For a job that may go to any of several queues: the loosest of each limit. */
+void queue_loosen_limits(struct queue_facts *any, const struct queue_facts *one, bool is_first);
+
 /* Both are for commands that speak the protocol of the `command` provider. */
 const char *plain_parse_id(char *text);
 bool plain_parse_poll(char *text, struct batch_job_list *jobs);
+
+/* ---- pbs_queues.c, for pbs.c ---- */
+
+void pbs_unwrap(char *text); /* qstat -f wraps a long value, and goes on after a tab */
+bool pbs_chunk_sets(const char *chunk_or_null, const char *name);
+
+bool pbs_parse_queues(char *text, struct queue_listing *listing);
+bool pbs_describe_queue(const struct queue_listing *listing, const struct block_request *request,
+                        struct queue_facts *facts);
+int64_t pbs_least_memory_bytes(const struct queue_listing *listing, const char *queue);
+
+/* Refuses a block that the queue would not take, naming the limit, which PBS itself does not. */
+int pbs_check_fit(const struct queue_listing *listing, const struct block_request *request,
+                  struct node_size node, struct error *error);
+enum batch_cause pbs_cause_of_misfit(const char *words); /* of such a refusal */
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <expat.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,12 +73,13 @@ static int64_t parse_slots(const char *text)
 static void read_queue_line(struct queue_listing *listing, struct queue_facts *queue,
                             const struct pairs *rules, const char *key, char *value)
 {
-    if (strcmp(key, "h_rt") == 0)
-        queue->limits[LIMIT_TIME].value = greatest(value, clock_parse_ms, true);
+    if (text_is_among(key, "h_rt s_rt"))
+        limit_tighten(queue, LIMIT_TIME, greatest(value, clock_parse_ms, true), "%s of queue %s",
+                      key, queue->name);
     else if (strcmp(key, "slots") == 0)
         queue->node.cpus = (int)greatest(value, parse_slots, false);
     else if (strcmp(key, "hosts") == 0)
-        queue->limits[LIMIT_NODES].value = text_count(value);
+        limit_tighten(queue, LIMIT_NODES, text_count(value), "the hosts of queue %s", queue->name);
     else if (strcmp(key, "pe_list") == 0)
         for (const char *name, *rule; (name = strsep(&value, " ,[]="));)
             if ((rule = pairs_get(rules, name))) {
@@ -86,31 +88,94 @@ static void read_queue_line(struct queue_listing *listing, struct queue_facts *q
             }
 }
 
-/* With no queue named, any may take the job; and without an environment, a block is one slot. */
-static void complete_listing(struct queue_listing *listing)
+/* ---- Resource quotas: in each set, the first rule that matches is the one that holds ---- */
+
+enum quota_match {
+    QUOTA_MISSES,
+    QUOTA_MAY_MATCH,
+    QUOTA_MATCHES
+};
+
+/* A list such as {*} or ann,!bob. Those that name sets of users or hosts are left to the server. */
+static enum quota_match match_list(char *list, const char *name)
 {
-    struct queue_facts any = { .is_default = true, .limits[LIMIT_TIME].value = 1 };
+    enum quota_match match = QUOTA_MISSES;
+    if (strpbrk(list, "@!"))
+        return QUOTA_MAY_MATCH;
+    for (const char *pattern; (pattern = strsep(&list, "{},"));)
+        if (*pattern && fnmatch(pattern, name, 0) == 0)
+            match = QUOTA_MATCHES;
+    return match;
+}
+
+/* [FILTER LIST]... to RESOURCE=VALUE,... Tells whether it may be the one that holds. */
+static bool take_quota_rule(struct queue_facts *queue, const char *user, const char *set,
+                            char *rule)
+{
+    enum quota_match match = QUOTA_MATCHES;
+    for (const char *filter; *rule && strcmp(filter = text_next_word(&rule), "to") != 0;) {
+        char *list = text_next_word(&rule);
+        enum quota_match part = QUOTA_MAY_MATCH;
+        if (strcmp(filter, "name") == 0)
+            continue;
+        if (text_is_among(filter, "users queues"))
+            part = match_list(list, *filter == 'u' ? user : queue->name);
+        match = MIN(match, part);
+    }
+    for (const char *limit; match == QUOTA_MATCHES && (limit = strsep(&rule, ","));)
+        if (text_starts(limit, "slots="))
+            limit_tighten(queue, LIMIT_USER_CPUS, text_count(limit + strlen("slots=")),
+                          "resource quota %s", set);
+    return match != QUOTA_MISSES;
+}
+
+static void take_quotas(struct queue_facts *queue, const char *quotas)
+{
+    char *copy = xstrdup(quotas), *text = copy;
+    const char *user = "", *set = "";
+    bool is_open = false;
+    for (char *value; (value = text_next_line(&text));) {
+        const char *key = text_next_word(&value);
+        if (strcmp(key, "user") == 0)
+            user = value;
+        else if (strcmp(key, "name") == 0)
+            set = value;
+        else if (strcmp(key, "enabled") == 0)
+            is_open = strcasecmp(value, "true") == 0;
+        else if (strcmp(key, "limit") == 0 && is_open)
+            is_open = !take_quota_rule(queue, user, set, value);
+        else if (text_is_among(key, "max_u_jobs maxujobs"))
+            limit_tighten(queue, key[3] == '_' ? LIMIT_USER_SUBMITTED : LIMIT_USER_RUNNING,
+                          text_count(value), "%s", key);
+    }
+    free(copy);
+}
+
+/* ---- The listing ---- */
+
+/* With no queue named, any may take the job; and without an environment, a block is one slot. */
+static void complete_listing(struct queue_listing *listing, const char *quotas)
+{
+    struct queue_facts any = { .is_default = true, .nodes_source = "qconf" };
     VEC_FOREACH(queue, &listing->queues) {
+        take_quotas(queue, quotas);
+        strcpy(queue->nodes_source, any.nodes_source);
         if (!environment_for(listing, queue->name, 1, queue->node.cpus))
             queue->node.cpus = 1;
-        any.limits[LIMIT_TIME].value =
-            any.limits[LIMIT_TIME].value && queue->limits[LIMIT_TIME].value
-                ? MAX(any.limits[LIMIT_TIME].value, queue->limits[LIMIT_TIME].value)
-                : 0;
-        any.limits[LIMIT_NODES].value =
-            MAX(any.limits[LIMIT_NODES].value, queue->limits[LIMIT_NODES].value);
+        queue_loosen_limits(&any, queue, queue == listing->queues.items);
         any.node.cpus = MAX(any.node.cpus, queue->node.cpus);
     }
     if (listing->queues.count)
         *listing_add_queue(listing, NULL) = any;
 }
 
-/* The environments come first, then the queues. */
-static bool parse_queues(char *text, struct queue_listing *listing)
+/* The environments come first, then the queues; and after a form feed, the limits on users. */
+static bool parse_queues(char *rest, struct queue_listing *listing)
 {
     struct pairs rules = { 0 };
     struct queue_facts *queue = NULL;
     const char *environment = NULL;
+    char *text = strsep(&rest, "\f");
     for (char *value; (value = text_next_line(&text));) {
         const char *key = text_next_word(&value);
         if (strcmp(key, "pe_name") == 0)
@@ -123,7 +188,7 @@ static bool parse_queues(char *text, struct queue_listing *listing)
             read_queue_line(listing, queue, &rules, key, value);
     }
     pairs_free(&rules);
-    complete_listing(listing);
+    complete_listing(listing, rest);
     return queue;
 }
 
@@ -136,6 +201,8 @@ static int slots_per_node(const struct pilot_script *script)
     const struct queue_facts *queue = listing_find_queue(script->listing, request->queue);
     int least = request_node(request).cpus;
     int cpus = queue && !request->ask.cpus ? MIN(queue->node.cpus, MAX_SLOTS) : 0;
+    if (queue && queue->limits[LIMIT_USER_CPUS].value)
+        cpus = (int)MIN(cpus, queue->limits[LIMIT_USER_CPUS].value / request->nodes);
     while (cpus > least && !environment_for(script->listing, request->queue, request->nodes, cpus))
         cpus--;
     return MAX(cpus, least);
@@ -207,6 +274,18 @@ static const char *parse_id(char *text)
     return text_is_number(id) ? id : NULL;
 }
 
+static struct batch_verdict judge_refusal(const char *words, const struct block_request *request)
+{
+    static const struct phrase phrases[] = {
+        { "unknown queue", { CAUSE_NEEDS_KEY, true, "queue" } },
+        { "jobs are allowed per", { .cause = CAUSE_TOO_MANY_JOBS } },
+        { "no parallel environment of", { .cause = CAUSE_UNKNOWN, .is_final = true } },
+        { "unknown resource \"gpu\"", { CAUSE_NEEDS_KEY, true, "directives" } },
+        { 0 },
+    };
+    return phrases_judge(phrases, words);
+}
+
 /* ---- Polling ---- */
 
 struct qstat_reader {
@@ -221,6 +300,16 @@ static enum batch_state state_of(const char *letters)
     if (strchr(letters, 'E'))
         return BATCH_REFUSED;
     return strchr(letters, 'q') ? BATCH_QUEUED : BATCH_RUNNING;
+}
+
+/* S is for a queue that is suspended, as when another takes its hosts; T, for a host's load. */
+static enum batch_cause cause_of(const char *letters)
+{
+    if (strpbrk(letters, "ST"))
+        return CAUSE_PREEMPTED;
+    if (strchr(letters, 'd'))
+        return CAUSE_KILLED;
+    return strpbrk(letters, "hs") ? CAUSE_HELD : CAUSE_NONE;
 }
 
 static void on_start(void *context, const char *element, const char **attributes)
@@ -249,6 +338,7 @@ static void on_end(void *context, const char *element)
             batch_jobs_add(reader->jobs, reader->id, reader->name, state_of(reader->state));
         if (strcmp(reader->state, "r") != 0)
             job->words = xasprintf("state %s", reader->state);
+        job->verdict.cause = cause_of(reader->state);
     }
     reader->is_whole = strcmp(element, "job_info") == 0;
 }
@@ -288,13 +378,17 @@ static bool parse_poll(char *text, struct batch_job_list *jobs)
 }
 
 const struct driver sge_driver = {
-    .list_queues = { "`qconf`", "export SGE_SINGLE_LINE=1\n"
-                                "queues=$(qconf -sql) || exit\n"
-                                "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
-                                "for queue in $queues; do\n"
-                                "    qconf -sq \"$queue\" || exit\n"
-                                "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
-                                "done" },
+    .list_queues = { "`qconf`",
+                     "export SGE_SINGLE_LINE=1\n"
+                     "queues=$(qconf -sql) || exit\n"
+                     "for pe in $(qconf -spl 2>/dev/null); do qconf -sp \"$pe\"; done\n"
+                     "for queue in $queues; do\n"
+                     "    qconf -sq \"$queue\" || exit\n"
+                     "    echo \"hosts $(qselect -q \"$queue\" 2>/dev/null | wc -l)\"\n"
+                     "done\n"
+                     "printf '\\fuser %s\\n' \"$(id -un)\"\n"
+                     "{ qconf -sconf; qconf -ssconf; } 2>/dev/null | grep '^max_*u_*jobs'\n"
+                     "qconf -srqs 2>/dev/null || true" },
     .submit = { "`qsub`", "qsub -terse -N \"$name\" \"$script\"" },
     .poll = { "`qstat`", "jobs=$(qstat -xml -s prs -u \"$(id -un)\") || {\n"
                          "    status=$?; echo \"$jobs\"; exit $status\n"
@@ -306,6 +400,7 @@ const struct driver sge_driver = {
     .cancel = { "`qdel`", "qdel \"$@\"" },
     .prefix = "#$",
     .parse_queues = parse_queues,
+    .judge_refusal = judge_refusal,
     .add_directives = add_directives,
     .parse_id = parse_id,
     .parse_poll = parse_poll,

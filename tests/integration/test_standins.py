@@ -8,10 +8,10 @@ from harness import until
 
 PBS = "qsub qselect qstat qdel pbsdsh"
 COMMANDS = {
-    "pbspro": PBS,
+    "pbspro": f"{PBS} pbsnodes",
     "torque": PBS,
-    "lsf": "bsub bjobs bqueues bkill blaunch",
-    "condor": "condor_submit condor_q condor_rm",
+    "lsf": "bsub bjobs bqueues bkill blaunch bhosts lshosts",
+    "condor": "condor_submit condor_q condor_rm condor_status",
 }
 
 
@@ -29,6 +29,9 @@ class System:
 
     def add_site(self, **keys):
         return self.mount.add_site("hpc", self.provider, poll_interval="200ms", **keys)
+
+    def set(self, name, value):
+        (self.folder / name).write_text(json.dumps(value))
 
     def jobs(self):
         return [json.loads(path.read_text()) for path in sorted(self.folder.glob("*.json"))]
@@ -95,3 +98,61 @@ def test_a_waiting_job_gives_its_reason_and_is_cancelled_at_unmount(system):
     until(lambda: "Not enough free hosts" in job.why, job.describe)
     system.mount.unmount()
     assert [job["state"] for job in system.jobs()] == ["ended"]
+
+
+pbs = pytest.mark.parametrize("system", ["pbspro"], indirect=True)
+
+
+@pbs
+@pytest.mark.parametrize("keys, select, cpus", [
+    ({}, "select=1:ncpus=4:mem=1024mb\n#PBS -l place=scatter:exclhost", 4),
+    ({"chunk_resources": "model=new:ompthreads=1"}, "ncpus=8:mem=2048mb:model=new:ompthreads=1", 8),
+], ids=["commonest", "chosen"])
+def test_a_whole_node_of_pbs_is_all_the_vnodes_of_a_host(system, keys, select, cpus):
+    system.set("queues", {"big": {"resources_min.ncpus": "4"}})
+    system.add_site(**keys)
+    system.mount.run("job", "true")
+    assert select in system.mount.blocks()[0].read("script")
+    assert system.mount.workers()[0].status["cpus"] == cpus
+
+
+@pbs
+def test_a_routing_queue_has_the_limits_of_its_destinations(system):
+    system.set("queues", {
+        "prod": {"queue_type": "Route", "route_destinations": "small,large"},
+        "small": {"resources_min.nodect": "2", "resources_max.nodect": "2",
+                  "resources_max.walltime": "03:00:00"},
+        "large": {"resources_min.nodect": "3", "resources_max.walltime": "06:00:00"},
+    })
+    system.add_site(node_granularity=2)
+    long = system.mount.submit("long", "true", walltime="7h")
+    until(lambda: "6h" in long.why, long.describe)
+    system.mount.run("job", "true")
+    assert len(system.jobs()) == 1 and not (system.folder / "dropped").exists()
+
+
+@pbs
+def test_a_job_that_a_routing_queue_drops_is_not_blamed_on_its_log(system):
+    system.set("queues", {"prod": {"queue_type": "Route", "route_destinations": "only"},
+                          "only": {"hidden": "rule"}})
+    system.add_site()
+    job = system.mount.submit("job", "true")
+    until(lambda: "dropped it at once" in job.why, job.describe)
+    assert "log" not in job.why.replace(str(system.mount.home), "")
+
+
+@pbs
+def test_the_history_of_pbs_tells_why_a_block_ended(system):
+    system.set("ending", {"comment": "Job run at 9 on (h1) and failed", "Exit_status": -27})
+    system.add_site(setup="exit 1")
+    job = system.mount.submit("job", "true")
+    until(lambda: "on (h1) and failed" in job.why, job.describe)
+
+
+@pytest.mark.parametrize("system", ["lsf"], indirect=True)
+@pytest.mark.parametrize("queue, part", [("short", "-n 4\n"), ("long", "-x\n")])
+def test_a_whole_node_of_lsf_is_exclusive_only_where_that_is_allowed(system, queue, part):
+    system.add_site(queue=queue)
+    system.mount.run("job", "true")
+    [block] = system.mount.blocks()
+    assert part in block.read("script") and "-M 1536MB" in block.read("script")
