@@ -60,3 +60,17 @@ def test_a_bad_request_is_quoted(head, keys, words):
     job = head.submit("job", "true")
     site.until("backoff")
     assert words in site.why and words in job.why
+
+
+def test_blocks_keep_within_a_resource_quota(gridengine, head):
+    qconf, rules = gridengine.clients / "qconf", head.home / "quota"
+    rules.write_text("{\nname few\nenabled TRUE\nlimit users nobody to slots=9\n"
+                     "limit users {*} queues fast to slots=1\n}\n")
+    gridengine.run(qconf, "-Arqs", rules)
+    try:
+        site = head.add_site("grid", "sge", queue="fast")
+        head.run("job", "true", walltime="1m")
+        assert len(head.blocks()) == 1 and head.workers()[0].status["cpus"] == 1
+        assert "resource quota few" in site.read("plan")
+    finally:
+        gridengine.run(qconf, "-drqs", "few")
