@@ -54,6 +54,8 @@ struct pilot {
     char *failure;                /* of its submission or cancellation */
     struct batch_verdict refusal; /* what the failure of its submission means */
     char *notice;
+    enum batch_cause polled_cause; /* before the driver reviewed it */
+    bool had_worker;
     bool is_told;
     struct block_news news; /* as last told; once it has ended, as the last poll showed it */
     struct exit_watch *exit_watch;
@@ -220,7 +222,7 @@ int64_t access_due_ms(const struct submit_host *host);
 void access_resume(struct submit_host *host); /* at once, for spools */
 void access_end(struct submit_host *host);
 char *access_join_path(const struct submit_host *host);
-char *access_worker_path(const struct submit_host *host);
+char *access_worker_path(const struct submit_host *host); /* of the mount's own worker */
 
 /* Bash for before a submission here, and for its script, in case the install folder moves. */
 void access_add_spare_making(const struct submit_host *host, struct buf *body);

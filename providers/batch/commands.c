@@ -14,7 +14,8 @@
 #define MOST_LIMIT_MS (2 * MINUTE_MS)
 #define SLOWEST_BYTES_PER_MS 10
 #define QUOTED_LINES 5
-#define QUOTED_BYTES 700
+#define REFUSAL_LINES 12 /* a submit filter may say much before Slurm adds its own */
+#define BYTES_FOR_LINE 140
 
 /* All that comes before it is from ssh or from the user's start-up files. */
 #define MARK "pilotfs: the command starts here\n"
@@ -31,11 +32,11 @@ void shell_set_number(struct buf *text, const char *name, int64_t value)
     buf_printf(text, "%s=%" PRId64 "\n", name, value);
 }
 
-void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator)
+static void add_last_lines(struct buf *out, struct bytes text, const char *separator, size_t count)
 {
     /* Only the last bytes, from the start of a character and without NULs. */
     struct buf end = { 0 };
-    size_t at = text.len - MIN(text.len, QUOTED_BYTES);
+    size_t at = text.len - MIN(text.len, count * BYTES_FOR_LINE);
     while (at && at < text.len && (text.data[at] & 0xc0) == 0x80)
         at++;
     for (; at < text.len; at++)
@@ -45,13 +46,18 @@ void buf_add_last_lines(struct buf *out, struct bytes text, const char *separato
     VEC(char *) lines = { 0 };
     for (char *line; (line = text_next_line(&rest));)
         *VEC_PUSH(&lines) = line;
-    size_t first = lines.count - MIN(lines.count, QUOTED_LINES);
+    size_t first = lines.count - MIN(lines.count, count);
     for (size_t i = first; i < lines.count; i++) {
         buf_puts(out, i > first ? separator : "");
         buf_add_escaped(out, bytes_of(lines.items[i]));
     }
     free(lines.items);
     buf_free(&end);
+}
+
+void buf_add_last_lines(struct buf *out, struct bytes text, const char *separator)
+{
+    add_last_lines(out, text, separator, QUOTED_LINES);
 }
 
 static void add_subject(struct buf *sentence, const struct submit_host *host)
@@ -124,7 +130,8 @@ static char *failure_sentence(const struct submit_host *host,
     const struct buf *said = result->errors.len ? &result->errors : &result->output;
     if (said->len) {
         buf_puts(&sentence, ": ");
-        buf_add_last_lines(&sentence, buf_bytes(said), " | ");
+        add_last_lines(&sentence, buf_bytes(said), " | ",
+                       host->tool == host->driver->submit.tool ? REFUSAL_LINES : QUOTED_LINES);
     }
     if (began && result->end == SUBPROCESS_EXITED && result->status == EXIT_NOT_FOUND)
         buf_printf(&sentence, " (commands are looked for on the PATH %s)",

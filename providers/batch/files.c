@@ -49,7 +49,7 @@ static void save(struct work_item *item)
 
 static void remove_all(struct work_item *item)
 {
-    static const char *const suffixes[] = { ".sh", ".log", ".out", ".part", ".answer" };
+    static const char *const suffixes[] = { ".sh", ".log", ".out", ".part", ".answer", ".nodes" };
     const struct block_file_work *work = CONTAINER_OF(item, struct block_file_work, item);
     for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
         char *path = xasprintf("%s%s", work->path, suffixes[i]);

@@ -29,11 +29,14 @@ static void finish(struct pilot *pilot, const char *log)
         if (pilot->news.state == BATCH_QUEUED) /* it came and went between two polls */
             pilot_tell(pilot, (struct block_news){ .state = BATCH_RUNNING });
     } else if (log && pilot->batch_id && !pilot->is_cancelled && !news.cause &&
-               !pilot->host->driver->starts_at_once) {
+               !pilot->had_worker && !pilot->host->driver->starts_at_once) {
         const struct submit_host *host = pilot->host;
         const char *folder = host->ssh_target ? host->remote_folder : host->providers->folder;
         buf_printf(&words, "%sits log is empty: it never ran, or its node cannot write to %s",
                    words.len ? "; " : "", folder ? folder : "work_directory");
+        buf_printf(&words,
+                   "; if nodes do not see that folder, %s one that they do, such as on scratch",
+                   host->ssh_target ? "set work_directory to" : "mount with --state in");
         last.cause = CAUSE_NO_LOG;
     }
     last.words = words.len ? words.data : NULL;

@@ -54,13 +54,12 @@ static void plan_next(struct submit_host *host)
 /* ---- Answers ---- */
 
 /* If a name was submitted twice after all, both jobs belong to the block. */
-static const struct batch_job_status *find_job(struct pilot *pilot,
-                                               const struct batch_job_list *jobs)
+static struct batch_job_status *find_job(struct pilot *pilot, const struct batch_job_list *jobs)
 {
     static const int liveliness[] = {
         [BATCH_GONE] = 0, [BATCH_REFUSED] = 1, [BATCH_QUEUED] = 2, [BATCH_RUNNING] = 3
     };
-    const struct batch_job_status *best = NULL;
+    struct batch_job_status *best = NULL;
     strings_free(&pilot->live_ids);
     VEC_FOREACH(job, jobs) {
         if (job->name ? !text_equal(job->name, pilot->name) : !text_equal(job->id, pilot->batch_id))
@@ -104,13 +103,15 @@ static struct block_news news_of(const struct pilot *pilot, const struct batch_j
         return pilot->news.state == BATCH_RUNNING && pilot->news.cause ? pilot->news
                                                                        : (struct block_news){ 0 };
     bool is_refused = job->state == BATCH_REFUSED;
-    bool is_own_doing = pilot->is_cancelled && job->verdict.cause == CAUSE_KILLED;
+    enum batch_cause cause = job->verdict.cause;
+    if (is_refused && !cause)
+        cause = CAUSE_UNKNOWN;
+    if (pilot->is_cancelled && cause == CAUSE_KILLED)
+        cause = CAUSE_NONE;
     return (struct block_news){
         .state = job->state,
         .words = job->words,
-        .cause = is_own_doing                        ? CAUSE_NONE
-                 : is_refused && !job->verdict.cause ? CAUSE_UNKNOWN
-                                                     : job->verdict.cause,
+        .cause = cause,
         .is_final = is_refused,
         .key = job->verdict.key,
         .walltime_ms = job->walltime_ms,
@@ -131,9 +132,33 @@ static void settle_ended(struct pilot *pilot, struct block_news news)
             MIN(host->access_retry_ms, batch_now_ms(host)); /* its spools need the relay */
 }
 
-static void settle(struct pilot *pilot, const struct batch_job_status *job)
+/*
+ * A new cause may come of a limit that has changed. So the queues are listed again first, and the
+ * job is judged at the poll after that. Returns whether that is still to come.
+ */
+static bool review(struct pilot *pilot, struct batch_job_status *job)
 {
-    if (pilot->stage == PILOT_SOUGHT && !job) {
+    struct submit_host *host = pilot->host;
+    bool is_new = job->verdict.cause && job->verdict.cause != pilot->polled_cause;
+    pilot->polled_cause = job->verdict.cause;
+    listing_renew_if_old(host);
+    host->wants_listing |=
+        is_new || (job->state == BATCH_REFUSED && pilot->news.state != BATCH_REFUSED);
+    if (!host->driver->review_job)
+        return false;
+    if (is_new && pilot->is_told) {
+        host->poll_due_ms = 0;
+        return true;
+    }
+    host->driver->review_job(&host->listing, &pilot->request, job);
+    return false;
+}
+
+static void settle(struct pilot *pilot, struct batch_job_status *job)
+{
+    /* Slurm keeps some jobs that it has refused, as ones that failed. */
+    bool is_refused = job && job->state == BATCH_GONE && pilot->failure && pilot->refusal.is_final;
+    if (pilot->stage == PILOT_SOUGHT && (!job || is_refused)) {
         settle_unsubmitted(pilot);
         return;
     }
@@ -141,18 +166,15 @@ static void settle(struct pilot *pilot, const struct batch_job_status *job)
         pilot_list(pilot, job->id);
         trouble_set(pilot->host, TROUBLE_SUBMIT, NULL);
     }
+    if (job && (job->state == BATCH_QUEUED || job->state == BATCH_REFUSED) && review(pilot, job))
+        return;
     struct block_news news = news_of(pilot, job);
     if (!job || job->state == BATCH_GONE) {
         settle_ended(pilot, news);
         return;
     }
     bool is_running = job->state == BATCH_RUNNING;
-    pilot->host->wants_listing |=
-        !is_running && news.cause &&
-        (news.cause != pilot->news.cause || news.state != pilot->news.state);
-    if (!is_running)
-        listing_renew_if_old(pilot->host);
-    else if (logs_are_quoted(pilot) && !news.cause)
+    if (is_running && logs_are_quoted(pilot) && !news.cause)
         news.words = pilot->news.words;
     pilot_tell(pilot, news);
     pilot->host->wants_logs |= is_running && (pilot->host->ssh_target || logs_are_quoted(pilot));

@@ -164,6 +164,7 @@ static void providers_block_change(struct providers *providers, const struct blo
     if (!pilot)
         return;
     pilot->lacks_worker = block->state <= BLOCK_RUNNING && !block->workers;
+    pilot->had_worker |= block->workers > 0;
     pilot->runs_tasks = block->tasks_running;
 }
 

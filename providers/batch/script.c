@@ -14,16 +14,19 @@
 static void add_paths(struct buf *out, const struct pilot *pilot)
 {
     const struct submit_host *host = pilot->host;
-    char *worker = access_worker_path(host), *join = access_join_path(host);
+    const char *sites_worker = pilot->request.worker;
+    char *worker = sites_worker ? xstrdup(sites_worker) : access_worker_path(host);
+    char *join = access_join_path(host);
     char *stem = xasprintf(
         "%s/%u", host->ssh_target ? host->remote_folder : host->providers->folder, pilot->block);
     shell_set(out, "pilotfs_worker", worker);
     shell_set(out, "pilotfs_join", join);
     shell_set(out, "pilotfs_files", stem);
-    access_add_spare_use(host, out);
+    if (!sites_worker)
+        access_add_spare_use(host, out);
     if (host->driver->writes_own_log)
         buf_puts(out, "exec >>\"$pilotfs_files.log\" 2>&1\n");
-    buf_puts(out, "cd || cd /\n");
+    buf_puts(out, "export HOME=${HOME:-~}\ncd || cd /\n");
     free(worker);
     free(join);
     free(stem);
@@ -50,7 +53,8 @@ static void add_launch(struct buf *out, const struct pilot_script *script)
     if (!request->launcher && (request->nodes == 1 || !script->launch))
         return;
     buf_puts(out, "if [ $# = 0 ]; then\n"
-                  "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\")\n");
+                  "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\""
+                  " \"${pilotfs_grant:-none}\")\n");
     if (request->launcher) {
         char *launcher = xstrdup(request->launcher);
         buf_printf(out, "%s \"${pilot[@]}\"\n", text_trim(launcher));
@@ -81,6 +85,10 @@ static void add_worker(struct buf *out, const struct pilot *pilot,
     if (pilot->request.walltime_ms) /* up to 2 seconds come of rounding */
         buf_puts(out, "pilotfs_step=$(($(pilotfs_booted) - pilotfs_boot))\n"
                       "((${pilotfs_step#-} > 2)) || pilotfs_step=0\n");
+    if (script->threads_per_cpu > 1)
+        buf_printf(out, "PILOTFS_THREADS_PER_CORE=%d ", script->threads_per_cpu);
+    if (pilot->host->traits->is_batch)
+        buf_puts(out, "PILOTFS_GRANT=$pilotfs_grant ");
     buf_printf(out, "exec \"$pilotfs_worker\" --join \"$pilotfs_join\" --block %u", pilot->block);
     if (pilot->request.walltime_ms)
         buf_puts(out, " --deadline $((pilotfs_deadline + pilotfs_step))");
@@ -112,6 +120,9 @@ int script_write(const struct pilot *pilot, struct buf *out, struct error *error
     add_paths(out, pilot);
     if (request->walltime_ms)
         add_deadline(out, howmany(request->walltime_ms, SECOND_MS));
+    if (pilot->host->traits->is_batch) /* the batch system is asked once, on the first node */
+        buf_puts(out, "pilotfs_grant=${2-$(\"$pilotfs_worker\" --describe-grant "
+                      "\"${pilotfs_deadline:-0}\" 2>/dev/null)}\n");
     add_launch(out, &script);
     if (request->setup)
         add_setup(out, request->setup);

@@ -20,7 +20,7 @@ int64_t batch_now_ms(const struct submit_host *host)
 static void set_ssh(struct submit_host *host, const struct site_spec *spec)
 {
     static const char *const start[] = { "ssh", "-T", "-oBatchMode=yes",
-                                         "-oClearAllForwardings=yes" };
+                                         "-oClearAllForwardings=yes", "-oRemoteCommand=none" };
     for (size_t i = 0; i < COUNT_OF(start); i++)
         strings_add(&host->ssh, start[i]);
     VEC_FOREACH(option, &spec->ssh_options)

@@ -134,9 +134,9 @@ static bool mentions(const char *text, struct bytes option)
     return false;
 }
 
-bool script_overrides(const struct pilot_script *script, const char *spellings)
+bool request_overrides(const struct block_request *request, const char *spellings)
 {
-    const char *directives = script->request->directives;
+    const char *directives = request->directives;
     while (directives && *spellings) {
         struct bytes option = { spellings, strcspn(spellings, " ") };
         if (mentions(directives, option))
@@ -144,6 +144,11 @@ bool script_overrides(const struct pilot_script *script, const char *spellings)
         spellings += option.len + strspn(spellings + option.len, " ");
     }
     return false;
+}
+
+bool script_overrides(const struct pilot_script *script, const char *spellings)
+{
+    return request_overrides(script->request, spellings);
 }
 
 void script_option(struct pilot_script *script, const char *spellings, const char *format, ...)
@@ -192,5 +197,7 @@ int script_add_directives(struct pilot_script *script, const struct driver *driv
         else
             buf_printf(&script->directives, "%s %s\n", script->prefix, line);
     free(text);
+    buf_puts(&script->directives, buf_text(&script->last_directives));
+    buf_free(&script->last_directives);
     return status;
 }

@@ -73,12 +73,15 @@ struct pilot_script {
     uint32_t block; /* its files are BLOCK.sh, BLOCK.log and BLOCK.out */
     const char *prefix;
     struct buf directives;
-    const char *launch; /* shell text that runs "${pilot[@]}" once on each of several nodes */
-    int cpus;           /* granted on each node, where the worker cannot tell; else 0 */
-    bool is_whole_node; /* whatever the batch system's variables say */
+    struct buf last_directives; /* to follow the site's own */
+    const char *launch;  /* shell text that runs "${pilot[@]}" once on each of several nodes */
+    int cpus;            /* granted on each node, where the worker cannot tell; else 0 */
+    int threads_per_cpu; /* where the batch system counts threads; else 0 or 1 */
+    bool is_whole_node;  /* whatever the batch system's variables say */
 };
 
 /* Whether the site's own directives use one of these options, which blanks separate. */
+bool request_overrides(const struct block_request *request, const char *spellings);
 bool script_overrides(const struct pilot_script *script, const char *spellings);
 
 /* Adds a directive, unless the site's own override it. */
@@ -121,6 +124,10 @@ struct driver {
 
     /* Optional: what a failed submission's words mean. Zero if they are not understood. */
     struct batch_verdict (*judge_refusal)(const char *words, const struct block_request *request);
+
+    /* Optional: corrects what a poll shows of a job that does not run, by what is known of it. */
+    void (*review_job)(const struct queue_listing *listing, const struct block_request *request,
+                       struct batch_job_status *job);
 
     int (*add_directives)(struct pilot_script *script, struct error *error);
     const char *(*parse_id)(char *text); /* points into text, or is NULL */

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness import BUILD
-from servers import Faraway, GridEngine, Slurm, Sshd
+from servers import Centre, Faraway, GridEngine, Slurm, Sshd
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +24,19 @@ def servers():
 @pytest.fixture
 def slurm(servers):
     return servers(Slurm).clear()
+
+
+@pytest.fixture
+def centre(servers):
+    """It is slow to start, so mark its tests with xdist_group("centre")."""
+    return servers(Centre).clear()
+
+
+@pytest.fixture
+def centre_mount(centre, new_mount):
+    mount = new_mount()
+    mount.extra_env = dict(centre.env)
+    return mount.start("--no-local")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Private Slurm, sshd and Grid Engine servers, started by the scripts beside this file."""
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -90,6 +91,31 @@ class Slurm(Server):
             until(self.controller, "slurmctld to start")
 
 
+class Centre(Slurm):
+    """With accounting, a submit filter and threads. Its script's head lists what it has."""
+
+    kind = "slurm-centre"
+
+    def __init__(self):
+        Server.__init__(self, PORT=FIRST_PORT + 30)
+        self.last_old_job = 0
+
+    def clear(self):
+        self.last_old_job = max(self.submitted(), default=self.last_old_job)
+        self.run("scancel", "--me")
+        for name in re.findall(r"ReservationName=(\S+)", self.run("scontrol", "show", "res")):
+            self.run("scontrol", "delete", f"ReservationName={name}")
+        for node in set(self.run("sinfo", "-h", "-N", "-t", "down", "-o", "%N").split()):
+            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        self.until_empty()
+        return self
+
+    def plan_maintenance(self, start):
+        self.run("scontrol", "create", "reservation", "ReservationName=upgrade", "Nodes=ALL",
+                 f"StartTime={start}", "Duration=480", "Flags=maint,ignore_jobs",
+                 "Accounts=unbilled")
+
+
 class Sshd(Server):
     """Every host name reaches it, given `ssh_options`."""
 
@@ -147,6 +173,15 @@ class Faraway:
               f"ip address add {net}.2/24 dev eth0; ip link set eth0 up; ip link set lo up\n"
               'for folder; do mount -t tmpfs -o ro hidden "$folder"; done', self.prefix, hidden)
         return f"{net}.2"
+
+
+def wrap(mount, command, shell_text):
+    """From the mount's next start, this runs in place of the command."""
+    folder = mount.home / "bin"
+    folder.mkdir(exist_ok=True)
+    (folder / command).write_text(f"#!/bin/bash\n{shell_text}\n")
+    (folder / command).chmod(0o755)
+    mount.extra_env["PATH"] = f"{folder}:{mount.env['PATH']}"
 
 
 def shell(script, prefix=(), arguments=()):

@@ -7,15 +7,7 @@ import pytest
 
 from harness import kill, until
 from puppets import Gate
-
-
-def wrap(mount, command, shell_text):
-    """From the mount's next start, this runs in place of the command."""
-    folder = mount.home / "bin"
-    folder.mkdir(exist_ok=True)
-    (folder / command).write_text(f"#!/bin/bash\n{shell_text}\n")
-    (folder / command).chmod(0o755)
-    mount.extra_env["PATH"] = f"{folder}:{mount.env['PATH']}"
+from servers import wrap
 
 
 @pytest.mark.parametrize("keys, words", [

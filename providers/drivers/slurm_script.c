@@ -1,0 +1,249 @@
+/* The directives of a Slurm block, and how its workers are started. */
+#include "providers/drivers/slurm.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CPU_OPTIONS SLURM_COUNT_OPTIONS " --exclusive --oversubscribe -s"
+
+/* The nodes that a block is to choose from. */
+struct node_choice {
+    struct node_size want;
+    bool spares_gpus;    /* it has no use for them, and some of the partition's nodes have none */
+    bool has_enough;     /* without the nodes that it would rather not have */
+    struct buf unfit;    /* those, with commas */
+    bool some_are_small; /* in memory, of those that Slurm might give */
+    int most_threads, fewest_threads;
+    int most_gpus, fewest_cpus;
+    int64_t least_memory_bytes, most_memory_bytes;
+    bool memory_is_cut; /* on any node of the partition, which is how Slurm judges --mem=0 */
+};
+
+static bool names_gpus(const struct block_request *request)
+{
+    char *gres = slurm_directive(request, "--gres");
+    bool does = request_overrides(request, SLURM_GPU_OPTIONS) || (gres && strstr(gres, "gpu"));
+    free(gres);
+    return does;
+}
+
+static int64_t least_set(int64_t so_far, int64_t value)
+{
+    return so_far && so_far < value ? so_far : value;
+}
+
+static struct node_choice choose(const struct slurm_queue *queue,
+                                 const struct block_request *request, bool may_have_gpus)
+{
+    struct node_choice choice = { .want = request_node(request), .most_threads = 1 };
+    int64_t count = 0;
+    VEC_FOREACH(nodes, &queue->nodes) {
+        const struct node_size *size = &nodes->kind.size;
+        choice.memory_is_cut |= nodes->memory_is_cut;
+        if (size->cpus < choice.want.cpus || size->gpus < choice.want.gpus)
+            continue; /* Slurm passes these over by itself */
+        bool is_small = size->memory_bytes && size->memory_bytes < choice.want.memory_bytes;
+        choice.some_are_small |= is_small;
+        if (is_small || (nodes->has_gpus && !may_have_gpus)) {
+            buf_printf(&choice.unfit, "%s%s", choice.unfit.len ? "," : "", nodes->hosts);
+            continue;
+        }
+        count += nodes->kind.count;
+        choice.most_threads = MAX(choice.most_threads, nodes->threads);
+        choice.fewest_threads = (int)least_set(choice.fewest_threads, nodes->threads);
+        choice.fewest_cpus = (int)least_set(choice.fewest_cpus, size->cpus);
+        choice.most_gpus = MAX(choice.most_gpus, size->gpus);
+        choice.least_memory_bytes = least_set(choice.least_memory_bytes, size->memory_bytes);
+        choice.most_memory_bytes = MAX(choice.most_memory_bytes, size->memory_bytes);
+    }
+    choice.has_enough = count >= request->nodes;
+    return choice;
+}
+
+static bool names_hosts(const struct block_request *request)
+{
+    return request_overrides(request, "-w --nodelist -F --nodefile") || request->host;
+}
+
+static struct node_choice choose_nodes(const struct slurm_queue *queue,
+                                       const struct block_request *request)
+{
+    bool has_plain = false, has_gpus = false;
+    VEC_FOREACH(nodes, &queue->nodes) {
+        has_plain |= !nodes->has_gpus;
+        has_gpus |= nodes->has_gpus;
+    }
+    bool spares_gpus = has_plain && has_gpus && !request_node(request).gpus && !names_gpus(request);
+    struct node_choice choice = choose(queue, request, !spares_gpus);
+    if (spares_gpus && (!choice.has_enough || names_hosts(request))) {
+        buf_free(&choice.unfit);
+        choice = choose(queue, request, true);
+    }
+    choice.spares_gpus = spares_gpus;
+    if (!choice.has_enough || names_hosts(request))
+        buf_clear(&choice.unfit);
+    return choice;
+}
+
+/* The tightest of a block's limits on one resource, for each of its nodes; 0 if there is none. */
+static int64_t share_of_limits(const struct queue_facts *facts, int nodes, enum limit_kind block,
+                               enum limit_kind user)
+{
+    int64_t least = facts->limits[block].value;
+    if (facts->limits[user].value)
+        least = least_set(least, facts->limits[user].value);
+    return least ? MAX(least / MAX(nodes, 1), 1) : 0;
+}
+
+/* The cpus to ask for by number, or 0 for --exclusive, which takes and counts all of a node's GPUs.
+ */
+static int cpus_by_number(const struct slurm_queue *queue, const struct block_request *request,
+                          const struct node_choice *choice)
+{
+    if (request->ask.cpus)
+        return request->ask.cpus;
+    if (choice->spares_gpus && choice->most_gpus)
+        return choice->want.cpus;
+    int64_t gpus = share_of_limits(&queue->facts, request->nodes, LIMIT_GPUS, LIMIT_USER_GPUS);
+    if (queue->facts.limits[LIMIT_NODE_GPUS].value)
+        gpus = least_set(gpus, queue->facts.limits[LIMIT_NODE_GPUS].value);
+    if (!gpus || gpus >= choice->most_gpus)
+        return 0;
+    return MAX(choice->fewest_cpus * MAX(choice->want.gpus, 1) / choice->most_gpus,
+               choice->want.cpus);
+}
+
+static void ask_cpus(struct pilot_script *script, const struct node_choice *choice, int cpus)
+{
+    /* With these, Slurm counts cores by itself. */
+    char *hint = slurm_directive(script->request, "--hint --threads-per-core");
+    bool counts_cores = hint && text_is_among(hint, "nomultithread compute_bound 1");
+    free(hint);
+    int64_t threads = counts_cores ? 1 : choice->most_threads;
+    script_option(script, "-n --ntasks --ntasks-per-node", "--ntasks-per-node=1");
+    if (cpus) {
+        script_option(script, "-c --cpus-per-task --cpus-per-gpu", "--cpus-per-task=%" PRId64,
+                      cpus * threads);
+    } else {
+        script_option(script, CPU_OPTIONS, "--exclusive");
+        if (choice->want.cpus > 1)
+            script_option(script, CPU_OPTIONS, "--mincpus=%" PRId64, choice->want.cpus * threads);
+    }
+    script->threads_per_cpu = counts_cores ? 1 : choice->fewest_threads;
+}
+
+/*
+ * --exclusive gives only the default memory. Only --mem=0 is sure to give the rest, since a node
+ * may keep some of what sinfo shows for itself; but it is refused where a rule allows less.
+ */
+static void ask_memory(struct pilot_script *script, const struct slurm_queue *queue,
+                       const struct node_choice *choice, bool is_whole)
+{
+    const struct block_request *request = script->request;
+    int64_t bytes = choice->want.memory_bytes;
+    if (queue->partition && !queue->facts.node.memory_bytes && !request->ask.memory_bytes)
+        return; /* this Slurm does not count memory, and would refuse any amount */
+    bool any_will_do = !choice->some_are_small || choice->unfit.len;
+    if (is_whole && !request->ask.memory_bytes && choice->least_memory_bytes && any_will_do) {
+        int64_t share =
+            share_of_limits(&queue->facts, request->nodes, LIMIT_MEMORY, LIMIT_USER_MEMORY);
+        if (!choice->memory_is_cut && (!share || share >= choice->most_memory_bytes)) {
+            script_option(script, SLURM_MEMORY_OPTIONS, "--mem=0M");
+            return;
+        }
+        bytes = MAX(bytes, least_set(share / MIB * MIB, choice->least_memory_bytes));
+    }
+    if (bytes)
+        script_option(script, SLURM_MEMORY_OPTIONS, "--mem=%" PRId64 "M", howmany(bytes, MIB));
+}
+
+/* sbatch keeps only the last of an option, so ours is joined to the site's, and follows it. */
+static void add_to_list(struct pilot_script *script, const char *option, char *theirs,
+                        const char *ours)
+{
+    if (theirs && *theirs && strcasecmp(theirs, "none") != 0)
+        buf_printf(&script->last_directives, "%s %s=%s,%s\n", script->prefix, option, theirs, ours);
+    else
+        buf_printf(theirs ? &script->last_directives : &script->directives, "%s %s=%s\n",
+                   script->prefix, option, ours);
+    free(theirs);
+}
+
+static void ask_gpus(struct pilot_script *script, const struct slurm_queue *queue, int count)
+{
+    const struct block_request *request = script->request;
+    const char *type = request->gpu_type;
+    char *theirs = slurm_choice(&queue->survey, request, "--gres", NULL, "SBATCH_GRES");
+    if (theirs && (strstr(theirs, "gpu") || strpbrk(theirs, " \t\"'#")))
+        string_replace(&theirs, NULL);
+    char *ours = xasprintf("gpu:%s%s%d", type ? type : "", type ? ":" : "", count);
+    add_to_list(script, "--gres", theirs, ours);
+    free(ours);
+}
+
+static int ask_nodes(struct pilot_script *script, const struct slurm_queue *queue,
+                     struct error *error)
+{
+    const struct block_request *request = script->request;
+    int gpus = names_gpus(request) ? 0 : request_node(request).gpus;
+    if (gpus && queue->lacks_gpu_type)
+        return error_set(error, EINVAL,
+                         "partition %s has no GPU of type %s: `sinfo -p %s -o %%G` shows its types",
+                         queue->partition, request->gpu_type, queue->partition);
+    struct node_choice choice = choose_nodes(queue, request);
+    char *excluded = slurm_directive(request, "-x --exclude");
+    if (excluded && strchr(excluded, '/'))
+        buf_clear(&choice.unfit); /* it names a file */
+    int cpus = cpus_by_number(queue, request, &choice);
+    ask_cpus(script, &choice, cpus);
+    ask_memory(script, queue, &choice, !cpus);
+    if (gpus)
+        ask_gpus(script, queue, gpus);
+    if (choice.unfit.len && (choice.spares_gpus || !cpus))
+        add_to_list(script, "--exclude", xstrdup(excluded), choice.unfit.data);
+    free(excluded);
+    buf_free(&choice.unfit);
+    return 0;
+}
+
+int slurm_add_directives(struct pilot_script *script, struct error *error)
+{
+    const struct block_request *request = script->request;
+    if (request->queue)
+        script_option(script, "-p --partition", "--partition=%s", request->queue);
+    if (request->account)
+        script_option(script, "-A --account", "--account=%s", request->account);
+    if (request->qos)
+        script_option(script, "-q --qos", "--qos=%s", request->qos);
+    if (request->constraint)
+        script_option(script, "-C --constraint", "--constraint=%s", request->constraint);
+    script_option(script, SLURM_TIME_OPTIONS, "--time=%" PRId64,
+                  howmany(request->walltime_ms, MINUTE_MS));
+    script_option(script, SLURM_NODES_OPTIONS, "--nodes=%d", request->nodes);
+    if (request->host)
+        script_option(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
+    struct slurm_queue queue;
+    slurm_queue_open(&queue, script->listing, request);
+    int status = ask_nodes(script, &queue, error);
+    slurm_queue_close(&queue);
+    script_option(script, "-o --output", "--output=%u.log", script->block);
+    script_option(script, "--open-mode", "--open-mode=append");
+    script_option(script, "--requeue", "--no-requeue");
+    if (request->nodes > 1)
+        script_option(script, "-k --no-kill", "--no-kill");
+
+    /*
+     * The nodes are noted so that a poll can tell which were taken away. One worker's leaving must
+     * not end the others. Tasks' own steps run beside this one, which must hold no memory, since
+     * before 22.05 steps can share only cpus.
+     */
+    script->launch = "echo \"$SLURM_JOB_NODELIST\" >\"$pilotfs_files.nodes\"\n"
+                     "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK\n"
+                     "SLURM_OVERLAP=1 exec srun --ntasks=\"$SLURM_JOB_NUM_NODES\""
+                     " --ntasks-per-node=1 --export=ALL --mem=0 \\\n"
+                     "    --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0"
+                     " \"${pilot[@]}\"";
+    return status;
+}
