@@ -149,6 +149,9 @@ struct message {
 
 /* ---- The worker's end ---- */
 
+/* What a shell script prints within so many seconds, which may be nothing. It blocks. */
+char *shell_answer(const char *script, int seconds);
+
 /*
  * An uplink keeps a worker connected: it reads the join file anew at each try, dials every address,
  * proves the key, heartbeats, and redials when the mount closes or falls silent. Blocking work is

@@ -1,6 +1,7 @@
 /* Socket addresses, and listening sockets. */
 #include "providers/link/socket.h"
 #include "pilotfs/system.h"
+#include "pilotfs/wire.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -13,6 +14,7 @@
 
 /* ---- Addresses ---- */
 
+#define GETENT_SECONDS 3
 #define NAME_OFFSET (offsetof(struct sockaddr_un, sun_path) + 1)
 
 static bool port_parse(const char *text, int *port)
@@ -68,6 +70,26 @@ static int resolve_local(const char *name, struct addresses *found, struct error
     return 0;
 }
 
+/* A static build knows only /etc/hosts and DNS, and the system's getent knows LDAP and NIS too. */
+static int host_look_up(const char *host, struct addrinfo **list)
+{
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+    int failure = getaddrinfo(host, NULL, &hints, list);
+    if (!failure)
+        return 0;
+    struct buf command = { 0 };
+    buf_puts(&command, "getent ahosts -- ");
+    buf_add_shell_word(&command, host);
+    char *answer = shell_answer(command.data, GETENT_SECONDS);
+    answer[strcspn(answer, " \t")] = '\0';
+    hints.ai_flags = AI_NUMERICHOST;
+    if (*answer && getaddrinfo(answer, NULL, &hints, list) == 0)
+        failure = 0;
+    free(answer);
+    buf_free(&command);
+    return failure;
+}
+
 int address_resolve(const char *text, struct addresses *found, struct error *error)
 {
     if (*text == '@')
@@ -77,7 +99,7 @@ int address_resolve(const char *text, struct addresses *found, struct error *err
     if (!host)
         return error_set(error, EINVAL, "expected HOST, HOST:PORT or [IPV6]:PORT");
     struct addrinfo *list;
-    int failure = getaddrinfo(host, NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &list);
+    int failure = host_look_up(host, &list);
     free(host);
     if (failure)
         return error_set(error, EINVAL, "%s", gai_strerror(failure));

@@ -29,6 +29,7 @@ static const char *const of_the_node[] = {
     "CUDA_VISIBLE_DEVICES=",
     "ROCR_VISIBLE_DEVICES=",
     "HIP_VISIBLE_DEVICES=",
+    "ZE_AFFINITY_MASK=",
     "GPU_DEVICE_ORDINAL=",
     "TMPDIR=",
     "HOSTNAME=",
@@ -42,7 +43,7 @@ static const char *const of_the_node[] = {
 
 /* These describe one process or task, so they are never inherited. */
 static const char *const of_a_process[] = {
-    "_=", "PILOTFS_ITEM=", "PILOTFS_SRUN", BEFORE_SETUP, NULL,
+    "_=", "PILOTFS_ITEM=", "PILOTFS_SRUN", BEFORE_SETUP, GRANT_VARIABLE, NULL,
 };
 
 /* These describe the whole pilot, or the step that started this worker, and would mislead a task.
@@ -52,6 +53,8 @@ static const char *const of_the_pilot[] = {
     "PMI_",
     "PMIX_",
     "GPU_DEVICE_ORDINAL=",
+    "SLURM_JOB_START_TIME=",
+    "SLURM_JOB_END_TIME=",
     "SLURM_STEP",
     "SLURM_SRUN_",
     "SLURM_PMI",
@@ -173,7 +176,7 @@ static void setup_compare(struct inherited_env *inherited, const char *descripti
     free(text);
 }
 
-void inherited_env_init(struct inherited_env *inherited)
+void inherited_env_init(struct inherited_env *inherited, const char *home)
 {
     *inherited = (struct inherited_env){ 0 };
     for (char **entry = environ; *entry; entry++) {
@@ -186,10 +189,13 @@ void inherited_env_init(struct inherited_env *inherited)
     const char *description = getenv(BEFORE_SETUP);
     if (description)
         setup_compare(inherited, description);
+    if (home && !getenv("HOME"))
+        *VEC_PUSH(&inherited->all) = inherited->home = xasprintf("HOME=%s", home);
 }
 
 void inherited_env_free(struct inherited_env *inherited)
 {
+    free(inherited->home);
     free(inherited->all.items);
     free(inherited->node.items);
     free(inherited->setup.items);

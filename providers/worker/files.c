@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,20 @@ bool setting_read(const char *path, char *text, size_t size)
     if (errno_is_shortage(code) || code == EIO || code == ESTALE)
         errx(EXIT_FAILURE, "cannot start: cannot read %s: %s", path, strerror(code));
     return code < 0;
+}
+
+int64_t condor_ad_number(const char *variable, const char *attribute)
+{
+    const char *path = getenv(variable);
+    if (!path)
+        return 0;
+    char *text = xmalloc(MIB), *label = xasprintf("\n%s = ", attribute);
+    text[0] = '\n';
+    const char *line = setting_read(path, text + 1, MIB - 1) ? strcasestr(text, label) : NULL;
+    int64_t value = line ? number_of(line + strlen(label)) : 0;
+    free(label);
+    free(text);
+    return value;
 }
 
 int fd_write_all(int fd, struct bytes data)
@@ -66,6 +81,24 @@ int file_open_with_folders(const char *path, int flags)
         return failure;
     fd = open(path, flags, DEFFILEMODE);
     return fd < 0 ? -errno : fd;
+}
+
+void folder_refresh(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+}
+
+void folders_refresh_above(const char *path)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        folder_refresh(folder);
+        *slash = '/';
+    }
 }
 
 static int entry_remove(const char *path, const struct stat *facts, int kind, struct FTW *place)

@@ -302,18 +302,23 @@ static void on_grace_due(uv_timer_t *timer)
 }
 
 /* A grace that the block cannot hold gets half of the block's time, as the mount reckons too. */
+int64_t leave_task_time_ms(const struct worker_task *task)
+{
+    int64_t before_ms = task->job->launch->spec->process.grace_ms + GRACE_MARGIN_MS;
+    int64_t left_ms = leave_time_left_ms(task->worker);
+    if (left_ms <= before_ms)
+        before_ms = MIN(before_ms, task->worker->leave.lifetime_ms / 2);
+    return left_ms == NEVER_MS || left_ms <= before_ms ? NEVER_MS : left_ms - before_ms;
+}
+
 void leave_watch(struct worker_task *task)
 {
-    struct worker_process *worker = task->worker;
-    uv_timer_t *timer = &worker->leave.grace_timer;
-    int64_t before_ms = task->job->launch->spec->process.grace_ms + GRACE_MARGIN_MS;
-    int64_t left_ms = leave_time_left_ms(worker);
-    if (left_ms <= before_ms)
-        before_ms = MIN(before_ms, worker->leave.lifetime_ms / 2);
-    if (left_ms == NEVER_MS || left_ms <= before_ms)
+    uv_timer_t *timer = &task->worker->leave.grace_timer;
+    int64_t time_ms = leave_task_time_ms(task);
+    if (time_ms == NEVER_MS)
         return;
-    task->stop_at_ms = worker->options.deadline_ms - before_ms;
-    uint64_t delay_ms = (uint64_t)(left_ms - before_ms);
+    task->stop_at_ms = clock_read_ms(CLOCK_BOOTTIME) + time_ms;
+    uint64_t delay_ms = (uint64_t)time_ms;
     if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
         uv_timer_start(timer, on_grace_due, delay_ms, 0);
 }

@@ -8,38 +8,81 @@
 #include "pilotfs/life.h"
 #include "providers/worker/step/srun.h"
 
+#include <stdlib.h>
 #include <sys/types.h>
+
+/* ---- Numbers that a batch system or the kernel gives ---- */
+
+#define MAX_GRANTED (INT64_C(1) << 46) /* an amount above this is taken for no limit */
+
+/* Of text that may be NULL, or go on after it. 0 if there is none. */
+static inline int64_t number_of(const char *text)
+{
+    int64_t value = text ? strtoll(text, NULL, 10) : 0;
+    return value > 0 && value < MAX_GRANTED ? value : 0;
+}
+
+/* The lesser of two limits, where 0 is none. */
+static inline int64_t limit_min(int64_t a, int64_t b)
+{
+    return a && b ? MIN(a, b) : MAX(a, b);
+}
+
+/* ---- What the batch system granted. Those that ask it may block for some seconds. ---- */
+
+#define GRANT_VARIABLE "PILOTFS_GRANT"
+
+bool is_in_batch_job(void);
+
+/* Asks, and writes the value for GRANT_VARIABLE. The deadline is in seconds since 1970. */
+void grant_describe(struct buf *out, int64_t deadline_seconds);
+
+/* A word of GRANT_VARIABLE, or 0. host may be NULL. */
+int64_t grant_number(const char *name, const char *host);
+
+/* Asks for the hosts that the Slurm job still has, one a line: "" if that cannot be told. */
+char *grant_hosts_left(void);
+bool grant_is_preempted(void); /* asks too */
+
+/* ---- GPUs, and the variables that show a process only some ---- */
+
+struct granted_gpus {
+    struct strings names; /* as CUDA_VISIBLE_DEVICES has them; if none, they go by position */
+    bool is_denied;       /* the batch system gives out this node's GPUs, and gave none */
+    bool is_intel;
+};
+
+void gpus_detect(struct granted_gpus *gpus);
+
+/* Whether each bit of mask stands for one. */
+bool gpus_cover(const struct granted_gpus *gpus, uint64_t mask);
+
+/* Adds NAME=value for each runtime. gpus must cover mask. */
+void gpus_select(const struct granted_gpus *gpus, uint64_t mask, struct strings *entries);
+
+/* All of `pilotfs-worker --rank`: runs program with only the GPUs of mask. */
+int rank_main(const char *mask, char **program);
 
 /* ---- The node, and how much of it the worker was granted ---- */
 
 struct worker_node {
     char *host, *arch, *user;
+    char *home; /* or NULL */
     struct node_size size;
     unsigned cpus_online;    /* of the whole machine */
     int64_t group_processes; /* the most processes and threads that its cgroup allows; 0: any */
-    struct strings gpus;     /* as CUDA_VISIBLE_DEVICES names them */
+    struct granted_gpus gpus;
 };
 
 /* What the command line says, which wins over what is detected. */
 struct node_options {
     const char *host;
     int cpus;      /* 0: not said */
-    bool is_whole; /* the batch system's count of cpus is not to be believed */
+    bool is_whole; /* the node is the block's alone, however few cpus were asked for */
 };
 
 void node_detect(struct worker_node *node, const struct node_options *options);
 void node_free(struct worker_node *node);
-
-/* ---- The variables that show a process only some GPUs ---- */
-
-/* Whether each bit of mask stands for one. With no names, GPUs go by their positions. */
-bool gpus_cover(const struct strings *gpus, uint64_t mask);
-
-/* Adds NAME=value for each runtime. gpus must cover mask. */
-void gpus_select(const struct strings *gpus, uint64_t mask, struct strings *entries);
-
-/* All of `pilotfs-worker --rank`: runs program with only the GPUs of mask. */
-int rank_main(const char *mask, char **program);
 
 /* ---- Processes at one moment, as /proc shows them to any thread ---- */
 
@@ -86,6 +129,16 @@ int file_head_read(const char *path, char *text, size_t size);
  * for it. If the read itself fails it exits, rather than take more than it was granted.
  */
 bool setting_read(const char *path, char *text, size_t size);
+
+/* From the HTCondor ad in the file that the variable names; 0 if it is not there. */
+int64_t condor_ad_number(const char *variable, const char *attribute);
+
+/*
+ * NFS remembers for up to a minute that a name was not in a folder, but asks its server again once
+ * the folder is opened. These allocate nothing.
+ */
+void folder_refresh(const char *path);
+void folders_refresh_above(const char *path);
 
 /* The rest return 0 or a negative errno. */
 int fd_write_all(int fd, struct bytes data);

@@ -20,10 +20,10 @@ static const char usage[] =
     "  --deadline TIME   when to be gone, in seconds since 1970 (default: never)\n"
     "  --spool DIR       where to leave results if the mount is away (default: as FILE says)\n"
     "  --cpus N          how many cpus to offer (default: all that it was granted)\n"
-    "  --whole-node      offer every cpu, whatever the batch system's variables say\n"
+    "  --whole-node      offer every core, however few the batch system granted\n"
     "  --help, --version\n"
     "\n"
-    "pilotfs itself also uses --block, --describe-env, --rank and --relay.\n";
+    "pilotfs itself also uses --block, --describe-env, --describe-grant, --rank and --relay.\n";
 
 static void usage_fail(const char *problem)
 {
@@ -42,10 +42,36 @@ static int64_t number_parse(const char *text, int64_t most, const char *problem)
     return value;
 }
 
-static int description_print(void)
+static int64_t deadline_parse(const char *text)
+{
+    return number_parse(text, NEVER_MS / SECOND_MS,
+                        "--deadline takes seconds since 1970, as `date +%s` gives");
+}
+
+static int64_t boot_time_of(int64_t seconds)
+{
+    return seconds * SECOND_MS -
+           MAX(clock_read_ms(CLOCK_REALTIME) - clock_read_ms(CLOCK_BOOTTIME), 0);
+}
+
+/* A worker that was started by hand has no script to ask for it, but newer Slurms tell the end. */
+static void deadline_correct(struct worker_options *options)
+{
+    int64_t end = options->block ? 0 : number_of(getenv("SLURM_JOB_END_TIME"));
+    if (options->deadline_ms != NEVER_MS)
+        options->deadline_ms -= grant_number("early", NULL) * SECOND_MS;
+    if (end > time(NULL))
+        options->deadline_ms = MIN(options->deadline_ms, boot_time_of(end));
+}
+
+/* Of the grant if there is a deadline, and else of the environment. */
+static int description_print(const char *deadline)
 {
     struct buf text = { 0 };
-    environment_describe(&text);
+    if (deadline)
+        grant_describe(&text, deadline_parse(deadline));
+    else
+        environment_describe(&text);
     bool is_printed = puts(buf_text(&text)) >= 0 && fflush(stdout) == 0;
     buf_free(&text);
     return !is_printed;
@@ -64,11 +90,7 @@ static void option_apply(struct worker_options *options, int letter, const char 
         options->node.host = value;
         break;
     case 'd':
-        options->deadline_ms =
-            SECOND_MS * number_parse(value, NEVER_MS / SECOND_MS,
-                                     "--deadline takes seconds since 1970, as `date +%s` gives");
-        options->deadline_ms -=
-            MAX(clock_read_ms(CLOCK_REALTIME) - clock_read_ms(CLOCK_BOOTTIME), 0);
+        options->deadline_ms = boot_time_of(deadline_parse(value));
         break;
     case 's':
         options->spool_dir = value;
@@ -80,7 +102,8 @@ static void option_apply(struct worker_options *options, int letter, const char 
         options->node.is_whole = true;
         break;
     case 'e':
-        exit(description_print());
+    case 'g':
+        exit(description_print(value));
     case 'r':
         exit(relay_main());
     case 'h':
@@ -95,12 +118,19 @@ static void option_apply(struct worker_options *options, int letter, const char 
 static struct worker_options options_parse(int argc, char **argv)
 {
     static const struct option known[] = {
-        { "join", required_argument, NULL, 'j' },  { "block", required_argument, NULL, 'b' },
-        { "host", required_argument, NULL, 'n' },  { "deadline", required_argument, NULL, 'd' },
-        { "spool", required_argument, NULL, 's' }, { "cpus", required_argument, NULL, 'c' },
-        { "whole-node", no_argument, NULL, 'w' },  { "describe-env", no_argument, NULL, 'e' },
-        { "relay", no_argument, NULL, 'r' },       { "help", no_argument, NULL, 'h' },
-        { "version", no_argument, NULL, 'v' },     { 0 },
+        { "join", required_argument, NULL, 'j' },
+        { "block", required_argument, NULL, 'b' },
+        { "host", required_argument, NULL, 'n' },
+        { "deadline", required_argument, NULL, 'd' },
+        { "spool", required_argument, NULL, 's' },
+        { "cpus", required_argument, NULL, 'c' },
+        { "whole-node", no_argument, NULL, 'w' },
+        { "describe-env", no_argument, NULL, 'e' },
+        { "relay", no_argument, NULL, 'r' },
+        { "help", no_argument, NULL, 'h' },
+        { "version", no_argument, NULL, 'v' },
+        { "describe-grant", required_argument, NULL, 'g' },
+        { 0 },
     };
     struct worker_options options = { .deadline_ms = NEVER_MS };
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;)
@@ -111,6 +141,7 @@ static struct worker_options options_parse(int argc, char **argv)
         usage_fail("--join FILE is required");
     if (options.node.host && (!*options.node.host || strpbrk(options.node.host, " \t\n,")))
         usage_fail("--host takes one name, with no blank or comma");
+    deadline_correct(&options);
     return options;
 }
 
@@ -118,7 +149,7 @@ static void worker_open(struct worker_process *worker)
 {
     randombytes_buf(&worker->token, sizeof worker->token);
     node_detect(&worker->node, &worker->options.node);
-    inherited_env_init(&worker->inherited);
+    inherited_env_init(&worker->inherited, worker->node.home);
     TAILQ_INIT(&worker->active);
     TAILQ_INIT(&worker->outbox.tasks);
     uv_timer_init(worker->loop, &worker->delay_timer);

@@ -1,131 +1,17 @@
 /* Finds what the worker may use: what the batch system granted, or else what the kernel allows. */
+#include "pilotfs/wire.h"
 #include "providers/worker/machine.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <pwd.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 #include <uv.h>
-
-/* ---- GPUs ---- */
-
-static bool is_in_batch_job(void)
-{
-    static const char *const marks[] = { "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
-                                         "SGE_JOB_SPOOL_DIR", "_CONDOR_SLOT" };
-    for (size_t i = 0; i < COUNT_OF(marks); i++)
-        if (getenv(marks[i]))
-            return true;
-    return false;
-}
-
-static void gpus_list(const char *list, struct strings *gpus)
-{
-    char *text = xstrdup(list);
-    for (char *rest = text, *name; (name = strsep(&rest, ", ")) && gpus->count < MAX_GPUS;) {
-        /* Slurm says NoDevFiles for none, and CUDA reads no further than a negative number. */
-        if (*name == '-' || strcmp(name, "NoDevFiles") == 0)
-            break;
-        if (*name && !strings_has(gpus, name))
-            strings_add(gpus, name);
-    }
-    free(text);
-}
-
-/* AMD's driver lists the cpus among its nodes, with a gpu_id of 0. */
-static size_t devices_count(void)
-{
-    glob_t nvidia = { 0 }, amd = { 0 };
-    glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &nvidia);
-    glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id", GLOB_NOSORT, NULL, &amd);
-    size_t amd_count = 0;
-    char id[32];
-    for (size_t i = 0; i < amd.gl_pathc; i++)
-        amd_count += setting_read(amd.gl_pathv[i], id, sizeof id) && *id != '0';
-    size_t count = nvidia.gl_pathc ? nvidia.gl_pathc : amd_count;
-    globfree(&nvidia);
-    globfree(&amd);
-    return count;
-}
-
-/* Adds those that this process was granted, as CUDA_VISIBLE_DEVICES names them. */
-static void gpus_detect(struct strings *gpus)
-{
-    static const char *const lists[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-                                         "SLURM_STEP_GPUS", "SLURM_JOB_GPUS" };
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        const char *list = getenv(lists[i]);
-        if (list) {
-            gpus_list(list, gpus);
-            return;
-        }
-    }
-    /* In a batch job, a device that was not granted is somebody else's. */
-    size_t count = is_in_batch_job() ? 0 : devices_count();
-    for (size_t i = 0; i < MIN(count, MAX_GPUS); i++)
-        *VEC_PUSH(gpus) = xasprintf("%zu", i);
-}
-
-bool gpus_cover(const struct strings *gpus, uint64_t mask)
-{
-    return !gpus->count || gpus->count == MAX_GPUS || !(mask >> gpus->count);
-}
-
-void gpus_select(const struct strings *gpus, uint64_t mask, struct strings *entries)
-{
-    struct buf own = { 0 }, positions = { 0 };
-    for (unsigned gpu = 0, count = 0; gpu < MAX_GPUS; gpu++) {
-        if (!(mask >> gpu & 1))
-            continue;
-        const char *comma = count ? "," : "";
-        buf_printf(&positions, "%s%u", comma, count++);
-        if (gpus->count)
-            buf_printf(&own, "%s%s", comma, gpus->items[gpu]);
-        else
-            buf_printf(&own, "%s%u", comma, gpu);
-    }
-    *VEC_PUSH(entries) = xasprintf("CUDA_VISIBLE_DEVICES=%s", buf_text(&own));
-    *VEC_PUSH(entries) = xasprintf("ROCR_VISIBLE_DEVICES=%s", buf_text(&own));
-    /* Without this, HIP would apply CUDA's list to what is left after ROCR's. */
-    *VEC_PUSH(entries) = xasprintf("HIP_VISIBLE_DEVICES=%s", buf_text(&positions));
-    buf_free(&own);
-    buf_free(&positions);
-}
-
-int rank_main(const char *mask_text, char **program)
-{
-    uint64_t mask = strtoull(mask_text, NULL, 10);
-    struct strings gpus = { 0 }, entries = { 0 };
-    gpus_detect(&gpus);
-    bool is_covered = gpus_cover(&gpus, mask);
-    if (is_covered)
-        gpus_select(&gpus, mask, &entries);
-    else
-        fputs(SRUN_NAME ": error: Slurm gave this rank too few of the block's GPUs\n", stderr);
-    VEC_FOREACH(entry, &entries)
-        putenv(*entry);
-    unsetenv("GPU_DEVICE_ORDINAL");
-    _exit(is_covered ? srun_exec(program) : 1);
-}
-
-/* ---- Limits ---- */
-
-static int64_t number_of(const char *text)
-{
-    int64_t value = text ? strtoll(text, NULL, 10) : 0;
-    return MAX(value, 0);
-}
-
-/* The lesser of two limits, where 0 is none. */
-static int64_t limit_min(int64_t a, int64_t b)
-{
-    return a && b ? MIN(a, b) : MAX(a, b);
-}
 
 /* ---- Control groups ---- */
 
@@ -190,13 +76,18 @@ static int64_t group_processes(const char *folder)
 
 /* ---- Batch systems ---- */
 
+static bool is_same_host(const char *name, const char *host)
+{
+    size_t len = strcspn(host, ".");
+    return strcspn(name, ".") == len && strncmp(name, host, len) == 0;
+}
+
 /* In text such as "n1 4 n2.example.org 8", the number after this host. */
 static int64_t count_after_host(char *text, const char *host)
 {
-    size_t len = strcspn(host, ".");
     int64_t count = 0;
     for (char *word; (word = strsep(&text, " \n"));)
-        if (strcspn(word, ".") == len && strncmp(word, host, len) == 0)
+        if (is_same_host(word, host))
             count += number_of(text);
     return count;
 }
@@ -219,27 +110,29 @@ static int64_t lsf_cpus(const char *host)
     return cpus;
 }
 
-/* label is such as "\nCpus = ". */
-static int64_t condor_slot_number(const char *label)
+/* NCPUS is the threads of one rank, and the node file has a line for each rank. */
+static int64_t pbs_cpus(const char *host)
 {
-    const char *path = getenv("_CONDOR_MACHINE_AD");
+    const char *path = getenv("PBS_NODEFILE");
     char *text = xmalloc(MIB);
-    text[0] = '\n';
-    const char *line = path && setting_read(path, text + 1, MIB - 1) ? strstr(text, label) : NULL;
-    int64_t value = line ? number_of(line + strlen(label)) : 0;
+    int64_t ranks = 0;
+    if (path && setting_read(path, text, MIB))
+        for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+            ranks += is_same_host(line, host);
     free(text);
-    return value;
+    return getenv("PBS_JOBID") ? number_of(getenv("NCPUS")) * MAX(ranks, 1) : 0;
 }
 
 static int64_t granted_cpus(const char *host)
 {
     const int64_t counts[] = {
+        grant_number("cpus", host),
+        condor_ad_number("_CONDOR_MACHINE_AD", "Cpus"),
         number_of(getenv("SLURM_CPUS_ON_NODE")),
         sge_cpus(host),
-        getenv("PBS_JOBID") ? number_of(getenv("NCPUS")) : 0,
         number_of(getenv("PBS_NUM_PPN")),
+        pbs_cpus(host),
         lsf_cpus(host),
-        condor_slot_number("\nCpus = "),
     };
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (counts[i])
@@ -247,30 +140,79 @@ static int64_t granted_cpus(const char *host)
     return 0;
 }
 
-static int64_t memory_detect(int cpus)
+static int64_t memory_rlimit(int resource)
 {
-    int64_t granted_mib = number_of(getenv("SLURM_MEM_PER_NODE"));
-    granted_mib = limit_min(granted_mib, number_of(getenv("SLURM_MEM_PER_CPU")) * cpus);
-    granted_mib = limit_min(granted_mib, condor_slot_number("\nMemory = "));
-    int64_t allowed = limit_min((int64_t)uv_get_total_memory(), cgroup_limit(group_memory_bytes));
-    return limit_min(granted_mib * MIB, allowed);
+    struct rlimit limit;
+    bool is_set = getrlimit(resource, &limit) == 0 && limit.rlim_cur < MAX_GRANTED;
+    return is_set ? (int64_t)limit.rlim_cur : 0;
+}
+
+static int64_t granted_memory_bytes(const char *host, int cpus)
+{
+    /* Slurm's cpus may be threads, of which the worker offers only one a core. */
+    int64_t slurm_cpus = MIN(number_of(getenv("SLURM_CPUS_ON_NODE")) ?: cpus, UINT16_MAX);
+    int64_t mib = limit_min(number_of(getenv("SLURM_MEM_PER_NODE")),
+                            MIN(number_of(getenv("SLURM_MEM_PER_CPU")), INT32_MAX) * slurm_cpus);
+    mib = limit_min(mib, condor_ad_number("_CONDOR_MACHINE_AD", "Memory"));
+    int64_t bytes = grant_number("memory", host) ?: MIN(mib, INT32_MAX) * MIB;
+    /* These two show a job's limit on memory as that of each process. */
+    if (getenv("LSB_JOBID") || getenv("SGE_JOB_SPOOL_DIR"))
+        bytes = limit_min(bytes, memory_rlimit(RLIMIT_RSS));
+    return bytes;
 }
 
 /* ---- The node ---- */
 
 /* The set is large enough for any machine, which a plain cpu_set_t is not. */
-static int64_t affinity_cpus(void)
+typedef cpu_set_t large_cpu_set[16];
+
+/* A core goes by the first of its threads. */
+static int64_t cores_count(const cpu_set_t *threads)
 {
-    cpu_set_t sets[16];
-    return sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets) : 1;
+    large_cpu_set cores = { 0 };
+    for (size_t cpu = 0; cpu < sizeof cores * CHAR_BIT; cpu++) {
+        if (!CPU_ISSET_S(cpu, sizeof cores, threads))
+            continue;
+        char *path = xasprintf("/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu);
+        char list[64];
+        size_t core = setting_read(path, list, sizeof list) ? (size_t)number_of(list) : cpu;
+        CPU_SET_S(core, sizeof cores, cores);
+        free(path);
+    }
+    return CPU_COUNT_S(sizeof cores, cores);
 }
 
-/* A static build knows only the users of /etc/passwd. */
-static char *user_detect(void)
+/* Of a whole node, threads are offered only where the batch system itself counts them. */
+static int64_t cpus_detect(const char *host, bool is_whole)
+{
+    int64_t granted = granted_cpus(host);
+    if (granted && !is_whole)
+        return granted;
+    large_cpu_set threads = { 0 };
+    if (sched_getaffinity(0, sizeof threads, threads) < 0)
+        return 1;
+    int64_t cpus = limit_min(CPU_COUNT_S(sizeof threads, threads), cgroup_limit(group_cpus));
+    return granted ? MIN(cpus, MAX(granted, cores_count(threads))) : cpus;
+}
+
+/* A static build knows only the users of /etc/passwd, and the system's getent knows the rest. */
+static void account_detect(struct worker_node *node)
 {
     const struct passwd *account = getpwuid(getuid());
-    const char *name = account ? account->pw_name : getenv("USER");
-    return name ? xstrdup(name) : xasprintf("%u", getuid());
+    const char *user = account ? account->pw_name : getenv("USER"), *home = getenv("HOME");
+    char *entry = NULL;
+    if (!home && account)
+        home = account->pw_dir;
+    if (!user || !home) {
+        char *fields[6] = { 0 }, *rest = entry = shell_answer("getent passwd \"$(id -u)\"", 10);
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strsep(&rest, ":");
+        user = user || !fields[5] ? user : fields[0];
+        home = home ? home : fields[5];
+    }
+    node->user = user ? xstrdup(user) : xasprintf("%u", getuid());
+    node->home = xstrdup(home);
+    free(entry);
 }
 
 void node_detect(struct worker_node *node, const struct node_options *options)
@@ -280,18 +222,16 @@ void node_detect(struct worker_node *node, const struct node_options *options)
     const char *host = options->host ? options->host : getenv("SLURMD_NODENAME");
     *node = (struct worker_node){ .host = xstrdup(host ? host : system.nodename),
                                   .arch = xstrdup(system.machine),
-                                  .user = user_detect(),
                                   .cpus_online = (unsigned)sysconf(_SC_NPROCESSORS_ONLN) };
-    int64_t cpus = options->cpus;
-    if (!cpus && !options->is_whole)
-        cpus = granted_cpus(node->host);
-    if (!cpus)
-        cpus = limit_min(affinity_cpus(), cgroup_limit(group_cpus));
+    account_detect(node);
+    int64_t cpus = options->cpus ? options->cpus : cpus_detect(node->host, options->is_whole);
     node->size.cpus = (int)MIN(cpus, INT_MAX);
-    node->size.memory_bytes = memory_detect(node->size.cpus);
+    node->size.memory_bytes =
+        limit_min(granted_memory_bytes(node->host, node->size.cpus),
+                  limit_min((int64_t)uv_get_total_memory(), cgroup_limit(group_memory_bytes)));
     node->group_processes = cgroup_limit(group_processes);
     gpus_detect(&node->gpus);
-    node->size.gpus = (int)node->gpus.count;
+    node->size.gpus = (int)node->gpus.names.count;
 }
 
 void node_free(struct worker_node *node)
@@ -299,5 +239,6 @@ void node_free(struct worker_node *node)
     free(node->host);
     free(node->arch);
     free(node->user);
-    strings_free(&node->gpus);
+    free(node->home);
+    strings_free(&node->gpus.names);
 }

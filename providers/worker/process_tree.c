@@ -146,6 +146,22 @@ static int exec_explain(const struct recipe *recipe, int code, struct error *fai
     return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
+/* A task that it depends on may have just made these, on another node. Fails as chdir does. */
+static int cwd_enter(const struct recipe *recipe)
+{
+    if (chdir(recipe->cwd) < 0) {
+        folders_refresh_above(recipe->cwd);
+        if (chdir(recipe->cwd) < 0)
+            return -1;
+    }
+    folder_refresh(".");
+    if (recipe->input_path)
+        folders_refresh_above(recipe->input_path);
+    VEC_FOREACH(pattern, &recipe->inputs)
+        folders_refresh_above(*pattern);
+    return 0;
+}
+
 /* Returns only if it fails, with the exit code that a shell would give. */
 static __attribute__((noinline)) int task_become(const struct recipe *recipe, const int pipes[],
                                                  struct spawn_failure *failure)
@@ -156,7 +172,7 @@ static __attribute__((noinline)) int task_become(const struct recipe *recipe, co
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (chdir(recipe->cwd) < 0) {
+    if (cwd_enter(recipe) < 0) {
         failure->code =
             error_set(error, errno, "cannot enter %s: %s", recipe->cwd, strerror(errno));
         return EXIT_CANNOT_RUN;

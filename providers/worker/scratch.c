@@ -31,10 +31,10 @@ int scratch_provide(const char *path, struct bytes text, int mode, struct error 
 }
 
 /* A relative work_directory is in the home directory, as it is for ssh. */
-static char *parent_choose(const struct welcome *site)
+static char *parent_choose(const struct welcome *site, const char *home)
 {
     const char *work = site->shared_filesystem ? NULL : site->work_directory;
-    const char *home = getenv("HOME"), *temporary = getenv("TMPDIR");
+    const char *temporary = getenv("TMPDIR");
     if (!work)
         return xstrdup(temporary && *temporary == '/' ? temporary : "/tmp");
     if (*work == '/')
@@ -92,7 +92,7 @@ int scratch_mend(const struct worker_process *worker, struct error *error)
 
 int scratch_create(struct worker_process *worker, struct error *error)
 {
-    char *parent = parent_choose(&worker->site);
+    char *parent = parent_choose(&worker->site, worker->node.home);
     char *path = xasprintf("%s/pilotfs-XXXXXX", parent);
     int failure = disk_make_dirs(parent, 0700);
     if (!failure && !mkdtemp(path))

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define OPEN_MPI_BINDING "OMPI_MCA_hwloc_base_binding_policy"
 
@@ -61,11 +62,12 @@ static void sge_line_add(struct buf *out, const char *host, int ranks)
 struct host_file {
     const char *name;
     void (*add)(struct buf *out, const char *host, int ranks);
+    const char *inner_name; /* if set, name is that of a folder, which holds this file */
 };
 
-static const struct host_file node_file = { "hosts", node_line_add },
-                              rank_file = { "ranks", rank_lines_add },
-                              sge_file = { "pe_hostfile", sge_line_add };
+static const struct host_file node_file = { "hosts", node_line_add, NULL },
+                              rank_file = { "ranks", rank_lines_add, NULL },
+                              sge_file = { "pe_hostfile", sge_line_add, NULL };
 
 /* Tasks with as many ranks on this node alone use the same file, which is written once. */
 static int host_file_export(struct recipe_draft *draft, const struct task_share *share,
@@ -78,7 +80,13 @@ static int host_file_export(struct recipe_draft *draft, const struct task_share 
     char *path = share->hosts.count == 1
                      ? xasprintf("%s/%s-%d", task->worker->scratch, file->name, share->ranks)
                      : xasprintf("%s/%s", task->folder, file->name);
-    int failure = scratch_provide(path, buf_bytes(&text), 0600, error);
+    int failure = 0;
+    if (file->inner_name) {
+        failure = scratch_make_folder(path, error);
+        path = xasprintf("%s/%s", draft_keep(draft, path), file->inner_name);
+    }
+    if (!failure)
+        failure = scratch_provide(path, buf_bytes(&text), 0600, error);
     draft_export(draft, "%s=%s", variable, path);
     free(path);
     buf_free(&text);
@@ -112,11 +120,20 @@ static int lsf_export(struct recipe_draft *draft, const struct task_share *share
     return host_file_export(draft, share, "LSB_DJOB_HOSTFILE", &rank_file, error);
 }
 
+/* Open MPI takes only the folder from PBS_NODEFILE, and opens the job's id there. */
 static int pbs_export(struct recipe_draft *draft, const struct task_share *share,
                       struct error *error)
 {
+    const char *job = env_get(&draft->recipe.env, "PBS_JOBID");
+    struct host_file file = { "pbs", rank_lines_add, job && *job ? basename(job) : NULL };
     draft_export(draft, "NCPUS=%d", share->cpus);
-    return host_file_export(draft, share, "PBS_NODEFILE", &rank_file, error);
+    /* Through PBS, Open MPI would take a line of this file for that line of the block's. */
+    if (share->hosts.count > 1 && !has(draft, "OMPI_MCA_plm")) {
+        draft_export(draft, "OMPI_MCA_plm=^tm");
+        if (!has(draft, "OMPI_MCA_plm_rsh_agent"))
+            draft_export(draft, "OMPI_MCA_plm_rsh_agent=pbs_tmrsh : ssh");
+    }
+    return host_file_export(draft, share, "PBS_NODEFILE", &file, error);
 }
 
 static int sge_export(struct recipe_draft *draft, const struct task_share *share,
@@ -162,10 +179,10 @@ static int mpi_export(struct recipe_draft *draft, const struct task_share *share
 static int gpus_export(struct recipe_draft *draft, struct error *error)
 {
     const struct worker_process *worker = draft->task->worker;
-    const struct strings *gpus = &worker->node.gpus;
+    const struct granted_gpus *gpus = &worker->node.gpus;
     if (!gpus_cover(gpus, draft->task->start.gpus))
         return error_set(error, ENODEV, "the site's gpus_per_node is %d, but %s was granted %zu",
-                         worker->site.size.gpus, worker->node.host, gpus->count);
+                         worker->site.size.gpus, worker->node.host, gpus->names.count);
     size_t first = draft->owned.count;
     gpus_select(gpus, draft->task->start.gpus, &draft->owned);
     for (size_t i = first; i < draft->owned.count; i++)
@@ -217,6 +234,18 @@ static void nodes_export(struct recipe_draft *draft, const struct task_share *sh
     buf_free(&cpus);
 }
 
+/* A program sets its last checkpoint by these. The end is when the task will get SIGTERM. */
+static void times_export(struct recipe_draft *draft)
+{
+    const struct worker_task *task = draft->task;
+    int64_t now = time(NULL);
+    int64_t time_ms = MIN(leave_task_time_ms(task), leave_time_left_ms(task->worker));
+    time_ms = limit_min(time_ms, task->start.walltime_ms);
+    draft_export(draft, "SLURM_JOB_START_TIME=%" PRId64, now);
+    if (time_ms != NEVER_MS)
+        draft_export(draft, "SLURM_JOB_END_TIME=%" PRId64, now + time_ms / SECOND_MS);
+}
+
 static void srun_export(struct recipe_draft *draft, const char *pilot_job_id)
 {
     const char *path = env_get(&draft->recipe.env, "PATH");
@@ -231,7 +260,7 @@ static void gpu_part_export(struct recipe_draft *draft)
     if (draft->task->size.gpus >= MAX(worker->site.size.gpus, worker->node.size.gpus))
         return;
     struct buf list = { 0 };
-    names_join(&list, &worker->node.gpus);
+    names_join(&list, &worker->node.gpus.names);
     draft_export(draft, SRUN_GPUS_VARIABLE "=%" PRIu64 " %s", draft->task->start.gpus,
                  buf_text(&list));
     buf_free(&list);
@@ -345,6 +374,7 @@ static int slurm_prepare(struct recipe_draft *draft, const struct task_share *sh
     if (!pilot_job_id && !is_script)
         return 0;
     nodes_export(draft, share);
+    times_export(draft);
     srun_export(draft, pilot_job_id);
     gpu_part_export(draft);
     return is_script ? own_job_prepare(draft, share, error) : 0;
@@ -358,7 +388,8 @@ int share_prepare(struct recipe_draft *draft, struct error *error)
     int failure = host_file_export(draft, &share, "PILOTFS_HOSTFILE", &node_file, error);
     if (!failure)
         failure = mpi_export(draft, &share, error);
-    if (!failure && (worker->site.size.gpus || worker->node.size.gpus))
+    if (!failure &&
+        (worker->site.size.gpus || worker->node.size.gpus || worker->node.gpus.is_denied))
         failure = gpus_export(draft, error);
     if (!failure)
         failure = slurm_prepare(draft, &share, error);

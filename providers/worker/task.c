@@ -257,7 +257,7 @@ static void on_delay_over(uv_timer_t *timer)
     struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, delay_timer);
     struct worker_task *task, *next;
     TAILQ_FOREACH_SAFE(task, &worker->active, active_link, next) {
-        if (task->phase != TASK_DELAYED)
+        if (task->phase != TASK_DELAYED || task->is_asking)
             continue;
         if (task->delay_ends_ms <= uv_now(worker->loop))
             task_conclude(task);
@@ -282,6 +282,81 @@ static void task_lose_with_block(struct worker_task *task)
     task->outcome.detail = NULL;
     task_fail(task, REASON_LOST, task->outcome.exit, NULL);
 }
+
+/* ---- A node that Slurm takes away ---- */
+
+/* Slurm kills the steps that span it, which the task reports as a failure of its own. */
+struct host_question {
+    uv_work_t work;
+    struct worker_process *worker;
+    struct attempt_id id;
+    uint64_t serial;
+    char *hosts_left;
+};
+
+static void hosts_ask(uv_work_t *work)
+{
+    CONTAINER_OF(work, struct host_question, work)->hosts_left = grant_hosts_left();
+}
+
+static bool lines_have(const char *lines, const char *line)
+{
+    size_t len = strlen(line);
+    for (const char *at = lines; (at = strstr(at, line)); at++)
+        if ((at == lines || at[-1] == '\n') && at[len] == '\n')
+            return true;
+    return false;
+}
+
+static void hosts_compare(struct worker_task *task, const char *hosts_left)
+{
+    char *hosts = xstrdup(task->start.hosts);
+    for (char *rest = hosts, *host; (host = strsep(&rest, "\n"));) {
+        if (!*host || lines_have(hosts_left, host))
+            continue;
+        if (task->outcome.reason != REASON_LOST) {
+            free((void *)task->outcome.detail);
+            task->outcome.detail = xasprintf("Slurm took its node %s away", host);
+            task->outcome.reason = REASON_LOST;
+        }
+    }
+    free(hosts);
+}
+
+static void on_hosts_told(uv_work_t *work, int status)
+{
+    struct host_question *question = CONTAINER_OF(work, struct host_question, work);
+    struct worker_process *worker = question->worker;
+    struct worker_task *task = task_find(worker, question->id);
+    if (task && task->serial == question->serial && task->phase == TASK_DELAYED) {
+        task->is_asking = false;
+        if (lines_have(question->hosts_left, worker->node.host))
+            hosts_compare(task, question->hosts_left);
+        uv_timer_start(&worker->delay_timer, on_delay_over, 0, 0);
+    }
+    free(question->hosts_left);
+    free(question);
+}
+
+static bool task_may_have_lost_node(const struct worker_task *task)
+{
+    enum reason reason = task->outcome.reason;
+    return (reason == REASON_EXIT || reason == REASON_SIGNAL) && task->start.hosts &&
+           !task->is_dropped && task->worker->leave.phase == LEAVE_NOT_YET &&
+           getenv("SLURM_JOB_ID");
+}
+
+static void hosts_check(struct worker_task *task)
+{
+    struct host_question *question = xmalloc(sizeof *question);
+    *question =
+        (struct host_question){ .worker = task->worker, .id = task->id, .serial = task->serial };
+    task->is_asking = true;
+    delay_begin(task);
+    uv_queue_work(task->worker->loop, &question->work, hosts_ask, on_hosts_told);
+}
+
+/* ---- The result ---- */
 
 static void cuts_explain(struct worker_task *task)
 {
@@ -343,7 +418,9 @@ void task_exited(struct worker_task *task, const struct shepherd_notice *end)
     bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;
     /* A signal that the worker got may have reached the task too, and before the order to stop. */
     bool was_signalled = end->was_signalled || (is_own_end && task->worker->leave.is_forced);
-    if (!was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
+    if (task_may_have_lost_node(task))
+        hosts_check(task);
+    else if (!was_signalled || task->is_dropped || !(is_own_end || reason == REASON_LOST))
         task_conclude(task);
     else if (task->worker->leave.phase != LEAVE_NOT_YET)
         task_lose_with_block(task);

@@ -59,6 +59,7 @@ struct output_backlog {
  *   (START) -> STAGING_IN -> RUNNING    only a task with files to fetch stages in
  *   RUNNING -> STAGING_OUT -> ENDED     likewise, if it succeeded
  *   RUNNING -> DELAYED                  a signal ended it, which may be meant for the whole block
+ *   RUNNING -> DELAYED                  or it failed on several nodes, and Slurm may have taken one
  *   STAGING_OUT -> DELAYED              the node is short of something that the transfer needs
  *   DELAYED -> STAGING_OUT or ENDED     after a pause
  *   any -> ENDED                        it failed or was stopped; it is freed once acknowledged
@@ -90,6 +91,7 @@ struct worker_task {
     struct slot *slot;     /* TASK_RUNNING */
     struct transfer *transfer;
     uint64_t delay_ends_ms;
+    bool is_asking;     /* TASK_DELAYED lasts until Slurm has answered, too */
     int64_t stop_at_ms; /* so that its grace ends by the deadline; 0 if there is no such time */
     int64_t peak_bytes; /* of its whole tree, when sampled */
 
@@ -160,6 +162,7 @@ struct inherited_env {
     struct words node;    /* for one that does: those that describe this node and batch job */
     struct words setup;   /* set or changed by the site's setup */
     struct strings unset; /* by the site's setup */
+    char *home;           /* the entry in all, if the batch system set none */
 };
 
 struct worker_process {
@@ -206,7 +209,7 @@ void job_release(struct worker_job *job);
 /* The names and digests of the process's variables, for a later worker to compare its own with. */
 void environment_describe(struct buf *out);
 bool environment_is_described(void); /* false if that was tried, and gave nothing */
-void inherited_env_init(struct inherited_env *inherited);
+void inherited_env_init(struct inherited_env *inherited, const char *home);
 void inherited_env_free(struct inherited_env *inherited);
 
 /* ---- task.c ---- */
@@ -278,6 +281,9 @@ void leave_open(struct worker_process *worker);
 void leave_begin(struct worker_process *worker, enum departure how);
 void leave_at_once(struct worker_process *worker); /* having failed, with nothing worth keeping */
 void leave_watch(struct worker_task *task);        /* it has started to run */
+
+/* How long a task that starts now has until it is sent SIGTERM for the deadline; or NEVER_MS. */
+int64_t leave_task_time_ms(const struct worker_task *task);
 int64_t leave_time_left_ms(const struct worker_process *worker); /* or NEVER_MS */
 void leave_on_joined(struct worker_process *worker);
 void leave_on_parted(struct worker_process *worker, bool is_for_good);

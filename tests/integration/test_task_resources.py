@@ -154,13 +154,15 @@ def test_a_worker_offers_only_the_cpus_that_it_may_run_on(bare_mount):
 @pytest.mark.parametrize("block, command, share", [
     ({"PBS_JOBID": "9.x", "PBS_NODEFILE": "/dev/null"}, "cat $PBS_NODEFILE; echo $NCPUS",
      "n1\nn1\n2\n"),
+    ({"PBS_JOBID": "9.x", "PBS_NODEFILE": "/dev/null"}, "cat ${PBS_NODEFILE%/*}/$PBS_JOBID",
+     "n1\nn1\n"),
     ({"LSB_MCPU_HOSTS": "n1 8 n2 8", "LSB_HOSTS": "n1 n2"},
      "echo $LSB_MCPU_HOSTS, $LSB_HOSTS; cat $LSB_DJOB_HOSTFILE", "n1 2, n1 n1\nn1\nn1\n"),
     ({"NSLOTS": "16", "NHOSTS": "2", "PE_HOSTFILE": "/dev/null"},
      "echo $NSLOTS $NHOSTS; cut -d ' ' -f 1,2 $PE_HOSTFILE", "2 1\nn1 2\n"),
     ({"SLURM_JOB_ID": "9", "SLURM_JOB_NODELIST": "n[1-4]", "SLURM_NTASKS": "4"},
      "echo $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE ${SLURM_NTASKS-none}", "n1 2 none\n"),
-], ids=["pbs", "lsf", "sge", "slurm"])
+], ids=["pbs", "open-mpi-on-pbs", "lsf", "sge", "slurm"])
 def test_mpi_launchers_see_the_tasks_share_and_not_the_block(bare_mount, block, command, share):
     bare_mount.add_site("hand", "passive")
     HandWorker(bare_mount, "--host", "n1", "--cpus", "8", env=block)

@@ -149,6 +149,22 @@ static void placement_add(struct strings *argv, const struct srun_step *step,
     *VEC_PUSH(argv) = buf_take(&nodelist);
 }
 
+/*
+ * Before Slurm 22.05, --overlap shares only cpus, and a step that names no memory holds all of the
+ * block's. With 0 it may use as much, and holds none.
+ */
+static void memory_add(struct strings *argv, const struct srun_step *step, const char *pilot_job_id)
+{
+    bool is_named = !text_equal(getenv("SLURM_JOB_ID"), pilot_job_id) && /* a script's own */
+                    (getenv("SLURM_MEM_PER_NODE") || getenv("SLURM_MEM_PER_CPU"));
+    VEC_FOREACH(option, &step->options)
+        is_named |= text_starts(*option, "--mem") && !text_starts(*option, "--mem-bind");
+    VEC_FOREACH(option, &step->gpu_options)
+        is_named |= text_starts(*option, "--mem");
+    if (!is_named)
+        strings_add(argv, "--mem=0");
+}
+
 /* A path by which the step's nodes can run this program, or NULL. */
 static char *self_find(const struct strings *nodes)
 {
@@ -197,12 +213,13 @@ static int gpus_add(struct strings *argv, const struct srun_step *step, const st
         return error_set(error, ENOENT,
                          "pilotfs-worker has been removed, and other nodes need it to keep this "
                          "step to the task's GPUs");
-    size_t mask_len = strcspn(part, " ");
     *VEC_PUSH(argv) = self;
     strings_add(argv, RANK_OPTION);
-    *VEC_PUSH(argv) = xstrndup(part, mask_len);
-    /* For a Slurm that does not manage GPUs, and so leaves the variable as it is. */
-    setenv("CUDA_VISIBLE_DEVICES", part + mask_len + strspn(part + mask_len, " "), 1);
+    *VEC_PUSH(argv) = xstrndup(part, strcspn(part, " "));
+    /* Slurm sets only those that suit its GPUs, and the rest would mislead the rank. */
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    unsetenv("ROCR_VISIBLE_DEVICES");
+    unsetenv("ZE_AFFINITY_MASK");
     return 0;
 }
 
@@ -217,6 +234,7 @@ static int step_run_by_slurm(const struct srun_step *step, const char *pilot_job
     strings_add(&argv, SRUN_NAME);
     words_add(&argv, step->options.items);
     placement_add(&argv, step, nodes);
+    memory_add(&argv, step, pilot_job_id);
     int failure = gpus_add(&argv, step, nodes, error);
     words_add(&argv, step->program);
     setenv("SLURM_JOB_ID", pilot_job_id, 1);
