@@ -296,8 +296,9 @@ struct worker_hello {
     const char *site; /* used if block is 0 */
     const char *host, *arch;
     int pid;
-    struct node_size size;             /* what it was granted; the site's settings override it */
-    int64_t time_left_ms;              /* NEVER_MS if it has no end */
+    struct node_size size; /* what it was granted; the site's settings override it */
+    bool is_denied_gpus;   /* its batch system gives out the node's GPUs, and gave it none */
+    int64_t time_left_ms;  /* NEVER_MS if it has no end */
     const struct attempt_id *attempts; /* all that it runs or holds a result for */
     size_t attempt_count;
 };
@@ -310,12 +311,19 @@ int core_worker_join(struct core *core, int64_t now_ms, const struct worker_hell
 void core_worker_away(struct core *core, int64_t now_ms, uint32_t worker);
 
 enum departure {
-    DEPARTURE_FINISHED, /* dismissed, or gave up on the mount. Tasks with no result never began. */
-    DEPARTURE_KILLED,   /* by a signal or by its block's end */
-    DEPARTURE_SILENT,   /* worker_timeout passed */
+    DEPARTURE_FINISHED,  /* dismissed, or gave up on the mount. Tasks with no result never began. */
+    DEPARTURE_KILLED,    /* by a signal or by its block's end */
+    DEPARTURE_PREEMPTED, /* likewise, and the batch system told it that it wants the nodes back */
+    DEPARTURE_SILENT,    /* worker_timeout passed */
 };
 
 void core_worker_gone(struct core *core, int64_t now_ms, uint32_t worker, enum departure how);
+
+/* The batch system has taken this host from the block, so its worker need not be waited for. */
+void core_block_lose_node(struct core *core, int64_t now_ms, uint32_t block, const char *host);
+
+/* Fails a block whose worker is unfit to join, unless one has joined already. */
+void core_block_reject(struct core *core, int64_t now_ms, uint32_t block, const char *cause);
 int core_worker_verb(struct core *core, int64_t now_ms, uint32_t worker, const struct verb *verb,
                      struct error *error);
 

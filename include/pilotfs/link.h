@@ -61,6 +61,9 @@ struct link_events {
      * tasks, and give it no more. May be NULL.
      */
     void (*outdated)(void *context, uint32_t worker);
+
+    /* Comes before hello, for such a worker that has no tasks. May be NULL. */
+    void (*outdated_at_start)(void *context, uint32_t block);
 };
 
 typedef void link_done_fn(void *argument);

@@ -90,8 +90,11 @@ enum message_kind {
     /* The link's own, which its users never see. */
     MESSAGE_STAGE_CALL,  /* stage */
     MESSAGE_STAGE_REPLY, /* stage */
+
+    /* From the worker, before the result of a task that ran there too. */
+    MESSAGE_NODE_TAKEN, /* text: a host that the batch system has taken from its block */
 };
-#define MESSAGE_KIND_COUNT (MESSAGE_STAGE_REPLY + 1)
+#define MESSAGE_KIND_COUNT (MESSAGE_NODE_TAKEN + 1)
 
 struct welcome {
     uint32_t worker, block;

@@ -85,7 +85,8 @@ bool message_unpack(struct bytes frame, struct message *message, struct arena *a
 bool message_is_for_service(const struct message *message)
 {
     return message->kind == MESSAGE_OUTPUT || message->kind == MESSAGE_RESULT ||
-           message->kind == MESSAGE_LOG || message->kind == MESSAGE_BYE;
+           message->kind == MESSAGE_LOG || message->kind == MESSAGE_BYE ||
+           message->kind == MESSAGE_NODE_TAKEN;
 }
 
 static uint32_t fields_count(const ProtobufCMessageDescriptor *type) /* NOLINT(misc-no-recursion) */

@@ -60,6 +60,10 @@ static bool task_holds_result(const struct worker_task *task)
 static void bye_send(struct worker_process *worker)
 {
     struct message message;
+    if (worker->leave.was_signalled && grant_is_preempted()) {
+        worker_log(worker, "Slurm has preempted its block");
+        worker->leave.how = DEPARTURE_PREEMPTED;
+    }
     for (const struct worker_task *task = worker->tasks; task; task = task->hh.next) {
         message = task_result(task);
         uplink_send(worker->uplink, &message);
@@ -273,6 +277,7 @@ void leave_on_parted(struct worker_process *worker, bool is_for_good)
 static void on_signal(uv_signal_t *handle, int signal)
 {
     struct worker_process *worker = handle->data;
+    worker->leave.was_signalled |= worker->leave.phase == LEAVE_NOT_YET;
     if (worker->leave.phase == LEAVE_NOT_YET)
         worker_log(worker, "leaving: it got signal %d (%s)", signal, strsignal(signal));
     leave_begin(worker, DEPARTURE_KILLED);

@@ -11,12 +11,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* For the headers of old systems. Every architecture that clusters use has these numbers. */
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_send_signal 424
-#define SYS_pidfd_open 434
-#endif
-
 /* -ESRCH if it has gone. */
 static int process_read(pid_t pid, struct process *process)
 {

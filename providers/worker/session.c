@@ -88,6 +88,7 @@ struct message session_hello(const struct worker_process *worker)
                    .arch = worker->node.arch,
                    .pid = getpid(),
                    .size = worker->node.size,
+                   .is_denied_gpus = worker->node.gpus.is_denied,
                    .time_left_ms = leave_time_left_ms(worker),
                    .attempts = attempts.items,
                    .attempt_count = attempts.count },
@@ -251,6 +252,7 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_RESULT:
     case MESSAGE_LOG:
     case MESSAGE_BYE:
+    case MESSAGE_NODE_TAKEN:
     case MESSAGE_STAGE_CALL:
     case MESSAGE_STAGE_REPLY:
         break;

@@ -314,6 +314,9 @@ static void hosts_compare(struct worker_task *task, const char *hosts_left)
     for (char *rest = hosts, *host; (host = strsep(&rest, "\n"));) {
         if (!*host || lines_have(hosts_left, host))
             continue;
+        if (task->worker->is_joined)
+            uplink_send(task->worker->uplink,
+                        &(struct message){ .kind = MESSAGE_NODE_TAKEN, .text = host });
         if (task->outcome.reason != REASON_LOST) {
             free((void *)task->outcome.detail);
             task->outcome.detail = xasprintf("Slurm took its node %s away", host);

@@ -147,6 +147,7 @@ struct leave {
     bool is_mount_gone; /* it is no longer waited for */
     bool is_refused;    /* so no mount wants a spool */
     bool is_forced;     /* by a signal or the deadline, so it waits for nothing */
+    bool was_signalled; /* and that is why it leaves */
     bool has_interim_spool;
     int64_t lifetime_ms; /* from its start to its deadline */
     int64_t give_up_ms;  /* on a spool that cannot be written; 0 until that happens */

@@ -277,6 +277,26 @@ static void worker_outdated(void *context, uint32_t id)
                      &(struct verb){ .kind = VERB_DRAIN }, &ignored);
 }
 
+/* Another block would start the same program, so the site must back off. */
+static void worker_outdated_at_start(void *context, uint32_t block)
+{
+    struct service *service = context;
+    core_block_reject(service_edit_core(service), service_now_ms(service), block,
+                      "its pilotfs-worker is older than this mount; set the site's `worker` key to "
+                      "one of the same release");
+    blocks_tell_change(service, block);
+}
+
+static void worker_tell_node_taken(struct service *service, uint32_t id, const char *host)
+{
+    struct worker_info worker;
+    if (!core_worker(service->core, id, &worker))
+        return;
+    service->provider_ops->poll_soon(service->providers, worker.block);
+    core_block_lose_node(service_edit_core(service), service_now_ms(service), worker.block, host);
+    blocks_tell_change(service, worker.block);
+}
+
 static bool worker_is_current(void *context, uint32_t worker, struct attempt_id id)
 {
     const struct service *service = context;
@@ -307,6 +327,8 @@ static void worker_message(void *context, uint32_t worker, const struct message 
         acks_add(service, (struct ack){ MESSAGE_RESULT_ACK, worker, .attempt = message->attempt });
     } else if (message->kind == MESSAGE_LOG) {
         worker_log_add(service, worker, message->text);
+    } else if (message->kind == MESSAGE_NODE_TAKEN) {
+        worker_tell_node_taken(service, worker, message->text);
     } else if (message->kind == MESSAGE_BYE) {
         absence_end(service, worker);
         worker_gone(service, worker, message->departure);
@@ -345,6 +367,7 @@ static void link_notice(void *service, const char *sentence)
 const struct link_events worker_events = {
     .hello = worker_hello,
     .outdated = worker_outdated,
+    .outdated_at_start = worker_outdated_at_start,
     .message = worker_message,
     .away = worker_away,
     .is_current = worker_is_current,

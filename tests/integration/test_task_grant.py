@@ -138,6 +138,21 @@ def lists_seen(mount, variable, count):
     return sorted(text.strip() for text in seen)
 
 
+@pytest.mark.parametrize("env, gres, offered", [
+    (SLURM, "gpu:a100:4(S:0-1)", 0),
+    (SLURM, "(null)", 2),
+    ({"PBS_JOBID": "9.x", "CUDA_VISIBLE_DEVICES": ""}, "", 0),
+    ({"_CONDOR_SLOT": "1", "_CONDOR_MACHINE_AD": "ad", "CUDA_VISIBLE_DEVICES": "10000"}, "", 0),
+], ids=["slurm", "slurm-does-not-count-them", "pbs", "condor"])
+def test_gpus_that_were_not_granted_are_not_offered(bare_mount, env, gres, offered):
+    bare_mount.add_site("hand", "passive", gpus_per_node=2)
+    (ad := bare_mount.work / "ad").write_text("TotalGPUs = 4\nGPUs = 0\n")
+    env = {name: str(ad) if value == "ad" else value for name, value in env.items()}
+    env.update(with_commands(bare_mount, scontrol=says(f"   Gres={gres}\n")))
+    assert asking_worker(bare_mount, env).joined().status["gpus"] == offered
+    assert variables(bare_mount.run("j", "env -0", site="hand"))["CUDA_VISIBLE_DEVICES"] == ""
+
+
 def test_intel_gpus_that_slurm_granted_are_divided(hand):
     HandWorker(hand, env={**SLURM, "ZE_AFFINITY_MASK": "0,1", "SLURM_JOB_GPUS": "4,5"})
     assert lists_seen(hand, "ZE_AFFINITY_MASK", 2) == ["0", "1"]

@@ -156,8 +156,8 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
 {
     struct block *block = worker->block;
     assert(!worker->lost_ms);
-    bool is_expected =
-        how == DEPARTURE_FINISHED || worker->is_dismissed || block_is_over(block, core->now_ms);
+    bool is_expected = how == DEPARTURE_FINISHED || how == DEPARTURE_PREEMPTED ||
+                       worker->is_dismissed || block_is_over(block, core->now_ms);
     worker_disconnect(core, worker);
     worker_release_shares(core, worker, how);
     log_id(core, OBJECT_WORKER, worker->base.id, "%s", is_expected ? "left" : "lost");
