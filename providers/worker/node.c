@@ -123,12 +123,20 @@ static int64_t pbs_cpus(const char *host)
     return getenv("PBS_JOBID") ? number_of(getenv("NCPUS")) * MAX(ranks, 1) : 0;
 }
 
+/* Slurm may count threads where it hands out cores. The block's script then says how many. */
+static int64_t slurm_cpus(void)
+{
+    int64_t threads = number_of(getenv("PILOTFS_THREADS_PER_CORE"));
+    int64_t cpus = number_of(getenv("SLURM_CPUS_ON_NODE"));
+    return threads ? howmany(cpus, threads) : cpus;
+}
+
 static int64_t granted_cpus(const char *host)
 {
     const int64_t counts[] = {
         grant_number("cpus", host),
         condor_ad_number("_CONDOR_MACHINE_AD", "Cpus"),
-        number_of(getenv("SLURM_CPUS_ON_NODE")),
+        slurm_cpus(),
         sge_cpus(host),
         number_of(getenv("PBS_NUM_PPN")),
         pbs_cpus(host),
@@ -150,9 +158,9 @@ static int64_t memory_rlimit(int resource)
 static int64_t granted_memory_bytes(const char *host, int cpus)
 {
     /* Slurm's cpus may be threads, of which the worker offers only one a core. */
-    int64_t slurm_cpus = MIN(number_of(getenv("SLURM_CPUS_ON_NODE")) ?: cpus, UINT16_MAX);
+    int64_t charged = MIN(number_of(getenv("SLURM_CPUS_ON_NODE")) ?: cpus, UINT16_MAX);
     int64_t mib = limit_min(number_of(getenv("SLURM_MEM_PER_NODE")),
-                            MIN(number_of(getenv("SLURM_MEM_PER_CPU")), INT32_MAX) * slurm_cpus);
+                            MIN(number_of(getenv("SLURM_MEM_PER_CPU")), INT32_MAX) * charged);
     mib = limit_min(mib, condor_ad_number("_CONDOR_MACHINE_AD", "Memory"));
     int64_t bytes = grant_number("memory", host) ?: MIN(mib, INT32_MAX) * MIB;
     /* These two show a job's limit on memory as that of each process. */

@@ -106,9 +106,10 @@ def test_a_script_sees_its_own_end_and_not_the_pilots(hand):
     assert pilot_end - 15 < times_seen(hand, "endless")[1] <= pilot_end - 10
 
 
-def test_memory_by_the_cpu_counts_slurms_threads(hand):
-    worker = HandWorker(hand, "--cpus", "2", env={**SLURM, "SLURM_MEM_PER_CPU": "100"})
-    assert worker.joined().status["memory"] == 400 * MIB
+def test_cores_are_offered_with_the_memory_of_their_threads(hand):
+    env = {**SLURM, "SLURM_MEM_PER_CPU": "100", "PILOTFS_THREADS_PER_CORE": "2"}
+    status = HandWorker(hand, env=env).joined().status
+    assert (status["cpus"], status["memory"]) == (2, 400 * MIB)
 
 
 def on_machine(script, *then):
