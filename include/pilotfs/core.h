@@ -270,7 +270,10 @@ void core_site_remove(struct core *core, int64_t now_ms, uint32_t site);
 int core_site_verb(struct core *core, int64_t now_ms, uint32_t site, const struct verb *verb,
                    struct error *error);
 
-/* No block is planned for a changed site until this has been called, with no facts if need be. */
+/*
+ * No block is planned for a changed site until this has been called, with no facts if need be.
+ * Closures are in the core's time.
+ */
 void core_site_learn(struct core *core, int64_t now_ms, uint32_t site,
                      const struct queue_facts *queues, size_t count);
 
@@ -279,12 +282,9 @@ void core_site_note(struct core *core, int64_t now_ms, uint32_t site, const char
 
 /* ---- Blocks ---- */
 
-/*
- * batch_id and words (the batch system's own, or the pilot's last output) may be NULL. The words
- * of BATCH_GONE are kept even if the block has already ended.
- */
-void core_block_update(struct core *core, int64_t now_ms, uint32_t block, enum batch_state state,
-                       const char *batch_id, const char *words);
+/* The words and the cause of BATCH_GONE are heeded even if the block has already ended. */
+void core_block_update(struct core *core, int64_t now_ms, uint32_t block,
+                       const struct block_news *news);
 int core_block_verb(struct core *core, int64_t now_ms, uint32_t block, const struct verb *verb,
                     struct error *error);
 

@@ -241,7 +241,7 @@ static bool block_describe(const struct block *block, struct block_info *info)
         .nodes = block->nodes,
         .cpus = block_cpus(block),
         .ask = block->ask,
-        .least = block->least,
+        .least = size_greater(block->least, (struct node_size){ .gpus = block->least_gpus }),
         .walltime_ms = block->walltime_ms,
         .requested_ms = block->requested_ms,
         .queued_ms = block->queued_ms,

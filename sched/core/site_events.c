@@ -1,4 +1,4 @@
-/* What users and providers tell of sites and their blocks. */
+/* What users and providers tell of sites. */
 #include "sched/core/plan/plan.h"
 
 #include <errno.h>
@@ -14,6 +14,8 @@ static void site_clear_backoff(struct core *core, struct site *site)
     edit_site(core, site)->failures = 0;
     edit_site(core, site)->retry_ms = 0;
     site->next_pass_ms = 0;
+    VEC_FOREACH(memory, &site->queues)
+        queue_forget_lessons(memory);
     hosts_clear_backoff(core, site);
     streaks_clear_backoff(core, site);
 }
@@ -72,9 +74,70 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
     VEC_FOREACH(memory, &site->queues) {
         if (has_moved)
             queue_forget_facts(memory);
+        free(memory->told); /* it was for the old account and the like */
+        memory->told = NULL;
+        memory->is_on_trial = false;
         memory->seen = (struct node_size){ 0 };
         string_replace(&memory->host, NULL);
         string_replace(&memory->arch, NULL);
+    }
+}
+
+static bool texts_equal(const struct strings *a, const struct strings *b)
+{
+    for (size_t i = 0; i < a->count && i < b->count; i++)
+        if (!text_equal(a->items[i], b->items[i]))
+            return false;
+    return a->count == b->count;
+}
+
+static bool specs_submit_alike(const struct site_spec *a, const struct site_spec *b)
+{
+    return specs_share_batch_system(a, b) && texts_equal(&a->ssh_options, &b->ssh_options) &&
+           text_equal(a->submit, b->submit) && a->shared_filesystem == b->shared_filesystem &&
+           text_equal(a->work_directory, b->work_directory);
+}
+
+static bool queues_ask_alike(const struct queue_spec *a, const struct queue_spec *b)
+{
+    return text_equal(a->name, b->name) && text_equal(a->account, b->account) &&
+           text_equal(a->qos, b->qos) && text_equal(a->constraint, b->constraint) &&
+           text_equal(a->gpu_type, b->gpu_type) && text_equal(a->directives, b->directives) &&
+           text_equal(a->chunk_resources, b->chunk_resources) && text_equal(a->setup, b->setup) &&
+           text_equal(a->launcher, b->launcher) && text_equal(a->worker, b->worker) &&
+           size_equal(a->node, b->node) && a->node_granularity == b->node_granularity &&
+           a->block_walltime_ms == b->block_walltime_ms && a->reserve_ms == b->reserve_ms &&
+           a->startup_time_ms == b->startup_time_ms &&
+           a->low_overallocation == b->low_overallocation &&
+           a->high_overallocation == b->high_overallocation &&
+           a->overallocation_decay_factor == b->overallocation_decay_factor;
+}
+
+/* A block keeps its place in the batch system's queue unless it would now be asked otherwise. */
+static bool block_is_outdated(const struct block *block)
+{
+    const struct site_spec *spec = &block->site->settings->spec;
+    if (!specs_submit_alike(&block->settings->spec, spec))
+        return true;
+    VEC_FOREACH(queue, &spec->queues)
+        if (queues_ask_alike(block->queue, queue))
+            return block->walltime_ms > (queue->max_time_ms ?: NEVER_MS) ||
+                   block->nodes > (queue->max_nodes ?: INT32_MAX) ||
+                   (block->walltime_ms == block->queue->max_time_ms &&
+                    block->walltime_ms != queue->max_time_ms);
+    return true;
+}
+
+static void site_replace_blocks(struct core *core, struct site *site)
+{
+    struct block *block, *next;
+    TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
+        if (block->state >= BLOCK_RUNNING || block->settings == site->settings ||
+            !provider_traits(block->settings->spec.provider)->is_batch || !block_is_outdated(block))
+            continue;
+        site->wants_probe |=
+            block->is_probe && !provider_traits(site->settings->spec.provider)->starts_no_blocks;
+        block_drain(core, block, "its site was edited, so it is asked for anew");
     }
 }
 
@@ -121,6 +184,7 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
     log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
     if (status < 0)
         return status;
+    site_replace_blocks(core, site);
     site_clear_backoff(core, site);
     site_ask_provider(core, site);
     sites_changed(core);
@@ -162,6 +226,21 @@ static const struct queue_facts *facts_for(const char *name, const struct queue_
     return count == 1 && !queues->name ? queues : &nothing;
 }
 
+static void queue_take_facts(struct core *core, struct site *site, struct queue_memory *memory,
+                             const struct queue_facts *facts)
+{
+    struct queue_facts *before = memory->told;
+    string_replace(&memory->real_name, facts->name);
+    memory->max_time_ms = facts->limits[LIMIT_TIME].value;
+    memory->max_nodes = (int)MIN(facts->limits[LIMIT_NODES].value, INT32_MAX);
+    memory->reported = facts->node;
+    memory->told = xmalloc(sizeof *facts);
+    *memory->told = *facts;
+    memory->told->name = NULL;
+    learn_from_facts(core, site, memory, before);
+    free(before);
+}
+
 void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
                      const struct queue_facts *queues, size_t count)
 {
@@ -170,16 +249,11 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
     if (!site || !site->settings)
         return;
     site->is_learning = false;
-    VEC_FOREACH(queue, &site->settings->spec.queues) {
-        const struct queue_facts *facts = facts_for(queue->name, queues, count);
-        struct queue_memory *memory = edit_queue(core, site, queue->name);
-        if (!count)
-            break; /* it could not be asked: what was learned before still holds */
-        string_replace(&memory->real_name, facts->name);
-        memory->max_time_ms = facts->limits[LIMIT_TIME].value;
-        memory->max_nodes = (int)facts->limits[LIMIT_NODES].value;
-        memory->reported = facts->node;
-    }
+    /* If it could not be asked, what was learned before still holds. */
+    VEC_FOREACH(queue, &site->settings->spec.queues)
+        if (count)
+            queue_take_facts(core, site, edit_queue(core, site, queue->name),
+                             facts_for(queue->name, queues, count));
     sites_changed(core);
 }
 
@@ -223,76 +297,9 @@ int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct 
         edit_site(core, site)->is_paused = false;
         site_clear_backoff(core, site);
         log_site(core, site, "resumed");
+        if (provider_traits(site->settings->spec.provider)->is_batch)
+            site_ask_provider(core, site);
     }
     sites_changed(core);
-    return 0;
-}
-
-/* ---- Blocks ---- */
-
-static void block_note_gone(struct core *core, struct block *block)
-{
-    edit_block(core, block)->is_at_provider = false;
-    struct worker *worker;
-    while ((worker = TAILQ_FIRST(&block->workers)))
-        worker_depart(core, worker, DEPARTURE_KILLED);
-    if (!block_state_is_ended(block->state))
-        block_end_without_workers(core, block);
-    block_retire(core, block);
-}
-
-static void block_note_state(struct core *core, struct block *block, enum batch_state state)
-{
-    switch (state) {
-    case BATCH_QUEUED:
-        if (block->state == BLOCK_SUBMITTING)
-            block_set_state(core, block, BLOCK_QUEUED);
-        break;
-    case BATCH_RUNNING:
-        if (block->state < BLOCK_RUNNING) {
-            edit_block(core, block)->started_ms = core->now_ms;
-            block_set_state(core, block, BLOCK_RUNNING);
-        }
-        break;
-    case BATCH_REFUSED:
-        if (block_is_pending(block))
-            block_end(core, block, BLOCK_FAILED, "it was refused, or could never start");
-        break;
-    case BATCH_GONE:
-        block_note_gone(core, block);
-        break;
-    }
-}
-
-void core_block_update(struct core *core, int64_t now_ms, uint32_t id, enum batch_state state,
-                       const char *batch_id, const char *words)
-{
-    core_begin_event(core, now_ms);
-    struct block *block = object_find(&core->blocks, id);
-    if (!block)
-        return;
-    bool was_refused = block->state == BLOCK_FAILED && !block->started_ms && block->words;
-    if (batch_id)
-        string_replace(&edit_block(core, block)->batch_id, batch_id);
-    if (!block->queued_ms && (batch_id || state <= BATCH_RUNNING))
-        edit_block(core, block)->queued_ms = block->joined ? block->started_ms : core->now_ms;
-    if (block_state_is_ended(block->state) ? words && state == BATCH_GONE && !was_refused : true)
-        string_replace(&edit_block(core, block)->words, words && *words ? words : NULL);
-    block_note_state(core, block, state);
-}
-
-int core_block_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,
-                    struct error *error)
-{
-    core_begin_event(core, now_ms);
-    struct block *block = object_find(&core->blocks, id);
-    if (!block || block_state_is_ended(block->state))
-        return error_set(error, ESRCH, "block %" PRIu32 " has ended", id);
-    if (verb->kind == VERB_DRAIN)
-        block_drain(core, block, "it was told to drain");
-    else if (verb->kind == VERB_CANCEL)
-        block_cancel(core, block, "it was cancelled through its ctl");
-    else
-        return error_set(error, EINVAL, "that is not a verb of a block");
     return 0;
 }

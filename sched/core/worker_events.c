@@ -22,9 +22,8 @@ static void queue_learn_from(struct core *core, const struct worker *worker)
     if (block->settings != block->site->settings)
         return;
     struct node_size before = memory->seen;
-    memory->seen.cpus = MAX(before.cpus, worker->size.cpus);
-    memory->seen.gpus = MAX(before.gpus, worker->size.gpus);
-    memory->seen.memory_bytes = MAX(before.memory_bytes, worker->size.memory_bytes);
+    if (size_equal(block->ask, block->queue->node)) /* else a limit has made it smaller */
+        memory->seen = size_greater(before, worker->size);
     string_replace(&memory->host, worker->host->name);
     string_replace(&memory->arch, worker->arch);
     if (!size_holds(before, memory->seen))
@@ -38,18 +37,19 @@ static int64_t worker_end_ms(const struct block *block, int64_t time_left_ms, in
     return time_left_ms >= NEVER_MS - now_ms ? NEVER_MS : now_ms + time_left_ms;
 }
 
-/* Asking again for what the batch system said its nodes have would fail for ever. */
 static void block_fail_too_small(struct core *core, struct block *block, struct node_size size)
 {
-    struct queue_memory *memory = edit_queue(core, block->site, block->queue->name);
-    memory->seen = size;
-    memory->reported = (struct node_size){ 0 };
+    if (size.cpus < block->least.cpus)
+        learn_granted(core, block, LIMIT_NODE_CPUS, size.cpus);
+    if (size.gpus < block->least.gpus)
+        learn_granted(core, block, LIMIT_NODE_GPUS, size.gpus);
+    if (size.memory_bytes < block->least.memory_bytes)
+        learn_granted(core, block, LIMIT_NODE_MEMORY, size.memory_bytes);
     char *cause =
         xasprintf("its node has %d cpus, %s of memory and %d GPUs: less than its tasks need",
                   size.cpus, size_word(size.memory_bytes).text, size.gpus);
     block_end(core, block, BLOCK_FAILED, cause);
     free(cause);
-    sites_changed(core);
 }
 
 static void block_fail_too_late(struct core *core, struct block *block, int64_t time_ms)
@@ -73,20 +73,46 @@ static void block_check(struct core *core, struct block *block, const struct wor
     int64_t time_ms = offer_of_worker(first, core->now_ms).time_ms;
     const struct provider_traits *provider = provider_traits(block->settings->spec.provider);
     bool is_reported = target_of(block->site, block->settings, block->queue).memory.reported.cpus;
-    bool was_promised = provider->sizes_node_to_ask || (provider->is_batch && is_reported);
+    bool was_promised =
+        provider->sizes_node_to_ask ||
+        (provider->is_batch && (is_reported || first->size.gpus < block->least.gpus));
+    bool is_too_short = block->meant_ms && time_ms < block->meant_ms;
     if (was_promised && !size_holds(first->size, block->least))
         block_fail_too_small(core, block, first->size);
-    else if (block->meant_ms && time_ms < block->meant_ms && !block->was_restored)
+    else if (is_too_short && block->asked_ms && block_shortest_ms(block) > block->walltime_ms)
+        block_end(core, block, BLOCK_DONE,
+                  "the batch system gave it less time than its tasks need");
+    else if (is_too_short && !block->was_restored)
         block_fail_too_late(core, block, time_ms);
+}
+
+#define LONGEST_UNSEEN_STARTUP_MS (30 * MINUTE_MS)
+
+/* What a block's first worker lacks of its walltime was spent on starting, or was never granted. */
+static void block_note_time_left(struct core *core, struct block *block, int64_t left_ms)
+{
+    int64_t possible_ms = core->now_ms - block->requested_ms + MINUTE_MS;
+    int64_t running_ms = block->started_ms ? core->now_ms - block->started_ms : 0;
+    if (!block->was_restored)
+        possible_ms = MIN(possible_ms,
+                          running_ms + block->queue->startup_time_ms + LONGEST_UNSEEN_STARTUP_MS);
+    if (provider_traits(block->settings->spec.provider)->is_batch && !block->is_by_hand &&
+        block->walltime_ms - left_ms > possible_ms)
+        block_shorten(core, block, roundup(MAX(left_ms + running_ms, 1), MINUTE_MS));
 }
 
 static void block_note_join(struct core *core, struct block *block, const struct worker *worker)
 {
+    if (block->state < BLOCK_RUNNING) {
+        block_set_state(core, block, BLOCK_RUNNING);
+        learn_from_start(core, block);
+    }
     if (!edit_block(core, block)->joined++) {
         edit_block(core, block)->joined_ms = core->now_ms;
         string_replace(&edit_block(core, block)->words,
                        NULL); /* they only explained why no worker had joined */
         edit_block(core, block)->ends_ms = worker->ends_ms;
+        block_note_time_left(core, block, worker->ends_ms - core->now_ms);
         if (block->walltime_ms)
             edit_block(core, block)->started_ms = MAX(block->ends_ms - block->walltime_ms,
                                                       MAX(block->requested_ms, block->queued_ms));
@@ -94,8 +120,6 @@ static void block_note_join(struct core *core, struct block *block, const struct
             edit_block(core, block)->started_ms = core->now_ms;
     }
     edit_block(core, block)->cpus += worker->size.cpus;
-    if (block->state < BLOCK_RUNNING)
-        block_set_state(core, block, BLOCK_RUNNING);
     if (!block->keeping_tasks)
         block_begin_idle(core, block);
 }

@@ -19,8 +19,8 @@ static void gone_block_collected(void *context)
 {
     struct gone_block *gone = context;
     struct service *service = gone->service;
-    core_block_update(service_edit_core(service), service_now_ms(service), gone->block, BATCH_GONE,
-                      gone->news.batch_id, gone->news.words);
+    core_block_update(service_edit_core(service), service_now_ms(service), gone->block,
+                      &gone->news);
     LIST_REMOVE(gone, others);
     gone_block_free(gone);
 }
@@ -29,8 +29,7 @@ static void block_updated(void *context, uint32_t block, const struct block_news
 {
     struct service *service = context;
     if (news->state != BATCH_GONE) {
-        core_block_update(service_edit_core(service), service_now_ms(service), block, news->state,
-                          news->batch_id, news->words);
+        core_block_update(service_edit_core(service), service_now_ms(service), block, news);
         return;
     }
     struct gone_block *gone = xmalloc(sizeof *gone);
@@ -44,7 +43,18 @@ static void site_learned(void *context, uint32_t site, const struct queue_facts 
                          size_t count)
 {
     struct service *service = context;
-    core_site_learn(service_edit_core(service), service_now_ms(service), site, queues, count);
+    VEC(struct queue_facts) facts = { 0 };
+    for (size_t i = 0; i < count; i++) {
+        struct queue_facts *queue = VEC_PUSH(&facts);
+        *queue = queues[i];
+        for (struct closure *at = queue->closures; at < queue->closures + queue->closure_count;
+             at++) {
+            at->start_ms = service_core_ms(service, at->start_ms);
+            at->end_ms = at->end_ms == NEVER_MS ? NEVER_MS : service_core_ms(service, at->end_ms);
+        }
+    }
+    core_site_learn(service_edit_core(service), service_now_ms(service), site, facts.items, count);
+    free(facts.items);
 }
 
 static void site_noted(void *context, uint32_t site, const char *note)

@@ -126,12 +126,12 @@ void batch_forget_mount(struct sim *sim)
 }
 
 WRAPPED(void, core_block_update, struct core *core, int64_t now_ms, uint32_t block,
-        enum batch_state state, const char *batch_id, const char *words)
+        const struct block_news *news)
 {
     VEC_FOREACH(worker, &the_sim->workers)
-        if (state == BATCH_GONE && worker->block == block)
+        if (news->state == BATCH_GONE && worker->block == block)
             check_spool_collected(the_sim, worker);
-    __real_core_block_update(core, now_ms, block, state, batch_id, words);
+    __real_core_block_update(core, now_ms, block, news);
 }
 
 void batch_begin(struct sim *sim, int64_t now_ms)

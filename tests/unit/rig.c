@@ -265,7 +265,8 @@ void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms)
 
 void rig_refuse_block(struct rig *rig, uint32_t block, const char *words)
 {
-    core_block_update(rig->core, rig->now_ms, block, BATCH_REFUSED, NULL, words);
+    core_block_update(rig->core, rig->now_ms, block,
+                      &(struct block_news){ BATCH_REFUSED, .words = words });
     settle(rig);
 }
 

@@ -126,7 +126,7 @@ static void a_block_that_reaches_its_walltime_has_not_failed(void **state)
     rig_pass(rig, SECOND_MS);
     rig_start_block(rig, 1, 0);
     rig_pass(rig, 30 * MINUTE_MS);
-    core_block_update(rig->core, rig->now_ms, 1, BATCH_GONE, NULL, NULL);
+    core_block_update(rig->core, rig->now_ms, 1, &(struct block_news){ .state = BATCH_GONE });
     assert_int_equal(rig_block_info(rig, 1).state, BLOCK_DONE);
     assert_float_equal(rig_site_info(rig, "hpc").score, 0, 1e-6);
     assert_int_equal(rig_job_info(rig, "endless").state, STATE_QUEUED);

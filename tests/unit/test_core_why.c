@@ -35,14 +35,15 @@ static void a_block_is_followed_from_the_queue_to_its_release(void **state)
     rig_site(rig, "hpc", SLURM "queue = day");
     rig_job(rig, "work", "walltime = 10m");
     rig_requests(rig);
-    core_block_update(rig->core, rig->now_ms, 1, BATCH_QUEUED, "4711", "Priority");
+    core_block_update(rig->core, rig->now_ms, 1,
+                      &(struct block_news){ .state = BATCH_QUEUED, "4711", "Priority" });
     rig_pass(rig, 2 * MINUTE_MS);
     assert_says(rig_why_job(rig, "work"), "Block 1 of site hpc (slurm job 4711) has been queued "
                                           "for 2m");
     assert_says(rig_why_job(rig, "work"), "The batch system says:\n    Priority\n");
     assert_says(why(rig, core_explain_block, 1), "1 node of 4 cpus in queue day for 52m");
     assert_says(why(rig, core_explain_block, 1), "replicate_after");
-    core_block_update(rig->core, rig->now_ms, 1, BATCH_RUNNING, NULL, NULL);
+    core_block_update(rig->core, rig->now_ms, 1, &(struct block_news){ .state = BATCH_RUNNING });
     assert_says(rig_why_job(rig, "work"), "no worker has joined yet");
     rig_start_block(rig, 1, 0);
     assert_says(why(rig, core_explain_block, 1), "is running 1 task.\n");
@@ -51,7 +52,8 @@ static void a_block_is_followed_from_the_queue_to_its_release(void **state)
     assert_says(why(rig, core_explain_block, 1), "released in 1m30s (idle_timeout)");
     rig_pass(rig, 2 * MINUTE_MS);
     assert_says(why(rig, core_explain_block, 1), "ago: it had no task for 2m (idle_timeout)");
-    core_block_update(rig->core, rig->now_ms, 1, BATCH_GONE, NULL, "COMPLETED");
+    core_block_update(rig->core, rig->now_ms, 1,
+                      &(struct block_news){ .state = BATCH_GONE, NULL, "COMPLETED" });
     assert_null(strstr(why(rig, core_explain_block, 1), "COMPLETED"));
 }
 

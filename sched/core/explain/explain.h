@@ -39,10 +39,18 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
 void no_site_clause(struct buf *out, const struct site_fit *best, const struct shape *shape);
 void explain_pause(const struct site *site, struct buf *out);
 void backoff_clause(struct buf *out, const struct site *site, int64_t now_ms);
-void hindrance_clause(struct buf *out, const struct target *target, enum hindrance hindrance,
-                      int64_t now_ms);
+void hindrance_clause(struct buf *out, const struct site_plan *plan, const struct target *target,
+                      const struct shape *shape, enum hindrance hindrance);
 void supply_clause(struct buf *out, const struct site_fit *fit, const struct shape *shape,
                    int64_t now_ms);
+
+/* limits.c */
+void source_clause(struct buf *out, const struct queue_memory *memory, struct bound bound);
+void limit_clause(struct buf *out, const struct queue_memory *memory, enum limit_kind kind);
+void kinds_clause(struct buf *out, const struct queue_facts *told);
+const struct lesson *miss_lesson(const struct target *target, struct veto veto);
+void explain_miss(const struct target *target, struct veto veto, int64_t now_ms, struct buf *out);
+void show_learned(const struct site *site, int64_t now_ms, struct buf *out);
 
 /* queued.c */
 void explain_entry(const struct core *core, int64_t now_ms, const struct queue_entry *entry,

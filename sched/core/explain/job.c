@@ -181,7 +181,7 @@ static void explain_list(const struct job *job, struct buf *out)
 
 static void signal_clause(struct buf *out, int exit)
 {
-    const char *name = sigabbrev_np(exit - EXIT_SIGNAL_BASE);
+    const char *name = signal_name(exit - EXIT_SIGNAL_BASE);
     buf_printf(out, "it was killed by signal %d", exit - EXIT_SIGNAL_BASE);
     if (name)
         buf_printf(out, " (SIG%s)", name);

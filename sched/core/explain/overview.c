@@ -54,8 +54,10 @@ static bool site_may_run(const struct site *site, const struct shape *shape, int
         return false;
     struct site_fit fit = site_fit_of(site, shape->first, now_ms);
     bool awaits_worker = fit.worker && !fit.worker->is_connected;
-    if (site->is_learning || awaits_worker || fit.pending || site_fit_has_worker(&fit))
+    if (site->is_learning || awaits_worker || site_fit_has_worker(&fit))
         return true;
+    if (fit.pending)
+        return fit.pending->batch_cause != CAUSE_HELD || fit.pending_count > 1;
     if (fit.miss.cause)
         return false;
     enum hindrance hindrance = target_hindrance(&fit.target, shape, now_ms);

@@ -17,6 +17,10 @@ static void show_order(const struct order *order, struct buf *out)
         int nodes = order_block_nodes(order, blocks, left);
         left -= nodes;
         buf_printf(out, "  %d node%s", nodes, plural(nodes));
+        if (!size_equal(order->target.ask, order->target.queue->node)) {
+            buf_puts(out, " of ");
+            size_clause(out, target_node_size(&order->target, order->least));
+        }
         if (order->walltime_ms != NEVER_MS)
             buf_printf(out, ", %" PRId64 " min", howmany(order->walltime_ms, MINUTE_MS));
         show_queue(&order->target, out);
@@ -62,6 +66,10 @@ static void show_walltime(const struct site_plan *plan, const struct demand *dem
                    duration_word(demand->followers_ms).text);
     if (target->longest_ms != NEVER_MS)
         buf_printf(out, ", at most %s", duration_word(target->longest_ms).text);
+    if (walltime_ms == queue_window_ms(&target->memory, plan->now_ms))
+        buf_puts(out, ", cut to end before a reservation");
+    else if (walltime_ms == target->best_ms && walltime_ms < target->longest_ms)
+        buf_puts(out, ", cut to what has been learned");
     buf_printf(out, ": %" PRId64 " min\n", howmany(walltime_ms, MINUTE_MS));
 }
 
@@ -92,7 +100,7 @@ static void show_cover(const struct site_plan *plan, const struct demand *demand
         hindrance = allowance.hindrance;
     buf_puts(out, "  No more is requested: ");
     if (hindrance)
-        hindrance_clause(out, &demand->target, hindrance, plan->now_ms);
+        hindrance_clause(out, plan, &demand->target, demand->shape, hindrance);
     else
         buf_puts(out, "other sites cover the rest");
     buf_puts(out, ".\n");
@@ -149,4 +157,5 @@ void core_explain_plan(const struct core *core, int64_t now_ms, uint32_t id, str
         if (site_plan->site == site)
             show_site_plan(site_plan, out);
     plan_free(&plan);
+    show_learned(site, now_ms, out);
 }

@@ -42,6 +42,7 @@ static void explain_supply(const struct core *core, int64_t now_ms, const struct
         supply_clause(out, fit, shape, now_ms);
     }
     sentence_end(out, start);
+    explain_miss(&fit->target, fit->miss, now_ms, out);
     if (fit->miss.cause || fit->site->is_paused)
         return;
     if (fit->pending)
@@ -126,6 +127,8 @@ void explain_entry(const struct core *core, int64_t now_ms, const struct queue_e
         buf_puts(out, "no site can run it: ");
         no_site_clause(out, &best, entry->shape);
         sentence_end(out, start);
+        if (best.site)
+            explain_miss(&best.target, best.miss, now_ms, out);
         say(out, "it stays queued until a site that fits is added, or `set KEY VALUE` in its ctl "
                  "changes what it needs");
     }

@@ -70,10 +70,16 @@ void block_clause(struct buf *out, const struct block *block, int64_t now_ms)
 /* Those of a block that ended well explain nothing. */
 void explain_block_words(const struct block *block, struct buf *out)
 {
-    if (block->state == BLOCK_DONE)
+    quote_words(out, "As it accepted the block, the batch system said", block->notice);
+    if (block->asked_ms)
+        say(out, "the batch system gave it %s of the %s that it asked for",
+            duration_word(block->walltime_ms).text, duration_word(block->asked_ms).text);
+    if (block->batch_cause == CAUSE_HELD && !block->ended_ms)
+        say(out, "it is held: release it in the batch system, or `cancel` in its ctl replaces it");
+    if (block->state == BLOCK_DONE && !block->is_excused)
         return;
-    bool is_pilot =
-        !block_is_batch(block) || (block->started_ms && (block->ended_ms || !block->joined));
+    bool is_pilot = !block_is_batch(block) || (block->started_ms && !block->is_excused &&
+                                               (block->ended_ms || !block->joined));
     quote_words(out, is_pilot ? "Its last words" : "The batch system says", block->words);
 }
 
@@ -101,7 +107,7 @@ static void explain_request(const struct block *block, struct buf *out)
     if (block->queue_name)
         buf_printf(out, " in queue %s", block->queue_name);
     if (block->walltime_ms)
-        buf_printf(out, " for %s", duration_word(block->walltime_ms).text);
+        buf_printf(out, " for %s", duration_word(block->asked_ms ?: block->walltime_ms).text);
     else
         buf_puts(out, " and no end");
     sentence_end(out, start);
@@ -205,7 +211,7 @@ static void explain_probe(const struct core *core, const struct site *site, int6
 {
     const struct block *probe = object_find(&core->blocks, site->probe);
     if (site->wants_probe) {
-        struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+        struct target target = target_of_probe(site);
         struct site_plan plan = site_plan_of(site, now_ms);
         struct allowance allowance = allowance_of(&plan, &target, NULL);
         size_t start = out->len;
@@ -213,7 +219,7 @@ static void explain_probe(const struct core *core, const struct site *site, int6
             buf_puts(out, "probe: its block is about to be requested");
         } else {
             buf_puts(out, "probe: its block cannot be requested yet: ");
-            hindrance_clause(out, &target, allowance.hindrance, now_ms);
+            hindrance_clause(out, &plan, &target, NULL, allowance.hindrance);
         }
         sentence_end(out, start);
         return;
@@ -273,6 +279,7 @@ static void explain_demand(const struct core *core, const struct site *site, int
     else
         miss_clause(out, &fit.target, first, fit.miss);
     sentence_end(out, start);
+    explain_miss(&fit.target, fit.miss, now_ms, out);
 }
 
 void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out)

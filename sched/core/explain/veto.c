@@ -64,6 +64,9 @@ static void time_miss_clause(struct buf *out, const struct target *target,
         buf_puts(out, "needs time to run; ");
     target_clause(out, target);
     buf_printf(out, " allows %s", duration_word(is_past_limit ? limit_ms : veto.have).text);
+    struct bound time = bound_of(&target->memory, LIMIT_TIME);
+    if (is_past_limit && limit_ms == time.limit)
+        source_clause(out, &target->memory, time);
     if (is_past_limit)
         return;
     buf_printf(out, " (%s of %s, less %s for startup_time and reserve)",
@@ -77,6 +80,45 @@ void needed_clause(struct buf *out, struct veto veto)
     buf_puts(out, "needs ");
     amount_clause(out, veto.name, veto.need);
     buf_puts(out, "; ");
+}
+
+static void limit_miss_clause(struct buf *out, const struct target *target,
+                              const struct shape *shape, struct veto veto)
+{
+    buf_puts(out, "needs ");
+    needs_clause(out, &shape->needs);
+    buf_puts(out, "; ");
+    target_clause(out, target);
+    buf_puts(out, limit_is_least(target->broken) ? " must ask for " : " may have ");
+    limit_clause(out, &target->memory, target->broken);
+    if (limit_is_least(target->broken))
+        buf_printf(out, ", but %s %" PRId64 " node%s a block",
+                   veto.have == target->queue->max_nodes ? "its `max_nodes` allows"
+                                                         : "can have only",
+                   veto.have, plural(veto.have));
+    else if (queue_told(&target->memory)->sharing == SHARING_NEVER)
+        buf_puts(out, ", and its nodes count whole");
+}
+
+static void refusal_miss_clause(struct buf *out, const struct target *target)
+{
+    buf_printf(out, "needs a block like block %" PRIu32 ", which the batch system of ",
+               target->bar->block);
+    target_clause(out, target);
+    buf_puts(out, " refused");
+    if (target->bar->key)
+        buf_printf(out, ": set `%s` in sites/%s.site", target->bar->key, target->site->name);
+}
+
+static void threads_clause(struct buf *out, const struct target *target, struct veto veto)
+{
+    const struct queue_facts *told = queue_told(&target->memory);
+    int threads = 0;
+    for (size_t i = 0; i < told->kind_count; i++)
+        threads = MAX(threads, told->kinds[i].size.cpus * told->kinds[i].threads);
+    if (strcmp(veto.name, "cpus") == 0 && !target->queue->node.cpus && veto.need <= threads &&
+        veto.have == target->memory.reported.cpus)
+        buf_printf(out, "; a cpu is a core, unless `cpus_per_node = %d` counts threads", threads);
 }
 
 /* Why no block of that target could hold the shape. */
@@ -107,11 +149,16 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
     case VETO_NODES:
         needed_clause(out, veto);
         target_clause(out, target);
+        struct bound nodes = target_nodes_bound(target);
         if (veto.have)
             buf_printf(out, " allows %" PRId64 " a block", veto.have);
         else
-            buf_printf(out, " has a node_granularity of %d, and its batch system allows %d a block",
-                       target->queue->node_granularity, target->memory.max_nodes);
+            buf_printf(out,
+                       " has a node_granularity of %d, and its batch system allows %" PRId64
+                       " a block",
+                       target->queue->node_granularity, nodes.limit);
+        if (!veto.have || veto.have == nodes.limit)
+            source_clause(out, &target->memory, nodes);
         break;
     case VETO_TOO_SMALL:
         needed_clause(out, veto);
@@ -119,6 +166,21 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         buf_puts(out, " offers ");
         amount_clause(out, veto.name, veto.have);
         buf_puts(out, veto.have ? " a node" : "");
+        threads_clause(out, target, veto);
+        break;
+    case VETO_NO_KIND:
+        buf_puts(out, "needs ");
+        size_clause(out, shape->needs.size);
+        buf_puts(out, " on one node; a node of ");
+        target_clause(out, target);
+        buf_puts(out, " has ");
+        kinds_clause(out, queue_told(&target->memory));
+        break;
+    case VETO_LIMIT:
+        limit_miss_clause(out, target, shape, veto);
+        break;
+    case VETO_REFUSED:
+        refusal_miss_clause(out, target);
         break;
     case VETO_TIME:
         time_miss_clause(out, target, shape, veto);
@@ -238,6 +300,10 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
     case VETO_TAKEN:
         taken_clause(out, worker, veto);
         break;
+    case VETO_NO_KIND:
+    case VETO_LIMIT:
+    case VETO_REFUSED:
+        break; /* only a target has these */
     }
 }
 
@@ -313,6 +379,7 @@ static const char *hindrance_phrase(enum hindrance hindrance)
         [HINDRANCE_NO_HOST] = "has no host left that would do: each is in use or set aside",
         [HINDRANCE_UNKNOWN_SIZE] = "requests one block until a worker shows what a node has",
         [HINDRANCE_AFTER_FAILURE] = "requests one block at a time until one works again",
+        [HINDRANCE_TRIAL] = "requests one block until it is seen to be within the limits",
         [HINDRANCE_UNKNOWN_ATTRIBUTE] =
             "requests one block at a time, as its node may not meet [require]",
         [HINDRANCE_STEP] = "requests more blocks with its next pass (allocation_step_size)",
@@ -320,17 +387,21 @@ static const char *hindrance_phrase(enum hindrance hindrance)
     return phrases[hindrance];
 }
 
-void hindrance_clause(struct buf *out, const struct target *target, enum hindrance hindrance,
-                      int64_t now_ms)
+void hindrance_clause(struct buf *out, const struct site_plan *plan, const struct target *target,
+                      const struct shape *shape, enum hindrance hindrance)
 {
     if (hindrance == HINDRANCE_PAUSED) {
         pause_clause(out, target->site);
     } else if (hindrance == HINDRANCE_BACKOFF) {
-        backoff_clause(out, target->site, now_ms);
+        backoff_clause(out, target->site, plan->now_ms);
     } else if (hindrance == HINDRANCE_THROTTLE) {
         throttle_clause(out, target->site);
     } else if (hindrance == HINDRANCE_MAX_BLOCKS) {
         max_blocks_clause(out, target);
+    } else if (hindrance == HINDRANCE_CAP) {
+        target_clause(out, target);
+        buf_puts(out, " has all that its batch system allows: ");
+        limit_clause(out, &target->memory, allowance_of(plan, target, shape).cap);
     } else {
         target_clause(out, target);
         if (hindrance == HINDRANCE_BUDGET)
@@ -352,6 +423,8 @@ void supply_clause(struct buf *out, const struct site_fit *fit, const struct sha
             buf_printf(out, ", and %" PRIu32 " more %s yet to start", fit->pending_count - 1,
                        is_are(fit->pending_count - 1));
     } else {
-        hindrance_clause(out, &fit->target, target_hindrance(&fit->target, shape, now_ms), now_ms);
+        struct site_plan plan = site_plan_of(fit->site, now_ms);
+        hindrance_clause(out, &plan, &fit->target, shape,
+                         target_hindrance(&fit->target, shape, now_ms));
     }
 }

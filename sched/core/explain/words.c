@@ -93,6 +93,8 @@ void amount_clause(struct buf *out, const char *resource, int64_t amount)
         buf_printf(out, "GPU%s", plural(amount));
     else if (strcmp(resource, "nodes") == 0)
         buf_printf(out, "node%s", plural(amount));
+    else if (strcmp(resource, "jobs") == 0)
+        buf_printf(out, "job%s", plural(amount));
     else
         buf_puts(out, resource);
 }

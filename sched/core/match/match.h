@@ -17,6 +17,10 @@ enum veto_cause {
     VETO_NODES,
     VETO_TOO_SMALL,
     VETO_TIME,
+    /* what a batch system would not grant */
+    VETO_NO_KIND,
+    VETO_LIMIT,
+    VETO_REFUSED,
     /* limits */
     VETO_JOB_LIMIT,
     VETO_THROTTLE,

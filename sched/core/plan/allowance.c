@@ -123,12 +123,7 @@ static bool host_is_left(const struct site_plan *plan, const struct shape *shape
 /* The shortest block that is of use. */
 int64_t least_walltime_ms(const struct target *target, const struct shape *shape)
 {
-    if (target->queue->block_walltime_ms)
-        return target->longest_ms;
-    int64_t need_ms =
-        shape ? shape_need_ms(shape, &target->offer) + shape_margin_ms(shape, &target->offer)
-              : MINUTE_MS;
-    return target_round_walltime_ms(target, need_ms + target->overhead_ms);
+    return target->queue->block_walltime_ms ? target->best_ms : target_need_ms(target, shape);
 }
 
 static int64_t budget_left_ms(double node_hours, int64_t used_ms)
@@ -142,6 +137,54 @@ static void allow_at_most(struct allowance *allowance, int blocks, enum hindranc
         return;
     allowance->blocks = MAX(blocks, 0);
     allowance->hindrance = hindrance;
+}
+
+/* What the queue's live blocks and orders take of a cap. A running block has paid for its past. */
+static int64_t cap_taken(const struct site_plan *plan, const struct target *target,
+                         enum limit_kind kind)
+{
+    bool counts_jobs = kind == LIMIT_USER_RUNNING || kind == LIMIT_USER_SUBMITTED;
+    int64_t taken = 0;
+    const struct block *block;
+    TAILQ_FOREACH(block, &plan->site->live, link) {
+        int64_t left_ms = MIN(block->walltime_ms, block->ends_ms - plan->now_ms);
+        if (target_has_block(target, block) && !block->is_by_hand)
+            taken += limit_amount(kind, block->nodes, block->charge, MAX(left_ms, 0));
+    }
+    VEC_FOREACH(order, &plan->orders)
+        if (order->target.queue == target->queue)
+            taken += counts_jobs ? order->blocks
+                                 : limit_amount(kind, order->nodes, order->target.charge,
+                                                order->walltime_ms);
+    return taken;
+}
+
+/* target_fit has seen to it that one block fits each cap, if nothing else takes from it. */
+static void allow_within_cap(struct allowance *allowance, const struct site_plan *plan,
+                             const struct target *target, const struct shape *shape,
+                             enum limit_kind kind)
+{
+    int64_t limit = bound_of(&target->memory, kind).limit;
+    int64_t each = limit_amount(kind, 1, target->charge, MINUTE_MS);
+    if (limit == UNBOUNDED || !each)
+        return;
+    int64_t taken = cap_taken(plan, target, kind), left = MAX(limit - taken, 0) / each;
+    int unit_nodes = target_unit_nodes(target, shape);
+    int64_t blocks = left;
+    if (kind == LIMIT_USER_CPU_MINUTES || kind == LIMIT_BUDGET) {
+        int64_t least_ms = least_walltime_ms(target, shape);
+        int64_t node_ms = MIN(left, INT32_MAX) * MINUTE_MS;
+        node_ms = MAX(node_ms, taken ? 0 : unit_nodes * least_ms);
+        allowance->node_ms = MIN(allowance->node_ms, node_ms);
+        blocks = node_ms / unit_nodes / least_ms;
+    } else if (kind != LIMIT_USER_RUNNING && kind != LIMIT_USER_SUBMITTED) {
+        left = MAX(left, taken ? 0 : unit_nodes);
+        allowance->nodes = MIN(allowance->nodes, left);
+        blocks = left / unit_nodes ? INT32_MAX : 0;
+    }
+    if (blocks < allowance->blocks)
+        allowance->cap = kind;
+    allow_at_most(allowance, (int)MIN(blocks, INT32_MAX), HINDRANCE_CAP);
 }
 
 static bool target_size_is_unknown(const struct target *target, const struct shape *shape)
@@ -162,6 +205,8 @@ static void allow_with_caution(struct allowance *allowance, const struct site_pl
         allow_at_most(allowance, 1 - queue->coming, HINDRANCE_UNKNOWN_SIZE);
     if (plan->site->failures)
         allow_at_most(allowance, 1 - site->coming, HINDRANCE_AFTER_FAILURE);
+    if (target->memory.is_on_trial)
+        allow_at_most(allowance, 1 - queue->coming, HINDRANCE_TRIAL);
     if (shape && !target_names_host(target, shape) &&
         offer_attribute_is_unknown(&target->offer, shape))
         allow_at_most(allowance, 1 - queue->unused, HINDRANCE_UNKNOWN_ATTRIBUTE);
@@ -178,6 +223,7 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
     int64_t queue_ms = target->memory.used_node_ms + queue.node_ms;
     struct allowance allowance = {
         .blocks = INT32_MAX,
+        .nodes = INT32_MAX,
         .node_ms = MIN(budget_left_ms(target->spec->max_node_hours, site_ms),
                        budget_left_ms(target->queue->max_node_hours, queue_ms)),
     };
@@ -185,6 +231,9 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
         allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
     allow_at_most(&allowance, target->spec->max_blocks - site.blocks, HINDRANCE_MAX_BLOCKS);
     allow_at_most(&allowance, target->queue->max_blocks - queue.blocks, HINDRANCE_MAX_BLOCKS);
+    for (enum limit_kind kind = LIMIT_USER_CPUS; target->provider->is_batch && kind < LIMIT_KINDS;
+         kind++)
+        allow_within_cap(&allowance, plan, target, shape, kind);
     if (allowance.blocks && target_names_host(target, shape) && !host_is_left(plan, shape))
         allow_at_most(&allowance, 0, HINDRANCE_NO_HOST);
     allow_with_caution(&allowance, plan, target, shape, &site, &queue);

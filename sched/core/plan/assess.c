@@ -163,6 +163,8 @@ static bool pending_block_may_hold(const struct block *block, const struct site_
 {
     struct offer offer = offer_of_block(block, now_ms);
     offer.size = fit->target.offer.size;
+    if (fit->miss.cause >= VETO_NO_KIND)
+        return false;
     return block_is_pending(block) && !block->is_probe && !veto_offer(&offer, shape).cause;
 }
 

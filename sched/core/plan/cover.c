@@ -44,7 +44,7 @@ static void cover_add_worker(struct cover *cover, const struct worker *worker, b
 
 static struct bin bin_of_missing_nodes(const struct block *block, int64_t now_ms)
 {
-    struct target target = target_of(block->site, block->settings, block->queue);
+    struct target target = target_of_block(block);
     const struct worker *first = TAILQ_FIRST(&block->workers);
     struct offer offer = offer_of_block(block, now_ms);
     offer.size = first ? first->size : target_node_size(&target, block->least);

@@ -5,7 +5,10 @@
 
 static int order_most_nodes(const struct order *order)
 {
-    return order->host ? order->unit_nodes : target_block_nodes(&order->target, order->unit_nodes);
+    int64_t nodes = order->host ? 0 : target_block_nodes(&order->target, order->unit_nodes);
+    if (order->target.most_node_ms != NEVER_MS)
+        nodes = MIN(nodes, order->target.most_node_ms / order->walltime_ms);
+    return (int)MAX(nodes - nodes % order->unit_nodes, order->unit_nodes);
 }
 
 static struct offer order_offer(const struct order *order)
@@ -43,6 +46,24 @@ static struct order *order_add(struct site_plan *plan, const struct demand *dema
     return &plan->orders.items[plan->orders.count - 1];
 }
 
+/* Whether a block for both kinds of task would be granted, as one for either would. */
+static bool order_is_granted_with(const struct order *order, const struct demand *demand)
+{
+    const struct target *ours = &order->target, *theirs = &demand->target;
+    if (ours->memory.lessons.count)
+        return size_equal(order->least, target_least_size(theirs, demand->shape)) &&
+               size_equal(ours->ask, theirs->ask);
+    const struct queue_facts *told = queue_told(&ours->memory);
+    bool has_caps = false;
+    for (enum limit_kind kind = LIMIT_CPUS; kind < LIMIT_KINDS; kind++)
+        has_caps |= told->limits[kind].value > 0;
+    if (has_caps &&
+        !(size_equal(ours->ask, theirs->ask) && size_holds(ours->charge, theirs->charge)))
+        return false;
+    return told->kind_count < 2 ||
+           size_holds(target_node_size(ours, order->least), demand->shape->needs.size);
+}
+
 /* Tasks of about the same length share blocks; any that fit do, once no other block is allowed. */
 static bool order_suits(const struct order *order, const struct demand *demand, int64_t walltime_ms,
                         bool is_last_resort)
@@ -52,7 +73,8 @@ static bool order_suits(const struct order *order, const struct demand *demand, 
         order->target.queue != demand->target.queue ||
         order->unit_nodes != target_unit_nodes(&demand->target, shape) ||
         !order->least.gpus != !shape->needs.size.gpus ||
-        order->walltime_ms < least_walltime_ms(&demand->target, shape))
+        order->walltime_ms < least_walltime_ms(&demand->target, shape) ||
+        !order_is_granted_with(order, demand))
         return false;
     if (is_last_resort)
         return order->nodes % order_most_nodes(order);
@@ -84,7 +106,7 @@ static void order_note_shape(struct order *order, const struct shape *shape)
 static int64_t order_nodes_allowed(const struct order *order, struct allowance allowance)
 {
     int64_t blocks = order->host ? 1 : (int64_t)order->blocks + allowance.blocks;
-    int64_t nodes = blocks * order_most_nodes(order) - order->nodes;
+    int64_t nodes = MIN(blocks * order_most_nodes(order) - order->nodes, allowance.nodes);
     if (allowance.node_ms != NEVER_MS)
         nodes = MIN(nodes, allowance.node_ms / order->walltime_ms);
     /* Until a node's size is known, there is no telling how many are wanted. */
@@ -150,8 +172,7 @@ static struct order *order_one_block(struct site_plan *plan, const struct demand
 static void order_probe(struct site_plan *plan)
 {
     const struct site *site = plan->site;
-    struct demand demand = { .target = target_of(site, site->settings,
-                                                 site->settings->spec.queues.items) };
+    struct demand demand = { .target = target_of_probe(site) };
     bool is_batch = demand.target.provider->is_batch;
     struct order *order = order_one_block(plan, &demand,
                                           is_batch ? least_walltime_ms(&demand.target, NULL)
@@ -170,6 +191,8 @@ void order_without_tasks(struct site_plan *plan)
         if (!queue->min_blocks)
             continue;
         struct demand demand = { .target = target_of(site, site->settings, queue) };
+        if (target_fit(&demand.target, NULL).cause)
+            continue;
         int missing = queue->min_blocks - blocks_standing(plan, queue);
         for (; missing > 0 && !demand_hindrance(plan, &demand); missing--)
             if (!order_one_block(plan, &demand, demand_walltime_ms(plan, &demand)))
@@ -228,7 +251,7 @@ int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand)
     return MIN(rounds, target->offer.span.open_holds_ms / need_ms + 1);
 }
 
-int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
+static int64_t demand_wanted_ms(const struct site_plan *plan, const struct demand *demand)
 {
     const struct target *target = &demand->target;
     if (!target->provider->is_batch || target->queue->block_walltime_ms)
@@ -241,6 +264,15 @@ int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *de
     work_ms = MIN(work_ms, target->offer.span.open_holds_ms);
     int64_t overhead_ms = target->overhead_ms + shape_margin_ms(demand->shape, &target->offer);
     return target_round_walltime_ms(target, MAX(formula_ms, work_ms) + overhead_ms);
+}
+
+int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
+{
+    const struct target *target = &demand->target;
+    int64_t walltime_ms = MIN(demand_wanted_ms(plan, demand), target->best_ms);
+    int64_t window_ms = queue_window_ms(&target->memory, plan->now_ms);
+    return target_need_ms(target, demand->shape) <= window_ms ? MIN(walltime_ms, window_ms)
+                                                              : walltime_ms;
 }
 
 /*
@@ -263,7 +295,7 @@ void orders_spread(struct site_plan *plan)
 int order_block_nodes(const struct order *order, int blocks_left, int nodes_left)
 {
     int units = nodes_left / order->unit_nodes, others = blocks_left - 1;
-    int most = target_block_nodes(&order->target, order->unit_nodes) / order->unit_nodes;
+    int most = order_most_nodes(order) / order->unit_nodes;
     double shrink = 1 / (1 + order->target.queue->spread);
     double shares = shrink < 1 ? (1 - pow(shrink, blocks_left)) / (1 - shrink) : blocks_left;
     int size = MAX((int)lround(units / shares), howmany(units, blocks_left));

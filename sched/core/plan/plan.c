@@ -198,7 +198,9 @@ struct block *block_new(struct core *core, const struct target *target)
         .settings_id = target->site->settings->base.id,
         .queue_number = (uint32_t)(target->queue - target->spec->queues.items),
         .queue_name = xstrdup(target->offer.queue_name),
-        .ask = target->queue->node,
+        .ask = target->ask,
+        .charge = target->charge,
+        .least_gpus = target->least_gpus,
         .span = target->offer.span,
         .requested_ms = core->now_ms,
         .ends_ms = NEVER_MS,
@@ -219,6 +221,7 @@ static void order_request(struct core *core, struct site *site, const struct ord
         edit_block(core, block)->walltime_ms =
             order->walltime_ms == NEVER_MS ? 0 : order->walltime_ms;
         edit_block(core, block)->meant_ms = order->meant_ms;
+        edit_block(core, block)->meant_nodes = order->unit_nodes;
         edit_block(core, block)->is_probe = order->is_probe;
         block_submit(core, block);
         nodes -= block->nodes;
@@ -265,7 +268,7 @@ static const struct shape *shape_kept_out(const struct site_plan *plan)
             continue;
         enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
         if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
-            hindrance == HINDRANCE_BUDGET)
+            hindrance == HINDRANCE_BUDGET || hindrance == HINDRANCE_CAP)
             return demand->shape;
     }
     return NULL;
@@ -310,7 +313,7 @@ static void site_make_way_for_probe(struct core *core, const struct site_plan *p
     const struct site *site = plan->site;
     if (!site->wants_probe || site->is_learning)
         return;
-    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+    struct target target = target_of_probe(site);
     enum hindrance hindrance = allowance_of(plan, &target, NULL).hindrance;
     struct block *block, *idle = NULL;
     TAILQ_FOREACH(block, &site->live, link) {
@@ -319,7 +322,8 @@ static void site_make_way_for_probe(struct core *core, const struct site_plan *p
         if (block_is_idle(block, core->now_ms))
             idle = block;
     }
-    if (idle && (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST))
+    if (idle && (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
+                 hindrance == HINDRANCE_CAP))
         block_drain(core, idle, "it was idle, and made way for a probe");
 }
 
@@ -342,6 +346,9 @@ void plan_and_request(struct core *core)
 {
     core->due.plan_ms = core->due.replan_ms = NEVER_MS;
     core->planned_ms = core->now_ms;
+    OBJECT_FOREACH(site, site, &core->sites)
+        if (site_is_in_force(site))
+            lessons_review(core, site);
     struct plan plan = plan_make(core, core->now_ms, NULL);
     VEC_FOREACH(site, &plan)
         site_carry_out(core, site);

@@ -16,6 +16,24 @@ struct target {
     int64_t overhead_ms;        /* start-up and reserve */
     int64_t longest_ms;         /* a block's walltime at most, or NEVER_MS */
     int64_t open_ms;            /* that of a block for tasks without a walltime, or NEVER_MS */
+    int64_t shortest_ms;        /* a block's walltime at least */
+
+    /* These are narrowed by target_fit, as are offer.nodes and known. */
+    struct node_size ask, charge; /* as a block has them */
+    int least_nodes, most_nodes, least_gpus;
+    int64_t best_ms;          /* the longest block that is likely to be granted, or NEVER_MS */
+    int64_t most_node_ms;     /* of one block, or NEVER_MS */
+    enum limit_kind broken;   /* with VETO_LIMIT */
+    const struct lesson *bar; /* with VETO_REFUSED */
+};
+
+#define UNBOUNDED INT64_MAX
+
+/* A request beyond limit would not be granted. One beyond guess is made only if tasks need it. */
+struct bound {
+    enum limit_kind kind;
+    int64_t limit, guess;        /* UNBOUNDED if there is none, or for a least value 0 */
+    const struct lesson *lesson; /* that limit comes from, if it was not told */
 };
 
 /* Why a queue may not be asked for another block. */
@@ -29,9 +47,11 @@ enum hindrance {
     HINDRANCE_JOB_LIMIT,         /* nor could [limit] */
     HINDRANCE_BUDGET,            /* max_node_hours, counting live blocks at their whole walltime */
     HINDRANCE_MAX_BLOCKS,        /* the site's or the queue's, which may be 0 */
+    HINDRANCE_CAP,               /* the batch system's, on all of a user's jobs together */
     HINDRANCE_NO_HOST,           /* every host that would do is in use or set aside */
     HINDRANCE_UNKNOWN_SIZE,      /* one block at a time until a worker shows what a node has */
     HINDRANCE_AFTER_FAILURE,     /* one block at a time after blocks have failed */
+    HINDRANCE_TRIAL,             /* one block at a time while limits may be hidden */
     HINDRANCE_UNKNOWN_ATTRIBUTE, /* one block at a time, since it takes luck to meet [require] */
     HINDRANCE_STEP,              /* allocation_step_size: more come with the next pass */
 };
@@ -106,7 +126,8 @@ struct plan {
 struct allowance {
     int blocks;
     enum hindrance hindrance; /* what bounds blocks */
-    int64_t node_ms;
+    enum limit_kind cap;      /* with HINDRANCE_CAP */
+    int64_t nodes, node_ms;
 };
 
 /* What one site could do for tasks of one shape. */
@@ -120,7 +141,45 @@ struct site_fit {
     uint32_t pending_count;
 };
 
+/* bound.c */
+const struct queue_facts *queue_told(const struct queue_memory *memory);
+int64_t queue_told_limit(const struct queue_memory *memory, enum limit_kind kind);
+const struct closure *queue_next_closure(const struct queue_memory *memory, int64_t now_ms);
+int64_t queue_window_ms(const struct queue_memory *memory, int64_t now_ms);
+bool limit_is_beyond(enum limit_kind kind, int64_t amount, int64_t limit);
+int64_t limit_amount(enum limit_kind kind, int nodes, struct node_size size, int64_t walltime_ms);
+int64_t block_amount(const struct block *block, enum limit_kind kind);
+int64_t lesson_limit(const struct lesson *lesson);
+int64_t lesson_guess(const struct lesson *lesson);
+bool lesson_is_of_node(const struct lesson *lesson);
+struct bound bound_of(const struct queue_memory *memory, enum limit_kind kind);
+struct bound bound_tighter(struct bound a, struct bound b);
+struct bound bound_divided(struct bound bound, int64_t among);
+int64_t bound_usual_time_ms(struct bound time);
+
+/* fit.c */
+
+/* For tasks of the shape, which the target's offer must hold, or with NULL for no task. */
+struct veto target_fit(struct target *target, const struct shape *shape);
+struct target target_of_block(const struct block *block);
+bool lesson_bars(const struct lesson *lesson, int nodes, struct node_size least);
+
+/* learn.c */
+bool learn_from_refusal(struct core *core, const struct block *block,
+                        const struct block_news *news);
+void learn_from_start(struct core *core, const struct block *block);
+void learn_from_facts(struct core *core, struct site *site, struct queue_memory *memory,
+                      const struct queue_facts *before);
+void learn_granted(struct core *core, const struct block *block, enum limit_kind kind,
+                   int64_t amount);
+int64_t block_shortest_ms(const struct block *block);
+void block_shorten(struct core *core, struct block *block, int64_t walltime_ms);
+void lessons_review(struct core *core, struct site *site);
+
 /* target.c */
+int64_t target_need_ms(const struct target *target, const struct shape *shape);
+struct bound target_nodes_bound(const struct target *target);
+struct target target_of_probe(const struct site *site);
 int64_t target_walltime_step_ms(const struct target *target);
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms);
 struct target target_of(const struct site *site, const struct settings *settings,

@@ -32,10 +32,12 @@ static bool site_may_bring_host(const struct site *site, const struct retrial *r
     switch (target_hindrance(&fit.target, entry->shape, now_ms)) {
     case HINDRANCE_NONE:
     case HINDRANCE_LEARNING:
+    case HINDRANCE_TRIAL:
     case HINDRANCE_STEP:
         return retrial->may_request_block || retrial->group->has_worked || !provider->is_batch;
     case HINDRANCE_BACKOFF:
         return retrial->group->has_worked;
+    case HINDRANCE_CAP:
     case HINDRANCE_MAX_BLOCKS:
         return retrial->group->has_worked && provider->is_batch && !TAILQ_EMPTY(&site->live);
     default:

@@ -26,15 +26,25 @@ int64_t target_walltime_step_ms(const struct target *target)
 int64_t target_round_walltime_ms(const struct target *target, int64_t walltime_ms)
 {
     int64_t step_ms = target_walltime_step_ms(target);
-    return MIN(roundup(walltime_ms, step_ms), target->longest_ms);
+    return MIN(roundup(MAX(walltime_ms, target->shortest_ms), step_ms), target->longest_ms);
+}
+
+/* The shortest block that holds a task of the shape, or with NULL a probe. */
+int64_t target_need_ms(const struct target *target, const struct shape *shape)
+{
+    int64_t need_ms =
+        shape ? shape_need_ms(shape, &target->offer) + shape_margin_ms(shape, &target->offer)
+              : MINUTE_MS;
+    return target_round_walltime_ms(target, need_ms + target->overhead_ms);
 }
 
 static void target_set_times(struct target *target)
 {
     const struct queue_spec *queue = target->queue;
     bool is_batch = target->provider->is_batch;
-    int64_t limit_ms =
-        MIN(or_else(queue->max_time_ms, NEVER_MS), or_else(target->memory.max_time_ms, NEVER_MS));
+    struct bound time = bound_of(&target->memory, LIMIT_TIME);
+    int64_t limit_ms = MIN(or_else(queue->max_time_ms, NEVER_MS), time.limit);
+    target->shortest_ms = bound_of(&target->memory, LIMIT_LEAST_TIME).guess;
     target->overhead_ms = MAX(queue->startup_time_ms, target->site->startup_ms) + queue->reserve_ms;
     target->longest_ms = limit_ms;
     if (is_batch && limit_ms != NEVER_MS && limit_ms > MINUTE_MS)
@@ -42,9 +52,10 @@ static void target_set_times(struct target *target)
     bool is_fixed = queue->block_walltime_ms && queue->block_walltime_ms < target->longest_ms;
     if (is_fixed)
         target->longest_ms = target_round_walltime_ms(target, queue->block_walltime_ms);
-    target->open_ms = target->longest_ms;
+    target->best_ms = target->longest_ms;
+    target->open_ms = MIN(target->longest_ms, bound_usual_time_ms(time));
     if (is_batch && !queue->max_time_ms && !queue->block_walltime_ms)
-        target->open_ms = MIN(target->open_ms, DAY_MS);
+        target->open_ms = MIN(target->open_ms, MAX(DAY_MS, target->shortest_ms));
     target->offer.span = (struct time_limits){
         .limit_ms = is_fixed ? 0 : limit_ms,
         .holds_ms = less_overhead_ms(target, target->longest_ms),
@@ -61,6 +72,21 @@ static bool target_has_untried_host(const struct target *target)
     return site->next_host < hosts || (site->next_host == hosts && last && block_is_pending(last));
 }
 
+/* Asking again for what a block was not given would fail for ever. */
+static void size_heed_grants(struct node_size *size, const struct queue_memory *memory)
+{
+    VEC_FOREACH(lesson, &memory->lessons) {
+        if (!lesson_is_of_node(lesson))
+            continue;
+        if (lesson->kind == LIMIT_NODE_CPUS)
+            size->cpus = (int)MIN(size->cpus, lesson->amount);
+        else if (lesson->kind == LIMIT_NODE_GPUS)
+            size->gpus = (int)MIN(size->gpus, lesson->amount);
+        else
+            size->memory_bytes = MIN(size->memory_bytes, lesson->amount);
+    }
+}
+
 static void target_set_size(struct target *target)
 {
     struct node_size set = target->queue->node, seen = target->memory.seen;
@@ -74,10 +100,19 @@ static void target_set_size(struct target *target)
             or_else(set.memory_bytes, or_else(reported.memory_bytes, seen.memory_bytes)),
     };
     target->known = known;
+    /* Blocks are packed by what workers have offered, though more may be had by asking for it. */
+    if (provider->is_batch && !set.cpus && (seen.cpus || provider->sizes_node_to_ask))
+        target->known.cpus = seen.cpus;
     bool has_new_host = provider->has_host_list && target_has_untried_host(target);
     /* The next worker may be anything; in HTCondor it is whatever its block asks for. */
-    if (provider->starts_no_blocks || provider->sizes_node_to_ask || has_new_host)
+    if (provider->starts_no_blocks || has_new_host)
         known = set;
+    if (provider->sizes_node_to_ask) {
+        known = (struct node_size){ set.cpus ?: reported.cpus, set.gpus ?: reported.gpus,
+                                    set.memory_bytes ?: reported.memory_bytes };
+        target->known.gpus = set.gpus ?: seen.gpus;
+        target->known.memory_bytes = set.memory_bytes ?: seen.memory_bytes;
+    }
     /* A batch system grants only the GPUs that are asked for; elsewhere the first worker tells. */
     bool may_have_gpus =
         provider->starts_no_blocks || has_new_host || (provider->runs_here && !seen.cpus);
@@ -86,6 +121,14 @@ static void target_set_size(struct target *target)
         .gpus = (int)or_else(known.gpus, may_have_gpus ? MAX_GPUS : 0),
         .memory_bytes = or_else(known.memory_bytes, UNKNOWN_BYTES),
     };
+    size_heed_grants(&target->offer.size, &target->memory);
+    size_heed_grants(&target->known, &target->memory);
+}
+
+struct bound target_nodes_bound(const struct target *target)
+{
+    return bound_tighter(bound_of(&target->memory, LIMIT_NODES),
+                         bound_of(&target->memory, LIMIT_USER_NODES));
 }
 
 static int target_most_nodes(const struct target *target)
@@ -93,7 +136,7 @@ static int target_most_nodes(const struct target *target)
     if (!target->provider->is_batch)
         return 1;
     int most = (int)MIN(or_else(target->queue->max_nodes, UNKNOWN_COUNT),
-                        or_else(target->memory.max_nodes, UNKNOWN_COUNT));
+                        target_nodes_bound(target).limit);
     return most - most % target->queue->node_granularity;
 }
 
@@ -116,6 +159,17 @@ struct target target_of(const struct site *site, const struct settings *settings
     };
     target_set_times(&target);
     target_set_size(&target);
+    target.ask = queue->node;
+    target.most_nodes = target.offer.nodes;
+    target.most_node_ms = NEVER_MS;
+    return target;
+}
+
+/* A probe is sent even if it is likely to be refused: it is there to find out. */
+struct target target_of_probe(const struct site *site)
+{
+    struct target target = target_of(site, site->settings, site->settings->spec.queues.items);
+    target_fit(&target, NULL);
     return target;
 }
 
@@ -130,7 +184,7 @@ static bool target_has_host_for(const struct target *target, const struct shape 
     return false;
 }
 
-static struct veto veto_target(const struct target *target, const struct shape *shape)
+static struct veto veto_target(struct target *target, const struct shape *shape)
 {
     struct veto veto = veto_offer(&target->offer, shape);
     if (veto.cause)
@@ -140,7 +194,7 @@ static struct veto veto_target(const struct target *target, const struct shape *
     if (target->queue->node.gpus && !shape_wants_gpu_site(shape) &&
         !target->provider->starts_no_blocks)
         return (struct veto){ .cause = VETO_GPUS_ONLY };
-    return veto;
+    return target_fit(target, shape);
 }
 
 struct veto target_choose(const struct site *site, const struct shape *shape, struct target *best)
@@ -162,7 +216,7 @@ struct veto target_choose(const struct site *site, const struct shape *shape, st
 
 struct node_size target_node_size(const struct target *target, struct node_size least)
 {
-    struct node_size set = target->queue->node;
+    struct node_size set = target->ask;
     bool gets_all_gpus = set.gpus || (least.gpus && !set.cpus) || !target->provider->is_batch;
     return (struct node_size){
         .cpus = MAX(target->known.cpus, least.cpus),
@@ -176,7 +230,7 @@ struct node_size target_least_size(const struct target *target, const struct sha
 {
     struct node_size least = shape->needs.size;
     struct room room = room_of(target_node_size(target, least), target->queue);
-    if (target->queue->node.cpus && target->known.memory_bytes)
+    if (target->ask.cpus && target->known.memory_bytes)
         least.memory_bytes *= MAX(room_fits(&room, target->queue, shape), 1);
     return least;
 }
@@ -195,14 +249,15 @@ int target_unit_nodes(const struct target *target, const struct shape *shape)
 {
     if (!target->provider->is_batch)
         return 1;
-    return roundup(shape ? shape->needs.nodes : 1, target->queue->node_granularity);
+    return roundup(MAX(shape ? shape->needs.nodes : 1, target->least_nodes),
+                   target->queue->node_granularity);
 }
 
 int target_block_nodes(const struct target *target, int unit_nodes)
 {
     if (!target->queue->max_nodes)
         return unit_nodes;
-    return target->offer.nodes - target->offer.nodes % unit_nodes;
+    return MAX(target->most_nodes - target->most_nodes % unit_nodes, unit_nodes);
 }
 
 bool target_has_block(const struct target *target, const struct block *block)

@@ -14,6 +14,17 @@ bool size_holds(struct node_size size, struct node_size need)
            size.memory_bytes >= need.memory_bytes;
 }
 
+struct node_size size_greater(struct node_size a, struct node_size b)
+{
+    return (struct node_size){ MAX(a.cpus, b.cpus), MAX(a.gpus, b.gpus),
+                               MAX(a.memory_bytes, b.memory_bytes) };
+}
+
+bool size_equal(struct node_size a, struct node_size b)
+{
+    return size_holds(a, b) && size_holds(b, a);
+}
+
 struct room room_of(struct node_size size, const struct queue_spec *queue)
 {
     struct room room = { .size = size };
@@ -193,9 +204,10 @@ bool is_own_ending(enum reason reason)
 
 static struct task task_after_loss(const struct attempt *attempt, struct task task, int exit)
 {
-    if (!attempt->shape->policy.rerun || task.losses >= MAX_LOSSES)
+    bool counts = attempt->shares[0].worker->block->batch_cause != CAUSE_PREEMPTED;
+    if (!attempt->shape->policy.rerun || (counts && task.losses >= MAX_LOSSES))
         return task_ended(task, STATE_FAILED, REASON_LOST, exit);
-    task.losses++;
+    task.losses += counts;
     return task_pending(attempt->job, task);
 }
 
@@ -371,6 +383,8 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     bool was_cut_short = report.outcome.reason == REASON_LOST &&
                          block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
     job_learn(core, attempt->job, &report, was_cut_short);
+    if (task.losses > task_get(attempt->job, attempt->id.task).losses)
+        *VEC_PUSH(&worker->block->losses) = attempt->id;
     attempt_close(core, attempt, task);
 }
 
@@ -383,6 +397,21 @@ void attempt_lose(struct core *core, struct attempt *attempt)
         .detail = "its worker went away without a result",
     };
     attempt_end(core, attempt, &outcome, FAULT_OWN, task_after_attempt(attempt, &outcome));
+}
+
+/* The block turns out to have been preempted. */
+void block_refund_losses(struct core *core, struct block *block)
+{
+    VEC_FOREACH(id, &block->losses) {
+        struct job *job = job_of_task(core, id->run, id->task);
+        if (!job)
+            continue;
+        struct task task = task_get(job, id->task);
+        task.losses -= task.losses && !state_is_ended(task.state);
+        task_put(core, job, id->task, task);
+        job_refresh(core, job);
+    }
+    block->losses.count = 0;
 }
 
 /* For an attempt that never reached its worker: it does not count, and its number is free again. */

@@ -76,6 +76,7 @@ void block_record_free(struct block_record *record)
     free(record->batch_id);
     free(record->words);
     free(record->cause);
+    free(record->notice);
 }
 
 void block_send(struct core *core, const struct block *block, enum effect_kind kind)
@@ -122,6 +123,7 @@ void block_forget(struct core *core, struct block *block)
     if (!--block->site->blocks_listed && block->site->is_removed)
         site_forget(core, block->site);
     block_record_free(&block->stored);
+    free(block->losses.items);
     free(block);
 }
 
@@ -145,6 +147,8 @@ void block_retire(struct core *core, struct block *block)
     block->is_listed_live = false;
     TAILQ_REMOVE(&block->site->live, block, link);
     core->spent_blocks++;
+    if (block->started_ms)
+        block->site->released_ms = core->now_ms;
     plan_soon(core);
 }
 
@@ -183,11 +187,19 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
         block_set_host_aside(core, block, block->queue->idle_timeout_ms);
 }
 
+const char *block_excuse_text(const struct block *block)
+{
+    return block->batch_cause == CAUSE_PREEMPTED ? "the batch system preempted it"
+                                                 : "the batch system took a node away from it";
+}
+
 void block_end_without_workers(struct core *core, struct block *block)
 {
     bool is_over = block_is_over(block, core->now_ms);
     if (block->state == BLOCK_DRAINING)
         block_end(core, block, block->end_state, NULL);
+    else if (block->is_excused && (block->has_lost_worker || !block->joined) && !is_over)
+        block_end(core, block, BLOCK_DONE, block_excuse_text(block));
     else if (!block->joined)
         block_end(core, block, BLOCK_FAILED, "it ended before any worker had joined");
     else if (block->has_lost_worker && !is_over)

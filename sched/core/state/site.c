@@ -51,6 +51,19 @@ struct site *site_add(struct core *core, uint32_t id, const char *name)
     return site;
 }
 
+void lesson_free(struct lesson *lesson)
+{
+    free(lesson->words);
+    free(lesson->key);
+}
+
+void queue_forget_lessons(struct queue_memory *memory)
+{
+    VEC_FOREACH(lesson, &memory->lessons)
+        lesson_free(lesson);
+    memory->lessons.count = 0;
+}
+
 void site_fields_free(struct site_fields *fields)
 {
     VEC_FOREACH(memory, &fields->queues) {
@@ -58,6 +71,9 @@ void site_fields_free(struct site_fields *fields)
         free(memory->real_name);
         free(memory->host);
         free(memory->arch);
+        queue_forget_lessons(memory);
+        free(memory->lessons.items);
+        free(memory->told);
     }
     free(fields->queues.items);
     buf_free(&fields->text);
@@ -152,9 +168,39 @@ void site_note_result(struct core *core, const struct block *block)
     plan_soon(core);
 }
 
-void site_penalize(struct core *core, struct site *site)
+void block_penalize(struct core *core, struct block *block)
 {
-    edit_site(core, site)->score = fmax(site->score - SCORE_LOSS, fmin(site->score, SCORE_FLOOR));
+    struct site *site = block->site;
+    if (block->is_excused)
+        return;
+    double score = fmax(site->score - SCORE_LOSS, fmin(site->score, SCORE_FLOOR));
+    block->score_lost += site->score - score;
+    edit_site(core, site)->score = score;
+}
+
+/* For a block that was preempted or has lost a node. Its workers may have gone before that is told.
+ */
+void block_excuse(struct core *core, struct block *block)
+{
+    struct site *site = block->site;
+    edit_block(core, block)->is_excused = true;
+    edit_site(core, site)->score += block->score_lost;
+    if (block->has_backed_off && site->failures) {
+        edit_site(core, site)->failures--;
+        edit_site(core, site)->retry_ms = 0;
+    }
+    if (site->last_failed_block == block->base.id)
+        edit_site(core, site)->last_failed_block = 0;
+    block->score_lost = 0;
+    block->has_backed_off = false;
+    if (block->batch_cause == CAUSE_PREEMPTED)
+        block_refund_losses(core, block);
+    if (block->state == BLOCK_FAILED) {
+        edit_block(core, block)->state = BLOCK_DONE;
+        string_replace(&edit_block(core, block)->cause, block_excuse_text(block));
+        log_id(core, OBJECT_BLOCK, block->base.id, "%s", block_state_name(BLOCK_DONE));
+    }
+    plan_soon(core);
 }
 
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before)
@@ -209,13 +255,13 @@ static void site_cancel_unsent(struct core *core, struct site *site, const struc
             block_drain(core, block, "the block before it failed, so it was withdrawn");
 }
 
-void site_note_failed_block(struct core *core, const struct block *block)
+void site_note_failed_block(struct core *core, struct block *block)
 {
     struct site *site = block->site;
-    if (block->is_by_hand)
+    if (block->is_by_hand || block->is_excused)
         return;
     if (!block->has_lost_worker)
-        site_penalize(core, site);
+        block_penalize(core, block);
     edit_site(core, site)->last_failed_block = block->base.id;
     if (block->host && site_sets_host_aside(core, block))
         return;
@@ -225,6 +271,7 @@ void site_note_failed_block(struct core *core, const struct block *block)
         return; /* blocks that were requested together fail together, and count once */
     int64_t wait_ms = backoff_ms(FIRST_BACKOFF_MS, edit_site(core, site)->failures++);
     edit_site(core, site)->retry_ms = core->now_ms + wait_ms;
+    block->has_backed_off = true;
     due_by(&core->due.replan_ms, site->retry_ms);
     log_site(core, site, "backoff for=%s", duration_word(wait_ms).text);
 }

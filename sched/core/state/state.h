@@ -410,6 +410,13 @@ struct block {
         uint64_t tasks_run;
         int64_t busy_cpu_ms;
         bool is_at_provider, is_cancelling, is_probe, is_by_hand, has_lost_worker;
+        struct node_size charge; /* what each node counts as against the batch system's limits */
+        int meant_nodes;         /* the fewest that would have done */
+        int least_gpus;          /* on each node, since its queue demands them */
+        int64_t asked_ms;        /* if the batch system has shortened it; else 0 */
+        enum batch_cause batch_cause;
+        char *notice;
+        bool is_excused; /* its end is no fault of the site's */
     });
     int64_t idle_since_ms, unneeded_since_ms;
     struct worker_list workers;            /* but not lost ones */
@@ -417,6 +424,33 @@ struct block {
     bool has_gaps;                         /* an attempt here has outlived one of its nodes */
     bool is_stale;                         /* it has waited for replicate_after */
     bool is_listed_live, was_restored, has_draining_worker;
+
+    /* What its end has cost, in case the batch system then tells that it was no failure. */
+    double score_lost;
+    bool has_backed_off;
+    VEC(struct attempt_id) losses;
+};
+
+/* Stored. */
+enum lesson_origin {
+    LESSON_FINAL,   /* a refusal that would be repeated */
+    LESSON_PASSING, /* a wait or a refusal that may pass: it steers requests, and stops none */
+    LESSON_GRANTED, /* a block got less than it asked for */
+};
+
+/* What a block has shown of a limit. With the kind LIMIT_KINDS it bars requests like the block's.
+ */
+struct lesson {
+    enum limit_kind kind;
+    enum lesson_origin origin;
+    enum batch_cause cause;
+    int64_t amount;         /* that was refused or granted; of a bar, the nodes */
+    struct node_size least; /* of a bar */
+    uint32_t steps;         /* how many blocks in a row have tightened it */
+    uint32_t block;
+    uint32_t last_block; /* the last that was requested without this knowledge */
+    int64_t until_ms;
+    char *words, *key;
 };
 
 /* What has been learned of a queue, from the batch system and from workers. */
@@ -428,6 +462,11 @@ struct queue_memory {
     struct node_size reported, seen;
     char *host, *arch; /* of the latest worker */
     int64_t used_node_ms;
+    VEC(struct lesson) lessons;
+
+    /* These are not stored. */
+    struct queue_facts *told; /* or NULL; it has no name */
+    bool is_on_trial;         /* limits may be hidden, so one block goes ahead of the others */
 };
 
 #define HOST_MEMORY 8
@@ -468,6 +507,7 @@ struct site {
     char *note;
     bool is_learning, wants_probe;
     int64_t next_pass_ms;
+    int64_t released_ms; /* when a block that had run last gave its nodes back */
     struct host *hosts;
     size_t next_host;
     TAILQ_HEAD(block_list, block) live;
@@ -725,6 +765,8 @@ enum verdict list_verdict(struct core *core, struct job *job, enum verdict whole
 
 /* attempt.c */
 bool size_holds(struct node_size size, struct node_size need);
+struct node_size size_greater(struct node_size a, struct node_size b);
+bool size_equal(struct node_size a, struct node_size b);
 struct room room_of(struct node_size size, const struct queue_spec *queue);
 void room_take(struct room *room, const struct queue_spec *queue, const struct shape *shape,
                int64_t tasks); /* negative gives it back */
@@ -743,6 +785,7 @@ bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id i
 void attempt_end(struct core *core, struct attempt *attempt, const struct outcome *outcome,
                  enum fault fault, struct task task);
 void attempt_lose(struct core *core, struct attempt *attempt);
+void block_refund_losses(struct core *core, struct block *block);
 void attempt_undo(struct core *core, struct attempt *attempt);
 
 /* worker.c */
@@ -781,6 +824,7 @@ void block_forget(struct core *core, struct block *block);
 void blocks_trim(struct core *core);
 void block_retire(struct core *core, struct block *block);
 void block_end(struct core *core, struct block *block, enum block_state state, const char *cause);
+const char *block_excuse_text(const struct block *block);
 void block_end_without_workers(struct core *core, struct block *block);
 void block_review(struct core *core, struct block *block);
 void block_dismiss_idle(struct core *core, struct block *block);
@@ -798,6 +842,8 @@ enum site_state site_state(const struct site *site, int64_t now_ms);
 bool site_is_in_force(const struct site *site);
 bool site_is_usable(const struct site *site);
 struct site *site_add(struct core *core, uint32_t id, const char *name);
+void lesson_free(struct lesson *lesson);
+void queue_forget_lessons(struct queue_memory *memory);
 void site_fields_free(struct site_fields *fields);
 void site_forget(struct core *core, struct site *site);
 void site_ask_provider(struct core *core, struct site *site);
@@ -808,10 +854,11 @@ void settings_release(struct core *core, struct settings *settings);
 double site_weight(const struct site *site);
 int64_t site_task_limit(const struct site *site); /* 0: none */
 void site_note_result(struct core *core, const struct block *block);
-void site_penalize(struct core *core, struct site *site);
+void block_penalize(struct core *core, struct block *block);
+void block_excuse(struct core *core, struct block *block);
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before);
 void block_set_host_aside(struct core *core, const struct block *block, int64_t first_ms);
-void site_note_failed_block(struct core *core, const struct block *block);
+void site_note_failed_block(struct core *core, struct block *block);
 struct host *host_find(const struct site *site, const char *name);
 struct host *host_get(struct site *site, const char *name);
 void host_release(struct host *host);

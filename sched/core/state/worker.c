@@ -167,7 +167,7 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
     }
     edit_worker(core, worker)->is_silent = how == DEPARTURE_SILENT;
     edit_block(core, block)->has_lost_worker = true;
-    site_penalize(core, block->site);
+    block_penalize(core, block);
     worker_set_lost(core, worker, core->now_ms);
 }
 
