@@ -173,6 +173,9 @@ static void ask_node(struct pilot_script *script)
     if (is_whole && queue) {
         const struct node_kind *kind = queue_usual_kind(queue, node, request->nodes);
         int64_t slots = kind && !script->is_whole_node ? kind->size.cpus : 0;
+        if (request_only_host(request) || script_overrides(script, "-m select"))
+            for (size_t i = 0; i < queue->kind_count; i++) /* the chosen hosts may be of any kind */
+                slots = MIN(slots, queue->kinds[i].size.cpus);
         if (queue->limits[LIMIT_CPUS].value)
             slots = MIN(slots, queue->limits[LIMIT_CPUS].value / request->nodes);
         slots = MAX(slots, howmany(queue->limits[LIMIT_LEAST_CPUS].value, request->nodes));

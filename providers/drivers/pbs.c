@@ -175,6 +175,8 @@ static int add_directives(struct pilot_script *script, struct error *error)
     struct queue_facts queue = { 0 };
     if (!script_overrides(script, "-q"))
         pbs_describe_queue(script->listing, request, &queue);
+    if (request_only_host(request) && queue.kind_count > 1)
+        queue.kind_count = 0; /* it may be of any kind */
     struct node_size node = size_chunk(script, &queue);
     if (is_torque)
         ask_torque(script, node);

@@ -92,7 +92,7 @@ static void expect_cause(const struct driver *driver, const char *answer, enum b
 #define PBS_JOB(state, rest) "Job Id: 1.s\n job_state = " state "\n " rest "\n"
 #define LSF_JOB(state, reason)                                                                     \
     "{\"RECORDS\": [{\"JOBID\": \"1\", \"STAT\": \"" state "\", \"EXIT_REASON\": \"" reason "\"}]" \
-                                                                                            "}"
+    "}"
 #define CONDOR_IDLE "1\ta\t1\t-\t-\t-\t-\t-\t-\n\f\fThe Requirements expression for job 1.000 is\n"
 
 static void causes_are_those_that_were_told(void **state)
@@ -358,6 +358,10 @@ static void a_required_host_is_named_for_one_node(void **state)
     expect_directives(&pbs_driver, NULL, two, "select=2:ncpus=1|");
     expect_directives(&pbs_driver, torque_queues, one, "-l nodes=n7:ppn=1|");
     expect_directives(&lsf_driver, NULL, one, "-m n7|");
+    one.queue = "route";
+    expect_directives(&pbs_driver, pro_queues, one, "select=1:ncpus=1:host=n7|");
+    one.queue = "a";
+    expect_directives(&lsf_driver, "QUEUE: a\n\fQUEUE: a\n5 32 64G\n1 8 9G\n", one, "-n 8|");
     expect_directives(&condor_driver, NULL, one, "requirements = Machine == \"n7\"|");
 }
 
