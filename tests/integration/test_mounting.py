@@ -144,7 +144,7 @@ def test_a_new_mount_may_follow_a_lazy_unmount_at_once(mount):
 def test_a_detached_scheduler_is_listed_and_stopped_and_spares_the_next_mount(mount):
     other = Mount(mount.home)
     other.state_dir = mount.home / "other-state"
-    with open(mount / "wait"):
+    with os.scandir(mount):  # before libfuse 3.11, a child's close of a file waits for the mount
         os.kill(mount.pid, signal.SIGSTOP)
         try:
             mount.command(["fusermount3", "-uz", mount.path])

@@ -1,6 +1,6 @@
 # Builds for other systems than this one, each into a folder of $(BUILD), and runs tests there.
 # These tests reach what differs between systems: libfuse, SQLite, libuv and the C library.
-SYSTEM_TESTS ?= $(addprefix tests/integration/test_,mounting.py upgrade.py task_endings.py)
+SYSTEM_TESTS ?= $(addprefix tests/integration/test_,mounting.py formats.py task_endings.py)
 SYSTEM_CFLAGS ?= -O0
 SYSTEM_BUILD = $(BUILD)/$(@:test-%=%)
 SYSTEM_MAKE = tests/systems/$(@:test-%=%) env -u MAKEFLAGS make -s -j$(shell nproc) \
