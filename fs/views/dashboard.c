@@ -52,12 +52,6 @@ struct screen_table {
     bool is_counted; /* the title says so when rows are left out */
 };
 
-static void row_end(struct screen_table *table, struct buf *row)
-{
-    strings_add(&table->rows, buf_text(row));
-    buf_free(row);
-}
-
 /* In the smallest unit of time in which a task ends. */
 static void rate_add(struct buf *row, double per_second)
 {
@@ -84,7 +78,7 @@ static void progress_add(struct screen_table *table, const char *name, struct ta
         rate_add(&row, pace.tasks_per_second);
     if (pace.to_finish_ms >= 0)
         buf_printf(&row, " %8s", duration_word(roundup(pace.to_finish_ms + 1, SECOND_MS)).text);
-    row_end(table, &row);
+    *VEC_PUSH(&table->rows) = buf_take(&row);
 }
 
 static struct screen_table jobs_table(const struct view_context *ctx)
@@ -112,29 +106,25 @@ static struct screen_table jobs_table(const struct view_context *ctx)
     return table;
 }
 
-static void site_add(const struct site_info *site, struct screen_table *table)
-{
-    struct buf row = { 0 };
-    text_add_cell(&row, site->name, NAME_COLUMNS);
-    buf_printf(&row, " %-8s %7" PRIu32 " %6" PRIu32 " %7" PRIu32 " %8" PRId64,
-               site_state_name(site->state), site->blocks_running, site->blocks_queued,
-               site->workers, site->cpus);
-    if (site->cpus)
-        buf_printf(&row, " %5" PRId64 "%%", 100 * site->cpus_busy / site->cpus);
-    else
-        buf_printf(&row, " %6s", "-");
-    buf_printf(&row, " %11.2f", site->node_hours);
-    row_end(table, &row);
-}
-
 static void sites_add(const struct view_context *ctx, bool quiet_ones, struct screen_table *table)
 {
     struct site_info site = { 0 };
     while (core_site_after(ctx->core, ctx->now_ms, site.id, &site)) {
         bool is_quiet = !site.blocks_queued && !site.blocks_running &&
                         (site.state == SITE_READY || site.state == SITE_PAUSED);
-        if (is_quiet == quiet_ones)
-            site_add(&site, table);
+        if (is_quiet != quiet_ones)
+            continue;
+        struct buf row = { 0 };
+        text_add_cell(&row, site.name, NAME_COLUMNS);
+        buf_printf(&row, " %-8s %7" PRIu32 " %6" PRIu32 " %7" PRIu32 " %8" PRId64,
+                   site_state_name(site.state), site.blocks_running, site.blocks_queued,
+                   site.workers, site.cpus);
+        if (site.cpus)
+            buf_printf(&row, " %5" PRId64 "%%", 100 * site.cpus_busy / site.cpus);
+        else
+            buf_printf(&row, " %6s", "-");
+        buf_printf(&row, " %11.2f", site.node_hours);
+        *VEC_PUSH(&table->rows) = buf_take(&row);
     }
 }
 
@@ -150,28 +140,25 @@ static struct screen_table sites_table(const struct view_context *ctx)
     return table;
 }
 
-static void failure_add(const struct view_context *ctx, const struct failure *failure,
-                        struct screen_table *table)
-{
-    struct job_info job;
-    if (!core_run(ctx->core, failure->id.run, &job))
-        return;
-    struct buf row = { 0 };
-    text_add_cell(&row, job.name, NAME_COLUMNS);
-    buf_printf(&row, " %-12" PRId64 " %-10s %4d %8s ago", indexes_at(job.indexes, failure->id.task),
-               reason_name(failure->reason), failure->exit,
-               duration_word((ctx->now_ms - failure->ended_ms) / SECOND_MS * SECOND_MS).text);
-    row_end(table, &row);
-}
-
 static struct screen_table failures_table(const struct view_context *ctx)
 {
     struct screen_table table = {
         .title = "RECENT FAILURES",
         .headings = "TASK         REASON     EXIT         WHEN",
     };
-    for (size_t i = 0; i < ctx->summary.failure_count; i++)
-        failure_add(ctx, &ctx->summary.failures[i], &table);
+    for (size_t i = 0; i < ctx->summary.failure_count; i++) {
+        const struct failure *failure = &ctx->summary.failures[i];
+        struct job_info job;
+        if (!core_run(ctx->core, failure->id.run, &job))
+            continue;
+        struct buf row = { 0 };
+        text_add_cell(&row, job.name, NAME_COLUMNS);
+        buf_printf(&row, " %-12" PRId64 " %-10s %4d %8s ago",
+                   indexes_at(job.indexes, failure->id.task), reason_name(failure->reason),
+                   failure->exit,
+                   duration_word((ctx->now_ms - failure->ended_ms) / SECOND_MS * SECOND_MS).text);
+        *VEC_PUSH(&table.rows) = buf_take(&row);
+    }
     return table;
 }
 
@@ -205,23 +192,18 @@ static void table_add(struct buf *out, struct screen_table *table)
     strings_free(&table->rows);
 }
 
-static void foot_show(const struct view_context *ctx, struct buf *out)
-{
-    buf_puts(out, "\n");
-    const char *crowding = service_crowding(ctx->service);
-    if (crowding)
-        buf_printf(out, "Workers are kept out: %s.\n", crowding);
-    if (service_trouble(ctx->service))
-        trouble_explain(ctx, out);
-    else
-        core_explain_bottleneck(ctx->core, ctx->now_ms, out);
-}
-
 void dashboard_show(const struct view_context *ctx, struct buf *out)
 {
     struct buf head = { 0 }, foot = { 0 }, folded_foot = { 0 };
     summary_facts(ctx, &(struct facts){ .out = &head });
-    foot_show(ctx, &foot);
+    buf_puts(&foot, "\n");
+    const char *crowding = service_crowding(ctx->service);
+    if (crowding)
+        buf_printf(&foot, "Workers are kept out: %s.\n", crowding);
+    if (service_trouble(ctx->service))
+        trouble_explain(ctx, &foot);
+    else
+        core_explain_bottleneck(ctx->core, ctx->now_ms, &foot);
     int rows =
         text_add_folded(out, buf_text(&head)) + text_add_folded(&folded_foot, buf_text(&foot));
     struct screen_table tables[] = { jobs_table(ctx), sites_table(ctx), failures_table(ctx) };

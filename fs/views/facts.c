@@ -25,30 +25,21 @@ void facts_end(struct facts *facts)
     json_decref(facts->object);
 }
 
-/* Takes over value. */
+/* Takes over value. If that is null, the text is left out. */
 static void fact_add(struct facts *facts, const char *key, json_t *value, const char *text)
 {
     if (facts->object) {
         json_object_set_new(facts->object, key, value);
         return;
     }
+    buf_printf(facts->out, "%s = %s\n", key, json_is_null(value) ? "" : text);
     json_decref(value);
-    buf_printf(facts->out, "%s = %s\n", key, text);
-}
-
-static void fact_unknown(struct facts *facts, const char *key)
-{
-    fact_add(facts, key, json_null(), "");
 }
 
 void fact_text(struct facts *facts, const char *key, const char *text)
 {
-    if (!text) {
-        fact_unknown(facts, key);
-        return;
-    }
     struct buf escaped = { 0 };
-    text_add_escaped(&escaped, bytes_of(text));
+    text_add_escaped(&escaped, bytes_of(text ? text : ""));
     fact_add(facts, key, text_json(text), buf_text(&escaped));
     buf_free(&escaped);
 }
@@ -63,27 +54,22 @@ void fact_integer(struct facts *facts, const char *key, int64_t value)
 void fact_count(struct facts *facts, const char *key, int64_t count)
 {
     if (count < 0)
-        fact_unknown(facts, key);
+        fact_text(facts, key, NULL);
     else
         fact_integer(facts, key, count);
 }
 
 void fact_duration(struct facts *facts, const char *key, int64_t ms)
 {
-    if (ms < 0)
-        fact_unknown(facts, key);
-    else
-        fact_add(facts, key,
-                 ms % SECOND_MS ? json_real((double)ms / SECOND_MS) : json_integer(ms / SECOND_MS),
-                 duration_word(ms).text);
+    json_t *seconds = ms < 0           ? json_null()
+                      : ms % SECOND_MS ? json_real((double)ms / SECOND_MS)
+                                       : json_integer(ms / SECOND_MS);
+    fact_add(facts, key, seconds, duration_word(ms).text);
 }
 
 void fact_size(struct facts *facts, const char *key, int64_t bytes)
 {
-    if (bytes < 0)
-        fact_unknown(facts, key);
-    else
-        fact_add(facts, key, json_integer(bytes), size_word(bytes).text);
+    fact_add(facts, key, bytes < 0 ? json_null() : json_integer(bytes), size_word(bytes).text);
 }
 
 void fact_time(struct facts *facts, const char *key, int64_t ms)

@@ -10,7 +10,10 @@
 
 /* What the store knows of a job or a task, beyond what the core keeps in memory. */
 struct history {
-    int status; /* not 0 if the store could not be read; then what follows may be missing */
+    struct snapshot *snapshot; /* that it is fetched for */
+    struct journal *journal;
+    uint32_t own_task; /* whose changes and item count, or ALL_TASKS */
+    int status;        /* not 0 if the store could not be read; then what follows may be missing */
     struct error error;
 
     char *cwd, *env_from;
@@ -26,8 +29,9 @@ struct history {
     uint32_t task, attempts;
     int64_t first_started_ms;
     struct usage usage;
-    struct attempt_report last; /* id.number is 0 if there is none */
-    struct buf last_error_line; /* the end of its stderr, if it failed */
+    struct attempt_report last;  /* id.number is 0 if there is none */
+    struct strings last_strings; /* what last points to */
+    struct buf last_error_line;  /* the end of its stderr, if it failed */
 };
 
 /* ---- status ---- */
@@ -48,32 +52,28 @@ static bool is_task_view(const struct view_context *ctx)
     return ctx->subject.kind == OBJECT_TASK;
 }
 
-static struct work_status progress_of_report(const struct attempt_report *report)
-{
-    return (struct work_status){
-        .state = report->state,
-        .reason = report->outcome.reason,
-        .exit = task_exit(report->state, report->outcome.exit),
-        .started_ms = report->started_ms,
-        .ended_ms = report->ended_ms,
-        .usage = report->id.number ? &report->outcome.usage : NULL,
-        .site = report->site,
-        .host = report->host,
-        .block = report->block,
-        .worker = report->worker,
-    };
-}
-
 /* The subject's running attempt, or else the one in its history. */
 static struct work_status progress_of_attempt(const struct view_context *ctx,
                                               const struct history *history)
 {
     struct attempt_info attempt;
     struct worker_info worker;
+    const struct attempt_report *last = &history->last;
     uint32_t number = ctx->subject.attempt;
     if (!core_attempt(ctx->core, ctx->job.run, view_task(ctx), &attempt) ||
         (number && number != attempt.id.number) || !core_worker(ctx->core, attempt.worker, &worker))
-        return progress_of_report(&history->last);
+        return (struct work_status){
+            .state = last->state,
+            .reason = last->outcome.reason,
+            .exit = task_exit(last->state, last->outcome.exit),
+            .started_ms = last->started_ms,
+            .ended_ms = last->ended_ms,
+            .usage = last->id.number ? &last->outcome.usage : NULL,
+            .site = last->site,
+            .host = last->host,
+            .block = last->block,
+            .worker = last->worker,
+        };
     return (struct work_status){
         .state = STATE_RUNNING,
         .exit = UNKNOWN,
@@ -201,13 +201,6 @@ static void status_show(const struct view_context *ctx, const struct history *hi
 
 /* ---- why, exit and env ---- */
 
-/* If so, the core has already said how, and attempt_explain need not. */
-static bool task_has_failed(const struct view_context *ctx, uint32_t task)
-{
-    struct task_info info;
-    return core_task(ctx->core, ctx->job.run, task, &info) && info.state == STATE_FAILED;
-}
-
 static void attempt_explain(const struct view_context *ctx, const struct history *history,
                             struct buf *out)
 {
@@ -219,9 +212,13 @@ static void attempt_explain(const struct view_context *ctx, const struct history
         buf_printf(out, " of task %" PRId64, indexes_at(ctx->job.indexes, last->id.task));
     buf_printf(out, " ran for %s on ", duration_word(last->outcome.elapsed_ms).text);
     text_add_escaped(out, bytes_of(last->host ? last->host : "its worker"));
+    /* Of a task that has failed, the core has already said how. */
+    struct task_info task;
+    bool has_failed =
+        core_task(ctx->core, ctx->job.run, last->id.task, &task) && task.state == STATE_FAILED;
     if (last->preempted)
         buf_puts(out, " and was preempted");
-    else if (last->state == STATE_FAILED && !task_has_failed(ctx, last->id.task))
+    else if (last->state == STATE_FAILED && !has_failed)
         buf_printf(out, " and failed (reason %s, code %d)", reason_name(last->outcome.reason),
                    last->outcome.exit);
     buf_puts(out, ".\n");
@@ -279,15 +276,6 @@ static void env_show(const struct history *history, struct buf *out)
 
 /* ---- Fetching the history ---- */
 
-struct history_request {
-    struct snapshot *snapshot;
-    const struct service *service;
-    struct journal *journal;
-    uint32_t own_task; /* whose changes and item count, or ALL_TASKS */
-    struct history history;
-    struct strings report_strings; /* what history.last points to */
-};
-
 int task_exit(enum state state, int last_exit)
 {
     if (!state_is_ended(state))
@@ -329,21 +317,21 @@ static int item_note(void *context, uint32_t task, struct bytes item)
 
 static int source_note(void *context, const struct source *source)
 {
-    struct history_request *request = context;
-    struct history *history = &request->history;
-    uint32_t task = request->own_task;
+    struct history *history = context;
+    uint32_t task = history->own_task;
     struct pairs changes = { 0 };
     int status = 0;
     if (task != ALL_TASKS)
-        status = journal_changes(request->journal, source->run, task, &changes);
+        status = journal_changes(history->journal, source->run, task, &changes);
     if (status == 0 && task != ALL_TASKS && source->item_count)
-        status = journal_items(request->journal, source->run, task, task + 1, item_note, history);
+        status = journal_items(history->journal, source->run, task, task + 1, item_note, history);
     struct error shown_by_the_core;
     history->has_spec =
         !source->problem && source_parse(source, &changes, &history->spec, &shown_by_the_core) == 0;
     pairs_free(&changes);
     if (history->has_spec) {
-        history->cwd = source_directory(request->service, source, history->spec.cwd);
+        history->cwd =
+            source_directory(history->snapshot->views->service, source, history->spec.cwd);
         history->env_from = source_environment_origin(source, &history->spec);
     }
     return status;
@@ -359,29 +347,27 @@ static const char *string_keep(struct strings *kept, const char *text)
 
 static int report_note(void *context, const struct attempt_report *report)
 {
-    struct history_request *request = context;
-    struct history *history = &request->history;
+    struct history *history = context;
     if (!history->last.id.number)
         history->first_started_ms = report->started_ms;
     usage_add(&history->usage, &report->outcome.usage);
-    strings_free(&request->report_strings);
+    strings_free(&history->last_strings);
     history->last = *report;
-    history->last.site = string_keep(&request->report_strings, report->site);
-    history->last.host = string_keep(&request->report_strings, report->host);
-    history->last.outcome.detail = string_keep(&request->report_strings, report->outcome.detail);
+    history->last.site = string_keep(&history->last_strings, report->site);
+    history->last.host = string_keep(&history->last_strings, report->host);
+    history->last.outcome.detail = string_keep(&history->last_strings, report->outcome.detail);
     return 0;
 }
 
-static int attempts_fetch(struct history_request *request, uint64_t run)
+static int attempts_fetch(struct history *history, uint64_t run)
 {
-    struct history *history = &request->history;
     struct attempt_id first = { run, history->task, 1 };
     struct attempt_id last = { run, history->task, history->attempts };
-    int status = journal_reports(request->journal, first, last, report_note, request);
-    if (status < 0 || history->last.state != STATE_FAILED || request->snapshot->view != VIEW_WHY)
+    int status = journal_reports(history->journal, first, last, report_note, history);
+    if (status < 0 || history->last.state != STATE_FAILED || history->snapshot->view != VIEW_WHY)
         return status;
     struct buf *line = &history->last_error_line;
-    status = stderr_tail_fetch(request->journal, history->last.id, ERROR_LINE_BYTES, line);
+    status = stderr_tail_fetch(history->journal, history->last.id, ERROR_LINE_BYTES, line);
     const char *newline = memrchr(buf_text(line), '\n', line->len);
     if (newline)
         buf_drop_front(line, newline + 1 - line->data);
@@ -390,14 +376,14 @@ static int attempts_fetch(struct history_request *request, uint64_t run)
 
 static int history_fetch(void *context, struct journal *journal)
 {
-    struct history_request *request = context;
-    uint64_t run = request->snapshot->subject.run;
-    request->journal = journal;
-    int status = journal_source(journal, run, source_note, request);
-    if (status == 0 && request->snapshot->view == VIEW_ENV)
-        status = journal_environment(journal, run, &request->history.environment);
-    else if (status == 0 && request->history.attempts)
-        status = attempts_fetch(request, run);
+    struct history *history = context;
+    uint64_t run = history->snapshot->subject.run;
+    history->journal = journal;
+    int status = journal_source(journal, run, source_note, history);
+    if (status == 0 && history->snapshot->view == VIEW_ENV)
+        status = journal_environment(journal, run, &history->environment);
+    else if (status == 0 && history->attempts)
+        status = attempts_fetch(history, run);
     return status;
 }
 
@@ -414,23 +400,9 @@ static void history_choose_attempts(const struct view_context *ctx, struct histo
         history->attempts = MIN(history->attempts, ctx->subject.attempt);
 }
 
-static void request_free(struct history_request *request)
+static int history_show(const struct view_context *ctx, const struct history *history)
 {
-    struct history *history = &request->history;
-    if (history->has_spec)
-        job_spec_free(&history->spec);
-    free(history->cwd);
-    free(history->env_from);
-    free(history->item);
-    buf_free(&history->environment);
-    buf_free(&history->last_error_line);
-    strings_free(&request->report_strings);
-    free(request);
-}
-
-static int history_show(const struct view_context *ctx, const struct history *history,
-                        struct snapshot *snapshot)
-{
+    struct snapshot *snapshot = history->snapshot;
     switch (snapshot->view) {
     case VIEW_WHY:
         why_show(ctx, history, &snapshot->text);
@@ -449,9 +421,9 @@ static int history_show(const struct view_context *ctx, const struct history *hi
 
 static void history_fetched(void *context, int status, const struct error *error)
 {
-    struct history_request *request = context;
-    struct snapshot *snapshot = request->snapshot;
-    struct history *history = &request->history, wanted = { 0 };
+    struct history *history = context;
+    struct snapshot *snapshot = history->snapshot;
+    struct history wanted = { 0 };
     history->status = status;
     if (status < 0)
         history->error = *error;
@@ -462,11 +434,19 @@ static void history_fetched(void *context, int status, const struct error *error
         if (wanted.task != history->task || wanted.attempts != history->attempts)
             job_take(&ctx, snapshot);
         else
-            snapshot_finish(snapshot, history_show(&ctx, history, snapshot));
+            snapshot_finish(snapshot, history_show(&ctx, history));
     } else {
         snapshot_finish(snapshot, -ENOENT);
     }
-    request_free(request);
+    if (history->has_spec)
+        job_spec_free(&history->spec);
+    free(history->cwd);
+    free(history->env_from);
+    free(history->item);
+    buf_free(&history->environment);
+    buf_free(&history->last_error_line);
+    strings_free(&history->last_strings);
+    free(history);
 }
 
 void job_take(const struct view_context *ctx, struct snapshot *snapshot)
@@ -476,10 +456,9 @@ void job_take(const struct view_context *ctx, struct snapshot *snapshot)
         snapshot_finish(snapshot, 0);
         return;
     }
-    struct history_request *request = xcalloc(1, sizeof *request);
-    request->snapshot = snapshot;
-    request->service = ctx->service;
-    request->own_task = view_task(ctx);
-    history_choose_attempts(ctx, &request->history);
-    views_fetch(ctx->views, history_fetch, history_fetched, request);
+    struct history *history = xcalloc(1, sizeof *history);
+    history->snapshot = snapshot;
+    history->own_task = view_task(ctx);
+    history_choose_attempts(ctx, history);
+    views_fetch(ctx->views, history_fetch, history_fetched, history);
 }

@@ -1,9 +1,248 @@
-/* report.html: its text and tables. It has no script, and its policy forbids any request. */
+/* report.html: its charts, text and tables. It has no script, and its policy forbids any request.
+ */
 #include "fs/views/report.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+/* ---- The charts: each is one SVG element, and all share one axis of time ---- */
+
+#define CHART_WIDTH 1100
+#define PLOT_LEFT 150.0
+#define PLOT_WIDTH 920.0
+#define PLOT_TOP 8.0
+#define PLOT_HEIGHT 130.0
+#define AXIS_HEIGHT 24.0
+#define MAX_TICKS 10
+
+#define TIMELINE_HEIGHT 360.0 /* shared by the rows, within these two bounds */
+#define MIN_ROW_HEIGHT 22.0
+#define MAX_ROW_HEIGHT 72.0
+#define ROW_GAP 6.0
+#define LABEL_COLUMNS 18
+#define MAX_LANES 64
+#define MAX_DRAWN_TASKS 2000
+
+/* A stripe of the plot, across its whole width. */
+struct band {
+    double top, height;
+};
+
+/* Gives each point's mean, and returns the highest. */
+static double series_means(const struct series *series, double means[SERIES_POINTS])
+{
+    double level = 0, highest = 0;
+    for (int point = 0; point < SERIES_POINTS; point++) {
+        level += series->steps[point];
+        means[point] = MAX(level + series->parts[point], 0);
+        highest = MAX(highest, means[point]);
+    }
+    return highest;
+}
+
+static double x_of(const struct report_data *data, int64_t ms)
+{
+    return PLOT_LEFT + PLOT_WIDTH * span_fraction(data->span, ms);
+}
+
+static int64_t tick_choose_ms(int64_t span_ms)
+{
+    static const int64_t ticks_ms[] = {
+        200,
+        500,
+        SECOND_MS,
+        2 * SECOND_MS,
+        5 * SECOND_MS,
+        10 * SECOND_MS,
+        30 * SECOND_MS,
+        MINUTE_MS,
+        2 * MINUTE_MS,
+        5 * MINUTE_MS,
+        10 * MINUTE_MS,
+        30 * MINUTE_MS,
+        HOUR_MS,
+        2 * HOUR_MS,
+        6 * HOUR_MS,
+        12 * HOUR_MS,
+    };
+    for (size_t i = 0; i < COUNT_OF(ticks_ms); i++)
+        if (span_ms <= MAX_TICKS * ticks_ms[i])
+            return ticks_ms[i];
+    return howmany(span_ms, MAX_TICKS * DAY_MS) * DAY_MS;
+}
+
+/* Opens the element, and draws the axis of time under a plot of that height. */
+static void chart_begin(const struct report_data *data, const char *id, double height,
+                        struct buf *out)
+{
+    double bottom = PLOT_TOP + height;
+    buf_printf(out, "<svg id=\"%s\" role=\"img\" viewBox=\"0 0 %d %.0f\">\n", id, CHART_WIDTH,
+               bottom + AXIS_HEIGHT);
+    int64_t span_ms = data->span.to_ms - data->span.from_ms;
+    for (int64_t ms = 0; ms <= span_ms; ms += tick_choose_ms(span_ms)) {
+        double x = x_of(data, data->span.from_ms + ms);
+        buf_printf(out,
+                   "<path class=\"grid\" d=\"M%.1f %.0fV%.0f\"/>"
+                   "<text class=\"tick\" x=\"%.1f\" y=\"%.0f\">%s</text>\n",
+                   x, PLOT_TOP, bottom + 4, x, bottom + 18, duration_word(ms).text);
+    }
+}
+
+/* A step for each point, with none where the height stays the same. */
+static void area_add(const struct series *series, double ceiling, struct band band,
+                     const char *class, struct buf *out)
+{
+    double means[SERIES_POINTS], bottom = band.top + band.height, drawn = 0;
+    series_means(series, means);
+    buf_printf(out, "<path class=\"%s\" d=\"M%.0f %.1f", class, PLOT_LEFT, bottom);
+    for (int point = 0; point < SERIES_POINTS; point++) {
+        double height = band.height * MIN(means[point] / ceiling, 1);
+        if (fabs(height - drawn) < 0.1)
+            continue;
+        buf_printf(out, "H%.1fV%.1f", PLOT_LEFT + PLOT_WIDTH * point / SERIES_POINTS,
+                   bottom - height);
+        drawn = height;
+    }
+    buf_printf(out, "H%.0fV%.1fZ\"/>\n", PLOT_LEFT + PLOT_WIDTH, bottom);
+}
+
+static double series_highest(const struct series *series)
+{
+    double means[SERIES_POINTS];
+    return series_means(series, means);
+}
+
+/* Draws a scale that reaches highest and has a round number at its middle. Returns its top. */
+static double scale_add(double highest, const char *unit, struct buf *out)
+{
+    double half = MAX(round(highest * 1000) / 1000, 2) / 2, digit = pow(10, floor(log10(half)));
+    double step = digit >= 10 && half < 3 * digit ? digit / 5 : digit;
+    half = ceil(half / step) * step;
+    for (int line = 0; line <= 2; line++) {
+        double y = PLOT_TOP + PLOT_HEIGHT * (2 - line) / 2;
+        buf_printf(out,
+                   "<path class=\"grid\" d=\"M%.0f %.0fh%.0f\"/>"
+                   "<text class=\"label\" x=\"%.0f\" y=\"%.0f\">%.0f %s</text>\n",
+                   PLOT_LEFT, y, PLOT_WIDTH, PLOT_LEFT - 8, y, half * line, line == 2 ? unit : "");
+    }
+    return 2 * half;
+}
+
+static void task_name_add(const struct view_context *ctx, struct attempt_id id, struct buf *out)
+{
+    struct job_info job;
+    if (!core_run(ctx->core, id.run, &job)) {
+        buf_puts(out, "a removed job");
+        return;
+    }
+    text_add_html(out, job.name);
+    if (job.is_array)
+        buf_printf(out, ", task %" PRId64, indexes_at(job.indexes, id.task));
+}
+
+/* Leaves the element open, for its title. */
+static void box_begin(const struct report_data *data, struct time_span span, struct band band,
+                      const char *class, struct buf *out)
+{
+    double left = x_of(data, span.from_ms);
+    buf_printf(out,
+               "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"><title>",
+               class, left, band.top, MAX(x_of(data, span.to_ms) - left, 1.5), band.height);
+}
+
+static int attempt_compare_start(const void *a, const void *b)
+{
+    int64_t left = ((const struct charted_attempt *)a)->span.from_ms;
+    int64_t right = ((const struct charted_attempt *)b)->span.from_ms;
+    return COMPARE(left, right);
+}
+
+/* A lane for each cpu. Which cpus a task had is not recorded, so it takes the first free ones. */
+static void tasks_add(const struct view_context *ctx, const struct report_data *data,
+                      struct block_activity *block, int lanes, struct band row, struct buf *out)
+{
+    int64_t free_from_ms[MAX_LANES] = { 0 };
+    double lane_height = row.height / lanes;
+    qsort(block->attempts.items, block->attempts.count, sizeof *block->attempts.items,
+          attempt_compare_start);
+    VEC_FOREACH(attempt, &block->attempts) {
+        for (int lane = 0, wanted = attempt->cpus; lane < lanes && wanted; lane++) {
+            int first = lane;
+            for (; lane < lanes && wanted && free_from_ms[lane] <= attempt->span.from_ms; wanted--)
+                free_from_ms[lane++] = attempt->span.to_ms;
+            if (lane == first)
+                continue;
+            struct band band = { row.top + row.height - lane * lane_height,
+                                 (lane - first) * lane_height };
+            box_begin(data, attempt->span, band, state_name(attempt->state), out);
+            task_name_add(ctx, attempt->id, out);
+            buf_printf(out, ": %s, %s</title></rect>\n", state_name(attempt->state),
+                       duration_word(attempt->span.to_ms - attempt->span.from_ms).text);
+        }
+    }
+}
+
+static void block_box_add(const struct report_data *data, const struct block_info *block,
+                          struct time_span span, struct band band, const char *class,
+                          struct buf *out)
+{
+    if (span.to_ms <= span.from_ms)
+        return;
+    box_begin(data, span, band, class, out);
+    buf_printf(out, "Block %" PRIu32 " of ", block->id);
+    text_add_html(out, block->site_name);
+    buf_printf(out, " (%s): %d node%s, %d cpu%s, %" PRIu64 " task%s; here for %s</title></rect>\n",
+               block_state_name(block->state), block->nodes, plural(block->nodes), block->cpus,
+               plural(block->cpus), block->tasks_run, plural((int64_t)block->tasks_run),
+               duration_word(span.to_ms - span.from_ms).text);
+}
+
+static void block_frame_add(const struct report_data *data, const struct block_info *block,
+                            struct band row, struct buf *out)
+{
+    struct buf name = { 0 };
+    text_add_cell(&name, block->site_name, LABEL_COLUMNS - 4);
+    buf_printf(out, "<text class=\"label\" x=\"%.0f\" y=\"%.1f\">", PLOT_LEFT - 8,
+               row.top + row.height / 2);
+    text_add_html(out, buf_text(&name));
+    buf_printf(out, " #%" PRIu32 "</text>\n", block->id);
+    buf_free(&name);
+    struct time_span running = block_running_span(block, data->span.to_ms);
+    struct time_span queued = { block->requested_ms, running.from_ms };
+    block_box_add(data, block, queued, (struct band){ row.top + row.height / 2 - 2, 4 },
+                  block->state == BLOCK_FAILED && !block->started_ms ? "failed" : "queued", out);
+    block_box_add(data, block, running, row, "idle", out);
+}
+
+static void timeline_add(const struct view_context *ctx, struct report_data *data, struct buf *out)
+{
+    double count = (double)data->blocks.count;
+    double pitch = fmin(fmax(TIMELINE_HEIGHT / count, MIN_ROW_HEIGHT), MAX_ROW_HEIGHT);
+    chart_begin(data, "timeline", pitch * count, out);
+    uint64_t drawable = MAX_DRAWN_TASKS;
+    struct block_info block;
+    for (size_t i = 0; i < data->blocks.count; i++) {
+        struct block_activity *kept = &data->blocks.items[i];
+        if (!core_block(ctx->core, kept->id, &block))
+            continue;
+        struct band row = { PLOT_TOP + (double)i * pitch, pitch - ROW_GAP };
+        block_frame_add(data, &block, row, out);
+        if (!kept->attempt_count)
+            continue;
+        int cpus = MAX(block.cpus, 1);
+        if (kept->attempt_count <= MIN(drawable, REPORT_BLOCK_TASKS) && cpus <= MAX_LANES) {
+            tasks_add(ctx, data, kept, cpus, row, out);
+            drawable -= kept->attempt_count;
+        } else {
+            area_add(&kept->busy_cpus, cpus, row, "busy", out);
+            area_add(&kept->failed_cpus, cpus, row, "failed", out);
+        }
+    }
+    buf_puts(out, "</svg>\n");
+}
+
+/* ---- The text and the tables ---- */
 
 #define SHOWN_CAUSES 20
 #define SHOWN_BLOCK_FAILURES 10
@@ -101,29 +340,23 @@ static void charts_add(const struct view_context *ctx, struct report_data *data,
     } else {
         buf_puts(out, "<p class=\"note\">No block has been requested.</p>\n");
     }
+
     buf_puts(out, "<h2>Queue depth</h2>\n<p class=\"note\">");
     buf_puts(out, KEY("queued", "tasks held, waiting or queued") "</p>\n");
-    queue_chart_add(data, out);
+    struct band plot = { PLOT_TOP, PLOT_HEIGHT };
+    chart_begin(data, "queue", PLOT_HEIGHT, out);
+    double ceiling = scale_add(series_highest(&data->unstarted_tasks), "tasks", out);
+    area_add(&data->unstarted_tasks, ceiling, plot, "queued", out);
+    buf_puts(out, "</svg>\n");
+
     buf_puts(out, "<h2>Utilisation</h2>\n<p class=\"note\">");
     buf_puts(out, KEY("busy", "cpus given to tasks") KEY("idle", "idle cpus") "</p>\n");
-    utilisation_chart_add(data, out);
-}
-
-static void site_row_add(const struct site_info *site, struct buf *out)
-{
-    double used = MAX(site->node_hours - site->idle_node_hours, 0);
-    double percent = site->node_hours > 0 ? 100 * used / site->node_hours : 0;
-    int decimals = site->node_hours < 1 ? 4 : 2;
-    buf_puts(out, "<tr>");
-    element_add(out, "td", site->name);
-    element_add(out, "td", site->spec ? provider_traits(site->spec->provider)->name : NULL);
-    element_add(out, "td", site_state_name(site->state));
-    buf_printf(out,
-               "<td class=\"n\">%" PRIu64 "<td class=\"n\">%.*f<td class=\"n\">%.*f"
-               "<td class=\"n\">%.0f%%<td class=\"share\"><div class=\"idle\">"
-               "<div class=\"busy\" style=\"width:%.0f%%\"></div></div>\n",
-               site->tasks_run, decimals, site->node_hours, decimals, site->idle_node_hours,
-               percent, percent);
+    chart_begin(data, "utilisation", PLOT_HEIGHT, out);
+    double offered = series_highest(&data->offered_cpus);
+    ceiling = scale_add(fmax(offered, series_highest(&data->busy_cpus)), "cpus", out);
+    area_add(&data->offered_cpus, ceiling, plot, "idle", out);
+    area_add(&data->busy_cpus, ceiling, plot, "busy", out);
+    buf_puts(out, "</svg>\n");
 }
 
 static void sites_add(const struct view_context *ctx, struct buf *out)
@@ -131,8 +364,21 @@ static void sites_add(const struct view_context *ctx, struct buf *out)
     buf_puts(out, "<h2>Sites</h2>\n<table id=\"sites\">\n<tr><th>site<th>provider<th>state"
                   "<th class=\"n\">tasks run<th class=\"n\">node-hours used"
                   "<th class=\"n\">of them idle<th class=\"n\">busy<th>\n");
-    for (struct site_info site = { 0 }; core_site_after(ctx->core, ctx->now_ms, site.id, &site);)
-        site_row_add(&site, out);
+    for (struct site_info site = { 0 }; core_site_after(ctx->core, ctx->now_ms, site.id, &site);) {
+        double used = MAX(site.node_hours - site.idle_node_hours, 0);
+        double percent = site.node_hours > 0 ? 100 * used / site.node_hours : 0;
+        int decimals = site.node_hours < 1 ? 4 : 2;
+        buf_puts(out, "<tr>");
+        element_add(out, "td", site.name);
+        element_add(out, "td", site.spec ? provider_traits(site.spec->provider)->name : NULL);
+        element_add(out, "td", site_state_name(site.state));
+        buf_printf(out,
+                   "<td class=\"n\">%" PRIu64 "<td class=\"n\">%.*f<td class=\"n\">%.*f"
+                   "<td class=\"n\">%.0f%%<td class=\"share\"><div class=\"idle\">"
+                   "<div class=\"busy\" style=\"width:%.0f%%\"></div></div>\n",
+                   site.tasks_run, decimals, site.node_hours, decimals, site.idle_node_hours,
+                   percent, percent);
+    }
     buf_puts(out, "</table>\n");
 }
 
@@ -198,70 +444,13 @@ static void failed_blocks_add(const struct view_context *ctx, const struct repor
     }
 }
 
-/*
- * ---- When the page is made ----
- * Every `ls -l` of the root needs its size, and making it reads the whole history, so readers share
- * one making, and a page that was costly is served for a while.
- */
-
-#define CHEAP_MS 250     /* a page made faster than this is made anew after any change */
-#define LIFE_PER_COST 20 /* so a slower one takes at most a twentieth of the store's time */
-#define UNCHANGED_LIFE_MS (10 * SECOND_MS)
-
-static void page_give(const struct report_cache *cache, struct snapshot *snapshot, int status)
+void report_page_add(const struct view_context *ctx, struct report_data *data, struct buf *out)
 {
-    buf_add(&snapshot->text, cache->page.data, cache->page.len);
-    snapshot->mtime_ms = cache->made_ms;
-    snapshot_finish(snapshot, status);
-}
-
-static void on_data_gathered(void *context, int status, struct report_data *data)
-{
-    struct views *views = context;
-    struct report_cache *cache = &views->report_cache;
-    struct view_context ctx;
-    view_context_find(views, (struct subject){ .kind = OBJECT_ROOT }, &ctx);
-    cache->made_ms = ctx.now_ms;
-    if (status == 0) {
-        buf_puts(&cache->page, head);
-        overview_add(&ctx, data, &cache->page);
-        charts_add(&ctx, data, &cache->page);
-        sites_add(&ctx, &cache->page);
-        causes_add(&ctx, data, &cache->page);
-        failed_blocks_add(&ctx, data, &cache->page);
-        buf_puts(&cache->page, "</html>\n");
-    }
-    /* One that asks again from its callback joins the list, and is served by this loop. */
-    for (size_t i = 0; i < cache->waiting.count; i++)
-        page_give(cache, cache->waiting.items[i], status);
-    cache->waiting.count = 0;
-}
-
-static bool page_is_fresh(const struct report_cache *cache, const struct view_context *ctx)
-{
-    const struct summary *now = &ctx->summary, *then = &cache->summary;
-    /* A page that is copied away once the work is over must tell of all of it. */
-    if (!now->tasks[STATE_RUNNING] && memcmp(now->tasks, then->tasks, sizeof now->tasks) != 0)
-        return false;
-    int64_t cost_ms = cache->made_ms - cache->begun_ms;
-    int64_t life_ms = cost_ms < CHEAP_MS ? 0 : LIFE_PER_COST * cost_ms;
-    if (now->version == then->version)
-        life_ms += UNCHANGED_LIFE_MS;
-    return cache->page.len && ctx->now_ms < cache->made_ms + life_ms;
-}
-
-void report_take(const struct view_context *ctx, struct snapshot *snapshot)
-{
-    struct report_cache *cache = &ctx->views->report_cache;
-    if (page_is_fresh(cache, ctx)) {
-        page_give(cache, snapshot, 0);
-        return;
-    }
-    *VEC_PUSH(&cache->waiting) = snapshot;
-    if (cache->waiting.count > 1)
-        return;
-    buf_clear(&cache->page);
-    cache->begun_ms = ctx->now_ms;
-    cache->summary = ctx->summary;
-    report_data_gather(ctx->views, on_data_gathered, ctx->views);
+    buf_puts(out, head);
+    overview_add(ctx, data, out);
+    charts_add(ctx, data, out);
+    sites_add(ctx, out);
+    causes_add(ctx, data, out);
+    failed_blocks_add(ctx, data, out);
+    buf_puts(out, "</html>\n");
 }

@@ -1,10 +1,8 @@
-/* What the three files of report.html share. */
+/* What report_data.c gathers, and report.c makes report.html from. */
 #ifndef FS_VIEWS_REPORT_H
 #define FS_VIEWS_REPORT_H
 
 #include "fs/views/internal.h"
-
-/* ---- report_data.c ---- */
 
 #define SERIES_POINTS 240
 
@@ -20,10 +18,11 @@ struct series {
 };
 
 /* Where a time lies in the span, from 0 to 1. */
-double span_fraction(struct time_span span, int64_t ms);
-
-/* Gives each point's mean, and returns the highest. */
-double series_means(const struct series *series, double means[SERIES_POINTS]);
+static inline double span_fraction(struct time_span span, int64_t ms)
+{
+    double fraction = (double)(ms - span.from_ms) / (double)MAX(span.to_ms - span.from_ms, 1);
+    return MIN(MAX(fraction, 0), 1);
+}
 
 #define REPORT_BLOCKS 48       /* the latest that many */
 #define REPORT_BLOCK_TASKS 300 /* a block that ran more has only its load kept */
@@ -39,7 +38,7 @@ struct block_activity {
     uint32_t id;
     struct series busy_cpus, failed_cpus; /* the second is a part of the first */
     uint64_t attempt_count;
-    VEC(struct charted_attempt) attempts; /* the first SURVEY_BLOCK_TASKS */
+    VEC(struct charted_attempt) attempts; /* the first REPORT_BLOCK_TASKS */
 };
 
 /* The attempts that failed with one reason and exit code, and the first of them. */
@@ -61,20 +60,14 @@ struct report_data {
     VEC(struct failure_cause) causes;
 };
 
-/* Works in slices, on the loop and the store's thread in turn. The data lasts for the call. */
-typedef void report_data_fn(void *context, int status, struct report_data *data);
-void report_data_gather(struct views *views, report_data_fn *done, void *context);
-
 /* When a block held its nodes; empty if it never did. */
-struct time_span block_running_span(const struct block_info *block, int64_t now_ms);
+static inline struct time_span block_running_span(const struct block_info *block, int64_t now_ms)
+{
+    int64_t until_ms = block->ended_ms ? block->ended_ms : now_ms;
+    return (struct time_span){ block->started_ms ? block->started_ms : until_ms, until_ms };
+}
 
-/* ---- report_charts.c ---- */
-
-void task_name_add(const struct view_context *ctx, struct attempt_id id, struct buf *out);
-
-/* Each is one SVG element, and all share one axis of time. The first reorders data's lists. */
-void timeline_add(const struct view_context *ctx, struct report_data *data, struct buf *out);
-void queue_chart_add(const struct report_data *data, struct buf *out);
-void utilisation_chart_add(const struct report_data *data, struct buf *out);
+/* It reorders data's lists. */
+void report_page_add(const struct view_context *ctx, struct report_data *data, struct buf *out);
 
 #endif

@@ -1,18 +1,15 @@
 /*
  * Gathers what report.html shows. A first walk over the jobs finds the span of time that it
- * covers; a second adds their attempts from the store.
+ * covers; a second adds their attempts from the store. Both work in slices, on the loop and the
+ * store's thread in turn. Every `ls -l` of the root needs the size of the page, so readers share
+ * one making, and a page that was costly is served for a while.
  */
 #include "fs/views/report.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* ---- Series ---- */
-
-double span_fraction(struct time_span span, int64_t ms)
-{
-    double fraction = (double)(ms - span.from_ms) / (double)MAX(span.to_ms - span.from_ms, 1);
-    return MIN(MAX(fraction, 0), 1);
-}
 
 static void series_step(struct series *series, int64_t ms, double amount)
 {
@@ -33,17 +30,6 @@ static void series_add(struct series *series, struct time_span span, double amou
     series_step(series, span.to_ms, -amount);
 }
 
-double series_means(const struct series *series, double means[SERIES_POINTS])
-{
-    double level = 0, highest = 0;
-    for (int point = 0; point < SERIES_POINTS; point++) {
-        level += series->steps[point];
-        means[point] = MAX(level + series->parts[point], 0);
-        highest = MAX(highest, means[point]);
-    }
-    return highest;
-}
-
 /* ---- The scan ---- */
 
 #define SLICE_JOBS 2048
@@ -59,11 +45,10 @@ struct run_entry {
 struct report_scan {
     struct report_data data;
     struct views *views;
-    report_data_fn *done;
-    void *context;
 
     uint32_t last_job; /* that this walk has passed */
     VEC(struct run_entry) runs;
+    struct worker_info worker; /* whose running attempts are being charted */
 
     struct journal *journal;
     size_t run_position;
@@ -72,10 +57,27 @@ struct report_scan {
     int reports_left; /* in this slice */
 };
 
+static void page_give(const struct report_cache *cache, struct snapshot *snapshot, int status)
+{
+    buf_add(&snapshot->text, cache->page.data, cache->page.len);
+    snapshot->mtime_ms = cache->made_ms;
+    snapshot_finish(snapshot, status);
+}
+
 static void scan_finish(struct report_scan *scan, int status)
 {
     struct report_data *data = &scan->data;
-    scan->done(scan->context, status, data);
+    struct report_cache *cache = &scan->views->report_cache;
+    struct view_context ctx;
+    view_context_find(scan->views, (struct subject){ .kind = OBJECT_ROOT }, &ctx);
+    cache->made_ms = ctx.now_ms;
+    if (status == 0)
+        report_page_add(&ctx, data, &cache->page);
+    /* One that asks again from its callback joins the list, and is served by this loop. */
+    for (size_t i = 0; i < cache->waiting.count; i++)
+        page_give(cache, cache->waiting.items[i], status);
+    cache->waiting.count = 0;
+
     VEC_FOREACH(block, &data->blocks)
         free(block->attempts.items);
     VEC_FOREACH(cause, &data->causes) {
@@ -219,12 +221,6 @@ static void attempts_walk(void *context, int status, const struct error *error)
 
 /* ---- What is in memory ---- */
 
-struct time_span block_running_span(const struct block_info *block, int64_t now_ms)
-{
-    int64_t until_ms = block->ended_ms ? block->ended_ms : now_ms;
-    return (struct time_span){ block->started_ms ? block->started_ms : until_ms, until_ms };
-}
-
 static void blocks_note(struct report_data *data, const struct core *core)
 {
     struct block_info block;
@@ -242,23 +238,18 @@ static void blocks_note(struct report_data *data, const struct core *core)
     }
 }
 
-struct worker_scan {
-    struct report_data *data;
-    const struct core *core;
-    struct worker_info worker;
-};
-
 static void running_attempt_note(void *context, const struct attempt_info *attempt)
 {
-    struct worker_scan *running = context;
-    struct report_data *data = running->data;
+    struct report_scan *scan = context;
+    struct report_data *data = &scan->data;
     struct job_info job;
-    if (attempt->worker != running->worker.id || !core_run(running->core, attempt->id.run, &job))
+    if (attempt->worker != scan->worker.id ||
+        !core_run(service_core(scan->views->service), attempt->id.run, &job))
         return;
     if (attempt->id.number == 1)
         series_add(&data->unstarted_tasks,
                    (struct time_span){ job.submitted_ms, attempt->started_ms }, 1);
-    attempt_chart(data, running->worker.block,
+    attempt_chart(data, scan->worker.block,
                   (struct charted_attempt){ attempt->id,
                                             STATE_RUNNING,
                                             { attempt->started_ms, data->span.to_ms },
@@ -303,22 +294,49 @@ static void span_walk(void *context, int status, const struct error *error)
         views_fetch(scan->views, nothing_fetch, span_walk, scan);
         return;
     }
-    const struct service *service = scan->views->service;
-    span_settle(&scan->data, service_core(service), service_now_ms(service));
-    blocks_note(&scan->data, service_core(service));
-    struct worker_scan running = { .data = &scan->data, .core = service_core(service) };
-    while (core_worker_after(running.core, running.worker.id, &running.worker))
-        core_worker_attempts(running.core, running.worker.id, running_attempt_note, &running);
+    const struct core *core = service_core(scan->views->service);
+    span_settle(&scan->data, core, service_now_ms(scan->views->service));
+    blocks_note(&scan->data, core);
+    while (core_worker_after(core, scan->worker.id, &scan->worker))
+        core_worker_attempts(core, scan->worker.id, running_attempt_note, scan);
     scan->last_job = 0;
     attempts_walk(scan, 0, NULL);
 }
 
-void report_data_gather(struct views *views, report_data_fn *done, void *context)
+/* ---- When the page is made ---- */
+
+#define CHEAP_MS 250     /* a page made faster than this is made anew after any change */
+#define LIFE_PER_COST 20 /* so a slower one takes at most a twentieth of the store's time */
+#define UNCHANGED_LIFE_MS (10 * SECOND_MS)
+
+static bool page_is_fresh(const struct report_cache *cache, const struct view_context *ctx)
 {
+    const struct summary *now = &ctx->summary, *then = &cache->summary;
+    /* A page that is copied away once the work is over must tell of all of it. */
+    if (!now->tasks[STATE_RUNNING] && memcmp(now->tasks, then->tasks, sizeof now->tasks) != 0)
+        return false;
+    int64_t cost_ms = cache->made_ms - cache->begun_ms;
+    int64_t life_ms = cost_ms < CHEAP_MS ? 0 : LIFE_PER_COST * cost_ms;
+    if (now->version == then->version)
+        life_ms += UNCHANGED_LIFE_MS;
+    return cache->page.len && ctx->now_ms < cache->made_ms + life_ms;
+}
+
+void report_take(const struct view_context *ctx, struct snapshot *snapshot)
+{
+    struct report_cache *cache = &ctx->views->report_cache;
+    if (page_is_fresh(cache, ctx)) {
+        page_give(cache, snapshot, 0);
+        return;
+    }
+    *VEC_PUSH(&cache->waiting) = snapshot;
+    if (cache->waiting.count > 1)
+        return;
+    buf_clear(&cache->page);
+    cache->begun_ms = ctx->now_ms;
+    cache->summary = ctx->summary;
     struct report_scan *scan = xcalloc(1, sizeof *scan);
     scan->data.span.from_ms = NEVER_MS;
-    scan->views = views;
-    scan->done = done;
-    scan->context = context;
+    scan->views = ctx->views;
     span_walk(scan, 0, NULL);
 }

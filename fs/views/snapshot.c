@@ -36,30 +36,23 @@ bool snapshot_is_final(const struct snapshot *snapshot)
     return snapshot->is_final;
 }
 
-/* A log loses bytes only at its start and gains them only at its end, so the rest overlaps. */
-static size_t bytes_dropped_between(struct bytes older, struct bytes newer)
-{
-    size_t dropped = older.len - MIN(older.len, newer.len);
-    while (memcmp(older.data + dropped, newer.data, older.len - dropped) != 0)
-        dropped++;
-    return dropped;
-}
-
 void snapshot_finish(struct snapshot *snapshot, int status)
 {
     struct snapshot *older = snapshot->older;
-    if (older)
-        snapshot->text_offset =
-            older->text_offset +
-            bytes_dropped_between(buf_bytes(&older->text), buf_bytes(&snapshot->text));
+    if (older) {
+        /* A log loses bytes only at its start and gains them only at its end, so the rest overlaps.
+         */
+        struct bytes old = buf_bytes(&older->text), new = buf_bytes(&snapshot->text);
+        size_t dropped = old.len - MIN(old.len, new.len);
+        while (memcmp(old.data + dropped, new.data, old.len - dropped) != 0)
+            dropped++;
+        snapshot->text_offset = older->text_offset + dropped;
+    }
     snapshot->older = NULL;
     snapshot_drop(older);
-    if (status == 0) {
-        snapshot->done(snapshot->context, 0, snapshot);
-        return;
-    }
-    snapshot->done(snapshot->context, status, NULL);
-    snapshot_drop(snapshot);
+    snapshot->done(snapshot->context, status, status ? NULL : snapshot);
+    if (status)
+        snapshot_drop(snapshot);
 }
 
 void reading_finish(struct range_read *reading, int status)

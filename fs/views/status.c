@@ -104,8 +104,8 @@ void root_facts(const struct view_context *ctx, struct facts *facts)
     fact_text(facts, "trouble", service_trouble(ctx->service));
     struct buf bottleneck = { 0 };
     core_explain_bottleneck(ctx->core, ctx->now_ms, &bottleneck);
-    char *sentence = xstrndup(buf_text(&bottleneck), strcspn(buf_text(&bottleneck), "\n"));
+    char *sentence = buf_take(&bottleneck);
+    sentence[strcspn(sentence, "\n")] = '\0';
     fact_text(facts, "bottleneck", sentence);
     free(sentence);
-    buf_free(&bottleneck);
 }

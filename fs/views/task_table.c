@@ -24,11 +24,6 @@ struct task_group {
     uint8_t state, reason;
 };
 
-struct spaced_indexes {
-    int64_t first, step;
-    uint32_t count;
-};
-
 struct running_task {
     int64_t elapsed_ms;
     char *host; /* NULL if it is not known */
@@ -41,7 +36,7 @@ struct task_page {
     uint64_t offset; /* in the file */
     size_t size;
     VEC(struct task_group) groups;
-    VEC(struct spaced_indexes) ranges; /* of the tasks that have a row */
+    struct indexes ranges; /* of the tasks that have a row */
     VEC(struct running_task) running;
 };
 
@@ -58,14 +53,14 @@ static void page_add_state(struct task_page *page, const struct task_info *task)
 
 static void page_add_index(struct task_page *page, int64_t index)
 {
-    struct spaced_indexes *last =
+    struct index_span *last =
         page->ranges.count ? &page->ranges.items[page->ranges.count - 1] : NULL;
     if (last && last->count == 1)
         last->step = index - last->first;
     if (last && index - last->step == last->first + (last->count - 1) * last->step)
         last->count++;
     else
-        *VEC_PUSH(&page->ranges) = (struct spaced_indexes){ .first = index, .count = 1 };
+        *VEC_PUSH(&page->ranges) = (struct index_span){ .first = index, .count = 1 };
 }
 
 static struct running_task running_task_of(const struct view_context *ctx, uint32_t task)
@@ -184,16 +179,27 @@ static int row_write(void *context, uint32_t task, struct bytes item)
     return out->len >= PAGE_BYTES ? PAGE_FULL : 0;
 }
 
-/* Long items can cut a page short, always at the same row. Gives the rows, or a negative errno. */
-static int rows_render(const struct task_page *page, struct journal *journal, struct buf *out)
+/* One page on its way through the store's thread. */
+struct rendering {
+    struct snapshot *snapshot;
+    struct range_read *reading;
+    size_t position;
+    struct task_page page;
+    struct buf text;
+    int rows; /* long items can cut a page short, always at the same row */
+};
+
+static int page_render(void *context, struct journal *journal)
 {
+    struct rendering *rendering = context;
+    const struct task_page *page = &rendering->page;
     if (page->offset == 0)
-        buf_puts(out, HEADER);
+        buf_puts(&rendering->text, HEADER);
     if (!page->count)
         return 0;
     struct page_rows *rows = xcalloc(1, sizeof *rows);
     rows->page = page;
-    rows->out = out;
+    rows->out = &rendering->text;
     rows_thaw(rows);
     uint32_t end = page->first + page->count;
     struct attempt_id first = { page->run, page->first, 0 };
@@ -203,10 +209,10 @@ static int rows_render(const struct task_page *page, struct journal *journal, st
         status = journal_items(journal, page->run, page->first, end, row_write, rows);
     while (status == 0 && rows->written < page->count)
         status = row_write(rows, page->first + rows->written, bytes_of(""));
-    int written = status < 0 ? status : (int)rows->written;
+    rendering->rows = status < 0 ? 0 : (int)rows->written;
     buf_free(&rows->hosts);
     free(rows);
-    return written;
+    return MIN(status, 0);
 }
 
 /* ---- The table of pages ---- */
@@ -216,16 +222,6 @@ struct task_table {
     uint32_t next_task, end_task;
     size_t held_page;
     struct buf held_text;
-};
-
-/* One page on its way through the store's thread. */
-struct rendering {
-    struct snapshot *snapshot;
-    struct range_read *reading;
-    size_t position;
-    struct task_page page;
-    struct buf text;
-    int rows;
 };
 
 static void table_free(void *own)
@@ -241,13 +237,6 @@ static void table_free(void *own)
     free(table->pages.items);
     buf_free(&table->held_text);
     free(table);
-}
-
-static int page_render(void *context, struct journal *journal)
-{
-    struct rendering *rendering = context;
-    rendering->rows = rows_render(&rendering->page, journal, &rendering->text);
-    return MIN(rendering->rows, 0);
 }
 
 static void rendering_start(struct snapshot *snapshot, struct range_read *reading, size_t position,
@@ -331,8 +320,8 @@ static void page_measured(void *context, int status, const struct error *error)
     struct task_table *table = snapshot->own;
     table->pages.items[rendering->position].size = rendering->text.len;
     snapshot->size += rendering->text.len;
-    bool is_last = rendering->rows <= 0 || table->next_task + rendering->rows >= table->end_task;
-    table->next_task += MAX(rendering->rows, 0);
+    bool is_last = !rendering->rows || table->next_task + rendering->rows >= table->end_task;
+    table->next_task += rendering->rows;
     rendering_end(rendering, status == 0);
     struct view_context ctx;
     if (is_last)

@@ -6,50 +6,6 @@
 
 /* ---- Looking a subject up in the core ---- */
 
-static bool job_find(struct view_context *ctx)
-{
-    struct job_info *job = &ctx->job;
-    if (!core_run(ctx->core, ctx->subject.run, job))
-        return false;
-    ctx->state = state_name(job->state);
-    ctx->is_ended = state_is_ended(job->state);
-    ctx->since_ms = MAX(MAX(job->submitted_ms, job->started_ms), job->ended_ms);
-    return true;
-}
-
-static bool worker_find(struct view_context *ctx)
-{
-    struct worker_info *worker = &ctx->worker;
-    if (!core_worker(ctx->core, ctx->subject.id, worker))
-        return false;
-    ctx->state = worker_state_name(worker->state);
-    ctx->is_ended = worker->state == WORKER_LOST;
-    ctx->since_ms = MAX(worker->joined_ms, worker->lost_ms);
-    return true;
-}
-
-static bool block_find(struct view_context *ctx)
-{
-    struct block_info *block = &ctx->block;
-    if (!core_block(ctx->core, ctx->subject.id, block))
-        return false;
-    ctx->state = block_state_name(block->state);
-    ctx->is_ended = block_state_is_ended(block->state);
-    ctx->since_ms =
-        MAX(MAX(block->requested_ms, block->queued_ms), MAX(block->started_ms, block->ended_ms));
-    return true;
-}
-
-static bool site_find(struct view_context *ctx)
-{
-    if (!core_site(ctx->core, ctx->now_ms, ctx->subject.id, &ctx->site))
-        return false;
-    ctx->state = site_state_name(ctx->site.state);
-    ctx->since_ms =
-        MAX(ctx->since_ms, service_core_ms(ctx->service, ctx->site.file.mtime_ns / MILLISECOND_NS));
-    return true;
-}
-
 bool view_context_find(struct views *views, struct subject subject, struct view_context *ctx)
 {
     if (subject.kind != OBJECT_TASK)
@@ -67,18 +23,40 @@ bool view_context_find(struct views *views, struct subject subject, struct view_
         core_summary(ctx->core, &ctx->summary);
         break;
     case OBJECT_JOB:
-        return job_find(ctx);
     case OBJECT_TASK:
-        if (!job_find(ctx) || !core_task(ctx->core, subject.run, subject.task, &ctx->task))
+        if (!core_run(ctx->core, subject.run, &ctx->job))
+            return false;
+        ctx->state = state_name(ctx->job.state);
+        ctx->is_ended = state_is_ended(ctx->job.state);
+        ctx->since_ms = MAX(MAX(ctx->job.submitted_ms, ctx->job.started_ms), ctx->job.ended_ms);
+        if (subject.kind == OBJECT_JOB)
+            break;
+        if (!core_task(ctx->core, subject.run, subject.task, &ctx->task))
             return false;
         ctx->state = state_name(ctx->task.state);
         return subject.attempt <= ctx->task.attempts;
     case OBJECT_WORKER:
-        return worker_find(ctx);
+        if (!core_worker(ctx->core, subject.id, &ctx->worker))
+            return false;
+        ctx->state = worker_state_name(ctx->worker.state);
+        ctx->is_ended = ctx->worker.state == WORKER_LOST;
+        ctx->since_ms = MAX(ctx->worker.joined_ms, ctx->worker.lost_ms);
+        break;
     case OBJECT_BLOCK:
-        return block_find(ctx);
+        if (!core_block(ctx->core, subject.id, &ctx->block))
+            return false;
+        ctx->state = block_state_name(ctx->block.state);
+        ctx->is_ended = block_state_is_ended(ctx->block.state);
+        ctx->since_ms = MAX(MAX(ctx->block.requested_ms, ctx->block.queued_ms),
+                            MAX(ctx->block.started_ms, ctx->block.ended_ms));
+        break;
     case OBJECT_SITE:
-        return site_find(ctx);
+        if (!core_site(ctx->core, ctx->now_ms, subject.id, &ctx->site))
+            return false;
+        ctx->state = site_state_name(ctx->site.state);
+        ctx->since_ms = MAX(
+            ctx->since_ms, service_core_ms(ctx->service, ctx->site.file.mtime_ns / MILLISECOND_NS));
+        break;
     }
     return true;
 }
