@@ -138,17 +138,6 @@ static bool spans_overlap(const struct indexes *sorted)
     return false;
 }
 
-static void spans_split_into_singles(struct indexes *spans)
-{
-    struct indexes singles = { 0 };
-    VEC_FOREACH(span, spans)
-        for (uint32_t i = 0; i < span->count; i++)
-            *VEC_PUSH(&singles) =
-                (struct index_span){ .first = span->first + i * span->step, .step = 1, .count = 1 };
-    free(spans->items);
-    *spans = singles;
-}
-
 static void spans_sort(struct indexes *spans)
 {
     if (spans->count > 1)
@@ -185,7 +174,14 @@ int indexes_parse(const char *text, struct indexes *indexes, int *max_running, s
     if (spans_overlap(indexes)) {
         if (total > MAX_OVERLAPPING)
             return error_set(error, E2BIG, "ranges that overlap may name at most 100,000 indexes");
-        spans_split_into_singles(indexes);
+        struct indexes singles = { 0 };
+        VEC_FOREACH(span, indexes)
+            for (uint32_t i = 0; i < span->count; i++)
+                *VEC_PUSH(&singles) = (struct index_span){ .first = span->first + i * span->step,
+                                                           .step = 1,
+                                                           .count = 1 };
+        free(indexes->items);
+        *indexes = singles;
         spans_sort(indexes);
     }
     spans_join(indexes);

@@ -77,7 +77,7 @@ static int text_read(enum suffix suffix, struct bytes text, struct key_settings 
         return rc < 0 ? rc : settings_read(&job_keys, text, false, settings, error);
     }
     if (suffix == SUFFIX_CMDS) {
-        rc = job_spec_count_commands(spec, text, error);
+        rc = job_spec_count_tasks(spec, text, true, error);
     } else {
         spec->sbatch.wanted = suffix != SUFFIX_SH;
         rc = text_check(text, MAX_SPEC_BYTES, "a script", error);

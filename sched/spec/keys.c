@@ -55,17 +55,6 @@ static int edit_distance(struct letters a, struct letters b)
     return cost[a.count][b.count];
 }
 
-static int distance_to_any(const char *names, struct bytes name)
-{
-    int best = INT_MAX;
-    struct bytes rest = bytes_of(names ? names : ""), each;
-    while (list_next(&rest, BLANKS, &each)) {
-        int distance = edit_distance(letters_of(each), letters_of(name));
-        best = MIN(best, distance);
-    }
-    return best;
-}
-
 const struct spec_key *key_nearest(const struct key_table *table, struct bytes name, bool section)
 {
     const struct spec_key *nearest = table->keys;
@@ -73,10 +62,13 @@ const struct spec_key *key_nearest(const struct key_table *table, struct bytes n
     for (const struct spec_key *key = table->keys; key < table->keys + table->count; key++) {
         const char *spellings[] = { key->name, key->aliases, key->mistakes };
         for (size_t i = 0; i < COUNT_OF(spellings) && key_is_section(key) == section; i++) {
-            int distance = distance_to_any(spellings[i], name);
-            if (distance < best) {
-                best = distance;
-                nearest = key;
+            struct bytes rest = bytes_of(spellings[i] ? spellings[i] : ""), each;
+            while (list_next(&rest, BLANKS, &each)) {
+                int distance = edit_distance(letters_of(each), letters_of(name));
+                if (distance < best) {
+                    best = distance;
+                    nearest = key;
+                }
             }
         }
     }

@@ -35,10 +35,12 @@ void job_spec_set_item_count(struct job_spec *spec, uint32_t count)
     *VEC_PUSH(&spec->indexes) = (struct index_span){ .first = 1, .step = 1, .count = count };
 }
 
-static int count_tasks(struct job_spec *spec, struct item_reader reader, const char *what,
-                       struct error *error)
+int job_spec_count_tasks(struct job_spec *spec, struct bytes text, bool is_command_list,
+                         struct error *error)
 {
-    int rc = text_check(reader.rest, MAX_LIST_BYTES, what, error);
+    struct item_reader reader = { .rest = text, .is_command_list = is_command_list };
+    const char *what = is_command_list ? "a command list" : "an each_line file";
+    int rc = text_check(text, MAX_LIST_BYTES, what, error);
     if (rc < 0)
         return rc;
     uint32_t count = 0;
@@ -52,20 +54,14 @@ static int count_tasks(struct job_spec *spec, struct item_reader reader, const c
     }
     if (!count)
         return error_at(error, 1, EINVAL, "%s needs at least one %s", what,
-                        reader.is_command_list ? "command" : "line");
+                        is_command_list ? "command" : "line");
     job_spec_set_item_count(spec, count);
     return 0;
 }
 
 int job_spec_count_items(struct job_spec *spec, struct bytes text, struct error *error)
 {
-    return count_tasks(spec, (struct item_reader){ .rest = text }, "an each_line file", error);
-}
-
-int job_spec_count_commands(struct job_spec *spec, struct bytes text, struct error *error)
-{
-    struct item_reader reader = { .rest = text, .is_command_list = true };
-    return count_tasks(spec, reader, "a command list", error);
+    return job_spec_count_tasks(spec, text, false, error);
 }
 
 bool list_may_be_cut(struct bytes text)

@@ -83,7 +83,6 @@ static void value_add(struct buf *out, const char *value, bool is_glob)
 static char *filled_in(const char *path, bool is_glob, const struct path_facts *facts)
 {
     struct buf out = { 0 };
-    buf_puts(&out, "");
     for (struct piece piece; piece_next(&path, &piece);) {
         if (piece.kind == PLACEHOLDER_JOB)
             value_add(&out, facts->job, is_glob);
@@ -131,47 +130,29 @@ char *path_fill_in(const char *path, bool is_glob, const struct path_facts *fact
 /* False if letter stands for nothing. Without facts, it adds a wildcard. */
 static bool symbol_add(struct buf *name, char letter, int width, const struct sbatch_facts *facts)
 {
-    if (!facts) {
-        bool is_symbol = letter && strchr("AabJjntNsux", letter);
-        buf_puts(name, is_symbol ? "*" : "");
-        return is_symbol;
-    }
-    bool is_array = facts->index >= 0;
-    uint64_t index = is_array ? (uint64_t)facts->index : NO_INDEX;
-    uint64_t number = 0;
-    switch (letter) {
-    case 'A':
-        number = is_array ? facts->array_job_id : facts->job_id;
-        break;
-    case 'a':
-        number = index;
-        break;
-    case 'b':
-        number = index % 10;
-        break;
-    case 'J':
-    case 'j':
-        number = facts->job_id;
-        break;
-    case 'n':
-    case 't':
-        break;
-    case 'N':
-        buf_add(name, facts->host, strcspn(facts->host, "."));
-        return true;
-    case 's':
-        buf_puts(name, "batch");
-        return true;
-    case 'u':
-        buf_puts(name, facts->user);
-        return true;
-    case 'x':
-        buf_puts(name, facts->job_name);
-        return true;
-    default:
+    static const char numeric[] = "AabJjnt";
+    if (!letter || (!strchr(numeric, letter) && !strchr("Nsux", letter)))
         return false;
+    if (!facts) {
+        buf_puts(name, "*");
+    } else if (letter == 'N') {
+        buf_add(name, facts->host, strcspn(facts->host, "."));
+    } else if (!strchr(numeric, letter)) {
+        buf_puts(name, letter == 'u' ? facts->user : letter == 'x' ? facts->job_name : "batch");
+    } else {
+        bool is_array = facts->index >= 0;
+        uint64_t index = is_array ? (uint64_t)facts->index : NO_INDEX;
+        const uint64_t numbers[] = {
+            ['A'] = is_array ? facts->array_job_id : facts->job_id,
+            ['a'] = index,
+            ['b'] = index % 10,
+            ['J'] = facts->job_id,
+            ['j'] = facts->job_id,
+            ['n'] = 0,
+            ['t'] = 0,
+        };
+        buf_printf(name, "%0*" PRIu64, width, numbers[(int)letter]);
     }
-    buf_printf(name, "%0*" PRIu64, width, number);
     return true;
 }
 
@@ -193,7 +174,6 @@ char *sbatch_file_name(const char *pattern, const struct sbatch_facts *facts)
     struct buf name = { 0 };
     /* One backslash anywhere turns all symbols off. */
     char special = strchr(pattern, '\\') ? '\\' : '%';
-    buf_puts(&name, "");
     while (*pattern) {
         if (*pattern == special && special == '%') {
             pattern = percent_take(&name, pattern, facts);

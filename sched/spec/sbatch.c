@@ -5,7 +5,6 @@
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define DIRECTIVE "#SBATCH"
@@ -20,20 +19,6 @@ static int nodes_needed(const struct sbatch_request *request)
     return sbatch->ntasks && sbatch->ntasks_per_node
                ? howmany(sbatch->ntasks, sbatch->ntasks_per_node)
                : 1;
-}
-
-/* nodes is 0 until ranks_yield_to_keys, so that it can tell whether a key has set it. */
-static void ranks_request(const struct sbatch_request *request)
-{
-    const struct sbatch_spec *sbatch = &request->spec->sbatch;
-    int cpus = MAX(sbatch->cpus_per_task, 1);
-    request->spec->needs.nodes = 0;
-    request->spec->needs.ranks = (struct ranks){
-        .count = sbatch->ntasks,
-        .cpus = cpus,
-        .memory_bytes = sbatch->mem_per_cpu_bytes * cpus,
-        .gpus = request->gpus_per_node ? 0 : request->gpus_in_all,
-    };
 }
 
 static int sbatch_request_finish(struct sbatch_request *request, struct error *error)
@@ -61,8 +46,17 @@ static int sbatch_request_finish(struct sbatch_request *request, struct error *e
     spec->needs.size.cpus = (int)cpus;
     spec->needs.size.gpus = gpus;
     spec->needs.size.memory_bytes += sbatch->mem_per_cpu_bytes * cpus;
-    if (tasks > 1 && !request->nodes && !sbatch->ntasks_per_node)
-        ranks_request(request);
+    if (tasks > 1 && !request->nodes && !sbatch->ntasks_per_node) {
+        /* nodes is 0 until ranks_yield_to_keys, so that it can tell whether a key has set it. */
+        int rank_cpus = MAX(sbatch->cpus_per_task, 1);
+        spec->needs.nodes = 0;
+        spec->needs.ranks = (struct ranks){
+            .count = sbatch->ntasks,
+            .cpus = rank_cpus,
+            .memory_bytes = sbatch->mem_per_cpu_bytes * rank_cpus,
+            .gpus = request->gpus_per_node ? 0 : request->gpus_in_all,
+        };
+    }
     return 0;
 }
 

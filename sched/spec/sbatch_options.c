@@ -184,19 +184,6 @@ static int apply_open_mode(struct sbatch_request *request, const char *value, st
     return 0;
 }
 
-static void export_add(struct job_spec *spec, char *item)
-{
-    char *equals = strchr(item, '=');
-    if (equals && equals > item) {
-        *equals = '\0';
-        pairs_set(&spec->env, item, equals + 1);
-    } else if (strcasecmp(item, "all") == 0) {
-        spec->inherit_env = true;
-    } else if (strcasecmp(item, "none") != 0 && strcasecmp(item, "nil") != 0) {
-        strings_add(&spec->inherit_only, item);
-    }
-}
-
 static int apply_export(struct sbatch_request *request, const char *value, struct error *error)
 {
     struct job_spec *spec = request->spec;
@@ -208,7 +195,15 @@ static int apply_export(struct sbatch_request *request, const char *value, struc
         if (count == MAX_EXPORTS)
             return error_set(error, E2BIG, "it may name at most 1,000 variables");
         char *text = xstrndup(item.data, item.len);
-        export_add(spec, text);
+        char *equals = strchr(text, '=');
+        if (equals && equals > text) {
+            *equals = '\0';
+            pairs_set(&spec->env, text, equals + 1);
+        } else if (strcasecmp(text, "all") == 0) {
+            spec->inherit_env = true;
+        } else if (strcasecmp(text, "none") != 0 && strcasecmp(text, "nil") != 0) {
+            strings_add(&spec->inherit_only, text);
+        }
         free(text);
     }
     return 0;

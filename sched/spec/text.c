@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define QUOTED_BYTES 60
 
 /* ---- Lines ---- */
 
@@ -142,25 +143,18 @@ bool names_include(const char *names, struct bytes name)
     return false;
 }
 
-/* Text that is pasted from a page often has no-break spaces, which look like blanks. */
-static void escaped_add(struct buf *out, struct bytes text)
+struct quoted quote_bytes(struct bytes text)
 {
+    struct buf escaped = { 0 };
+    text.len = MIN(text.len, QUOTED_BYTES + 1);
+    /* Text that is pasted from a page often has no-break spaces, which look like blanks. */
     while (text.len) {
         bool is_space = bytes_start_with(text, NO_BREAK_SPACE);
-        buf_add_escaped(out,
+        buf_add_escaped(&escaped,
                         is_space ? bytes_of("<no-break space>") : (struct bytes){ text.data, 1 });
         text = bytes_after(text, is_space ? strlen(NO_BREAK_SPACE) : 1);
     }
-}
-
-struct quoted quote_bytes(struct bytes text)
-{
-    enum {
-        SHOWN = 60
-    };
-    struct buf escaped = { 0 };
-    escaped_add(&escaped, (struct bytes){ text.data, MIN(text.len, SHOWN + 1) });
-    size_t len = MIN(escaped.len, SHOWN);
+    size_t len = MIN(escaped.len, QUOTED_BYTES);
     while (len && len < escaped.len && (escaped.data[len] & 0xc0) == 0x80)
         len--; /* not within a UTF-8 character */
     struct quoted quoted;

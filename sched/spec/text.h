@@ -70,8 +70,8 @@ struct bytes value_without_comment(struct bytes value);
 
 /* ---- Paths ---- */
 
-int placeholders_check(const char *path, bool has_items,
-                       struct error *error); /* path may be NULL */
+/* path may be NULL. */
+int placeholders_check(const char *path, bool has_items, struct error *error);
 int path_climbs(const char *path); /* how many `..` it has, and one more if it is absolute */
 
 /* ---- Numbers ---- */
@@ -103,7 +103,8 @@ int flag_parse(const char *text, bool *value, struct error *error);
 /* Replaces *indexes with those of "1-9:2,20%4". *max_running is 0 without a "%". */
 int indexes_parse(const char *text, struct indexes *indexes, int *max_running, struct error *error);
 
-/* As job_spec_count_items, for the lines of a command list. */
-int job_spec_count_commands(struct job_spec *spec, struct bytes text, struct error *error);
+/* As job_spec_count_items, also for the lines of a command list. */
+int job_spec_count_tasks(struct job_spec *spec, struct bytes text, bool is_command_list,
+                         struct error *error);
 
 #endif
