@@ -57,26 +57,20 @@ static void site_print(const char *path, const struct pair *file)
     site_spec_free(&site);
 }
 
-static bool file_check(const char *path)
-{
-    struct loaded loaded;
-    if (file_load(path, NULL, &loaded) < 0)
-        return false;
-    if (loaded.job_name)
-        job_print(path, &loaded.job);
-    VEC_FOREACH(site, &loaded.sites)
-        site_print(path, site);
-    loaded_free(&loaded);
-    return true;
-}
-
 int check_main(int argc, char **argv)
 {
     int option = command_help_option(argc, argv);
     if (option != -1 || optind == argc)
         return command_usage(usage, option);
     bool all_valid = true;
-    for (int i = optind; i < argc; i++)
-        all_valid &= file_check(argv[i]);
+    for (char **path = argv + optind; *path; path++) {
+        struct loaded loaded;
+        all_valid &= file_load(*path, NULL, &loaded) == 0;
+        if (loaded.job_name)
+            job_print(*path, &loaded.job);
+        VEC_FOREACH(site, &loaded.sites)
+            site_print(*path, site);
+        loaded_free(&loaded);
+    }
     return all_valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -37,12 +37,11 @@ struct loaded {
     enum suffix suffix;
     struct job_spec job; /* with its each_line file counted */
     struct pairs sites;  /* a site's name, and its text, which is valid */
-    bool is_swift_xml;
 };
 
 /*
  * changes, which may be NULL, win over the text of a job. If it fails, it prints "file:line: cause"
- * on stderr and leaves nothing to free.
+ * on stderr and leaves *loaded empty.
  */
 int file_load(const char *path, const struct pairs *changes, struct loaded *loaded);
 void loaded_free(struct loaded *loaded);

@@ -25,8 +25,7 @@ static void add_cell(struct strings *table, const char *text)
 {
     struct buf cell = { 0 };
     buf_add_escaped(&cell, bytes_of(text));
-    strings_add(table, buf_text(&cell));
-    buf_free(&cell);
+    *VEC_PUSH(table) = buf_take(&cell);
 }
 
 static const char *mounted_word(const struct state_glance *glance)

@@ -12,27 +12,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static int descriptor_map(int fd, struct bytes *text, struct error *error)
-{
-    struct stat facts;
-    if (fstat(fd, &facts) < 0 || !S_ISREG(facts.st_mode))
-        return error_set(error, EINVAL, "not a regular file");
-    if (facts.st_size == 0)
-        return 0;
-    void *data = mmap(NULL, facts.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (data == MAP_FAILED)
-        return error_set(error, EIO, "%m");
-    *text = (struct bytes){ data, facts.st_size };
-    return 0;
-}
-
 static int file_map(const char *path, struct bytes *text, struct error *error)
 {
     *text = bytes_of("");
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return error_set(error, EIO, "%m");
-    int rc = descriptor_map(fd, text, error);
+    struct stat facts;
+    int rc = 0;
+    if (fstat(fd, &facts) < 0 || !S_ISREG(facts.st_mode)) {
+        rc = error_set(error, EINVAL, "not a regular file");
+    } else if (facts.st_size) {
+        void *data = mmap(NULL, facts.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+        if (data == MAP_FAILED)
+            rc = error_set(error, EIO, "%m");
+        else
+            *text = (struct bytes){ data, facts.st_size };
+    }
     close(fd);
     return rc;
 }
@@ -80,10 +76,8 @@ static int items_count(struct job_spec *job, struct error *error)
     if (rc == 0)
         rc = job_spec_count_items(job, items, error);
     file_unmap(items);
-    if (rc < 0 && error->line)
-        error_set(error, -rc, "each_line: %s:%d: %s", job->each_line, error->line, error->text);
-    else if (rc < 0)
-        error_set(error, -rc, "each_line: %s: %s", job->each_line, error->text);
+    if (rc < 0)
+        error_place(error, "each_line: ", job->each_line);
     error->line = job->each_line_at;
     return rc;
 }
@@ -99,26 +93,29 @@ static int swift_sites_load(struct bytes xml, struct pairs *sites, struct error 
     variables_default_user(&env);
     int rc = swift_sites_convert(xml, &env, sites, error);
     pairs_free(&env);
+    /* A pool may convert to a site that is not valid, such as one behind Globus. */
+    for (size_t i = 0; rc == 0 && i < sites->count; i++) {
+        rc = site_spec_check(bytes_of(sites->items[i].value), error);
+        if (rc < 0)
+            error_set(error, -rc, "pool %s: %s", sites->items[i].name, error->text);
+    }
     return rc;
-}
-
-static int site_load(const char *name, int name_len, struct bytes text, struct pairs *sites,
-                     struct error *error)
-{
-    int rc = site_spec_check(text, error);
-    if (rc < 0)
-        return rc;
-    *VEC_PUSH(sites) = (struct pair){ xstrndup(name, name_len), xstrndup(text.data, text.len) };
-    return 0;
 }
 
 static int text_load(const char *name, struct bytes text, const struct pairs *changes,
                      struct loaded *loaded, struct error *error)
 {
-    int len = site_file_name_parse(name, &loaded->is_swift_xml, error);
-    if (len >= 0)
-        return loaded->is_swift_xml ? swift_sites_load(text, &loaded->sites, error)
-                                    : site_load(name, len, text, &loaded->sites, error);
+    bool is_swift_xml;
+    int len = site_file_name_parse(name, &is_swift_xml, error);
+    if (len >= 0 && is_swift_xml)
+        return swift_sites_load(text, &loaded->sites, error);
+    if (len >= 0) {
+        int rc = site_spec_check(text, error);
+        if (rc == 0)
+            *VEC_PUSH(&loaded->sites) =
+                (struct pair){ xstrndup(name, len), xstrndup(text.data, text.len) };
+        return rc;
+    }
     len = job_file_name_parse(name, &loaded->suffix, error);
     if (len < 0)
         return error_set(error, EINVAL, "%s; that of a site file, in .site or .xml", error->text);
@@ -131,17 +128,6 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
     return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
 }
 
-/* A pool may convert to a site that is not valid, such as one behind Globus. */
-static int pools_check(const struct loaded *loaded, struct error *error)
-{
-    VEC_FOREACH(pool, &loaded->sites) {
-        int rc = site_spec_check(bytes_of(pool->value), error);
-        if (rc < 0)
-            return error_set(error, -rc, "pool %s: %s", pool->name, error->text);
-    }
-    return 0;
-}
-
 int file_load(const char *path, const struct pairs *changes, struct loaded *loaded)
 {
     struct error error;
@@ -150,8 +136,6 @@ int file_load(const char *path, const struct pairs *changes, struct loaded *load
     int rc = file_map(path, &text, &error);
     if (rc == 0)
         rc = text_load(basename(path), text, changes, loaded, &error);
-    if (rc == 0 && loaded->is_swift_xml)
-        rc = pools_check(loaded, &error);
     file_unmap(text);
     if (rc == 0)
         return 0;

@@ -46,17 +46,16 @@ int command_help_option(int argc, char **argv)
 
 static int overview(int option)
 {
-    struct buf usage = { 0 };
-    buf_puts(&usage, "Usage: pilotfs COMMAND [OPTION...] [OPERAND...]\n\n"
-                     "A pilot-job scheduler whose interface is a file system.\n\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buf_printf(&usage, "  %-8s %-10s %s\n", commands[i].name, commands[i].operands,
-                   commands[i].purpose);
-    buf_puts(&usage, "\n`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
-                     "Once it is mounted, start with: cat DIR/README\n");
-    int status = command_usage(usage.data, option);
-    buf_free(&usage);
-    return status;
+    FILE *out = option == 'h' ? stdout : stderr;
+    fputs("Usage: pilotfs COMMAND [OPTION...] [OPERAND...]\n\n"
+          "A pilot-job scheduler whose interface is a file system.\n\n",
+          out);
+    for (const struct subcommand *each = commands; each < commands + COUNT_OF(commands); each++)
+        fprintf(out, "  %-8s %-10s %s\n", each->name, each->operands, each->purpose);
+    return command_usage(
+        "\n`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
+        "Once it is mounted, start with: cat DIR/README\n",
+        option);
 }
 
 static int dispatch(int argc, char **argv)

@@ -178,15 +178,6 @@ static void blocks_print(const struct forecast *forecast)
     printf("\n");
 }
 
-static void sites_print(const struct forecast *forecast)
-{
-    printf("%-20s %6s %9s %11s %11s\n", "site", "blocks", "tasks", "node-hours", "idle");
-    VEC_FOREACH(site, &forecast->sites)
-        printf("%-20s %6" PRIu32 " %9" PRIu64 " %11.2f %11.2f\n", site->name, site->blocks,
-               site->tasks_run, site->node_hours, site->idle_node_hours);
-    printf("\n");
-}
-
 static void unfinished_print(const struct pairs *jobs)
 {
     for (size_t i = 0; i < MIN(jobs->count, MAX_ROWS); i++) {
@@ -205,8 +196,13 @@ static void forecast_print(const struct forecast *forecast)
 {
     if (forecast->blocks.count)
         blocks_print(forecast);
-    if (forecast->sites.count > 1)
-        sites_print(forecast);
+    if (forecast->sites.count > 1) {
+        printf("%-20s %6s %9s %11s %11s\n", "site", "blocks", "tasks", "node-hours", "idle");
+        VEC_FOREACH(site, &forecast->sites)
+            printf("%-20s %6" PRIu32 " %9" PRIu64 " %11.2f %11.2f\n", site->name, site->blocks,
+                   site->tasks_run, site->node_hours, site->idle_node_hours);
+        printf("\n");
+    }
     printf("tasks:      %" PRIu64 " of %" PRIu64 " done", forecast->tasks_done, forecast->tasks);
     if (forecast->tasks_failed)
         printf(", %" PRIu64 " failed", forecast->tasks_failed);
@@ -291,19 +287,6 @@ static bool file_add(struct simulation *simulation, const char *path)
     return status == 0;
 }
 
-/* A mistyped glob would otherwise give a wrong forecast in silence. */
-static const char *glob_without_job(const struct simulation *simulation)
-{
-    VEC_FOREACH(time, &simulation->assumed.task_times) {
-        bool is_used = false;
-        VEC_FOREACH(name, &simulation->job_names)
-            is_used = is_used || fnmatch(time->glob, *name, 0) == 0;
-        if (!is_used)
-            return time->glob;
-    }
-    return NULL;
-}
-
 static int simulation_run(struct simulation *simulation, char **paths)
 {
     bool all_added = true;
@@ -313,9 +296,14 @@ static int simulation_run(struct simulation *simulation, char **paths)
         return EXIT_FAILURE;
     if (!simulation->job_names.count)
         return command_fail("there is no job among the files");
-    const char *glob = glob_without_job(simulation);
-    if (glob)
-        return command_fail("--task-time: no job's name matches '%s'", glob);
+    /* A mistyped glob would otherwise give a wrong forecast in silence. */
+    VEC_FOREACH(time, &simulation->assumed.task_times) {
+        bool is_used = false;
+        VEC_FOREACH(name, &simulation->job_names)
+            is_used = is_used || fnmatch(time->glob, *name, 0) == 0;
+        if (!is_used)
+            return command_fail("--task-time: no job's name matches '%s'", time->glob);
+    }
     struct error error;
     if (!simulation->has_site)
         forecaster_add_site(simulation->forecaster, "local", "provider = local", &error);

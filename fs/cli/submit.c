@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define OPERAND 1 /* what getopt_long gives for one */
@@ -30,7 +29,6 @@ struct submit_file {
     struct strings dependencies;
     bool is_on_path, is_in_order; /* while the order is worked out */
     char *folder;                 /* of the job, once it has one */
-    bool is_submitted;
 };
 
 struct submitting {
@@ -81,17 +79,6 @@ static bool operand_is_file(const struct submitting *submitting, const char *ope
     return has_suffix || !submitting->files.count;
 }
 
-static int add_operand(struct submitting *submitting, const char *operand)
-{
-    if (!submitting->directory)
-        submitting->directory = operand;
-    else if (operand_is_file(submitting, operand))
-        VEC_PUSH(&submitting->files)->path = operand;
-    else
-        return add_change(&submitting->changes, operand);
-    return EXIT_SUCCESS;
-}
-
 /* Returns an exit status, or -1 to go on. The "-" has operands come in order, up to "--". */
 static int parse_options(struct submitting *submitting, int argc, char **argv)
 {
@@ -102,11 +89,16 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
     for (int option; (option = getopt_long(argc, argv, "-h", options, NULL)) != -1;) {
         if (option != OPERAND && option != 'w' && option != 't')
             return command_usage(usage, option);
-        if (option == OPERAND && add_operand(submitting, optarg) != EXIT_SUCCESS)
-            return EXIT_USAGE;
         if (option == 't' && !timeout_parse(optarg, &submitting->timeout_ms))
             return EXIT_USAGE;
-        submitting->waits |= option != OPERAND;
+        if (option != OPERAND)
+            submitting->waits = true;
+        else if (!submitting->directory)
+            submitting->directory = optarg;
+        else if (operand_is_file(submitting, optarg))
+            VEC_PUSH(&submitting->files)->path = optarg;
+        else if (add_change(&submitting->changes, optarg) != EXIT_SUCCESS)
+            return EXIT_USAGE;
     }
     add_arguments(&submitting->changes, argv + optind);
     return -1;
@@ -317,27 +309,22 @@ static int check_file(const struct submitting *submitting, struct submit_file *f
     return EXIT_SUCCESS;
 }
 
-static int submit_file(const struct submitting *submitting, struct submit_file *file)
-{
-    int status = write_draft(submitting, file);
-    if (status == 0)
-        status = rename_draft(file);
-    file->is_submitted = status == 0;
-    if (file->is_submitted)
-        return EXIT_SUCCESS;
-    unlink(file->draft);
-    return explain_refusal(file, status);
-}
-
 /* If the mount refuses one, those that it has taken are still printed. */
 static int submit_files(const struct submitting *submitting)
 {
     int status = EXIT_SUCCESS;
-    for (size_t i = 0; i < submitting->order.count && status == EXIT_SUCCESS; i++)
-        status = submit_file(submitting, submitting->order.items[i]);
+    for (size_t i = 0; i < submitting->order.count && status == EXIT_SUCCESS; i++) {
+        struct submit_file *file = submitting->order.items[i];
+        int refusal = write_draft(submitting, file) ?: rename_draft(file);
+        if (refusal) {
+            unlink(file->draft);
+            status = explain_refusal(file, refusal);
+            string_replace(&file->folder, NULL);
+        }
+    }
     struct strings folders = { 0 };
     VEC_FOREACH(file, &submitting->files) {
-        if (file->is_submitted) {
+        if (file->folder) {
             puts(file->folder);
             strings_add(&folders, file->folder);
         }

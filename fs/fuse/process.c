@@ -181,15 +181,6 @@ static int start_read(struct origin *origin, pid_t thread)
     return status;
 }
 
-static int environment_read(struct origin *origin, pid_t thread)
-{
-    int status = proc_read_file(thread, "environ", &origin->environment);
-    /* An empty entry tells `env -i` from a process that /proc hides. */
-    if (!origin->environment.len)
-        buf_add(&origin->environment, "", 1);
-    return status;
-}
-
 int caller_origin(void *req, struct origin *origin, struct error *error)
 {
     pid_t thread = fuse_req_ctx(req)->pid;
@@ -197,7 +188,10 @@ int caller_origin(void *req, struct origin *origin, struct error *error)
     uint64_t process = 0;
     int status = identify(thread, &stat, &process);
     status = status ?: program_read(origin, thread, &stat);
-    status = status ?: environment_read(origin, thread);
+    status = status ?: proc_read_file(thread, "environ", &origin->environment);
+    /* An empty entry tells `env -i` from a process that /proc hides. */
+    if (status == 0 && !origin->environment.len)
+        buf_add(&origin->environment, "", 1);
     status = status ?: proc_read_link(thread, "cwd", &origin->cwd);
     status = status ?: start_read(origin, thread);
     buf_free(&stat);

@@ -288,19 +288,6 @@ static void on_sites_saved(void *context, int status, const struct error *error)
     uv_poll_start(&session->poll, UV_READABLE, on_readable);
 }
 
-static void put_site(struct session *session, const struct pair *site)
-{
-    char *file_name = xasprintf("%s.site", site->name);
-    struct site_source source = {
-        .file_name = file_name,
-        .text = bytes_of(site->value),
-        .file = { clock_read_ns(CLOCK_REALTIME), strlen(site->value), S_IRUSR | S_IWUSR },
-    };
-    struct error error;
-    session_fail(session, service_site_put(session->service, &source, &error), &error);
-    free(file_name);
-}
-
 /* Without sites to save, even a full disk does not keep the mount from answering. */
 static void session_start(struct session *session)
 {
@@ -316,8 +303,17 @@ static void session_start(struct session *session)
         if (!signal_is_under_nohup(stop_signals[i]))
             uv_signal_start(&session->signals[i], on_stop_signal, stop_signals[i]);
     }
-    VEC_FOREACH(site, &session->options->sites)
-        put_site(session, site);
+    VEC_FOREACH(site, &session->options->sites) {
+        char *file_name = xasprintf("%s.site", site->name);
+        struct site_source source = {
+            .file_name = file_name,
+            .text = bytes_of(site->value),
+            .file = { clock_read_ns(CLOCK_REALTIME), strlen(site->value), S_IRUSR | S_IWUSR },
+        };
+        struct error error;
+        session_fail(session, service_site_put(session->service, &source, &error), &error);
+        free(file_name);
+    }
     if (session->options->sites.count)
         service_flush(session->service, false, on_sites_saved, session);
     else

@@ -27,8 +27,7 @@ struct file_name stored_file_name(const struct stored_file *stored)
 static int name_of_file(const struct inbox *inbox, const char *file_name, struct file_name *name,
                         struct error *error)
 {
-    size_t max_bytes;
-    int len = inbox->ops->parse_name(file_name, &max_bytes, error);
+    int len = inbox->ops->parse_name(file_name, error);
     if (len >= 0)
         snprintf(name->text, sizeof name->text, "%.*s", len, file_name);
     return len;
@@ -58,11 +57,12 @@ bool inbox_stored_with_id(struct inbox *inbox, uint32_t id, struct stored_file *
 
 size_t inbox_max_bytes(const struct inbox *inbox, const char *file_name)
 {
-    size_t max_bytes = inbox->ops->max_draft_bytes;
+    enum suffix suffix = SUFFIX_JOB;
     struct error error;
-    if (!file_name_is_draft(file_name))
-        inbox->ops->parse_name(file_name, &max_bytes, &error);
-    return max_bytes;
+    bool may_be_list =
+        file_name_is_draft(file_name) ||
+        (job_file_name_parse(file_name, &suffix, &error) > 0 && suffix == SUFFIX_CMDS);
+    return may_be_list ? inbox->ops->max_list_bytes : MAX_SPEC_BYTES;
 }
 
 int inbox_refuse(struct inbox *inbox, const char *file_name, int code, const char *format, ...)
@@ -148,29 +148,23 @@ bool inbox_entry_after(struct tree *tree, const struct tree_path *folder, uint64
     struct stored_file stored;
     bool has_stored = ops->after(tree, cookie ? (cookie - 1) / 2 : 0, &stored);
     const struct upload *upload = new_upload_after(inbox, cookie / 2);
-    if (upload && (!has_stored || upload->id < stored.id)) {
-        entry->cookie = 2 * (uint64_t)upload->id;
-        entry->path = upload_path(upload);
-        snprintf(entry->name, sizeof entry->name, "%s", upload->name);
-        return true;
-    }
+    if (upload && (!has_stored || upload->id < stored.id))
+        return entry_give(entry, 2 * (uint64_t)upload->id, upload_path(upload), "%s", upload->name);
     if (!has_stored)
         return false;
     bool is_folder = stored.id == cookie / 2;
-    entry->cookie = 2 * (uint64_t)stored.id + is_folder;
-    entry->path = path_of(is_folder ? ops->folder_node : ops->file_node, ops->object, stored.id);
-    snprintf(entry->name, sizeof entry->name, "%s%s", stored.name, is_folder ? "" : stored.suffix);
-    return true;
+    enum node_id node = is_folder ? ops->folder_node : ops->file_node;
+    return entry_give(entry, 2 * (uint64_t)stored.id + is_folder,
+                      path_of(node, ops->object, stored.id), "%s%s", stored.name,
+                      is_folder ? "" : stored.suffix);
 }
 
 /* ---- A job is saved at each close, and starts at the last ---- */
 
-static int job_parse_name(const char *file_name, size_t *max_bytes, struct error *error)
+static int job_parse_name(const char *file_name, struct error *error)
 {
-    enum suffix suffix = SUFFIX_JOB;
-    int len = job_file_name_parse(file_name, &suffix, error);
-    *max_bytes = suffix == SUFFIX_CMDS ? MAX_LIST_BYTES : MAX_SPEC_BYTES;
-    return len;
+    enum suffix suffix;
+    return job_file_name_parse(file_name, &suffix, error);
 }
 
 static bool job_describe(const struct job_info *job, struct stored_file *stored)
@@ -192,19 +186,6 @@ static bool job_after(struct tree *tree, uint32_t id, struct stored_file *stored
     return core_job_after(tree->core, id, &job) && job_describe(&job, stored);
 }
 
-static void unpack_changes(const struct buf *packed, struct pairs *changes, struct pairs *files)
-{
-    const char *end = buf_text(packed) + packed->len;
-    for (const char *key = buf_text(packed); key < end;) {
-        const char *value = MIN(key + strlen(key) + 1, end);
-        if (text_starts(key, CHANGE_FILE_MARK))
-            pairs_set(files, key + strlen(CHANGE_FILE_MARK), value);
-        else
-            pairs_set(changes, key, value);
-        key = value + strlen(value) + 1;
-    }
-}
-
 /* A job that is written over keeps its id. A new one takes its upload's, and so its inode. */
 static uint32_t job_id_for(struct upload *upload, const char *name)
 {
@@ -220,8 +201,17 @@ static uint32_t job_id_for(struct upload *upload, const char *name)
 static void job_save(struct upload *upload, const char *file_name, struct bytes text, bool is_whole,
                      service_done_fn *done)
 {
+    /* tree_add_changes tells how they are packed. */
     struct pairs changes = { 0 }, files = { 0 };
-    unpack_changes(&upload->changes, &changes, &files);
+    const char *end = buf_text(&upload->changes) + upload->changes.len;
+    for (const char *key = buf_text(&upload->changes); key < end;) {
+        const char *value = MIN(key + strlen(key) + 1, end);
+        if (text_starts(key, CHANGE_FILE_MARK))
+            pairs_set(&files, key + strlen(CHANGE_FILE_MARK), value);
+        else
+            pairs_set(&changes, key, value);
+        key = value + strlen(value) + 1;
+    }
     struct job_file file = {
         .text = text,
         .file = upload->file,
@@ -270,7 +260,7 @@ bool job_is_being_replaced(struct tree *tree, const struct job_info *job)
 
 const struct inbox_ops job_inbox_ops = {
     .folder = "jobs",
-    .max_draft_bytes = MAX_LIST_BYTES,
+    .max_list_bytes = MAX_LIST_BYTES,
     .object = OBJECT_JOB,
     .folder_node = NODE_JOB,
     .file_node = NODE_JOB_FILE,
@@ -287,10 +277,9 @@ const struct inbox_ops job_inbox_ops = {
 
 /* ---- A site is checked at each close, and put in force at the last ---- */
 
-static int site_parse_name(const char *file_name, size_t *max_bytes, struct error *error)
+static int site_parse_name(const char *file_name, struct error *error)
 {
     bool is_swift_xml;
-    *max_bytes = MAX_SPEC_BYTES;
     int len = site_file_name_parse(file_name, &is_swift_xml, error);
     return len > 0 && is_swift_xml ? 0 : len; /* its pools give the names */
 }
@@ -355,7 +344,7 @@ static void site_close(struct upload *upload, bool is_complete)
 
 const struct inbox_ops site_inbox_ops = {
     .folder = "sites",
-    .max_draft_bytes = MAX_SPEC_BYTES,
+    .max_list_bytes = MAX_SPEC_BYTES,
     .object = OBJECT_SITE,
     .folder_node = NODE_SITE,
     .file_node = NODE_SITE_FILE,

@@ -67,6 +67,10 @@ struct dir_entry {
     char name[NAME_MAX + 32];
 };
 
+/* Fills in the entry, and gives true. */
+bool entry_give(struct dir_entry *entry, uint64_t cookie, struct tree_path path,
+                const char *name_format, ...) PRINTF_LIKE(4);
+
 /* The entries of a folder that come and go. */
 struct listing {
     bool (*after)(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
@@ -179,7 +183,6 @@ struct tree {
     uv_loop_t *loop;
     struct service *service;
     const struct core *core;
-    const char *state_directory;
     struct views *views;
     struct hashed_path *hashed_paths;
     uid_t uid;
@@ -259,9 +262,9 @@ struct upload_text {
  */
 typedef void text_fn(void *context, int status, struct bytes data);
 
-void text_write(struct upload_text *text, size_t offset, struct bytes data, text_fn *done,
-                void *context);
-void text_resize(struct upload_text *text, size_t size, text_fn *done, void *context);
+/* Gives the text that size, and puts data, which may be empty, within it at offset. */
+void text_change(struct upload_text *text, size_t size, size_t offset, struct bytes data,
+                 text_fn *done, void *context);
 void text_read(struct upload_text *text, size_t offset, size_t len, text_fn *done, void *context);
 
 /* Gives all of the text, and that stays good until the next request. */
@@ -341,12 +344,11 @@ struct file_name stored_file_name(const struct stored_file *stored);
 /* What differs between jobs and sites. */
 struct inbox_ops {
     const char *folder;
-    size_t max_draft_bytes;
+    size_t max_list_bytes; /* which a draft may hold too */
     enum object_kind object;
     enum node_id folder_node, file_node;
 
-    /* Gives the length of NAME in a file's name (0: none), and the most that it may hold. */
-    int (*parse_name)(const char *file_name, size_t *max_bytes, struct error *error);
+    int (*parse_name)(const char *file_name, struct error *error); /* NAME's length; 0: none */
     bool (*named)(struct tree *tree, const char *name, struct stored_file *stored);
     bool (*after)(struct tree *tree, uint32_t id, struct stored_file *stored);
     uint32_t (*new_id)(struct service *service);

@@ -5,11 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool job_around(struct tree *tree, const struct tree_path *path, struct job_info *job)
-{
-    return path_is_of_job(path) && core_job(tree->core, path->object.id, job);
-}
-
 int refuse_change(struct tree *tree, const struct tree_path *folder, const char *name)
 {
     struct job_info job;
@@ -18,7 +13,7 @@ int refuse_change(struct tree *tree, const struct tree_path *folder, const char 
         error_set(&error, EACCES, "only ctl files and those in jobs/ and sites/ can be written");
         return tree_refuse(tree, "", name, -EACCES, &error);
     }
-    if (!job_around(tree, folder, &job))
+    if (!core_job(tree->core, folder->object.id, &job))
         return -ENOENT;
     int status = job.is_replaceable
                      ? error_set(&error, EACCES, "%s cannot be written: only its ctl can", name)
@@ -68,7 +63,8 @@ static int remove_entry(struct tree *tree, const struct tree_path *folder, const
         return remove_file(inbox, name);
     struct job_info job;
     if (folder->object.kind == OBJECT_SITE ||
-        (job_around(tree, folder, &job) && job.is_replaceable))
+        (path_is_of_job(folder) && core_job(tree->core, folder->object.id, &job) &&
+         job.is_replaceable))
         return 0;
     return refuse_change(tree, folder, name);
 }
@@ -86,9 +82,8 @@ void tree_remove(struct tree_request *req, const char *name)
 static int rename_stored(struct inbox *inbox, const struct stored_file *stored,
                          const char *new_name)
 {
-    size_t max_bytes;
     struct error error;
-    int len = inbox->ops->parse_name(new_name, &max_bytes, &error);
+    int len = inbox->ops->parse_name(new_name, &error);
     if (!inbox->ops->rename || strcmp(new_name + len, stored->suffix) != 0)
         return -EXDEV;
     uint32_t id = stored->id;

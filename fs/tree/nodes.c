@@ -5,16 +5,20 @@
 #include "fs/tree/internal.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool give_numbered(struct dir_entry *entry, enum node_id node, enum object_kind kind,
-                          uint32_t id)
+bool entry_give(struct dir_entry *entry, uint64_t cookie, struct tree_path path,
+                const char *name_format, ...)
 {
-    entry->cookie = id;
-    entry->path = path_of(node, kind, id);
-    snprintf(entry->name, sizeof entry->name, "%" PRIu32, id);
+    entry->cookie = cookie;
+    entry->path = path;
+    va_list args;
+    va_start(args, name_format);
+    vsnprintf(entry->name, sizeof entry->name, name_format, args);
+    va_end(args);
     return true;
 }
 
@@ -64,14 +68,10 @@ static bool task_after(struct tree *tree, const struct tree_path *folder, uint64
         cookie++;
     if (cookie >= run.task_count)
         return false;
-    entry->cookie = cookie + 1;
-    entry->path = (struct tree_path){
-        .node = NODE_TASK,
-        .object = { OBJECT_TASK, folder->object.id, cookie },
-        .is_previous = folder->is_previous,
-    };
-    snprintf(entry->name, sizeof entry->name, "%" PRId64, task.index);
-    return true;
+    struct tree_path path = { NODE_TASK,
+                              { OBJECT_TASK, folder->object.id, cookie },
+                              .is_previous = folder->is_previous };
+    return entry_give(entry, cookie + 1, path, "%" PRId64, task.index);
 }
 
 static bool task_find(struct tree *tree, const struct tree_path *folder, const char *name,
@@ -91,15 +91,10 @@ static bool task_find(struct tree *tree, const struct tree_path *folder, const c
 static bool attempt_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                           struct dir_entry *entry)
 {
-    if (cookie >= UINT32_MAX)
-        return false;
-    entry->cookie = cookie + 1;
-    entry->path = *folder;
-    entry->path.node = NODE_ATTEMPT;
-    entry->path.attempt = entry->cookie;
-    snprintf(entry->name, sizeof entry->name, "%" PRIu64, entry->cookie);
+    struct tree_path path = { NODE_ATTEMPT, folder->object, cookie + 1, folder->is_previous };
     struct path_info info;
-    return path_describe(tree->service, &entry->path, &info);
+    return cookie < UINT32_MAX && path_describe(tree->service, &path, &info) &&
+           entry_give(entry, path.attempt, path, "%" PRIu32, path.attempt);
 }
 
 /* ---- Workers and blocks ---- */
@@ -109,11 +104,12 @@ static bool worker_after(struct tree *tree, const struct tree_path *folder, uint
                          struct dir_entry *entry)
 {
     bool is_all = folder->node == NODE_WORKERS;
-    struct worker_info worker = { .id = cookie };
-    while (core_worker_after(tree->core, worker.id, &worker))
+    enum node_id node = is_all ? NODE_WORKER : NODE_WORKER_LINK;
+    for (struct worker_info worker = { .id = cookie };
+         core_worker_after(tree->core, worker.id, &worker);)
         if (is_all || worker.block == folder->object.id)
-            return give_numbered(entry, is_all ? NODE_WORKER : NODE_WORKER_LINK, OBJECT_WORKER,
-                                 worker.id);
+            return entry_give(entry, worker.id, path_of(node, OBJECT_WORKER, worker.id), "%" PRIu32,
+                              worker.id);
     return false;
 }
 
@@ -122,11 +118,12 @@ static bool block_after(struct tree *tree, const struct tree_path *folder, uint6
                         struct dir_entry *entry)
 {
     bool is_all = folder->node == NODE_BLOCKS;
-    struct block_info block = { .id = cookie };
-    while (core_block_after(tree->core, block.id, &block))
+    enum node_id node = is_all ? NODE_BLOCK : NODE_BLOCK_LINK;
+    for (struct block_info block = { .id = cookie };
+         core_block_after(tree->core, block.id, &block);)
         if (is_all || block.site == folder->object.id)
-            return give_numbered(entry, is_all ? NODE_BLOCK : NODE_BLOCK_LINK, OBJECT_BLOCK,
-                                 block.id);
+            return entry_give(entry, block.id, path_of(node, OBJECT_BLOCK, block.id), "%" PRIu32,
+                              block.id);
     return false;
 }
 
@@ -157,11 +154,9 @@ static bool running_after(struct tree *tree, const struct tree_path *folder, uin
     if (search.least == UINT64_MAX || !core_run(tree->core, search.found.run, &job) ||
         !core_task(tree->core, job.run, search.found.task, &task))
         return false;
-    entry->cookie = search.least;
-    entry->path = path_of(NODE_TASK_LINK, OBJECT_TASK, job.id);
-    entry->path.object.task = search.found.task;
-    snprintf(entry->name, sizeof entry->name, "%s.%" PRId64, job.name, task.index);
-    return true;
+    struct tree_path path = { NODE_TASK_LINK,
+                              .object = { OBJECT_TASK, job.id, search.found.task } };
+    return entry_give(entry, search.least, path, "%s.%" PRId64, job.name, task.index);
 }
 
 /* ---- by-state/ ---- */
@@ -169,12 +164,9 @@ static bool running_after(struct tree *tree, const struct tree_path *folder, uin
 static bool state_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                         struct dir_entry *entry)
 {
-    if (cookie >= STATE_COUNT)
-        return false;
-    entry->cookie = cookie + 1;
-    entry->path = path_of(NODE_STATE, OBJECT_ROOT, cookie);
-    snprintf(entry->name, sizeof entry->name, "%s", state_name(cookie));
-    return true;
+    return cookie < STATE_COUNT &&
+           entry_give(entry, cookie + 1, path_of(NODE_STATE, OBJECT_ROOT, cookie), "%s",
+                      state_name(cookie));
 }
 
 static bool state_job_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
@@ -186,15 +178,10 @@ static bool state_job_after(struct tree *tree, const struct tree_path *folder, u
         if (summary.jobs[folder->object.id] == 0)
             return false;
     }
-    struct job_info job = { .id = cookie };
-    while (core_job_after(tree->core, job.id, &job)) {
-        if (job.state == folder->object.id) {
-            entry->cookie = job.id;
-            entry->path = path_of(NODE_JOB_LINK, OBJECT_JOB, job.id);
-            snprintf(entry->name, sizeof entry->name, "%s", job.name);
-            return true;
-        }
-    }
+    for (struct job_info job = { .id = cookie }; core_job_after(tree->core, job.id, &job);)
+        if (job.state == folder->object.id)
+            return entry_give(entry, job.id, path_of(NODE_JOB_LINK, OBJECT_JOB, job.id), "%s",
+                              job.name);
     return false;
 }
 
@@ -227,16 +214,10 @@ static void target_task(const struct service *service, const struct tree_path *l
         buf_printf(out, "../../../jobs/%s/tasks/%" PRId64, job.name, task.index);
 }
 
-static void target_worker(const struct service *service, const struct tree_path *link,
-                          struct buf *out)
+static void target_numbered(const struct service *service, const struct tree_path *link,
+                            struct buf *out)
 {
-    buf_printf(out, "../../../workers/%" PRIu32, link->object.id);
-}
-
-static void target_block(const struct service *service, const struct tree_path *link,
-                         struct buf *out)
-{
-    buf_printf(out, "../../../blocks/%" PRIu32, link->object.id);
+    buf_printf(out, "../../../%ss/%" PRIu32, object_kind_name(link->object.kind), link->object.id);
 }
 
 static void target_block_of_worker(const struct service *service, const struct tree_path *link,
@@ -293,8 +274,8 @@ static const struct tree_node nodes[] = {
     [NODE_SITE_FILE] = { .type = TYPE_SOURCE, .view = VIEW_SOURCE },
     [NODE_JOB_LINK] = { .type = TYPE_LINK, .target = target_job },
     [NODE_TASK_LINK] = { .type = TYPE_LINK, .target = target_task },
-    [NODE_WORKER_LINK] = { .type = TYPE_LINK, .target = target_worker },
-    [NODE_BLOCK_LINK] = { .type = TYPE_LINK, .target = target_block },
+    [NODE_WORKER_LINK] = { .type = TYPE_LINK, .target = target_numbered },
+    [NODE_BLOCK_LINK] = { .type = TYPE_LINK, .target = target_numbered },
     { "block", IN(WORKER), TYPE_LINK, .target = target_block_of_worker },
     { "site", IN(BLOCK), TYPE_LINK, .target = target_site_of_block },
     { "README", IN(ROOT), TYPE_VIEW, .view = VIEW_README },
@@ -416,12 +397,9 @@ bool folder_entry_after(struct tree *tree, const struct tree_path *folder, uint6
     if (listing->after)
         return listing->after(tree, folder, cookie, entry);
     /* `wait` is not listed, so that grep -r, tar and cat * never hang. */
-    for (uint64_t node = cookie + 1; node < COUNT_OF(nodes); node++) {
-        if (nodes[node].type != TYPE_WAIT && fixed_child(tree, folder, node, &entry->path)) {
-            entry->cookie = node;
-            snprintf(entry->name, sizeof entry->name, "%s", nodes[node].name);
-            return true;
-        }
-    }
+    struct tree_path path;
+    for (uint64_t node = cookie + 1; node < COUNT_OF(nodes); node++)
+        if (nodes[node].type != TYPE_WAIT && fixed_child(tree, folder, node, &path))
+            return entry_give(entry, node, path, "%s", nodes[node].name);
     return false;
 }

@@ -266,20 +266,15 @@ static void report_get_attributes(struct tree_request *req)
     take_view(req, false, on_report_made, stat);
 }
 
-/* fstat does not say which open file it means, so this takes the thread's newest. */
-static struct view_file *file_opened_by(const struct tree_request *req)
+void view_get_attributes(struct tree_request *req)
 {
+    /* fstat does not say which open file it means, so this takes the thread's newest. */
     struct handle *handle;
     LIST_FOREACH(handle, &req->tree->handles, link)
         if (handle->inode == req->inode && handle->ops == &view_ops &&
             file_of(handle)->thread == req->thread)
-            return file_of(handle);
-    return NULL;
-}
-
-void view_get_attributes(struct tree_request *req)
-{
-    struct view_file *file = file_opened_by(req);
+            break;
+    struct view_file *file = handle ? file_of(handle) : NULL;
     if (!file && path_node(&req->path)->view == VIEW_REPORT_HTML)
         report_get_attributes(req);
     else if (!file)

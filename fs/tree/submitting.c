@@ -145,38 +145,28 @@ void run_release(struct upload *upload, struct upload_op *op)
 
 /* ---- rename ---- */
 
-static void answer_rename(struct upload *upload, int status)
+static void end_rename(struct upload *upload, int status)
 {
+    if (status == 0)
+        upload_rename(upload, upload->inbox->renaming.new_name);
+    if (status == 0 && upload->writers == 0)
+        retire(upload);
     upload->inbox->renaming.upload = NULL;
     upload_op_answer(upload, status);
-}
-
-static void finish_rename(struct upload *upload)
-{
-    upload_rename(upload, upload->inbox->renaming.new_name);
-    if (upload->writers == 0)
-        retire(upload);
-    answer_rename(upload, 0);
 }
 
 /* A draft that is refused stays, to be mended, and its id may have gone to an invalid job. */
 static void on_whole_saved(void *context, int status, const struct error *error)
 {
     struct upload *upload = context;
-    if (status == 0) {
-        finish_rename(upload);
-        return;
-    }
-    upload_take_new_id(upload);
-    answer_rename(upload, status);
+    if (status)
+        upload_take_new_id(upload);
+    end_rename(upload, status);
 }
 
 static void on_open_saved(void *upload, int status, const struct error *error)
 {
-    if (note_saved(upload, status) < 0)
-        answer_rename(upload, status);
-    else
-        finish_rename(upload);
+    end_rename(upload, note_saved(upload, status));
 }
 
 /* A stored file that becomes a draft, as an editor's backup does, is a job or site no longer. */
@@ -212,10 +202,8 @@ static void run_rename(struct upload *upload, struct upload_op *op)
 {
     const char *name = upload->inbox->renaming.new_name;
     int status = check_rename(upload, name);
-    if (status < 0)
-        answer_rename(upload, status);
-    else if (file_name_is_draft(name) || upload->text.size == 0)
-        finish_rename(upload);
+    if (status < 0 || file_name_is_draft(name) || upload->text.size == 0)
+        end_rename(upload, status);
     else
         save(upload, name, upload->writers ? on_open_saved : on_whole_saved);
 }

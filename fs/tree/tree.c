@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define DOT_ENTRIES 2
@@ -37,7 +36,6 @@ struct tree *tree_new(uv_loop_t *loop, struct service *service, void (*on_displa
         .loop = loop,
         .service = service,
         .core = service_core(service),
-        .state_directory = service_state_directory(service),
         .views = views_new(service),
         .uid = getuid(),
         .gid = getgid(),
@@ -173,25 +171,19 @@ int tree_read_link(struct tree *tree, uint64_t inode, struct buf *target)
     return target->len ? 0 : -ESTALE;
 }
 
-static bool listing_next(struct tree *tree, const struct tree_path *folder, struct dir_entry *entry)
-{
-    if (entry->cookie < DOT_ENTRIES) {
-        *entry = (struct dir_entry){ .cookie = entry->cookie + 1, .path = *folder };
-        memset(entry->name, '.', entry->cookie);
-        return true;
-    }
-    if (!folder_entry_after(tree, folder, entry->cookie - DOT_ENTRIES, entry))
-        return false;
-    entry->cookie += DOT_ENTRIES;
-    return true;
-}
-
 void tree_list(struct tree *tree, uint64_t inode, uint64_t cookie, tree_entry_fn *visit,
                void *context)
 {
     struct tree_path folder = inode_path(tree, inode);
-    struct dir_entry entry = { .cookie = cookie };
-    while (listing_next(tree, &folder, &entry)) {
+    struct dir_entry entry;
+    for (;;) {
+        if (cookie < DOT_ENTRIES)
+            entry_give(&entry, cookie + 1, folder, cookie ? ".." : ".");
+        else if (folder_entry_after(tree, &folder, cookie - DOT_ENTRIES, &entry))
+            entry.cookie += DOT_ENTRIES;
+        else
+            return;
+        cookie = entry.cookie;
         struct stat kind = { .st_ino = inode_of(&entry.path),
                              .st_mode = type_modes[path_node(&entry.path)->type] };
         if (!visit(context, entry.name, &kind, entry.cookie))

@@ -18,8 +18,7 @@ struct handle; /* an open file */
 struct tree *tree_new(uv_loop_t *loop, struct service *service, void (*on_displaced)(void *context),
                       void *context);
 
-/* To stop: send no more requests, wait until it is not busy, close it, stop the service, free it.
- */
+/* To stop: send no more requests, wait while it is busy, close it, stop the service, free it. */
 bool tree_is_busy(const struct tree *tree);
 void tree_close(struct tree *tree, bool are_files_closed); /* if not, open ones are incomplete */
 void tree_free(struct tree *tree);

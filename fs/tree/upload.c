@@ -254,7 +254,8 @@ static void on_piece_read(void *context, int status, struct bytes piece)
     struct buf *copy = &upload_current_op(upload)->data;
     buf_clear(copy);
     buf_add(copy, piece.data, piece.len);
-    text_write(&upload->text, upload->text.size, buf_bytes(copy), on_piece_kept, upload);
+    size_t end = upload->text.size;
+    text_change(&upload->text, end + copy->len, end, buf_bytes(copy), on_piece_kept, upload);
 }
 
 static void on_stored_taken(void *context, int status, struct snapshot *snapshot)
@@ -289,11 +290,10 @@ void upload_load(struct upload *upload)
 static void on_read(void *context, int status, struct bytes data)
 {
     struct upload *upload = context;
-    if (status < 0) {
-        upload_op_answer(upload, status);
-        return;
-    }
-    answer_data(upload_current_op(upload)->req, data);
+    if (status < 0)
+        answer_status(upload_current_op(upload)->req, status);
+    else
+        answer_data(upload_current_op(upload)->req, data);
     upload_op_done(upload);
 }
 
@@ -302,21 +302,13 @@ void run_read(struct upload *upload, struct upload_op *op)
     text_read(&upload->text, op->req->offset, op->req->len, on_read, upload);
 }
 
-/* ---- Changing the text ---- */
+/* ---- Changing the text, its size, mode and time ---- */
 
 static int check_growth(struct upload *upload, size_t size)
 {
     if (size > inbox_max_bytes(upload->inbox, upload->name))
         return inbox_refuse_size(upload->inbox, upload->name);
     return size > upload->text.size ? inbox_check_room(upload->inbox, upload->name) : 0;
-}
-
-static void note_change(struct upload *upload)
-{
-    upload->file.size = upload->text.size;
-    upload->file.mtime_ns = clock_read_ns(CLOCK_REALTIME);
-    upload->is_changed = upload->is_dirty = true;
-    upload_charge(upload);
 }
 
 bool upload_has_author(const struct upload *upload, int64_t process)
@@ -355,32 +347,6 @@ static void fail_write(struct upload *upload, int status)
     upload_op_answer(upload, status);
 }
 
-static void on_written(void *context, int status, struct bytes data)
-{
-    struct upload *upload = context;
-    if (status < 0) {
-        fail_write(upload, refuse_disk(upload, status));
-        return;
-    }
-    note_change(upload);
-    answer_written(upload_current_op(upload)->req);
-    upload_op_done(upload);
-}
-
-void run_write(struct upload *upload, struct upload_op *op)
-{
-    size_t offset = op->req->offset == AT_END ? upload->text.size : op->req->offset;
-    int status = upload->failure ? upload->failure : check_growth(upload, offset + op->data.len);
-    status = status ?: note_author(upload, op->req);
-    if (status < 0) {
-        fail_write(upload, status);
-        return;
-    }
-    text_write(&upload->text, offset, buf_bytes(&op->data), on_written, upload);
-}
-
-/* ---- Setting the size, mode and time ---- */
-
 void file_facts_apply(struct file_facts *file, const struct upload_op *op)
 {
     if (op->fields & SET_MODE)
@@ -404,15 +370,37 @@ static void set_facts(struct upload *upload)
     upload_op_done(upload);
 }
 
-static void on_resized(void *context, int status, struct bytes data)
+static void on_changed(void *context, int status, struct bytes data)
 {
     struct upload *upload = context;
+    struct upload_op *op = upload_current_op(upload);
     if (status < 0) {
         fail_write(upload, refuse_disk(upload, status));
         return;
     }
-    note_change(upload);
-    set_facts(upload);
+    upload->file.size = upload->text.size;
+    upload->file.mtime_ns = clock_read_ns(CLOCK_REALTIME);
+    upload->is_changed = upload->is_dirty = true;
+    upload_charge(upload);
+    if (op->run == run_set) {
+        set_facts(upload);
+        return;
+    }
+    answer_written(op->req);
+    upload_op_done(upload);
+}
+
+void run_write(struct upload *upload, struct upload_op *op)
+{
+    size_t offset = op->req->offset == AT_END ? upload->text.size : op->req->offset;
+    int status = upload->failure ? upload->failure : check_growth(upload, offset + op->data.len);
+    status = status ?: note_author(upload, op->req);
+    if (status < 0) {
+        fail_write(upload, status);
+        return;
+    }
+    size_t size = MAX(upload->text.size, offset + op->data.len);
+    text_change(&upload->text, size, offset, buf_bytes(&op->data), on_changed, upload);
 }
 
 /* Without a request, it is the truncation of an open, which cannot fail. */
@@ -429,5 +417,5 @@ void run_set(struct upload *upload, struct upload_op *op)
     if (status < 0)
         upload_op_answer(upload, status);
     else
-        text_resize(&upload->text, op->file.size, on_resized, upload);
+        text_change(&upload->text, op->file.size, 0, bytes_of(""), on_changed, upload);
 }

@@ -6,7 +6,6 @@
 #include "pilotfs/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -37,7 +36,7 @@ static int spill_change(struct spill_work *spill)
     struct upload_text *text = spill->text;
     unmap(text);
     if (text->fd < 0) {
-        text->fd = disk_open_unnamed(text->tree->state_directory);
+        text->fd = disk_open_unnamed(service_state_directory(text->tree->service));
         int status = text->fd < 0 ? text->fd : disk_write_at(text->fd, buf_bytes(&text->memory), 0);
         if (status < 0)
             return status;
@@ -49,12 +48,10 @@ static int spill_change(struct spill_work *spill)
 
 static int spill_read(struct spill_work *spill)
 {
-    char *room = buf_reserve(&spill->result, spill->data.len);
-    ssize_t got = pread(spill->text->fd, room, spill->data.len, (off_t)spill->offset);
-    if (got < 0)
-        return -errno;
-    spill->data = (struct bytes){ room, got };
-    return 0;
+    int status =
+        disk_read_at(spill->text->fd, spill->data.len, (int64_t)spill->offset, &spill->result);
+    spill->data = buf_bytes(&spill->result);
+    return status;
 }
 
 static int spill_map(struct spill_work *spill)
@@ -97,45 +94,35 @@ static void spill_start(struct upload_text *text, struct spill_work plan, text_f
     uv_queue_work(text->tree->loop, &spill->work, spill_run, spill_finish);
 }
 
-static void change(struct upload_text *text, struct spill_work plan, text_fn *done, void *context)
+void text_change(struct upload_text *text, size_t size, size_t offset, struct bytes data,
+                 text_fn *done, void *context)
 {
-    if (plan.size == 0) {
+    if (size == 0) {
         text_free(text);
-        done(context, 0, plan.data);
-    } else if (!text->is_spilled && plan.size <= MAX_SPEC_BYTES) {
+        done(context, 0, data);
+    } else if (!text->is_spilled && size <= MAX_SPEC_BYTES) {
         struct buf *memory = &text->memory;
-        if (plan.size > memory->len)
-            memset(buf_reserve(memory, plan.size - memory->len), 0, plan.size - memory->len);
+        if (size > memory->len)
+            memset(buf_reserve(memory, size - memory->len), 0, size - memory->len);
         memory->len = 0;
-        buf_grew(memory, plan.size);
-        text->size = plan.size;
-        if (plan.data.len)
-            memcpy(text->memory.data + plan.offset, plan.data.data, plan.data.len);
-        done(context, 0, plan.data);
+        buf_grew(memory, size);
+        text->size = size;
+        if (data.len)
+            memcpy(text->memory.data + offset, data.data, data.len);
+        done(context, 0, data);
     } else if (!text->is_spilled && descriptors_left(USE_DRAFT) <= 0) {
-        done(context, -EMFILE, plan.data);
+        done(context, -EMFILE, data);
     } else {
         if (!text->is_spilled) {
             text->is_spilled = true;
             text->fd = -1;
             descriptors_count(USE_DRAFT, 1);
         }
-        plan.run = spill_change;
+        struct spill_work plan = {
+            .run = spill_change, .offset = offset, .size = size, .data = data
+        };
         spill_start(text, plan, done, context);
     }
-}
-
-void text_write(struct upload_text *text, size_t offset, struct bytes data, text_fn *done,
-                void *context)
-{
-    size_t size = MAX(text->size, offset + data.len);
-    change(text, (struct spill_work){ .offset = offset, .size = size, .data = data }, done,
-           context);
-}
-
-void text_resize(struct upload_text *text, size_t size, text_fn *done, void *context)
-{
-    change(text, (struct spill_work){ .size = size }, done, context);
 }
 
 void text_read(struct upload_text *text, size_t offset, size_t len, text_fn *done, void *context)

@@ -10,28 +10,16 @@ struct wait_file {
     struct word answer; /* empty until it is known, and then kept for short reads */
 };
 
-static const char *outlook_word(enum outlook outlook)
-{
-    switch (outlook) {
-    case OUTLOOK_BUSY:
-        break;
-    case OUTLOOK_DONE:
-        return "done";
-    case OUTLOOK_STUCK:
-        return "stuck";
-    case OUTLOOK_FAILED:
-        return "failed";
-    case OUTLOOK_STALE:
-        return "stale";
-    }
-    return NULL;
-}
+static const char *const outlook_words[] = {
+    [OUTLOOK_BUSY] = NULL,       [OUTLOOK_DONE] = "done",   [OUTLOOK_STUCK] = "stuck",
+    [OUTLOOK_FAILED] = "failed", [OUTLOOK_STALE] = "stale",
+};
 
 /* Gives NULL while there is more to wait for. The path must exist. */
 static const char *ending_word(struct tree *tree, const struct tree_path *path, uint64_t run)
 {
     if (path->object.kind == OBJECT_ROOT)
-        return outlook_word(service_outlook(tree->service));
+        return outlook_words[service_outlook(tree->service)];
     struct job_info job;
     core_run(tree->core, run, &job);
     if (job.is_being_written || (!path->is_previous && job_is_being_replaced(tree, &job)))

@@ -53,8 +53,8 @@ static bool is_task_view(const struct view_context *ctx)
 }
 
 /* The subject's running attempt, or else the one in its history. */
-static struct work_status progress_of_attempt(const struct view_context *ctx,
-                                              const struct history *history)
+static struct work_status status_of_attempt(const struct view_context *ctx,
+                                            const struct history *history)
 {
     struct attempt_info attempt;
     struct worker_info worker;
@@ -85,57 +85,57 @@ static struct work_status progress_of_attempt(const struct view_context *ctx,
     };
 }
 
-static struct work_status progress_of_task(const struct view_context *ctx,
-                                           const struct history *history)
+static struct work_status status_of_task(const struct view_context *ctx,
+                                         const struct history *history)
 {
-    struct work_status progress = progress_of_attempt(ctx, history);
+    struct work_status work = status_of_attempt(ctx, history);
     bool is_judged_later = ctx->task.state == STATE_STALE || ctx->task.reason == REASON_ACCEPTED;
-    bool ended_with_attempt = progress.state == ctx->task.state || is_judged_later;
-    progress.state = ctx->task.state;
-    progress.reason = ctx->task.reason;
-    progress.exit = task_exit(progress.state, history->last.outcome.exit);
-    if (!state_is_ended(progress.state) || !ended_with_attempt)
-        progress.ended_ms = 0;
+    bool ended_with_attempt = work.state == ctx->task.state || is_judged_later;
+    work.state = ctx->task.state;
+    work.reason = ctx->task.reason;
+    work.exit = task_exit(work.state, history->last.outcome.exit);
+    if (!state_is_ended(work.state) || !ended_with_attempt)
+        work.ended_ms = 0;
     if (history->last.id.number) {
-        progress.started_ms = history->first_started_ms;
-        progress.usage = &history->usage;
+        work.started_ms = history->first_started_ms;
+        work.usage = &history->usage;
     }
-    return progress;
+    return work;
 }
 
-static struct work_status progress_of_job(const struct view_context *ctx,
-                                          const struct history *history)
+static struct work_status status_of_job(const struct view_context *ctx,
+                                        const struct history *history)
 {
     const struct job_info *job = &ctx->job;
-    struct work_status progress = progress_of_attempt(ctx, history);
-    progress.state = job->state;
-    progress.reason = job->reason;
-    progress.exit = job->exit;
-    progress.started_ms = job->started_ms;
-    progress.ended_ms = job->ended_ms;
+    struct work_status work = status_of_attempt(ctx, history);
+    work.state = job->state;
+    work.reason = job->reason;
+    work.exit = job->exit;
+    work.started_ms = job->started_ms;
+    work.ended_ms = job->ended_ms;
     if (job->attempts > job->tasks[STATE_RUNNING])
-        progress.usage = &job->usage;
-    return progress;
+        work.usage = &job->usage;
+    return work;
 }
 
-static void progress_facts_add(const struct view_context *ctx, struct work_status progress,
-                               struct facts *facts)
+static void work_facts_add(const struct view_context *ctx, struct work_status work,
+                           struct facts *facts)
 {
-    int64_t until_ms = state_is_ended(progress.state) ? progress.ended_ms : ctx->now_ms;
-    fact_text(facts, "state", state_name(progress.state));
-    fact_text(facts, "reason", reason_name(progress.reason));
-    fact_count(facts, "exit", progress.exit);
+    int64_t until_ms = state_is_ended(work.state) ? work.ended_ms : ctx->now_ms;
+    fact_text(facts, "state", state_name(work.state));
+    fact_text(facts, "reason", reason_name(work.reason));
+    fact_count(facts, "exit", work.exit);
     fact_time(facts, "submitted", service_wall_ms(ctx->service, ctx->job.submitted_ms));
-    fact_time(facts, "started", service_wall_ms(ctx->service, progress.started_ms));
-    fact_time(facts, "ended", service_wall_ms(ctx->service, progress.ended_ms));
-    fact_duration(facts, "elapsed", progress.started_ms ? until_ms - progress.started_ms : UNKNOWN);
+    fact_time(facts, "started", service_wall_ms(ctx->service, work.started_ms));
+    fact_time(facts, "ended", service_wall_ms(ctx->service, work.ended_ms));
+    fact_duration(facts, "elapsed", work.started_ms ? until_ms - work.started_ms : UNKNOWN);
     /* What the worker measures: one line for each member of struct usage. */
-    fact_duration(facts, "cpu_time", progress.usage ? progress.usage->cpu_ms : UNKNOWN);
-    fact_size(facts, "max_rss", progress.usage ? progress.usage->max_rss_bytes : UNKNOWN);
-    fact_text(facts, "site", progress.site);
-    fact_count(facts, "block", nonzero(progress.block));
-    fact_count(facts, "worker", nonzero(progress.worker));
-    fact_text(facts, "host", progress.host);
+    fact_duration(facts, "cpu_time", work.usage ? work.usage->cpu_ms : UNKNOWN);
+    fact_size(facts, "max_rss", work.usage ? work.usage->max_rss_bytes : UNKNOWN);
+    fact_text(facts, "site", work.site);
+    fact_count(facts, "block", nonzero(work.block));
+    fact_count(facts, "worker", nonzero(work.worker));
+    fact_text(facts, "host", work.host);
 }
 
 static void count_facts_add(const struct view_context *ctx, struct facts *facts)
@@ -185,14 +185,14 @@ static void status_show(const struct view_context *ctx, const struct history *hi
     }
     if (ctx->subject.attempt) {
         fact_count(&facts, "attempt", ctx->subject.attempt);
-        struct work_status progress = progress_of_attempt(ctx, history);
-        progress_facts_add(ctx, progress, &facts);
-        bool is_ended = state_is_ended(progress.state);
+        struct work_status work = status_of_attempt(ctx, history);
+        work_facts_add(ctx, work, &facts);
+        bool is_ended = state_is_ended(work.state);
         fact_flag(&facts, "preempted", is_ended && history->last.preempted);
         fact_text(&facts, "detail", is_ended ? history->last.outcome.detail : NULL);
     } else {
-        progress_facts_add(
-            ctx, (is_task_view(ctx) ? progress_of_task : progress_of_job)(ctx, history), &facts);
+        work_facts_add(ctx, (is_task_view(ctx) ? status_of_task : status_of_job)(ctx, history),
+                       &facts);
         count_facts_add(ctx, &facts);
         request_facts_add(ctx, history, &facts);
     }
