@@ -149,28 +149,6 @@ void db_close(struct db *db, bool checkpoint)
         sqlite3_vfs_unregister(&db->files.vfs);
 }
 
-static sqlite3_file *db_log(struct db *db)
-{
-    sqlite3_file *log = NULL;
-    if (!db->status)
-        sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
-    return log && log->pMethods ? log : NULL;
-}
-
-bool db_log_is_in_doubt(const struct db *db)
-{
-    return db->files.log && db->files.log->is_in_doubt;
-}
-
-/* Commits only write the log, so syncing that file is all that they lack. */
-void db_sync(struct db *db)
-{
-    sqlite3_file *log = db_log(db);
-    errno = 0;
-    if (log && log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) != SQLITE_OK)
-        db_fail(db, errno ? errno : EIO, "sync");
-}
-
 void db_end_transaction(struct db *db)
 {
     db_run(db, "COMMIT", NULL);

@@ -5,11 +5,43 @@
 #ifndef SCHED_STORE_DB_H
 #define SCHED_STORE_DB_H
 
-#include "sched/store/kept_file.h"
+#include "pilotfs/system.h"
 
 #include <sqlite3.h>
 
+/* ---- kept_file.c ---- */
+
+/*
+ * A file that keeps what was written to it until a sync has worked. NFS and the local file systems
+ * drop what they could not write, report that once, and let the next sync succeed. So after any
+ * failure all that is kept is written again before a sync counts, and reads never depend on it.
+ * Each function that can fail returns 0 or a negative errno.
+ */
+struct kept_file {
+    int fd;                        /* -1 if it is closed */
+    VEC(struct stretch) stretches; /* oldest first */
+    struct buf spare;              /* the memory of the last sync's, for the next */
+    bool may_have_lost;            /* the disk may lack some of them */
+    bool has_lost;                 /* it does */
+};
+
+int kept_file_write(struct kept_file *file, struct bytes data, uint64_t at);
+int kept_file_sync(struct kept_file *file);
+void kept_file_close(struct kept_file *file);
+
+/* Gives how many bytes there were, or a negative errno. The rest of out is zeroed. */
+int64_t kept_file_read(const struct kept_file *file, char *out, size_t len, uint64_t at);
+
+/* Gives back the space between from and to, or with TO_THE_END cuts the file at from. */
+#define TO_THE_END UINT64_MAX
+int kept_file_free(struct kept_file *file, uint64_t from, uint64_t to);
+
+/* Takes the bytes from there on off the disk, until the next sync. */
+void kept_file_withdraw(struct kept_file *file, uint64_t from);
+
 /* ---- db_files.c: the files under SQLite ---- */
+
+struct db;
 
 #define DB_PAGE_BYTES 4096
 #define DB_PAGE_SUM_BYTES 8
@@ -20,6 +52,9 @@ enum page_checking {
     PAGES_UNCHECKED, /* they have no checksums, as in format 1 */
 };
 
+#define NO_MARK UINT64_MAX
+#define MARK_NEXT_WRITE (NO_MARK - 1)
+
 struct db_files {
     sqlite3_vfs vfs;
     struct word name;
@@ -27,18 +62,12 @@ struct db_files {
     int pages_mended, pages_damaged;
     uint64_t last_damaged_end; /* of the page that last could not be mended */
     struct kept_file *log;     /* NULL until SQLite opens it */
-    uint64_t log_mark;         /* see db_files_mark_log */
+    uint64_t log_mark;         /* where the commits begin that speak of unsynced bytes of a pack */
 };
 
 int db_files_create(int directory, const char *name); /* an empty database with room for sums */
 void db_files_register(struct db_files *files, enum page_checking checking);
-
-/* Notes where the next commit begins, unless there is a mark already. */
-void db_files_mark_log(struct db_files *files);
-void db_files_unmark_log(struct db_files *files);
-
-/* Takes the commits from the mark on off the disk, until the next sync. */
-void db_files_withdraw_log(struct db_files *files);
+void db_sync(struct db *db);
 
 /* ---- db.c ---- */
 
@@ -85,8 +114,6 @@ void db_damaged(struct db *db, const char *what);
 int db_status(struct db *db);
 
 void db_script(struct db *db, const char *sql);
-void db_sync(struct db *db);
-bool db_log_is_in_doubt(const struct db *db);
 
 /*
  * Whether the structure of one table, or with NULL of all, is in order. Damage is no failure.
@@ -122,8 +149,7 @@ struct bytes rows_bytes(const struct rows *rows, int column);
 int rows_cells(const struct rows *rows, struct cell *cells); /* gives how many */
 void rows_end(struct rows *rows);
 
-/* Ends a reader's walk: gives the database's failure if there is one, else the callback's result.
- */
+/* Ends a reader's walk, and gives the database's failure or else the callback's result. */
 int rows_finish(struct rows *rows, int result);
 
 #endif

@@ -17,8 +17,6 @@
 #define BASE_VFS "unix-none"
 #define BODY_BYTES (DB_PAGE_BYTES - DB_PAGE_SUM_BYTES)
 #define MAX_FAILED_MENDS 100 /* each takes some milliseconds */
-#define NO_MARK UINT64_MAX
-#define MARK_NEXT_WRITE (NO_MARK - 1)
 
 struct db_file {
     sqlite3_file base;
@@ -255,19 +253,10 @@ void db_files_register(struct db_files *files, enum page_checking checking)
     sqlite3_vfs_register(&files->vfs, false);
 }
 
-void db_files_mark_log(struct db_files *files)
+/* Commits only write the log, so syncing that file is all that they lack. */
+void db_sync(struct db *db)
 {
-    if (files->log_mark == NO_MARK)
-        files->log_mark = MARK_NEXT_WRITE;
-}
-
-void db_files_unmark_log(struct db_files *files)
-{
-    files->log_mark = NO_MARK;
-}
-
-void db_files_withdraw_log(struct db_files *files)
-{
-    if (files->log && files->log_mark < MARK_NEXT_WRITE)
-        kept_file_withdraw(files->log, files->log_mark);
+    struct kept_file *log = db->status ? NULL : db->files.log;
+    if (log && file_sync(&CONTAINER_OF(log, struct db_file, kept)->base, 0) != SQLITE_OK)
+        db_fail(db, errno, "sync");
 }

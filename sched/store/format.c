@@ -1,5 +1,4 @@
-/* The stored format: its tables, its version, and how a database comes to be one that can be
- * trusted. */
+/* The stored format: its tables, its version, and the opening and checking of a database. */
 #include "sched/store/journal.h"
 
 #include <errno.h>
@@ -55,9 +54,8 @@ int format_read(int directory, const char *path, struct error *error)
 {
     struct buf text = { 0 };
     int status = small_file_read(directory, FORMAT_FILE, &text);
-    size_t len = strlen(FORMAT_WORDS);
-    long format =
-        strncmp(buf_text(&text), FORMAT_WORDS, len) ? 0 : strtol(text.data + len, NULL, 10);
+    bool is_named = text_starts(buf_text(&text), FORMAT_WORDS);
+    long format = is_named ? strtol(text.data + strlen(FORMAT_WORDS), NULL, 10) : 0;
     buf_free(&text);
     if (status == -ENOENT)
         return error_set(error, ENOENT, "%s is not a state directory", path);
@@ -82,10 +80,9 @@ static void format_write(struct journal *journal)
         return;
     char *text = xasprintf(FORMAT_WORDS "%d\n", STATE_FORMAT);
     char *path = xasprintf("%s/" FORMAT_FILE, journal->path);
-    int status = disk_replace_file(path, bytes_of(text));
+    db_fail(&journal->db, -disk_replace_file(path, bytes_of(text)), "write to");
     free(path);
     free(text);
-    db_fail(&journal->db, -status, "write to");
 }
 
 /* A file that is not there has been moved already. Without a new name, it is removed. */

@@ -1,6 +1,7 @@
 /* Opening and closing a state directory, and the frame of every transaction. */
 #include "sched/store/journal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,7 +11,8 @@
 /* The log is folded into the database when it has this many pages, which costs two syncs. */
 #define CHECKPOINT_PAGES 2000
 
-static int journal_enter(struct journal *journal, const char *path, struct error *error)
+static int journal_load(struct journal *journal, const char *path, const char *mount_path,
+                        struct error *error)
 {
     errno = -disk_make_dirs(path, 0700);
     journal->path = errno ? NULL : realpath(path, NULL);
@@ -19,25 +21,16 @@ static int journal_enter(struct journal *journal, const char *path, struct error
     if (journal->directory < 0)
         return error_set(error, errno, "cannot use %s as a state directory: %s", path,
                          strerror(errno));
-    return 0;
-}
 
-static int journal_take_lease(struct journal *journal, const char *mount_path, struct error *error)
-{
-    int status = lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
-    if (status != -ENOSPC && status != -EDQUOT)
-        return status;
-    journal_spend_reserve(journal);
-    return lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
-}
-
-static int journal_load(struct journal *journal, const char *mount_path, struct error *error)
-{
     /* A directory that cannot be used is refused before the lease changes anything in it. */
     int format = format_read(journal->directory, journal->path, error);
     if (format < 0 && format != -ENOENT)
         return format;
-    int status = journal_take_lease(journal, mount_path, error);
+    int status = lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
+    if (status == -ENOSPC || status == -EDQUOT) {
+        journal_spend_reserve(journal);
+        status = lease_take(&journal->lease, journal->directory, journal->path, mount_path, error);
+    }
     if (status)
         return status;
     format = format_read(journal->directory, journal->path, error);
@@ -51,6 +44,7 @@ static int journal_load(struct journal *journal, const char *mount_path, struct 
     /* Packs are cut to fit the database, so a power cut must not take that back to an older one. */
     db_sync(db);
     packs_open(&journal->packs, db, journal->directory);
+    packs_recover(&journal->packs);
     packs_sync(&journal->packs);
     *error = db->error;
     return db_status(db);
@@ -101,9 +95,7 @@ int journal_open(const char *directory, const char *mount_path, struct journal *
         .packs = { .directory = -1, .last.fd = -1 },
         .is_untidy = true,
     };
-    int status = journal_enter(journal, directory, error);
-    if (!status)
-        status = journal_load(journal, mount_path, error);
+    int status = journal_load(journal, directory, mount_path, error);
     if (status == -EBADMSG)
         error_offer_salvage(error, journal->path);
     if (status) {
@@ -140,7 +132,7 @@ void journal_tell_repairs(const struct journal *journal, struct buf *out)
                                "the old one is kept as " DATABASE ".damaged");
     else if (journal->pages_mended)
         buf_printf(out, DATABASE " was damaged in %d single bit%s, which its checksums have mended",
-                   journal->pages_mended, journal->pages_mended == 1 ? "" : "s");
+                   journal->pages_mended, plural(journal->pages_mended));
 }
 
 const struct error *journal_error(const struct journal *journal)
@@ -184,9 +176,10 @@ void journal_lacks(struct journal *journal, const char *what)
                       journal->path, what);
 }
 
-bool journal_is_in_doubt(const struct journal *journal)
+bool journal_needs_rewrite(const struct journal *journal)
 {
-    return journal->packs.last.is_in_doubt || db_log_is_in_doubt(&journal->db);
+    const struct kept_file *log = journal->db.files.log;
+    return journal->packs.last.may_have_lost || (log && log->may_have_lost);
 }
 
 void journal_sync_files(struct journal *journal)
@@ -197,8 +190,9 @@ void journal_sync_files(struct journal *journal)
 
 void journal_begin(struct journal *journal)
 {
+    assert(sqlite3_get_autocommit(journal->db.handle)); /* transactions do not nest */
     journal_guard(journal);
-    if (journal_is_in_doubt(journal))
+    if (journal_needs_rewrite(journal))
         journal_sync_files(journal);
     db_run(&journal->db, "BEGIN", NULL);
 }

@@ -62,9 +62,8 @@ struct packs {
     bool is_unsynced, has_new_name;
 };
 
-/* Makes the files agree with the database, after a crash too. */
 void packs_open(struct packs *packs, struct db *db, int state_directory);
-void packs_open_for_reading(struct packs *packs, struct db *db, int state_directory);
+void packs_recover(struct packs *packs); /* before writing: makes them agree with the database */
 void packs_close(struct packs *packs);
 
 struct pack_place packs_append(struct packs *packs, struct bytes data);
@@ -136,10 +135,32 @@ void journal_begin(struct journal *journal);
 int journal_end(struct journal *journal);
 int journal_renew_lease(struct journal *journal);
 void journal_lacks(struct journal *journal, const char *what); /* fails a read with -EIO */
-bool journal_is_in_doubt(const struct journal *journal);       /* the disk may lack some commits */
+bool journal_needs_rewrite(const struct journal *journal);     /* the disk may lack some commits */
 void journal_sync_files(struct journal *journal);
 
 /* ---- writes.c ---- */
+
+/* One write of a list. It uses as many of the arguments as it needs. */
+struct store_write {
+    /* NULL once it has been dropped. */
+    void (*apply)(struct journal *journal, const struct store_write *write, struct bytes bytes);
+    struct attempt_id id;
+    size_t end; /* of its bytes, which follow those of the write before */
+    union {
+        struct source *source; /* owned, with its name; its other strings are in the bytes */
+        struct record record;
+        struct file_facts file;
+        uint32_t job, item_count;
+        struct {
+            enum stream stream;
+            uint64_t offset;
+        } output;
+        struct {
+            enum log_kind kind;
+            uint64_t position, keep_from;
+        } log;
+    };
+};
 
 /* Who waits to hear whether a source or changes were committed or refused. */
 struct proposal {
@@ -147,11 +168,9 @@ struct proposal {
     void *context;
 };
 
+void writes_add(struct writes *writes, struct store_write write); /* after adding its bytes */
 void writes_move(struct writes *to, struct writes *from); /* to the end; from is left empty */
-void writes_drop_proposals(struct writes *writes);
-bool writes_have_output(const struct writes *writes, uint64_t run);
 void writes_apply(const struct writes *writes, struct journal *journal);
-void writes_free_removed_output(struct writes *writes, struct journal *journal);
 
 /* ---- format.c ---- */
 
@@ -197,16 +216,10 @@ void generation_advance(struct journal *journal); /* before a sync; a failure do
     " item_count, environment, losses, facts, text)"
 
 bool journal_has_run(struct journal *journal, uint64_t run);
-void journal_put_source(struct journal *journal, const struct source *source, struct bytes facts);
 void journal_put_source_row(struct journal *journal, const struct source *source,
                             int64_t environment, struct bytes text, struct bytes facts);
 void journal_clear_uncertainty(struct journal *journal);
-void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task,
-                         struct bytes changes);
-void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
-                          uint32_t item_count);
-void journal_rename_job(struct journal *journal, uint32_t job, const char *name);
-void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file);
+void writes_drop_proposals(struct writes *writes);
 
 /* The runs of a job are those from job_runs_from(job) up to job_runs_from(job + 1). */
 static inline uint64_t job_runs_from(uint64_t job)
@@ -214,12 +227,7 @@ static inline uint64_t job_runs_from(uint64_t job)
     return job << RUN_SERIAL_BITS;
 }
 
-/* ---- records.c ---- */
-
-void journal_put_record(struct journal *journal, const struct record *record, struct bytes value);
-void journal_put_report(struct journal *journal, struct attempt_id id, struct bytes report);
-void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
-                     struct bytes piece, uint64_t keep_from);
+#define JOB_RUNS(job) NUMBER(job_runs_from(job)), NUMBER(job_runs_from((job) + 1ULL))
 
 /* ---- output.c ---- */
 
@@ -238,10 +246,7 @@ int64_t chunks_append(struct journal *journal, struct chunk_sequence sequence, u
                       struct bytes data);
 void chunks_read(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                  size_t len, struct buf *out);
-
-void journal_begin_attempt(struct journal *journal, struct attempt_id id);
-void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,
-                        uint64_t offset, struct bytes data);
+void writes_drop_output(struct writes *writes, uint32_t job);
 
 /* ---- removal.c ---- */
 
@@ -254,7 +259,7 @@ void journal_finish_removal(struct journal *journal, uint64_t run); /* before it
  */
 void journal_keep_reserve(struct journal *journal);
 void journal_spend_reserve(struct journal *journal);
-void journal_free_output(struct journal *journal, uint32_t job);
+void journal_free_removed_output(struct journal *journal, struct writes *writes);
 void journal_make_room(struct journal *journal);
 
 #endif

@@ -1,7 +1,5 @@
 /* A file that keeps what was written to it until a sync has worked. */
-#include "sched/store/kept_file.h"
-
-#include "pilotfs/system.h"
+#include "sched/store/db.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +9,11 @@
 
 #define MAX_SPARE_BYTES (16 * MIB)
 
+struct stretch {
+    uint64_t at;
+    struct buf data;
+};
+
 static uint64_t stretch_end(const struct stretch *stretch)
 {
     return stretch->at + stretch->data.len;
@@ -19,7 +22,7 @@ static uint64_t stretch_end(const struct stretch *stretch)
 /* Any call may be the one that reports an earlier write's failure. */
 static int file_check(struct kept_file *file, int status)
 {
-    file->is_in_doubt |= status && file->stretches.count;
+    file->may_have_lost |= status && file->stretches.count;
     return status;
 }
 
@@ -56,7 +59,7 @@ static void file_forget_all(struct kept_file *file)
     }
     buf_clear(&file->spare);
     file->stretches.count = 0;
-    file->is_in_doubt = file->has_lost = false;
+    file->may_have_lost = file->has_lost = false;
 }
 
 /* Asks the disk itself, since a cache goes on showing what could not be written. */
@@ -80,7 +83,7 @@ int kept_file_sync(struct kept_file *file)
 {
     int status = 0;
     /* A write that was simply refused has lost nothing, and writing again might be refused too. */
-    if (file->is_in_doubt && (file->has_lost || !disk_has_all(file)))
+    if (file->may_have_lost && (file->has_lost || !disk_has_all(file)))
         VEC_FOREACH(stretch, &file->stretches)
             status =
                 status ?: disk_write_at(file->fd, buf_bytes(&stretch->data), (int64_t)stretch->at);
@@ -88,7 +91,7 @@ int kept_file_sync(struct kept_file *file)
         status = -errno;
     if (!status)
         file_forget_all(file);
-    file->is_in_doubt = file->has_lost = status;
+    file->may_have_lost = file->has_lost = status;
     return status;
 }
 
@@ -154,6 +157,6 @@ void kept_file_withdraw(struct kept_file *file, uint64_t from)
 {
     if (!file->stretches.count || lseek(file->fd, 0, SEEK_END) <= (off_t)from)
         return;
-    file->is_in_doubt = file->has_lost = true;
+    file->may_have_lost = file->has_lost = true;
     file_check(file, ftruncate(file->fd, (off_t)from) ? -errno : 0);
 }

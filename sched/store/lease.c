@@ -22,8 +22,7 @@
 #define LOOK_AGAIN_MS 20
 #define DYING_MS (2 * SECOND_MS) /* a killed process takes a moment to end */
 
-/* A lease that looks this old is watched for just one renewal, in case it is the clock that errs.
- */
+/* A lease that looks this old is still watched for one renewal, in case the clock is wrong. */
 #define LONG_DEAD_MS (10 * MINUTE_MS)
 #define SHORT_WATCH_MS (LEASE_RENEW_MS + 2 * SECOND_MS)
 

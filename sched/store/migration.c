@@ -445,7 +445,7 @@ static void packed_chunk_migrate(struct journal *journal, const struct cell *row
     struct buf piece = { 0 };
     const struct cell none = { 0 };
     uint64_t start = (uint64_t)row[4].number, length = (uint64_t)row[5].number;
-    packs_open_for_reading(&packs, db, journal->directory);
+    packs_open(&packs, db, journal->directory);
     for (uint64_t done = 0, len; done < length && !db->status; done += len) {
         struct pack_place place = { (uint64_t)row[6].number, (uint64_t)row[7].number + done };
         len = MIN(length - done, MAX_CHUNK_BYTES);

@@ -36,13 +36,10 @@ static struct stored_chunk chunk_of_row(const struct rows *row)
 
 static uint64_t chunks_size(struct journal *journal, struct chunk_sequence sequence)
 {
-    struct rows rows = db_select(&journal->db,
-                                 "SELECT " CHUNK_COLUMNS " FROM chunks" WHERE_SEQUENCE
-                                 " ORDER BY start DESC LIMIT 1",
-                                 CELLS(SEQUENCE_CELLS(sequence)));
-    struct stored_chunk last = rows_next(&rows) ? chunk_of_row(&rows) : (struct stored_chunk){ 0 };
-    rows_end(&rows);
-    return last.start + last.length;
+    return (uint64_t)db_number(&journal->db,
+                               "SELECT start + length FROM chunks" WHERE_SEQUENCE
+                               " ORDER BY start DESC LIMIT 1",
+                               CELLS(SEQUENCE_CELLS(sequence)));
 }
 
 /* Gives the bytes of the row's chunk, or none if they are missing or damaged. */
@@ -190,23 +187,43 @@ static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
     return true;
 }
 
-void journal_begin_attempt(struct journal *journal, struct attempt_id id)
+static void attempt_begin(struct journal *journal, const struct store_write *write,
+                          struct bytes none)
 {
-    if (journal_has_run(journal, id.run))
-        attempt_make_latest(journal, id);
+    if (journal_has_run(journal, write->id.run))
+        attempt_make_latest(journal, write->id);
 }
 
-void journal_put_output(struct journal *journal, struct attempt_id id, enum stream stream,
-                        uint64_t offset, struct bytes data)
+void writes_begin_attempt(struct writes *writes, struct attempt_id id)
+{
+    if (id.number > 1)
+        writes_add(writes, (struct store_write){ attempt_begin, .id = id });
+}
+
+static void output_put(struct journal *journal, const struct store_write *write, struct bytes data)
 {
     journal->unsynced_output_bytes += data.len;
-    if (!journal_has_run(journal, id.run))
+    if (!journal_has_run(journal, write->id.run))
         return;
-    struct chunk_sequence sequence = { id, (int)stream };
-    bool is_latest = attempt_make_latest(journal, id);
-    int64_t grew = chunks_append(journal, sequence, offset, data);
+    struct chunk_sequence sequence = { write->id, (int)write->output.stream };
+    bool is_latest = attempt_make_latest(journal, write->id);
+    int64_t grew = chunks_append(journal, sequence, write->output.offset, data);
     if (is_latest)
         total_add(journal, sequence, grew);
+}
+
+void writes_put_output(struct writes *writes, struct attempt_id id, enum stream stream,
+                       uint64_t offset, struct bytes data)
+{
+    buf_add(&writes->bytes, data.data, data.len);
+    writes_add(writes, (struct store_write){ output_put, id, .output = { stream, offset } });
+}
+
+void writes_drop_output(struct writes *writes, uint32_t job)
+{
+    VEC_FOREACH(write, &writes->list)
+        if (write->apply == output_put && run_job(write->id.run) == job)
+            write->apply = NULL;
 }
 
 /* ---- Reading ---- */
@@ -214,8 +231,11 @@ void journal_put_output(struct journal *journal, struct attempt_id id, enum stre
 /* Its tasks may be shown as ended, so the part that is stored must not pass for the whole. */
 static void output_check_stored(struct journal *journal, uint64_t run)
 {
-    if (journal->unstored && writes_have_output(journal->unstored, run))
-        db_fail(&journal->db, journal->unstored_code, "write to");
+    if (!journal->unstored)
+        return;
+    VEC_FOREACH(write, &journal->unstored->list)
+        if (write->apply == output_put && write->id.run == run)
+            db_fail(&journal->db, journal->unstored_code, "write to");
 }
 
 int journal_output_size(struct journal *journal, struct attempt_id id, enum stream stream,

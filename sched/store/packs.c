@@ -4,6 +4,7 @@
  */
 #include "sched/store/journal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -26,7 +27,7 @@ static uint64_t used_until(struct db *db, struct pack_place place)
 }
 
 /* Drops what was never committed. What a power cut took is found missing by its checksum. */
-static void packs_recover(struct packs *packs)
+void packs_recover(struct packs *packs)
 {
     struct db *db = packs->db;
     uint64_t last = (uint64_t)db_number(
@@ -36,8 +37,7 @@ static void packs_recover(struct packs *packs)
     packs->committed_at = packs->end.at;
     if (db->status)
         return;
-    int status = numbered_files_keep(packs->directory, "", 1, last);
-    db_fail(db, -status, "read");
+    db_fail(db, -numbered_files_keep(packs->directory, "", 1, last), "read");
     if (!last)
         return;
     int fd = packs->last.fd = pack_open(packs, last, O_RDWR);
@@ -49,7 +49,7 @@ static void packs_recover(struct packs *packs)
         db_fail(db, errno, "write to");
 }
 
-void packs_open_for_reading(struct packs *packs, struct db *db, int state_directory)
+void packs_open(struct packs *packs, struct db *db, int state_directory)
 {
     *packs = (struct packs){ .db = db, .directory = -1, .last.fd = -1 };
     if (db->status)
@@ -58,12 +58,6 @@ void packs_open_for_reading(struct packs *packs, struct db *db, int state_direct
         packs->directory = openat(state_directory, "packs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (packs->directory < 0)
         db_fail(db, errno, "write to");
-}
-
-void packs_open(struct packs *packs, struct db *db, int state_directory)
-{
-    packs_open_for_reading(packs, db, state_directory);
-    packs_recover(packs);
 }
 
 void packs_close(struct packs *packs)
@@ -86,39 +80,36 @@ void packs_sync(struct packs *packs)
      * A log that stayed on the disk without the output that it speaks of would show the next mount
      * tasks that are done, and their workers would be told to drop the only copy.
      */
-    if (status) {
-        db_files_withdraw_log(&packs->db->files);
-        return;
+    struct db_files *files = &packs->db->files;
+    if (!status) {
+        packs->is_unsynced = packs->has_new_name = false;
+        files->log_mark = NO_MARK;
+    } else if (files->log && files->log_mark < MARK_NEXT_WRITE) {
+        kept_file_withdraw(files->log, files->log_mark);
     }
-    packs->is_unsynced = packs->has_new_name = false;
-    db_files_unmark_log(&packs->db->files);
-}
-
-/* A transaction stays within one pack, so that taking it back is one truncation. */
-static void packs_start_next_if_full(struct packs *packs)
-{
-    if (packs->end.at < PACK_BYTES || packs->end.at != packs->committed_at)
-        return;
-    packs_sync(packs);
-    if (packs->db->status)
-        return;
-    kept_file_close(&packs->last);
-    packs->end = (struct pack_place){ packs->end.pack + 1, packs->committed_at = 0 };
 }
 
 struct pack_place packs_append(struct packs *packs, struct bytes data)
 {
-    packs_start_next_if_full(packs);
-    struct pack_place place = packs->end;
+    /* A transaction stays within one pack, so that taking it back is one truncation. */
+    bool is_full = packs->end.at >= PACK_BYTES && packs->end.at == packs->committed_at;
+    if (is_full)
+        packs_sync(packs);
     if (packs->db->status)
-        return place;
+        return packs->end;
+    if (is_full) {
+        kept_file_close(&packs->last);
+        packs->end = (struct pack_place){ packs->end.pack + 1, packs->committed_at = 0 };
+    }
+    struct pack_place place = packs->end;
     if (packs->last.fd < 0) {
         packs->last.fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
         packs->has_new_name = true;
     }
     db_fail(packs->db, packs->last.fd < 0 ? errno : -kept_file_write(&packs->last, data, place.at),
             "write to");
-    db_files_mark_log(&packs->db->files);
+    if (packs->db->files.log_mark == NO_MARK)
+        packs->db->files.log_mark = MARK_NEXT_WRITE;
     packs->end.at += data.len;
     packs->is_unsynced = true;
     return place;
@@ -126,6 +117,7 @@ struct pack_place packs_append(struct packs *packs, struct bytes data)
 
 void packs_end_transaction(struct packs *packs)
 {
+    assert(packs->end.at >= packs->committed_at);
     if (!packs->db->status)
         packs->committed_at = packs->end.at;
     if (packs->end.at == packs->committed_at)

@@ -269,8 +269,7 @@ static char *placeholder_name(struct rebuild *rebuild, uint64_t run, enum suffix
             *suffix = remnant->suffix;
         }
     }
-    const struct cell *cells = CELLS(NUMBER(job_runs_from(run_job(run))),
-                                     NUMBER(job_runs_from(run_job(run) + 1ULL)), text_cell(name));
+    const struct cell *cells = CELLS(JOB_RUNS(run_job(run)), text_cell(name));
     struct rows rows = db_select(db, "SELECT name FROM sources WHERE run >= ? AND run < ?", cells);
     if (rows_next(&rows))
         string_replace(&name, rows_text(&rows, 0));
@@ -332,12 +331,12 @@ static void sources_settle(struct db *db)
  * A missing chunk in the middle shows by itself. Where one may be missing at the end, a chunk with
  * no bytes is put there, which fails the read that reaches it. totals tells where none is missing.
  */
-static const char mark_doubtful_ends[] =
+static const char mark_uncertain_ends[] =
     "WITH short AS (SELECT run, stream, task AS first, bytes FROM totals"
     "  WHERE bytes AND run IN " TOUCHED " EXCEPT " TRUE_TOTALS "),"
     " tried AS (SELECT run, task, number FROM attempts WHERE run IN " TOUCHED
     "  UNION SELECT run, task, attempt FROM chunks WHERE stream >= 0 AND run IN " TOUCHED "),"
-    " doubted AS (SELECT run, column1 AS stream, task, number FROM tried t, (VALUES (0), (1))"
+    " uncertain AS (SELECT run, column1 AS stream, task, number FROM tried t, (VALUES (0), (1))"
     "  WHERE number != " LATEST_ATTEMPT
     "  OR (run, column1, task - task % ?2) IN (SELECT run, stream, first FROM short)"
     "  UNION SELECT run, ?3, 0, 0 FROM items i WHERE run IN " TOUCHED " AND start + length >"
@@ -345,7 +344,7 @@ static const char mark_doubtful_ends[] =
     "?3)),"
     " ends AS (SELECT *, (SELECT ifnull(max(start + length), 0) FROM chunks c"
     "  WHERE (c.run, c.stream, c.task, c.attempt) = (d.run, d.stream, d.task, d.number)) AS size"
-    "  FROM doubted d)"
+    "  FROM uncertain d)"
     " INSERT OR REPLACE INTO chunks SELECT run, stream, task, number, size, 1, NULL, NULL, NULL, "
     "NULL,"
     "  checksum(run, stream, task, number, size, 1, NULL, NULL, NULL, NULL) FROM ends";
@@ -359,7 +358,7 @@ static void outputs_settle(struct db *db)
            " UNION ALL SELECT run, task, attempt FROM chunks UNION ALL SELECT run, task, number"
            " FROM retries) WHERE number > 1 AND run IN " TOUCHED " GROUP BY run, task",
            CELLS(NUMBER(LOSS_HISTORY)));
-    db_run(db, mark_doubtful_ends, cells);
+    db_run(db, mark_uncertain_ends, cells);
     db_run(db, "DELETE FROM totals", NULL);
     db_run(db,
            "INSERT INTO totals SELECT *, checksum(run, stream, first, bytes) FROM (" TRUE_TOTALS
@@ -393,11 +392,9 @@ static void draft_begin(struct journal *journal, int64_t generation)
 {
     struct db *db = &journal->db;
     unlinkat(journal->directory, DRAFT, 0);
-    int status = db_files_create(journal->directory, DRAFT);
-    if (status) {
-        db_fail(db, -status, "write to");
+    db_fail(db, -db_files_create(journal->directory, DRAFT), "write to");
+    if (db->status)
         return;
-    }
     db_open(db, journal->path, DRAFT, PAGES_CHECKED);
     db_script(db, "PRAGMA journal_mode = OFF; PRAGMA temp_store = MEMORY; BEGIN");
     db_script(db, database_schema);

@@ -3,8 +3,9 @@
 
 #include "schema/store.h"
 
-void journal_put_record(struct journal *journal, const struct record *record, struct bytes value)
+static void record_put(struct journal *journal, const struct store_write *write, struct bytes value)
 {
+    const struct record *record = &write->record;
     const struct cell *cells =
         CELLS(NUMBER(record->kind), NUMBER(record->key), NUMBER(record->part), BLOB(value));
     bool is_of_run = record->kind == RECORD_RUN || record->kind == RECORD_PAGE;
@@ -12,6 +13,12 @@ void journal_put_record(struct journal *journal, const struct record *record, st
         db_run(&journal->db, "DELETE FROM records WHERE kind = ? AND key = ? AND part = ?", cells);
     else if (!is_of_run || journal_has_run(journal, record->key))
         db_put(&journal->db, "records", cells);
+}
+
+void writes_put_record(struct writes *writes, const struct record *record)
+{
+    buf_add(&writes->bytes, record->value.data, record->value.len);
+    writes_add(writes, (struct store_write){ record_put, .record = *record });
 }
 
 int journal_each_record(struct journal *journal, stored_record_fn *each, void *context)
@@ -31,11 +38,19 @@ int journal_each_record(struct journal *journal, stored_record_fn *each, void *c
     return rows_finish(&rows, result);
 }
 
-void journal_put_report(struct journal *journal, struct attempt_id id, struct bytes report)
+static void report_put(struct journal *journal, const struct store_write *write,
+                       struct bytes report)
 {
+    struct attempt_id id = write->id;
     if (journal_has_run(journal, id.run))
         db_put(&journal->db, "attempts",
                CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number), BLOB(report)));
+}
+
+void writes_put_report(struct writes *writes, const struct attempt_report *report)
+{
+    attempt_report_encode(report, &writes->bytes);
+    writes_add(writes, (struct store_write){ report_put, .id = report->id });
 }
 
 int journal_reports(struct journal *journal, struct attempt_id first, struct attempt_id last,
@@ -66,12 +81,19 @@ int journal_reports(struct journal *journal, struct attempt_id first, struct att
     return rows_finish(&rows, result);
 }
 
-void journal_put_log(struct journal *journal, enum log_kind log, uint64_t position,
-                     struct bytes piece, uint64_t keep_from)
+static void log_put(struct journal *journal, const struct store_write *write, struct bytes piece)
 {
     db_run(&journal->db, "DELETE FROM logs WHERE log = ? AND position < ?",
-           CELLS(NUMBER(log), NUMBER(keep_from)));
-    db_put(&journal->db, "logs", CELLS(NUMBER(log), NUMBER(position), BLOB(piece)));
+           CELLS(NUMBER(write->log.kind), NUMBER(write->log.keep_from)));
+    db_put(&journal->db, "logs",
+           CELLS(NUMBER(write->log.kind), NUMBER(write->log.position), BLOB(piece)));
+}
+
+void writes_put_log(struct writes *writes, enum log_kind log, uint64_t position, struct bytes piece,
+                    uint64_t keep_from)
+{
+    buf_add(&writes->bytes, piece.data, piece.len);
+    writes_add(writes, (struct store_write){ log_put, .log = { log, position, keep_from } });
 }
 
 int journal_each_log(struct journal *journal, enum log_kind log, log_fn *each, void *context)

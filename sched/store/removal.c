@@ -45,13 +45,22 @@ static void run_remove(struct journal *journal, uint64_t run)
 
 void journal_remove_job(struct journal *journal, uint32_t job, uint64_t but_run)
 {
-    const struct cell *runs =
-        CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)), NUMBER(but_run));
+    const struct cell *runs = CELLS(JOB_RUNS(job), NUMBER(but_run));
     for (int64_t run;
          (run =
               db_number(&journal->db,
                         "SELECT run FROM sources WHERE run >= ? AND run < ? AND run != ?", runs));)
         run_remove(journal, (uint64_t)run);
+}
+
+static void job_remove(struct journal *journal, const struct store_write *write, struct bytes none)
+{
+    journal_remove_job(journal, write->job, 0);
+}
+
+void writes_remove_job(struct writes *writes, uint32_t job)
+{
+    writes_add(writes, (struct store_write){ job_remove, .job = job });
 }
 
 /* Deletes up to most rows of a removed run, and returns how many; fewer mean that it is gone. */
@@ -73,15 +82,20 @@ void journal_finish_removal(struct journal *journal, uint64_t run)
 
 /* ---- Tidying: each step returns whether it found anything to do ---- */
 
+/* Steps to the next row, which starts with a pack and an offset. After the last, pack is 0. */
+static struct pack_place place_next(struct rows *rows)
+{
+    if (!rows_next(rows))
+        return (struct pack_place){ 0 };
+    return (struct pack_place){ (uint64_t)rows_number(rows, 0), (uint64_t)rows_number(rows, 1) };
+}
+
 static bool tidy_holes(struct journal *journal)
 {
     int freed = 0;
     for (; freed < SLICE_HOLES; freed++) {
         struct rows rows = db_select(&journal->db, "SELECT pack, at FROM holes LIMIT 1", NULL);
-        struct pack_place hole = { 0 };
-        if (rows_next(&rows))
-            hole = (struct pack_place){ (uint64_t)rows_number(&rows, 0),
-                                        (uint64_t)rows_number(&rows, 1) };
+        struct pack_place hole = place_next(&rows);
         rows_end(&rows);
         if (!hole.pack)
             break;
@@ -172,29 +186,20 @@ static void job_punch_output(struct journal *journal, const struct cell *runs)
                   "SELECT pack, at, at + length FROM chunks WHERE run >= ? AND run < ?"
                   " AND stream != ? AND pack ORDER BY pack, at",
                   runs);
-    struct pack_place from = { 0 };
-    uint64_t to = 0;
-    for (bool has_more = true; has_more;) {
-        has_more = rows_next(&rows);
-        struct pack_place next = { 0 };
-        if (has_more)
-            next = (struct pack_place){ (uint64_t)rows_number(&rows, 0),
-                                        (uint64_t)rows_number(&rows, 1) };
-        if (next.pack != from.pack || next.at != to) {
-            if (from.pack)
-                packs_free_range(&journal->packs, from.pack, from.at, to);
-            from = next;
-        }
-        to = has_more ? (uint64_t)rows_number(&rows, 2) : 0;
+    for (struct pack_place next = place_next(&rows); next.pack;) {
+        struct pack_place from = next;
+        uint64_t to = from.at;
+        for (; next.pack == from.pack && next.at == to; next = place_next(&rows))
+            to = (uint64_t)rows_number(&rows, 2);
+        packs_free_range(&journal->packs, from.pack, from.at, to);
     }
     rows_finish(&rows, 0);
 }
 
-void journal_free_output(struct journal *journal, uint32_t job)
+static void job_free_output(struct journal *journal, uint32_t job)
 {
-    const struct cell *runs = CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)),
-                                    NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
-    if (journal_is_in_doubt(journal) && !journal_renew_lease(journal))
+    const struct cell *runs = CELLS(JOB_RUNS(job), NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
+    if (journal_needs_rewrite(journal) && !journal_renew_lease(journal))
         job_punch_output(journal, runs);
     for (int deleted = SLICE_ROWS; deleted == SLICE_ROWS;) {
         journal_find_room(journal);
@@ -209,6 +214,17 @@ void journal_free_output(struct journal *journal, uint32_t job)
         journal->is_untidy = true;
         if (journal_end(journal))
             return;
+    }
+}
+
+void journal_free_removed_output(struct journal *journal, struct writes *writes)
+{
+    VEC_FOREACH(write, &writes->list) {
+        if (write->apply != job_remove)
+            continue;
+        /* Output that waits ahead of its job's removal might never fit. */
+        writes_drop_output(writes, write->job);
+        job_free_output(journal, write->job);
     }
 }
 

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PAGE_ITEMS 128
@@ -53,7 +54,7 @@ static void list_index(struct journal *journal, uint64_t run, struct item_reader
 }
 
 /* Gives what the source's own row keeps of its text. */
-static struct bytes journal_put_list(struct journal *journal, const struct source *source)
+static struct bytes list_put(struct journal *journal, const struct source *source)
 {
     bool is_commands = source->suffix == SUFFIX_CMDS;
     struct item_reader reader = { .rest = is_commands ? source->text : source->each_line,
@@ -75,21 +76,29 @@ static struct bytes journal_put_list(struct journal *journal, const struct sourc
     return (struct bytes){ source->text.data, source->text.len - reader.rest.len };
 }
 
-void journal_replace_list(struct journal *journal, uint64_t run, struct bytes text,
-                          uint32_t item_count)
+static void list_replace(struct journal *journal, const struct store_write *write,
+                         struct bytes text)
 {
+    uint64_t run = write->id.run;
     if (!journal_has_run(journal, run))
         return;
-    const struct cell *cells = CELLS(NUMBER(run), NUMBER(STREAM_LIST), NUMBER(item_count));
+    const struct cell *cells = CELLS(NUMBER(run), NUMBER(STREAM_LIST), NUMBER(write->item_count));
     db_run(&journal->db, "DELETE FROM chunks WHERE run = ? AND stream = ?", cells);
     db_run(&journal->db, "DELETE FROM items WHERE run = ?", cells);
     db_run(&journal->db, "UPDATE sources SET item_count = ?3 WHERE run = ?1", cells);
     db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", cells);
-    journal_put_list(journal, &(struct source){ .run = run,
-                                                .suffix = SUFFIX_JOB,
-                                                .each_line = text,
-                                                .item_count = item_count });
+    list_put(journal, &(struct source){ .run = run,
+                                        .suffix = SUFFIX_JOB,
+                                        .each_line = text,
+                                        .item_count = write->item_count });
     journal->is_untidy = true;
+}
+
+void writes_put_list(struct writes *writes, uint64_t run, struct bytes text, uint32_t item_count)
+{
+    buf_add(&writes->bytes, text.data, text.len);
+    writes_add(writes,
+               (struct store_write){ list_replace, .id.run = run, .item_count = item_count });
 }
 
 /* ---- Writing the rest ---- */
@@ -139,35 +148,90 @@ void journal_put_source_row(struct journal *journal, const struct source *source
                  NUMBER(source->losses), BLOB(facts), BLOB(text)));
 }
 
-void journal_put_source(struct journal *journal, const struct source *source, struct bytes facts)
+static void source_put(struct journal *journal, const struct store_write *write, struct bytes facts)
 {
+    const struct source *source = write->source;
     journal_remove_job(journal, run_job(source->run), source->previous);
     journal_finish_removal(journal, source->run);
-    struct bytes text = journal_put_list(journal, source);
+    struct bytes text = list_put(journal, source);
     journal_put_source_row(journal, source, environment_put(journal, source->environment), text,
                            facts);
     journal->live_run = source->run;
 }
 
-void journal_put_changes(struct journal *journal, uint64_t run, uint32_t task, struct bytes changes)
+void writes_put_source(struct writes *writes, const struct source *source, store_done_fn *done,
+                       void *context)
 {
-    if (journal_has_run(journal, run))
-        db_put(&journal->db, "changes", CELLS(NUMBER(run), NUMBER(task), BLOB(changes)));
+    struct source *copy = xmalloc(sizeof *copy);
+    *copy = *source;
+    copy->name = xstrdup(source->name);
+    source_facts_encode(source, &writes->bytes); /* its other strings */
+    writes_add(writes, (struct store_write){ source_put, .source = copy });
+    if (source->changes.count)
+        writes_put_changes(writes, source->run, ALL_TASKS, &source->changes, done, context);
+    else
+        *VEC_PUSH(&writes->proposals) = (struct proposal){ done, context };
 }
 
-void journal_rename_job(struct journal *journal, uint32_t job, const char *name)
+static void changes_put(struct journal *journal, const struct store_write *write,
+                        struct bytes changes)
 {
-    const struct cell *cells =
-        CELLS(NUMBER(job_runs_from(job)), NUMBER(job_runs_from(job + 1ULL)), text_cell(name));
+    if (journal_has_run(journal, write->id.run))
+        db_put(&journal->db, "changes",
+               CELLS(NUMBER(write->id.run), NUMBER(write->id.task), BLOB(changes)));
+}
+
+void writes_put_changes(struct writes *writes, uint64_t run, uint32_t task,
+                        const struct pairs *changes, store_done_fn *done, void *context)
+{
+    changed_keys_encode(&(struct source){ .changes = *changes }, &writes->bytes);
+    writes_add(writes, (struct store_write){ changes_put, .id = { run, task, 0 } });
+    *VEC_PUSH(&writes->proposals) = (struct proposal){ done, context };
+}
+
+void writes_drop_proposals(struct writes *writes)
+{
+    if (!writes->proposals.count)
+        return;
+    VEC_FOREACH(write, &writes->list) {
+        if (write->apply == source_put) {
+            free((char *)write->source->name);
+            free(write->source);
+        }
+        if (write->apply == source_put || write->apply == changes_put)
+            write->apply = NULL;
+    }
+    /* Or else a full disk would gather one for each refusal, and never have an empty list. */
+    while (writes->list.count && !writes->list.items[writes->list.count - 1].apply)
+        writes->list.count--;
+    writes->bytes.len = writes->list.count ? writes->list.items[writes->list.count - 1].end : 0;
+    writes->proposals.count = 0;
+}
+
+static void job_rename(struct journal *journal, const struct store_write *write, struct bytes name)
+{
+    const struct cell *cells = CELLS(JOB_RUNS(write->job), text_cell(name.data));
     db_run(&journal->db, "UPDATE sources SET name = ?3 WHERE run >= ?1 AND run < ?2", cells);
     db_run(&journal->db, RESUM_SOURCES " WHERE run >= ? AND run < ?", cells);
 }
 
-void journal_set_file(struct journal *journal, uint64_t run, struct file_facts file)
+void writes_rename_job(struct writes *writes, uint32_t job, const char *name)
+{
+    buf_add(&writes->bytes, name, strlen(name) + 1);
+    writes_add(writes, (struct store_write){ job_rename, .job = job });
+}
+
+static void file_set(struct journal *journal, const struct store_write *write, struct bytes none)
 {
     db_run(&journal->db, "UPDATE sources SET mtime_ns = ?, size = ?, mode = ? WHERE run = ?",
-           CELLS(NUMBER(file.mtime_ns), NUMBER(file.size), NUMBER(file.mode), NUMBER(run)));
-    db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", CELLS(NUMBER(run)));
+           CELLS(NUMBER(write->file.mtime_ns), NUMBER(write->file.size), NUMBER(write->file.mode),
+                 NUMBER(write->id.run)));
+    db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", CELLS(NUMBER(write->id.run)));
+}
+
+void writes_set_file(struct writes *writes, uint64_t run, struct file_facts file)
+{
+    writes_add(writes, (struct store_write){ file_set, .id.run = run, .file = file });
 }
 
 void journal_clear_uncertainty(struct journal *journal)

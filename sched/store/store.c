@@ -10,6 +10,7 @@
  */
 #include "sched/store/journal.h"
 
+#include <assert.h>
 #include <bsd/sys/queue.h>
 #include <errno.h>
 #include <signal.h>
@@ -86,7 +87,7 @@ struct store_thread {
     struct store_requests reads;
 
     uint64_t census[STATE_COUNT];
-    bool knows_census, has_census; /* the second until it is written */
+    bool has_census, is_census_unwritten;
 
     int64_t sync_at_ms, tidy_at_ms; /* NEVER_MS while there is no need */
     int trouble;                    /* of the last commit, sync or renewal, until a retry works */
@@ -207,7 +208,7 @@ static void thread_commit(struct store_thread *thread)
     if (!is_due && !is_awaited)
         return;
     if (thread->trouble == -ENOSPC || thread->trouble == -EDQUOT) {
-        writes_free_removed_output(&thread->writes, thread->journal);
+        journal_free_removed_output(thread->journal, &thread->writes);
         journal_make_room(thread->journal);
     }
     if (thread_try_commit(thread) || !has_proposals)
@@ -247,13 +248,13 @@ static void thread_read(struct store_thread *thread)
 static void thread_sync_all(struct store_thread *thread)
 {
     thread->sync_at_ms = NEVER_MS;
-    thread->has_census |= thread->knows_census && thread->journal->is_ahead;
+    thread->is_census_unwritten |= thread->has_census && thread->journal->is_ahead;
     if (!thread->trouble)
         generation_advance(thread->journal);
     if (thread_sync(thread) && !thread->trouble)
         journal_keep_reserve(thread->journal);
-    if (thread->has_census)
-        thread->has_census = journal_put_census(thread->journal, thread->census) != 0;
+    if (thread->is_census_unwritten)
+        thread->is_census_unwritten = journal_put_census(thread->journal, thread->census) != 0;
 }
 
 static void thread_tidy(struct store_thread *thread)
@@ -282,12 +283,6 @@ static void thread_sync_or_tidy(struct store_thread *thread)
 
 /* ---- The turn ---- */
 
-static bool mailbox_is_empty(const struct store_mailbox *mailbox)
-{
-    return !mailbox->writes.list.count && STAILQ_EMPTY(&mailbox->waiters) &&
-           STAILQ_EMPTY(&mailbox->reads) && !mailbox->is_stopping;
-}
-
 static int64_t thread_next_duty_ms(const struct store_thread *thread)
 {
     if (!STAILQ_EMPTY(&thread->reads))
@@ -302,8 +297,9 @@ static void thread_collect(struct store_thread *thread)
     struct store_mailbox *mailbox = thread->mailbox;
     int64_t wait_ms = thread_next_duty_ms(thread) - clock_read_ms(LEASE_CLOCK);
     uv_mutex_lock(&mailbox->mutex);
-    if (wait_ms > 0 && mailbox_is_empty(mailbox) &&
-        (!mailbox->has_census || thread->sync_at_ms != NEVER_MS))
+    bool has_work = mailbox->writes.list.count || !STAILQ_EMPTY(&mailbox->waiters) ||
+                    !STAILQ_EMPTY(&mailbox->reads) || mailbox->is_stopping;
+    if (wait_ms > 0 && !has_work && (!mailbox->has_census || thread->sync_at_ms != NEVER_MS))
         (void)uv_cond_timedwait(&mailbox->has_work, &mailbox->mutex,
                                 (uint64_t)wait_ms * MILLISECOND_NS);
     thread->now_ms = clock_read_ms(LEASE_CLOCK);
@@ -312,7 +308,7 @@ static void thread_collect(struct store_thread *thread)
     STAILQ_CONCAT(&thread->reads, &mailbox->reads);
     if (mailbox->has_census) {
         memcpy(thread->census, mailbox->census, sizeof thread->census);
-        thread->knows_census = thread->has_census = true;
+        thread->has_census = thread->is_census_unwritten = true;
         thread->sync_at_ms = MIN(thread->sync_at_ms, thread->now_ms + SYNC_DELAY_MS);
         mailbox->has_census = false;
     }
@@ -340,8 +336,7 @@ static void thread_finish(struct store_thread *thread)
 
 static void store_thread_main(void *context)
 {
-    /* Signals are the loop's. With SIGXFSZ blocked, a limit on file size is an errno like others.
-     */
+    /* Signals are the loop's. With SIGXFSZ blocked, a limit on file size gives an errno. */
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
@@ -466,6 +461,7 @@ static void mailbox_send(struct store_mailbox *mailbox)
 
 void store_stop(struct store *store, store_done_fn *done, void *context)
 {
+    assert(!store->mailbox.is_stopping); /* only this thread writes it */
     store->stopped = done;
     store->stopped_context = context;
     store_flush(store);
