@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "pilotfs/wire.h"
-
 #define MAGIC "pilotfs"
 #define MARKER "\001pilotfs-relay\002"
 #define MAGIC_BYTES (sizeof MAGIC - 1)

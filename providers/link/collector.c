@@ -10,8 +10,6 @@
 #include <string.h>
 
 #include "providers/link/hub.h"
-#include "providers/link/message.h"
-#include "providers/stage/stage.h"
 
 enum replay_phase {
     REPLAY_AWAITS_MAGIC,

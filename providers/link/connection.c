@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pilotfs/wire.h"
-#include "providers/link/socket.h"
-
 #define SILENT_BEATS 4
 #define MIN_PATIENCE_MS 400
 #define MAX_PATIENCE_MS (2 * MINUTE_MS)

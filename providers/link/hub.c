@@ -6,9 +6,6 @@
  * and the service hears only of a worker's end.
  */
 #include "providers/link/hub.h"
-#include "pilotfs/system.h"
-#include "providers/link/message.h"
-#include "providers/stage/stage.h"
 #include "schema/wire.h"
 
 #include <assert.h>
@@ -311,27 +308,21 @@ void peer_receive(struct peer *peer, struct bytes data)
     connection_receive(peer->connection, data);
 }
 
-static void peer_send_launch(struct peer *peer, const struct launch *launch)
-{
-    if (peer->launch_count == KEPT_LAUNCHES)
-        peer_send(peer, &(struct message){ .kind = MESSAGE_FORGET,
-                                           .launch.id = peer->launches[--peer->launch_count] });
-    peer->launch_count++;
-    struct buf packed = { 0 };
-    launch_encode(launch, &packed);
-    peer_send(peer, &(struct message){ .kind = MESSAGE_LAUNCH,
-                                       .launch = { launch->id, buf_bytes(&packed) } });
-    buf_free(&packed);
-}
-
 static void peer_use_launch(struct peer *peer, const struct launch *launch)
 {
     size_t at = 0;
     while (at < peer->launch_count && peer->launches[at] != launch->id)
         at++;
     if (at == peer->launch_count) {
-        peer_send_launch(peer, launch);
-        at = peer->launch_count - 1;
+        if (at == KEPT_LAUNCHES)
+            peer_send(peer, &(struct message){ .kind = MESSAGE_FORGET,
+                                               .launch.id = peer->launches[--at] });
+        peer->launch_count = at + 1;
+        struct buf packed = { 0 };
+        launch_encode(launch, &packed);
+        peer_send(peer, &(struct message){ .kind = MESSAGE_LAUNCH,
+                                           .launch = { launch->id, buf_bytes(&packed) } });
+        buf_free(&packed);
     }
     memmove(peer->launches + 1, peer->launches, at * sizeof *peer->launches);
     peer->launches[0] = launch->id;

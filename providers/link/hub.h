@@ -7,7 +7,6 @@
 #include "pilotfs/link.h"
 #include "pilotfs/system.h"
 #include "providers/link/connection.h"
-#include "providers/link/socket.h"
 
 struct peer;
 struct relay_stream;

@@ -4,9 +4,7 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "pilotfs/system.h"
 #include "providers/link/hub.h"
-#include "providers/link/message.h"
 
 #define PARCEL_BYTES ((size_t)MIB)
 

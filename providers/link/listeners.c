@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pilotfs/system.h"
-#include "providers/link/connection.h"
 #include "providers/link/hub.h"
 
 #define SOCKET_NAME_BYTES 12

@@ -13,8 +13,6 @@
 
 #include "pilotfs/system.h"
 #include "providers/link/connection.h"
-#include "providers/link/message.h"
-#include "providers/link/socket.h"
 
 #define MAX_BACKLOG_BYTES ((size_t)2 * MIB) /* toward the mount; past it, workers wait */
 #define RESUME_MS 5

@@ -1,9 +1,6 @@
-/*
- * A worker writes its spool under a name that readers pass over, and renames it when it is whole.
- */
+/* A worker writes its spool under a name that readers pass over, and renames it once whole. */
 #include "pilotfs/system.h"
 #include "providers/link/message.h"
-#include "providers/stage/stage.h"
 #include "schema/wire.h"
 
 #include <dirent.h>
@@ -134,16 +131,6 @@ static char *spool_after(DIR *dir, const char *name)
     return next;
 }
 
-static int spool_read(int dir, const char *name, int64_t offset, struct buf *data)
-{
-    int fd = openat(dir, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    int result = disk_read_at(fd, SPOOL_CHUNK_BYTES, offset, data);
-    close(fd);
-    return result;
-}
-
 static int spool_look(struct spool_reading *reading)
 {
     const struct spool_question *question = &reading->question;
@@ -164,9 +151,13 @@ static int spool_look(struct spool_reading *reading)
     int result = goes_on ? -errno : 0;
     if (result < 0)
         string_replace(&reading->name, NULL);
-    if (reading->name)
-        result =
-            spool_read(dirfd(dir), reading->name, goes_on ? 0 : question->offset, &reading->data);
+    if (reading->name) {
+        int fd = openat(dirfd(dir), reading->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        int64_t offset = goes_on ? 0 : question->offset;
+        result = fd < 0 ? -errno : disk_read_at(fd, SPOOL_CHUNK_BYTES, offset, &reading->data);
+        if (fd >= 0)
+            close(fd);
+    }
     closedir(dir);
     return result;
 }

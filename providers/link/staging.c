@@ -6,7 +6,6 @@
 #include <uthash.h>
 
 #include "providers/link/hub.h"
-#include "providers/stage/stage.h"
 #include "schema/wire.h"
 
 #define MAX_HELD_BYTES (64 * MIB) /* of calls that wait, and of replies that have not left */

@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 #include "pilotfs/system.h"
-#include "providers/link/socket.h"
 
 #define HEAD_START_MS 200
 #define DIAL_PATIENCE_MS (8 * SECOND_MS) /* from dialling until the welcome */
+#define ANSWER_FORMAT "; at %s: %s"
 #define MIN_REDIAL_MS 40
 #define MAX_REDIAL_MS (4 * SECOND_MS)
 
@@ -165,15 +165,10 @@ static void round_fail(struct uplink *uplink, bool is_final)
     free(why);
 }
 
-static void note_answer(struct buf *answers, const char *address, const char *answer)
-{
-    buf_printf(answers, "; at %s: %s", address, answer);
-}
-
 static void dial_note(struct dial *dial, const char *answer)
 {
     char *text = address_text(&dial->address);
-    note_answer(&dial->uplink->answers, text, answer);
+    buf_printf(&dial->uplink->answers, ANSWER_FORMAT, text, answer);
     free(text);
 }
 
@@ -299,7 +294,7 @@ static void lookup_work(struct work_item *item)
     add_addresses_of_original(&lookup->join, lookup->join_path);
     VEC_FOREACH(address, &lookup->join.addresses)
         if (address_resolve(*address, &lookup->addresses, &lookup->error) < 0)
-            note_answer(&lookup->answers, *address, lookup->error.text);
+            buf_printf(&lookup->answers, ANSWER_FORMAT, *address, lookup->error.text);
 }
 
 static void lookup_done(struct work_item *item)

@@ -327,13 +327,6 @@ static int stage_out(struct stage_client *client, const struct ticket *ticket)
     return result;
 }
 
-static int stage_once(struct stage_client *client, const struct ticket *ticket)
-{
-    if (client->request->direction == STAGE_IN)
-        return ticket->stage_in.count ? stage_in(client) : 0;
-    return ticket->stage_out.count ? stage_out(client, ticket) : 0;
-}
-
 int stage_run(const struct stage_request *request, struct stage_cache *cache, stage_call_fn *call,
               void *context, struct error *error)
 {
@@ -344,8 +337,12 @@ int stage_run(const struct stage_request *request, struct stage_cache *cache, st
     if (!ticket_open(request->ticket, NULL, &ticket))
         return client_fail(&client, "the list of files", EBADMSG);
     int result = -ERESTART;
-    for (int starts = 0; starts < MAX_STARTS && result == -ERESTART; starts++)
-        result = stage_once(&client, &ticket);
+    for (int starts = 0; starts < MAX_STARTS && result == -ERESTART; starts++) {
+        if (request->direction == STAGE_IN)
+            result = ticket.stage_in.count ? stage_in(&client) : 0;
+        else
+            result = ticket.stage_out.count ? stage_out(&client, &ticket) : 0;
+    }
     ticket_free(&ticket);
     client_free(&client);
     return result;

@@ -87,7 +87,6 @@ struct key_edit {
 
 struct key_change {
     struct job_request request;
-    uint32_t task;
     const char *key, *value;
     uint64_t run;
     VEC(struct key_edit) edits;
@@ -164,8 +163,8 @@ static int change_take_source(void *context, const struct source *source)
         if (status)
             return status;
         pairs_set(&edit->changes, change->key, change->value);
-        change->status = (is_path ? source_parse_new : source_parse)(source, &edit->changes,
-                                                                     &edit->spec, &change->error);
+        change->status =
+            source_parse_as(source, &edit->changes, is_path, &edit->spec, &change->error);
         if (change->status)
             return change->status;
         edit->has_spec = true;
@@ -196,10 +195,10 @@ static int change_check(struct key_change *change, struct error *error)
         return status;
     if (!job.needs)
         return error_set(error, EINVAL, "it is invalid: write its file again");
-    if (change->task != ALL_TASKS && change->task >= job.task_count)
+    if (change->request.task != ALL_TASKS && change->request.task >= job.task_count)
         return error_set(error, ENOENT, "%s no longer has this task", job.name);
     if (!job.is_array)
-        change->task = ALL_TASKS;
+        change->request.task = ALL_TASKS;
     change->run = job.run;
     return 0;
 }
@@ -212,9 +211,9 @@ static void change_start(struct job_request *request)
         change_end(change);
         return;
     }
-    *VEC_PUSH(&change->edits) = (struct key_edit){ .change = change, .task = change->task };
+    *VEC_PUSH(&change->edits) = (struct key_edit){ .change = change, .task = change->request.task };
     struct positions others = changed_tasks_of(request->service, change->run);
-    if (change->task == ALL_TASKS)
+    if (change->request.task == ALL_TASKS)
         VEC_FOREACH(task, &others)
             *VEC_PUSH(&change->edits) = (struct key_edit){ .change = change, .task = *task };
     store_read(request->service->store, change_read, change_parsed, change);
@@ -224,10 +223,8 @@ void change_key(struct service *service, uint32_t job, uint32_t task, const char
                 const char *value, service_done_fn *done, void *context)
 {
     struct key_change *change = xcalloc(1, sizeof *change);
-    change->request = (struct job_request){
-        .service = service, .job = job, .start = change_start, .done = done, .context = context
-    };
-    change->task = task;
+    change->request =
+        (struct job_request){ service, job, change_start, done, context, .task = task };
     change->key = key;
     change->value = value;
     request_add(&change->request);

@@ -8,21 +8,14 @@
 
 /* ---- One verb on one job ---- */
 
-struct queued_verb {
-    struct job_request request;
-    uint32_t task;
-    const struct verb *verb;
-};
-
 static void job_verb_start(struct job_request *request)
 {
-    struct queued_verb *order = CONTAINER_OF(request, struct queued_verb, request);
     struct service *service = request->service;
     struct error error;
-    int status = core_job_verb(service->core, service_now_ms(service), request->job, order->task,
-                               order->verb, &error);
+    int status = core_job_verb(service->core, service_now_ms(service), request->job, request->task,
+                               request->verb, &error);
     request_end(request, status, &error);
-    free(order);
+    free(request);
 }
 
 static int job_remove_ended(struct service *service, uint32_t id, struct error *error)
@@ -53,12 +46,8 @@ static void verb_run_on_job(struct service *service, uint32_t job, uint32_t task
         done(context, job_remove_ended(service, job, &error), &error);
         return;
     }
-    struct queued_verb *order = xmalloc(sizeof *order);
-    *order = (struct queued_verb){ .task = task, .verb = verb };
-    order->request = (struct job_request){
-        .service = service, .job = job, .start = job_verb_start, .done = done, .context = context
-    };
-    request_add(&order->request);
+    request_add_copy((struct job_request){ service, job, job_verb_start, done, context,
+                                           .verb = verb, .task = task });
 }
 
 /* ---- One verb on the jobs that globs match ---- */
@@ -257,27 +246,22 @@ struct ctl_write {
     struct error error;
 };
 
-static void path_add_job(struct buf *path, const struct core *core, struct object object)
-{
-    struct job_info job;
-    struct task_info task;
-    if (!core_job(core, object.id, &job))
-        return;
-    buf_printf(path, "jobs/%s/", job.name);
-    if (object.kind == OBJECT_TASK && core_task(core, job.run, object.task, &task))
-        buf_printf(path, "tasks/%" PRId64 "/", task.index);
-}
-
 static char *ctl_path(const struct service *service, struct object object)
 {
     struct buf path = { 0 };
+    struct job_info job;
+    struct task_info task;
     struct site_info site;
     switch (object.kind) {
     case OBJECT_ROOT:
         break;
     case OBJECT_JOB:
     case OBJECT_TASK:
-        path_add_job(&path, service->core, object);
+        if (!core_job(service->core, object.id, &job))
+            break;
+        buf_printf(&path, "jobs/%s/", job.name);
+        if (object.kind == OBJECT_TASK && core_task(service->core, job.run, object.task, &task))
+            buf_printf(&path, "tasks/%" PRId64 "/", task.index);
         break;
     case OBJECT_WORKER:
     case OBJECT_BLOCK:

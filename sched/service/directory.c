@@ -13,7 +13,7 @@ static bool is_directory_outside(const char *directory, const char *mount_path)
 }
 
 /* A path that starts in the mount may leave it by "..", but only this host could follow it. */
-static char *path_from(const char *directory, const char *path, const char *mount_path)
+char *path_from(const char *directory, const char *path, const char *mount_path)
 {
     if (!directory)
         directory = mount_path;
@@ -25,11 +25,6 @@ static char *path_from(const char *directory, const char *path, const char *moun
     char *tidy = path_tidy(joined);
     free(joined);
     return tidy;
-}
-
-char *service_path(const struct service *service, const char *writer_cwd, const char *path)
-{
-    return path_from(writer_cwd, path, service->mount_path);
 }
 
 /* ---- Checking a job's paths ---- */
@@ -156,7 +151,7 @@ char *source_directory(const struct service *service, const struct source *sourc
                        const char *spec_cwd)
 {
     if (spec_cwd)
-        return service_path(service, source->cwd, spec_cwd);
+        return path_from(source->cwd, spec_cwd, service->mount_path);
     if (source_has_directory(service, source))
         return xstrdup(source->cwd);
     /* The time sets it apart from the job's other runs, and it is the same after a rename. */

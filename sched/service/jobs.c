@@ -16,11 +16,6 @@ static struct request_queue *queue_find(const struct service *service, uint32_t 
     return queue;
 }
 
-static bool job_has_requests(const struct service *service, uint32_t job)
-{
-    return queue_find(service, job) != NULL;
-}
-
 static void queue_advance(struct service *service, uint32_t job)
 {
     struct request_queue *queue = queue_find(service, job);
@@ -44,6 +39,13 @@ void request_add(struct job_request *request)
     STAILQ_INSERT_TAIL(&queue->requests, request, next);
     service->requests_open++;
     queue_advance(service, request->job);
+}
+
+void request_add_copy(struct job_request request)
+{
+    struct job_request *copy = xmalloc(sizeof *copy);
+    *copy = request;
+    request_add(copy);
 }
 
 void request_end(struct job_request *request, int status, const struct error *error)
@@ -114,32 +116,22 @@ int job_find(const struct service *service, uint32_t id, struct job_info *job, s
 
 /* ---- The last close ---- */
 
-struct job_close {
-    struct job_request request;
-    bool writer_was_killed;
-};
-
 static void closing_start(struct job_request *request)
 {
-    struct job_close *closing = CONTAINER_OF(request, struct job_close, request);
     struct service *service = request->service;
     struct job_info job;
     if (core_job(service->core, request->job, &job) && job.is_being_written) {
-        core_job_close(service->core, service_now_ms(service), job.run, closing->writer_was_killed);
+        core_job_close(service->core, service_now_ms(service), job.run, request->writer_was_killed);
         job_report_problem(service, request->job);
     }
     request_end(request, 0, NULL);
-    free(closing);
+    free(request);
 }
 
 void service_job_close(struct service *service, uint32_t job, bool writer_was_killed)
 {
-    struct job_close *closing = xmalloc(sizeof *closing);
-    *closing = (struct job_close){
-        .request = { .service = service, .job = job, .start = closing_start },
-        .writer_was_killed = writer_was_killed,
-    };
-    request_add(&closing->request);
+    request_add_copy((struct job_request){ service, job, closing_start,
+                                           .writer_was_killed = writer_was_killed });
 }
 
 /* ---- Changes that take effect at once ---- */
@@ -150,7 +142,7 @@ static int job_check_movable(const struct service *service, const struct job_inf
 {
     if (service->state != SERVICE_RUNNING)
         return service_check_intake(service, error);
-    if (job_has_requests(service, job->id))
+    if (queue_find(service, job->id))
         return error_set(error, EBUSY, "%s is being saved", job->name);
     return job_check_replaceable(job, error);
 }
@@ -203,32 +195,21 @@ int service_job_remove(struct service *service, uint32_t id)
 
 /* ---- Times and mode ---- */
 
-struct job_touch {
-    struct job_request request;
-    struct file_facts file;
-};
-
 /* It waits in the queue, or a save under way would overwrite the new times and mode. */
 static void touch_start(struct job_request *request)
 {
-    struct job_touch *touch = CONTAINER_OF(request, struct job_touch, request);
     struct service *service = request->service;
     struct job_info job;
     if (service->state != SERVICE_CLOSED && core_job(service->core, request->job, &job)) {
-        touch->file.size = job.file.size;
-        writes_set_file(store_writes(service->store), job.run, touch->file);
-        core_job_set_file(service->core, job.id, touch->file);
+        request->file.size = job.file.size;
+        writes_set_file(store_writes(service->store), job.run, request->file);
+        core_job_set_file(service->core, job.id, request->file);
     }
     request_end(request, 0, NULL);
-    free(touch);
+    free(request);
 }
 
 void service_job_set_file(struct service *service, uint32_t job, struct file_facts file)
 {
-    struct job_touch *touch = xmalloc(sizeof *touch);
-    *touch = (struct job_touch){
-        .request = { .service = service, .job = job, .start = touch_start },
-        .file = file,
-    };
-    request_add(&touch->request);
+    request_add_copy((struct job_request){ service, job, touch_start, .file = file });
 }

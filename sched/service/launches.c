@@ -186,17 +186,12 @@ static int digest_take(void *context, uint32_t task, struct bytes item)
     return 0;
 }
 
-static int digests_compare(const void *a, const void *b)
-{
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static int launch_compare_items(struct cached_launch *cached, struct journal *journal)
 {
     struct digests digests = { 0 };
     int status = journal_items(journal, cached->run, 0, MAX_TASKS, digest_take, &digests);
     if (digests.count)
-        qsort(digests.items, digests.count, sizeof *digests.items, digests_compare);
+        qsort(digests.items, digests.count, sizeof *digests.items, uint64_compare);
     bool are_distinct = true;
     for (size_t i = 1; i < digests.count; i++)
         are_distinct &= digests.items[i] != digests.items[i - 1];

@@ -26,15 +26,6 @@ static int each_line_fail(struct error *error, const char *path, int code)
                      code == ESPIPE ? "it is not a regular file" : strerror(code));
 }
 
-/* A file's times are those of the kernel's last tick, or on Lustre of the last second. */
-static void file_note_time(struct each_line_file *file, struct timespec changed)
-{
-    struct timespec tick;
-    clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    file->changed_ms = changed.tv_sec * SECOND_MS + changed.tv_nsec / MILLISECOND_NS;
-    file->precision_ms = changed.tv_nsec ? tick.tv_nsec / MILLISECOND_NS + 1 : SECOND_MS;
-}
-
 static int descriptor_read(int fd, struct each_line_file *file)
 {
     struct stat facts;
@@ -48,7 +39,11 @@ static int descriptor_read(int fd, struct each_line_file *file)
     int status = disk_read_rest(fd, MAX_LIST_BYTES, &file->text);
     if (!status && fstat(fd, &facts))
         return -errno;
-    file_note_time(file, facts.st_ctim);
+    /* A file's times are those of the kernel's last tick, or on Lustre of the last second. */
+    struct timespec tick, changed = facts.st_ctim;
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    file->changed_ms = changed.tv_sec * SECOND_MS + changed.tv_nsec / MILLISECOND_NS;
+    file->precision_ms = changed.tv_nsec ? tick.tv_nsec / MILLISECOND_NS + 1 : SECOND_MS;
     return status;
 }
 
@@ -97,6 +92,7 @@ int each_line_read(const char *path, const char *mount_path, struct each_line_fi
 
 struct kept_list {
     uint64_t run;
+    bool may_renumber;
     struct buf text;
 };
 
@@ -222,7 +218,6 @@ struct list_rereading {
     char *path;
     struct each_line_file file;
     VEC(struct list_reading) readings; /* one for each list */
-    VEC(bool) renumbers;
 
     bool is_update, may_drop;
     service_done_fn *done;
@@ -241,9 +236,9 @@ static void rereading_compare(struct list_comparison *comparison)
         reading->may_be_cut = list_may_be_cut(text);
         reading->digest = rereading->file.digest;
         reading->file = rereading->file.identity;
-        comparison->status =
-            list_edit_make(buf_bytes(&comparison->lists.items[i].text), text,
-                           rereading->renumbers.items[i], &reading->edit, &comparison->error);
+        comparison->status = list_edit_make(buf_bytes(&comparison->lists.items[i].text), text,
+                                            comparison->lists.items[i].may_renumber, &reading->edit,
+                                            &comparison->error);
     }
 }
 
@@ -251,11 +246,11 @@ static void rereading_add(void *context, const struct list_info *list)
 {
     struct list_rereading *rereading = context;
     string_replace(&rereading->path, list->path);
-    VEC_PUSH(&rereading->comparison.lists)->run = list->run;
+    bool may_renumber = list->may_renumber && (!rereading->is_update || list->is_cut);
+    *VEC_PUSH(&rereading->comparison.lists) =
+        (struct kept_list){ list->run, .may_renumber = may_renumber };
     *VEC_PUSH(&rereading->readings) =
         (struct list_reading){ .run = list->run, .ticket = list->ticket };
-    *VEC_PUSH(&rereading->renumbers) =
-        list->may_renumber && (!rereading->is_update || list->is_cut);
 }
 
 static struct list_rereading *rereading_new(struct service *service,
@@ -274,7 +269,6 @@ static void rereading_free(struct list_rereading *rereading)
     VEC_FOREACH(reading, &rereading->readings)
         list_edit_free(&reading->edit);
     free(rereading->readings.items);
-    free(rereading->renumbers.items);
     buf_free(&rereading->file.text);
     free(rereading->path);
     free(rereading);

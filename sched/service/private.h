@@ -118,6 +118,8 @@ struct service {
 
 /* ---- service.c and restore.c ---- */
 
+int uint64_compare(const void *a, const void *b); /* for qsort and bsearch */
+
 struct service *service_new(const struct service_options *options);
 int service_restore(struct service *service, struct journal *journal, struct error *error);
 
@@ -195,9 +197,9 @@ void lists_pair_runs(struct service *service, const struct effect *effect);
 
 /* ---- sources.c ---- */
 
-/* As source_parse, but it also refuses what only an older release took. */
-int source_parse_new(const struct source *source, const struct pairs *task_changes,
-                     struct job_spec *spec, struct error *error);
+/* As source_parse. With is_new, it also refuses what only an older release took. */
+int source_parse_as(const struct source *source, const struct pairs *task_changes, bool is_new,
+                    struct job_spec *spec, struct error *error);
 
 /* Parses what the journal holds of a run or of one of its tasks. */
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,
@@ -212,7 +214,7 @@ bool job_spec_inherits(const struct job_spec *spec); /* any of its writer's vari
 /* ---- directory.c ---- */
 
 /* A path from a spec, made absolute. With no writer_cwd it starts in the mount. Free it. */
-char *service_path(const struct service *service, const char *writer_cwd, const char *path);
+char *path_from(const char *writer_cwd, const char *path, const char *mount_path);
 bool service_is_in_mount(const struct service *service, const char *directory); /* may be NULL */
 bool source_has_directory(const struct service *service, const struct source *source);
 int path_refuse_relative(const char *key, const char *path, struct error *error);
@@ -241,11 +243,18 @@ struct job_request {
     void (*start)(struct job_request *request); /* it ends, now or later, with request_end */
     service_done_fn *done;                      /* may be NULL */
     void *context;
+    union { /* the arguments of those that need no struct of their own */
+        bool writer_was_killed;
+        struct file_facts file;
+        const struct verb *verb;
+    };
+    uint32_t task; /* for a verb or a change; ALL_TASKS for the job */
     bool is_started;
     STAILQ_ENTRY(job_request) next;
 };
 
 void request_add(struct job_request *request);
+void request_add_copy(struct job_request request); /* its start frees the copy */
 void request_end(struct job_request *request, int status, const struct error *error);
 
 bool save_has_name(const struct service *service, const char *name);

@@ -22,14 +22,6 @@ struct restore {
 
 #define START_OVER 1
 
-/* ---- Notices ---- */
-
-static void restore_notice(struct restore *restore, char *sentence)
-{
-    strings_add(&restore->notices, sentence);
-    free(sentence);
-}
-
 static const char *refusal_find(const struct restore *restore, enum record_kind kind, uint64_t key)
 {
     VEC_FOREACH(refusal, &restore->refusals)
@@ -58,7 +50,7 @@ static void restore_unknown(struct restore *restore, const struct source *source
     source_submit(restore->service, &invalid, NULL, NULL);
     core_restore_loss(restore->service->core, source->run, NULL, true);
     *VEC_PUSH(&restore->unknown) = source->run;
-    restore_notice(restore, xasprintf("job %s: %s", source->name, cause));
+    *VEC_PUSH(&restore->notices) = xasprintf("job %s: %s", source->name, cause);
 }
 
 static void restore_losses(struct restore *restore, const struct source *source)
@@ -94,15 +86,15 @@ static int restore_source(void *context, const struct source *source)
     return 0;
 }
 
-static int run_compare(const void *a, const void *b)
+int uint64_compare(const void *a, const void *b)
 {
     return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 static bool run_is_unknown(const struct restore *restore, uint64_t run)
 {
-    return restore->unknown.count &&
-           bsearch(&run, restore->unknown.items, restore->unknown.count, sizeof run, run_compare);
+    return restore->unknown.count && bsearch(&run, restore->unknown.items, restore->unknown.count,
+                                             sizeof run, uint64_compare);
 }
 
 static int restore_changed_task(void *context, const struct source *source)
@@ -151,7 +143,7 @@ static int restore_record(void *context, const struct record *record)
     if (cause)
         core_restore_nothing(core, record);
     if (cause || status)
-        restore_notice(restore, xstrdup(cause ?: error.text));
+        strings_add(&restore->notices, cause ?: error.text);
     return 0;
 }
 

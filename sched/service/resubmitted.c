@@ -70,8 +70,7 @@ void resubmissions_free(struct service *service)
         resubmissions_forget_job(service, service->resubmissions->job);
 }
 
-/* A job that has the name itself came from such a file too, unless it is another file's
- * resubmission. */
+/* A job with that very name counts too, unless it was made from a file of another name. */
 static const char *newest_job_from(const struct service *service, const char *name)
 {
     const struct resubmitted_file *group = group_named(service, name);

@@ -148,7 +148,7 @@ static void save_parse(struct job_save *save)
     if (save->source.suffix == SUFFIX_CMDS)
         save->verdict = refused_list_check(save->source.text, &save->error);
     if (!save->verdict)
-        save->verdict = source_parse_new(&save->source, NULL, &save->spec, &save->error);
+        save->verdict = source_parse_as(&save->source, NULL, true, &save->spec, &save->error);
     save->has_spec = !save->verdict;
 }
 
@@ -178,15 +178,6 @@ static void save_choose_directory(struct job_save *save)
         save->verdict = job_paths_check(&save->spec, save->cwd, service->mount_path, &save->error);
 }
 
-static void save_cut_refused(struct job_save *save)
-{
-    struct source *source = &save->source;
-    if (!refused_list_cut(source->text, save->replaced_bytes, &save->error, &save->kept_text))
-        return;
-    source->text = buf_bytes(&save->kept_text);
-    source->file.size = save->kept_text.len;
-}
-
 static bool save_needs_disk(const struct job_save *save)
 {
     return save->spec.each_line || job_spec_has_paths(&save->spec) ||
@@ -198,7 +189,7 @@ static int save_read_list(struct job_save *save)
 {
     const struct service *service = save->request.service;
     struct each_line_file *file = &save->each_line;
-    char *path = service_path(service, save->cwd, save->spec.each_line);
+    char *path = path_from(save->cwd, save->spec.each_line, service->mount_path);
     int status = each_line_read(path, service->mount_path, file, &save->error);
     free(path);
     save->error.line = save->spec.each_line_at;
@@ -218,8 +209,11 @@ static void save_work(uv_work_t *work)
         save_choose_directory(save);
     if (!save->verdict && save->spec.each_line)
         save->verdict = save_read_list(save);
-    if (save->verdict)
-        save_cut_refused(save);
+    if (save->verdict &&
+        refused_list_cut(save->source.text, save->replaced_bytes, &save->error, &save->kept_text)) {
+        save->source.text = buf_bytes(&save->kept_text);
+        save->source.file.size = save->kept_text.len;
+    }
 }
 
 static void save_worked(uv_work_t *work, int status)

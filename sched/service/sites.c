@@ -9,22 +9,6 @@ uint32_t service_new_site_id(struct service *service)
     return core_new_site_id(service->core);
 }
 
-void sites_add_default(struct service *service)
-{
-    int64_t now_ms = service_now_ms(service);
-    struct site_file local = {
-        .id = core_new_site_id(service->core),
-        .name = "local",
-        .text = bytes_of(default_site),
-        .file = { .mtime_ns = now_ms * MILLISECOND_NS,
-                  .size = sizeof default_site - 1,
-                  .mode = 0600 },
-        .is_default = true,
-    };
-    struct error error;
-    core_site_put(service->core, now_ms, &local, &error);
-}
-
 static void environment_split(struct bytes environment, struct pairs *variables)
 {
     for (size_t at = 0; at < environment.len;) {
@@ -74,6 +58,18 @@ static int site_put(struct service *service, struct site_file file, struct error
     file.file.size = (uint32_t)file.text.len;
     service_wake(service);
     return core_site_put(service->core, service_now_ms(service), &file, error);
+}
+
+void sites_add_default(struct service *service)
+{
+    struct site_file local = {
+        .name = "local",
+        .text = bytes_of(default_site),
+        .file = { .mtime_ns = service_now_ms(service) * MILLISECOND_NS, .mode = 0600 },
+        .is_default = true,
+    };
+    struct error error;
+    site_put(service, local, &error);
 }
 
 static void site_refuse(struct service *service, const char *name, const char *suffix,

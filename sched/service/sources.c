@@ -8,8 +8,8 @@ void pairs_set_all(struct pairs *list, const struct pairs *more)
             pairs_set(list, pair->name, pair->value);
 }
 
-static int parse(const struct source *source, const struct pairs *task_changes, bool is_new,
-                 struct job_spec *spec, struct error *error)
+int source_parse_as(const struct source *source, const struct pairs *task_changes, bool is_new,
+                    struct job_spec *spec, struct error *error)
 {
     struct pairs changes = { 0 };
     pairs_set_all(&changes, &source->changes);
@@ -25,13 +25,7 @@ static int parse(const struct source *source, const struct pairs *task_changes, 
 int source_parse(const struct source *source, const struct pairs *task_changes,
                  struct job_spec *spec, struct error *error)
 {
-    return parse(source, task_changes, false, spec, error);
-}
-
-int source_parse_new(const struct source *source, const struct pairs *task_changes,
-                     struct job_spec *spec, struct error *error)
-{
-    return parse(source, task_changes, true, spec, error);
+    return source_parse_as(source, task_changes, false, spec, error);
 }
 
 int source_parse_stored(struct journal *journal, const struct source *source, uint32_t task,
@@ -51,7 +45,7 @@ void source_submit(struct service *service, const struct source *source,
                    const struct job_spec *spec, const struct each_line_file *list)
 {
     char *list_path = !source->problem && spec->each_line
-                          ? service_path(service, source->cwd, spec->each_line)
+                          ? path_from(source->cwd, spec->each_line, service->mount_path)
                           : NULL;
     struct submission submission = {
         .run = source->run,
