@@ -50,8 +50,7 @@ void listeners_close(struct link *link);
 void peer_accept(struct link *link, enum channel_kind kind, int fd);
 struct peer *peer_accept_relayed(struct link *link, struct relay_stream *stream);
 void peer_receive(struct peer *peer, struct bytes data);
-void peer_lose(struct peer *peer,
-               int64_t silent_ms); /* the service hears that its worker is away */
+void peer_lose(struct peer *peer, int64_t silent_ms); /* the service hears that it is away */
 
 void peers_disconnect(struct link *link, uint32_t worker);
 

@@ -72,14 +72,6 @@ static int holding_open(struct holding_folder *holding, const struct stage_order
     return holding->folder < 0 ? -errno : 0;
 }
 
-static void holding_close(const struct holding_folder *holding)
-{
-    if (holding->folder >= 0)
-        close(holding->folder);
-    if (holding->root >= 0)
-        close(holding->root);
-}
-
 static void drafts_remove(const char *path)
 {
     int folder = open(path, FOLDER_FLAGS | O_NOFOLLOW);
@@ -243,16 +235,6 @@ static int draft_write(const struct holding_folder *holding, const struct stage_
     /* Starts the writing now, so that the last sync does not hold up other tasks' files. */
     sync_file_range(fd, call->offset, (off_t)call->data.len, SYNC_FILE_RANGE_WRITE);
     return close(fd) < 0 && result == 0 ? -errno : result;
-}
-
-static int results_write(const struct stage_order *order, struct error *error)
-{
-    struct holding_folder holding;
-    int result = holding_open(&holding, order);
-    if (result == 0)
-        result = draft_write(&holding, &order->call);
-    holding_close(&holding);
-    return result < 0 ? results_fail(order, "", -result, error) : 0;
 }
 
 /* Without extended attributes, the time of a file's last change is all there is to go by. */
@@ -467,13 +449,23 @@ static int files_place(const struct holding_folder *holding, struct error *error
     return result;
 }
 
-static int results_place(const struct stage_order *order, struct error *error)
+/* Writes a chunk of one result, or puts all in place. */
+static int results_take(const struct stage_order *order, struct error *error)
 {
     struct holding_folder holding;
     int result = holding_open(&holding, order);
-    result = result < 0 ? results_fail(order, "", -result, error) : files_place(&holding, error);
-    holding_close(&holding);
-    holding_discard(order, order->ticket.directory, holding_name(order).text);
+    if (result == 0 && order->call.verb == STAGE_WRITE)
+        result = draft_write(&holding, &order->call);
+    if (result < 0)
+        results_fail(order, "", -result, error);
+    else if (order->call.verb == STAGE_PLACE)
+        result = files_place(&holding, error);
+    if (holding.folder >= 0)
+        close(holding.folder);
+    if (holding.root >= 0)
+        close(holding.root);
+    if (order->call.verb == STAGE_PLACE)
+        holding_discard(order, order->ticket.directory, holding_name(order).text);
     return result;
 }
 
@@ -556,10 +548,8 @@ void stage_serve(const struct stage_order *order, struct buf *reply)
         result = input_read(order, &data, &error);
         break;
     case STAGE_WRITE:
-        result = results_write(order, &error);
-        break;
     case STAGE_PLACE:
-        result = results_place(order, &error);
+        result = results_take(order, &error);
         break;
     }
     struct stage_reply answer = { STAGE_DONE, walk.files, buf_bytes(&data) };

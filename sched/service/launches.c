@@ -18,7 +18,8 @@ struct cached_launch {
     bool is_cached;
     TAILQ_ENTRY(cached_launch) others;
 
-    bool is_loaded, has_items;
+    struct journal *journal; /* NULL until it is loaded */
+    bool has_items;
     int status, refusal; /* it could not be read; it could, but cannot run */
     struct error error;
     struct launch launch;
@@ -121,11 +122,6 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
 
 /* ---- On the store's thread ---- */
 
-struct launch_loading {
-    struct cached_launch *cached;
-    struct journal *journal;
-};
-
 /* A job of an older release was not checked when it was saved, and the mount may have moved. */
 static void launch_choose_directory(struct cached_launch *cached, const struct source *source)
 {
@@ -148,10 +144,9 @@ static void launch_choose_directory(struct cached_launch *cached, const struct s
 
 static int launch_take_source(void *context, const struct source *source)
 {
-    struct launch_loading *loading = context;
-    struct cached_launch *cached = loading->cached;
+    struct cached_launch *cached = context;
     int status =
-        source_parse_stored(loading->journal, source, cached->task, &cached->spec, &cached->error);
+        source_parse_stored(cached->journal, source, cached->task, &cached->spec, &cached->error);
     if (status)
         return status;
     cached->has_items = source->item_count > 0;
@@ -202,11 +197,10 @@ static int launch_compare_items(struct cached_launch *cached, struct journal *jo
 
 void launch_load(struct cached_launch *cached, struct journal *journal)
 {
-    if (cached->is_loaded)
+    if (cached->journal)
         return;
-    cached->is_loaded = true;
-    struct launch_loading loading = { cached, journal };
-    int status = journal_source(journal, cached->run, launch_take_source, &loading);
+    cached->journal = journal;
+    int status = journal_source(journal, cached->run, launch_take_source, cached);
     if (!status && job_spec_inherits(&cached->spec))
         status = journal_environment(journal, cached->run, &cached->writer_env);
     if (!status && cached->has_items && job_spec_names_output_by_item(&cached->spec))
