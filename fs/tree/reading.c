@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 #define STAT_SNAPSHOT_MS 1000
-#define REPORT_PATIENCE_MS (3 * SECOND_MS)
 #define MOST_STATS_BEFORE_READING 4
 
 struct view_file {
@@ -225,47 +224,6 @@ static void on_stat_taken(void *context, int status, struct snapshot *snapshot)
     answer_view_attributes(req, snapshot);
 }
 
-/* The stat of report.html, which `ls -l` of the root makes, does not wait for a disk that hangs. */
-struct report_stat {
-    uv_timer_t timer;
-    struct tree *tree;
-    struct tree_request *req; /* NULL once it has been answered */
-};
-
-static void on_report_stat_closed(uv_handle_t *timer)
-{
-    free(CONTAINER_OF(timer, struct report_stat, timer));
-}
-
-static void on_report_late(uv_timer_t *timer)
-{
-    struct report_stat *stat = CONTAINER_OF(timer, struct report_stat, timer);
-    stat->tree->pending_ops++; /* the page is still being made */
-    answer_view_attributes(stat->req, NULL);
-    stat->req = NULL;
-}
-
-static void on_report_made(void *context, int status, struct snapshot *snapshot)
-{
-    struct report_stat *stat = context;
-    uv_close((uv_handle_t *)&stat->timer, on_report_stat_closed);
-    if (stat->req) {
-        on_stat_taken(stat->req, status, snapshot);
-        return;
-    }
-    stat->tree->pending_ops--;
-    snapshot_drop(snapshot);
-}
-
-static void report_get_attributes(struct tree_request *req)
-{
-    struct report_stat *stat = xmalloc(sizeof *stat);
-    *stat = (struct report_stat){ .tree = req->tree, .req = req };
-    uv_timer_init(req->tree->loop, &stat->timer);
-    uv_timer_start(&stat->timer, on_report_late, REPORT_PATIENCE_MS, 0);
-    take_view(req, false, on_report_made, stat);
-}
-
 void view_get_attributes(struct tree_request *req)
 {
     /* fstat does not say which open file it means, so this takes the thread's newest. */
@@ -275,9 +233,7 @@ void view_get_attributes(struct tree_request *req)
             file_of(handle)->thread == req->thread)
             break;
     struct view_file *file = handle ? file_of(handle) : NULL;
-    if (!file && path_node(&req->path)->view == VIEW_REPORT_HTML)
-        report_get_attributes(req);
-    else if (!file)
+    if (!file)
         take_view(req, false, on_stat_taken, req);
     else if (file->is_live)
         follow(file, req);

@@ -231,10 +231,10 @@ def test_an_unmount_is_an_error_to_readers_and_waiters(mount):
     assert (waiter.communicate(timeout=DEADLINE)[0], waiter.returncode) == ("", 1)
 
 
-def test_the_root_can_be_listed_while_the_state_disk_hangs(mount):
+def test_status_answers_and_the_report_waits_while_the_state_disk_hangs(mount):
     mount.run("a", "true")
     with hung_store(mount):
-        assert "report.html" in mount.shell("ls -l $Q").stdout
+        assert "1 done" in mount.shell("cat $Q/status").stdout
         copy = mount.spawn(["cp", mount / "report.html", "copy"])
     assert copy.wait(DEADLINE) == 0
     assert (mount.work / "copy").read_text().rstrip().endswith("</html>")
