@@ -85,12 +85,26 @@ static void block_note_state(struct core *core, struct block *block, const struc
 
 static void block_note_cause(struct core *core, struct block *block, const struct block_news *news)
 {
-    if (news->cause == block->batch_cause || (!news->cause && news->state == BATCH_GONE))
+    bool is_ending = news->state == BATCH_GONE || block->state >= BLOCK_DRAINING;
+    if (news->cause == block->batch_cause || (!news->cause && is_ending))
         return;
-    edit_block(core, block)->batch_cause = news->cause;
+    /* Nodes that fail before any worker joins may do so again, so that is a failure. */
     if (news->cause == CAUSE_PREEMPTED || (news->cause == CAUSE_NODE_LOST && block->joined))
-        block_excuse(core, block);
+        block_excuse(core, block, news->cause);
+    else
+        edit_block(core, block)->batch_cause = news->cause;
     plan_soon(core);
+}
+
+/* hosts has commas between its names. */
+static void block_lose_nodes(struct core *core, struct block *block, const char *hosts)
+{
+    block_excuse(core, block, CAUSE_NODE_LOST);
+    struct worker *worker, *next;
+    TAILQ_FOREACH_SAFE(worker, &block->workers, block_link, next)
+        if (require_accepts(hosts, worker->host->name))
+            worker_depart(core, worker, DEPARTURE_KILLED);
+    block_review(core, block);
 }
 
 void core_block_update(struct core *core, int64_t now_ms, uint32_t id,
@@ -116,6 +130,24 @@ void core_block_update(struct core *core, int64_t now_ms, uint32_t id,
     if (!is_explained)
         block_note_cause(core, block, news);
     block_note_state(core, block, news);
+    if (news->state == BATCH_RUNNING && news->lost_hosts && *news->lost_hosts && block->joined)
+        block_lose_nodes(core, block, news->lost_hosts);
+}
+
+void core_block_lose_node(struct core *core, int64_t now_ms, uint32_t id, const char *host)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = object_find(&core->blocks, id);
+    if (block && host && *host)
+        block_lose_nodes(core, block, host);
+}
+
+void core_block_reject(struct core *core, int64_t now_ms, uint32_t id, const char *cause)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = object_find(&core->blocks, id);
+    if (block && block_is_pending(block))
+        block_end(core, block, BLOCK_FAILED, cause);
 }
 
 int core_block_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,

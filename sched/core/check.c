@@ -152,7 +152,20 @@ static void block_check(const struct block *block)
         running += worker_check(worker);
     }
     assert(running == block->tasks_running && block->keeping_tasks <= running);
+    assert(!block->asked_ms || block->asked_ms > block->walltime_ms);
+    assert(block->meant_nodes <= block->nodes && !(block->is_excused && block->score_lost));
     assert(block->is_listed_live == (block->is_at_provider || !block_state_is_ended(block->state)));
+}
+
+static void lessons_check(const struct queue_memory *memory)
+{
+    VEC_FOREACH(lesson, &memory->lessons) {
+        assert(lesson->steps && lesson->block <= lesson->last_block && lesson->until_ms);
+        assert(!lesson->key || lesson->kind == LIMIT_KINDS);
+        for (const struct lesson *other = memory->lessons.items; other < lesson; other++)
+            assert(other->kind != lesson->kind || other->origin != lesson->origin ||
+                   lesson->kind == LIMIT_KINDS);
+    }
 }
 
 static void site_check(const struct core *core, const struct site *site)
@@ -168,6 +181,8 @@ static void site_check(const struct core *core, const struct site *site)
         live--;
     }
     assert(blocks == site->blocks_listed && !live && running == site->tasks_running);
+    VEC_FOREACH(memory, &site->queues)
+        lessons_check(memory);
     for (const struct host *host = site->hosts; host; host = host->hh.next) {
         size_t references = 0;
         OBJECT_FOREACH(worker, worker, &core->workers)

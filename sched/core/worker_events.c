@@ -3,10 +3,12 @@
 
 #include <errno.h>
 
-static struct node_size size_offered(const struct worker_hello *hello,
-                                     const struct queue_spec *queue)
+/* A limit may have made the block smaller than its site's file says. */
+static struct node_size size_offered(const struct worker_hello *hello, const struct block *block)
 {
-    struct node_size granted = hello->size, set = queue->node;
+    struct node_size granted = hello->size, file = block->queue->node, ask = block->ask;
+    struct node_size set = { MIN(file.cpus, ask.cpus), MIN(file.gpus, ask.gpus),
+                             MIN(file.memory_bytes, ask.memory_bytes) };
     int gpus = set.gpus && (!granted.gpus || set.gpus < granted.gpus) ? set.gpus : granted.gpus;
     return (struct node_size){
         .cpus = set.cpus ? set.cpus : MAX(granted.cpus, 1),
@@ -133,7 +135,7 @@ static struct worker *worker_admit(struct core *core, struct block *block,
         .host_name = hello->host,
         .arch = hello->arch,
         .pid = hello->pid,
-        .size = size_offered(hello, block->queue),
+        .size = size_offered(hello, block),
         .joined_ms = core->now_ms,
         .ends_ms = worker_end_ms(block, hello->time_left_ms, core->now_ms),
         .is_draining = block->state == BLOCK_DRAINING,
@@ -316,31 +318,12 @@ void core_worker_gone(struct core *core, int64_t now_ms, uint32_t id, enum depar
     if (!worker || worker->lost_ms)
         return;
     struct block *block = worker->block;
+    if (how == DEPARTURE_PREEMPTED)
+        block_excuse(core, block, CAUSE_PREEMPTED);
     worker_depart(core, worker, how);
     if (how == DEPARTURE_PREEMPTED)
-        block_drain(core, block, "the batch system preempted it");
+        block_drain(core, block, block_excuse_text(block));
     block_review(core, block);
-}
-
-void core_block_lose_node(struct core *core, int64_t now_ms, uint32_t id, const char *host)
-{
-    core_begin_event(core, now_ms);
-    struct block *block = object_find(&core->blocks, id);
-    if (!block)
-        return;
-    struct worker *worker, *next;
-    TAILQ_FOREACH_SAFE(worker, &block->workers, block_link, next)
-        if (text_equal(worker->host->name, host))
-            worker_depart(core, worker, DEPARTURE_KILLED);
-    block_review(core, block);
-}
-
-void core_block_reject(struct core *core, int64_t now_ms, uint32_t id, const char *cause)
-{
-    core_begin_event(core, now_ms);
-    struct block *block = object_find(&core->blocks, id);
-    if (block && block_is_pending(block))
-        block_end(core, block, BLOCK_FAILED, cause);
 }
 
 int core_worker_verb(struct core *core, int64_t now_ms, uint32_t id, const struct verb *verb,

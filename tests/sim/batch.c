@@ -1,4 +1,5 @@
-/* The faults of the virtual batch systems: they refuse and kill blocks, and tell the mount late. */
+/* The faults of the virtual batch systems: they hide limits, kill blocks, and tell the mount late.
+ */
 #include "tests/sim/sim.h"
 
 #define POLL_MS (20 * SECOND_MS)
@@ -26,9 +27,49 @@ static void describe_site(struct cluster *cluster, uint32_t id)
     if (!site)
         return;
     struct queue_facts queue = { .name = "batch", .is_default = true, .node = site->node };
-    queue.limits[LIMIT_TIME].value = site->max_time_ms;
-    queue.limits[LIMIT_NODES].value = site->max_nodes;
+    if (!site->hides_limits) {
+        queue.limits[LIMIT_TIME].value = site->max_time_ms;
+        queue.limits[LIMIT_NODES].value = site->max_nodes;
+        queue.limits[LIMIT_CPUS].value = site->block_cpus;
+        queue.closures[0] = site->closure;
+        queue.closure_count = site->closure.end_ms > cluster->now_ms;
+    }
     cluster->provider_events->site_learned(cluster->service, id, &queue, site->is_queue_limited);
+}
+
+static enum batch_cause limit_broken(const struct sim_block *block)
+{
+    const struct sim_site *site = block->site;
+    if (site->demands_key)
+        return CAUSE_NEEDS_KEY;
+    if (block->walltime_ms > site->max_time_ms)
+        return CAUSE_TOO_LONG;
+    if (block->nodes > site->max_nodes)
+        return CAUSE_TOO_MANY_NODES;
+    bool is_too_large = site->block_cpus && block->nodes * block->node.cpus > site->block_cpus;
+    return is_too_large ? CAUSE_TOO_MANY_CPUS : CAUSE_NONE;
+}
+
+static void block_meet_rules(struct sim *sim, struct sim_block *block,
+                             struct virtual_block *planned, const struct block_info *request)
+{
+    const struct sim_site *site = block->site;
+    int64_t starts_ms = sim_now(sim) + planned->wait_ms;
+    block->cause = limit_broken(block);
+    if (block->cause) {
+        /* A cap on cpus may be one on all of a user's jobs, so the driver cannot call it final. */
+        bool has_spare_cpus = request->least.cpus < block->node.cpus && block->nodes == 1;
+        block->is_final =
+            !(site->refuses_late && has_spare_cpus && block->cause == CAUSE_TOO_MANY_CPUS);
+        planned->state = site->refuses_late ? BATCH_QUEUED : BATCH_REFUSED;
+        planned->wait_ms = NEVER_MS;
+        sim->tally->refusals++;
+        check_refusal(sim, block);
+    } else if (starts_ms < site->closure.end_ms &&
+               starts_ms + block->walltime_ms > site->closure.start_ms) {
+        block->cause = CAUSE_RESERVATION;
+        planned->wait_ms = site->closure.end_ms - sim_now(sim);
+    }
 }
 
 static void plan_block(struct cluster *cluster, struct virtual_block *planned,
@@ -44,11 +85,19 @@ static void plan_block(struct cluster *cluster, struct virtual_block *planned,
         .walltime_ms = request->walltime_ms,
         .tell_ms = NEVER_MS,
         .is_watched = true,
+        .is_counted = sim->is_settled,
     };
+    block->node = block->site->node;
+    block->node.cpus = request->ask.cpus ?: block->node.cpus;
+    block->node.memory_bytes = request->ask.memory_bytes ?: block->node.memory_bytes;
     check_request(sim, block);
     sim->tally->blocks++;
     planned->wait_ms = sim_below(sim, sim_chance(sim, 15) ? 10 * MINUTE_MS : 10 * SECOND_MS);
-    block->state = planned->state = sim_fault(sim, 6) ? BATCH_REFUSED : BATCH_QUEUED;
+    if (sim_fault(sim, 6))
+        planned->state = BATCH_REFUSED;
+    else
+        block_meet_rules(sim, block, planned, request);
+    block->state = planned->state;
 }
 
 static void block_changed(struct cluster *cluster, const struct virtual_block *changed)
@@ -60,7 +109,9 @@ static void block_changed(struct cluster *cluster, const struct virtual_block *c
         return;
     sim_trace(sim, "the batch system %s block %u", words[changed->state], block->id);
     if (changed->state == BATCH_GONE)
-        workers_kill(sim, block->id);
+        workers_kill(sim, block);
+    if (changed->state == BATCH_RUNNING)
+        block->cause = CAUSE_NONE;
     block->state = changed->state;
     block_tell_later(sim, block);
 }
@@ -154,8 +205,16 @@ static void block_tell(struct sim *sim, struct sim_block *block)
         return;
     sim_trace(sim, "the mount hears that block %u is in state %d", block->id, block->state);
     struct block_news news = { .state = block->state, .batch_id = "42", .words = "its words" };
+    if (block->state != BATCH_GONE || block->cause == CAUSE_PREEMPTED)
+        news.cause = block->cause;
+    if (block->is_final && block->state != BATCH_GONE) {
+        news.state = BATCH_REFUSED;
+        news.is_final = true;
+        news.key = block->cause == CAUSE_NEEDS_KEY ? "constraint" : NULL;
+    }
     sim->cluster.provider_events->block_updated(sim->service, block->id, &news);
     check_core(sim);
+    check_preemption(sim, block);
     if (sim_fault(sim, 10))
         block_tell_later(sim, block);
 }
@@ -172,10 +231,16 @@ void batch_step(struct sim *sim, int64_t *next_ms)
     }
 }
 
-/* An administrator cancels a recent block. */
+/* A recent block is preempted, or an administrator cancels it. */
 void batch_break(struct sim *sim)
 {
     size_t back = (size_t)sim_below(sim, 4);
-    if (back < sim->blocks.count)
-        cluster_end_block(&sim->cluster, sim->blocks.items[sim->blocks.count - 1 - back].id);
+    if (back >= sim->blocks.count)
+        return;
+    struct sim_block *block = &sim->blocks.items[sim->blocks.count - 1 - back];
+    if (block->state == BATCH_RUNNING && sim_chance(sim, 60)) {
+        block->cause = CAUSE_PREEMPTED;
+        sim->tally->preemptions++;
+    }
+    cluster_end_block(&sim->cluster, block->id);
 }

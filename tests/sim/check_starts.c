@@ -11,7 +11,8 @@ bool site_suits(const struct sim_site *site, const struct needs *needs)
     return (!needs->sites.count || strings_has(&needs->sites, site->name)) &&
            (!rack || !strcmp(rack, site->rack)) && needs->size.cpus <= site->node.cpus &&
            needs->size.gpus <= site->node.gpus && needs->nodes <= site->max_nodes &&
-           needs->walltime_ms <= site->max_time_ms;
+           needs->walltime_ms <= site->max_time_ms && !site->demands_key &&
+           (!site->block_cpus || needs->size.cpus * needs->nodes <= site->block_cpus);
 }
 
 /* A job that satisfied a dependency may since have been removed, and its name used again. */
@@ -114,7 +115,7 @@ static void check_node(struct sim *sim, const struct sim_worker *node,
                 sim_fail(sim, "two tasks share a GPU of %s", node->host);
         }
     }
-    const struct node_size *size = &node->site->node;
+    const struct node_size *size = &node->size;
     if (used.cpus > size->cpus || used.memory_bytes > size->memory_bytes ||
         new->gpus >> size->gpus || __builtin_popcountll(new->gpus) != new->size.gpus)
         sim_fail(sim, "%s is oversubscribed: %d cpus, %s", node->host, used.cpus,
@@ -145,8 +146,10 @@ void check_execution(struct sim *sim, const struct sim_worker *worker, const str
 void check_request(struct sim *sim, const struct sim_block *block)
 {
     const struct sim_site *site = block->site;
-    if (block->nodes < 1 || block->nodes > site->max_nodes || block->nodes % site->granularity ||
-        block->walltime_ms <= 0 || block->walltime_ms > site->max_time_ms)
+    bool is_beyond = block->nodes > site->max_nodes || block->walltime_ms > site->max_time_ms ||
+                     (site->block_cpus && block->nodes * block->node.cpus > site->block_cpus);
+    if (block->nodes < 1 || block->nodes % site->granularity || block->walltime_ms <= 0 ||
+        (is_beyond && !site->hides_limits))
         sim_fail(sim, "block %u asks site %s for %d nodes and %s", block->id, site->name,
                  block->nodes, duration_word(block->walltime_ms).text);
     int blocks = 0;
@@ -163,4 +166,35 @@ void check_request(struct sim *sim, const struct sim_block *block)
     if (site->max_node_hours && (double)node_ms > site->max_node_hours * HOUR_MS)
         sim_fail(sim, "site %s may use %s of nodes, past its budget", site->name,
                  duration_word(node_ms).text);
+}
+
+/* ---- Refusals teach, and preemption is no failure ---- */
+
+#define MAX_REFUSED_ROUNDS 12 /* for all of a site's hidden limits, and all shapes of task */
+
+/* Blocks that are requested together are refused together. */
+void check_refusal(struct sim *sim, const struct sim_block *block)
+{
+    int refused = 0, alike = 0;
+    VEC_FOREACH(other, &sim->blocks) {
+        if (!other->is_counted || other->site != block->site ||
+            !(other->is_final || other->cause == CAUSE_TOO_MANY_CPUS))
+            continue;
+        refused++;
+        alike += other->is_final && other->nodes == block->nodes &&
+                 other->walltime_ms == block->walltime_ms && other->node.cpus == block->node.cpus;
+    }
+    /* A demand may be only of blocks with GPUs, so those without try once more. */
+    if (alike > block->site->max_blocks * (1 + block->site->demands_key) ||
+        refused > MAX_REFUSED_ROUNDS)
+        sim_fail(sim, "block %u is refused after %d others, %d of them alike", block->id,
+                 refused - 1, alike - 1);
+}
+
+void check_preemption(struct sim *sim, const struct sim_block *block)
+{
+    struct block_info info;
+    if (block->cause == CAUSE_PREEMPTED && core_block(sim->core, block->id, &info) &&
+        !info.is_at_provider && info.state == BLOCK_FAILED)
+        sim_fail(sim, "block %u was preempted, and is called failed", block->id);
 }

@@ -54,7 +54,7 @@ bool hub_join(struct sim *sim, struct sim_worker *worker)
         .block = worker->block,
         .site = worker->site->name,
         .host = worker->host,
-        .size = worker->site->node,
+        .size = worker->size,
         .time_left_ms = MAX(worker->ends_ms - sim_now(sim), 0),
         .attempts = attempts.items,
         .attempt_count = attempts.count,

@@ -16,6 +16,8 @@
 #define EPOCH_MS INT64_C(1700000000000)
 #define STORM_ACTS 120
 #define MAX_STEPS 200000
+#define AT_REST_MS \
+    (12 * HOUR_MS) /* all that may follow is a site trying again what it was refused */
 #define SEED_DEADLINE_S 120
 
 struct sim *the_sim;
@@ -82,7 +84,7 @@ static void sim_advance(struct sim *sim, int64_t until_ms)
         mount_step(sim, &next_ms);
         check_jobs(sim);
         sim_is_due(sim, cluster_next_ms(&sim->cluster), &next_ms);
-        if (next_ms == NEVER_MS || next_ms > until_ms) {
+        if (next_ms > sim_now(sim) + AT_REST_MS || next_ms > until_ms) {
             sim->cluster.now_ms = until_ms == NEVER_MS ? sim_now(sim) : until_ms;
             return;
         }
@@ -132,6 +134,7 @@ static void sim_run(struct sim *sim)
         sim_advance(sim, sim_now(sim) + MINUTE_MS);
     while (!mount_is_running(sim));
     user_release_all(sim);
+    sim->is_settled = true;
     sim_advance(sim, NEVER_MS);
     check_end(sim);
     mount_close(sim);
@@ -185,9 +188,10 @@ int main(int argc, char **argv)
         failed += !seed_passes((struct sim){
             .seed = seed, .random = seed << 32, .is_verbose = argc == 2, .tally = tally });
     printf("seeds %" PRIu64 " to %" PRIu64 ": %" PRIu64 " failed; %" PRIu64 " jobs, %" PRIu64
-           " attempts (%" PRIu64 " lost), %" PRIu64 " blocks, %" PRIu64 " restarts\n",
+           " attempts (%" PRIu64 " lost), %" PRIu64 " blocks (%" PRIu64 " beyond a limit, %" PRIu64
+           " preempted), %" PRIu64 " restarts\n",
            first, first + count - 1, failed, tally->jobs, tally->attempts, tally->losses,
-           tally->blocks, tally->restarts);
+           tally->blocks, tally->refusals, tally->preemptions, tally->restarts);
     /* Many seeds in which nothing ran would prove nothing. */
     return failed || (count >= DEFAULT_SEEDS && tally->attempts < count);
 }

@@ -37,6 +37,11 @@ struct sim_site {
     int64_t max_time_ms; /* of the site's file or of its queue */
     double max_node_hours;
     bool is_queue_limited; /* the file does not give the limits: the batch system does */
+    bool hides_limits;     /* nor does that: it only refuses what is beyond them */
+    bool refuses_late;     /* it accepts such a block, and leaves it queued for ever */
+    bool demands_key;      /* that the file lacks, so it refuses everything */
+    int block_cpus;        /* the most that a block may have, or 0 */
+    struct closure closure;
 };
 
 /* What has been committed about a task. */
@@ -76,7 +81,11 @@ struct sim_block {
     struct sim_site *site;
     uint32_t site_id; /* a site that is removed and written again starts its limits anew */
     int nodes;
+    struct node_size node; /* what it is granted of each */
     enum batch_state state;
+    enum batch_cause cause;
+    bool is_final;   /* the cause is a limit, which it could never meet */
+    bool is_counted; /* it was requested once all was calm */
     int64_t walltime_ms, starts_ms, tell_ms;
     bool is_cancelled; /* so it goes in this very instant */
     bool is_watched;   /* this mount has submitted, adopted or cancelled it */
@@ -110,6 +119,7 @@ struct sim_worker {
     uint64_t token;
     uint32_t block;
     struct sim_site *site;
+    struct node_size size;
     char host[16];
     int64_t ends_ms;
     VEC(struct execution) executions;
@@ -176,7 +186,8 @@ struct collection {
 struct sim {
     uint64_t seed, random;
     bool is_verbose;
-    bool is_calm; /* nothing fails any more, and users only wait */
+    bool is_calm;    /* nothing fails any more, and users only wait */
+    bool is_settled; /* and no user edits or resumes a site, which has it forget its lessons */
     int crash_percent;
     struct cluster cluster;
     struct provider_ops plain_providers;
@@ -201,7 +212,7 @@ struct sim {
     char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
     struct tally {
-        uint64_t jobs, attempts, losses, blocks, restarts;
+        uint64_t jobs, attempts, losses, blocks, refusals, preemptions, restarts;
     } * tally;
 };
 
@@ -296,7 +307,7 @@ void batch_break(struct sim *sim);
 /* ---- workers.c ---- */
 
 void workers_launch(struct sim *sim, const struct sim_block *block, int64_t ends_ms);
-void workers_kill(struct sim *sim, uint32_t block);
+void workers_kill(struct sim *sim, const struct sim_block *block);
 bool workers_remain(const struct sim *sim, uint32_t block);
 void worker_send(struct sim *sim, struct sim_worker *worker, struct order order);
 void workers_cut_off(struct sim *sim);
@@ -328,6 +339,8 @@ void check_lineage(struct sim *sim, const struct sim_job *job);
 bool site_suits(const struct sim_site *site, const struct needs *needs);
 void check_start(struct sim *sim, const struct effect *effect, const struct job_spec *spec);
 void check_execution(struct sim *sim, const struct sim_worker *worker, const struct execution *new);
+void check_preemption(struct sim *sim, const struct sim_block *block);
+void check_refusal(struct sim *sim, const struct sim_block *block);
 void check_request(struct sim *sim, const struct sim_block *block);
 
 /* ---- check_end.c ---- */

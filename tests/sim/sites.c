@@ -14,11 +14,21 @@ static void site_invent(struct sim *sim, struct sim_site *site)
     site->max_nodes = site->granularity * (1 + (int)sim_below(sim, 2));
     site->max_time_ms = (10 + 40 * sim_below(sim, 3)) * MINUTE_MS;
     site->max_node_hours = sim_chance(sim, 15) ? 3 : 0;
-    site->is_queue_limited = sim_chance(sim, 30);
+    site->is_queue_limited = sim_chance(sim, 45);
+    site->hides_limits = site->is_queue_limited && sim_chance(sim, 60);
+    site->refuses_late = sim_chance(sim, 50);
+    site->demands_key = sim_chance(sim, 4);
+    if (site->is_queue_limited && site->granularity == 1 && sim_chance(sim, 40))
+        site->block_cpus = 1 + (int)sim_below(sim, 3);
+    if (sim_chance(sim, 25)) {
+        site->closure.start_ms = sim_now(sim) + sim_below(sim, HOUR_MS);
+        site->closure.end_ms = site->closure.start_ms + sim_below(sim, 2 * HOUR_MS);
+    }
 
     struct buf *text = &site->text;
     buf_printf(text, "provider = slurm\nmax_blocks = %d\nmax_nodes = %d\nnode_granularity = %d\n",
-               site->max_blocks, site->max_nodes, site->granularity);
+               site->max_blocks, site->max_nodes * (site->is_queue_limited ? 2 : 1),
+               site->granularity);
     if (!site->is_queue_limited)
         buf_printf(text, "max_time = %s\ncpus_per_node = %d\nmemory_per_node = 8G\n",
                    duration_word(site->max_time_ms).text, site->node.cpus);

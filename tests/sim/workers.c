@@ -100,7 +100,8 @@ static void worker_die(struct sim *sim, struct sim_worker *worker)
 /* Its results go over the link if that is up, and to a spool in any case until they are safe. */
 static void worker_leave(struct sim *sim, struct sim_worker *worker, enum departure how)
 {
-    sim_trace(sim, "%s leaves (%s)", worker->host, how == DEPARTURE_KILLED ? "killed" : "finished");
+    sim_trace(sim, "%s leaves (%s)", worker->host,
+              how == DEPARTURE_FINISHED ? "finished" : "killed");
     VEC_FOREACH(execution, &worker->executions) {
         if (!execution->has_ended)
             execution->outcome = (struct outcome){ .reason = REASON_LOST, .exit = 143 };
@@ -112,16 +113,17 @@ static void worker_leave(struct sim *sim, struct sim_worker *worker, enum depart
         hub_take_leave(sim, worker);
 }
 
-void workers_kill(struct sim *sim, uint32_t block)
+void workers_kill(struct sim *sim, const struct sim_block *block)
 {
+    bool knows_cause = block->cause == CAUSE_PREEMPTED && sim_chance(sim, 50);
     bool without_warning = sim_fault(sim, 30);
     VEC_FOREACH(worker, &sim->workers) {
-        if (worker->block != block || worker->has_left)
+        if (worker->block != block->id || worker->has_left)
             continue;
         if (without_warning)
             worker_die(sim, worker);
         else
-            worker_leave(sim, worker, DEPARTURE_KILLED);
+            worker_leave(sim, worker, knows_cause ? DEPARTURE_PREEMPTED : DEPARTURE_KILLED);
     }
 }
 
@@ -144,6 +146,7 @@ void workers_launch(struct sim *sim, const struct sim_block *block, int64_t ends
             .token = sim->workers.count,
             .block = block->id,
             .site = block->site,
+            .size = block->node,
             .ends_ms = ends_ms,
             .dials_ms =
                 sim_now(sim) + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),

@@ -265,8 +265,18 @@ void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms)
 
 void rig_refuse_block(struct rig *rig, uint32_t block, const char *words)
 {
-    core_block_update(rig->core, rig->now_ms, block,
-                      &(struct block_news){ BATCH_REFUSED, .words = words });
+    rig_tell(rig, block, (struct block_news){ BATCH_REFUSED, .words = words });
+}
+
+void rig_tell(struct rig *rig, uint32_t block, struct block_news news)
+{
+    core_block_update(rig->core, rig->now_ms, block, &news);
+    settle(rig);
+}
+
+void rig_tell_facts(struct rig *rig, const char *site)
+{
+    describe_site(&rig->cluster, rig_site_info(rig, site).id);
     settle(rig);
 }
 

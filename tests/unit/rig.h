@@ -51,6 +51,8 @@ void rig_script(struct rig *rig, const char *name, const char *options); /* of #
 void rig_job_verb(struct rig *rig, const char *name, const char *line);
 void rig_start_block(struct rig *rig, uint32_t block, int64_t startup_ms);
 void rig_refuse_block(struct rig *rig, uint32_t block, const char *words);
+void rig_tell(struct rig *rig, uint32_t block, struct block_news news);
+void rig_tell_facts(struct rig *rig, const char *site); /* again, once the test has changed them */
 void rig_join_by_hand(struct rig *rig, const char *site, const char *host, int64_t time_left_ms);
 void rig_end_attempt(struct rig *rig, size_t position, enum reason reason);
 void rig_end_attempt_as(struct rig *rig, size_t position, struct outcome outcome);

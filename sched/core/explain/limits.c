@@ -41,7 +41,7 @@ static void measure_clause(struct buf *out, enum limit_kind kind, int64_t amount
 static void lesson_clause(struct buf *out, const struct lesson *lesson)
 {
     buf_printf(out, "block %" PRIu32 " %s", lesson->block,
-               lesson->origin == LESSON_GRANTED ? "was given only "
+               lesson->origin == LESSON_GRANTED ? lesson->amount ? "was given only " : "was given "
                : lesson->origin == LESSON_FINAL ? "was refused"
                                                 : "could not start");
     if (lesson->kind == LIMIT_KINDS)

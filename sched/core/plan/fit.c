@@ -48,10 +48,14 @@ static struct choice choice_of(const struct target *target, struct node_size nee
 static void target_expect_kind(struct target *target, const struct choice *choice)
 {
     struct node_size set = target->queue->node;
-    if (queue_told(&target->memory)->kind_count < 2 || target->provider->sizes_node_to_ask ||
-        !choice->count)
+    const struct queue_facts *told = queue_told(&target->memory);
+    if (told->kind_count < 2 || target->provider->sizes_node_to_ask || !choice->count)
         return;
-    target->known.cpus = set.cpus ?: choice->usual.cpus;
+    int seen = target->memory.seen.cpus;
+    bool is_overstated = seen > 0; /* workers have offered less than any kind is said to have */
+    for (size_t i = 0; i < told->kind_count; i++)
+        is_overstated &= seen < told->kinds[i].size.cpus;
+    target->known.cpus = set.cpus ?: is_overstated ? seen : choice->usual.cpus;
     target->known.gpus = set.gpus ?: choice->usual.gpus;
     target->known.memory_bytes = set.memory_bytes ?: choice->usual.memory_bytes;
 }

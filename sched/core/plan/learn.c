@@ -70,7 +70,8 @@ static bool lesson_add(struct core *core, const struct block *block, struct less
     if (!is_tighter)
         return block->base.id <= known->last_block; /* it was requested before that was known */
     lesson.steps = known ? known->steps + (block->base.id > known->last_block) : 1;
-    if (lesson.steps > (limit_is_least(lesson.kind) ? MAX_STEPS_UP : MAX_STEPS) ||
+    lesson.steps = MIN(lesson.steps, MAX_STEPS);
+    if ((limit_is_least(lesson.kind) && lesson.steps > MAX_STEPS_UP) ||
         (!known && memory->lessons.count >= MAX_LESSONS))
         return false;
     if (known)
@@ -97,10 +98,11 @@ static bool block_could_be_narrower(const struct block *block)
 }
 
 /* Which of the block's measures to change, or LIMIT_KINDS. */
-static enum limit_kind limit_at_fault(const struct block *block, const struct target *target)
+static enum limit_kind limit_at_fault(const struct block *block)
 {
+    struct queue_memory memory = target_of_block(block).memory;
     bool has_spare_nodes = block_could_be_narrower(block);
-    bool is_part = block->ask.cpus && block->ask.cpus < target->memory.reported.cpus;
+    bool is_part = block->ask.cpus && block->ask.cpus < memory.reported.cpus;
     switch (block->batch_cause) {
     case CAUSE_TOO_LONG:
     case CAUSE_RESERVATION:
@@ -113,13 +115,13 @@ static enum limit_kind limit_at_fault(const struct block *block, const struct ta
         return LIMIT_LEAST_NODES;
     case CAUSE_NODE_COUNT:
         return !has_spare_nodes &&
-                       (block->nodes == 1 || bound_of(&target->memory, LIMIT_LEAST_NODES).lesson)
+                       (block->nodes == 1 || bound_of(&memory, LIMIT_LEAST_NODES).lesson)
                    ? LIMIT_LEAST_NODES
                    : LIMIT_NODES;
     case CAUSE_TOO_MANY_CPUS:
         return has_spare_nodes ? LIMIT_NODES : LIMIT_NODE_CPUS;
     case CAUSE_TOO_FEW_CPUS:
-        return is_part || !target->memory.reported.cpus ? LIMIT_LEAST_CPUS : LIMIT_LEAST_NODES;
+        return is_part || !memory.reported.cpus ? LIMIT_LEAST_CPUS : LIMIT_LEAST_NODES;
     case CAUSE_TOO_MUCH_MEMORY:
         return LIMIT_NODE_MEMORY;
     case CAUSE_TOO_MANY_GPUS:
@@ -151,29 +153,44 @@ static bool lesson_leaves_room(const struct lesson *lesson, const struct block *
     return limit_is_least(lesson->kind) || MAX(need, lesson_guess(lesson)) < lesson->amount;
 }
 
-static bool learn_measure(struct core *core, const struct block *block, bool is_final)
+/* Whether every request with as much of that measure would be refused, whatever else it asks. */
+static bool refusal_is_general(const struct block *block, enum limit_kind kind)
 {
-    struct target target = target_of_block(block);
+    if (kind == LIMIT_NODES)
+        return block->batch_cause == CAUSE_TOO_MANY_NODES || block->batch_cause == CAUSE_NODE_COUNT;
+    bool is_of_node =
+        kind == LIMIT_NODE_CPUS || kind == LIMIT_NODE_GPUS || kind == LIMIT_NODE_MEMORY;
+    return !is_of_node || block->nodes == 1;
+}
+
+static bool learn_measure(struct core *core, const struct block *block, enum limit_kind kind,
+                          bool is_final)
+{
+    if (kind == LIMIT_KINDS)
+        return false;
     struct lesson lesson = {
-        .kind = limit_at_fault(block, &target),
-        .origin = is_final ? LESSON_FINAL : LESSON_PASSING,
+        .kind = kind,
+        .origin = is_final && refusal_is_general(block, kind) ? LESSON_FINAL : LESSON_PASSING,
+        .amount = block_amount(block, kind),
         .steps = 1,
     };
-    if (lesson.kind == LIMIT_KINDS)
-        return false;
-    lesson.amount = block_amount(block, lesson.kind);
-    if (lesson.kind == LIMIT_NODE_CPUS && !block->ask.cpus && !target.memory.reported.cpus) {
+    if (kind == LIMIT_NODE_CPUS && !block->ask.cpus &&
+        !target_of_block(block).memory.reported.cpus) {
         /* There is no telling what the whole node counted as. */
         lesson.origin = LESSON_PASSING;
         lesson.amount++;
     }
-    /* Nodes that were too many only for their cpus may do for tasks that need fewer of those. */
-    if (lesson.kind == LIMIT_NODES && block->batch_cause != CAUSE_TOO_MANY_NODES &&
-        block->batch_cause != CAUSE_NODE_COUNT)
-        lesson.origin = LESSON_PASSING;
     bool is_of_use = lesson.origin == LESSON_FINAL ? lesson_limit(&lesson) > 0
                                                    : lesson_leaves_room(&lesson, block);
     return is_of_use && lesson_add(core, block, lesson, is_final ? FINAL_KEPT_MS : PASSING_KEPT_MS);
+}
+
+/* Where a node cannot be made smaller, fewer of them may do. */
+static bool learn_from_cause(struct core *core, const struct block *block, bool is_final)
+{
+    enum limit_kind kind = limit_at_fault(block);
+    return learn_measure(core, block, kind, is_final) ||
+           (kind == LIMIT_NODE_MEMORY && learn_measure(core, block, LIMIT_NODES, is_final));
 }
 
 static bool learn_job_count(struct core *core, const struct block *refused)
@@ -208,7 +225,7 @@ bool learn_from_refusal(struct core *core, const struct block *block, const stru
         return false;
     if (news->cause == CAUSE_TOO_MANY_JOBS)
         return learn_job_count(core, block);
-    if (learn_measure(core, block, news->is_final)) {
+    if (learn_from_cause(core, block, news->is_final)) {
         block->site->wants_probe |= block->is_probe;
         return true;
     }
@@ -257,14 +274,24 @@ void learn_from_start(struct core *core, const struct block *block)
 
 /* ---- What the batch system tells ---- */
 
-static bool lesson_is_explained(const struct lesson *lesson, const struct queue_memory *memory)
+/* Whether a limit has just been told that the amount is beyond. */
+static bool limit_is_new(enum limit_kind kind, int64_t amount, const struct queue_facts *told,
+                         const struct queue_facts *before)
+{
+    int64_t limit = told->limits[kind].value;
+    return limit && (!before || limit != before->limits[kind].value) &&
+           limit_is_beyond(kind, amount, limit);
+}
+
+/* Only news explains one: had the block been asked for in spite of it, the next would be too. */
+static bool lesson_is_explained(const struct lesson *lesson, const struct queue_facts *told,
+                                const struct queue_facts *before)
 {
     if (lesson->kind == LIMIT_KINDS || lesson->origin == LESSON_GRANTED)
         return false;
     if (lesson->cause == CAUSE_RESERVATION)
-        return queue_told(memory)->closure_count;
-    int64_t told = queue_told_limit(memory, lesson->kind);
-    return told && limit_is_beyond(lesson->kind, lesson->amount, told);
+        return told->closure_count > (before ? before->closure_count : 0);
+    return limit_is_new(lesson->kind, lesson->amount, told, before);
 }
 
 /* before is what was told last, or NULL. A block that fitted that may not fit now. */
@@ -272,20 +299,17 @@ void learn_from_facts(struct core *core, struct site *site, struct queue_memory 
                       const struct queue_facts *before)
 {
     for (size_t i = memory->lessons.count; i-- > 0;)
-        if (lesson_is_explained(&memory->lessons.items[i], memory))
+        if (lesson_is_explained(&memory->lessons.items[i], memory->told, before))
             lesson_forget(memory, &memory->lessons.items[i]);
     memory->is_on_trial |= !before && *memory->told->unread;
     const char *name = memory->name;
-    const struct limit *limits = memory->told->limits;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
         if (!block_is_unstarted(block) || !block->meant_nodes || block->is_probe ||
             block->settings != site->settings || !text_equal(block->queue->name, name))
             continue;
         for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-            if (limits[kind].value &&
-                (!before || limits[kind].value != before->limits[kind].value) &&
-                limit_is_beyond(kind, block_amount(block, kind), limits[kind].value))
+            if (limit_is_new(kind, block_amount(block, kind), memory->told, before))
                 block_drain(core, block, "it was beyond a limit that has been learned since");
     }
 }
@@ -347,7 +371,7 @@ static void block_review_wait(struct core *core, struct block *block)
         block_drain(core, block, "it could not end before a reservation, and a shorter one can");
     } else if (block->batch_cause > CAUSE_UNKNOWN && block->batch_cause != CAUSE_NODE_COUNT &&
                !cause_is_told(&target.memory, block->batch_cause) &&
-               !block_waits_for_others(core, block) && learn_measure(core, block, false)) {
+               !block_waits_for_others(core, block) && learn_from_cause(core, block, false)) {
         block_drain(core, block,
                     "the batch system kept it waiting for a reason that a shorter or "
                     "smaller one would not have");

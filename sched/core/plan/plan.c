@@ -280,7 +280,11 @@ static int64_t block_makes_way_ms(const struct block *block, const struct shape 
 {
     bool is_spent = offer_of_block(block, now_ms).time_ms < block->meant_ms;
     bool is_outdated = block->settings != block->site->settings;
-    if (is_spent || is_outdated || block->nodes < shape->needs.nodes)
+    int nodes = 0;
+    const struct worker *worker;
+    TAILQ_FOREACH(worker, &block->workers, block_link)
+        nodes++;
+    if (is_spent || is_outdated || nodes < shape->needs.nodes)
         return now_ms;
     return block->idle_since_ms + block->queue->idle_timeout_ms;
 }

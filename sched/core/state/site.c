@@ -180,10 +180,12 @@ void block_penalize(struct core *core, struct block *block)
 
 /* For a block that was preempted or has lost a node. Its workers may have gone before that is told.
  */
-void block_excuse(struct core *core, struct block *block)
+void block_excuse(struct core *core, struct block *block, enum batch_cause cause)
 {
     struct site *site = block->site;
     edit_block(core, block)->is_excused = true;
+    if (block->batch_cause != CAUSE_PREEMPTED)
+        edit_block(core, block)->batch_cause = cause;
     edit_site(core, site)->score += block->score_lost;
     if (block->has_backed_off && site->failures) {
         edit_site(core, site)->failures--;

@@ -855,7 +855,7 @@ double site_weight(const struct site *site);
 int64_t site_task_limit(const struct site *site); /* 0: none */
 void site_note_result(struct core *core, const struct block *block);
 void block_penalize(struct core *core, struct block *block);
-void block_excuse(struct core *core, struct block *block);
+void block_excuse(struct core *core, struct block *block, enum batch_cause cause);
 int64_t backoff_ms(int64_t first_ms, uint32_t times_before);
 void block_set_host_aside(struct core *core, const struct block *block, int64_t first_ms);
 void site_note_failed_block(struct core *core, struct block *block);
