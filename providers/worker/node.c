@@ -128,6 +128,8 @@ static int64_t slurm_cpus(void)
 {
     int64_t threads = number_of(getenv("PILOTFS_THREADS_PER_CORE"));
     int64_t cpus = number_of(getenv("SLURM_CPUS_ON_NODE"));
+    if (threads) /* under --hint=nomultithread, say, it counts only those that the job may use */
+        threads = number_of(getenv("SLURM_THREADS_PER_CORE")) ?: threads;
     return threads ? howmany(cpus, threads) : cpus;
 }
 

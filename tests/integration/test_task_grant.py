@@ -110,6 +110,7 @@ def test_cores_are_offered_with_the_memory_of_their_threads(hand):
     env = {**SLURM, "SLURM_MEM_PER_CPU": "100", "PILOTFS_THREADS_PER_CORE": "2"}
     status = HandWorker(hand, env=env).joined().status
     assert (status["cpus"], status["memory"]) == (2, 400 * MIB)
+    assert HandWorker(hand, env={**env, "SLURM_THREADS_PER_CORE": "1"}).joined().status["cpus"] == 4
 
 
 def on_machine(script, *then):

@@ -36,8 +36,9 @@ static void a_hello_arrives_as_it_was_sent(void **state)
 {
     struct buf out = { 0 };
     struct message got, sent = { .kind = MESSAGE_HELLO };
-    sent.hello = (struct worker_hello){ UINT64_MAX - 1, 9,        "big iron",    "n1", "x86_64", 42,
-                                        { 16, 2, GIB }, NEVER_MS, some_attempts, 2 };
+    sent.hello =
+        (struct worker_hello){ UINT64_MAX - 1, 9,    "big iron", "n1",          "x86_64", 42,
+                               { 16, 2, GIB }, true, NEVER_MS,   some_attempts, 2 };
     assert_true(message_unpack(packed(&sent, &out), &got, &arena));
     assert_int_equal(got.hello.token, UINT64_MAX - 1);
     assert_string_equal(got.hello.site, "big iron");
@@ -94,7 +95,8 @@ static void a_later_kind_or_field_is_no_fault(void **state)
 
 static void a_message_that_lacks_what_its_kind_needs_is_refused(void **state)
 {
-    static const char kinds[] = { MESSAGE_HELLO, MESSAGE_LOG, MESSAGE_WELCOME, MESSAGE_REFUSAL };
+    static const char kinds[] = { MESSAGE_HELLO, MESSAGE_LOG, MESSAGE_WELCOME, MESSAGE_REFUSAL,
+                                  MESSAGE_NODE_TAKEN };
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const char frame[] = { 2, 0, 0, 0, 0, 0, 0, 0, 8, kinds[i] };
         struct message got;
