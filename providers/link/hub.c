@@ -125,6 +125,9 @@ static void peer_greet(struct peer *peer, const struct message *message)
 {
     struct link *link = peer->link;
     const struct worker_hello *hello = &message->hello;
+    bool is_outdated = message->known_fields < wire_known_fields();
+    if (is_outdated && !hello->attempt_count && link->events->outdated_at_start)
+        link->events->outdated_at_start(link->context, hello->block);
     if (peer->is_format_1 && !hello->attempt_count) {
         peer_close(peer);
         version_notice(link, "was turned away", OUTDATED);
@@ -156,7 +159,7 @@ static void peer_greet(struct peer *peer, const struct message *message)
     if (!peer->is_format_1)
         connection_set_patience(peer->connection,
                                 connection_patience_for(answer.welcome.worker_timeout_ms));
-    if (message->known_fields < wire_known_fields() && link->events->outdated) {
+    if (is_outdated && link->events->outdated) {
         link->events->outdated(link->context, answer.welcome.worker);
         version_notice(link, "gets no more tasks", OUTDATED);
     }

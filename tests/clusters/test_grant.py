@@ -24,6 +24,18 @@ def test_a_task_whose_second_node_is_set_down_runs_again_at_once(slurm, slurm_mo
     assert len(slurm.submitted()) == 1
 
 
+def test_a_task_on_a_node_that_is_set_down_does_not_wait_for_worker_timeout(slurm, slurm_mount):
+    slurm_mount.add_site("hpc", "slurm", node_granularity=2, max_blocks=1, worker_timeout="1h")
+    gate = Gate(slurm_mount)
+    job = slurm_mount.submit("j", gate.wait, array="1-2", cpus=2, walltime="5m")
+    until(lambda: job.status["tasks_running"] == 2, job.describe)
+    [down] = {job.task(index).status["host"] for index in (1, 2)} - set(slurm.squeue("%B"))
+    slurm.run("scontrol", "update", f"NodeName={down}", "State=DOWN", "Reason=x")
+    until(lambda: job.status["tasks_queued"] == 1, job.describe)
+    gate.open()
+    assert job.done().status["attempts"] == 3
+
+
 def test_a_task_that_fails_on_nodes_that_are_all_there_has_failed(slurm_mount):
     slurm_mount.add_site("hpc", "slurm", max_blocks=1)
     job = slurm_mount.submit("j", "srun -N 2 sh -c 'exit 3'", nodes=2, walltime="5m")

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import REPOSITORY, is_alive, until
+from harness import REPOSITORY, WORKER, is_alive, until
 from puppets import Gate, HandWorker, until_output
 
 # File, a pattern for a place in it, and what to add after that place. The first five are all that
@@ -86,3 +86,7 @@ def test_an_upgrade_restarts_no_task(bare_mount, later_build):
     mount.unmount()
     mount.start(prefix=as_later)
     assert fresh.status["faults"] == faults
+
+    stale = mount.add_site("stale", worker=WORKER)
+    mount.submit("stuck", "true", site="stale")
+    assert "`worker` key" in stale.until("backoff").why
