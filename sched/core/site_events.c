@@ -135,9 +135,7 @@ static void site_replace_blocks(struct core *core, struct site *site)
         if (block->state >= BLOCK_RUNNING || block->settings == site->settings ||
             !provider_traits(block->settings->spec.provider)->is_batch || !block_is_outdated(block))
             continue;
-        site->wants_probe |=
-            block->is_probe && !provider_traits(site->settings->spec.provider)->starts_no_blocks;
-        block_drain(core, block, "its site was edited, so it is asked for anew");
+        block_replace(core, block, "its site was edited, so it is asked for anew");
     }
 }
 

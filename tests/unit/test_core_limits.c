@@ -197,6 +197,11 @@ static void blocks_end_before_a_reservation_if_their_tasks_fit(void **state)
     assert_says(rig_plan(rig, "hpc"), "(reservation mend)");
     rig_job(rig, "long", "walltime = 5h");
     assert_requests(rig, "hpc 1x302m");
+    rig_job_verb(rig, "long", "cancel");
+    rig_job_verb(rig, "work", "cancel");
+    rig_site(rig, "hpc", SLURM "block_walltime = 8h");
+    rig_site_verb(rig, "hpc", "probe");
+    assert_requests(rig, "hpc 1x180m");
 }
 
 static void a_new_limit_replaces_the_blocks_that_break_it(void **state)
@@ -328,6 +333,19 @@ static void a_block_that_waits_for_the_sites_own_keeps_its_place(void **state)
     rig_start_block(rig, 1, 0);
     keep_queued(rig, CAUSE_TOO_MANY_CPUS);
     assert_requests(rig, "");
+}
+
+static void a_probe_learns_as_other_blocks_do(void **state)
+{
+    struct rig *rig = centre(state, 0, 0, SLURM);
+    rig_site_verb(rig, "hpc", "probe");
+    rig_requests(rig);
+    keep_queued(rig, CAUSE_TOO_MANY_CPUS);
+    assert_requests(rig, "hpc 1x3m");
+    refuse(rig, CAUSE_TOO_FEW_NODES);
+    assert_requests(rig, "hpc 2x3m");
+    rig_start_block(rig, 3, 0);
+    assert_says(rig_why_site(rig, "hpc"), "it succeeded");
 }
 
 static void one_job_too_many_is_not_sent_again(void **state)
@@ -510,6 +528,7 @@ int main(void)
         RIG_TEST(one_block_goes_ahead_while_limits_may_be_hidden),
         RIG_TEST(a_block_that_waits_for_its_size_is_replaced_while_that_helps),
         RIG_TEST(a_block_that_waits_for_the_sites_own_keeps_its_place),
+        RIG_TEST(a_probe_learns_as_other_blocks_do),
         RIG_TEST(one_job_too_many_is_not_sent_again),
         RIG_TEST(a_hidden_reservation_is_forgotten_after_an_hour),
         RIG_TEST(a_demand_for_a_key_stops_the_site_until_it_is_edited),

@@ -251,8 +251,8 @@ void block_shorten(struct core *core, struct block *block, int64_t walltime_ms)
     learn_granted(core, block, LIMIT_TIME, walltime_ms);
     edit_block(core, block)->asked_ms = block->asked_ms ?: block->walltime_ms;
     edit_block(core, block)->walltime_ms = walltime_ms;
-    if (block_is_unstarted(block) && block_shortest_ms(block) > walltime_ms && !block->is_probe)
-        block_drain(core, block, "the batch system gave it less time than its tasks need");
+    if (block_is_unstarted(block) && block_shortest_ms(block) > walltime_ms)
+        block_replace(core, block, "the batch system gave it less time than its tasks need");
 }
 
 /* A block that starts disproves whatever would have ruled it out. */
@@ -305,12 +305,12 @@ void learn_from_facts(struct core *core, struct site *site, struct queue_memory 
     const char *name = memory->name;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
-        if (!block_is_unstarted(block) || !block->meant_nodes || block->is_probe ||
+        if (!block_is_unstarted(block) || !block->meant_nodes ||
             block->settings != site->settings || !text_equal(block->queue->name, name))
             continue;
         for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
             if (limit_is_new(kind, block_amount(block, kind), memory->told, before))
-                block_drain(core, block, "it was beyond a limit that has been learned since");
+                block_replace(core, block, "it was beyond a limit that has been learned since");
     }
 }
 
@@ -368,13 +368,13 @@ static void block_review_wait(struct core *core, struct block *block)
     if (closure && closure->start_ms - block->walltime_ms >= core->now_ms)
         due_by(&core->due.replan_ms, closure->start_ms - block->walltime_ms + 1);
     if (block_misses_window(block, &target, core->now_ms)) {
-        block_drain(core, block, "it could not end before a reservation, and a shorter one can");
+        block_replace(core, block, "it could not end before a reservation, and a shorter one can");
     } else if (block->batch_cause > CAUSE_UNKNOWN && block->batch_cause != CAUSE_NODE_COUNT &&
                !cause_is_told(&target.memory, block->batch_cause) &&
                !block_waits_for_others(core, block) && learn_from_cause(core, block, false)) {
-        block_drain(core, block,
-                    "the batch system kept it waiting for a reason that a shorter or "
-                    "smaller one would not have");
+        block_replace(core, block,
+                      "the batch system kept it waiting for a reason that a shorter or "
+                      "smaller one would not have");
     } else if (target.memory.is_on_trial && block->state == BLOCK_QUEUED) {
         int64_t passed_ms = block->queued_ms + site_settling_ms(block->site);
         if (passed_ms > core->now_ms)
@@ -404,9 +404,11 @@ void lessons_review(struct core *core, struct site *site)
 {
     VEC_FOREACH(memory, &site->queues)
         lessons_expire(core, site, memory);
+    if (site->is_learning)
+        return;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next)
-        if (block_is_unstarted(block) && block->meant_nodes && !block->is_probe &&
+        if (block_is_unstarted(block) && block->meant_nodes &&
             provider_traits(block->settings->spec.provider)->is_batch)
             block_review_wait(core, block);
 }

@@ -169,14 +169,23 @@ static struct order *order_one_block(struct site_plan *plan, const struct demand
     return order;
 }
 
+static int64_t before_closure_ms(const struct site_plan *plan, const struct demand *demand,
+                                 int64_t walltime_ms)
+{
+    int64_t window_ms = queue_window_ms(&demand->target.memory, plan->now_ms);
+    bool tasks_fit =
+        window_ms != NEVER_MS && target_need_ms(&demand->target, demand->shape) <= window_ms;
+    return tasks_fit ? MIN(walltime_ms, window_ms) : walltime_ms;
+}
+
 static void order_probe(struct site_plan *plan)
 {
     const struct site *site = plan->site;
     struct demand demand = { .target = target_of_probe(site) };
-    bool is_batch = demand.target.provider->is_batch;
-    struct order *order = order_one_block(plan, &demand,
-                                          is_batch ? least_walltime_ms(&demand.target, NULL)
-                                                   : demand.target.longest_ms);
+    int64_t walltime_ms = demand.target.provider->is_batch ? least_walltime_ms(&demand.target, NULL)
+                                                           : demand.target.longest_ms;
+    struct order *order =
+        order_one_block(plan, &demand, before_closure_ms(plan, &demand, walltime_ms));
     if (order)
         order->is_probe = true;
 }
@@ -268,11 +277,8 @@ static int64_t demand_wanted_ms(const struct site_plan *plan, const struct deman
 
 int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
 {
-    const struct target *target = &demand->target;
-    int64_t walltime_ms = MIN(demand_wanted_ms(plan, demand), target->best_ms);
-    int64_t window_ms = queue_window_ms(&target->memory, plan->now_ms);
-    return target_need_ms(target, demand->shape) <= window_ms ? MIN(walltime_ms, window_ms)
-                                                              : walltime_ms;
+    return before_closure_ms(plan, demand,
+                             MIN(demand_wanted_ms(plan, demand), demand->target.best_ms));
 }
 
 /*

@@ -271,6 +271,15 @@ void block_drain(struct core *core, struct block *block, const char *cause)
         block_withdraw(core, block);
 }
 
+/* The planner asks again for what tasks need, but for a probe only if it is told to. */
+void block_replace(struct core *core, struct block *block, const char *cause)
+{
+    struct site *site = block->site;
+    site->wants_probe |=
+        block->is_probe && !provider_traits(site->settings->spec.provider)->starts_no_blocks;
+    block_drain(core, block, cause);
+}
+
 /* Its tasks return to the queue only when their workers have gone, so none runs twice at once. */
 void block_cancel(struct core *core, struct block *block, const char *cause)
 {

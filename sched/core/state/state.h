@@ -829,6 +829,7 @@ void block_end_without_workers(struct core *core, struct block *block);
 void block_review(struct core *core, struct block *block);
 void block_dismiss_idle(struct core *core, struct block *block);
 void block_drain(struct core *core, struct block *block, const char *cause);
+void block_replace(struct core *core, struct block *block, const char *cause);
 void block_cancel(struct core *core, struct block *block, const char *cause);
 void block_begin_idle(struct core *core, struct block *block);
 bool block_is_spare(const struct block *block);
