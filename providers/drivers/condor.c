@@ -21,6 +21,7 @@ enum job_status {
 };
 
 enum hold_code {
+    HOLD_BY_PERSON = 1,
     HOLD_DURATION = 46,
     HOLD_EXECUTE_DURATION = 47,
 };
@@ -175,8 +176,7 @@ static enum batch_cause cause_of_hold(char **fields)
     if (code == HOLD_DURATION || code == HOLD_EXECUTE_DURATION)
         return CAUSE_TIME_UP;
     /* Pools enforce memory by policies of their own, which share no code. */
-    bool has_run = text_is_number(fields[VACATED]);
-    return has_run && strcasestr(fields[HOLD_REASON], "memory") ? CAUSE_OUT_OF_MEMORY : CAUSE_HELD;
+    return strcasestr(fields[HOLD_REASON], "memory") ? CAUSE_OUT_OF_MEMORY : CAUSE_HELD;
 }
 
 static void add_job(struct batch_job_list *jobs, char **fields, bool is_history)
@@ -187,8 +187,11 @@ static void add_job(struct batch_job_list *jobs, char **fields, bool is_history)
     struct batch_job_status *job = batch_jobs_add(jobs, fields[ID], fields[NAME], BATCH_RUNNING);
     if (before == STATUS_HELD) {
         job->words = xasprintf("held: %s", fields[HOLD_REASON]);
-        job->verdict.cause = cause_of_hold(fields);
-        job->state = has_run ? BATCH_RUNNING : BATCH_REFUSED;
+        if (has_run || text_count(fields[HOLD_CODE]) == HOLD_BY_PERSON)
+            job->verdict.cause = has_run ? cause_of_hold(fields) : CAUSE_HELD;
+        /* A start that failed has no cause: the fault may be one machine's, and may pass. */
+        if (!has_run)
+            job->state = job->verdict.cause ? BATCH_QUEUED : BATCH_REFUSED;
     } else if (has_run && (before == STATUS_IDLE || text_count(fields[STARTS]) > 1 ||
                            strstr(fields[REMOVAL], "LastVacateTime"))) {
         job->words = xstrdup("evicted from its machine");

@@ -294,8 +294,11 @@ static void judge_comment(struct batch_job_status *job)
             job->verdict.cause = CAUSE_PREEMPTED;
         return;
     }
-    if (text_starts(job->words, "Can Never Run") || strstr(job->words, "too many failed attempts"))
+    if (text_starts(job->words, "Can Never Run") ||
+        strstr(job->words, "too many failed attempts")) {
         job->state = BATCH_REFUSED;
+        job->verdict.cause = CAUSE_NONE; /* the latter is held, but for a node's fault */
+    }
     if (!job->verdict.cause)
         job->verdict = phrases_judge(limit_phrases, job->words);
     if (!job->verdict.cause)

@@ -58,8 +58,8 @@ def test_the_limit_of_a_queue_is_read(gridengine, head):
 def test_a_bad_request_is_quoted(head, keys, words):
     site = head.add_site("grid", "sge", poll_interval="1s", **keys)
     job = head.submit("job", "true")
-    site.until("backoff")
-    assert words in site.why and words in job.why
+    until(lambda: words in site.why and words in job.why, job.describe)
+    assert head.blocks()[0].until("failed")
 
 
 def test_blocks_keep_within_a_resource_quota(gridengine, head):

@@ -73,7 +73,7 @@ def test_the_limits_of_queues_are_read(system):
 def test_a_refusal_is_quoted(system, words):
     site = system.add_site(queue="nosuch")
     job = system.mount.submit("job", "true")
-    site.until("backoff")
+    until(lambda: "set `queue`" in job.why, job.describe)
     assert words in site.why and words in job.why
 
 
@@ -85,8 +85,7 @@ def test_a_job_that_can_never_start_is_withdrawn(system, words):
     (system.folder / "stuck").write_text(words)
     site = system.add_site()
     system.mount.submit("job", "true")
-    site.until("backoff")
-    assert words in site.why
+    until(lambda: words in site.why, site.describe)
     until(lambda: system.jobs()[0]["state"] == "ended", "the batch job to be cancelled")
 
 
@@ -124,7 +123,7 @@ def test_a_routing_queue_has_the_limits_of_its_destinations(system):
                   "resources_max.walltime": "03:00:00"},
         "large": {"resources_min.nodect": "3", "resources_max.walltime": "06:00:00"},
     })
-    system.add_site(node_granularity=2)
+    system.add_site()
     long = system.mount.submit("long", "true", walltime="7h")
     until(lambda: "6h" in long.why, long.describe)
     system.mount.run("job", "true")

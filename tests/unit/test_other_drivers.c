@@ -117,7 +117,10 @@ static void causes_are_those_that_were_told(void **state)
                  "<state>S</state></job_list></job_info>",
                  BATCH_RUNNING, CAUSE_PREEMPTED);
     expect_cause(&condor_driver, "1\ta\t5\t1\t-\t-\t13\tNo such file\t-", BATCH_REFUSED,
-                 CAUSE_HELD);
+                 CAUSE_NONE);
+    expect_cause(&condor_driver, "1\ta\t5\t1\t-\t-\t1\tby ann\t-", BATCH_QUEUED, CAUSE_HELD);
+    expect_cause(&pbs_driver, PBS_JOB("H", "comment = job held, too many failed attempts to run"),
+                 BATCH_REFUSED, CAUSE_NONE);
     expect_cause(&condor_driver, "\f1\ta\t3\t5\t1\t99\t34\tover its memory limit\tby policy",
                  BATCH_GONE, CAUSE_OUT_OF_MEMORY);
     expect_cause(&condor_driver, "1\ta\t2\t1\t2\t99\t-\t-\t-", BATCH_RUNNING, CAUSE_PREEMPTED);
