@@ -77,7 +77,11 @@ static void db_check(struct db *db, int result)
     case SQLITE_DONE:
         break;
     case SQLITE_FULL:
-        db_fail(db, ENOSPC, "write to");
+        /* Old releases say this of a damaged page number. An unchecked database is only read. */
+        if (db->files.checking == PAGES_CHECKED)
+            db_fail(db, ENOSPC, "write to");
+        else
+            db_damaged(db, "a page number is out of range");
         break;
     case SQLITE_READONLY:
         db_fail(db, EROFS, "write to");
