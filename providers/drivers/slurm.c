@@ -44,8 +44,8 @@ static const char *parse_id(char *text)
 /* ---- Polling ---- */
 
 /*
- * The variables that users set for squeue would hide jobs. A running job's nodes give way to those
- * that it has lost since its script noted them.
+ * The variables that users set for squeue would hide jobs. A job's nodes give way to those that it
+ * has lost since its script noted them. One that loses its first node ends as FAILED.
  */
 static const char poll[] = SLURM_SAME_CLUSTER
     "unset \"${!SQUEUE_@}\"\n"
@@ -54,7 +54,8 @@ static const char poll[] = SLURM_SAME_CLUSTER
     "    IFS='|' read -r id name state limit nodes reason <<<\"$line\"\n"
     "    [ -n \"$reason\" ] || { printf '%s\\n' \"$line\"; continue; }\n"
     "    lost=\n"
-    "    if [[ $state = RUNNING && $nodes ]] && read -r had 2>/dev/null <\"${name##*-}.nodes\" &&\n"
+    "    if [[ $state =~ ^(RUNNING|FAILED|NODE_FAIL)$ && $nodes ]] &&\n"
+    "        read -r had 2>/dev/null <\"${name##*-}.nodes\" &&\n"
     "        [ \"$had\" != \"$nodes\" ] && left=$(scontrol show hostnames \"$nodes\"); then\n"
     "        lost=$(scontrol show hostnames \"$had\" | grep -vxF -e \"$left\")\n"
     "    fi\n"

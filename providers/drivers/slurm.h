@@ -28,6 +28,7 @@ void slurm_survey_close(struct slurm_survey *survey);
 const char *slurm_field(const struct pairs *record_or_null, const char *name); /* "" if not set */
 const struct pairs *slurm_find(const struct slurm_records *records, const char *field,
                                const char *value);
+bool slurm_enforces_limits(const struct slurm_survey *survey); /* or it is not known */
 bool slurm_list_has(const char *list_with_commas, const char *word);
 
 /* ---- slurm_queue.c: a partition as it is for one request's account, QOS and constraint ---- */

@@ -183,6 +183,39 @@ static struct batch_verdict judge_named_limit(const char *words)
     return verdict;
 }
 
+static bool says_one_of(const char *line, const char *choices_with_bars)
+{
+    char *copy = xstrdup(choices_with_bars), *rest = copy;
+    const char *choice;
+    while ((choice = strsep(&rest, "|")) && !strcasestr(line, choice))
+        continue;
+    bool does = choice;
+    free(copy);
+    return does;
+}
+
+/* A line of a filter that says both what is wrong with the request, and in which direction. */
+static enum batch_cause complaint_in(const char *line)
+{
+    static const char too_much[] = "exceed|too l|too m|maximum|at most|more than|longer than";
+    static const struct {
+        const char *subject, *fault;
+        enum batch_cause cause;
+    } complaints[] = {
+        { "time", too_much, CAUSE_TOO_LONG },
+        { "mem", too_much, CAUSE_TOO_MUCH_MEMORY },
+        { "gpu", too_much, CAUSE_TOO_MANY_GPUS },
+        { "gpu", "must request|at least|without|no gpu", CAUSE_NEEDS_GPU },
+        { "cpus|cores", too_much, CAUSE_TOO_MANY_CPUS },
+        { "nodes", too_much, CAUSE_TOO_MANY_NODES },
+        { "nodes", "at least|minimum|too few", CAUSE_TOO_FEW_NODES },
+    };
+    for (size_t i = 0; i < COUNT_OF(complaints); i++)
+        if (says_one_of(line, complaints[i].subject) && says_one_of(line, complaints[i].fault))
+            return complaints[i].cause;
+    return CAUSE_NONE;
+}
+
 /* A submit filter speaks in its own words. One that names an option with a key asks for that key.
  */
 static struct batch_verdict judge_filter(const char *words)
@@ -200,7 +233,14 @@ static struct batch_verdict judge_filter(const char *words)
     };
     if (!strstr(words, "submission failed") && !strstr(words, "cli_filter"))
         return (struct batch_verdict){ 0 };
-    return phrases_judge(options, words);
+    struct batch_verdict verdict = phrases_judge(options, words);
+    char *copy = xstrdup(words), *rest = copy;
+    for (const char *line; !verdict.cause && (line = strsep(&rest, "|"));) {
+        verdict.cause = complaint_in(line);
+        verdict.is_final = verdict.cause != CAUSE_NONE;
+    }
+    free(copy);
+    return verdict;
 }
 
 struct batch_verdict slurm_judge_refusal(const char *words, const struct block_request *request)

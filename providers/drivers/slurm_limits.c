@@ -283,8 +283,7 @@ void slurm_read_limits(struct slurm_queue *queue, const struct block_request *re
                   "MaxCPUsPerNode of partition %s", queue->partition);
     queue->facts.sharing = sharing_of(survey, partition);
 
-    const char *enforced = pairs_get(&survey->settings, "AccountingStorageEnforce");
-    if (!enforced || slurm_list_has(enforced, "limits"))
+    if (slurm_enforces_limits(survey))
         for (size_t i = 0; i < COUNT_OF(rules); i++)
             apply_rule(queue, partition, &holders, &rules[i]);
 }

@@ -107,6 +107,12 @@ bool slurm_list_has(const char *list_with_commas, const char *word)
     return false;
 }
 
+bool slurm_enforces_limits(const struct slurm_survey *survey)
+{
+    const char *enforced = pairs_get(&survey->settings, "AccountingStorageEnforce");
+    return !enforced || slurm_list_has(enforced, "limits");
+}
+
 /* ---- Records ---- */
 
 static void set_field(struct pairs *record, const char *name, char *value)
@@ -198,11 +204,11 @@ static bool read_line(struct slurm_survey *survey, const char *part, char *line)
     return true;
 }
 
-static void note_unread(struct slurm_survey *survey, const char *tool)
+/* Where Slurm enforces no limits of accounts, failing to read them hides nothing. */
+static void note_unread(struct slurm_survey *survey, const char *part, const char *tool)
 {
-    bool has_no_database =
-        text_equal(pairs_get(&survey->settings, "AccountingStorageEnforce"), "none");
-    if (!strstr(buf_text(&survey->unread), tool) && !(has_no_database && !strcmp(tool, "sacctmgr")))
+    bool matters = slurm_enforces_limits(survey) || text_is_among(part, "settings partitions");
+    if (matters && !strstr(buf_text(&survey->unread), tool))
         buf_printf(&survey->unread, "%s`%s`", survey->unread.len ? " and " : "", tool);
 }
 
@@ -217,7 +223,7 @@ static bool survey_read(struct slurm_survey *survey, const char *answer)
         if (*line == '@')
             part = line + 1;
         else if (*line == '!')
-            note_unread(survey, line + 1);
+            note_unread(survey, part, line + 1);
         else if (!text_starts(line, "CLUSTER: ") && !read_line(survey, part, line))
             is_proper &= strcmp(part, "nodes") != 0;
     }

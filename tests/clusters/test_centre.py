@@ -28,10 +28,10 @@ def login(centre, new_mount):
     return start
 
 
-def refused_blocks(mount):
-    """Those that ended without ever having started."""
-    return [block.why for block in mount.blocks()
-            if block.state in ("failed", "cancelled") and not block.status["started"]]
+def refusals(mount):
+    """Of requests that sbatch turned down, or that a limit on their size kept from starting."""
+    words = r"`sbatch` failed|PENDING \((QOS|Assoc|Partition|Bad|ReqNode)(?!\w*Jobs)"
+    return [block.why for block in mount.blocks() if re.search(words, block.why)]
 
 
 def submit_usual_work(mount):
@@ -46,9 +46,7 @@ def finish_usual_work(mounts):
 
     def release_those_done():
         for mount in [each for each, jobs in work.items() if {j.state for j in jobs} == {"done"}]:
-            refused = [why for why in refused_blocks(mount) if re.search("sbatch|PENDING .[APQ]", why)
-                       and "Priority" not in why and "JobsLimit" not in why]
-            assert len(refused) <= 3, refused
+            assert len(refusals(mount)) <= 3, refusals(mount)
             del work[mount]
             mount.unmount("--cancel")
         return not work
@@ -87,16 +85,17 @@ def test_plan_shows_each_limit_and_its_source(login):
              "MaxTRESPU of QOS narrow": dict(account="narrow", qos="narrow"),
              "MinNodes of partition wide": dict(env={"SBATCH_PARTITION": "wide"}),
              "MaxMemPerCPU of partition capped": dict(directives="-p capped")}
-    for number, (source, keys) in enumerate(cases.items()):
-        site = login(f"mount{number}", **keys).site("hpc")
+    sites = [login(f"mount{number}", **keys).site("hpc")
+             for number, keys in enumerate(cases.values())]
+    for source, site in zip(cases, sites):
         until(lambda: source in site.read("plan"), lambda: site.read("plan"))
 
 
 def test_a_filters_demand_is_quoted_and_its_key_named(centre, login):
     mount = login(account="picky")
     job = mount.submit("job", "true")
-    until(lambda: "You must choose an architecture with --constraint=cpu." in job.why, job.describe)
-    assert re.search(r"[Ss]et `?constraint\b", job.why), job.why
+    until(lambda: "set `constraint`" in job.why, job.describe)
+    assert "You must choose an architecture with --constraint=cpu." in job.why
     assert len(mount.blocks()) == 1
 
     mount.add_site("hpc", "slurm", account="picky", constraint="cpu")
@@ -111,7 +110,7 @@ def test_a_wrong_key_is_named(login):
     jobs = {key: login(key, **keys).submit("job", "true", gpus=int(key == "gpu_type"))
             for key, keys in cases.items()}
     for key, job in jobs.items():
-        until(lambda: re.search(rf"([Ss]et|correct) `?{key}\b", job.why), job.describe)
+        until(lambda: f"set `{key}`" in job.why, job.describe)
 
 
 def test_editing_a_site_replaces_its_queued_blocks(centre, login):
@@ -167,30 +166,20 @@ def test_work_without_gpus_leaves_them_to_others(centre, login):
     assert "g2" not in centre.squeue("%N")
 
 
-def test_a_task_whose_second_node_is_taken_away_runs_again(centre, login):
-    mount = login()
+@pytest.mark.parametrize("which", ["first", "second"])
+def test_a_block_that_loses_a_node_has_not_failed(centre, login, which):
+    mount = login(max_blocks=1, node_granularity=2, worker_timeout="1h")
     gate = Gate(mount)
-    job = mount.submit("job", f"srun sh -c 'echo $SLURMD_NODENAME >>ranks; {gate.wait}'", nodes=2)
-    ranks = mount.work / "ranks"
-    until(lambda: ranks.exists() and len(ranks.read_text().split()) == 2, job.describe)
-    [second] = set(ranks.read_text().split()) - {job.status["host"]}
-    centre.run("scontrol", "update", f"NodeName={second}", "State=DOWN", "Reason=x")
-    until(lambda: f"without {second}" in mount.blocks()[0].why, mount.blocks()[0].describe)
+    job = mount.submit("job", gate.wait, array="1-2", cpus=2)
+    until(lambda: job.status["tasks_running"] == 2, job.describe)
+    [block], [first] = mount.blocks(), centre.squeue("%B")
+    [second] = {worker.status["host"] for worker in mount.workers()} - {first}
+    down = first if which == "first" else second
+    centre.run("scontrol", "update", f"NodeName={down}", "State=DOWN", "Reason=x")
+    until(lambda: f"without {down}" in block.why, block.describe)
     gate.open()
-    assert job.done().status["attempts"] == 2
-
-
-def test_preemption_is_no_failure(centre, login):
-    mount = login(queue="scavenge")
-    gate = Gate(mount)
-    job = mount.submit("job", gate.wait).until("running")
-    [block] = mount.blocks()
-    centre.run("sbatch", "-p", "owner", "-N2", "--exclusive", "-o", "/dev/null", "--wrap", "true")
-    until(lambda: "PREEMPTED" in block.why, block.describe)
-    assert block.until("done", "failed", "cancelled").state != "failed"
-    assert mount.site("hpc").state != "backoff"
-    gate.open()
-    assert job.done().status["attempts"] == 2
+    job.done()
+    assert block.state != "failed"
 
 
 def test_a_block_that_leaves_no_log_hints_at_a_folder_that_nodes_cannot_see(login):

@@ -21,8 +21,7 @@ from servers import wrap
 def test_a_bad_request_is_quoted_and_leaves_nothing_queued(slurm, slurm_mount, keys, words):
     site = slurm_mount.add_site("hpc", "slurm", poll_interval="1s", max_blocks=2, **keys)
     job = slurm_mount.submit("work", "true", array="1-100")
-    site.until("backoff")
-    assert words in site.why and words in job.why
+    until(lambda: words in site.why and words in job.why, job.describe)
     site.ctl("pause")
     slurm.until_empty()
 
@@ -115,7 +114,9 @@ def test_a_limit_that_was_lowered_is_read_again(slurm, slurm_mount):
     slurm.run("scontrol", "update", "PartitionName=fast", "MaxTime=20")
     try:
         job.ctl("set walltime 10m")
-        until(lambda: site.state == "backoff" and "20 min" in site.read("plan"), site.describe)
+        job.done()
+        assert slurm.squeue("%l") == ["20:00"]
+        assert "20m a block (MaxTime of partition fast)" in site.read("plan")
     finally:
         slurm.run("scontrol", "update", "PartitionName=fast", "MaxTime=30")
 

@@ -26,6 +26,13 @@ def test_a_dead_host_is_quoted_and_the_others_do_the_work(sshd, bare_mount, tmp_
     assert "`ssh` to dead" in first.why and "Connection refused" in first.why
 
 
+def test_a_remote_command_in_the_users_configuration_is_set_aside(sshd, bare_mount, tmp_path):
+    config = tmp_path / "ssh_config"
+    config.write_text(f"RemoteCommand tmux attach\nInclude {sshd.env['SSH_TEST_CONFIG']}\n")
+    bare_mount.add_site("lab", "ssh", hosts="node1", ssh_options=f"-F {config}")
+    bare_mount.run("work", "true")
+
+
 def test_a_host_that_fails_what_others_can_run_is_set_aside(sshd, bare_mount):
     site = bare_mount.add_site("lab", "ssh", hosts="node1, node2", cpus_per_node=1, min_blocks=2,
                                ssh_options=sshd.ssh_options)

@@ -6,6 +6,15 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+static void check_facts(const struct queue_facts *queue)
+{
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        if (queue->limits[kind].value < 0)
+            abort();
+    if (queue->node.gpus > MAX_GPUS || queue->node.memory_bytes < 0)
+        abort();
+}
+
 static void try_queues(const struct driver *driver, char *text)
 {
     struct queue_listing listing = { 0 };
@@ -19,11 +28,12 @@ static void try_queues(const struct driver *driver, char *text)
         struct error error;
         script_add_directives(&script, driver, &error);
         buf_free(&script.directives);
+        struct queue_facts facts;
+        if (driver->describe_queue && driver->describe_queue(&listing, &request, &facts))
+            check_facts(&facts);
     }
     VEC_FOREACH(queue, &listing.queues)
-        if (queue->limits[LIMIT_TIME].value < 0 || queue->limits[LIMIT_NODES].value < 0 ||
-            queue->node.gpus > MAX_GPUS)
-            abort();
+        check_facts(queue);
     queue_listing_free(&listing);
 }
 
@@ -37,6 +47,8 @@ static void try_id(const struct driver *driver, char *text)
 static void try_poll(const struct driver *driver, char *text)
 {
     struct batch_job_list jobs = { 0 };
+    if (driver->judge_refusal)
+        driver->judge_refusal(text, &(struct block_request){ .directives = text });
     driver->parse_poll(text, &jobs);
     VEC_FOREACH(job, &jobs)
         if (!job->id || job->state > BATCH_GONE)

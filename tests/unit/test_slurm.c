@@ -262,6 +262,13 @@ static void a_refusal_tells_the_cause_or_the_key(void **state)
           { CAUSE_NEEDS_KEY, true, "qos" } },
         { "Do use --constraint. | submission failed: Socket timed out on send/recv operation",
           { CAUSE_UNKNOWN, false, NULL } },
+        { "Walltime exceeds the 2 h of bin 5 | submission failed: Unspecified error",
+          { CAUSE_TOO_LONG, true, NULL } },
+        { "You must request a GPU here | submission failed: Unspecified error",
+          { CAUSE_NEEDS_GPU, true, NULL } },
+        { "submission failed: Job violates accounting/QOS policy (job submit limit, user's size "
+          "and/or time limits)",
+          { CAUSE_NONE, false, NULL } },
         { "No. | submission failed: Unspecified error", { CAUSE_NONE, false, NULL } },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -13,6 +13,10 @@ static void describe_queue(struct buf *out, const struct queue_spec *queue, int 
 {
     describe_text(out, "QUEUE", queue->name);
     describe_text(out, "account", queue->account);
+    describe_text(out, "qos", queue->qos);
+    describe_text(out, "constraint", queue->constraint);
+    describe_text(out, "gpu_type", queue->gpu_type);
+    describe_text(out, "worker", queue->worker);
     describe_text(out, "directives", queue->directives);
     describe_text(out, "setup", queue->setup);
     describe_text(out, "launcher", queue->launcher);
@@ -91,6 +95,8 @@ static void every_key_reaches_its_field(void **state)
           { "queue = q\nproject = p\nlauncher = l", "slurm QUEUE=<q> account=<p> launcher=<l>" },
           { "directives = #SBATCH -C a\n  #SBATCH -q b\nsetup = c ; d\nsetup = e",
             "slurm directives=<#SBATCH -C a\n#SBATCH -q b> setup=<c ; d\ne>" },
+          { "qos = q\nconstraint = a&b\ngpu_type = t\nworker = /w",
+            "slurm qos=<q> constraint=<a&b> gpu_type=<t> worker=</w>" },
           { "jobsPerNode = 2\nmemory_per_node = 1G\ngpus_per_node = 4",
             "slurm cpus=2 mib=1024 gpus=4" },
           { "slots = 4\nmin_blocks = 1\nnodeGranularity = 2\nmaxNodes = 6\nmax_node_hours = 0.5",
@@ -138,6 +144,8 @@ static void mistakes_get_a_line_and_a_cause(void **state)
     CASES(slurm,
           { "partition = a", "EINVAL 2: unknown key \"partition\"; did you mean \"queue\"?" },
           { "via = -oProxyCommand=x", "EINVAL 2: via" }, { "hosts = a", "EINVAL 2: hosts is only" },
+          { "worker = w", "EINVAL 2: worker: \"w\" is not a whole path" },
+          { "chunk_resources = a=b", "EINVAL 2: provider slurm has no chunk_resources" },
           { "poll = a", "EINVAL 2: poll is only for provider command" },
           { "max_time = 60", "EINVAL 2: max_time: \"60\" needs a unit" },
           { "spread = 0,5", "EINVAL 2: spread: \"0,5\" is not a number" },
