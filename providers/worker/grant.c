@@ -188,7 +188,7 @@ static int64_t pbs_ask(struct buf *out)
     else
         word_add(out, "memory",
                  size_of_text(text_after(job, " Resource_List.mem = ")) /
-                     MAX(number_of(getenv("PBS_NUM_NODES")), 1));
+                     (number_of(getenv("PBS_NUM_NODES")) ?: 1));
     free(chunks);
     free(hosts);
     free(job);
@@ -211,7 +211,7 @@ static int64_t lsf_ask(struct buf *out)
 static int64_t sge_ask(struct buf *out)
 {
     char *job = shell_answer("qstat -j \"$JOB_ID\" | grep '^hard resource_list:'", ASK_SECONDS);
-    int64_t slots = number_of(getenv("NSLOTS")) / MAX(number_of(getenv("NHOSTS")), 1);
+    int64_t slots = number_of(getenv("NSLOTS")) / (number_of(getenv("NHOSTS")) ?: 1);
     int64_t bytes = limit_min(size_of_text(text_after(job, "mem_free=")),
                               size_of_text(text_after(job, "h_vmem=")));
     int64_t seconds = limit_min(seconds_of_text(text_after(job, "h_rt=")),

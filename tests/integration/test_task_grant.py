@@ -221,3 +221,11 @@ def test_the_folders_of_a_task_are_opened_so_that_nfs_looks_again(mount):
             opened.add(words[0])
         words = words[4 + words[3] // 4:]
     assert opened == watches
+
+
+def test_a_step_that_names_no_memory_holds_none(hand):
+    """Before Slurm 22.05 it would hold all, and the steps of other tasks would wait."""
+    HandWorker(hand, env={**SLURM, **with_commands(hand, srun='echo srun "$@"')})
+    steps = hand.run("j", "srun -n 2 true; srun -n 2 --mem-per-cpu=9 true", cpus=2,
+                     inherit_env="no").stdout.splitlines()
+    assert ["--mem=0" in step for step in steps] == [True, False]
