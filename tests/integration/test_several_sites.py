@@ -96,12 +96,11 @@ def test_the_submit_command_is_told_the_request(bare_mount, toy):
     assert not list(bare_mount.home.rglob("state/**/pwned"))
 
 
-def test_an_edit_of_a_site_leaves_its_old_blocks_to_their_old_commands(bare_mount, toy):
+def test_an_edit_of_a_site_cancels_its_queued_blocks_by_their_old_commands(bare_mount, toy):
     toy.close_queue()
     toy.add_site(bare_mount)
     job = bare_mount.submit("work", "true")
     until(lambda: toy.waiting)
     bare_mount.add_site("toy", "local")
-    bare_mount.blocks()[0].ctl("cancel")
     job.done()
-    assert not toy.waiting
+    until(lambda: not toy.waiting)

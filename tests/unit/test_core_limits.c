@@ -391,12 +391,15 @@ static void a_node_that_does_not_exist_keeps_out_only_its_own_tasks(void **state
     assert_requests(rig, "hpc 1x1440m");
 }
 
-static void words_that_are_not_understood_only_back_off(void **state)
+static void a_refusal_that_teaches_nothing_only_backs_off(void **state)
 {
     struct rig *rig = plain_centre(state, "");
     refuse(rig, CAUSE_UNKNOWN);
     assert_int_equal(rig_site_info(rig, "hpc").state, SITE_BACKOFF);
     rig_pass(rig, 5 * SECOND_MS);
+    assert_requests(rig, "hpc 1x1440m");
+    refuse(rig, CAUSE_HELD);
+    rig_pass(rig, 10 * SECOND_MS);
     assert_requests(rig, "hpc 1x1440m");
 }
 
@@ -533,7 +536,7 @@ int main(void)
         RIG_TEST(a_hidden_reservation_is_forgotten_after_an_hour),
         RIG_TEST(a_demand_for_a_key_stops_the_site_until_it_is_edited),
         RIG_TEST(a_node_that_does_not_exist_keeps_out_only_its_own_tasks),
-        RIG_TEST(words_that_are_not_understood_only_back_off),
+        RIG_TEST(a_refusal_that_teaches_nothing_only_backs_off),
         RIG_TEST(a_held_block_waits_for_a_person),
         RIG_TEST(an_edit_replaces_only_the_blocks_that_it_changes),
         RIG_TEST(a_filter_that_shortens_a_block_is_quoted_and_believed),

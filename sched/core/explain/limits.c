@@ -112,12 +112,15 @@ void explain_miss(const struct target *target, struct veto veto, int64_t now_ms,
 {
     const struct lesson *lesson = miss_lesson(target, veto);
     const char *site = target->site->name;
+    const char *keys = strstr(target->provider->own_keys ?: "", "qos")
+                           ? "`queue`, `qos` or `account`"
+                           : "`queue` or `account`, or other `directives`,";
     if (!lesson) {
         if (veto.cause == VETO_LIMIT)
             say(out,
-                "another `queue`, `qos` or `account` may allow it; if the limit has changed, "
+                "another %s may allow it; if the limit has changed, "
                 "`resume` in sites/%s/ctl reads it again",
-                site);
+                keys, site);
         return;
     }
     if (lesson_is_of_node(lesson)) {
@@ -128,7 +131,7 @@ void explain_miss(const struct target *target, struct veto veto, int64_t now_ms,
     }
     quote_words(out, "The batch system says", lesson->words);
     if (!lesson->key)
-        say(out, "another `queue`, `qos`, `account` or `constraint` may allow it");
+        say(out, "another %s may allow it", keys);
     say(out, "site %s asks again when it is edited, on `resume` in its ctl, or in %s", site,
         duration_word(lesson->until_ms - now_ms).text);
 }

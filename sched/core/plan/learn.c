@@ -221,7 +221,9 @@ bool learn_from_refusal(struct core *core, const struct block *block, const stru
 {
     if (block->settings != block->site->settings || !block->meant_nodes)
         return news->cause > CAUSE_UNKNOWN; /* the next block is another in any case */
-    if (news->cause <= CAUSE_UNKNOWN || (block->host && news->cause == CAUSE_NO_SUCH_NODE))
+    /* A hold may be the fault of one node, and a host that is named is set aside by itself. */
+    if (news->cause <= CAUSE_UNKNOWN || news->cause >= CAUSE_HELD ||
+        (block->host && news->cause == CAUSE_NO_SUCH_NODE))
         return false;
     if (news->cause == CAUSE_TOO_MANY_JOBS)
         return learn_job_count(core, block);
