@@ -127,12 +127,12 @@ static int pbs_export(struct recipe_draft *draft, const struct task_share *share
     const char *job = env_get(&draft->recipe.env, "PBS_JOBID");
     struct host_file file = { "pbs", rank_lines_add, job && *job ? basename(job) : NULL };
     draft_export(draft, "NCPUS=%d", share->cpus);
-    /* Through PBS, Open MPI would take a line of this file for that line of the block's. */
-    if (share->hosts.count > 1 && !has(draft, "OMPI_MCA_plm")) {
+    /*
+     * Through PBS, Open MPI would take a line of this file for that line of the block's. So would
+     * pbs_tmrsh, which leaves ssh.
+     */
+    if (share->hosts.count > 1 && !has(draft, "OMPI_MCA_plm"))
         draft_export(draft, "OMPI_MCA_plm=^tm");
-        if (!has(draft, "OMPI_MCA_plm_rsh_agent"))
-            draft_export(draft, "OMPI_MCA_plm_rsh_agent=pbs_tmrsh : ssh");
-    }
     return host_file_export(draft, share, "PBS_NODEFILE", &file, error);
 }
 
