@@ -54,10 +54,10 @@ static int64_t within(const struct queue_facts *queue, enum limit_kind kind, int
  * is all that one has, or as much as the limits allow, and then it is not kept from others.
  */
 static struct node_size grow_to_whole_node(struct pilot_script *script,
-                                           const struct queue_facts *queue, struct node_size node)
+                                           const struct queue_facts *queue,
+                                           const struct node_kind *kind, struct node_size node)
 {
     int nodes = script->request->nodes;
-    const struct node_kind *kind = queue_usual_kind(queue, node, nodes);
     int cpus = (int)howmany(queue->limits[LIMIT_LEAST_CPUS].value, nodes);
     if (kind)
         cpus = (int)within(queue, LIMIT_USER_CPUS, nodes,
@@ -66,14 +66,21 @@ static struct node_size grow_to_whole_node(struct pilot_script *script,
     if (!kind)
         return node;
     script->is_whole_node = node.cpus == kind->size.cpus;
-    int64_t share = kind->size.memory_bytes / MIB * node.cpus / kind->size.cpus * MIB;
-    share = within(queue, LIMIT_USER_MEMORY, nodes, within(queue, LIMIT_MEMORY, nodes, share));
-    if (!script->request->ask.memory_bytes)
-        node.memory_bytes = MAX(node.memory_bytes, share - share % MIB);
     if (node.gpus && !script->request->ask.gpus)
         node.gpus = MAX(node.gpus, (int)within(queue, LIMIT_USER_GPUS, nodes,
                                                within(queue, LIMIT_GPUS, nodes, kind->size.gpus)));
     return node;
+}
+
+/* A chunk that names no memory gets the server's default, which may be as little as 256 MB. */
+static int64_t memory_share(const struct queue_facts *queue, const struct node_kind *kind, int cpus,
+                            int nodes)
+{
+    if (!kind || !kind->size.cpus)
+        return 0;
+    int64_t share = kind->size.memory_bytes / MIB * cpus / kind->size.cpus * MIB;
+    share = within(queue, LIMIT_USER_MEMORY, nodes, within(queue, LIMIT_MEMORY, nodes, share));
+    return share - share % MIB;
 }
 
 static struct node_size size_chunk(struct pilot_script *script, const struct queue_facts *queue)
@@ -81,8 +88,11 @@ static struct node_size size_chunk(struct pilot_script *script, const struct que
     int nodes = script->request->nodes;
     struct node_size node = request_node(script->request);
     node.gpus = MAX(node.gpus, (int)howmany(queue->limits[LIMIT_LEAST_GPUS].value, nodes));
+    const struct node_kind *kind = queue_usual_kind(queue, node, nodes);
     if (script->is_whole_node)
-        node = grow_to_whole_node(script, queue, node);
+        node = grow_to_whole_node(script, queue, kind, node);
+    if (!script->request->ask.memory_bytes)
+        node.memory_bytes = MAX(node.memory_bytes, memory_share(queue, kind, node.cpus, nodes));
     if (node.memory_bytes && queue->name)
         node.memory_bytes =
             MAX(node.memory_bytes,

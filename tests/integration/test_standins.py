@@ -116,6 +116,13 @@ def test_a_whole_node_of_pbs_is_all_the_vnodes_of_a_host(system, keys, select, c
 
 
 @pbs
+def test_part_of_a_node_of_pbs_has_its_share_of_the_memory(system):
+    system.add_site(cpus_per_node=2)
+    system.mount.run("job", "true")
+    assert "select=1:ncpus=2:mem=512mb\n" in system.mount.blocks()[0].read("script")
+
+
+@pbs
 def test_a_routing_queue_has_the_limits_of_its_destinations(system):
     system.set("queues", {
         "prod": {"queue_type": "Route", "route_destinations": "small,large"},
