@@ -21,9 +21,14 @@ static int find_process(pid_t thread, pid_t *process)
     /* Signal 0 sends nothing: it only asks whether the thread leads its process. */
     if (thread <= 1 || tgkill(thread, thread, 0) == 0)
         return 0;
+    static pid_t last; /* a program with threads tends to write many files */
+    if (last && tgkill(last, thread, 0) == 0) {
+        *process = last;
+        return 0;
+    }
     struct buf text = { 0 };
     int status = proc_read_file(thread, "status", &text);
-    *process = (pid_t)proc_labelled_number(&text, "\nTgid:") ?: thread;
+    *process = last = (pid_t)proc_labelled_number(&text, "\nTgid:") ?: thread;
     buf_free(&text);
     return status;
 }
