@@ -10,6 +10,7 @@
 #define MAX_EVENT_BYTES (4 * MIB)
 #define MAX_ERROR_BYTES (256 * KIB)
 #define SAVE_AFTER_MS 500
+#define NUMBERS_A_LINE 4
 
 /* ---- One log ---- */
 
@@ -80,18 +81,22 @@ void log_select(const struct log *log, struct object about, struct buf *out)
 void log_save(struct log *log, struct writes *writes)
 {
     uint64_t from = MAX(log->unsaved_serial, log->first_serial);
-    struct log_piece unsaved = { 0 };
-    for (size_t at = from - log->first_serial; at < log->lines.count; at++) {
-        struct bytes line = line_text(log, at);
-        *VEC_PUSH(&unsaved.lines) =
-            (struct saved_log_line){ log->lines.items[at].about, { line.data, line.len - 1 } };
+    size_t first = from - log->first_serial, lines = log->lines.count - first;
+    if (!lines)
+        return;
+    size_t start = log->lines.items[first].offset;
+    struct log_piece unsaved = { xcalloc(lines, NUMBERS_A_LINE * sizeof(uint32_t)),
+                                 .text = { log->text.data + start, log->text.len - start } };
+    for (size_t at = first; at < log->lines.count; at++, unsaved.count += NUMBERS_A_LINE) {
+        struct object about = log->lines.items[at].about;
+        uint32_t numbers[] = { about.kind, about.id, about.task, line_text(log, at).len };
+        memcpy(unsaved.numbers + unsaved.count, numbers, sizeof numbers);
     }
     struct buf piece = { 0 };
     log_piece_encode(&unsaved, &piece);
-    free(unsaved.lines.items);
-    if (piece.len)
-        writes_put_log(writes, log->kind, from, buf_bytes(&piece), log->first_serial);
-    log->unsaved_serial = log->first_serial + log->lines.count;
+    writes_put_log(writes, log->kind, from, buf_bytes(&piece), log->first_serial);
+    log->unsaved_serial = from + lines;
+    free(unsaved.numbers);
     buf_free(&piece);
 }
 
@@ -102,13 +107,17 @@ static int log_restore_piece(void *context, uint64_t position, struct bytes piec
     struct log_piece saved = { 0 };
     struct arena arena;
     arena_init(&arena);
-    if (!log_piece_decode(piece, &saved, &arena))
-        saved.lines.count = 0;
-    VEC_FOREACH(line, &saved.lines)
-        log_add(log, line->about, line->text);
-    free(saved.lines.items);
+    size_t lines = log_piece_decode(piece, &saved, &arena) ? saved.count / NUMBERS_A_LINE : 0;
+    for (size_t line = 0, at = 0; line < lines; line++) {
+        const uint32_t *numbers = saved.numbers + line * NUMBERS_A_LINE, len = numbers[3];
+        if (numbers[0] > OBJECT_SITE || !len || len > saved.text.len - at)
+            break;
+        log_add(log, (struct object){ numbers[0], numbers[1], numbers[2] },
+                (struct bytes){ saved.text.data + at, len - 1 });
+        at += len;
+    }
     arena_free(&arena);
-    log->unsaved_serial = position + MAX(saved.lines.count, 1);
+    log->unsaved_serial = position + MAX(lines, 1);
     log->first_serial = log->unsaved_serial - log->lines.count;
     return 0;
 }

@@ -24,14 +24,12 @@ struct log {
     int64_t changed_ms;
 };
 
-/* What is stored. A piece's position is its first line's serial. */
-struct saved_log_line {
-    struct object about;
-    struct bytes text; /* without the newline */
-};
-
+/* What is stored; a message for each line would be slow. Its position is its first line's serial.
+ */
 struct log_piece {
-    VEC(struct saved_log_line) lines;
+    uint32_t *numbers; /* for each line: its object's kind, id and task, and its length */
+    size_t count;
+    struct bytes text; /* the lines, each with its newline */
 };
 
 void log_add(struct log *log, struct object about, struct bytes line); /* it adds the newline */

@@ -358,15 +358,21 @@ static void changed_keys(struct transcoder *value)
     copy_to_the_end(value, change_fields);
 }
 
-static void log_line_fields(struct transcoder *value)
-{
-    copy_numbers(value, 1, 3);
-    put_bytes(value->out, 4, take_bytes(value));
-}
-
 static void log_piece(struct transcoder *value)
 {
-    copy_to_the_end(value, log_line_fields);
+    struct buf numbers = { 0 }, text = { 0 };
+    while (value->rest.len) {
+        for (int i = 0; i < 3; i++)
+            put_varint(&numbers, take_number(value));
+        struct bytes line = take_bytes(value);
+        put_varint(&numbers, line.len + 1);
+        buf_add(&text, line.data, line.len);
+        buf_puts(&text, "\n");
+    }
+    put_bytes(value->out, 1, buf_bytes(&numbers));
+    put_bytes(value->out, 2, buf_bytes(&text));
+    buf_free(&numbers);
+    buf_free(&text);
 }
 
 /* Returns whether the old value was whole. */
