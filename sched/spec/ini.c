@@ -264,7 +264,7 @@ static char *feed(char *room, int size, void *context)
     while (line.len > 1 && isspace((unsigned char)line.data[0]))
         line = bytes_after(line, 1);
     reader->stage = line.data[0] == '[' ? STAGE_HEADER_FED : STAGE_AWAITS_KEY;
-    snprintf(room, size, "%.*s\n", (int)MIN(line.len, (size_t)size - 3), line.data);
+    memcpy(mempcpy(room, line.data, MIN(line.len, (size_t)size - 3)), "\n", sizeof "\n");
     return room;
 }
 
