@@ -114,6 +114,7 @@ void db_script(struct db *db, const char *sql)
 void db_open(struct db *db, const char *directory, const char *name, enum page_checking checking)
 {
     *db = (struct db){ .directory = directory };
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, false); /* or each malloc takes a lock */
     db_files_register(&db->files, checking);
     char *path = xasprintf("%s/%s", directory, name);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;

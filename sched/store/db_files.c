@@ -15,6 +15,8 @@
 
 #define BASE_VFS "unix-none"
 #define BODY_BYTES (DB_PAGE_BYTES - DB_PAGE_SUM_BYTES)
+#define FRAME_HEADER_BYTES 24
+#define MAX_GATHERED_BYTES (256 * KIB)
 #define MAX_FAILED_MENDS 100 /* each takes some milliseconds */
 
 struct db_file {
@@ -22,6 +24,7 @@ struct db_file {
     struct db_files *files;
     const char *path;
     struct kept_file kept;
+    struct buf gathered; /* of the commit that is being written to the log */
     bool is_log, is_name_synced;
 };
 
@@ -122,16 +125,32 @@ static int file_read(sqlite3_file *base, void *out, int len, sqlite3_int64 at)
     return got < len ? SQLITE_IOERR_SHORT_READ : SQLITE_OK;
 }
 
+/*
+ * SQLite writes a header and then a page for each frame of a commit, and with cache_spill off does
+ * nothing in between. So they go to the disk together, at the frame whose header ends the commit.
+ */
+static int log_write(struct db_file *file, struct bytes data, uint64_t at)
+{
+    struct buf *all = &file->gathered;
+    if (file->files->log_mark == MARK_NEXT_WRITE)
+        file->files->log_mark = at;
+    buf_add(all, data.data, data.len);
+    const size_t frame = FRAME_HEADER_BYTES + DB_PAGE_BYTES;
+    bool has_more = all->len % frame == 0 && !memcmp(all->data + all->len - frame + 4, "\0\0\0", 4);
+    if (data.len == FRAME_HEADER_BYTES || (has_more && all->len < MAX_GATHERED_BYTES))
+        return 0;
+    int status = kept_file_write(&file->kept, buf_bytes(all), at + data.len - all->len);
+    buf_clear(all);
+    return status;
+}
+
 /* The database keeps nothing: if its sync fails, the next checkpoint writes every page again. */
 static int file_write(sqlite3_file *base, const void *data, int len, sqlite3_int64 at)
 {
     struct db_file *file = (struct db_file *)base;
     struct bytes bytes = { data, (size_t)len };
-    if (file->is_log) {
-        if (file->files->log_mark == MARK_NEXT_WRITE)
-            file->files->log_mark = (uint64_t)at;
-        return file_result(kept_file_write(&file->kept, bytes, (uint64_t)at), SQLITE_IOERR_WRITE);
-    }
+    if (file->is_log)
+        return file_result(log_write(file, bytes, (uint64_t)at), SQLITE_IOERR_WRITE);
     char page[DB_PAGE_BYTES];
     if (file_has_sums(file) && len == DB_PAGE_BYTES) {
         uint64_t sum = page_sum(data, (uint64_t)at);
@@ -177,6 +196,7 @@ static int file_close(sqlite3_file *base)
     if (file->is_log)
         file->files->log = NULL;
     kept_file_close(&file->kept);
+    buf_free(&file->gathered);
     return SQLITE_OK;
 }
 

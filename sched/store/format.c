@@ -45,6 +45,7 @@ const char database_schema[] =
     " BEGIN INSERT OR IGNORE INTO holes VALUES (old.pack, old.at); END";
 
 static const char settings[] = "PRAGMA synchronous = NORMAL;"
+                               "PRAGMA cache_spill = OFF;" /* log_write depends on this */
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA secure_delete = OFF;"
                                "PRAGMA journal_size_limit = 16777216";
