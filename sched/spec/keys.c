@@ -347,9 +347,9 @@ void keys_apply_defaults(const struct key_table *table, void *target)
 static void key_clear(const struct spec_key *key, void *target)
 {
     void *field = (char *)target + key->offset;
-    if (key->type == KEY_TEXT || key->type == KEY_SHELL_TEXT)
+    if ((key->type == KEY_TEXT || key->type == KEY_SHELL_TEXT) && *(char **)field)
         string_replace(field, NULL);
-    else if (key->type == KEY_WORDS || key->type == KEY_LIST)
+    else if ((key->type == KEY_WORDS || key->type == KEY_LIST) && ((struct strings *)field)->items)
         strings_free(field);
 }
 

@@ -117,6 +117,8 @@ static int name_take(struct bytes *name)
 
 bool names_match(struct bytes a, struct bytes b)
 {
+    if (a.len && a.len == b.len && !memcmp(a.data, b.data, a.len))
+        return true;
     int letter;
     do {
         letter = name_take(&a);
