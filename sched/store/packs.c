@@ -110,9 +110,6 @@ struct pack_place packs_append(struct packs *packs, struct bytes data)
             "write to");
     if (packs->db->files.log_mark == NO_MARK)
         packs->db->files.log_mark = MARK_NEXT_WRITE;
-    /* The disk begins at once, so that the sync which a worker awaits has less left to do. */
-    if (data.len >= MAX_CHUNK_BYTES)
-        sync_file_range(packs->last.fd, (off_t)place.at, (off_t)data.len, SYNC_FILE_RANGE_WRITE);
     packs->end.at += data.len;
     packs->is_unsynced = true;
     return place;

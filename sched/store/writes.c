@@ -8,6 +8,7 @@
 
 /* A list that has grown past this gives its memory back when it is cleared. */
 #define KEPT_BYTES (4 * MIB)
+#define KEPT_IN_FLOOD_BYTES (20 * MIB) /* as more is about to come */
 
 void writes_add(struct writes *writes, struct store_write write)
 {
@@ -18,7 +19,8 @@ void writes_add(struct writes *writes, struct store_write write)
 void writes_clear(struct writes *writes)
 {
     writes_drop_proposals(writes);
-    if (writes->bytes.cap + writes->list.count * sizeof *writes->list.items > KEPT_BYTES)
+    size_t most = writes->bytes.len < MAX_CHUNK_BYTES ? KEPT_BYTES : KEPT_IN_FLOOD_BYTES;
+    if (writes->bytes.cap + writes->list.count * sizeof *writes->list.items > most)
         writes_free(writes);
     buf_clear(&writes->bytes);
     writes->list.count = 0;
