@@ -78,16 +78,21 @@ void buf_add_shell_word(struct buf *buf, const char *text)
 void buf_add_escaped(struct buf *buf, struct bytes text)
 {
     static const char special[] = "\\\t\n\r", letters[] = "\\tnr";
+    size_t done = 0;
     for (size_t i = 0; i < text.len; i++) {
         unsigned char c = (unsigned char)text.data[i];
-        const char *found = c && (c < ' ' || c == '\\') ? strchr(special, c) : NULL;
+        if (c >= ' ' && c != '\\' && c != 0x7f)
+            continue;
+        buf_add(buf, text.data + done, i - done);
+        done = i + 1;
+        const char *found = c ? strchr(special, c) : NULL;
         if (found)
             buf_printf(buf, "\\%c", letters[found - special]);
-        else if (c < ' ' || c == 0x7f)
-            buf_printf(buf, "\\x%02x", c);
         else
-            buf_add(buf, &c, 1);
+            buf_printf(buf, "\\x%02x", c);
     }
+    if (done < text.len)
+        buf_add(buf, text.data + done, text.len - done);
 }
 
 void buf_drop_front(struct buf *buf, size_t len)

@@ -44,7 +44,8 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
 {
     core_begin_event(core, now_ms);
     lineage_spread(core, 0);
-    struct job *old = object_find(&core->jobs, run_job(submission->run));
+    uint32_t id = run_job(submission->run);
+    struct job *old = id <= core->last_job ? object_find(&core->jobs, id) : NULL;
     struct job *previous = old ? job_displace(core, old, submission->previous) : NULL;
     struct job *job = job_create(core, submission);
     if (previous)

@@ -272,7 +272,8 @@ static void run_record(struct transcoder *value)
     if (!is_array)
         copy_message(value, 3, task_fields);
     copy_numbers(value, 4, 5);
-    copy_message(value, 6, file_facts_fields);
+    for (int fact = 0; fact < 3; fact++) /* of its file, which its source has too */
+        take_number(value);
     copy_numbers(value, 7, 8);
     copy_message(value, 9, usage_fields);
     copy_list(value, 10, edge_fields);

@@ -19,7 +19,7 @@ ADDITIONS = [
     ("providers/worker/process_tree.c", r"void rusage_add\([^}]*",
      "outcome->usage.faults += usage->ru_minflt;"),
     ("fs/views/job.c", r'"max_rss".*\n',
-     'fact_count(facts, "faults", progress.usage ? progress.usage->faults : UNKNOWN);'),
+     'fact_count(facts, "faults", work.usage ? work.usage->faults : UNKNOWN);'),
     ("include/pilotfs/spec.h", r"struct process_spec \{[^}]*", "int64_t nap_ms;"),
     ("sched/spec/job_keys.c", r'KEY\("grace".*\n', '{ KEY("nap", KEY_DURATION, process.nap_ms) },'),
     ("include/schema/wire.proto", r"message ProcessSpec \{[^}]*", "optional sint64 nap_ms = 99;"),

@@ -147,6 +147,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         if (!job->array)
             task_put(core, job, 0, record.job.only);
         record.job.phase = job->phase;
+        record.job.file = job->file; /* it is stored with its source */
         job->stored = record.job;
         extras_restore(job, &record);
         job_refresh(core, job);

@@ -60,7 +60,10 @@ static struct buf *line_begin(struct core *core, enum object_kind object)
         core->logged_word = time_word(core->now_ms);
     core->logged_ms = core->now_ms;
     buf_clear(&core->scratch);
-    buf_printf(&core->scratch, "%s %s ", core->logged_word.text, object_kind_name(object));
+    buf_puts(&core->scratch, core->logged_word.text);
+    buf_puts(&core->scratch, " ");
+    buf_puts(&core->scratch, object_kind_name(object));
+    buf_puts(&core->scratch, " ");
     return &core->scratch;
 }
 

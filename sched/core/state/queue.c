@@ -57,9 +57,13 @@ struct shape *shape_get(struct core *core, struct shape_key key)
 {
     if (key.needs.walltime_ms)
         key.estimate_ms = 0;
+    /* Jobs come in runs that are alike. Keys whose bytes differ, as with lists, may still be. */
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
+    if (core->last_shape && !memcmp(&key, &core->last_shape->stored, sizeof key))
+        return shape_keep(core->last_shape);
     buf_clear(&core->scratch);
     shape_key_encode(&key, &core->scratch);
-    return shape_from_key(core, buf_bytes(&core->scratch));
+    return core->last_shape = shape_from_key(core, buf_bytes(&core->scratch));
 }
 
 void shape_release(struct core *core, struct shape *shape)
@@ -67,6 +71,7 @@ void shape_release(struct core *core, struct shape *shape)
     if (!shape || --shape->references)
         return;
     HASH_DEL(core->shapes, shape);
+    core->last_shape = NULL;
     strings_free(&shape->stored.needs.sites);
     strings_free(&shape->stored.needs.queues);
     free(shape->needs.partition);

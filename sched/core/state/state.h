@@ -511,7 +511,7 @@ struct core {
     struct job *jobs_by_name;
     struct awaited_name *awaited_names;
     struct readers *readers;
-    struct shape *shapes;
+    struct shape *shapes, *last_shape;
     struct attempt *attempts;
     struct worker *workers_by_token;
     LIST_HEAD(, host) suspects;
