@@ -1,6 +1,6 @@
 /*
- * The one encoding of all that is sent or stored. include/schema/ lists the fields of each struct by
- * number, and the build makes two functions for it, in "schema/FILE.h":
+ * The one encoding of all that is sent or stored. include/schema/ lists the fields of each struct
+ * by number, and the build makes two functions for it, in "schema/FILE.h":
  *
  *   void NAME_encode(const struct NAME *value, struct buf *out);               appends
  *   bool NAME_decode(struct bytes in, struct NAME *value, struct arena *);     value starts as zero
@@ -38,9 +38,10 @@ void *schema_unpack(const ProtobufCMessageDescriptor *type, struct bytes in, str
 #define SCHEMA_GET_STRING(member, text) \
     ((member) = _Generic((member), char * : xstrdup(text), default : (text)))
 #define SCHEMA_BYTES(member) ((ProtobufCBinaryData){ (member).len, (uint8_t *)(member).data })
-#define SCHEMA_GET_BYTES(member, binary)                                        \
-    _Generic((member), struct buf : buf_add, default : schema_borrow)(&(member), \
-                                                                      (binary).data ?: (uint8_t *)"", (binary).len)
+#define SCHEMA_GET_BYTES(member, binary) \
+    _Generic((member), struct buf        \
+             : buf_add, default          \
+             : schema_borrow)(&(member), (binary).data ?: (uint8_t *)"", (binary).len)
 
 static inline void schema_borrow(struct bytes *bytes, const void *data, size_t len)
 {

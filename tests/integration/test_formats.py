@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from harness import REPOSITORY
+from harness import REPOSITORY, until
 from test_clock import Clock
 
 STATES = REPOSITORY / "tests/states"
@@ -93,7 +93,7 @@ def test_tasks_on_several_nodes_and_their_dependents_are_as_they_were(new_mount,
             for path, status in then.items():
                 lost = status_lines(status) - status_lines(mount.read(f"{path}/status"))
                 assert lost <= {"state = busy"}, path  # a worker is away now
-            assert "Host g is set aside" in mount.site("nodes").why
+            until(lambda: "Host g is set aside" in mount.site("nodes").why, "the host to be shown")
             assert "damaged" not in mount.errors and "dropped" not in mount.errors
             mount.unmount()
     finally:

@@ -1,4 +1,4 @@
-"""What becomes of results when something that they depend on is run anew: stale, redo and accept."""
+"""What becomes of results when something upstream is run anew: stale, redo and accept."""
 import errno
 import itertools
 import os
