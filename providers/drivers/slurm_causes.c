@@ -48,7 +48,7 @@ static const struct phrase reasons[] = {
     { "Max*RunMins*", FOR_NOW(CAUSE_BUDGET) },
     { "*Submit*", FOR_NOW(CAUSE_TOO_MANY_JOBS) },
     { "*Jobs*", FOR_NOW(CAUSE_TOO_MANY_JOBS) },
-    { NULL },
+    { 0 },
 };
 
 static bool names_a_limit(const char *word)
@@ -68,7 +68,7 @@ static struct batch_verdict judge_resource_limit(const char *reason)
         { "GRES", FOR_NOW(CAUSE_TOO_MANY_GPUS) },
         { "MaxNode", FOR_NOW(CAUSE_TOO_MANY_NODES) },
         { "GrpNode", FOR_NOW(CAUSE_TOO_MANY_NODES) },
-        { NULL },
+        { 0 },
     };
     struct batch_verdict verdict = phrases_judge(resources, reason);
     verdict.is_final = strstr(reason, "PerJob") || strstr(reason, "PerNode");
@@ -167,7 +167,7 @@ static const struct phrase errors[] = {
     { "Socket timed out", FOR_NOW(CAUSE_UNKNOWN) },
     { "temporarily", FOR_NOW(CAUSE_UNKNOWN) },
     { "partition not available", FOR_NOW(CAUSE_UNKNOWN) },
-    { NULL },
+    { 0 },
 };
 
 /* A limit that refuses at once is named on a line of its own. Other jobs do not count for it. */
@@ -229,7 +229,7 @@ static struct batch_verdict judge_filter(const char *words)
         { "--partition", KEY("queue") },
         { "GPU type", KEY("gpu_type") },
         { "gpu type", KEY("gpu_type") },
-        { NULL },
+        { 0 },
     };
     if (!strstr(words, "submission failed") && !strstr(words, "cli_filter"))
         return (struct batch_verdict){ 0 };

@@ -111,8 +111,8 @@ static int cpus_by_number(const struct slurm_queue *queue, const struct block_re
         gpus = least_set(gpus, queue->facts.limits[LIMIT_NODE_GPUS].value);
     if (!gpus || gpus >= choice->most_gpus)
         return 0;
-    return MAX(choice->fewest_cpus * MAX(choice->want.gpus, 1) / choice->most_gpus,
-               choice->want.cpus);
+    int64_t share = (int64_t)choice->fewest_cpus * MAX(choice->want.gpus, 1) / choice->most_gpus;
+    return (int)MAX(share, choice->want.cpus);
 }
 
 static void ask_cpus(struct pilot_script *script, const struct node_choice *choice, int cpus)

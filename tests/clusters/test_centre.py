@@ -64,8 +64,11 @@ def test_usual_work_ends_in_every_partition(login):
 
 
 def test_usual_work_ends_before_maintenance(centre, login):
+    """Also where the limits of an account and of a partition meet."""
     centre.plan_maintenance("now+6hours")
-    finish_usual_work([login()])
+    pairs = [("narrow", "gpu"), ("few", "wide"), ("qoswall", "capped"), ("budget", "any")]
+    finish_usual_work([login(), *(login(account, account=account, queue=queue)
+                                  for account, queue in pairs)])
 
 
 def test_limits_that_a_centre_hides_are_learned_from_refusals(login):
