@@ -82,7 +82,7 @@ def test_via_needs_no_shared_file_and_no_route_to_the_mount(faraway, bare_mount)
 def test_a_refusal_through_via_is_quoted_and_leaves_no_file(faraway, bare_mount):
     site = bare_mount.add_site("far", **faraway.keys, queue="nosuch", work_directory="~/refused")
     job = bare_mount.submit("job", "true")
-    site.until("backoff").ctl("pause")
+    until(lambda: "set `queue`" in site.why, site.describe)
     assert "`sbatch` on login failed" in bare_mount.blocks()[0].why
     assert "Invalid partition name specified" in bare_mount.blocks()[0].why
     assert job.state == "queued"
