@@ -9,6 +9,12 @@ static struct node_size size_offered(const struct worker_hello *hello, const str
     struct node_size granted = hello->size, file = block->queue->node, ask = block->ask;
     struct node_size set = { MIN(file.cpus, ask.cpus), MIN(file.gpus, ask.gpus),
                              MIN(file.memory_bytes, ask.memory_bytes) };
+    /* A worker that could not read its grant finds all of its host's memory. */
+    int64_t told_bytes = target_of_block(block).memory.reported.memory_bytes;
+    if (told_bytes && block->meant_nodes &&
+        provider_traits(block->settings->spec.provider)->is_batch)
+        granted.memory_bytes =
+            MIN(granted.memory_bytes, MAX(told_bytes, block->least.memory_bytes));
     int gpus = set.gpus && (!granted.gpus || set.gpus < granted.gpus) ? set.gpus : granted.gpus;
     return (struct node_size){
         .cpus = set.cpus ? set.cpus : MAX(granted.cpus, 1),

@@ -108,6 +108,18 @@ static void a_cap_below_a_node_gets_part_of_one(void **state)
     assert_says(rig_plan(rig, "hpc"), "has all that its batch system allows: at most 2 cpus");
 }
 
+static void a_miss_names_what_makes_the_block_larger_than_its_task(void **state)
+{
+    struct rig *rig = *state;
+    limit_tighten(&rig->facts, LIMIT_LEAST_NODES, 2, "another");
+    limit_tighten(&rig->facts, LIMIT_CPU_MEMORY, GIB, "a third");
+    centre(state, LIMIT_USER_CPUS, 1, SLURM);
+    rig_job(rig, "work", "memory = 2G");
+    assert_stuck(rig, "would be larger, to have at least 2 nodes a block (another)");
+    assert_says(rig_why_job(rig, "work"), "at most 1G of memory a cpu (a third)");
+    assert_says(rig_why_job(rig, "work"), "`cpus_per_node = 8` counts threads");
+}
+
 static void a_cap_overrides_cpus_per_node(void **state)
 {
     struct rig *rig = centre(state, LIMIT_NODE_CPUS, 2, SLURM "cpus_per_node = 4");
@@ -450,8 +462,9 @@ static void a_worker_with_little_time_left_is_not_taken_to_be_slow(void **state)
 static void a_worker_that_offers_less_corrects_the_planner(void **state)
 {
     struct rig *rig = plain_centre(state, "array = 1-4");
-    rig->node.cpus = 1;
+    rig->node = (struct node_size){ .cpus = 1, .memory_bytes = 64 * GIB };
     rig_start_block(rig, 1, 0);
+    assert_int_equal(rig_worker_info(rig, 1).size.memory_bytes, 16 * GIB);
     assert_requests(rig, "hpc 1x1440m, hpc 1x1440m, hpc 1x1440m");
 }
 
@@ -513,6 +526,7 @@ int main(void)
         RIG_TEST(a_block_is_no_smaller_than_the_least),
         RIG_TEST(least_cpus_take_more_of_a_node_and_then_more_nodes),
         RIG_TEST(a_cap_below_a_node_gets_part_of_one),
+        RIG_TEST(a_miss_names_what_makes_the_block_larger_than_its_task),
         RIG_TEST(a_cap_overrides_cpus_per_node),
         RIG_TEST(part_of_a_node_is_no_help_where_nodes_count_whole),
         RIG_TEST(caps_on_all_jobs_bound_the_nodes_and_the_blocks),

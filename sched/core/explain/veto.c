@@ -82,6 +82,40 @@ void needed_clause(struct buf *out, struct veto veto)
     buf_puts(out, "; ");
 }
 
+/* What makes a block larger than its task. */
+static void excess_clause(struct buf *out, const struct target *target, const struct shape *shape)
+{
+    const struct queue_memory *memory = &target->memory;
+    const struct needs *needs = &shape->needs;
+    for (enum limit_kind kind = LIMIT_LEAST_TIME; kind <= LIMIT_CPU_MEMORY; kind++) {
+        int64_t amount = limit_amount(kind, needs->nodes, needs->size, needs->walltime_ms);
+        if ((limit_is_least(kind) || kind == LIMIT_CPU_MEMORY) &&
+            limit_is_beyond(kind, amount, bound_of(memory, kind).limit)) {
+            buf_puts(out, ", and its block would be larger, to have ");
+            limit_clause(out, memory, kind);
+        }
+    }
+    if (queue_told(memory)->sharing == SHARING_NEVER)
+        buf_puts(out, ", and its nodes count whole");
+}
+
+/* Of the node that has most, if its cores have more than one each; else 0. */
+static int queue_threads(const struct target *target)
+{
+    const struct queue_facts *told = queue_told(&target->memory);
+    int threads = 0;
+    for (size_t i = 0; i < told->kind_count; i++)
+        threads = MAX(threads, told->kinds[i].size.cpus * told->kinds[i].threads);
+    return threads > target->memory.reported.cpus ? threads : 0;
+}
+
+static void threads_clause(struct buf *out, const struct target *target)
+{
+    buf_printf(out,
+               "; a cpu is a core with all its threads, unless `cpus_per_node = %d` counts threads",
+               queue_threads(target));
+}
+
 static void limit_miss_clause(struct buf *out, const struct target *target,
                               const struct shape *shape, struct veto veto)
 {
@@ -91,13 +125,31 @@ static void limit_miss_clause(struct buf *out, const struct target *target,
     target_clause(out, target);
     buf_puts(out, limit_is_least(target->broken) ? " must ask for " : " may have ");
     limit_clause(out, &target->memory, target->broken);
-    if (limit_is_least(target->broken))
+    if (limit_is_least(target->broken)) {
         buf_printf(out, ", but %s %" PRId64 " node%s a block",
                    veto.have == target->queue->max_nodes ? "its `max_nodes` allows"
                                                          : "can have only",
                    veto.have, plural(veto.have));
-    else if (queue_told(&target->memory)->sharing == SHARING_NEVER)
-        buf_puts(out, ", and its nodes count whole");
+        return;
+    }
+    excess_clause(out, target, shape);
+    if (strncmp(veto.name, "cpu", 3) == 0 && queue_threads(target))
+        threads_clause(out, target);
+}
+
+static void nodes_miss_clause(struct buf *out, const struct target *target, struct veto veto)
+{
+    struct bound nodes = target_nodes_bound(target);
+    needed_clause(out, veto);
+    target_clause(out, target);
+    if (veto.have)
+        buf_printf(out, " allows %" PRId64 " a block", veto.have);
+    else
+        buf_printf(out,
+                   " has a node_granularity of %d, and its batch system allows %" PRId64 " a block",
+                   target->queue->node_granularity, nodes.limit);
+    if (!veto.have || veto.have == nodes.limit)
+        source_clause(out, &target->memory, nodes);
 }
 
 static void refusal_miss_clause(struct buf *out, const struct target *target)
@@ -108,17 +160,6 @@ static void refusal_miss_clause(struct buf *out, const struct target *target)
     buf_puts(out, " refused");
     if (target->bar->key)
         buf_printf(out, ": set `%s` in sites/%s.site", target->bar->key, target->site->name);
-}
-
-static void threads_clause(struct buf *out, const struct target *target, struct veto veto)
-{
-    const struct queue_facts *told = queue_told(&target->memory);
-    int threads = 0;
-    for (size_t i = 0; i < told->kind_count; i++)
-        threads = MAX(threads, told->kinds[i].size.cpus * told->kinds[i].threads);
-    if (strcmp(veto.name, "cpus") == 0 && !target->queue->node.cpus && veto.need <= threads &&
-        veto.have == target->memory.reported.cpus)
-        buf_printf(out, "; a cpu is a core, unless `cpus_per_node = %d` counts threads", threads);
 }
 
 /* Why no block of that target could hold the shape. */
@@ -147,18 +188,7 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         attribute_clause(out, &target->offer, veto.name);
         break;
     case VETO_NODES:
-        needed_clause(out, veto);
-        target_clause(out, target);
-        struct bound nodes = target_nodes_bound(target);
-        if (veto.have)
-            buf_printf(out, " allows %" PRId64 " a block", veto.have);
-        else
-            buf_printf(out,
-                       " has a node_granularity of %d, and its batch system allows %" PRId64
-                       " a block",
-                       target->queue->node_granularity, nodes.limit);
-        if (!veto.have || veto.have == nodes.limit)
-            source_clause(out, &target->memory, nodes);
+        nodes_miss_clause(out, target, veto);
         break;
     case VETO_TOO_SMALL:
         needed_clause(out, veto);
@@ -166,7 +196,9 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         buf_puts(out, " offers ");
         amount_clause(out, veto.name, veto.have);
         buf_puts(out, veto.have ? " a node" : "");
-        threads_clause(out, target, veto);
+        if (strcmp(veto.name, "cpus") == 0 && veto.have == target->memory.reported.cpus &&
+            veto.need <= queue_threads(target))
+            threads_clause(out, target);
         break;
     case VETO_NO_KIND:
         buf_puts(out, "needs ");
@@ -229,6 +261,17 @@ static void taken_clause(struct buf *out, const struct worker *worker, struct ve
     buf_puts(out, " free");
 }
 
+static void time_left_clause(struct buf *out, const struct worker *worker,
+                             const struct shape *shape, struct veto veto)
+{
+    struct offer offer = offer_of_worker(worker, 0);
+    buf_printf(out, "%s %s; ", shape->needs.walltime_ms ? "needs" : "is taken to need",
+               duration_word(veto.need).text);
+    worker_clause(out, worker);
+    buf_printf(out, " has %s left for tasks", duration_word(veto.have).text);
+    margin_clause(out, shape, &offer);
+}
+
 /* Why a worker that is there does not start a task of the shape. */
 void worker_veto_clause(struct buf *out, const struct worker *worker, const struct shape *shape,
                         struct veto veto)
@@ -242,6 +285,9 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
     case VETO_SITE:
     case VETO_GPUS_ONLY:
     case VETO_QUEUE:
+    case VETO_NO_KIND:
+    case VETO_LIMIT:
+    case VETO_REFUSED:
         buf_puts(out, "asks for another site or queue than that of ");
         worker_clause(out, worker);
         break;
@@ -266,11 +312,7 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
         amount_clause(out, veto.name, veto.have);
         break;
     case VETO_TIME:
-        buf_printf(out, "%s %s; ", shape->needs.walltime_ms ? "needs" : "is taken to need",
-                   duration_word(veto.need).text);
-        worker_clause(out, worker);
-        buf_printf(out, " has %s left for tasks", duration_word(veto.have).text);
-        margin_clause(out, shape, &offer);
+        time_left_clause(out, worker, shape, veto);
         break;
     case VETO_JOB_LIMIT:
         buf_printf(out, "has reached its [limit] of %" PRId64 " running task%s a %s; ", veto.have,
@@ -300,10 +342,6 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
     case VETO_TAKEN:
         taken_clause(out, worker, veto);
         break;
-    case VETO_NO_KIND:
-    case VETO_LIMIT:
-    case VETO_REFUSED:
-        break; /* only a target has these */
     }
 }
 

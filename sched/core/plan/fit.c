@@ -7,13 +7,7 @@
 struct choice {
     struct node_size usual, greatest;
     int64_t count;
-    int threads; /* for each core, where cpus_per_node counts those; else 1 */
 };
-
-static int target_threads(const struct target *target, const struct node_kind *kind)
-{
-    return target->queue->node.cpus > target->memory.reported.cpus ? MAX(kind->threads, 1) : 1;
-}
 
 /* What the site file sets of a node is believed. */
 static bool kind_holds(const struct target *target, const struct node_kind *kind,
@@ -28,13 +22,12 @@ static struct choice choice_of(const struct target *target, struct node_size nee
 {
     const struct queue_facts *told = queue_told(&target->memory);
     const struct node_kind *usual = NULL, *end = told->kinds + told->kind_count;
-    struct choice choice = { .threads = 1 };
+    struct choice choice = { 0 };
     for (const struct node_kind *kind = told->kinds; kind < end; kind++) {
         if (!kind_holds(target, kind, need))
             continue;
         choice.count += kind->count ? kind->count : INT32_MAX;
         choice.greatest = size_greater(choice.greatest, kind->size);
-        choice.threads = MAX(choice.threads, target_threads(target, kind));
         bool is_alike = usual && !usual->size.gpus == !kind->size.gpus;
         if (!usual || (is_alike ? kind->count > usual->count : !kind->size.gpus))
             usual = kind;
@@ -177,8 +170,7 @@ static void fit_gpus(struct fitting *fitting)
 static void fit_cpus(struct fitting *fitting)
 {
     struct node_size *ask = &fitting->target->ask;
-    int threads = fitting->choice.threads, whole = fitting->whole.cpus;
-    int64_t need = howmany(fitting->need.cpus, threads);
+    int64_t need = fitting->need.cpus;
     int64_t cpu_bytes = fitting_bound(fitting, LIMIT_CPU_MEMORY).limit;
     if (cpu_bytes != UNBOUNDED)
         need = MAX(need, howmany(fitting->need.memory_bytes, cpu_bytes));
@@ -191,21 +183,20 @@ static void fit_cpus(struct fitting *fitting)
     bound = bound_tighter(bound, bound_divided(minutes, howmany(fitting->want_ms, MINUTE_MS)));
     if (!fitting->is_shared || fitting->veto.cause)
         return;
-    int64_t wanted = ask->cpus ? howmany(ask->cpus, threads) : whole;
+    int64_t wanted = ask->cpus ?: fitting->whole.cpus;
     if (!wanted && fitting_bound(fitting, LIMIT_NODE_CPUS).guess != UNBOUNDED)
         ask->cpus = (int)within(need, INT32_MAX / 4, bound);
-    int64_t cores = within(need, wanted, bound);
-    if (wanted && (ask->cpus ? cores != wanted : cores < wanted))
-        ask->cpus =
-            (int)(cores * threads > whole ? cores * threads : MAX(cores, fitting->need.cpus));
+    int64_t cpus = within(need, wanted, bound);
+    if (wanted && (ask->cpus || cpus < wanted))
+        ask->cpus = (int)cpus;
 }
 
-static int fitting_cores(const struct fitting *fitting)
+static int fitting_cpus(const struct fitting *fitting)
 {
     int cpus = fitting->target->ask.cpus;
     if (!cpus || (!fitting->is_shared && fitting->whole.cpus))
         return fitting->whole.cpus ?: fitting->need.cpus;
-    return cpus > fitting->whole.cpus ? howmany(cpus, fitting->choice.threads) : cpus;
+    return cpus;
 }
 
 /* Part of a node that the site did not ask for comes with its share of the memory. */
@@ -213,17 +204,17 @@ static void fit_memory(struct fitting *fitting)
 {
     struct target *target = fitting->target;
     struct node_size *ask = &target->ask, usual = fitting->choice.usual;
-    int64_t need = fitting->need.memory_bytes, cores = fitting_cores(fitting);
+    int64_t need = fitting->need.memory_bytes, cpus = fitting_cpus(fitting);
     struct bound bound = fitting_share(fitting, LIMIT_NODE_MEMORY, LIMIT_MEMORY, LIMIT_USER_MEMORY);
     fitting_require(fitting, "memory", need, bound);
     int64_t cpu_bytes = fitting_bound(fitting, LIMIT_CPU_MEMORY).limit;
     if (cpu_bytes != UNBOUNDED && ask->cpus)
-        bound.guess = MIN(bound.guess, cpu_bytes * cores);
+        bound.guess = MIN(bound.guess, cpu_bytes * cpus);
     if (bound.guess != UNBOUNDED)
         bound.guess = MAX(bound.guess / MIB, 1) * MIB;
     int64_t wanted = ask->memory_bytes;
     if (!wanted && ask->cpus && !target->queue->node.cpus && usual.cpus)
-        wanted = usual.memory_bytes * MIN(cores, usual.cpus) / usual.cpus / MIB * MIB;
+        wanted = usual.memory_bytes * MIN(cpus, usual.cpus) / usual.cpus / MIB * MIB;
     else if (!wanted && !ask->cpus && bound.guess < fitting->whole.memory_bytes / MIB * MIB)
         wanted = usual.memory_bytes;
     if (wanted)
@@ -260,7 +251,7 @@ static struct node_size fitting_charge(const struct fitting *fitting, const stru
     struct node_size ask = target->ask, need = fitting->need, whole = fitting->whole;
     int64_t memory_bytes = shape ? target_least_size(target, shape).memory_bytes : 0;
     return (struct node_size){
-        .cpus = fitting_cores(fitting),
+        .cpus = fitting_cpus(fitting),
         .gpus = MAX(ask.gpus ?: need.gpus, need.gpus && !ask.cpus ? whole.gpus : 0),
         .memory_bytes = ask.memory_bytes ?: MAX(memory_bytes, ask.cpus ? 0 : whole.memory_bytes),
     };
