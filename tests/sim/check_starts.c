@@ -182,7 +182,8 @@ void check_refusal(struct sim *sim, const struct sim_block *block)
             continue;
         refused++;
         alike += other->is_final && other->nodes == block->nodes &&
-                 other->walltime_ms == block->walltime_ms && other->node.cpus == block->node.cpus;
+                 other->walltime_ms == block->walltime_ms && other->node.cpus == block->node.cpus &&
+                 other->node.memory_bytes == block->node.memory_bytes;
     }
     /* A demand may be only of blocks with GPUs, so those without try once more. */
     if (alike > block->site->max_blocks * (1 + block->site->demands_key) ||

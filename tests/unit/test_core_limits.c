@@ -209,6 +209,7 @@ static void blocks_end_before_a_reservation_if_their_tasks_fit(void **state)
     assert_says(rig_plan(rig, "hpc"), "(reservation mend)");
     rig_job(rig, "long", "walltime = 5h");
     assert_requests(rig, "hpc 1x302m");
+    assert_says(rig_why_job(rig, "long"), "It cannot end before reservation mend begins");
     rig_job_verb(rig, "long", "cancel");
     rig_job_verb(rig, "work", "cancel");
     rig_site(rig, "hpc", SLURM "block_walltime = 8h");
@@ -305,6 +306,18 @@ static void each_cause_changes_its_own_measure(void **state)
     refuse(rig, CAUSE_NODE_COUNT);
     assert_requests(rig, "hpc 2x30m");
     assert_unharmed(rig);
+}
+
+static void too_many_cpus_may_be_a_charge_for_memory_too(void **state)
+{
+    struct rig *rig = plain_centre(state, "cpus = 4\nmemory = 5G");
+    for (int gigabytes = 8; gigabytes >= 5; gigabytes -= 3) {
+        refuse(rig, CAUSE_TOO_MANY_CPUS);
+        assert_requests(rig, "hpc 1x1440m");
+        assert_int_equal(last_block(rig).ask.memory_bytes, gigabytes * GIB);
+    }
+    refuse(rig, CAUSE_TOO_MANY_CPUS);
+    assert_stuck(rig, "needs a block like block 3");
 }
 
 static void a_hidden_budget_makes_blocks_smaller(void **state)
@@ -541,6 +554,7 @@ int main(void)
         RIG_TEST(a_lesson_outlasts_the_mount_but_not_an_edit),
         RIG_TEST(a_limit_that_is_then_told_replaces_the_guess),
         RIG_TEST(each_cause_changes_its_own_measure),
+        RIG_TEST(too_many_cpus_may_be_a_charge_for_memory_too),
         RIG_TEST(a_hidden_budget_makes_blocks_smaller),
         RIG_TEST(one_block_goes_ahead_while_limits_may_be_hidden),
         RIG_TEST(a_block_that_waits_for_its_size_is_replaced_while_that_helps),

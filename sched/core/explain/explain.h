@@ -50,6 +50,7 @@ void limit_clause(struct buf *out, const struct queue_memory *memory, enum limit
 void kinds_clause(struct buf *out, const struct queue_facts *told);
 const struct lesson *miss_lesson(const struct target *target, struct veto veto);
 void explain_miss(const struct target *target, struct veto veto, int64_t now_ms, struct buf *out);
+void explain_closure(const struct block *block, int64_t now_ms, struct buf *out);
 void show_learned(const struct site *site, int64_t now_ms, struct buf *out);
 
 /* queued.c */

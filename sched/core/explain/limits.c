@@ -136,6 +136,21 @@ void explain_miss(const struct target *target, struct veto veto, int64_t now_ms,
         duration_word(lesson->until_ms - now_ms).text);
 }
 
+/* For a queued block that must wait for a reservation to pass. */
+void explain_closure(const struct block *block, int64_t now_ms, struct buf *out)
+{
+    struct target target = target_of_block(block);
+    const struct queue_facts *told = queue_told(&target.memory);
+    for (size_t i = 0; block->state == BLOCK_QUEUED && i < told->closure_count; i++) {
+        const struct closure *closure = &told->closures[i];
+        if (closure->end_ms <= now_ms || closure->start_ms >= now_ms + block->walltime_ms)
+            continue;
+        say(out, "it cannot end before reservation %s begins, which is over in %s", closure->name,
+            duration_word(closure->end_ms - now_ms).text);
+        return;
+    }
+}
+
 /* ---- In `plan` ---- */
 
 static void show_kinds(const struct queue_memory *memory, struct buf *out)

@@ -45,8 +45,10 @@ static void explain_supply(const struct core *core, int64_t now_ms, const struct
     explain_miss(&fit->target, fit->miss, now_ms, out);
     if (fit->miss.cause || fit->site->is_paused)
         return;
-    if (fit->pending)
+    if (fit->pending) {
+        explain_closure(fit->pending, now_ms, out);
         explain_block_words(fit->pending, out);
+    }
     explain_site_failures(core, fit->site, now_ms, out);
     explain_trimming(fit, shape, out);
 }

@@ -88,6 +88,7 @@ static void explain_block_briefly(const struct block *block, int64_t now_ms, str
     size_t start = out->len;
     block_clause(out, block, now_ms);
     sentence_end(out, start);
+    explain_closure(block, now_ms, out);
     explain_block_words(block, out);
 }
 

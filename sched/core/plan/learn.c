@@ -158,9 +158,9 @@ static bool refusal_is_general(const struct block *block, enum limit_kind kind)
 {
     if (kind == LIMIT_NODES)
         return block->batch_cause == CAUSE_TOO_MANY_NODES || block->batch_cause == CAUSE_NODE_COUNT;
-    bool is_of_node =
-        kind == LIMIT_NODE_CPUS || kind == LIMIT_NODE_GPUS || kind == LIMIT_NODE_MEMORY;
-    return !is_of_node || block->nodes == 1;
+    if (block->batch_cause == CAUSE_TOO_MANY_CPUS)
+        return false; /* it may be a charge for cpus and memory together */
+    return (kind != LIMIT_NODE_GPUS && kind != LIMIT_NODE_MEMORY) || block->nodes == 1;
 }
 
 static bool learn_measure(struct core *core, const struct block *block, enum limit_kind kind,
@@ -174,23 +174,25 @@ static bool learn_measure(struct core *core, const struct block *block, enum lim
         .amount = block_amount(block, kind),
         .steps = 1,
     };
-    if (kind == LIMIT_NODE_CPUS && !block->ask.cpus &&
-        !target_of_block(block).memory.reported.cpus) {
-        /* There is no telling what the whole node counted as. */
-        lesson.origin = LESSON_PASSING;
-        lesson.amount++;
-    }
+    /* Where there is no telling what a whole node counted as, it was more than its tasks need. */
+    lesson.amount +=
+        kind == LIMIT_NODE_CPUS && !block->ask.cpus && !target_of_block(block).memory.reported.cpus;
     bool is_of_use = lesson.origin == LESSON_FINAL ? lesson_limit(&lesson) > 0
                                                    : lesson_leaves_room(&lesson, block);
     return is_of_use && lesson_add(core, block, lesson, is_final ? FINAL_KEPT_MS : PASSING_KEPT_MS);
 }
 
-/* Where a node cannot be made smaller, fewer of them may do. */
+/* Where the measure at fault cannot be made smaller, another that counts towards it may. */
 static bool learn_from_cause(struct core *core, const struct block *block, bool is_final)
 {
     enum limit_kind kind = limit_at_fault(block);
-    return learn_measure(core, block, kind, is_final) ||
-           (kind == LIMIT_NODE_MEMORY && learn_measure(core, block, LIMIT_NODES, is_final));
+    if (learn_measure(core, block, kind, is_final))
+        return true;
+    if (kind == LIMIT_NODE_MEMORY)
+        return learn_measure(core, block, LIMIT_NODES, is_final);
+    bool may_lose_memory = block->least.memory_bytes || !block->ask.memory_bytes;
+    return kind == LIMIT_NODE_CPUS && is_final && may_lose_memory &&
+           learn_measure(core, block, LIMIT_NODE_MEMORY, is_final);
 }
 
 static bool learn_job_count(struct core *core, const struct block *refused)
