@@ -72,6 +72,7 @@ struct block_request request_for_queue(const struct queue_spec *queue)
 {
     return (struct block_request){
         .ask = queue->node,
+        .cpus_per_node = queue->node.cpus,
         .queue = xstrdup(queue->name),
         .account = xstrdup(queue->account),
         .directives = xstrdup(queue->directives),

@@ -51,6 +51,7 @@ void batch_jobs_free(struct batch_job_list *list);
 struct block_request {
     int nodes;
     struct node_size ask, least; /* as in block_info */
+    int cpus_per_node;           /* as the site sets it; a limit may make ask.cpus less */
     int64_t walltime_ms;
     char *host; /* that one of the nodes should be, or NULL */
     char *queue, *account, *directives, *setup, *launcher;

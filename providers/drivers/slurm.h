@@ -53,6 +53,7 @@ struct slurm_queue {
 void slurm_queue_open(struct slurm_queue *queue, const struct queue_listing *listing,
                       const struct block_request *request);
 void slurm_queue_close(struct slurm_queue *queue);
+bool slurm_awaits_reservation(const struct slurm_queue *queue); /* of any node, or cannot tell */
 bool slurm_describe_queue(const struct queue_listing *listing, const struct block_request *request,
                           struct queue_facts *facts);
 

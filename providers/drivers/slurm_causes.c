@@ -32,16 +32,19 @@ static const struct phrase reasons[] = {
     { "AccountNotAllowed", KEY("account") },
     { "InvalidQOS", KEY("qos") },
     { "QOSNotAllowed", KEY("qos") },
+    { "Job's QOS not *", KEY("qos") }, /* permitted to use this partition, or known */
+    { "Job's account not *", KEY("account") },
     { "Reservation[DI]*", KEY("directives") }, /* deleted, or invalid */
     { "DependencyNeverSatisfied", KEY("directives") },
     { "launch failed*", FINAL(CAUSE_UNKNOWN) },
     { "JobHeld*", FOR_NOW(CAUSE_HELD) },
-    { "ReqNodeNotAvail*maintenance*", FOR_NOW(CAUSE_RESERVATION) },
+    { "ReqNodeNotAvail*eserved*", FOR_NOW(CAUSE_RESERVATION) },
     { "QOSMinGRES", FINAL(CAUSE_NEEDS_GPU) },
     { "QOSMinNode", FINAL(CAUSE_TOO_FEW_NODES) },
     { "QOSMinCpu*", FINAL(CAUSE_TOO_FEW_CPUS) },
     { "QOSMinBilling", FINAL(CAUSE_TOO_FEW_CPUS) },
-    { "QOSMin*", FINAL(CAUSE_UNKNOWN) },
+    { "QOSMinMemory", KEY("memory_per_node") },
+    { "QOSMin*", KEY("qos") },
     { "*MinutesPerJob*", FINAL(CAUSE_BUDGET) },
     { "*Grp*Minutes*", FOR_NOW(CAUSE_BUDGET) },
     { "*GrpWall*", FOR_NOW(CAUSE_BUDGET) },
@@ -133,6 +136,14 @@ void slurm_review_job(const struct queue_listing *listing, const struct block_re
         } else if (job->state == BATCH_QUEUED) {
             job->verdict.cause = CAUSE_NONE; /* it keeps its place until the nodes are back */
         }
+    }
+    /* A shorter job gains nothing from a reservation that has begun, or is of other nodes. */
+    if (job->verdict.cause == CAUSE_RESERVATION && strstr(job->words, "May be reserved")) {
+        struct slurm_queue queue;
+        slurm_queue_open(&queue, listing, request);
+        if (!slurm_awaits_reservation(&queue))
+            job->verdict.cause = CAUSE_NONE;
+        slurm_queue_close(&queue);
     }
     job->verdict = blame_directives(job->verdict, request);
 }

@@ -95,8 +95,8 @@ static const char *amount_in(const char *list, const char *name_or_null)
 {
     size_t len = name_or_null ? strlen(name_or_null) : 0;
     while (len && list && (strncmp(list, name_or_null, len) != 0 || list[len] != '=')) {
-        list = strchr(list, ',');
-        list += list != NULL;
+        const char *comma = strchr(list, ',');
+        list = comma ? comma + 1 : NULL;
     }
     const char *amount = list && len ? list + len + 1 : list;
     return amount && *amount >= '0' && *amount <= '9' ? amount : NULL;

@@ -102,7 +102,7 @@ static void choose_cpu(struct slurm_queue *queue, const struct block_request *re
     VEC_FOREACH(nodes, &queue->nodes)
         most_cores = MAX(most_cores, nodes->kind.size.cpus);
     bool counts_threads =
-        request->ask.cpus > most_cores || request_overrides(request, SLURM_COUNT_OPTIONS);
+        request->cpus_per_node > most_cores || request_overrides(request, SLURM_COUNT_OPTIONS);
     VEC_FOREACH(nodes, &queue->nodes) {
         if (counts_threads) {
             nodes->kind.size.cpus *= nodes->threads;
@@ -183,6 +183,19 @@ static void add_closures(struct slurm_queue *queue, const struct block_request *
             add_closure(&queue->facts, &closure);
     }
     free(own);
+}
+
+bool slurm_awaits_reservation(const struct slurm_queue *queue)
+{
+    char *mark = xasprintf(",%s=", queue->partition ? queue->partition : "");
+    bool does = strstr(buf_text(&queue->survey.unread), "scontrol");
+    VEC_FOREACH(reservation, &queue->survey.reservations) {
+        const char *holds = slurm_field(reservation, "Holds");
+        does |= (text_starts(holds, mark + 1) || strstr(holds, mark)) &&
+                strcmp(slurm_field(reservation, "State"), "ACTIVE") != 0;
+    }
+    free(mark);
+    return does;
 }
 
 /* ---- The whole ---- */

@@ -5,13 +5,15 @@ import os
 import pytest
 
 from harness import BUILD
-from servers import Centre, Faraway, GridEngine, Slurm, Sshd
+from servers import Centre, Faraway, GridEngine, Slurm, Sshd, shell
 
 
 @pytest.fixture(scope="session")
 def servers():
     """Starts one server of each kind, and stops them all at the end."""
     assert os.geteuid() == 0, "the clusters run in namespaces of their own, which needs root"
+    # Slurm needs an address besides 127.0.0.1, and those of other processes' servers come and go.
+    shell("ip address replace 127.0.0.2/8 dev lo")
     started = {}
     with contextlib.ExitStack() as closing:
         def get(kind, *arguments):

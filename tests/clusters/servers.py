@@ -110,8 +110,8 @@ class Centre(Slurm):
         self.until_empty()
         return self
 
-    def plan_maintenance(self, start):
-        self.run("scontrol", "create", "reservation", "ReservationName=upgrade", "Nodes=ALL",
+    def plan_maintenance(self, start, nodes="ALL"):
+        self.run("scontrol", "create", "reservation", "ReservationName=upgrade", f"Nodes={nodes}",
                  f"StartTime={start}", "Duration=480", "Flags=maint,ignore_jobs",
                  "Accounts=unbilled")
 

@@ -108,11 +108,12 @@ def test_a_filters_demand_is_quoted_and_its_key_named(centre, login):
 
 
 def test_a_wrong_key_is_named(login):
-    cases = {"account": dict(account="unbilled"), "qos": dict(qos="nosuch"),
-             "queue": dict(queue="nosuch"), "gpu_type": dict(queue="gpu", gpu_type="nosuch")}
-    jobs = {key: login(key, **keys).submit("job", "true", gpus=int(key == "gpu_type"))
-            for key, keys in cases.items()}
-    for key, job in jobs.items():
+    cases = [("account", dict(account="unbilled")), ("queue", dict(queue="nosuch")),
+             ("qos", dict(qos="nosuch")), ("qos", dict(queue="closed", poll_interval="1s")),
+             ("gpu_type", dict(queue="gpu", gpu_type="nosuch"))]
+    jobs = [login(f"mount{number}", **keys).submit("job", "true", gpus=int(key == "gpu_type"))
+            for number, (key, keys) in enumerate(cases)]
+    for (key, _), job in zip(cases, jobs):
         until(lambda: f"set `{key}`" in job.why, job.describe)
 
 
@@ -130,6 +131,11 @@ def test_a_block_that_a_new_reservation_holds_up_is_replaced(centre, login):
     until(lambda: "sinfo" in mount.site("hpc").read("plan"), mount.site("hpc").describe)
     centre.plan_maintenance("now+2hours")
     mount.run("job", "true")
+
+
+def test_a_block_is_shortened_for_a_reservation_of_only_the_nodes_that_it_may_use(centre, login):
+    centre.plan_maintenance("now+7hours", "s[1-3]")
+    login(queue="any", poll_interval="1s").run("job", "true")
 
 
 def test_a_whole_node_is_its_cores_and_all_its_memory(centre, login):
