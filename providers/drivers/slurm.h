@@ -47,6 +47,7 @@ struct slurm_queue {
     struct queue_facts facts;
     VEC(struct slurm_nodes) nodes;
     int threads;         /* the most of any nodes; at least 1 */
+    char closed_by[72];  /* a limit of no jobs at all, with which centres close a project */
     bool lacks_gpu_type; /* it has GPUs, and none of the site's type */
 };
 

@@ -158,6 +158,8 @@ static const struct phrase errors[] = {
     { "Invalid qos specification", KEY("qos") },
     { "Invalid feature specification", KEY("constraint") },
     { "has no GPU of type", KEY("gpu_type") },
+    { "Jobs of account ", KEY("account") }, /* of a limit that allows no job */
+    { "no job is allowed by", KEY("qos") },
     { "Invalid wckey", KEY("directives") },
     { "Invalid license", KEY("directives") },
     { "requested reservation", KEY("directives") },

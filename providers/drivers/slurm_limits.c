@@ -206,9 +206,13 @@ static void apply_rule(struct slurm_queue *queue, const struct pairs *partition,
         const char *text = amount_in(slurm_field(holder, field), rule->resource);
         if (!text)
             continue;
-        limit_tighten(&queue->facts, rule->kind, rule_value(queue, partition, rule, text),
-                      "%s of %s %s", rule->shown ? rule->shown : field, is_qos ? "QOS" : "account",
-                      slurm_field(holder, is_qos ? "QOS" : "Account"));
+        char source[sizeof queue->closed_by];
+        snprintf(source, sizeof source, "%s of %s %s", rule->shown ? rule->shown : field,
+                 is_qos ? "QOS" : "account", slurm_field(holder, is_qos ? "QOS" : "Account"));
+        int64_t value = rule_value(queue, partition, rule, text);
+        limit_tighten(&queue->facts, rule->kind, value, "%s", source);
+        if (!value && (rule->kind == LIMIT_USER_RUNNING || rule->kind == LIMIT_USER_SUBMITTED))
+            memcpy(queue->closed_by, source, sizeof source);
         if (is_qos || !text_starts(field, "Grp"))
             return;
     }

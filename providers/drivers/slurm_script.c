@@ -188,6 +188,8 @@ static int ask_nodes(struct pilot_script *script, const struct slurm_queue *queu
 {
     const struct block_request *request = script->request;
     int gpus = names_gpus(request) ? 0 : request_node(request).gpus;
+    if (*queue->closed_by)
+        return error_set(error, EINVAL, "no job is allowed by %s", queue->closed_by);
     if (gpus && queue->lacks_gpu_type)
         return error_set(error, EINVAL,
                          "partition %s has no GPU of type %s: `sinfo -p %s -o %%G` shows its types",

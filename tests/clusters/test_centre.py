@@ -110,6 +110,7 @@ def test_a_filters_demand_is_quoted_and_its_key_named(centre, login):
 def test_a_wrong_key_is_named(login):
     cases = [("account", dict(account="unbilled")), ("queue", dict(queue="nosuch")),
              ("qos", dict(qos="nosuch")), ("qos", dict(queue="closed", poll_interval="1s")),
+             ("account", dict(account="spent")),
              ("gpu_type", dict(queue="gpu", gpu_type="nosuch"))]
     jobs = [login(f"mount{number}", **keys).submit("job", "true", gpus=int(key == "gpu_type"))
             for number, (key, keys) in enumerate(cases)]
