@@ -123,6 +123,13 @@ def test_part_of_a_node_of_pbs_has_its_share_of_the_memory(system):
 
 
 @pbs
+def test_open_mpi_is_kept_from_launchers_that_count_the_lines_of_the_node_file(system):
+    system.add_site()
+    job = system.mount.run("job", "env | grep ^OMPI_MCA_plm", nodes=2)
+    assert job.stdout == "OMPI_MCA_plm=^tm\n"
+
+
+@pbs
 def test_a_routing_queue_has_the_limits_of_its_destinations(system):
     system.set("queues", {
         "prod": {"queue_type": "Route", "route_destinations": "small,large"},
