@@ -153,7 +153,7 @@ static void a_budget_is_shared_by_all_blocks(void **state)
 {
     struct rig *rig = centre(state, LIMIT_BUDGET, 300, SLURM);
     rig_job(rig, "work", "walltime = 6h");
-    assert_stuck(rig, "at most 300 cpu-minutes more in all");
+    assert_stuck(rig, "300 cpu-minutes more in all (a rule); its block would last 6h2m");
     rig_job(rig, "many", "array = 1-1000\nwalltime = 1m");
     assert_requests(rig, "hpc 1x65m, hpc 1x10m");
 }
@@ -167,6 +167,9 @@ static void a_task_must_fit_one_kind_of_node(void **state)
     assert_stuck(rig, "No site can run it: it needs 8 cpus and 20G of memory on one node");
     rig_job(rig, "both", "cpus = 8\nnodes = 2");
     assert_requests(rig, "");
+    assert_says(rig_why_job(rig, "both"), "needs 2 nodes; site hpc has only 1 with 8 cpus");
+    rig_job(rig, "gpu", "gpus = 1");
+    assert_says(rig_why_job(rig, "gpu"), "Name a `queue` that has GPUs");
     rig_job(rig, "threads", "cpus = 16");
     assert_says(rig_why_job(rig, "threads"), "`cpus_per_node = 16` counts threads");
     rig_job(rig, "wide", "cpus = 4");

@@ -116,6 +116,9 @@ void explain_miss(const struct target *target, struct veto veto, int64_t now_ms,
                            ? "`queue`, `qos` or `account`"
                            : "`queue` or `account`, or other `directives`,";
     if (!lesson) {
+        if (veto.cause == VETO_TOO_SMALL && !veto.have && strcmp(veto.name, "gpus") == 0 &&
+            target->provider->is_batch)
+            say(out, "name a `queue` that has GPUs in sites/%s.site, or set `gpus_per_node`", site);
         if (veto.cause == VETO_LIMIT)
             say(out,
                 "another %s may allow it; if the limit has changed, "

@@ -133,15 +133,25 @@ static void limit_miss_clause(struct buf *out, const struct target *target,
         return;
     }
     excess_clause(out, target, shape);
-    if (strncmp(veto.name, "cpu", 3) == 0 && queue_threads(target))
+    if (strcmp(veto.name, "cpus") == 0 && queue_threads(target))
         threads_clause(out, target);
+    if (strcmp(veto.name, "cpu-minutes") == 0)
+        buf_printf(out, "; its block would last %s%s",
+                   duration_word(target_need_ms(target, shape)).text,
+                   shape->needs.walltime_ms ? "" : ", unless a `walltime` says that it needs less");
 }
 
-static void nodes_miss_clause(struct buf *out, const struct target *target, struct veto veto)
+static void nodes_miss_clause(struct buf *out, const struct target *target,
+                              const struct shape *shape, struct veto veto)
 {
     struct bound nodes = target_nodes_bound(target);
     needed_clause(out, veto);
     target_clause(out, target);
+    if (veto.have < target_of(target->site, target->site->settings, target->queue).offer.nodes) {
+        buf_printf(out, " has only %" PRId64 " with ", veto.have);
+        size_clause(out, shape->needs.size);
+        return;
+    }
     if (veto.have)
         buf_printf(out, " allows %" PRId64 " a block", veto.have);
     else
@@ -188,7 +198,7 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         attribute_clause(out, &target->offer, veto.name);
         break;
     case VETO_NODES:
-        nodes_miss_clause(out, target, veto);
+        nodes_miss_clause(out, target, shape, veto);
         break;
     case VETO_TOO_SMALL:
         needed_clause(out, veto);
