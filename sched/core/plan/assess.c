@@ -89,7 +89,12 @@ static struct shape *shape_lay_out(struct core *core, struct shape *shape)
 
 struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms)
 {
-    struct shape_key key = { spec->needs, spec->policy, spec->process.grace_ms, estimate_ms };
+    struct shape_key key;
+    memset(&key, 0, sizeof key); /* its padding too, for shape_get */
+    key.needs = spec->needs;
+    key.policy = spec->policy;
+    key.grace_ms = spec->process.grace_ms;
+    key.estimate_ms = estimate_ms;
     return shape_lay_out(core, shape_assessed(core, shape_get(core, key)));
 }
 
