@@ -236,7 +236,12 @@ struct subprocess *subprocess_start(uv_loop_t *loop, const struct subprocess_opt
     uv_read_start((uv_stream_t *)&child->pipes[STDERR_FILENO], on_alloc, on_read);
     if (!child->has_socket) {
         uv_buf_t input = { .base = child->input.data, .len = child->input.len };
-        uv_write(&child->write, (uv_stream_t *)&child->pipes[STDIN_FILENO], &input, 1, on_written);
+        /* Even a write of nothing raises SIGPIPE if the command has ended already. */
+        if (input.len)
+            uv_write(&child->write, (uv_stream_t *)&child->pipes[STDIN_FILENO], &input, 1,
+                     on_written);
+        else
+            close_handle((uv_handle_t *)&child->pipes[STDIN_FILENO]);
         uv_read_start((uv_stream_t *)&child->pipes[STDOUT_FILENO], on_alloc, on_read);
     }
     return child;
