@@ -149,6 +149,19 @@ static void caps_on_all_jobs_bound_the_nodes_and_the_blocks(void **state)
     assert_says(rig_plan(rig, "hpc"), "allows: at most 3 jobs queued or running (a rule)");
 }
 
+static void an_idle_block_that_holds_a_cap_makes_way_at_once(void **state)
+{
+    struct rig *rig = centre(state, LIMIT_USER_SUBMITTED, 1, SLURM "cpus_per_node = 1");
+    rig_job(rig, "small", "walltime = 1m");
+    rig_requests(rig);
+    rig_start_block(rig, 1, 0);
+    rig_job(rig, "long", "walltime = 5h");
+    assert_requests(rig, "");
+    rig_end_attempt(rig, 0, REASON_NONE);
+    rig_pass(rig, 5 * SECOND_MS);
+    assert_requests(rig, "hpc 1x302m");
+}
+
 static void a_budget_is_shared_by_all_blocks(void **state)
 {
     struct rig *rig = centre(state, LIMIT_BUDGET, 300, SLURM);
@@ -546,6 +559,7 @@ int main(void)
         RIG_TEST(a_cap_overrides_cpus_per_node),
         RIG_TEST(part_of_a_node_is_no_help_where_nodes_count_whole),
         RIG_TEST(caps_on_all_jobs_bound_the_nodes_and_the_blocks),
+        RIG_TEST(an_idle_block_that_holds_a_cap_makes_way_at_once),
         RIG_TEST(a_budget_is_shared_by_all_blocks),
         RIG_TEST(a_task_must_fit_one_kind_of_node),
         RIG_TEST(more_memory_takes_more_cpus),

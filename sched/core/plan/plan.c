@@ -260,15 +260,16 @@ static void site_note_needed(struct core *core, struct site *site, const struct 
 }
 
 /* The first tasks that lack a block only because of those that the site has, or NULL. */
-static const struct shape *shape_kept_out(const struct site_plan *plan)
+static const struct shape *shape_kept_out(const struct site_plan *plan, bool *is_capped)
 {
     VEC_FOREACH(demand, &plan->demands) {
         if (demand->veto.cause ||
             demand->covered + demand->ordered >= (double)demand->shape->eligible)
             continue;
         enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
+        *is_capped = hindrance == HINDRANCE_CAP;
         if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
-            hindrance == HINDRANCE_BUDGET || hindrance == HINDRANCE_CAP)
+            hindrance == HINDRANCE_BUDGET || *is_capped)
             return demand->shape;
     }
     return NULL;
@@ -297,14 +298,15 @@ static bool block_is_idle(const struct block *block, int64_t now_ms)
 
 static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
 {
-    const struct shape *shape = shape_kept_out(plan);
+    bool is_capped = false;
+    const struct shape *shape = shape_kept_out(plan, &is_capped);
     if (!shape)
         return;
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
         if (!block_is_idle(block, core->now_ms))
             continue;
-        int64_t when_ms = block_makes_way_ms(block, shape, core->now_ms);
+        int64_t when_ms = is_capped ? core->now_ms : block_makes_way_ms(block, shape, core->now_ms);
         if (when_ms > core->now_ms)
             due_by(&core->due.replan_ms, when_ms);
         else
