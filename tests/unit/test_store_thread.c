@@ -22,8 +22,9 @@ static struct rig {
 
 static void hear(void *context, int status, const struct error *error)
 {
+    char name[64];
     buf_printf(&rig.heard, "%s%s%s ", (const char *)context, status ? ":" : "",
-               status ? uv_err_name(status) : "");
+               status ? uv_err_name_r(status, name, sizeof name) : "");
     assert_true(!status || error->text[0]);
 }
 
