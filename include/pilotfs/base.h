@@ -26,6 +26,12 @@
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 
+/*
+ * Chunks of output come and go by the megabyte, and giving each back would cost its page faults. So
+ * the heap keeps those, and anything larger goes back to the system as soon as it is freed.
+ */
+void heap_set_limits(void);
+
 /* Allocation that aborts when memory runs out. The journal makes that a safe way to fail. */
 void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));

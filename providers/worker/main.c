@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <getopt.h>
-#include <malloc.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -176,9 +175,7 @@ static int worker_run(struct worker_options options)
     }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* Chunks of output come and go by the megabyte; giving each back costs its page faults. */
-    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 2 * WIRE_OUTPUT_WINDOW_BYTES);
+    heap_set_limits();
     worker_open(&worker);
     uv_run(worker.loop, UV_RUN_DEFAULT);
     if (worker.scratch)

@@ -1,9 +1,16 @@
 /* Allocation that cannot fail, growing arrays, and short lists of strings, pairs and amounts. */
 #include "pilotfs/base.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+void heap_set_limits(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+}
 
 static void *checked(void *memory)
 {

@@ -27,6 +27,8 @@ struct kept_file {
 
 int kept_file_write(struct kept_file *file, struct bytes data, uint64_t at);
 int kept_file_sync(struct kept_file *file);
+/* Gives back the memory that a flood of writes has left for the next one. */
+void kept_file_shrink(struct kept_file *file);
 void kept_file_close(struct kept_file *file);
 
 /* Gives how many bytes there were, or a negative errno. The rest of out is zeroed. */

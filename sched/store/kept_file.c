@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define MAX_SPARE_BYTES (16 * MIB)
+#define MAX_RESTING_SPARE_BYTES (256 * KIB)
 
 struct stretch {
     uint64_t at;
@@ -93,6 +94,12 @@ int kept_file_sync(struct kept_file *file)
         file_forget_all(file);
     file->may_have_lost = file->has_lost = status;
     return status;
+}
+
+void kept_file_shrink(struct kept_file *file)
+{
+    if (file->spare.cap > MAX_RESTING_SPARE_BYTES)
+        buf_free(&file->spare);
 }
 
 void kept_file_close(struct kept_file *file)
