@@ -70,6 +70,7 @@ struct db_files {
 int db_files_create(int directory, const char *name); /* an empty database with room for sums */
 void db_files_register(struct db_files *files, enum page_checking checking);
 void db_sync(struct db *db);
+void db_shrink(struct db *db);
 
 /* ---- db.c ---- */
 

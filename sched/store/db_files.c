@@ -278,6 +278,10 @@ void db_sync(struct db *db)
     struct kept_file *log = db->status ? NULL : db->files.log;
     if (log && file_sync(&CONTAINER_OF(log, struct db_file, kept)->base, 0) != SQLITE_OK)
         db_fail(db, errno, "sync");
-    else if (log)
-        kept_file_shrink(log);
+}
+
+void db_shrink(struct db *db)
+{
+    if (db->files.log)
+        kept_file_shrink(db->files.log);
 }

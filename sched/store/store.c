@@ -19,6 +19,7 @@
 #include <uv.h>
 
 #define SYNC_DELAY_MS 500
+#define REST_MS 100 /* with no commit for so long after a sync, a flood is over */
 #define RETRY_MS 250
 
 /* Workers keep output until it is synced, and stop sending at a few times as much. */
@@ -89,8 +90,8 @@ struct store_thread {
     uint64_t census[STATE_COUNT];
     bool has_census, is_census_unwritten;
 
-    int64_t sync_at_ms, tidy_at_ms; /* NEVER_MS while there is no need */
-    int trouble;                    /* of the last commit, sync or renewal, until a retry works */
+    int64_t sync_at_ms, tidy_at_ms, shrink_at_ms; /* NEVER_MS while there is no need */
+    int trouble; /* of the last commit, sync or renewal, until a retry works */
     bool is_sync_failing;
     struct error trouble_error;
     int64_t retry_at_ms;
@@ -248,6 +249,7 @@ static void thread_read(struct store_thread *thread)
 static void thread_sync_all(struct store_thread *thread)
 {
     thread->sync_at_ms = NEVER_MS;
+    thread->shrink_at_ms = thread->now_ms + REST_MS;
     thread->is_census_unwritten |= thread->has_census && thread->journal->is_ahead;
     if (!thread->trouble)
         generation_advance(thread->journal);
@@ -266,6 +268,13 @@ static void thread_tidy(struct store_thread *thread)
         thread->tidy_at_ms = status ? thread->now_ms + LEASE_RENEW_MS : NEVER_MS;
 }
 
+static void thread_shrink(struct store_thread *thread)
+{
+    thread->shrink_at_ms = NEVER_MS;
+    if (!thread->journal->is_unsynced)
+        db_shrink(&thread->journal->db);
+}
+
 static void thread_sync_or_tidy(struct store_thread *thread)
 {
     int64_t soon_ms = thread->now_ms + SYNC_DELAY_MS;
@@ -275,6 +284,8 @@ static void thread_sync_or_tidy(struct store_thread *thread)
         thread_sync(thread);
     else if (thread->now_ms >= thread->tidy_at_ms)
         thread_tidy(thread);
+    else if (thread->now_ms >= thread->shrink_at_ms)
+        thread_shrink(thread);
     if (thread->journal->is_untidy && thread->tidy_at_ms == NEVER_MS)
         thread->tidy_at_ms = soon_ms;
     if (thread->journal->is_unsynced || (thread->journal->is_ahead && !thread->trouble))
@@ -288,7 +299,7 @@ static int64_t thread_next_duty_ms(const struct store_thread *thread)
     if (!STAILQ_EMPTY(&thread->reads))
         return 0;
     int64_t renew_at_ms = thread->journal->lease.renewed_ms + LEASE_RENEW_MS;
-    return MIN(MIN(thread->sync_at_ms, thread->tidy_at_ms),
+    return MIN(MIN(thread->sync_at_ms, MIN(thread->tidy_at_ms, thread->shrink_at_ms)),
                thread->trouble ? thread->retry_at_ms : renew_at_ms);
 }
 
@@ -352,6 +363,7 @@ static void store_thread_main(void *context)
         .answers = STAILQ_HEAD_INITIALIZER(thread.answers),
         .reads = STAILQ_HEAD_INITIALIZER(thread.reads),
         .sync_at_ms = NEVER_MS,
+        .shrink_at_ms = NEVER_MS,
         .tidy_at_ms = NEVER_MS,
     };
     journal_keep_reserve(thread.journal);
