@@ -1,5 +1,6 @@
 """Matching costs nothing while nothing changes, however much goes on in another mount."""
 import os
+import select
 import time
 from pathlib import Path
 
@@ -23,13 +24,22 @@ def test_quiet(bare_mount):
     wakeups, events = worker.status["wakeups"], mount.read("events")
     pids = mount.pid, worker.status["pid"]
     first_seen = {}
+    asleep_since = table_changed = 0
 
     def have_slept():
-        used = sum(map(cpu_ns, pids))
-        return time.monotonic() - first_seen.setdefault(used, time.monotonic()) > 3
+        nonlocal asleep_since, table_changed
+        used, now = sum(map(cpu_ns, pids)), time.monotonic()
+        if select.select([], [], [table], 0)[2]:
+            table_changed = now
+        if not first_seen or (used not in first_seen and now - table_changed > 0.2):
+            asleep_since = now
+        first_seen.setdefault(used, now)
+        return now - asleep_since > 3
 
-    # Only the lease, every 5 s, and a heartbeat, every 30 s, may wake them.
-    until(have_slept, "3 s in which neither the mount nor its worker uses any CPU")
+    # Only the lease, every 5 s, a heartbeat, every 30 s, and a change in the table of mounts, which
+    # other tests make and which might be a lazy unmount, may wake them.
+    with open("/proc/self/mounts", "rb") as table:
+        until(have_slept, "3 s in which neither the mount nor its worker uses any CPU")
     assert min(first_seen) > 0, "the kernel counts no CPU time"
     assert max(first_seen) - min(first_seen) < 100e6, "they were busy before they slept"
     assert (worker.status["wakeups"], mount.read("events")) == (wakeups, events)
