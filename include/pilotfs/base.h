@@ -28,9 +28,10 @@
 
 /*
  * Chunks of output come and go by the megabyte, and giving each back would cost its page faults. So
- * the heap keeps those, and anything larger goes back to the system as soon as it is freed.
+ * the heap keeps up to kept_bytes of those, and anything larger goes back to the system as soon as
+ * it is freed.
  */
-void heap_set_limits(void);
+void heap_set_limits(int kept_bytes);
 
 /* Allocation that aborts when memory runs out. The journal makes that a safe way to fail. */
 void *xmalloc(size_t size) __attribute__((returns_nonnull));

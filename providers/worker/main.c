@@ -175,7 +175,7 @@ static int worker_run(struct worker_options options)
     }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    heap_set_limits();
+    heap_set_limits(2 * WIRE_OUTPUT_WINDOW_BYTES);
     worker_open(&worker);
     uv_run(worker.loop, UV_RUN_DEFAULT);
     if (worker.scratch)

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-void heap_set_limits(void)
+void heap_set_limits(int kept_bytes)
 {
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, kept_bytes);
 }
 
 static void *checked(void *memory)

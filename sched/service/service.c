@@ -111,7 +111,7 @@ static void spools_collected(void *service)
 static void service_start(struct service *service, struct journal *journal, bool with_local)
 {
     bool is_new = !journal || journal_is_new(journal);
-    heap_set_limits();
+    heap_set_limits(2 * WIRE_OUTPUT_WINDOW_BYTES);
     if (journal)
         service->store = store_start(service->loop, journal, trouble_changed, service);
     turns_begin(service);

@@ -275,7 +275,7 @@ static void thread_shrink(struct store_thread *thread)
         db_shrink(&thread->journal->db);
 }
 
-static void thread_sync_or_tidy(struct store_thread *thread)
+static void thread_do_what_is_due(struct store_thread *thread)
 {
     int64_t soon_ms = thread->now_ms + SYNC_DELAY_MS;
     if (thread->now_ms >= thread->sync_at_ms)
@@ -374,7 +374,7 @@ static void store_thread_main(void *context)
         thread_post(&thread, false);
         thread_read(&thread);
         thread_post(&thread, false);
-        thread_sync_or_tidy(&thread);
+        thread_do_what_is_due(&thread);
         thread_post(&thread, false);
     }
     thread_finish(&thread);
