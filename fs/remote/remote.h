@@ -1,0 +1,95 @@
+/*
+ * The tree over the link: a blocking client, for commands.
+ *
+ * A QUEUE is a mount's path or its state directory. Paths here are within the tree, such as
+ * "jobs/a/why", and "" is its root. Each call is one round trip, and dials if it has to. It returns
+ * 0, or a negative errno and a sentence that can be printed as it is:
+ *
+ *   -ENOTCONN    the scheduler is away, and the call has done nothing
+ *   -ECONNRESET  it went away before it answered, so the call may have been carried out
+ *   -EINTR       see remote_set_interrupt
+ *   any other    the tree's own, as through a mount; the sentence is the one in `errors`
+ */
+#ifndef FS_REMOTE_REMOTE_H
+#define FS_REMOTE_REMOTE_H
+
+#include "pilotfs/base.h"
+
+#include <signal.h>
+
+struct remote;
+
+/* Neither dials. The second takes a path in a QUEUE, and gives the part within it, to be freed. */
+int remote_open(const char *queue, struct remote **remote, struct error *error);
+int remote_open_at(const char *path, struct remote **remote, char **within, struct error *error);
+void remote_close(struct remote *remote); /* NULL is fine */
+
+const char *remote_root(const struct remote *remote); /* the QUEUE as an absolute path */
+const char *remote_state_directory(const struct remote *remote);
+
+/*
+ * How long a call waits for a scheduler that is away, or NEVER_MS; at first, not at all. A call
+ * that waits for over a second says so on stderr.
+ */
+void remote_set_patience(struct remote *remote, int64_t patience_ms);
+
+/* Calls fail with -EINTR while *flag is set, as by a signal's handler. It may be NULL. */
+void remote_set_interrupt(struct remote *remote, const volatile sig_atomic_t *flag);
+
+/* ---- Reading. Links are followed. ---- */
+
+enum entry_type {
+    ENTRY_FILE,
+    ENTRY_FOLDER,
+    ENTRY_LINK,
+};
+
+int remote_type(struct remote *remote, const char *path, enum entry_type *type,
+                struct error *error);
+
+/* In the tree's order, without "." and "..". each must not call the remote. */
+typedef void remote_entry_fn(void *context, const char *name, enum entry_type type);
+int remote_list(struct remote *remote, const char *path, remote_entry_fn *each, void *context,
+                struct error *error);
+
+/* Appends a file from offset to its end, all from one snapshot. */
+int remote_read(struct remote *remote, const char *path, uint64_t offset, struct buf *out,
+                struct error *error);
+
+/* The same, a piece at a time. take returns 0, or a negative errno that ends the call. */
+typedef int remote_piece_fn(void *context, struct bytes piece);
+int remote_stream(struct remote *remote, const char *path, uint64_t offset, remote_piece_fn *take,
+                  void *context, struct error *error);
+
+/* As `tail -f` from its start, until the job or task that holds the file has ended. */
+int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take, void *context,
+                  struct error *error);
+
+/* Gives the word in FOLDER/wait, such as "done", or -ETIMEDOUT. timeout_ms may be NEVER_MS. */
+int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
+                struct error *error);
+
+/* ---- Changing. A job gets this process's directory, environment, umask and limits. ---- */
+
+/* Verbs to a ctl, or the whole of a job file or site file. */
+int remote_write(struct remote *remote, const char *path, struct bytes text, struct error *error);
+int remote_remove(struct remote *remote, const char *path, struct error *error);
+
+struct submission {
+    const char *name, *suffix; /* "a" and ".job". If the name is taken, it gets a-2 and so on. */
+    struct bytes text;
+    const struct pairs *changes;  /* keys that win over the text, or NULL */
+    const struct pairs *siblings; /* a dependency's name, and the job that it means; or NULL */
+    char *const *environment;     /* in place of this process's, or NULL */
+    const char *program;          /* what `env_from` names; NULL for "pilotfs" */
+};
+
+/*
+ * Gives the job's name, to be freed, once the job survives a crash. If the answer is lost it asks
+ * again, for a minute at least, and the job is still made only once. A text that is not valid
+ * fails with -EINVAL and leaves an invalid job, so check it first.
+ */
+int remote_submit(struct remote *remote, const struct submission *submission, char **name,
+                  struct error *error);
+
+#endif
