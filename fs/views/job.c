@@ -195,6 +195,8 @@ static void status_show(const struct view_context *ctx, const struct history *hi
                        &facts);
         count_facts_add(ctx, &facts);
         request_facts_add(ctx, history, &facts);
+        fact_count(&facts, "slurm_id",
+                   nonzero(is_task_view(ctx) ? ctx->task.slurm_id : ctx->job.slurm_id));
     }
     facts_end(&facts);
 }

@@ -109,6 +109,7 @@ struct effect {
     union {
         struct {
             int64_t index;
+            uint32_t slurm_id, slurm_array_id;
             int64_t walltime_ms; /* 0: none. Less than the job's if it was trimmed to fit. */
             int64_t begun_ms;    /* when the job was submitted, or all of it last started over */
             uint64_t gpus;       /* bit i: the worker's i-th GPU; the same on every node */
@@ -170,6 +171,7 @@ struct submission {
     enum suffix suffix;
     struct file_facts file;
     int64_t submitted_ms;
+    uint32_t slurm_id; /* from core_new_slurm_ids; with 0, the core gives it its ids */
     struct writer writer;
     const char *cwd;             /* where it runs; may be NULL */
     const struct job_spec *spec; /* NULL if the file is not valid */
@@ -185,6 +187,7 @@ struct submission {
 };
 
 uint32_t core_new_job_id(struct core *core);
+uint32_t core_new_slurm_ids(struct core *core, uint32_t tasks); /* gives the first */
 
 /*
  * Adds a run that has been stored, in place of whatever run the job had. It is held as "being

@@ -12,6 +12,7 @@
 
 struct job_info {
     uint32_t id;
+    uint32_t slurm_id; /* of an array, this is also the id of its last task */
     uint64_t run, previous;
     uint64_t next_previous; /* what previous would be if the job were written again now */
     const char *name;
@@ -43,6 +44,9 @@ bool core_job_named(const struct core *core, const char *name, struct job_info *
 bool core_job_after(const struct core *core, uint32_t id, struct job_info *info);
 bool core_run(const struct core *core, uint64_t run, struct job_info *info); /* or a previous */
 
+/* The job, and the task in it, that has this slurm_id. */
+bool core_find_slurm_id(const struct core *core, uint32_t slurm_id, uint32_t *job, uint32_t *task);
+
 /* A current run's each_line file. */
 struct list_info {
     uint64_t run, ticket; /* the ticket moves when a reading that is under way would be wrong */
@@ -66,6 +70,7 @@ struct attempt_info {
 
 struct task_info {
     int64_t index;
+    uint32_t slurm_id;
     enum state state;
     enum reason reason;
     uint32_t attempts, preemptions; /* attempts is also the number of the latest */

@@ -104,6 +104,18 @@ static inline uint32_t run_job(uint64_t run)
 /* A "task" number is a position in the job, from 0; its "index" is the number that users see. */
 #define ALL_TASKS UINT32_MAX
 
+/*
+ * The ids that Slurm's commands know jobs and tasks by. Slurm's own are below 2^26, and in a
+ * federation have the cluster's number above that, so only a fifteenth cluster would reach these.
+ */
+#define SLURM_ID_FIRST UINT32_C(1000000001)
+#define SLURM_ID_LAST UINT32_C(4200000000)
+
+static inline bool slurm_id_is_ours(uint64_t id)
+{
+    return id >= SLURM_ID_FIRST && id <= SLURM_ID_LAST;
+}
+
 struct attempt_id {
     uint64_t run;
     uint32_t task;

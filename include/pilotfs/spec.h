@@ -7,6 +7,7 @@
 #define PILOTFS_SPEC_H
 
 #include "pilotfs/life.h"
+#include "pilotfs/slurm_options.h"
 
 #define MAX_SPEC_BYTES MIB
 #define MAX_LIST_BYTES GIB
@@ -68,6 +69,12 @@ struct ranks {
     int gpus;             /* over all; 0: GPUs are asked for by the node */
 };
 
+/* Who pays for a block and what its nodes are, as an #SBATCH line names them. NULL: the site's. */
+struct route {
+    char *account, *qos, *reservation, *cluster;
+    char *constraint, *gpu_type;
+};
+
 /* What a task asks of a worker. */
 struct needs {
     int64_t walltime_ms; /* 0: none */
@@ -76,6 +83,7 @@ struct needs {
     struct ranks ranks;           /* if there are any, the core chooses nodes, and size follows */
     struct strings sites, queues; /* empty: any */
     char *partition;              /* from #SBATCH: as queues, but only if some site has it */
+    struct route route;
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
     struct amounts limit;
@@ -106,6 +114,8 @@ struct sbatch_spec {
      */
     char *input, *output, *error;
     bool append; /* to output and error, which are otherwise truncated */
+
+    struct slurm_options options; /* all that are in force, each once */
 };
 
 struct sbatch_facts {

@@ -39,6 +39,7 @@ struct source {
     enum suffix suffix;
     struct file_facts file;
     int64_t submitted_ms;
+    uint32_t slurm_id;   /* 0 in a source of format 1 */
     const char *problem; /* NULL if it is valid */
     const char *cwd;     /* may be NULL */
     bool is_whole;       /* it came by a rename, so no close is awaited */

@@ -109,11 +109,12 @@ struct welcome {
 struct start {
     uint64_t launch;
     int64_t index;
-    const char *item;    /* the line of a command list or of each_line; else NULL */
-    int64_t walltime_ms; /* 0: none */
-    uint64_t gpus;       /* bit i: the worker's i-th GPU */
-    const char *hosts;   /* for several nodes, their names, one a line; else NULL */
-    struct bytes ticket; /* made by the hub; empty unless there are files to stage */
+    uint32_t slurm_id, slurm_array_id; /* the task's, and its job's */
+    const char *item;                  /* the line of a command list or of each_line; else NULL */
+    int64_t walltime_ms;               /* 0: none */
+    uint64_t gpus;                     /* bit i: the worker's i-th GPU */
+    const char *hosts;                 /* for several nodes, their names, one a line; else NULL */
+    struct bytes ticket;               /* made by the hub; empty unless there are files to stage */
 };
 
 struct output {

@@ -30,6 +30,7 @@ void core_free(struct core *core)
     while (!RB_EMPTY(&core->settings))
         settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
     free(core->reviews.items);
+    free(core->id_index.items);
     free(core->reruns.items);
     free(core->announcements.items);
     free(core->effects.items);

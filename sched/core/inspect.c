@@ -39,6 +39,7 @@ static bool job_describe(const struct job *job, struct job_info *info)
     *info = (struct job_info){
         .id = job->base.id,
         .run = job->run,
+        .slurm_id = job->slurm_id,
         .previous = previous ? previous->run : 0,
         .name = job->name,
         .suffix = job->suffix,
@@ -94,6 +95,13 @@ bool core_run(const struct core *core, uint64_t run, struct job_info *info)
     return job_describe(job_of_run(core, run), info);
 }
 
+bool core_find_slurm_id(const struct core *core, uint32_t slurm_id, uint32_t *job, uint32_t *task)
+{
+    const struct job *found = job_with_slurm_id(core, slurm_id, task);
+    *job = found ? found->base.id : 0;
+    return found;
+}
+
 bool core_task(const struct core *core, uint64_t run, uint32_t position, struct task_info *info)
 {
     const struct job *job = job_of_run(core, run);
@@ -104,6 +112,7 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
         return false;
     *info = (struct task_info){
         .index = indexes_at(tasks_indexes(job), position),
+        .slurm_id = slurm_id_of(job, position),
         .state = task.state,
         .reason = task.state == STATE_RUNNING ? REASON_NONE : task.reason,
         .attempts = task.attempts,

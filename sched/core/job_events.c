@@ -8,6 +8,11 @@ uint32_t core_new_job_id(struct core *core)
     return ++edit_counters(core)->last_job;
 }
 
+uint32_t core_new_slurm_ids(struct core *core, uint32_t tasks)
+{
+    return slurm_ids_take(core, tasks);
+}
+
 static void job_take_name(struct core *core, struct job *job, const char *name)
 {
     string_replace(&job->name, name);
@@ -24,6 +29,7 @@ static struct job *job_create(struct core *core, const struct submission *submis
     job->run = submission->run;
     job->suffix = submission->suffix;
     job->stored.file = submission->file;
+    job->stored.slurm_id = submission->slurm_id;
     job->submitted_ms = submission->submitted_ms;
     job->writer = submission->writer.process;
     job->entry = (struct queue_entry){ .job = job, .task = ALL_TASKS };
@@ -56,6 +62,8 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     core->jobs_being_written++;
     object_add(core, &core->jobs, &job->base);
     job_take_name(core, job, submission->name);
+    if (!core->is_restoring)
+        slurm_ids_attach(core, job);
     job->is_whole = submission->is_whole;
     if (job->is_whole && !core->is_restoring)
         core_job_close(core, now_ms, job->run, false);

@@ -192,6 +192,8 @@ static void start_send(struct service *service, const struct pending_effect *pen
         .kind = MESSAGE_START,
         .attempt = effect->attempt,
         .start.index = effect->start.index,
+        .start.slurm_id = effect->start.slurm_id,
+        .start.slurm_array_id = effect->start.slurm_array_id,
         .start.item = pending->item,
         .start.walltime_ms = effect->start.walltime_ms,
         .start.gpus = effect->start.gpus,

@@ -139,6 +139,8 @@ static void save_propose(struct job_save *save)
         source->is_list_cut =
             list_may_be_cut(save->spec.each_line ? source->each_line : source->text);
     }
+    source->slurm_id = core_new_slurm_ids(service_edit_core(service),
+                                          save->verdict ? 1 : indexes_size(&save->spec.indexes));
     writes_put_source(store_writes(service->store), source, save_committed, save);
     service_wake(service);
 }

@@ -15,6 +15,8 @@ static int changes_apply(const struct pair *changes, size_t count, struct job_sp
     for (size_t i = 0; i < count && rc == 0; i++) {
         struct setting setting = { 0 };
         struct bytes entry;
+        if (strcmp(changes[i].name, SBATCH_CHANGE) == 0)
+            continue;
         rc = key_resolve(&job_keys, bytes_of(changes[i].name), &setting.key, &entry, error);
         if (rc == 0)
             rc = settings_add(&settings, setting, entry, bytes_of(changes[i].value), error);
@@ -68,8 +70,8 @@ static void note_late_directive(struct bytes script, struct job_spec *spec)
     }
 }
 
-static int text_read(enum suffix suffix, struct bytes text, struct key_settings *settings,
-                     struct job_spec *spec, struct error *error)
+static int text_read(enum suffix suffix, struct bytes text, const struct pairs *changes,
+                     struct key_settings *settings, struct job_spec *spec, struct error *error)
 {
     int rc;
     if (suffix == SUFFIX_JOB) {
@@ -87,7 +89,9 @@ static int text_read(enum suffix suffix, struct bytes text, struct key_settings 
             return error_at(error, line_number_at(text, dos), EINVAL,
                             "this line has a DOS line break (CRLF) and the first has not: "
                             "convert the script, as dos2unix does");
-        rc = rc < 0 ? rc : sbatch_read(text, spec, error);
+        rc = rc < 0 ? rc
+                    : sbatch_read(text, changes ? pairs_get(changes, SBATCH_CHANGE) : NULL, spec,
+                                  error);
     }
     if (rc < 0)
         return rc;
@@ -170,7 +174,7 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
     pthread_once(&once, defaults_parse);
     *spec = defaults;
     struct key_settings settings = { 0 };
-    int rc = text_read(suffix, text, &settings, spec, error);
+    int rc = text_read(suffix, text, changes, &settings, spec, error);
     if (rc == 0)
         rc = settings_apply(&job_keys, &settings, 0, spec, error);
     if (rc == 0 && changes && changes->count)
@@ -208,10 +212,7 @@ void job_spec_free(struct job_spec *spec)
     free(spec->needs.partition);
     free(spec->indexes.items);
     strings_free(&spec->inherit_only);
-    free(spec->sbatch.job_name);
-    free(spec->sbatch.input);
-    free(spec->sbatch.output);
-    free(spec->sbatch.error);
+    sbatch_free(spec);
     strings_free(&spec->notes);
     *spec = (struct job_spec){ 0 };
 }

@@ -1,10 +1,8 @@
-/*
- * Reads #SBATCH lines as sbatch does: their words form one command line for getopt_long. That
- * function keeps global state, so its rules are spelled out here.
- */
+/* Reads #SBATCH lines as sbatch does: their words form one command line. */
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define DIRECTIVE "#SBATCH"
@@ -93,113 +91,101 @@ static void ranks_yield_to_keys(struct needs *needs)
 
 /* ---- Reading the lines ---- */
 
-struct scanner {
-    struct lines lines;
-    struct bytes rest; /* of the current directive */
-    struct buf word;
-    struct sbatch_request request;
-    struct strings ignored;
-    struct error *error;
+struct directives {
+    struct strings words;
+    VEC(int) lines; /* of each word */
 };
 
-/* Returns 1 with the next word, 0 at the script's first command, or a negative errno. */
-static int scanner_next(struct scanner *scanner)
+/* They end at the script's first command. */
+static int directives_read(struct bytes script, struct directives *directives, bool *has_any,
+                           struct error *error)
 {
-    int rc;
-    while ((rc = word_next(&scanner->rest, DIALECT_SBATCH, &scanner->word, scanner->error)) == 0) {
-        struct bytes line;
-        struct lines ahead = scanner->lines;
-        do {
-            if (!lines_next(&ahead, &line) || line_is_command(line))
-                return 0;
-        } while (!bytes_start_with(line, DIRECTIVE));
-        scanner->lines = ahead;
-        scanner->rest = bytes_after(line, strlen(DIRECTIVE));
-        scanner->request.spec->sbatch.wanted = true;
-    }
-    return rc;
-}
-
-/* value is what was joined to the option, or NULL. */
-static int option_take(struct scanner *scanner, const struct sbatch_option *option,
-                       const char *value)
-{
-    struct error *error = scanner->error;
-    if (option->instead)
-        return error_set(error, EINVAL, "#SBATCH --%s cannot be honoured within a block: %s",
-                         option->name, option->instead);
-    if (value && option->argument == ARGUMENT_NONE)
-        return error_set(error, EINVAL, "#SBATCH --%s takes no value", option->name);
-    if (!value && option->argument == ARGUMENT_REQUIRED) {
-        int found = scanner_next(scanner);
-        if (found <= 0)
-            return found ? found
-                         : error_set(error, EINVAL, "#SBATCH --%s needs a value", option->name);
-        value = buf_text(&scanner->word);
-    }
-    if (!option->apply && !strings_has(&scanner->ignored, option->name))
-        strings_add(&scanner->ignored, option->name);
-    scanner->request.option = option;
-    int rc = option->apply ? option->apply(&scanner->request, value, error) : 0;
-    return rc < 0 ? error_set(error, -rc, "#SBATCH --%s: %s", option->name, error->text) : 0;
-}
-
-static int long_option_take(struct scanner *scanner, const char *word)
-{
-    const char *name = word + 2, *equals = strchr(name, '=');
-    size_t len = strcspn(name, "=");
-    const struct sbatch_option *found = NULL, *rival = NULL;
-    for (const struct sbatch_option *option = sbatch_options; option->name; option++) {
-        if (strncmp(option->name, name, len) != 0)
+    struct lines lines = { .rest = script };
+    for (struct bytes line; lines_next(&lines, &line) && !line_is_command(line);) {
+        if (!bytes_start_with(line, DIRECTIVE))
             continue;
-        rival = option->name[len] ? found : NULL;
-        found = option;
-        if (!option->name[len])
-            break;
-    }
-    struct quoted quoted = quote_bytes((struct bytes){ word, len + 2 });
-    if (!found)
-        return error_set(scanner->error, EINVAL, "#SBATCH has no option %s", quoted.text);
-    if (rival)
-        return error_set(scanner->error, EINVAL, "#SBATCH %s is ambiguous: it may be --%s or --%s",
-                         quoted.text, rival->name, found->name);
-    return option_take(scanner, found, equals ? equals + 1 : NULL);
-}
-
-static int short_options_take(struct scanner *scanner, const char *word)
-{
-    for (const char *letter = word + 1; *letter; letter++) {
-        const struct sbatch_option *option = sbatch_options;
-        while (option->name && option->letter != *letter)
-            option++;
-        if (!option->name)
-            return error_set(scanner->error, EINVAL, "#SBATCH has no option %s", quote(word).text);
-        bool takes_rest = option->argument != ARGUMENT_NONE;
-        int rc = option_take(scanner, option, takes_rest && letter[1] ? letter + 1 : NULL);
-        if (rc < 0 || takes_rest)
+        *has_any = true;
+        int rc = words_split_as(bytes_after(line, strlen(DIRECTIVE)), DIALECT_SBATCH,
+                                &directives->words, error);
+        if (rc < 0) {
+            error->line = lines.number;
             return rc;
+        }
+        while (directives->lines.count < directives->words.count)
+            *VEC_PUSH(&directives->lines) = lines.number;
     }
     return 0;
 }
 
-static int options_take(struct scanner *scanner)
+/* Adds the options to the spec's, where each has the number of its line, if any, for its word. */
+static int options_gather(const struct directives *directives, struct job_spec *spec,
+                          struct error *error)
 {
-    int rc;
-    while ((rc = scanner_next(scanner)) > 0) {
-        const char *word = buf_text(&scanner->word);
-        if (names_include("hetjob packjob", bytes_of(word)))
-            rc = error_set(scanner->error, EINVAL, "a heterogeneous job cannot run within a block");
-        else if (word[0] != '-' || !word[1])
-            rc = error_set(scanner->error, EINVAL, "#SBATCH expects an option, not %s",
-                           quote(word).text);
-        else if (word[1] == '-')
-            rc = long_option_take(scanner, word);
-        else
-            rc = short_options_take(scanner, word);
-        if (rc < 0)
-            break;
+    struct slurm_options given = { 0 };
+    const int *lines = directives->lines.items;
+    int used = slurm_options_parse(SLURM_SBATCH, directives->words.items, &given, error);
+    if (used >= 0 && (size_t)used < directives->words.count) {
+        const char *word = directives->words.items[used];
+        used =
+            names_include("hetjob packjob :", bytes_of(word))
+                ? error_at(error, used + 1, EINVAL,
+                           "asks for a heterogeneous job, which cannot run within a block")
+                : error_at(error, used + 1, EINVAL, "expects an option, not %s", quote(word).text);
     }
+    if (used < 0) {
+        struct error cause = *error;
+        error_at(error, lines ? lines[cause.line - 1] : 0, -used, "%s %s",
+                 lines ? DIRECTIVE : "sbatch", cause.text);
+    }
+    VEC_FOREACH(option, &given) {
+        slurm_options_drop(&spec->sbatch.options, option->name);
+        option->word = lines ? lines[option->word] : 0;
+        *VEC_PUSH(&spec->sbatch.options) = *option;
+    }
+    free(given.items);
+    return MIN(used, 0);
+}
+
+static int options_read(struct bytes script, const char *command_line, struct job_spec *spec,
+                        struct error *error)
+{
+    struct directives own = { 0 }, outer = { 0 };
+    int rc = directives_read(script, &own, &spec->sbatch.wanted, error);
+    rc = rc ?: options_gather(&own, spec, error);
+    if (rc == 0 && command_line)
+        rc = words_split(command_line, &outer.words, error) ?: options_gather(&outer, spec, error);
+    strings_free(&own.words);
+    strings_free(&outer.words);
+    free(own.lines.items);
     return rc;
+}
+
+static int option_apply(struct sbatch_request *request, const struct slurm_option *option,
+                        struct error *error)
+{
+    const struct sbatch_meaning *meaning = request->option = sbatch_meaning_of(option->name);
+    const char *origin = option->word ? DIRECTIVE " " : "";
+    struct error cause;
+    if (meaning->instead)
+        return error_at(error, option->word, EINVAL, "%s--%s cannot be honoured within a block: %s",
+                        origin, option->name, meaning->instead);
+    int rc = meaning->apply ? meaning->apply(request, option->value, &cause) : 0;
+    return rc < 0
+               ? error_at(error, option->word, -rc, "%s--%s: %s", origin, option->name, cause.text)
+               : 0;
+}
+
+static void note_idle_options(struct job_spec *spec)
+{
+    struct buf names = { 0 };
+    int count = 0;
+    VEC_FOREACH(option, &spec->sbatch.options)
+        if (!sbatch_meaning_of(option->name)->apply)
+            buf_printf(&names, "%s--%s", count++ ? ", " : "", option->name);
+    if (count)
+        *VEC_PUSH(&spec->notes) = xasprintf("#SBATCH %s %s no effect within a block.", names.data,
+                                            count == 1 ? "has" : "have");
+    buf_free(&names);
 }
 
 static const char *why_line_is_ignored(struct bytes line, bool is_late)
@@ -230,26 +216,36 @@ static void note_ignored_line(struct bytes script, struct job_spec *spec)
         *VEC_PUSH(&spec->notes) = xasprintf("Line %d is ignored: %s.", lines.number, cause);
 }
 
-int sbatch_read(struct bytes script, struct job_spec *spec, struct error *error)
+int sbatch_read(struct bytes script, const char *command_line, struct job_spec *spec,
+                struct error *error)
 {
-    struct scanner scanner = { .lines.rest = script, .request.spec = spec, .error = error };
-    int rc = options_take(&scanner);
-    if (rc == 0)
-        rc = sbatch_request_finish(&scanner.request, error);
+    struct sbatch_request request = { .spec = spec };
+    struct sbatch_spec *sbatch = &spec->sbatch;
+    int rc = options_read(script, command_line, spec, error), last_line = 0;
+    VEC_FOREACH(option, &sbatch->options) {
+        rc = rc ?: option_apply(&request, option, error);
+        last_line = option->word;
+    }
     if (rc < 0)
-        error->line = scanner.lines.number;
-
-    struct buf names = { 0 };
-    VEC_FOREACH(name, &scanner.ignored)
-        buf_printf(&names, "%s--%s", names.len ? ", " : "", *name);
-    if (names.len)
-        *VEC_PUSH(&spec->notes) = xasprintf("#SBATCH %s %s no effect within a block.", names.data,
-                                            scanner.ignored.count == 1 ? "has" : "have");
-    buf_free(&names);
+        return rc;
+    if ((rc = sbatch_request_finish(&request, error)) < 0)
+        error->line = last_line;
+    sbatch->wanted |= command_line != NULL;
+    if (command_line && !sbatch->output)
+        sbatch->output = xstrdup(spec->is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
+    note_idle_options(spec);
     note_ignored_line(script, spec);
-    strings_free(&scanner.ignored);
-    buf_free(&scanner.word);
     return rc;
+}
+
+void sbatch_free(struct job_spec *spec)
+{
+    free(spec->needs.route.gpu_type);
+    free(spec->sbatch.job_name);
+    free(spec->sbatch.input);
+    free(spec->sbatch.output);
+    free(spec->sbatch.error);
+    slurm_options_free(&spec->sbatch.options);
 }
 
 void sbatch_yield_to_keys(struct job_spec *spec)

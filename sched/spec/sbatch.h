@@ -4,8 +4,10 @@
 
 #include "sched/spec/text.h"
 
-/* Applies them to spec, which has its defaults. */
-int sbatch_read(struct bytes script, struct job_spec *spec, struct error *error);
+/* Applies them to spec, which has its defaults. command_line is that of `sbatch`, or NULL. */
+int sbatch_read(struct bytes script, const char *command_line, struct job_spec *spec,
+                struct error *error);
+void sbatch_free(struct job_spec *spec);
 
 /* Drops what the job's own keys have since overridden. */
 void sbatch_yield_to_keys(struct job_spec *spec);
@@ -13,28 +15,21 @@ void sbatch_yield_to_keys(struct job_spec *spec);
 /* What has been asked so far. Counts are 0 until they are given. */
 struct sbatch_request {
     struct job_spec *spec;
-    const struct sbatch_option *option; /* the one being applied */
+    const struct sbatch_meaning *option; /* the one being applied */
     int nodes, gpus_in_all, gpus_per_node;
     bool has_mem;
 };
 
-enum sbatch_argument {
-    ARGUMENT_REQUIRED,
-    ARGUMENT_OPTIONAL,
-    ARGUMENT_NONE,
-};
-
 /* With neither apply nor instead, an option does nothing here, and `why` says so. */
-struct sbatch_option {
+struct sbatch_meaning {
     const char *name;
-    char letter;
-    enum sbatch_argument argument;
+
     int (*apply)(struct sbatch_request *request, const char *value, struct error *error);
     const char *instead; /* it is refused, with this advice */
     size_t offset;       /* in struct job_spec, where options share an apply */
     int max;
 };
 
-extern const struct sbatch_option sbatch_options[]; /* it ends with one that has no name */
+const struct sbatch_meaning *sbatch_meaning_of(const char *name);
 
 #endif

@@ -7,7 +7,6 @@
 #include <strings.h>
 
 #define MAX_EXPORTS 1000
-#define MAX_GRES 100
 
 static void *option_field(const struct sbatch_request *request)
 {
@@ -18,18 +17,7 @@ static void *option_field(const struct sbatch_request *request)
 
 static int apply_time(struct sbatch_request *request, const char *value, struct error *error)
 {
-    struct clock clock;
-    int64_t ms = 0;
-    if (clock_parse(value, &clock))
-        ms = clock_ms(&clock, clock.days >= 0 || clock.count == 3 ? HOUR_MS : MINUTE_MS);
-    else if (strcmp(value, "-1") != 0 && !names_include("infinite unlimited", bytes_of(value)))
-        return error_set(error, EINVAL, "%s is not MM, MM:SS, HH:MM:SS or D-HH[:MM[:SS]]",
-                         quote(value).text);
-    if (ms > MAX_DURATION_MS)
-        return error_set(error, EINVAL, "%s is longer than %s", quote(value).text,
-                         duration_word(MAX_DURATION_MS).text);
-    request->spec->needs.walltime_ms = roundup(ms, MINUTE_MS); /* Slurm counts whole minutes */
-    return 0;
+    return slurm_time_parse(value, &request->spec->needs.walltime_ms, error);
 }
 
 static int count_parse(const char *value, int min, int max, int *count, struct error *error)
@@ -48,15 +36,8 @@ static int apply_count(struct sbatch_request *request, const char *value, struct
 /* Of MIN-MAX, the least will do. */
 static int apply_nodes(struct sbatch_request *request, const char *value, struct error *error)
 {
-    struct clock range;
-    if (!clock_parse(value, &range) || range.count != 1)
-        return error_set(error, EINVAL, "%s is not a count or MIN-MAX", quote(value).text);
-    int64_t least = range.days >= 0 ? range.days : range.fields[0];
-    if (least < 1 || least > MIN(range.fields[0], MAX_NODES))
-        return error_set(error, EINVAL, "%s is reversed, or not between 1 and %d",
-                         quote(value).text, MAX_NODES);
-    request->nodes = (int)least;
-    return 0;
+    int most;
+    return slurm_nodes_parse(value, &request->nodes, &most, error);
 }
 
 static int apply_array(struct sbatch_request *request, const char *value, struct error *error)
@@ -68,99 +49,35 @@ static int apply_array(struct sbatch_request *request, const char *value, struct
 
 /* ---- Memory and GPUs ---- */
 
-/* Slurm counts whole megabytes, and they are the unit where none is given. */
-static int megabytes_parse(const char *value, int64_t *bytes, struct error *error)
-{
-    char *text = xasprintf("%s%s", value, value[strspn(value, DIGITS ".")] ? "" : "M");
-    int rc = size_parse(text, bytes, error);
-    free(text);
-    *bytes = roundup(*bytes, MIB);
-    return rc;
-}
-
 static int apply_mem(struct sbatch_request *request, const char *value, struct error *error)
 {
     request->has_mem = true;
-    return megabytes_parse(value, &request->spec->needs.size.memory_bytes, error);
+    return slurm_memory_parse(value, &request->spec->needs.size.memory_bytes, error);
 }
 
 static int apply_mem_per_cpu(struct sbatch_request *request, const char *value, struct error *error)
 {
-    return megabytes_parse(value, &request->spec->sbatch.mem_per_cpu_bytes, error);
-}
-
-static void note_gpu_type(struct job_spec *spec)
-{
-    static const char note[] =
-        "The type of GPU that #SBATCH names is not checked: choose by site, queue or [require].";
-    if (!strings_has(&spec->notes, note))
-        strings_add(&spec->notes, note);
-}
-
-/* "[TYPE:]COUNT", or several with commas between. */
-static int gpus_parse(struct job_spec *spec, const char *value, int *gpus, struct error *error)
-{
-    struct bytes rest = bytes_of(value), item;
-    int rc = 0;
-    for (*gpus = 0; rc == 0 && *gpus < MAX_TASKS && list_next(&rest, ",", &item);) {
-        char *text = xstrndup(item.data, item.len), *colon = strrchr(text, ':');
-        int count;
-        if (colon)
-            note_gpu_type(spec);
-        rc = count_parse(colon ? colon + 1 : text, 0, MAX_TASKS, &count, error);
-        *gpus += rc == 0 ? count : 0;
-        free(text);
-    }
-    return rc;
+    return slurm_memory_parse(value, &request->spec->sbatch.mem_per_cpu_bytes, error);
 }
 
 static int apply_gpus(struct sbatch_request *request, const char *value, struct error *error)
 {
-    return gpus_parse(request->spec, value, &request->gpus_in_all, error);
+    return slurm_gpus_parse(value, &request->gpus_in_all, &request->spec->needs.route.gpu_type,
+                            error);
 }
 
 static int apply_node_gpus(struct sbatch_request *request, const char *value, struct error *error)
 {
-    return gpus_parse(request->spec, value, &request->gpus_per_node, error);
-}
-
-/* "NAME[:TYPE][:COUNT]". What is not a GPU is a named resource. */
-static int gres_add(struct sbatch_request *request, char *name, struct error *error)
-{
-    struct amounts *resources = &request->spec->needs.resources;
-    if (strncmp(name, "gres:", 5) == 0 || strncmp(name, "gres/", 5) == 0)
-        name += 5;
-    char *last = strrchr(name, ':');
-    int64_t count = 1;
-    if (last && strspn(last + 1, DIGITS) && size_parse(last + 1, &count, error) == 0)
-        *last = '\0';
-    char *type = strchrnul(name, ':');
-    bool is_typed = *type;
-    *type = '\0';
-    if (!*name || resources->count == MAX_GRES)
-        return error_set(error, EINVAL, "expected up to %d of NAME[:TYPE][:COUNT]", MAX_GRES);
-    entry_fold(name);
-    if (strcmp(name, "gpu") == 0 && is_typed)
-        note_gpu_type(request->spec);
-    if (strcmp(name, "gpu") == 0)
-        request->gpus_per_node = (int)MIN(request->gpus_per_node + count, MAX_TASKS);
-    else if (strcmp(name, "none") != 0)
-        amounts_set(resources, name, count);
-    return 0;
+    return slurm_gpus_parse(value, &request->gpus_per_node, &request->spec->needs.route.gpu_type,
+                            error);
 }
 
 static int apply_gres(struct sbatch_request *request, const char *value, struct error *error)
 {
-    struct bytes rest = bytes_of(value), item;
-    int rc = 0;
-    request->gpus_per_node = 0;
-    amounts_free(&request->spec->needs.resources);
-    while (rc == 0 && list_next(&rest, ",", &item)) {
-        char *text = xstrndup(item.data, item.len);
-        rc = gres_add(request, text, error);
-        free(text);
-    }
-    return rc;
+    struct needs *needs = &request->spec->needs;
+    amounts_free(&needs->resources);
+    return slurm_gres_parse(value, &request->gpus_per_node, &needs->route.gpu_type,
+                            &needs->resources, error);
 }
 
 /* ---- Files, names and the environment ---- */
@@ -226,59 +143,59 @@ static int apply_flag(struct sbatch_request *request, const char *value, struct 
 #define BY_PRIORITY "use #PILOTFS priority = N"
 #define REMOVE "remove it"
 
-const struct sbatch_option sbatch_options[] = {
-    { "array", 'a', .apply = apply_array },
-    { "chdir", 'D', .apply = apply_text, FIELD(cwd) },
-    { "cpus-per-task", 'c', .apply = apply_count, FIELD(sbatch.cpus_per_task), .max = MAX_CPUS },
-    { "error", 'e', .apply = apply_file, FIELD(sbatch.error) },
+static const struct sbatch_meaning meanings[] = {
+    { "array", .apply = apply_array },
+    { "chdir", .apply = apply_text, FIELD(cwd) },
+    { "cpus-per-task", .apply = apply_count, FIELD(sbatch.cpus_per_task), .max = MAX_CPUS },
+    { "error", .apply = apply_file, FIELD(sbatch.error) },
     { "export", .apply = apply_export },
-    { "gpus", 'G', .apply = apply_gpus },
+    { "gpus", .apply = apply_gpus },
     { "gpus-per-node", .apply = apply_node_gpus },
     { "gres", .apply = apply_gres },
-    { "hold", 'H', ARGUMENT_NONE, .apply = apply_flag, FIELD(hold) },
-    { "input", 'i', .apply = apply_file, FIELD(sbatch.input) },
-    { "job-name", 'J', .apply = apply_text, FIELD(sbatch.job_name) },
+    { "hold", .apply = apply_flag, FIELD(hold) },
+    { "input", .apply = apply_file, FIELD(sbatch.input) },
+    { "job-name", .apply = apply_text, FIELD(sbatch.job_name) },
     { "mem", .apply = apply_mem },
     { "mem-per-cpu", .apply = apply_mem_per_cpu },
-    { "no-requeue", .argument = ARGUMENT_NONE, .apply = apply_flag, FIELD(policy.rerun) },
-    { "nodes", 'N', .apply = apply_nodes },
-    { "ntasks", 'n', .apply = apply_count, FIELD(sbatch.ntasks), .max = MAX_TASKS },
+    { "no-requeue", .apply = apply_flag, FIELD(policy.rerun) },
+    { "nodes", .apply = apply_nodes },
+    { "ntasks", .apply = apply_count, FIELD(sbatch.ntasks), .max = MAX_TASKS },
     { "ntasks-per-node", .apply = apply_count, FIELD(sbatch.ntasks_per_node), .max = MAX_CPUS },
     { "open-mode", .apply = apply_open_mode },
-    { "output", 'o', .apply = apply_file, FIELD(sbatch.output) },
-    { "partition", 'p', .apply = apply_text, FIELD(needs.partition) },
-    { "requeue", .argument = ARGUMENT_NONE, .apply = apply_flag, FIELD(policy.rerun) },
+    { "output", .apply = apply_file, FIELD(sbatch.output) },
+    { "partition", .apply = apply_text, FIELD(needs.partition) },
+    { "requeue", .apply = apply_flag, FIELD(policy.rerun) },
     { "tasks-per-node", .apply = apply_count, FIELD(sbatch.ntasks_per_node), .max = MAX_CPUS },
-    { "time", 't', .apply = apply_time },
+    { "time", .apply = apply_time },
 
     /* These do nothing within a block. */
-    { .name = "account", 'A' },
+    { .name = "account" },
     { .name = "acctg-freq" },
     { .name = "comment" },
-    { .name = "distribution", 'm' },
+    { .name = "distribution" },
     { .name = "extra" },
-    { .name = "get-user-env", .argument = ARGUMENT_OPTIONAL },
+    { .name = "get-user-env" },
     { .name = "gpu-bind" },
     { .name = "gres-flags" },
-    { .name = "ignore-pbs", .argument = ARGUMENT_NONE },
+    { .name = "ignore-pbs" },
     { .name = "kill-on-invalid-dep" },
     { .name = "mail-type" },
     { .name = "mail-user" },
     { .name = "mcs-label" },
     { .name = "mem-bind" },
-    { .name = "no-kill", 'k', ARGUMENT_OPTIONAL },
-    { .name = "oversubscribe", 's', ARGUMENT_NONE },
-    { .name = "parsable", .argument = ARGUMENT_NONE },
+    { .name = "no-kill" },
+    { .name = "oversubscribe" },
+    { .name = "parsable" },
     { .name = "profile" },
-    { .name = "propagate", .argument = ARGUMENT_OPTIONAL },
-    { .name = "qos", 'q' },
-    { .name = "quiet", 'Q', ARGUMENT_NONE },
+    { .name = "propagate" },
+    { .name = "qos" },
+    { .name = "quiet" },
     { .name = "signal" },
     { .name = "time-min" },
     { .name = "tres-bind" },
-    { .name = "use-min-nodes", .argument = ARGUMENT_NONE },
-    { .name = "verbose", 'v', ARGUMENT_NONE },
-    { .name = "wait", 'W', ARGUMENT_NONE },
+    { .name = "use-min-nodes" },
+    { .name = "verbose" },
+    { .name = "wait" },
     { .name = "wait-all-nodes" },
     { .name = "wckey" },
 
@@ -286,41 +203,41 @@ const struct sbatch_option sbatch_options[] = {
     { "batch", .instead = BY_ATTRIBUTE },
     { "bb", .instead = IN_SITE },
     { "bbf", .instead = IN_SITE },
-    { "begin", 'b', .instead = "use --hold, and release the job when it is time" },
+    { "begin", .instead = "use --hold, and release the job when it is time" },
     { "cluster-constraint", .instead = "use #PILOTFS site = NAME" },
-    { "clusters", 'M', .instead = "use #PILOTFS site = NAME" },
-    { "constraint", 'C', .instead = BY_ATTRIBUTE },
+    { "clusters", .instead = "use #PILOTFS site = NAME" },
+    { "constraint", .instead = BY_ATTRIBUTE },
     { "container", .instead = IN_SITE },
     { "container-id", .instead = IN_SITE },
     { "contiguous", .instead = IN_SITE },
-    { "core-spec", 'S', .instead = IN_SITE },
+    { "core-spec", .instead = IN_SITE },
     { "cores-per-socket", .instead = IN_SITE },
     { "cpu-freq", .instead = IN_SITE },
     { "cpus-per-gpu", .instead = BY_CPUS },
     { "deadline", .instead = REMOVE },
     { "delay-boot", .instead = IN_SITE },
-    { "dependency", 'd', .instead = "use #PILOTFS after = NAME, after_any or after_each" },
-    { "exclude", 'x', .instead = BY_HOST },
+    { "dependency", .instead = "use #PILOTFS after = NAME, after_any or after_each" },
+    { "exclude", .instead = BY_HOST },
     { "exclusive", .instead = "ask for all of a node's cpus with --cpus-per-task" },
     { "export-file", .instead = "use --export, or #PILOTFS env.NAME = VALUE" },
-    { "extra-node-info", 'B', .instead = IN_SITE },
+    { "extra-node-info", .instead = IN_SITE },
     { "gid", .instead = REMOVE },
     { "gpu-freq", .instead = IN_SITE },
     { "gpus-per-socket", .instead = "ask with --gpus or --gres" },
     { "gpus-per-task", .instead = "ask with --gpus or --gres" },
-    { "help", 'h', .instead = REMOVE },
+    { "help", .instead = REMOVE },
     { "hint", .instead = IN_SITE },
-    { "licenses", 'L', .instead = "use #PILOTFS resources.NAME = COUNT" },
+    { "licenses", .instead = "use #PILOTFS resources.NAME = COUNT" },
     { "mem-per-gpu", .instead = "ask with --mem or --mem-per-cpu" },
     { "mincpus", .instead = BY_CPUS },
     { "network", .instead = IN_SITE },
     { "nice", .instead = BY_PRIORITY },
-    { "nodefile", 'F', .instead = BY_HOST },
-    { "nodelist", 'w', .instead = BY_HOST },
+    { "nodefile", .instead = BY_HOST },
+    { "nodelist", .instead = BY_HOST },
     { "ntasks-per-core", .instead = BY_CPUS },
     { "ntasks-per-gpu", .instead = BY_CPUS },
     { "ntasks-per-socket", .instead = BY_CPUS },
-    { "overcommit", 'O', .instead = BY_CPUS },
+    { "overcommit", .instead = BY_CPUS },
     { "power", .instead = IN_SITE },
     { "prefer", .instead = BY_ATTRIBUTE },
     { "priority", .instead = BY_PRIORITY },
@@ -336,7 +253,15 @@ const struct sbatch_option sbatch_options[] = {
     { "tres-per-task", .instead = BY_CPUS },
     { "uid", .instead = REMOVE },
     { "usage", .instead = REMOVE },
-    { "version", 'V', .instead = REMOVE },
+    { "version", .instead = REMOVE },
     { "wrap", .instead = "put the command in the script" },
-    { 0 },
 };
+
+const struct sbatch_meaning *sbatch_meaning_of(const char *name)
+{
+    static const struct sbatch_meaning other = { .instead = IN_SITE };
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        if (strcmp(meanings[i].name, name) == 0)
+            return &meanings[i];
+    return &other;
+}

@@ -88,7 +88,7 @@ def test_every_option_of_sbatch_is_known(slurm, tmp_path):
     options = re.findall(r"^ +(?:(-\w),? +)?(--[a-z-]+)", slurm.run("sbatch", "--help"), re.M)
     names = {name for pair in options for name in pair if name}
     assert len(names) > 100
-    assert not [name for name in names if "has no option" in check(tmp_path, name).stderr]
+    assert not [name for name in names if "is not an option" in check(tmp_path, name).stderr]
 
 
 SHOW = """for name in %s; do echo "$name=${!name-unset}"; done"""

@@ -47,9 +47,7 @@ static void counts_become_needs_on_each_node(void **state)
           { "--gres=gpu", "gpus=1" },
           { "--gres=gpu:2,Scratch:1k", "gpus=2 resources.scratch=1024" },
           { "--gres=gpu:2 --gres=none", "" }, { "-N2 -G3", "gpus=2 nodes=2" },
-          { "--gres=gpu:2080ti", "gpus=1 note=<The type of GPU that #SBATCH names is not checked: "
-                                 "choose by site, queue or [require].>" },
-          { "-a 0-15:4%2", "tasks=4 max_running=2" });
+          { "--gres=gpu:2080ti", "gpus=1" }, { "-a 0-15:4%2", "tasks=4 max_running=2" });
 }
 
 static void files_and_the_environment(void **state)
@@ -70,14 +68,15 @@ static void other_options_are_noted_or_refused(void **state)
           { "-d afterok:1", "EINVAL 2: #SBATCH --dependency cannot be honoured within a block: use "
                             "#PILOTFS after" },
           { "--exclusive", "EINVAL 2: #SBATCH --exclusive cannot be honoured" },
-          { "--tiem=5", "EINVAL 2: #SBATCH has no option \"--tiem\"" },
-          { "-z", "EINVAL 2: #SBATCH has no option \"-z\"" },
+          { "--tiem=5", "EINVAL 2: #SBATCH \"--tiem\" is not an option" },
+          { "-z", "EINVAL 2: #SBATCH \"-z\" is not an option" },
           { "--ntask=2", "EINVAL 2: #SBATCH \"--ntask\" is ambiguous" },
           { "--time", "EINVAL 2: #SBATCH --time needs a value" },
           { "--hold=1", "EINVAL 2: #SBATCH --hold takes no value" },
           { "-t 5 minutes", "EINVAL 2: #SBATCH expects an option, not \"minutes\"" },
           { "-J 'a", "EINVAL 2: a ' quote is not closed" },
-          { "hetjob", "EINVAL 2: a heterogeneous" }, { "-N 4-2", "EINVAL 2: #SBATCH --nodes" },
+          { "hetjob", "EINVAL 2: #SBATCH asks for a heterogeneous" },
+          { "-N 4-2", "EINVAL 2: #SBATCH --nodes" },
           { "-c 0", "EINVAL 2: #SBATCH --cpus-per-task" },
           { "--mem=lots", "EINVAL 2: #SBATCH --mem: \"lots\" is not a size" },
           { "--mem=1 --mem-per-cpu=1", "EINVAL 2: #SBATCH --mem and --mem-per-cpu exclude" },

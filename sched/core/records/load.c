@@ -147,6 +147,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         if (!job->array)
             task_put(core, job, 0, record.job.only);
         record.job.phase = job->phase;
+        record.job.slurm_id = job->slurm_id ?: record.job.slurm_id;
         record.job.file = job->file; /* it is stored with its source */
         job->stored = record.job;
         extras_restore(job, &record);
@@ -155,6 +156,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
     if (record.extras) {
         free(record.extras->rerun_job);
         free(record.extras->rerun_through);
+        free(record.extras->id_spans.items);
     }
     if (record.list)
         free(record.list->problem);
@@ -411,6 +413,7 @@ static void job_explain_lost_state(struct job *job)
 
 void records_finish_restoring(struct core *core)
 {
+    slurm_ids_restore(core);
     HASH_SORT(core->attempts, attempt_compare_start);
     for (struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next) {
         LIST_REMOVE(attempt, link);

@@ -163,6 +163,8 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->start.begun_ms =
         job->extras && job->extras->has_started_anew ? job->started_ms : job->submitted_ms;
     effect->start.gpus = attempt->gpus;
+    effect->start.slurm_id = slurm_id_of(job, attempt->id.task);
+    effect->start.slurm_array_id = job->slurm_id;
     effect->start.hosts = attempt_hosts(core, attempt);
 }
 

@@ -153,6 +153,7 @@ void job_free(struct core *core, struct job *job)
             free(job->extras->damage);
             free(job->extras->rerun_job);
             free(job->extras->rerun_through);
+            free(job->extras->id_spans.items);
         }
         free(job->extras);
         free(job->name);

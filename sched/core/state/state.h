@@ -169,6 +169,15 @@ struct list {
     bool is_checking, has_been_reader, was_copied;
 };
 
+/* Slurm's ids of as many tasks in a row. */
+struct id_span {
+    uint32_t first, count;
+};
+
+struct id_entry {
+    uint32_t first, job;
+};
+
 /* What few jobs have, kept apart so that a plain queued job stays small. */
 struct extras {
     struct job *previous;
@@ -181,6 +190,7 @@ struct extras {
     STORED(extras_fields, {
         char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
         bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
+        VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
     });
 
@@ -216,6 +226,7 @@ struct job {
         int64_t started_ms, ended_ms;
         struct usage usage;
         struct task only; /* unless it is an array */
+        uint32_t slurm_id;
         enum phase phase;
         bool is_held, was_cancelled;
     });
@@ -545,10 +556,12 @@ struct core {
     struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
     struct objects jobs, workers, blocks, sites, settings;
-    STORED(counters_record,
-           { uint32_t last_job, last_worker, last_block, last_site, last_settings; });
+    STORED(counters_record, {
+        uint32_t last_job, last_worker, last_block, last_site, last_settings, last_slurm_id;
+    });
     bool has_dirty_counters;
     struct job *jobs_by_name;
+    VEC(struct id_entry) id_index; /* see slurm_ids.c */
     struct awaited_name *awaited_names;
     struct readers *readers;
     struct shape *shapes, *last_shape;
@@ -715,6 +728,14 @@ void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms);
 bool attempt_is_of(const struct attempt *attempt, uint32_t task);
 void job_cancel(struct core *core, struct job *job, uint32_t task);
 void job_cancel_rest(struct core *core, struct job *job);
+
+/* slurm_ids.c */
+uint32_t slurm_id_of(const struct job *job, uint32_t task);
+struct job *job_with_slurm_id(const struct core *core, uint32_t id, uint32_t *task);
+uint32_t slurm_ids_take(struct core *core, uint32_t count);
+void slurm_ids_attach(struct core *core, struct job *job);
+void slurm_ids_grow(struct core *core, struct job *job, uint32_t added);
+void slurm_ids_restore(struct core *core);
 
 /* depend.c */
 struct edge *job_first_dependent(const struct core *core, const struct job *job);

@@ -138,6 +138,7 @@ void tasks_grow(struct core *core, struct job *job, uint32_t size)
 {
     struct array *array = job->array;
     uint32_t old_size = array->size, last = page_count(array) - 1, kept = page_size(array, last);
+    slurm_ids_grow(core, job, size - old_size);
     array->size = array->indexes.items[0].count = size;
     array->counts[STATE_HELD] += size - old_size;
     core->task_counts[STATE_HELD] += size - old_size;
