@@ -17,6 +17,7 @@
 #define MAX_WAIT_MS (30 * DAY_MS)
 #define MAX_PERCENT 10000
 #define MAX_CPUS 1000000
+#define MAX_SIGMA 5
 
 static const char usage[] =
     "Usage: pilotfs simulate [OPTION...] FILE...\n"
@@ -25,20 +26,31 @@ static const char usage[] =
     "blocks that it would request, the makespan and the node-hours. Nothing is submitted or\n"
     "run. With no site file, the site is this machine. Exits 1 unless every job would be done.\n"
     "\n"
-    "      --queue-wait DURATION     how long a block waits in a batch queue (1m)\n"
+    "      --queue-wait TIME         how long a block waits in a batch queue (1m)\n"
     "      --wait-per-hour DURATION  how much longer, for each hour of its walltime (0s)\n"
+    "      --wait-per-node DURATION  and for each node's worth of its cpus (0s)\n"
     "      --startup DURATION        from a batch job's start until its workers join (10s)\n"
-    "      --task-time [GLOB=]TIME   how long tasks really take: 90s, 40% of their walltime,\n"
-    "                                or a range such as 1m..5m or 20%..90% (100%). Repeat it\n"
-    "                                with a glob of job names; the last that matches wins.\n"
+    "      --whole-nodes             batch queues give, and charge for, only whole nodes\n"
+    "      --task-time [GLOB=]TIME   how long tasks really take, which may be a share of their\n"
+    "                                walltime (100%). Repeat it with a glob of job names; the\n"
+    "                                last that matches wins.\n"
     "      --cpus N                  of a node, where its site does not say (32)\n"
     "      --memory SIZE             likewise (128G)\n"
     "      --gpus N                  likewise (0)\n"
-    "      --json                    print JSON\n";
+    "      --seed N                  other draws of the times that vary (0)\n"
+    "      --json                    print JSON\n"
+    "      --attempts                print JSON, with every attempt\n"
+    "\n"
+    "A TIME is fixed (90s), even over a range (1m..5m), or long-tailed: 5m~1 is log-normal\n"
+    "with a median of 5m and a sigma of 1, and 5m~1..40m is the same, cut at 40m.\n";
 
 static const struct option options[] = {
     { "queue-wait", required_argument, NULL, 'q' },
     { "wait-per-hour", required_argument, NULL, 'w' },
+    { "wait-per-node", required_argument, NULL, 'n' },
+    { "whole-nodes", no_argument, NULL, 'W' },
+    { "seed", required_argument, NULL, 'S' },
+    { "attempts", no_argument, NULL, 'a' },
     { "startup", required_argument, NULL, 's' },
     { "task-time", required_argument, NULL, 't' },
     { "cpus", required_argument, NULL, 'c' },
@@ -58,12 +70,17 @@ struct simulation {
 
 /* ---- The options that say what job and site files cannot ---- */
 
+static int wait_check(int64_t ms, struct error *error)
+{
+    if (ms > MAX_WAIT_MS)
+        return error_set(error, EINVAL, "the most is %s", duration_word(MAX_WAIT_MS).text);
+    return 0;
+}
+
 static int wait_parse(const char *text, int64_t *ms, struct error *error)
 {
     int status = duration_parse(text, false, ms, error);
-    if (status == 0 && *ms > MAX_WAIT_MS)
-        return error_set(error, EINVAL, "the most is %s", duration_word(MAX_WAIT_MS).text);
-    return status;
+    return status < 0 ? status : wait_check(*ms, error);
 }
 
 static int count_parse(const char *text, int least, int most, int *count, struct error *error)
@@ -88,16 +105,54 @@ static int length_parse(const char *text, struct length *length, struct error *e
     return 0;
 }
 
-/* [GLOB=]LENGTH[..LENGTH] */
+static int sigma_parse(const char *text, double *sigma, struct error *error)
+{
+    char *end;
+    *sigma = strtod(text, &end);
+    if (end == text || *end || !(*sigma > 0 && *sigma <= MAX_SIGMA))
+        return error_set(error, EINVAL, "'%s' is not a sigma above 0 and up to %d", text,
+                         MAX_SIGMA);
+    return 0;
+}
+
+/* Ends text at the mark, and gives what followed it, or NULL. */
+static char *text_cut_at(char *text, const char *mark)
+{
+    char *at = strstr(text, mark);
+    if (!at)
+        return NULL;
+    *at = '\0';
+    return at + strlen(mark);
+}
+
+/* LENGTH[~SIGMA][..LENGTH] */
+static int distribution_parse(const char *text, struct distribution *found, struct error *error)
+{
+    *found = (struct distribution){ 0 };
+    char *first = xstrdup(text), *most = text_cut_at(first, ".."), *sigma = text_cut_at(first, "~");
+    int status = length_parse(first, &found->first, error);
+    if (status == 0 && sigma)
+        status = sigma_parse(sigma, &found->sigma, error);
+    if (status == 0 && (most || !sigma))
+        status = length_parse(most ?: first, &found->most, error);
+    free(first);
+    return status;
+}
+
+static int queue_wait_parse(const char *text, struct distribution *wait, struct error *error)
+{
+    if (strchr(text, '%'))
+        return error_set(error, EINVAL, "a wait cannot be a share; see --wait-per-hour");
+    int status = distribution_parse(text, wait, error);
+    return status < 0 ? status : wait_check(MAX(wait->first.ms, wait->most.ms), error);
+}
+
+/* [GLOB=]DISTRIBUTION */
 static int task_time_parse(const char *text, struct task_time *time, struct error *error)
 {
     const char *equals = strrchr(text, '=');
     time->glob = equals ? xstrndup(text, equals - text) : xstrdup("*");
-    const char *range = equals ? equals + 1 : text, *dots = strstr(range, "..");
-    char *least = xstrndup(range, dots ? (size_t)(dots - range) : strlen(range));
-    int status = length_parse(least, &time->least, error);
-    free(least);
-    return status < 0 ? status : length_parse(dots ? dots + 2 : range, &time->most, error);
+    return distribution_parse(equals ? equals + 1 : text, &time->lengths, error);
 }
 
 /* The size of a node is given for this machine too. */
@@ -107,7 +162,14 @@ static int assume(struct assumptions *assumed, int option, const char *text, str
     int status = 0;
     switch (option) {
     case 'q':
-        return wait_parse(text, &assumed->queue_wait_ms, error);
+        return queue_wait_parse(text, &assumed->queue_wait, error);
+    case 'n':
+        return wait_parse(text, &assumed->wait_per_node_ms, error);
+    case 'W':
+        assumed->has_whole_nodes = true;
+        break;
+    case 'S':
+        return count_parse(text, 0, INT32_MAX, &assumed->seed, error);
     case 'w':
         return wait_parse(text, &assumed->wait_per_hour_ms, error);
     case 's':
@@ -233,6 +295,14 @@ static json_t *block_json(const struct block_forecast *block)
                      "busy", block_busy_share(block));
 }
 
+static json_t *attempt_json(const struct attempt_forecast *attempt)
+{
+    return json_pack("{so sI sI so so sb}", "job", text_json(attempt->job), "task",
+                     (json_int_t)attempt->index, "block", (json_int_t)attempt->block, "started",
+                     seconds_if(true, attempt->started_ms), "ended",
+                     seconds_if(true, attempt->ended_ms), "cut_short", attempt->is_cut_short);
+}
+
 static json_t *site_json(const struct site_forecast *site)
 {
     return json_pack("{so sI sI sf sf}", "name", text_json(site->name), "blocks",
@@ -243,6 +313,9 @@ static json_t *site_json(const struct site_forecast *site)
 static void forecast_print_json(const struct forecast *forecast)
 {
     json_t *blocks = json_array(), *sites = json_array(), *unfinished = json_array();
+    json_t *attempts = json_array();
+    VEC_FOREACH(attempt, &forecast->attempts)
+        json_array_append_new(attempts, attempt_json(attempt));
     VEC_FOREACH(block, &forecast->blocks)
         json_array_append_new(blocks, block_json(block));
     VEC_FOREACH(site, &forecast->sites)
@@ -251,12 +324,12 @@ static void forecast_print_json(const struct forecast *forecast)
         json_array_append_new(unfinished, json_pack("{so so}", "name", text_json(job->name), "why",
                                                     text_json(job->value)));
     json_t *all = json_pack(
-        "{so sf sf sI sI sI sI so so so}", "makespan", seconds_if(true, forecast->makespan_ms),
+        "{so sf sf sI sI sI sI so so so so}", "makespan", seconds_if(true, forecast->makespan_ms),
         "node_hours", forecast->node_hours, "idle_node_hours", forecast->idle_node_hours, "tasks",
         (json_int_t)forecast->tasks, "tasks_done", (json_int_t)forecast->tasks_done, "tasks_failed",
         (json_int_t)forecast->tasks_failed, "attempts_cut_short",
         (json_int_t)forecast->attempts_cut_short, "sites", sites, "blocks", blocks, "unfinished",
-        unfinished);
+        unfinished, "attempts", attempts);
     json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(all);
     printf("\n");
@@ -320,8 +393,9 @@ static int simulation_main(struct simulation *simulation, int argc, char **argv)
 {
     for (int option, at; (option = getopt_long(argc, argv, "h", options, &at)) != -1;) {
         struct error error;
-        if (option == 'j') {
+        if (option == 'j' || option == 'a') {
             simulation->wants_json = true;
+            simulation->assumed.lists_attempts |= option == 'a';
         } else if (option == 'h' || option == '?') {
             return command_usage(usage, option);
         } else if (assume(&simulation->assumed, option, optarg, &error) < 0) {
@@ -335,7 +409,7 @@ static int simulation_main(struct simulation *simulation, int argc, char **argv)
 int simulate_main(int argc, char **argv)
 {
     struct simulation simulation = {
-        .assumed.queue_wait_ms = MINUTE_MS,
+        .assumed.queue_wait = { .first.ms = MINUTE_MS, .most.ms = MINUTE_MS },
         .assumed.startup_ms = 10 * SECOND_MS,
         .assumed.node = { .cpus = 32, .memory_bytes = 128 * GIB },
         .assumed.local_node = { .cpus = get_nprocs(),

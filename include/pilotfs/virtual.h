@@ -13,19 +13,30 @@ struct length {
     double share;
 };
 
-/* How long the tasks of some jobs really take: spread evenly between the two. */
+/* Even from first to most. With a sigma, log-normal around first, and cut at most unless that is 0.
+ */
+struct distribution {
+    struct length first, most;
+    double sigma;
+};
+
+/* How long the tasks of some jobs really take. */
 struct task_time {
     char *glob;
-    struct length least, most;
+    struct distribution lengths;
 };
 
 /* What a forecast cannot read from job and site files. */
 struct assumptions {
-    int64_t queue_wait_ms;
+    struct distribution queue_wait;
     int64_t wait_per_hour_ms;          /* more, for each hour of walltime that a block asks for */
+    int64_t wait_per_node_ms;          /* and for each node's worth of cpus */
     int64_t startup_ms;                /* from a batch job's start until its workers join */
+    bool has_whole_nodes;              /* batch queues give no part of a node */
     struct node_size node, local_node; /* where the site does not say */
     VEC(struct task_time) task_times;  /* the last that matches; else tasks use their walltime */
+    int seed;
+    bool lists_attempts;
 };
 
 /* Times count from the submission of the jobs. */
@@ -38,6 +49,14 @@ struct block_forecast {
     int64_t requested_ms, started_ms, ended_ms; /* started_ms is negative if it never did */
     uint64_t tasks_run;
     int64_t busy_cpu_ms;
+};
+
+struct attempt_forecast {
+    char *job;
+    int64_t index;
+    uint32_t block;
+    int64_t started_ms, ended_ms;
+    bool is_cut_short;
 };
 
 struct site_forecast {
@@ -53,6 +72,7 @@ struct forecast {
     uint64_t attempts_cut_short; /* by a block's end or by preemption */
     double node_hours, idle_node_hours;
     VEC(struct block_forecast) blocks;
+    VEC(struct attempt_forecast) attempts; /* as they ended, if lists_attempts */
     VEC(struct site_forecast) sites;
     struct pairs unfinished; /* each job that does not end `done`, and its `why` */
 };

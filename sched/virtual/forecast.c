@@ -1,6 +1,7 @@
 /* A forecast: jobs run on a virtual cluster that behaves as the user assumes. */
 #include "pilotfs/virtual.h"
 #include "sched/virtual/cluster.h"
+#include "sched/virtual/draw.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -97,9 +98,29 @@ void forecast_free(struct forecast *forecast)
     }
     VEC_FOREACH(site, &forecast->sites)
         free(site->name);
+    VEC_FOREACH(attempt, &forecast->attempts)
+        free(attempt->job);
+    free(forecast->attempts.items);
     free(forecast->blocks.items);
     free(forecast->sites.items);
     pairs_free(&forecast->unfinished);
+}
+
+static void forecast_note_attempt(struct forecaster *forecaster,
+                                  const struct attempt_report *report, bool is_cut_short)
+{
+    struct job_info job;
+    struct task_info task;
+    core_run(forecaster->core, report->id.run, &job);
+    core_task(forecaster->core, report->id.run, report->id.task, &task);
+    *VEC_PUSH(&forecaster->forecast->attempts) = (struct attempt_forecast){
+        .job = xstrdup(job.name),
+        .index = task.index,
+        .block = report->block,
+        .started_ms = report->started_ms - START_MS,
+        .ended_ms = report->ended_ms - START_MS,
+        .is_cut_short = is_cut_short,
+    };
 }
 
 static void effect_count(void *context, const struct effect *effect)
@@ -110,8 +131,10 @@ static void effect_count(void *context, const struct effect *effect)
         return;
     forecaster->attempts_running--;
     forecaster->last_result_ms = forecaster->cluster.now_ms;
-    forecaster->forecast->attempts_cut_short +=
-        effect->report.preempted || effect->report.outcome.reason == REASON_LOST;
+    bool is_cut_short = effect->report.preempted || effect->report.outcome.reason == REASON_LOST;
+    forecaster->forecast->attempts_cut_short += is_cut_short;
+    if (forecaster->assumptions->lists_attempts)
+        forecast_note_attempt(forecaster, &effect->report, is_cut_short);
 }
 
 /* ---- The assumptions ---- */
@@ -132,17 +155,38 @@ static void describe_site(struct cluster *cluster, uint32_t id)
         return;
     VEC(struct queue_facts) facts = { 0 };
     const struct provider_traits *provider = provider_traits(site.spec->provider);
+    enum node_sharing sharing =
+        forecaster->assumptions->has_whole_nodes ? SHARING_NEVER : SHARING_BY_CPU;
     if (provider->is_batch || provider->runs_here) {
         VEC_FOREACH(queue, &site.spec->queues) {
             *VEC_PUSH(&facts) = (struct queue_facts){
                 .name = queue->name,
                 .is_default = !queue->name,
                 .node = node_assumed(forecaster, site.spec),
+                .sharing = provider->is_batch ? sharing : SHARING_UNKNOWN,
             };
         }
     }
     cluster->provider_events->site_learned(cluster->service, id, facts.items, facts.count);
     free(facts.items);
+}
+
+/* Each seed moves the keys of all draws far from those of the others. */
+static uint64_t draw_key(const struct forecaster *forecaster, uint64_t key)
+{
+    return key + (uint64_t)forecaster->assumptions->seed * UINT64_C(0xd1b54a32d192ed03);
+}
+
+/* Part of a node comes with the memory that it asks for, or else with its cpus' share. */
+static struct node_size part_granted(struct node_size node, const struct block_info *request)
+{
+    int cpus = request->ask.cpus;
+    int64_t share_bytes = node.memory_bytes / node.cpus * MIN(cpus, node.cpus);
+    return (struct node_size){
+        .cpus = cpus,
+        .gpus = request->least.gpus,
+        .memory_bytes = request->ask.memory_bytes ?: request->least.memory_bytes ?: share_bytes,
+    };
 }
 
 static void plan_block(struct cluster *cluster, struct virtual_block *block,
@@ -153,12 +197,18 @@ static void plan_block(struct cluster *cluster, struct virtual_block *block,
     block->node = node_assumed(forecaster, request->site_spec);
     if (!provider_traits(request->site_spec->provider)->is_batch)
         return;
-    double hours = (double)block->walltime_ms / HOUR_MS;
-    block->wait_ms = assumed->queue_wait_ms + (int64_t)(hours * (double)assumed->wait_per_hour_ms);
-    block->startup_ms = assumed->startup_ms;
+    if (request->ask.cpus && !assumed->has_whole_nodes)
+        block->node = part_granted(block->node, request);
     /* A batch system grants the GPUs that were asked for, and no others. */
     if (request->ask.gpus || !request->least.gpus)
         block->node.gpus = request->ask.gpus;
+    double hours = (double)block->walltime_ms / HOUR_MS;
+    double nodes = block->nodes * MIN((double)block->node.cpus / assumed->node.cpus, 1);
+    double more_ms =
+        hours * (double)assumed->wait_per_hour_ms + nodes * (double)assumed->wait_per_node_ms;
+    block->wait_ms =
+        draw_ms(&assumed->queue_wait, draw_key(forecaster, block->id), 0) + (int64_t)more_ms;
+    block->startup_ms = assumed->startup_ms;
 }
 
 static void block_changed(struct cluster *cluster, const struct virtual_block *block)
@@ -171,20 +221,6 @@ static void block_changed(struct cluster *cluster, const struct virtual_block *b
     cluster->provider_events->block_updated(cluster->service, block->id, &news);
     if (block->state == BATCH_GONE)
         forecast_note_block(forecaster, block->id);
-}
-
-/* A number in [0, 1) that a task has in every attempt and every forecast (SplitMix64's mixer). */
-static double task_random(struct attempt_id id)
-{
-    uint64_t bits = (id.run + id.task) * UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
-    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
-}
-
-static double length_ms(struct length length, int64_t walltime_ms)
-{
-    return (double)length.ms + length.share * (double)walltime_ms;
 }
 
 static int64_t task_ms(struct cluster *cluster, uint32_t worker_id, const struct message *start)
@@ -202,8 +238,8 @@ static int64_t task_ms(struct cluster *cluster, uint32_t worker_id, const struct
             time = candidate;
     if (!time) /* a walltime that was trimmed to fit is taken to be enough */
         return start->start.walltime_ms ?: walltime_ms;
-    double least = length_ms(time->least, walltime_ms), most = length_ms(time->most, walltime_ms);
-    return (int64_t)(least + (most - least) * task_random(start->attempt) + 0.5);
+    uint64_t key = draw_key(forecaster, start->attempt.run + start->attempt.task);
+    return draw_ms(&time->lengths, key, walltime_ms);
 }
 
 /* ---- Setting up and running ---- */

@@ -223,8 +223,17 @@ def slurm(bench):
     show("pilotfs", found["seconds"], "s")
 
 
+def planner(bench):
+    """What the planner pays, and its makespan over one sbatch a task, in virtual time"""
+    folder = os.environ.get("WORKFLOWS")
+    if not folder:
+        print("  recorded workflows are not measured: WORKFLOWS=DIR names their folder", flush=True)
+    subprocess.run([sys.executable, HERE / "planner.py", f"--largest={bench.size(100_000, 10)}",
+                    *filter(None, [folder])], check=True)
+
+
 ROWS = {row.__name__: row for row in (throughput, default, tcp, files, accept, roundtrip, busy, cpu,
-                                      array, queued, queue, workers, idle, output, slurm)}
+                                      array, queued, queue, workers, idle, output, slurm, planner)}
 
 
 def main():

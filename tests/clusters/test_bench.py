@@ -18,4 +18,6 @@ def test_every_row_gives_figures():
         env={**os.environ, "PILOTFS_BUILD": str(BUILD), "PEERS": "", "LIMIT": "120"},
         stdout=subprocess.PIPE, text=True)
     assert run.returncode == 0, run.stdout
-    assert re.findall(r"(?m)^(\w+): .*\n  .* -?[\d.,]+ \S", run.stdout) == list(ROWS), run.stdout
+    assert re.findall(r"(?m)^(\w+): .*\n  .* -?[\d.,]+ \S", run.stdout) == list(ROWS)[:-1], \
+        run.stdout
+    assert re.search(r"(?m)^\| 10 of 1h \| yes \| [\d.]+ \| \d+% ", run.stdout), run.stdout

@@ -1,11 +1,13 @@
 """`pilotfs simulate`: forecasts that can be worked out by hand, and one against a real mount."""
 import json
+import math
 import os
 import re
+import statistics
 
 import pytest
 
-from harness import REPOSITORY, spec
+from harness import spec
 
 ABE = dict(provider="slurm", nodeGranularity=10, workersPerNode=2, parallelism=0.1,
            highOverallocation=10, jobThrottle=2.55, initialScore=10000)
@@ -92,6 +94,33 @@ def test_a_range_of_lengths_is_even_and_the_same_each_time(forecast):
     assert run() == run()
 
 
+def test_lengths_can_have_a_long_tail(forecast):
+    def lengths(*options):
+        found = forecast("--attempts", *options, a_job=job(array="1-4000"))
+        return [each["ended"] - each["started"] for each in found["attempts"]]
+    drawn = lengths("--task-time", "100s~1")
+    assert statistics.median(drawn) == pytest.approx(100, rel=0.06)
+    assert statistics.stdev(map(math.log, drawn)) == pytest.approx(1, rel=0.04)
+    assert sorted(lengths("--task-time", "100s~1..800s")) == \
+        pytest.approx(sorted(min(each, 800) for each in drawn))
+    assert sum(lengths("--task-time", "100s~1", "--seed", "1")) != pytest.approx(sum(drawn))
+
+
+def test_waits_vary_from_block_to_block(forecast):
+    found = forecast("--queue-wait", "10m..20m", a_job=job(walltime="5h", array="1-10"),
+                     hpc_site=slurm(cpus_per_node=1))
+    waits = {block["started"] - block["requested"] for block in found["blocks"]}
+    assert len(waits) == 10 and 600 <= min(waits) and max(waits) <= 1200
+
+
+@pytest.mark.parametrize("options, minutes", [((), 3 * 2), (("--whole-nodes",), 3 * 8)])
+def test_a_wait_grows_with_the_cpus_that_are_taken(forecast, options, minutes):
+    [block] = forecast("--queue-wait", "0", "--wait-per-node", "8m", *options,
+                       a_job=job(walltime="1h", nodes=3, cpus=8),
+                       hpc_site=slurm(cpus_per_node=8))["blocks"]
+    assert block["started"] - block["requested"] == pytest.approx(minutes * 60)
+
+
 def test_dependencies_nodes_gpus_and_command_lists(forecast):
     found = forecast("--queue-wait", "0", "--startup", "0", "--gpus", "2",
                      last_job=job(walltime="1m", nodes=3, after="train"),
@@ -153,6 +182,9 @@ def test_names_stay_text_in_json(forecast):
     (("--startup", "99d"), {}, 2, "--startup: the most is 30d"),
     (("--task-time", "nan%"), {}, 2, "is not a share"),
     (("--task-time", "1m.."), {}, 2, "is not a duration"),
+    (("--task-time", "1m~0"), {}, 2, "'0' is not a sigma above 0"),
+    (("--queue-wait", "10%"), {}, 2, "a wait cannot be a share"),
+    (("--queue-wait", "1m..99d"), {}, 2, "--queue-wait: the most is 30d"),
     (("--task-time", "typo*=1m"), {}, 1, "no job's name matches 'typo*'"),
     (("--cpus", "0"), {}, 2, "--cpus: '0' is not a number from 1"),
     (("missing.job",), {}, 1, "missing.job: No such file"),
@@ -188,9 +220,3 @@ def test_a_million_tasks_on_a_hundred_thousand_cpus(forecast):
     assert found["tasks_done"] == 1_000_000
     assert sum(block["cpus"] for block in found["blocks"][:20]) == 100_000
     assert found["makespan"] < 1.25 * 10 * 450
-
-
-@pytest.mark.heavy
-def test_the_manuals_table_is_what_the_comparison_prints(new_mount):
-    table = new_mount().command([REPOSITORY / "tests/bench/compare-planners"]).stdout
-    assert table.count("\n") > 9 and table in (REPOSITORY / "docs/simulate.md").read_text()
