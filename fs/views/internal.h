@@ -137,6 +137,8 @@ static inline int64_t nonzero(int64_t value)
 
 #define SCREEN_COLUMNS 80
 
+bool text_is_utf8(struct bytes text);
+
 /* As buf_add_escaped; and in text that is not UTF-8, every byte above 127 is \xNN too. */
 void text_add_escaped(struct buf *out, struct bytes text);
 
@@ -148,6 +150,16 @@ int text_add_folded(struct buf *out, const char *text);
 
 /* As the content of an element. Newlines and backslashes are kept. */
 void text_add_html(struct buf *out, const char *text);
+
+/* ---- cells.c ---- */
+
+enum cell_style {
+    CELL_EXACT,   /* quoted as in CSV where need be, so that pandas and R read the very text */
+    CELL_ESCAPED, /* as by text_add_escaped, so that grep and cut find a row on one line */
+};
+
+/* A user's text in a .tsv file. One that a spreadsheet would run gets a ' before it. */
+void table_add_cell(struct buf *out, struct bytes text, enum cell_style style);
 
 /* ---- The functions in the table of views.c ---- */
 

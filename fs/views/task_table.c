@@ -113,7 +113,7 @@ static void row_set_attempt(struct page_rows *rows, struct task_row *row, int64_
     row->has_attempt = true;
     row->elapsed_ms = MAX(elapsed_ms, 0);
     row->host_at = rows->hosts.len;
-    buf_add_escaped(&rows->hosts, bytes_of(host ? host : ""));
+    table_add_cell(&rows->hosts, bytes_of(host ? host : ""), CELL_ESCAPED);
     row->host_len = rows->hosts.len - row->host_at;
 }
 
@@ -174,7 +174,7 @@ static int row_write(void *context, uint32_t task, struct bytes item)
     buf_add(out, buf_text(&rows->hosts) + row->host_at, row->host_len);
     buf_puts(out, "\t");
     if (item.len && *item.data)
-        text_add_escaped(out, item);
+        table_add_cell(out, item, CELL_ESCAPED);
     buf_puts(out, "\n");
     return out->len >= PAGE_BYTES ? PAGE_FULL : 0;
 }

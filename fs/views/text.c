@@ -8,7 +8,7 @@
 
 #define FOLD_INDENT "    "
 
-static bool text_is_utf8(struct bytes text)
+bool text_is_utf8(struct bytes text)
 {
     json_t *string = json_stringn(text.data, text.len);
     bool is_utf8 = string != NULL;

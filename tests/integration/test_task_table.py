@@ -48,3 +48,12 @@ def test_a_table_whose_job_is_removed_fails_rather_than_lies(bare_mount):
         (bare_mount.jobs / "job.cmds").unlink()
         with pytest.raises(OSError):
             table.read()
+
+
+def test_a_spreadsheet_runs_no_item(bare_mount):
+    cells = {"=1+1": "'=1+1", " @SUM(A1)": "' @SUM(A1)", "-2+cmd": "'-2+cmd", "+x": "'+x",
+             '"=1"': '"""=1"""', "a,=1": '"a,=1"', "-1.5e3": "-1.5e3", 'say "a"': 'say "a"'}
+    (bare_mount.work / "items").write_text("\n".join(cells))
+    job = bare_mount.submit("job", "true", each_line="items")
+    rows = job.read("tasks.tsv").splitlines()[1:]
+    assert [row.split("\t")[7] for row in rows] == list(cells.values())
