@@ -26,7 +26,15 @@ static void job_print(const char *path, const struct job_spec *job)
 {
     uint32_t tasks = indexes_size(&job->indexes);
     printf("%s: ok: %u task%s", path, tasks, plural(tasks));
-    size_print(job->needs.size);
+    struct node_size size = job->needs.size;
+    if (job->needs.is_whole_node) {
+        printf(", a whole node");
+        size.cpus = 0;
+    }
+    size.gpus -= job->needs.gpu_parts > 0;
+    size_print(size);
+    if (job->needs.gpu_parts)
+        printf(", %s of a GPU", gpu_share_word(job->needs.gpu_parts).text);
     if (job->needs.nodes > 1)
         printf(", on each of %d nodes", job->needs.nodes);
     if (job->needs.walltime_ms)

@@ -197,6 +197,8 @@ int caller_origin(void *req, struct origin *origin, struct error *error)
     /* An empty entry tells `env -i` from a process that /proc hides. */
     if (status == 0 && !origin->environment.len)
         buf_add(&origin->environment, "", 1);
+    if (status == 0)
+        writer_settings_add(thread, &origin->environment);
     status = status ?: proc_read_link(thread, "cwd", &origin->cwd);
     status = status ?: start_read(origin, thread);
     buf_free(&stat);

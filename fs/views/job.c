@@ -167,9 +167,15 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
     int nodes = is_laid_out ? ctx->job.needs->nodes : MAX(spec->needs.nodes, 1);
     struct node_size size = needs_size_on(&spec->needs, nodes);
     fact_count(facts, "nodes", is_known ? nodes : UNKNOWN);
-    fact_count(facts, "cpus", is_known ? size.cpus : UNKNOWN);
+    if (spec->needs.is_whole_node)
+        fact_text(facts, "cpus", "all");
+    else
+        fact_count(facts, "cpus", is_known ? size.cpus : UNKNOWN);
     fact_size(facts, "memory", is_known ? size.memory_bytes : UNKNOWN);
-    fact_count(facts, "gpus", is_known ? size.gpus : UNKNOWN);
+    if (spec->needs.gpu_parts)
+        fact_real(facts, "gpus", (double)spec->needs.gpu_parts / GPU_PARTS);
+    else
+        fact_count(facts, "gpus", is_known ? size.gpus : UNKNOWN);
 }
 
 static void status_show(const struct view_context *ctx, const struct history *history,
@@ -264,7 +270,8 @@ static void env_show(const struct history *history, struct buf *out)
 {
     struct bytes all = buf_bytes(&history->environment);
     for (const char *at = all.data; at < all.data + all.len; at += strlen(at) + 1) {
-        if (*at && (!history->has_spec || variable_is_inherited(&history->spec, at))) {
+        if (*at && *at != '=' &&
+            (!history->has_spec || variable_is_inherited(&history->spec, at))) {
             text_add_escaped(out, bytes_of(at));
             buf_puts(out, "\n");
         }

@@ -75,12 +75,19 @@ struct route {
     char *constraint, *gpu_type;
 };
 
+/* Into which a shared GPU is divided. Every number up to 12 goes into it. */
+#define GPU_PARTS 27720
+
+struct word gpu_share_word(int parts); /* 1/4, 0.4 */
+
 /* What a task asks of a worker. */
 struct needs {
     int64_t walltime_ms; /* 0: none */
     struct node_size size;
     int nodes;
-    struct ranks ranks;           /* if there are any, the core chooses nodes, and size follows */
+    int gpu_parts;      /* if not 0, it shares its one GPU, and takes so many of GPU_PARTS */
+    bool is_whole_node; /* it takes all of a worker's cpus, of which size has only the least */
+    struct ranks ranks; /* if there are any, the core chooses nodes, and size follows */
     struct strings sites, queues; /* empty: any */
     char *partition;              /* from #SBATCH: as queues, but only if some site has it */
     struct route route;
@@ -179,6 +186,7 @@ struct job_spec {
     struct pairs env;
     struct strings stage_in, stage_out;
     struct process_spec process;
+    bool pin;
     int64_t max_output_bytes;
     struct sbatch_spec sbatch;
 

@@ -89,6 +89,25 @@ uint64_t proc_stat_field(const struct buf *stat, enum stat_field field); /* 0 if
 /* The number after a label such as "\nTgid:", or 0. */
 int64_t proc_labelled_number(const struct buf *text, const char *label);
 
+/* The limits that sbatch passes on, by Slurm's names. */
+#define PASSED_LIMIT_COUNT 10
+
+struct passed_limit {
+    const char *name;
+    int resource;
+};
+
+extern const struct passed_limit passed_limits[PASSED_LIMIT_COUNT];
+
+/*
+ * Adds the umask and soft limits of a process, or of this one for 0, to its environment, in which
+ * each entry ends with a NUL. They are the last entry, which starts with "=" and so is no variable.
+ */
+void writer_settings_add(pid_t pid, struct buf *environment);
+
+/* name is UMASK, or that of a limit, whose value is -1 if it is unlimited. */
+bool writer_setting_find(struct bytes environment, const char *name, int64_t *value);
+
 /* Whether this is SIGHUP, and this process was started with that ignored. */
 bool signal_is_under_nohup(int signal);
 

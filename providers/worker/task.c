@@ -234,6 +234,8 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
     }
     const struct job_spec *spec = task->job->launch->spec;
     task->size = needs_size_on(&spec->needs, start_nodes(start));
+    if (spec->needs.is_whole_node)
+        task->size.cpus = worker->site.size.cpus;
     output_allow(task, spec->max_output_bytes);
     if (task_is_staged(task, &spec->stage_in))
         staging_begin(task, STAGE_IN);

@@ -127,18 +127,23 @@ static void jobs_check(const struct core *core)
 static uint32_t worker_check(const struct worker *worker)
 {
     struct room room = room_of(worker->size, worker->block->queue);
-    uint64_t gpus = 0;
+    uint64_t gpus = 0, whole_gpus = 0;
     uint32_t shares = 0, firsts = 0;
     const struct worker_share *share;
     TAILQ_FOREACH(share, &worker->shares, link) {
-        assert(share->worker == worker && !(gpus & share->attempt->gpus));
-        room_take(&room, worker->block->queue, share->attempt->shape, 1);
+        bool is_shared = share->attempt->shape->needs.gpu_parts;
+        assert(share->worker == worker &&
+               !((is_shared ? whole_gpus : gpus) & share->attempt->gpus));
+        whole_gpus |= is_shared ? 0 : share->attempt->gpus;
+        room_hold(&room, worker->block->queue, share->attempt, 1);
         gpus |= share->attempt->gpus;
         shares++;
         firsts += share == share->attempt->shares;
     }
     assert(memcmp(&room, &worker->free, sizeof room) == 0 &&
            size_holds(room.size, (struct node_size){ 0 }));
+    for (int gpu = 0; gpu < worker->size.gpus; gpu++)
+        assert(room.gpu_parts[gpu] <= GPU_PARTS);
     assert(gpus == worker->gpus_taken && shares == worker->tasks_running);
     return firsts;
 }

@@ -138,7 +138,7 @@ static struct attempt_info attempt_info_of(const struct attempt *attempt)
         .id = attempt->id,
         .started_ms = attempt->started_ms,
         .worker = attempt->shares[0].worker->base.id,
-        .cpus = attempt->shape->needs.size.cpus,
+        .cpus = attempt_cpus(attempt),
         .nodes = attempt->shape->needs.nodes,
     };
 }

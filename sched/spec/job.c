@@ -121,6 +121,8 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
           "a command list has a task for each line, so no each_line" },
         { spec->is_array && spec->each_line, "each_line",
           "array and each_line exclude each other" },
+        { spec->needs.gpu_parts && (spec->needs.nodes ?: spec->needs.ranks.count) > 1, "gpus",
+          "a share of a GPU is only for a task on one node: set nodes = 1" },
         { spec->policy.preemptible && !spec->policy.rerun, "preemptible",
           "rerun = no excludes preemptible, since a preempted task runs again" },
     };

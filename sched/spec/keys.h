@@ -124,6 +124,9 @@ int key_apply(const struct spec_key *key, const char *entry, const char *value, 
 int settings_apply(const struct key_table *table, const struct key_settings *settings, int queue,
                    void *target, struct error *error);
 
+int cpus_key_parse(const char *value, void *target, struct error *error);
+int gpus_key_parse(const char *value, void *target, struct error *error);
+
 /* Whether the key of that name could have that value. */
 int job_key_check_value(const char *name, const char *value, struct error *error);
 int site_key_check_value(const struct spec_key *key, const char *value, struct error *error);

@@ -103,6 +103,7 @@ static void check_node(struct sim *sim, const struct sim_worker *node,
                        const struct sim_worker *receiver, const struct execution *new)
 {
     struct node_size used = new->size;
+    int gpu_parts = new->gpu_parts ?: GPU_PARTS;
     VEC_FOREACH(worker, &sim->workers) {
         VEC_FOREACH(other, &worker->executions) {
             bool is_here = worker == node || strstr(other->hosts, node->host);
@@ -111,8 +112,10 @@ static void check_node(struct sim *sim, const struct sim_worker *node,
                 continue;
             used.cpus += other->size.cpus;
             used.memory_bytes += other->size.memory_bytes;
-            if (other->gpus & new->gpus)
-                sim_fail(sim, "two tasks share a GPU of %s", node->host);
+            if (other->gpus & new->gpus && (gpu_parts += other->gpu_parts ?: GPU_PARTS) > GPU_PARTS)
+                sim_fail(sim, "a GPU of %s is oversubscribed", node->host);
+            if (other->is_whole_node || new->is_whole_node)
+                sim_fail(sim, "a task does not have %s to itself", node->host);
         }
     }
     const struct node_size *size = &node->size;

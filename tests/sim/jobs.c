@@ -11,8 +11,9 @@ static char *job_invent(struct sim *sim)
     buf_puts(&text, sim_chance(sim, 3) ? "commnad = work\n" : "command = work\n");
     buf_puts(&text, PICK(sim, "", "", "walltime = 1m\n", "walltime = 1m\n", "walltime = 5m\n",
                          "walltime = 20m\n", "walltime = 1h\n"));
-    buf_puts(&text, PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
-                         "gpus = 1\n", "nodes = 2\n"));
+    buf_puts(&text,
+             PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
+                  "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n", "gpus = 0.5\n", "cpus = all\n"));
     if (sim_chance(sim, 60)) {
         buf_printf(&text, "array = 1-%d", 1 + (int)sim_below(sim, MAX_SIM_TASKS));
         buf_puts(&text, PICK(sim, "\n", "\n", "\n", "%2\n", "\nmax_failures = 2\n"));

@@ -24,6 +24,8 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
     struct execution execution = {
         .id = effect->attempt,
         .size = spec.needs.size,
+        .gpu_parts = spec.needs.gpu_parts,
+        .is_whole_node = spec.needs.is_whole_node,
         .outcome.elapsed_ms = elapsed_ms >> sim_below(sim, 4),
     };
     job_spec_free(&spec);

@@ -97,6 +97,8 @@ struct execution {
     struct attempt_id id;
     struct node_size size;
     uint64_t gpus;
+    int gpu_parts;
+    bool is_whole_node;
     char hosts[64];
     int64_t ends_ms;
     struct outcome outcome;

@@ -123,7 +123,11 @@ void size_clause(struct buf *out, struct node_size size)
 
 void needs_clause(struct buf *out, const struct needs *needs)
 {
+    if (needs->is_whole_node)
+        buf_puts(out, "a whole node with at least ");
     amounts_clause(out, needs->size, &needs->resources);
+    if (needs->gpu_parts)
+        buf_printf(out, " (%s of that GPU)", gpu_share_word(needs->gpu_parts).text);
     if (needs->nodes > 1)
         buf_printf(out, " on each of %d nodes", needs->nodes);
     if (needs->walltime_ms)

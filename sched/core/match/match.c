@@ -43,8 +43,12 @@ struct placement {
     uint64_t gpus;
 };
 
-static uint64_t worker_free_gpus(const struct worker *worker)
+/* Shared GPUs fill up first, which keeps the others whole. */
+static uint64_t worker_free_gpus(const struct worker *worker, const struct needs *needs)
 {
+    int shared = needs->gpu_parts ? room_fullest_gpu(&worker->free, needs->gpu_parts) : -1;
+    if (shared >= 0)
+        return UINT64_C(1) << shared;
     uint64_t all =
         worker->size.gpus >= MAX_GPUS ? UINT64_MAX : (UINT64_C(1) << worker->size.gpus) - 1;
     return all & ~worker->gpus_taken;
@@ -61,7 +65,7 @@ static uint64_t lowest_bits(uint64_t bits, int count)
 /* Adds a node if it has GPUs free that the others have too: one mask serves them all. */
 static void placement_add(struct placement *placement, struct worker *worker)
 {
-    uint64_t gpus = placement->gpus & worker_free_gpus(worker);
+    uint64_t gpus = placement->gpus & worker_free_gpus(worker, &placement->entry->shape->needs);
     if (__builtin_popcountll(gpus) < placement->entry->shape->needs.size.gpus)
         return;
     placement->gpus = gpus;

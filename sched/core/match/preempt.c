@@ -19,7 +19,7 @@ struct evictions {
 static int64_t attempt_work_cpu_ms(const struct attempt *attempt, int64_t now_ms)
 {
     const struct needs *needs = &attempt->shape->needs;
-    return (now_ms - attempt->started_ms) * needs->size.cpus * needs->nodes;
+    return (now_ms - attempt->started_ms) * attempt_cpus(attempt) * needs->nodes;
 }
 
 /* Its job's priority may have been changed since it started. */
@@ -84,7 +84,7 @@ static struct room victims_list(struct core *core, struct eviction *eviction,
         if (is_victim)
             *VEC_PUSH(&eviction->victims) = attempt;
         if (is_victim || attempt->stop_reason)
-            room_take(&room, worker->block->queue, attempt->shape, -1);
+            room_hold(&room, worker->block->queue, attempt, -1);
     }
     return room;
 }
@@ -102,7 +102,7 @@ static bool eviction_plan(struct core *core, struct eviction *eviction, const st
                 &core->now_ms);
     for (size_t i = eviction->victims.count; victims && i--;) {
         struct room spared = room;
-        room_take(&spared, queue, victims[i]->shape, 1);
+        room_hold(&spared, queue, victims[i], 1);
         if (room_fits(&spared, queue, shape)) {
             room = spared;
             victims[i] = victims[--eviction->victims.count];

@@ -37,7 +37,7 @@ static struct room room_at(const struct worker *worker, int64_t when_ms, int64_t
     TAILQ_FOREACH(share, &worker->shares, link) {
         int64_t end_ms = attempt_expected_end_ms(share->attempt, now_ms);
         if (end_ms <= when_ms)
-            room_take(&room, worker->block->queue, share->attempt->shape, -1);
+            room_hold(&room, worker->block->queue, share->attempt, -1);
         else
             *next_ms = MIN(*next_ms, end_ms);
     }

@@ -29,9 +29,10 @@ static struct room_capacity room_fit(const struct room *room, const struct queue
 {
     const struct needs *needs = &shape->needs;
     struct room_capacity fit = { .tasks = INT64_MAX };
-    fit_narrow(&fit, "cpus", needs->size.cpus, room->size.cpus);
+    fit_narrow(&fit, "cpus", room_cpus_for(room, needs), room->size.cpus);
     fit_narrow(&fit, "memory", needs->size.memory_bytes, room->size.memory_bytes);
-    fit_narrow(&fit, "gpus", needs->size.gpus, room->size.gpus);
+    fit_narrow(&fit, "gpus", needs->size.gpus,
+               needs->gpu_parts ? room_shares_left(room, needs->gpu_parts) : room->size.gpus);
     VEC_FOREACH(named, &needs->resources)
         fit_narrow(&fit, named->name, named->value, room_named(room, queue, named->name));
     return fit;

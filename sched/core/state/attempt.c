@@ -25,25 +25,6 @@ bool size_equal(struct node_size a, struct node_size b)
     return size_holds(a, b) && size_holds(b, a);
 }
 
-struct room room_of(struct node_size size, const struct queue_spec *queue)
-{
-    struct room room = { .size = size };
-    for (size_t i = 0; i < queue->resources.count; i++)
-        room.named[i] = queue->resources.items[i].value;
-    return room;
-}
-
-void room_take(struct room *room, const struct queue_spec *queue, const struct shape *shape,
-               int64_t tasks)
-{
-    const struct needs *needs = &shape->needs;
-    room->size.cpus -= (int)(tasks * needs->size.cpus);
-    room->size.gpus -= (int)(tasks * needs->size.gpus);
-    room->size.memory_bytes -= tasks * needs->size.memory_bytes;
-    for (size_t i = 0; i < queue->resources.count; i++)
-        room->named[i] -= tasks * amounts_get(&needs->resources, queue->resources.items[i].name);
-}
-
 struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task)
 {
     struct attempt_id id = { .run = run, .task = task };
@@ -79,7 +60,7 @@ static void share_take(struct worker_share *share, struct attempt *attempt, stru
     if (!worker)
         return;
     TAILQ_INSERT_TAIL(&worker->shares, share, link);
-    room_take(&worker->free, worker->block->queue, attempt->shape, 1);
+    room_hold(&worker->free, worker->block->queue, attempt, 1);
     worker->gpus_taken |= attempt->gpus;
     worker->tasks_running++;
 }
@@ -90,8 +71,10 @@ void share_release(struct core *core, struct worker_share *share)
     if (!worker)
         return;
     TAILQ_REMOVE(&worker->shares, share, link);
-    room_take(&worker->free, worker->block->queue, share->attempt->shape, -1);
-    worker->gpus_taken &= ~share->attempt->gpus;
+    room_hold(&worker->free, worker->block->queue, share->attempt, -1);
+    uint64_t gpus = share->attempt->gpus;
+    if (gpus && !worker->free.gpu_parts[__builtin_ctzll(gpus)]) /* else others still share it */
+        worker->gpus_taken &= ~gpus;
     worker->tasks_running--;
     if (share->attempt->shares[0].worker)
         edit_attempt(core, share->attempt);
@@ -266,7 +249,7 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
         .ended_ms = MIN(attempt->started_ms + outcome->elapsed_ms, core->now_ms),
         .worker = worker->base.id,
         .block = worker->block->base.id,
-        .cpus = attempt->shape->needs.size.cpus,
+        .cpus = attempt_cpus(attempt),
         .nodes = attempt->shape->needs.nodes,
         .site = effect_keep(core, worker->block->site->name),
         .host = effect_keep(core, worker->host->name),

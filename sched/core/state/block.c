@@ -392,8 +392,7 @@ int64_t block_idle_node_ms(const struct block *block, int64_t now_ms)
     const struct worker_share *share;
     TAILQ_FOREACH(worker, &block->workers, block_link)
         TAILQ_FOREACH(share, &worker->shares, link)
-            busy_cpu_ms +=
-                (now_ms - share->attempt->started_ms) * share->attempt->shape->needs.size.cpus;
+            busy_cpu_ms += (now_ms - share->attempt->started_ms) * attempt_cpus(share->attempt);
     int64_t busy_node_ms = block->cpus ? busy_cpu_ms / block->cpus * block->joined : 0;
     return MAX(block_node_ms(block, now_ms) - busy_node_ms, 0);
 }

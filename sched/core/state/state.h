@@ -305,6 +305,8 @@ struct attempt {
 struct room {
     struct node_size size;
     int64_t named[MAX_NAMED_RESOURCES];
+    int64_t all_cpus;            /* free or not */
+    int16_t gpu_parts[MAX_GPUS]; /* taken, of each GPU that is shared */
 };
 
 /* Room kept for tasks of one shape, on as many workers as one of them has nodes. */
@@ -789,6 +791,14 @@ bool size_holds(struct node_size size, struct node_size need);
 struct node_size size_greater(struct node_size a, struct node_size b);
 bool size_equal(struct node_size a, struct node_size b);
 struct room room_of(struct node_size size, const struct queue_spec *queue);
+int room_cpus_for(const struct room *room, const struct needs *needs);
+int attempt_cpus(const struct attempt *attempt);              /* on each node */
+int64_t room_shares_left(const struct room *room, int parts); /* of GPUs */
+int room_fullest_gpu(const struct room *room, int parts);     /* of the shared that fit, or -1 */
+
+/* room_hold takes (1) or gives back (-1) what an attempt has; room_take is for tasks to come. */
+void room_hold(struct room *room, const struct queue_spec *queue, const struct attempt *attempt,
+               int change);
 void room_take(struct room *room, const struct queue_spec *queue, const struct shape *shape,
                int64_t tasks); /* negative gives it back */
 struct attempt *attempt_find(const struct core *core, uint64_t run, uint32_t task);
