@@ -254,7 +254,8 @@ uint32_t core_new_site_id(struct core *core);
 /*
  * Adds or edits the site of that name; id is used only for a new one. Text that is not valid is
  * kept and shown, and the error returned, while the old settings stay in force. is_default marks
- * the `local` site of a new state directory, which pauses when another site is first added.
+ * the `local` site of a new state directory, which is kept for tasks that name it once
+ * another site is added.
  */
 struct site_file {
     uint32_t id;

@@ -355,6 +355,7 @@ struct site_spec {
     double initial_score;
     int64_t poll_interval_ms;
     bool shared_filesystem;
+    bool only_named;
     char *work_directory;
     VEC(struct queue_spec) queues; /* at least one */
 };

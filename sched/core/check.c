@@ -78,8 +78,13 @@ static void job_check(const struct core *core, const struct job *job)
         running++;
     }
     assert(running == tasks_count(job, STATE_RUNNING));
-    EDGE_FOREACH(edge, job)
+    uint32_t pending_taken = 0;
+    EDGE_FOREACH(edge, job) {
         edge_check(core, edge);
+        pending_taken += edge->is_taken && edge->verdict == VERDICT_PENDING;
+        assert(!edge_is_derived(edge) || edge_target(core, edge));
+    }
+    assert(!job_has_edges(job) || pending_taken == job->extras->pending_taken);
 }
 
 /* Returns how many references it has to shapes. */

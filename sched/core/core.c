@@ -130,6 +130,8 @@ void core_resume(struct core *core, int64_t now_ms)
     OBJECT_FOREACH(block, block, &core->blocks)
         block_resume(core, block);
     OBJECT_FOREACH(job, job, &core->jobs)
+        globs_resume(core, job);
+    OBJECT_FOREACH(job, job, &core->jobs)
         job_resume(core, job);
     sites_changed(core);
 }

@@ -19,6 +19,7 @@ static void job_take_name(struct core *core, struct job *job, const char *name)
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
     depend_notify(core, job->name, job);
     lineage_note_run(core, job);
+    globs_note_job(core, job);
 }
 
 static struct job *job_create(struct core *core, const struct submission *submission)
@@ -128,6 +129,7 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);
     job_take_name(core, job, name);
+    globs_note_gap(core);
     log_job(core, job, ALL_TASKS, "renamed");
     job->version++;
     cycle_check(core, job);
@@ -141,8 +143,11 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t id)
         return;
     depend_conclude(core, job);
     log_job(core, job, ALL_TASKS, "removed");
+    bool had_dependents = job_first_dependent(core, job);
     job_unlist(core, job);
     depend_notify(core, job->name, NULL);
+    if (had_dependents)
+        globs_note_gap(core);
     job_free(core, job);
 }
 

@@ -31,13 +31,13 @@ static void site_pause(struct core *core, struct site *site)
 }
 
 /* Cluster work must not land on the login node by accident. It happens once. */
-static void sites_pause_default(struct core *core)
+static void sites_displace_default(struct core *core)
 {
     OBJECT_FOREACH(site, site, &core->sites) {
         if (site->is_default && !site->is_removed) {
             edit_site(core, site)->is_default = false;
             edit_site(core, site)->was_displaced = true;
-            site_pause(core, site);
+            log_site(core, site, "only_named");
             struct block *block, *next;
             TAILQ_FOREACH_SAFE(block, &site->live, link, next)
                 if (!block->tasks_running)
@@ -63,7 +63,7 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
     if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
         edit_site(core, site)->score = settings->spec.initial_score;
     if (!site->settings && !site->is_default)
-        sites_pause_default(core);
+        sites_displace_default(core);
     bool has_moved =
         site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec);
     settings->references++;
@@ -288,10 +288,10 @@ int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct 
         return site_probe(core, site, error);
     if (verb->kind != VERB_PAUSE && verb->kind != VERB_RESUME)
         return error_set(error, EINVAL, "that is not a verb of a site");
-    edit_site(core, site)->was_displaced = false;
     if (verb->kind == VERB_PAUSE) {
         site_pause(core, site);
     } else {
+        edit_site(core, site)->was_displaced = false;
         edit_site(core, site)->is_paused = false;
         site_clear_backoff(core, site);
         log_site(core, site, "resumed");

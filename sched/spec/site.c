@@ -110,6 +110,7 @@ static const struct spec_key keys[] = {
     { SITE_KEY("initial_score", KEY_REAL, initial_score), .min = -10, .max = 1e9 },
     { SITE_KEY("poll_interval", KEY_DURATION, poll_interval_ms), .fallback = "60s", .min = 10 },
     { SITE_KEY("shared_filesystem", KEY_FLAG, shared_filesystem), .fallback = "yes" },
+    { SITE_KEY("only_named", KEY_FLAG, only_named) },
     { SITE_KEY("work_directory", KEY_TEXT, work_directory), .mistakes = "workdir scratch" },
 
     { KEY("queue", KEY_TEXT, name), .check = check_queue, .mistakes = "partition" },

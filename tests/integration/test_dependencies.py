@@ -45,7 +45,7 @@ def test_a_job_that_waits_says_for_what(mount):
 
 def test_a_likely_slip_in_a_name_is_pointed_out(bare_mount):
     job = bare_mount.submit("j", "true", after="a.job, b-*, c d")
-    until_why(job, "without the suffix", "not a glob", "commas separate names")
+    until_why(job, "without the suffix", "jobs that match b-*", "commas separate names")
 
 
 def test_a_failure_cancels_its_dependents_and_a_retry_brings_them_back(mount):
@@ -184,3 +184,90 @@ def test_renaming_a_job_gives_waiters_the_name_that_they_need(mount):
     mount.run("wrong", "true")
     os.rename(mount.jobs / "wrong.job", mount.jobs / "right.job")
     job.done()
+
+
+# ---- Globs ----
+
+def test_a_glob_takes_in_later_jobs_until_its_job_starts(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=4)
+    first, later, own = (Gate(mount, name) for name in "abc")
+    merge = mount.submit("merge", f"cat out-*; {own.wait}", after="sim-*")
+    assert mount.wait() == "stuck"
+    until_why(merge, "jobs that match sim-*, and there is none yet")
+    one = mount.submit("sim-1", f"{first.wait}; echo 1 >out-1")
+    mount.submit("other", "false")
+    mount.restart().submit("sim-2", f"{later.wait}; echo 2 >out-2")
+    first.open()
+    one.done()
+    until_why(merge, "job sim-2, which is")
+    later.open()
+    merge.until("running")
+    mount.submit("sim-3", "true", hold="yes")
+    own.open()
+    assert merge.done().stdout == "1\n2\n"
+    assert mount.restart().job("merge").state == "done"
+    mount.shell("echo command = true >$Q/jobs/sim-1.job")
+    assert merge.state == "stale"
+    merge.ctl("redo")
+    until_why(merge, "job sim-3, which is held")
+    mount.job("sim-3").ctl("release")
+    merge.done()
+    assert mount.restart().job("merge").state == "done"
+
+
+def test_a_glob_passes_over_what_would_make_a_cycle(mount):
+    mount.submit("work", "echo work >>log; false", hold="yes")
+    mount.submit("last", "echo last >>log", after="middle")
+    mount.submit("hook", "echo hook >>log", after_any="*")
+    mount.submit("other-hook", "true", after_any="w?r[k]")
+    mount.submit("middle", "echo middle >>log", after="hook")
+    mount.restart().job("work").ctl("release")
+    mount.job("last").done()
+    mount.job("other-hook").done()
+    assert (mount.work / "log").read_text().split() == ["work", "hook", "middle", "last"]
+
+
+def test_a_glob_remembers_removed_jobs_that_had_ended(mount):
+    good = mount.submit("good", "true", after="a-*, gate")
+    bad = mount.submit("bad", "true", after="b-*")
+    mount.run("a-1", "true")
+    mount.submit("a-2", "true", hold="yes")
+    mount.submit("b-1", "false")
+    mount.run("b-2", "true")
+    assert bad.wait() == "cancelled"
+    os.rename(mount.jobs / "a-2.job", mount.jobs / "c.job")
+    mount.ctl("remove a-1 b-1")
+    mount.restart().run("gate", "true")
+    good.done()
+    assert bad.state == "cancelled"
+    mount.run("b-1", "true")
+    bad.done()
+    mount.shell("echo command = true >$Q/jobs/a-1.job")
+    assert good.state == "stale"
+
+
+def test_a_job_of_that_exact_name_wins_over_a_glob(mount):
+    mount.submit("x1", "true", hold="yes")
+    early = mount.submit("early", "true", after="x[1]")
+    until_why(early, "job x1, which is held")
+    mount.run("x[1]", "true")
+    early.done()
+    mount.run("late", "true", after="x[1]")
+
+
+def test_each_task_follows_its_own_in_every_job_of_a_glob(mount):
+    mount.run("s-a", "true", array="1-2")
+    mount.submit("s-b", "[ $PILOTFS_INDEX = 1 ]", array="1-2")
+    until_states(mount.submit("t", "true", array="1-2", after_each="s-*"), "done", "cancelled")
+
+
+def test_a_site_that_is_only_named_runs_the_hook_and_nothing_else(bare_mount):
+    mount = bare_mount
+    mount.add_site("login", only_named="yes")
+    work = mount.submit("work", "echo $PILOTFS_SITE")
+    hook = mount.submit("hook", "echo $PILOTFS_SITE", after_any="*", site="login")
+    assert mount.wait() == "stuck"
+    until_why(work, "site login is kept for tasks that name it, by only_named")
+    mount.add_site("cluster")
+    assert (hook.done().stdout, work.stdout) == ("login\n", "cluster\n")

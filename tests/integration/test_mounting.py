@@ -296,11 +296,12 @@ def test_a_site_option_adds_or_updates_and_leaves_local_out(new_mount):
         until(lambda: not mount.processes(), "the workers to leave")
 
 
-def test_the_default_site_pauses_when_another_is_added(mount):
+def test_the_default_site_is_only_named_when_another_is_added(mount):
     mount.add_site("cluster", "passive")
     local = mount.site("local")
-    assert local.state == "paused" and "resume" in local.why
+    assert local.state == "ready" and "resume" in local.why
     job = mount.submit("a", "true")
+    mount.run("named", "true", site="local")
     assert job.state == "queued"
     local.ctl("resume")
     job.done()

@@ -101,7 +101,7 @@ def test_it_follows_a_job_to_its_queued_block_and_quotes_the_batch_system(mount)
     site = mount.add_site("hpc", **STUCK)
     job = mount.submit("j", "true", walltime="10m")
     why = until_why(job, "Block 1 of site hpc", "has been queued for", "    Waiting for Godot\n")
-    assert "Site local was paused when another site was added" in why
+    assert "site local is kept for tasks that name it" in why
     assert "cluster work" in mount.site("local").why
     until_why(site, "Waiting for Godot")
     until_why(mount.blocks()[0], "Waiting for Godot", "requested with 1 node for 52m")

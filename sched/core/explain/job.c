@@ -52,8 +52,7 @@ static const char *name_hint(const char *name)
     struct error unused;
     if (job_file_name_parse(name, &suffix, &unused) > 0)
         return " (a job's name is its file's, without the suffix)";
-    if (strpbrk(name, "*?"))
-        return " (a dependency is one name, not a glob)";
+
     return strchr(name, ' ') ? " (commas separate names, and blanks do not)" : "";
 }
 
@@ -62,7 +61,9 @@ static void awaited_clause(struct buf *out, const struct core *core,
 {
     const char *name = dependency.edge->awaited->name;
     const struct job *target = job_named(core, name);
-    if (!target && dependency.edge->verdict == VERDICT_PENDING)
+    if (edge_is_glob(dependency.edge))
+        buf_printf(out, "jobs that match %s, and there is none yet%s", name, name_hint(name));
+    else if (!target && dependency.edge->verdict == VERDICT_PENDING)
         buf_printf(out, "job %s, which has not been submitted%s", name, name_hint(name));
     else if (!target)
         buf_printf(out, "job %s, which did not succeed and has been removed", name);

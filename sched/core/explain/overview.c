@@ -149,26 +149,6 @@ static void obstacle_clause(struct buf *out, const struct site_fit *fit, const s
         supply_clause(out, fit, shape, now_ms);
 }
 
-/* Having added a site, the user wants to hear why it will not do, more than that `local` would. */
-static bool added_site_clause(struct buf *out, const struct core *core,
-                              const struct queue_entry *entry, int64_t now_ms)
-{
-    struct site_fit nearest = { 0 };
-    OBJECT_FOREACH(site, site, &core->sites) {
-        if (!site_is_usable(site))
-            continue;
-        struct site_fit fit = site_fit_of(site, entry, now_ms);
-        if (fit.miss.cause != VETO_SITE &&
-            (!nearest.site || veto_is_nearer(fit.miss, nearest.miss)))
-            nearest = fit;
-    }
-    if (!nearest.site)
-        return false;
-    buf_printf(out, "job %s ", entry->job->name);
-    miss_clause(out, &nearest.target, entry->shape, nearest.miss);
-    return true;
-}
-
 /* The first queued task that some site could run speaks for the rest. */
 static void demand_clause(struct buf *out, const struct core *core, int64_t now_ms)
 {
@@ -178,9 +158,7 @@ static void demand_clause(struct buf *out, const struct core *core, int64_t now_
             break;
         struct site_fit best = site_fit_best(core, shape->first, now_ms);
         if (site_fit_is_open(&best)) {
-            bool is_displaced = best.site->is_paused && best.site->was_displaced;
-            if (!is_displaced || !added_site_clause(out, core, shape->first, now_ms))
-                obstacle_clause(out, &best, shape, now_ms);
+            obstacle_clause(out, &best, shape, now_ms);
             return;
         }
     }

@@ -66,7 +66,7 @@ static void explain_invalid_sites(const struct core *core, const struct shape *s
 static void explain_site_fit(const struct core *core, int64_t now_ms, const struct site_fit *fit,
                              const struct shape *shape, struct buf *out)
 {
-    if (fit->miss.cause == VETO_SITE)
+    if (fit->miss.cause == VETO_SITE && shape->needs.sites.count)
         return;
     if (site_fit_is_open(fit))
         explain_workers(fit, shape, out);

@@ -306,6 +306,11 @@ void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, str
         say(out, "site %s is ready", site->name);
         explain_demand(core, site, now_ms, out);
     }
+    if (site_is_only_named(site)) {
+        start = out->len;
+        only_named_clause(out, site);
+        sentence_end(out, start);
+    }
     explain_blocks(site, now_ms, out);
     explain_probe(core, site, now_ms, out);
     explain_site_failures(core, site, now_ms, out);

@@ -178,6 +178,11 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
 {
     switch (veto.cause) {
     case VETO_SITE:
+        if (!shape->needs.sites.count) {
+            buf_puts(out, "names no site, and ");
+            only_named_clause(out, target->site);
+            break;
+        }
         buf_puts(out, "asks for site ");
         names_clause(out, &shape->needs.sites, "or");
         buf_puts(out, "; no valid site has that name");
@@ -372,12 +377,21 @@ void no_site_clause(struct buf *out, const struct site_fit *best, const struct s
  * Whether more blocks are coming from a site, and if not, what would change that.
  */
 
+void only_named_clause(struct buf *out, const struct site *site)
+{
+    buf_printf(out, "site %s is kept for tasks that name it", site->name);
+    if (site->settings->spec.only_named)
+        buf_puts(out, ", by only_named in its file");
+    else
+        buf_printf(out,
+                   " since another site was added, so that cluster work does not land on "
+                   "this machine; `resume` in sites/%s/ctl lets it run any",
+                   site->name);
+}
+
 static void pause_clause(struct buf *out, const struct site *site)
 {
-    buf_printf(out, "site %s %s; `resume` in sites/%s/ctl lets it run tasks", site->name,
-               site->was_displaced ? "was paused when another site was added, so that cluster work "
-                                     "does not land on this machine"
-                                   : "is paused",
+    buf_printf(out, "site %s is paused; `resume` in sites/%s/ctl lets it run tasks", site->name,
                site->name);
 }
 

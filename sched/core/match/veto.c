@@ -159,7 +159,8 @@ static struct veto veto_constraints(const struct offer *offer, const struct shap
 {
     const struct needs *needs = &shape->needs;
     const char *queue = offer->queue_name ? offer->queue_name : "";
-    if (needs->sites.count && !strings_has(&needs->sites, offer->site->name))
+    if (needs->sites.count ? !strings_has(&needs->sites, offer->site->name)
+                           : site_is_only_named(offer->site))
         return (struct veto){ .cause = VETO_SITE };
     if (needs->queues.count ? !strings_has(&needs->queues, queue)
                             : shape->has_partition && !require_accepts(needs->partition, queue))

@@ -151,6 +151,8 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         record.job.file = job->file; /* it is stored with its source */
         job->stored = record.job;
         extras_restore(job, &record);
+        VEC_FOREACH(kept, &record.kept)
+            glob_restore_kept(core, job, kept);
         job_refresh(core, job);
     }
     if (record.extras) {
@@ -161,6 +163,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
     if (record.list)
         free(record.list->problem);
     free(record.edges.items);
+    free(record.kept.items);
     return is_sound && (job->entry.shape || job->state == STATE_HELD || state_is_ended(job->state));
 }
 

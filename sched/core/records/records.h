@@ -18,6 +18,7 @@ struct run_record {
     struct job_fields job;
     int64_t estimate_ms;
     VEC(struct edge_fields) edges;
+    VEC(struct kept_edge) kept;
     struct extras_fields *extras;
     struct list_fields *list;
 };

@@ -22,10 +22,16 @@ static void run_save(const struct job *job, struct buf *out)
         .extras = job->extras ? &job->extras->stored : NULL,
         .list = job_list(job) ? &job_list(job)->stored : NULL,
     };
-    EDGE_FOREACH(edge, job)
-        *VEC_PUSH(&record.edges) = edge->stored;
+    EDGE_FOREACH(edge, job) {
+        if (!edge->is_taken)
+            *VEC_PUSH(&record.edges) = edge->stored;
+        else if (edge->is_kept)
+            *VEC_PUSH(&record.kept) =
+                (struct kept_edge){ edge->awaited->name, edge->glob, edge->stored };
+    }
     run_record_encode(&record, out);
     free(record.edges.items);
+    free(record.kept.items);
 }
 
 static void page_save(const struct array *array, uint32_t number, struct buf *out)

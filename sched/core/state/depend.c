@@ -66,22 +66,78 @@ enum verdict verdict_on(enum edge_kind kind, const struct job *target)
     return kind == EDGE_AFTER_EACH ? VERDICT_BY_TASK : verdict_on_state(kind, target->state);
 }
 
-static void edges_attach(struct core *core, struct job *job, enum edge_kind kind,
-                         const struct strings *names)
+/* One that a glob has taken, and that the next mount would take again. */
+bool edge_is_derived(const struct edge *edge)
 {
-    VEC_FOREACH(name, names) {
-        struct edge *edge = &job->extras->edges[job->extras->edge_count++];
-        struct job *target = job_named(core, *name);
-        edge->job = job;
-        edge->awaited = awaited_get(core, *name);
-        edge->kind = kind;
-        edit_edge(core, edge)->verdict = target ? verdict_on(kind, target) : VERDICT_PENDING;
-        LIST_INSERT_HEAD(&edge->awaited->edges, edge, link);
-        if (target) {
-            target->is_awaited = true;
-            edit_edge(core, edge)->run = target->run;
-        }
+    return edge->is_taken && !edge->is_kept;
+}
+
+void edge_set_verdict(struct core *core, struct edge *edge, enum verdict verdict)
+{
+    if (edge->is_taken)
+        edge->job->extras->pending_taken +=
+            (verdict == VERDICT_PENDING) - (edge->verdict == VERDICT_PENDING);
+    (edge_is_derived(edge) ? &edge->stored : edit_edge(core, edge))->verdict = verdict;
+}
+
+static void edge_move(struct edge *to, struct edge *from)
+{
+    memcpy(to, from, sizeof *to);
+    LIST_INSERT_AFTER(from, to, link);
+    LIST_REMOVE(from, link);
+}
+
+static void edges_reserve(struct extras *extras, size_t room)
+{
+    struct edge *edges = xcalloc(room, sizeof *edges);
+    for (size_t i = 0; i < extras->edge_count; i++)
+        edge_move(&edges[i], &extras->edges[i]);
+    free(extras->edges);
+    extras->edges = edges;
+    extras->edge_room = (uint32_t)room;
+}
+
+/* It may move the job's other edges, as may edge_remove. */
+struct edge *edge_add(struct core *core, struct job *job, enum edge_kind kind, const char *name,
+                      bool is_taken)
+{
+    struct extras *extras = job->extras;
+    if (extras->edge_count == extras->edge_room)
+        edges_reserve(extras, 2 * extras->edge_count);
+    struct edge *edge = memset(&extras->edges[extras->edge_count++], 0, sizeof *edge);
+    struct job *target = job_named(core, name);
+    edge->job = job;
+    edge->awaited = awaited_get(core, name);
+    edge->kind = kind;
+    edge->is_taken = is_taken;
+    edge->stored.run = target ? target->run : 0;
+    edge_set_verdict(core, edge, target ? verdict_on(kind, target) : VERDICT_PENDING);
+    LIST_INSERT_HEAD(&edge->awaited->edges, edge, link);
+    if (target)
+        target->is_awaited = true;
+    return edge;
+}
+
+static void edge_unlink(struct core *core, struct edge *edge)
+{
+    struct awaited_name *awaited = edge->awaited;
+    LIST_REMOVE(edge, link);
+    pairing_free(edge);
+    if (LIST_EMPTY(&awaited->edges)) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table has it */
+        HASH_DEL(core->awaited_names, awaited);
+        free(awaited);
     }
+}
+
+/* For one that a glob has taken. */
+void edge_remove(struct core *core, struct edge *edge)
+{
+    struct extras *extras = edge->job->extras;
+    edge_set_verdict(core, edge, VERDICT_MET);
+    edge_unlink(core, edge);
+    if (edge != &extras->edges[--extras->edge_count])
+        edge_move(edge, &extras->edges[extras->edge_count]);
 }
 
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec)
@@ -89,10 +145,14 @@ void depend_attach(struct core *core, struct job *job, const struct job_spec *sp
     size_t count = spec->after.count + spec->after_any.count + spec->after_each.count;
     if (!count)
         return;
-    job_extras(job)->edges = xcalloc(count, sizeof(struct edge));
-    edges_attach(core, job, EDGE_AFTER, &spec->after);
-    edges_attach(core, job, EDGE_AFTER_ANY, &spec->after_any);
-    edges_attach(core, job, EDGE_AFTER_EACH, &spec->after_each);
+    edges_reserve(job_extras(job), count);
+    job->extras->named_count = (uint32_t)count;
+    VEC_FOREACH(name, &spec->after)
+        edge_add(core, job, EDGE_AFTER, *name, false);
+    VEC_FOREACH(name, &spec->after_any)
+        edge_add(core, job, EDGE_AFTER_ANY, *name, false);
+    VEC_FOREACH(name, &spec->after_each)
+        edge_add(core, job, EDGE_AFTER_EACH, *name, false);
 }
 
 void depend_detach(struct core *core, struct job *job)
@@ -100,19 +160,12 @@ void depend_detach(struct core *core, struct job *job)
     struct extras *extras = job->extras;
     if (!extras)
         return;
-    EDGE_FOREACH(edge, job) {
-        struct awaited_name *awaited = edge->awaited;
-        LIST_REMOVE(edge, link);
-        pairing_free(edge);
-        if (LIST_EMPTY(&awaited->edges)) {
-            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table has it */
-            HASH_DEL(core->awaited_names, awaited);
-            free(awaited);
-        }
-    }
+    globs_forget(job);
+    EDGE_FOREACH(edge, job)
+        edge_unlink(core, edge);
     free(extras->edges);
     extras->edges = NULL;
-    extras->edge_count = 0;
+    extras->edge_count = extras->named_count = 0;
 }
 
 /* A member that a user has cancelled is not invalid, but the cycle still runs through it. */
@@ -186,12 +239,20 @@ void depend_conclude(struct core *core, const struct job *job)
     depend_review(core);
     DEPENDENT_FOREACH(edge, core, job) {
         if (edge->verdict == VERDICT_BY_TASK)
-            edit_edge(core, edge)->verdict = verdict_to_keep(core, edge, job);
+            edge_set_verdict(core, edge, verdict_to_keep(core, edge, job));
         edge->attempts = tasks_attempts(job);
         if (edge->verdict == VERDICT_PENDING)
             depend_review_later(core, edge->job, ALL_TASKS);
         pairing_free(edge);
     }
+    globs_note_leaving(core, job);
+}
+
+/* A review walks every edge, and a glob may have very many that end one by one. */
+static bool edge_change_is_hidden(const struct edge *edge, enum verdict verdict)
+{
+    return edge->is_taken && edge->verdict <= VERDICT_PENDING && verdict <= VERDICT_PENDING &&
+           edge->job->extras->pending_taken > (edge->verdict == VERDICT_PENDING);
 }
 
 /* The job of that name has changed. If job is NULL it has gone, and its verdicts are kept. */
@@ -205,11 +266,12 @@ void depend_notify(struct core *core, const char *name, struct job *job)
     struct edge *edge;
     LIST_FOREACH(edge, &awaited->edges, link) {
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
-        if (verdict != edge->verdict || job_was_on_cycle(edge->job) ||
-            list_is_unsettled(edge->job) || list_is_provisional(edge->job))
+        bool may_matter = verdict != edge->verdict || list_is_unsettled(edge->job) ||
+                          list_is_provisional(edge->job);
+        if ((may_matter && !edge_change_is_hidden(edge, verdict)) || job_was_on_cycle(edge->job))
             depend_review_later(core, edge->job, ALL_TASKS);
         if (verdict != edge->verdict || !job)
-            edit_edge(core, edge)->verdict = verdict;
+            edge_set_verdict(core, edge, verdict);
     }
 }
 
@@ -324,6 +386,7 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
 {
     if (job->phase != PHASE_CLOSED || (tasks_count(job, STATE_INVALID) && cycle_check(core, job)))
         return;
+    globs_reopen(core, job);
     struct dependency_result result = job_dependency_result(core, job);
     if (result.problem) {
         free(job->extras->problem);
@@ -426,6 +489,17 @@ static char *cycle_describe(const struct cycle_path *path, size_t from)
     return buf_take(&text);
 }
 
+/* A lone glob passes over all that could lead back to it. */
+static bool job_may_close_cycle(const struct core *core, const struct job *job)
+{
+    DEPENDENT_FOREACH(edge, core, job)
+        if (edge->job->is_awaited &&
+            (!edge->is_taken || LIST_FIRST(&core->glob_jobs) != edge->job ||
+             LIST_NEXT(edge->job, extras->glob_link)))
+            return true;
+    return false;
+}
+
 /* Whether the job is on a cycle. */
 bool cycle_check(struct core *core, struct job *job)
 {
@@ -433,7 +507,7 @@ bool cycle_check(struct core *core, struct job *job)
         return false;
     string_replace(&job->extras->problem, NULL);
     struct cycle_path path = { 0 };
-    if (job->is_awaited)
+    if (job_may_close_cycle(core, job))
         cycle_find(core, job, &path);
     for (size_t i = 0; i < path.count; i++) {
         struct job *member = path.items[i].job;

@@ -128,6 +128,8 @@ void job_note_start(struct core *core, struct job *job)
         edit_extras(core, job)->has_started_anew = true;
         edit_extras(core, job)->starts_anew = false;
     }
+    if (extras->has_globs)
+        globs_close(core, job);
     if (extras->is_outdated)
         lineage_renew(core, job);
 }

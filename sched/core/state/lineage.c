@@ -133,6 +133,8 @@ void lineage_note_run(struct core *core, struct job *job)
         if (edge->run == job->run && !has_run_elsewhere)
             continue;
         edit_edge(core, edge)->run = job->run;
+        if (edge->is_taken && job->submitted_ms > edge->job->extras->last_taken_ms)
+            edit_extras(core, edge->job)->last_taken_ms = job->submitted_ms;
         pairing_free(edge);
         depend_review_later(core, edge->job, ALL_TASKS);
         if (!core->is_restoring)

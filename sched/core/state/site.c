@@ -2,7 +2,7 @@
  * Sites, the versions of their files, and how far each is trusted.
  *
  *   invalid -> ready     with its first valid file
- *   ready <-> paused     by its verbs; the default site also when another is added
+ *   ready <-> paused     by its verbs
  *   ready <-> backoff    when a block fails, until retry_ms
  *   any -> removed       it is forgotten with its last block
  */
@@ -37,6 +37,12 @@ bool site_is_in_force(const struct site *site)
 bool site_is_usable(const struct site *site)
 {
     return site_is_in_force(site) && !site->is_paused;
+}
+
+/* Whether it is kept for tasks that name it. */
+bool site_is_only_named(const struct site *site)
+{
+    return site->was_displaced || (site->settings && site->settings->spec.only_named);
 }
 
 struct site *site_add(struct core *core, uint32_t id, const char *name)

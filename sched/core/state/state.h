@@ -120,9 +120,21 @@ struct edge {
     STORED(edge_fields, {
         enum verdict verdict;
         uint64_t run; /* the one that the job's results, if any, came from; or 0 */
+        bool is_kept; /* it was taken, and its job has since lost the name */
     });
+    bool is_taken; /* by a glob; see glob.c */
+    union {
+        uint32_t glob;        /* if it is taken: the position of that glob's edge */
+        uint32_t taken_count; /* of a glob */
+    };
     uint64_t attempts;       /* that this run had made when it last lost the name; or 0 */
     struct pairing *pairing; /* NULL unless it has been between two lists */
+};
+
+struct kept_edge {
+    const char *name;
+    uint32_t glob;
+    struct edge_fields fields;
 };
 
 /* The jobs that wait for a name, whether or not a job has it yet. */
@@ -186,16 +198,26 @@ struct extras {
     char *damage; /* a sentence on what damage to the state directory cost it; see records/load.c */
     struct edge *edges;
     size_t edge_count;
+    uint32_t edge_room, named_count; /* those that its file names come first */
     struct list *list;
     STORED(extras_fields, {
         char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
         bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+        bool has_closed_globs; /* it has started, so they take in no job after these: */
+        uint32_t last_taken_job;
+        int64_t last_taken_ms; /* when the newest run that they know of was submitted */
     });
 
     uint64_t visit; /* of a walk through the dependencies */
     uint32_t visit_task;
+
+    /* See glob.c. */
+    LIST_ENTRY(job) glob_link;
+    struct positions downstream; /* the ids of the jobs that depend on it by name */
+    uint32_t pending_taken;
+    bool has_globs;
 
     /* See lineage.c. */
     uint64_t outdated_by;
@@ -565,6 +587,7 @@ struct core {
     struct job *jobs_by_name;
     VEC(struct id_entry) id_index; /* see slurm_ids.c */
     struct awaited_name *awaited_names;
+    LIST_HEAD(, job) glob_jobs;
     struct readers *readers;
     struct shape *shapes, *last_shape;
     struct attempt *attempts;
@@ -744,6 +767,11 @@ struct edge *job_first_dependent(const struct core *core, const struct job *job)
 struct job *edge_target(const struct core *core, const struct edge *edge);
 bool edges_have_missing_job(const struct core *core);
 enum verdict verdict_on(enum edge_kind kind, const struct job *target);
+bool edge_is_derived(const struct edge *edge);
+void edge_set_verdict(struct core *core, struct edge *edge, enum verdict verdict);
+struct edge *edge_add(struct core *core, struct job *job, enum edge_kind kind, const char *name,
+                      bool is_taken);
+void edge_remove(struct core *core, struct edge *edge);
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec);
 void depend_detach(struct core *core, struct job *job);
 void depend_review_later(struct core *core, struct job *job, uint32_t task);
@@ -762,6 +790,17 @@ bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t
                      uint32_t *theirs);
 bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs,
                    uint32_t *own);
+
+/* glob.c */
+bool edge_is_glob(const struct edge *edge);
+void globs_forget(struct job *job);
+void globs_note_job(struct core *core, struct job *job);
+void globs_note_leaving(struct core *core, const struct job *job);
+void globs_note_gap(struct core *core);
+void globs_close(struct core *core, struct job *job);
+void globs_reopen(struct core *core, struct job *job);
+void glob_restore_kept(struct core *core, struct job *job, const struct kept_edge *kept);
+void globs_resume(struct core *core, struct job *job);
 
 /* lineage.c */
 void lineage_note_run(struct core *core, struct job *job);
@@ -873,6 +912,7 @@ struct site *site_named(const struct core *core, const char *name);
 enum site_state site_state(const struct site *site, int64_t now_ms);
 bool site_is_in_force(const struct site *site);
 bool site_is_usable(const struct site *site);
+bool site_is_only_named(const struct site *site);
 struct site *site_add(struct core *core, uint32_t id, const char *name);
 void lesson_free(struct lesson *lesson);
 void queue_forget_lessons(struct queue_memory *memory);

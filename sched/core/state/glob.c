@@ -1,0 +1,294 @@
+/*
+ * Dependencies that are globs. The edge that the job's file names stands for the glob itself, and
+ * is met once the glob matches something. Each job that it takes in gets an edge of its own, after
+ * those of the file, so that all else sees a plain dependency.
+ *
+ * Taken edges are found again by the next mount and not stored, or every ending of a job would save
+ * them all. Only those whose job has gone are kept in the record, since nothing else tells of them.
+ */
+#include "sched/core/state/state.h"
+
+#include <fnmatch.h>
+
+#define WILDCARDS "*?[\\"
+
+/* A job of that very name wins, and gives the edge a run. */
+bool edge_is_glob(const struct edge *edge)
+{
+    return !edge->is_taken && !edge->run && strpbrk(edge->awaited->name, "*?[");
+}
+
+#define GLOB_FOREACH(glob, job)                                                             \
+    for (uint32_t glob = 0; (job)->extras && (glob) < (job)->extras->named_count; (glob)++) \
+        if (edge_is_glob(&(job)->extras->edges[glob]))
+
+static bool job_has_globs(const struct job *job)
+{
+    GLOB_FOREACH(glob, job)
+    return true;
+    return false;
+}
+
+static bool glob_matches(const struct job *job, uint32_t glob, const struct job *other)
+{
+    const struct extras *extras = job->extras;
+    const char *pattern = extras->edges[glob].awaited->name;
+    return (!extras->has_closed_globs || other->base.id <= extras->last_taken_job) &&
+           strncmp(pattern, other->name, strcspn(pattern, WILDCARDS)) == 0 &&
+           fnmatch(pattern, other->name, 0) == 0 && !job_has_globs(other);
+}
+
+static bool globs_match(const struct job *job, const struct job *other)
+{
+    GLOB_FOREACH(glob, job)
+    if (glob_matches(job, glob, other))
+        return true;
+    return false;
+}
+
+/* ---- Taken edges ---- */
+
+static void glob_count(struct core *core, struct job *job, uint32_t glob, int change)
+{
+    struct edge *edge = &job->extras->edges[glob];
+    edge->taken_count += change;
+    enum verdict verdict = edge->taken_count ? VERDICT_MET : VERDICT_PENDING;
+    if (!edge_is_glob(edge) || verdict == edge->verdict || job->extras->has_closed_globs ||
+        core->is_restoring)
+        return;
+    edge_set_verdict(core, edge, verdict);
+    depend_review_later(core, job, ALL_TASKS);
+}
+
+static struct edge *glob_take(struct core *core, struct job *job, uint32_t glob, const char *name)
+{
+    struct edge *edge = edge_add(core, job, job->extras->edges[glob].kind, name, true);
+    edge->glob = glob;
+    glob_count(core, job, glob, 1);
+    return edge;
+}
+
+static void glob_drop(struct core *core, struct edge *edge)
+{
+    struct job *job = edge->job;
+    uint32_t glob = edge->glob;
+    edge_remove(core, edge);
+    glob_count(core, job, glob, -1);
+    depend_review_later(core, job, ALL_TASKS);
+}
+
+static struct edge *glob_edge_to(const struct core *core, const struct job *job, uint32_t glob,
+                                 const struct job *other)
+{
+    DEPENDENT_FOREACH(edge, core, other)
+        if (edge->job == job && edge->is_taken && edge->glob == glob)
+            return edge;
+    return NULL;
+}
+
+/* What is downstream of the job must bear the mark of the latest visit. */
+static void globs_consider(struct core *core, struct job *job, const struct job *other)
+{
+    bool is_downstream = other->extras && other->extras->visit == core->visit;
+    GLOB_FOREACH(glob, job)
+    {
+        if (!glob_matches(job, glob, other))
+            continue;
+        struct edge *edge = glob_edge_to(core, job, glob, other);
+        if (edge && is_downstream)
+            glob_drop(core, edge);
+        if (edge || is_downstream)
+            continue;
+        edge = glob_take(core, job, glob, other->name);
+        if (edge->verdict != VERDICT_PENDING || job->extras->pending_taken == 1)
+            depend_review_later(core, job, ALL_TASKS);
+    }
+}
+
+/* Marks what depends on the job by name, and considers all that does or did. */
+static void globs_pass_over_downstream(struct core *core, struct job *job)
+{
+    struct positions before = job->extras->downstream, *now = &job->extras->downstream;
+    *now = (struct positions){ 0 };
+    job->extras->visit = ++core->visit;
+    const struct job *from = job;
+    for (size_t next = 0; from;
+         from = next < now->count ? object_find(&core->jobs, now->items[next++]) : NULL) {
+        DEPENDENT_FOREACH(edge, core, from) {
+            if (edge->is_taken || edge->job->extras->visit == core->visit)
+                continue;
+            edge->job->extras->visit = core->visit;
+            *VEC_PUSH(now) = edge->job->base.id;
+        }
+    }
+    VEC_FOREACH(id, now)
+        globs_consider(core, job, object_find(&core->jobs, *id));
+    VEC_FOREACH(id, &before)
+        if ((from = object_find(&core->jobs, *id)))
+            globs_consider(core, job, from);
+    free(before.items);
+}
+
+static void globs_scan(struct core *core, struct job *job)
+{
+    globs_pass_over_downstream(core, job);
+    OBJECT_FOREACH(job, other, &core->jobs)
+        globs_consider(core, job, other);
+}
+
+/* ---- What happens to jobs ---- */
+
+static void globs_enlist(struct core *core, struct job *job)
+{
+    if (!job->extras->has_globs)
+        LIST_INSERT_HEAD(&core->glob_jobs, job, extras->glob_link);
+    job->extras->has_globs = true;
+}
+
+void globs_forget(struct job *job)
+{
+    if (job->extras->has_globs)
+        LIST_REMOVE(job, extras->glob_link);
+    job->extras->has_globs = false;
+    free(job->extras->downstream.items);
+    job->extras->downstream = (struct positions){ 0 };
+}
+
+static void globs_offer(struct core *core, const struct job *other)
+{
+    struct job *job;
+    LIST_FOREACH(job, &core->glob_jobs, extras->glob_link) {
+        bool may_be_downstream = (job->is_awaited || job->extras->downstream.count) &&
+                                 (other->is_awaited || globs_match(job, other));
+        if (job == other)
+            continue;
+        core->visit++;
+        if (may_be_downstream && (job_has_edges(other) || job->extras->downstream.count))
+            globs_pass_over_downstream(core, job);
+        globs_consider(core, job, other);
+    }
+}
+
+/* Drops what was taken by globs that a job of their very name has displaced. */
+static void globs_yield(struct core *core, struct job *job)
+{
+    struct extras *extras = job->extras;
+    for (size_t i = extras->edge_count; i-- > extras->named_count;)
+        if (!edge_is_glob(&extras->edges[extras->edges[i].glob]))
+            glob_drop(core, &extras->edges[i]);
+    if (job_has_globs(job))
+        return;
+    globs_forget(job);
+    globs_offer(core, job);
+}
+
+/* What has named it exactly. Yielding moves edges, so they cannot be walked meanwhile. */
+static void globs_yield_to(struct core *core, const struct job *job)
+{
+    VEC(struct job *) yielding = { 0 };
+    DEPENDENT_FOREACH(edge, core, job)
+        if (!edge->is_taken && edge->job->extras->has_globs)
+            *VEC_PUSH(&yielding) = edge->job;
+    VEC_FOREACH(each, &yielding)
+        globs_yield(core, *each);
+    free(yielding.items);
+}
+
+/* Drops the edges that globs have to it: all, or else those that it has yet to settle. */
+static void globs_drop_job(struct core *core, const struct job *job, bool drops_all)
+{
+    struct edge *edge = job_first_dependent(core, job);
+    while (edge) {
+        bool is_dropped = edge->is_taken && (drops_all || edge->verdict == VERDICT_PENDING);
+        if (is_dropped)
+            glob_drop(core, edge);
+        edge = is_dropped ? job_first_dependent(core, job) : LIST_NEXT(edge, link);
+    }
+}
+
+/* The job has taken its name. */
+void globs_note_job(struct core *core, struct job *job)
+{
+    if (core->is_restoring)
+        return;
+    if (strpbrk(job->name, "*?["))
+        globs_yield_to(core, job);
+    if (job_has_globs(job)) {
+        globs_drop_job(core, job, true);
+        globs_enlist(core, job);
+        globs_scan(core, job);
+    }
+    globs_offer(core, job);
+}
+
+/* The job is about to lose its name. A glob does not wait for it to come back. */
+void globs_note_leaving(struct core *core, const struct job *job)
+{
+    globs_drop_job(core, job, false);
+    DEPENDENT_FOREACH(edge, core, job)
+        if (edge->is_taken)
+            edit_edge(core, edge)->is_kept = true;
+}
+
+/* A job that had dependents has gone, so they may no longer be downstream of a glob. */
+void globs_note_gap(struct core *core)
+{
+    struct job *job;
+    LIST_FOREACH(job, &core->glob_jobs, extras->glob_link)
+        if (job->extras->downstream.count)
+            globs_pass_over_downstream(core, job);
+}
+
+/* The job starts, and takes in no later one. */
+void globs_close(struct core *core, struct job *job)
+{
+    if (job->extras->has_closed_globs)
+        return;
+    struct extras_fields *fields = edit_extras(core, job);
+    fields->has_closed_globs = true;
+    EDGE_FOREACH(edge, job) {
+        const struct job *target = edge->is_taken ? edge_target(core, edge) : NULL;
+        if (!target)
+            continue;
+        fields->last_taken_job = MAX(fields->last_taken_job, target->base.id);
+        fields->last_taken_ms = MAX(fields->last_taken_ms, target->submitted_ms);
+    }
+}
+
+/* All of the job is to run again, so it waits for what has come since. */
+void globs_reopen(struct core *core, struct job *job)
+{
+    if (!job->extras->has_closed_globs || !job->extras->starts_anew)
+        return;
+    edit_extras(core, job)->has_closed_globs = false;
+    globs_scan(core, job);
+}
+
+/* ---- Restoring ---- */
+
+void glob_restore_kept(struct core *core, struct job *job, const struct kept_edge *kept)
+{
+    if (!job->extras || kept->glob >= job->extras->named_count)
+        return;
+    struct edge *edge = glob_take(core, job, kept->glob, kept->name);
+    edge_set_verdict(core, edge, kept->fields.verdict);
+    edge->stored = kept->fields;
+    edge->stored.is_kept = true;
+}
+
+/* A run that the job's record does not know of is left for lineage_note_run to find. */
+void globs_resume(struct core *core, struct job *job)
+{
+    if (!job_has_globs(job))
+        return;
+    globs_enlist(core, job);
+    if (job->started_ms && !job->extras->starts_anew)
+        globs_close(core, job);
+    globs_scan(core, job);
+    EDGE_FOREACH(edge, job)
+        if (edge_is_derived(edge) && job->extras->has_closed_globs &&
+            edge_target(core, edge)->submitted_ms > job->extras->last_taken_ms)
+            edge->stored.run = 0;
+    GLOB_FOREACH(glob, job)
+    glob_count(core, job, glob, 0);
+}
