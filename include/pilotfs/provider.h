@@ -88,6 +88,9 @@ struct provider_ops {
                         void *context);
     void (*read_log)(struct providers *providers, uint32_t block, provider_text_fn *give,
                      void *context);
+
+    /* Whether this process runs in a batch job, for the provider `allocation`. It may be NULL. */
+    bool (*has_allocation)(void);
 };
 
 extern const struct provider_ops provider_ops;

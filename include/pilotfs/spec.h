@@ -304,6 +304,7 @@ enum provider_kind {
     PROVIDER_LSF,
     PROVIDER_CONDOR,
     PROVIDER_COMMAND,
+    PROVIDER_ALLOCATION,
     PROVIDER_KINDS,
 };
 
@@ -319,6 +320,7 @@ struct provider_traits {
     bool starts_no_blocks;   /* workers are started by hand, so the next one may be anything */
     bool sizes_node_to_ask;  /* a node is whatever its block asks for, and never less */
     bool uses_site_commands; /* the site gives submit, poll and cancel */
+    bool is_own_job;         /* its one block is all of the batch job that the scheduler runs in */
 };
 
 const struct provider_traits *provider_traits(enum provider_kind kind);

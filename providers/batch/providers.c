@@ -237,4 +237,5 @@ const struct provider_ops provider_ops = {
     .poll_soon = providers_poll_soon,
     .read_script = block_files_read_script,
     .read_log = block_files_read_log,
+    .has_allocation = allocation_exists,
 };

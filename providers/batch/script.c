@@ -11,6 +11,21 @@
 
 #define LONGEST_LAUNCH_SECONDS 900
 
+/* A batch job of the scheduler's own ends when its grant says, which must be sooner than this. */
+#define LONGEST_ALLOCATION_MS (365 * DAY_MS)
+
+static int64_t pilot_longest_ms(const struct pilot *pilot)
+{
+    return pilot->request.walltime_ms
+               ?: pilot->host->traits->is_own_job ? LONGEST_ALLOCATION_MS
+                                                  : 0;
+}
+
+static bool pilot_has_grant(const struct pilot *pilot)
+{
+    return pilot->host->traits->is_batch || pilot->host->traits->is_own_job;
+}
+
 static void add_paths(struct buf *out, const struct pilot *pilot)
 {
     const struct submit_host *host = pilot->host;
@@ -50,7 +65,8 @@ static void add_deadline(struct buf *out, int64_t seconds)
 static void add_launch(struct buf *out, const struct pilot_script *script)
 {
     const struct block_request *request = script->request;
-    if (!request->launcher && (request->nodes == 1 || !script->launch))
+    if (!request->launcher &&
+        ((request->nodes == 1 && !script->launches_one_node) || !script->launch))
         return;
     buf_puts(out, "if [ $# = 0 ]; then\n"
                   "pilot=(/bin/bash \"$pilotfs_files.sh\" \"$pilotfs_deadline\""
@@ -82,15 +98,15 @@ static void add_setup(struct buf *out, const char *setup)
 static void add_worker(struct buf *out, const struct pilot *pilot,
                        const struct pilot_script *script)
 {
-    if (pilot->request.walltime_ms) /* up to 2 seconds come of rounding */
+    if (pilot_longest_ms(pilot)) /* up to 2 seconds come of rounding */
         buf_puts(out, "pilotfs_step=$(($(pilotfs_booted) - pilotfs_boot))\n"
                       "((${pilotfs_step#-} > 2)) || pilotfs_step=0\n");
     if (script->threads_per_cpu > 1)
         buf_printf(out, "PILOTFS_THREADS_PER_CORE=%d ", script->threads_per_cpu);
-    if (pilot->host->traits->is_batch)
+    if (pilot_has_grant(pilot))
         buf_puts(out, "PILOTFS_GRANT=$pilotfs_grant ");
     buf_printf(out, "exec \"$pilotfs_worker\" --join \"$pilotfs_join\" --block %u", pilot->block);
-    if (pilot->request.walltime_ms)
+    if (pilot_longest_ms(pilot))
         buf_puts(out, " --deadline $((pilotfs_deadline + pilotfs_step))");
     if (script->is_whole_node)
         buf_puts(out, " --whole-node");
@@ -118,9 +134,9 @@ int script_write(const struct pilot *pilot, struct buf *out, struct error *error
     buf_printf(out, "#!/bin/bash\n%s", buf_text(&script.directives));
     buf_free(&script.directives);
     add_paths(out, pilot);
-    if (request->walltime_ms)
-        add_deadline(out, howmany(request->walltime_ms, SECOND_MS));
-    if (pilot->host->traits->is_batch) /* the batch system is asked once, on the first node */
+    if (pilot_longest_ms(pilot))
+        add_deadline(out, howmany(pilot_longest_ms(pilot), SECOND_MS));
+    if (pilot_has_grant(pilot)) /* the batch system is asked once, on the first node */
         buf_puts(out, "pilotfs_grant=${2-$(\"$pilotfs_worker\" --describe-grant "
                       "\"${pilotfs_deadline:-0}\" 2>/dev/null)}\n");
     add_launch(out, &script);

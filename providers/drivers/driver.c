@@ -15,7 +15,7 @@ const struct driver *driver_of(enum provider_kind provider)
         [PROVIDER_PASSIVE] = &passive_driver, [PROVIDER_SLURM] = &slurm_driver,
         [PROVIDER_SGE] = &sge_driver,         [PROVIDER_PBS] = &pbs_driver,
         [PROVIDER_LSF] = &lsf_driver,         [PROVIDER_CONDOR] = &condor_driver,
-        [PROVIDER_COMMAND] = &command_driver,
+        [PROVIDER_COMMAND] = &command_driver, [PROVIDER_ALLOCATION] = &allocation_driver,
     };
     return drivers[provider];
 }

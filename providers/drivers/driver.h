@@ -75,11 +75,54 @@ struct pilot_script {
     const char *prefix;
     struct buf directives;
     struct buf last_directives; /* to follow the site's own */
-    const char *launch;  /* shell text that runs "${pilot[@]}" once on each of several nodes */
-    int cpus;            /* granted on each node, where the worker cannot tell; else 0 */
-    int threads_per_cpu; /* where the batch system counts threads; else 0 or 1 */
-    bool is_whole_node;  /* whatever the batch system's variables say */
+    const char *launch;     /* shell text that runs "${pilot[@]}" once on each of several nodes */
+    bool launches_one_node; /* and on a single one too */
+    int cpus;               /* granted on each node, where the worker cannot tell; else 0 */
+    int threads_per_cpu;    /* where the batch system counts threads; else 0 or 1 */
+    bool is_whole_node;     /* whatever the batch system's variables say */
 };
+
+/*
+ * The nodes are noted so that a poll can tell which were taken away. One worker's leaving must
+ * not end the others. Tasks' own steps run beside this one, which must hold no memory, since
+ * before 22.05 steps can share only cpus.
+ */
+#define SLURM_LAUNCH                                                         \
+    "echo \"$SLURM_JOB_NODELIST\" >\"$pilotfs_files.nodes\"\n"               \
+    "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK\n"     \
+    "SLURM_OVERLAP=1 exec srun --ntasks=\"$SLURM_JOB_NUM_NODES\""            \
+    " --ntasks-per-node=1 --export=ALL --mem=0 \\\n"                         \
+    "    --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0" \
+    " \"${pilot[@]}\""
+
+/* The first host may have no slot left for qrsh, whose arguments pass through a shell. */
+#define SGE_LAUNCH                                                                        \
+    "{\n"                                                                                 \
+    "    read -r _\n"                                                                     \
+    "    while read -r host _; do\n"                                                      \
+    "        qrsh -inherit -nostdin -V \"$host\" \"$(printf '%q ' \"${pilot[@]}\")\" &\n" \
+    "    done\n"                                                                          \
+    "} < <(awk '!seen[$1]++' \"$PE_HOSTFILE\")\n"                                         \
+    "trap : USR2\n"                                                                       \
+    "\"${pilot[@]}\"\n"                                                                   \
+    "wait"
+
+/* pbsdsh counts the lines of the node file, where a host may stand several times. */
+#define PBS_LAUNCH                                                              \
+    "for line in $(awk '!seen[$1]++ { print NR - 1 }' \"$PBS_NODEFILE\"); do\n" \
+    "    pbsdsh -n \"$line\" -- /bin/bash -l \"${pilot[@]:1}\" &\n"             \
+    "done\n"                                                                    \
+    "wait"
+
+#define TORQUE_LAUNCH "pbsdsh -u /bin/bash -l \"${pilot[@]:1}\""
+
+#define LSF_LAUNCH                                                            \
+    "hosts=$(awk '{ for (i = 1; i < NF; i += 2) if (!seen[$i]++) print $i }'" \
+    " <<<\"$LSB_MCPU_HOSTS\")\n"                                              \
+    "for host in $hosts; do\n"                                                \
+    "    blaunch -n -no-shell \"$host\" \"${pilot[@]}\" &\n"                  \
+    "done\n"                                                                  \
+    "wait"
 
 /* Whether the site's own directives use one of these options, which blanks separate. */
 bool request_overrides(const struct block_request *request, const char *spellings);
@@ -137,7 +180,9 @@ struct driver {
 };
 
 extern const struct driver local_driver, ssh_driver, slurm_driver, sge_driver, pbs_driver,
-    lsf_driver, condor_driver, command_driver;
+    lsf_driver, condor_driver, command_driver, allocation_driver;
+
+bool allocation_exists(void); /* this process runs in a batch job that that driver knows */
 
 const struct driver *driver_of(enum provider_kind provider); /* passive has no commands */
 
@@ -179,6 +224,11 @@ void queue_loosen_limits(struct queue_facts *any, const struct queue_facts *one,
 /* Both are for commands that speak the protocol of the `command` provider. */
 const char *plain_parse_id(char *text);
 bool plain_parse_poll(char *text, struct batch_job_list *jobs);
+
+/* ---- process.c, for allocation.c ---- */
+
+extern const char process_submit[], process_poll_here[], process_cancel[];
+pid_t process_pid_here(const char *id);
 
 /* ---- pbs_queues.c, for pbs.c ---- */
 

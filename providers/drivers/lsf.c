@@ -205,12 +205,7 @@ static int add_directives(struct pilot_script *script, struct error *error)
     ask_node(script);
     script_option(script, "-o", "-o %u.out", script->block);
     script_option(script, "-r", "-rn");
-    script->launch = "hosts=$(awk '{ for (i = 1; i < NF; i += 2) if (!seen[$i]++) print $i }'"
-                     " <<<\"$LSB_MCPU_HOSTS\")\n"
-                     "for host in $hosts; do\n"
-                     "    blaunch -n -no-shell \"$host\" \"${pilot[@]}\" &\n"
-                     "done\n"
-                     "wait";
+    script->launch = LSF_LAUNCH;
     return 0;
 }
 

@@ -126,11 +126,7 @@ static void ask_pro(struct pilot_script *script, struct node_size node, bool is_
     if (!script->is_whole_node && !script_overrides(script, OWN_SELECT))
         script->cpus = node.cpus;
 
-    /* pbsdsh counts the lines of the node file, where a host may stand several times. */
-    script->launch = "for line in $(awk '!seen[$1]++ { print NR - 1 }' \"$PBS_NODEFILE\"); do\n"
-                     "    pbsdsh -n \"$line\" -- /bin/bash -l \"${pilot[@]:1}\" &\n"
-                     "done\n"
-                     "wait";
+    script->launch = PBS_LAUNCH;
 }
 
 static void ask_torque(struct pilot_script *script, struct node_size node)
@@ -150,7 +146,7 @@ static void ask_torque(struct pilot_script *script, struct node_size node)
                       nodes * howmany(node.memory_bytes, MIB));
     if (script->is_whole_node)
         script_option(script, "naccesspolicy", "-n");
-    script->launch = "pbsdsh -u /bin/bash -l \"${pilot[@]:1}\"";
+    script->launch = TORQUE_LAUNCH;
 }
 
 static int check_chunk_resources(const struct pilot_script *script, bool is_torque,

@@ -26,18 +26,16 @@
     "    [ \"$pid\" -gt 1 ] && started \"$pid\" && [ \"$1\" = \"$host:$pid:$start\" ]\n" \
     "}\n"
 
-#define SUBMIT                                    \
-    FUNCTIONS                                     \
-    "(\n"                                         \
-    "    for fd in /proc/self/fd/*; do\n"         \
-    "        fd=${fd##*/}\n"                      \
-    "        [ \"$fd\" -le 2 ] || exec {fd}>&-\n" \
-    "    done\n"                                  \
-    "    trap - INT QUIT\n"                       \
-    "    exec setsid bash \"$PWD/$script\"\n"     \
-    ") >>\"$log\" 2>&1 &\n"                       \
-    "started $!\n"                                \
-    "echo \"$host:$!:$start\""
+const char process_submit[] = FUNCTIONS "(\n"
+                                        "    for fd in /proc/self/fd/*; do\n"
+                                        "        fd=${fd##*/}\n"
+                                        "        [ \"$fd\" -le 2 ] || exec {fd}>&-\n"
+                                        "    done\n"
+                                        "    trap - INT QUIT\n"
+                                        "    exec setsid bash \"$PWD/$script\"\n"
+                                        ") >>\"$log\" 2>&1 &\n"
+                                        "started $!\n"
+                                        "echo \"$host:$!:$start\"";
 
 /* One that another host started cannot be seen; its worker's silence gets it cancelled. */
 #define POLL                                                                      \
@@ -50,19 +48,22 @@
     "    fi\n"                                                                    \
     "done"
 
+/* A batch job's processes end with it, so one that another host started is gone. */
+const char process_poll_here[] =
+    FUNCTIONS "for id; do ! alive \"$id\" || echo \"$id running\"; done";
+
 /*
  * The whole group, for what `setup` may be running. It has none until setsid has run. A needless
  * SIGCONT would take away the SIGSTOP that a tracer waits for, as a leak check does at exit.
  */
-#define CANCEL                                                        \
-    FUNCTIONS                                                         \
-    "signal=${insist:+KILL}\n"                                        \
-    "for id; do\n"                                                    \
-    "    alive \"$id\" || continue\n"                                 \
-    "    kill -s \"${signal:-TERM}\" -- \"-$pid\" || kill \"$pid\"\n" \
-    "    [ \"$state\" != T ] || kill -s CONT \"$pid\"\n"              \
-    "done 2>/dev/null\n"                                              \
-    "true"
+const char process_cancel[] =
+    FUNCTIONS "signal=${insist:+KILL}\n"
+              "for id; do\n"
+              "    alive \"$id\" || continue\n"
+              "    kill -s \"${signal:-TERM}\" -- \"-$pid\" || kill \"$pid\"\n"
+              "    [ \"$state\" != T ] || kill -s CONT \"$pid\"\n"
+              "done 2>/dev/null\n"
+              "true";
 
 static bool list_this_machine(char *text, struct queue_listing *listing)
 {
@@ -75,7 +76,7 @@ static bool list_this_machine(char *text, struct queue_listing *listing)
     return true;
 }
 
-static pid_t pid_here(const char *id)
+pid_t process_pid_here(const char *id)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
@@ -83,15 +84,16 @@ static pid_t pid_here(const char *id)
     return text_starts(id, host) && id[len] == ':' ? text_count(id + len + 1) : 0;
 }
 
-#define PROCESS_DRIVER                                                                       \
-    .submit = { "starting the worker", SUBMIT }, .poll = { "looking for the worker", POLL }, \
-    .cancel = { "stopping the worker", CANCEL }, .starts_at_once = true,                     \
+#define PROCESS_DRIVER                                                           \
+    .submit = { "starting the worker", process_submit },                         \
+    .poll = { "looking for the worker", POLL },                                  \
+    .cancel = { "stopping the worker", process_cancel }, .starts_at_once = true, \
     .parse_id = plain_parse_id, .parse_poll = plain_parse_poll
 
 const struct driver local_driver = {
     PROCESS_DRIVER,
     .parse_queues = list_this_machine,
-    .pid_here = pid_here,
+    .pid_here = process_pid_here,
 };
 
 const struct driver ssh_driver = { PROCESS_DRIVER };

@@ -254,17 +254,7 @@ static int add_directives(struct pilot_script *script, struct error *error)
         script_option(script, "-w mem_free mf virtual_free vf swap_free sf", "-w e");
     script_option(script, "", "-notify"); /* else the end is SIGKILL, with no warning */
 
-    /* The first host may have no slot left for qrsh, whose arguments pass through a shell. */
-    script->launch =
-        "{\n"
-        "    read -r _\n"
-        "    while read -r host _; do\n"
-        "        qrsh -inherit -nostdin -V \"$host\" \"$(printf '%q ' \"${pilot[@]}\")\" &\n"
-        "    done\n"
-        "} < <(awk '!seen[$1]++' \"$PE_HOSTFILE\")\n"
-        "trap : USR2\n"
-        "\"${pilot[@]}\"\n"
-        "wait";
+    script->launch = SGE_LAUNCH;
     return ask_slots(script, cpus, error);
 }
 

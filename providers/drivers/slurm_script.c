@@ -236,16 +236,6 @@ int slurm_add_directives(struct pilot_script *script, struct error *error)
     if (request->nodes > 1)
         script_option(script, "-k --no-kill", "--no-kill");
 
-    /*
-     * The nodes are noted so that a poll can tell which were taken away. One worker's leaving must
-     * not end the others. Tasks' own steps run beside this one, which must hold no memory, since
-     * before 22.05 steps can share only cpus.
-     */
-    script->launch = "echo \"$SLURM_JOB_NODELIST\" >\"$pilotfs_files.nodes\"\n"
-                     "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK\n"
-                     "SLURM_OVERLAP=1 exec srun --ntasks=\"$SLURM_JOB_NUM_NODES\""
-                     " --ntasks-per-node=1 --export=ALL --mem=0 \\\n"
-                     "    --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0"
-                     " \"${pilot[@]}\"";
+    script->launch = SLURM_LAUNCH;
     return status;
 }

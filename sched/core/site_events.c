@@ -31,10 +31,10 @@ static void site_pause(struct core *core, struct site *site)
 }
 
 /* Cluster work must not land on the login node by accident. It happens once. */
-static void sites_displace_default(struct core *core)
+static void sites_displace_default(struct core *core, const struct site *added)
 {
     OBJECT_FOREACH(site, site, &core->sites) {
-        if (site->is_default && !site->is_removed) {
+        if (site != added && site->is_default && !site->is_removed) {
             edit_site(core, site)->is_default = false;
             edit_site(core, site)->was_displaced = true;
             log_site(core, site, "only_named");
@@ -62,8 +62,8 @@ static void site_take_settings(struct core *core, struct site *site, struct sett
 {
     if (!site->settings || site->settings->spec.initial_score != settings->spec.initial_score)
         edit_site(core, site)->score = settings->spec.initial_score;
-    if (!site->settings && !site->is_default)
-        sites_displace_default(core);
+    if (!site->settings)
+        sites_displace_default(core, site);
     bool has_moved =
         site->settings && !specs_share_batch_system(&site->settings->spec, &settings->spec);
     settings->references++;

@@ -154,6 +154,8 @@ static struct worker *worker_admit(struct core *core, struct block *block,
            worker->host->name, worker->size.cpus);
     block_note_join(core, block, worker);
     queue_learn_from(core, worker);
+    if (site_is_own_job(block->site))
+        allocation_note_join(core, block);
     if (block->joined == 1)
         block_check(core, block, worker);
     return object_find(&core->workers, id);

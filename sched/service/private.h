@@ -280,7 +280,7 @@ void changed_tasks_free(struct service *service);
 
 /* ---- sites.c ---- */
 
-void sites_add_default(struct service *service);
+void sites_choose_default(struct service *service, bool is_new);
 
 /* ---- workers.c and blocks.c ---- */
 

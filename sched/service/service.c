@@ -121,8 +121,8 @@ static void service_start(struct service *service, struct journal *journal, bool
     blocks_resume(service);
     workers_resume(service);
     service->link_ops->collect(service->link, spools_collected, service);
-    if (is_new && with_local)
-        sites_add_default(service);
+    if (with_local)
+        sites_choose_default(service, is_new);
     service->needs_census = true;
     service_wake(service);
 }

@@ -2,7 +2,9 @@
 #include "pilotfs/system.h"
 #include "sched/service/private.h"
 
-static const char default_site[] = "# This machine.\nprovider = local\n";
+static const char local_site[] = "# This machine.\nprovider = local\n";
+static const char allocation_site[] =
+    "# The batch job that the scheduler runs in.\nprovider = allocation\n";
 
 uint32_t service_new_site_id(struct service *service)
 {
@@ -60,16 +62,47 @@ static int site_put(struct service *service, struct site_file file, struct error
     return core_site_put(service->core, service_now_ms(service), &file, error);
 }
 
-void sites_add_default(struct service *service)
+static void site_add_default(struct service *service, const char *name, const char *text)
 {
-    struct site_file local = {
-        .name = "local",
-        .text = bytes_of(default_site),
+    struct site_file file = {
+        .name = name,
+        .text = bytes_of(text),
         .file = { .mtime_ns = service_now_ms(service) * MILLISECOND_NS, .mode = 0600 },
         .is_default = true,
     };
     struct error error;
-    site_put(service, local, &error);
+    site_put(service, file, &error);
+}
+
+static bool site_has_text(const struct site_info *site, const char *text)
+{
+    return site->text.len == strlen(text) && memcmp(site->text.data, text, site->text.len) == 0;
+}
+
+/* Until its user adds a site, a state directory runs its tasks wherever it is served. */
+void sites_choose_default(struct service *service, bool is_new)
+{
+    if (is_new)
+        site_add_default(service, "local", local_site);
+    int64_t now_ms = service_now_ms(service);
+    uint32_t local = 0, allocation = 0;
+    for (struct site_info site = { 0 }; core_site_after(service->core, now_ms, site.id, &site);) {
+        if (site_has_text(&site, local_site))
+            local = site.id;
+        else if (site_has_text(&site, allocation_site))
+            allocation = site.id;
+        else
+            return;
+    }
+    bool is_in_job =
+        service->provider_ops->has_allocation && service->provider_ops->has_allocation();
+    if (local && is_in_job && !allocation)
+        site_add_default(service, "allocation", allocation_site);
+    if (local && !is_in_job && allocation) {
+        core_site_remove(service_edit_core(service), now_ms, allocation);
+        core_site_remove(service->core, now_ms, local);
+        site_add_default(service, "local", local_site);
+    }
 }
 
 static void site_refuse(struct service *service, const char *name, const char *suffix,

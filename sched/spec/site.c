@@ -26,6 +26,7 @@ static const struct provider_traits providers[PROVIDER_KINDS] = {
     [PROVIDER_CONDOR] = { "condor", "htcondor", .is_batch = true, .sizes_node_to_ask = true },
     [PROVIDER_COMMAND] = { "command", .own_keys = "qos constraint gpu_type", .is_batch = true,
                            .uses_site_commands = true },
+    [PROVIDER_ALLOCATION] = { "allocation", .is_own_job = true },
 };
 
 const struct provider_traits *provider_traits(enum provider_kind kind)
@@ -202,6 +203,8 @@ static int site_check(const struct site_spec *site, const struct key_settings *s
           "via is only for a batch system or provider ssh" },
         { is_own && !(site->submit && site->poll && site->cancel), "provider",
           "provider command needs submit, poll and cancel" },
+        { traits->is_own_job && (site->max_blocks > 1 || settings->queues.count), "provider",
+          "provider allocation is one batch job: it has one block, and no queues" },
         { !is_own && site->submit, "submit", "submit is only for provider command" },
         { !is_own && site->poll, "poll", "poll is only for provider command" },
         { !is_own && site->cancel, "cancel", "cancel is only for provider command" },
@@ -249,12 +252,24 @@ static int queue_check(const struct queue_spec *queue, const struct key_settings
 
 /* ---- Putting a site together ---- */
 
+/* Its nodes are paid for until it ends, so its workers stay, and work to the last. */
+static void own_job_set_defaults(struct queue_spec *queue, const struct key_settings *settings)
+{
+    if (queue->max_blocks < 0)
+        queue->max_blocks = 1;
+    queue->min_blocks = queue->max_blocks;
+    if (!settings_line(settings, 0, "reserve"))
+        queue->reserve_ms = 0;
+}
+
 static int draft_fill(struct site_draft *draft, const struct key_settings *settings, int position,
                       struct error *error)
 {
     *draft = (struct site_draft){ .queue.max_blocks = -1 };
     keys_apply_defaults(&site_keys, draft);
     int rc = settings_apply(&site_keys, settings, 0, draft, error);
+    if (provider_traits(draft->site.provider)->is_own_job)
+        own_job_set_defaults(&draft->queue, settings);
     if (rc == 0 && position)
         rc = settings_apply(&site_keys, settings, position, draft, error);
     if (draft->queue.max_blocks < 0)

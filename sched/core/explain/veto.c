@@ -63,6 +63,11 @@ static void time_miss_clause(struct buf *out, const struct target *target,
     else
         buf_puts(out, "needs time to run; ");
     target_clause(out, target);
+    if (target->provider->is_own_job) {
+        buf_printf(out, " has %s left for tasks until its batch job ends",
+                   duration_word(veto.have).text);
+        return;
+    }
     buf_printf(out, " allows %s", duration_word(is_past_limit ? limit_ms : veto.have).text);
     struct bound time = bound_of(&target->memory, LIMIT_TIME);
     if (is_past_limit && limit_ms == time.limit)
@@ -147,6 +152,14 @@ static void nodes_miss_clause(struct buf *out, const struct target *target,
     struct bound nodes = target_nodes_bound(target);
     needed_clause(out, veto);
     target_clause(out, target);
+    if (target->provider->is_own_job) {
+        if (veto.have)
+            buf_printf(out, " has %" PRId64 " that would do", veto.have);
+        else
+            buf_puts(out, " has none, since the scheduler runs in no batch job of Slurm, Grid "
+                          "Engine, PBS or LSF");
+        return;
+    }
     if (veto.have < target_of(target->site, target->site->settings, target->queue).offer.nodes) {
         buf_printf(out, " has only %" PRId64 " with ", veto.have);
         size_clause(out, shape->needs.size);

@@ -145,6 +145,8 @@ int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
 {
     const struct time_limits *span = &offer->span;
     int64_t walltime_ms = shape->needs.walltime_ms;
+    if (!walltime_ms && site_is_own_job(offer->site))
+        return 1; /* no longer block will come, and this one is paid for */
     if (!walltime_ms) {
         int64_t guess_ms =
             shape->estimate_ms ? shape->estimate_ms : offer->queue->default_walltime_ms;

@@ -37,7 +37,7 @@ static int shape_fewest_nodes(const struct core *core, const struct shape *shape
             continue;
         VEC_FOREACH(queue, &site->settings->spec.queues) {
             struct target target = target_of(site, site->settings, queue);
-            bool has_nodes = target.provider->is_batch;
+            bool has_nodes = target.provider->is_batch || target.provider->is_own_job;
             int nodes = has_nodes ? ranks_nodes(&shape->needs.ranks, target.offer.size) : 1;
             trial.stored.needs = needs_on(&shape->needs, nodes);
             struct veto veto = target_choose(site, &trial, &target);

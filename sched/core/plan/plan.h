@@ -259,4 +259,9 @@ void plan_free(struct plan *plan);
 struct block *block_new(struct core *core, const struct target *target);
 void plan_and_request(struct core *core);
 
+/* allocation.c */
+void allocation_fill_target(struct target *target);
+struct veto allocation_veto(struct target *target, const struct shape *shape);
+void allocation_note_join(struct core *core, struct block *block);
+
 #endif

@@ -162,6 +162,8 @@ struct target target_of(const struct site *site, const struct settings *settings
     target.ask = queue->node;
     target.most_nodes = target.offer.nodes;
     target.most_node_ms = NEVER_MS;
+    if (target.provider->is_own_job)
+        allocation_fill_target(&target);
     return target;
 }
 
@@ -187,6 +189,8 @@ static bool target_has_host_for(const struct target *target, const struct shape 
 static struct veto veto_target(struct target *target, const struct shape *shape)
 {
     struct veto veto = veto_offer(&target->offer, shape);
+    if (!veto.cause && target->provider->is_own_job)
+        return allocation_veto(target, shape);
     if (veto.cause)
         return veto;
     if (!target_has_host_for(target, shape))

@@ -91,6 +91,9 @@ void block_send(struct core *core, const struct block *block, enum effect_kind k
 void block_submit(struct core *core, struct block *block)
 {
     assert(block->state == BLOCK_SUBMITTING && !block->is_at_provider);
+    if (site_is_own_job(block->site))
+        edit_block(core, block)->nodes =
+            MAX(edit_queue(core, block->site, block->queue->name)->max_nodes, 1);
     edit_block(core, block)->is_at_provider = true;
     block_send(core, block, EFFECT_SUBMIT_BLOCK);
     log_id(core, OBJECT_BLOCK, block->base.id, "submitting nodes=%d walltime=%s", block->nodes,

@@ -45,6 +45,11 @@ bool site_is_only_named(const struct site *site)
     return site->was_displaced || (site->settings && site->settings->spec.only_named);
 }
 
+bool site_is_own_job(const struct site *site)
+{
+    return site->settings && provider_traits(site->settings->spec.provider)->is_own_job;
+}
+
 struct site *site_add(struct core *core, uint32_t id, const char *name)
 {
     struct site *site = xcalloc(1, sizeof *site);
@@ -266,7 +271,8 @@ static void site_cancel_unsent(struct core *core, struct site *site, const struc
 void site_note_failed_block(struct core *core, struct block *block)
 {
     struct site *site = block->site;
-    if (block->is_by_hand || block->is_excused)
+    bool was_earlier_job = block->was_restored && site_is_own_job(site);
+    if (block->is_by_hand || block->is_excused || was_earlier_job)
         return;
     if (!block->has_lost_worker)
         block_penalize(core, block);

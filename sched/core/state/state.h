@@ -913,6 +913,7 @@ enum site_state site_state(const struct site *site, int64_t now_ms);
 bool site_is_in_force(const struct site *site);
 bool site_is_usable(const struct site *site);
 bool site_is_only_named(const struct site *site);
+bool site_is_own_job(const struct site *site);
 struct site *site_add(struct core *core, uint32_t id, const char *name);
 void lesson_free(struct lesson *lesson);
 void queue_forget_lessons(struct queue_memory *memory);
