@@ -8,6 +8,7 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -199,8 +200,7 @@ static int assume(struct assumptions *assumed, int option, const char *text, str
 
 static double block_busy_share(const struct block_forecast *block)
 {
-    double cpu_ms = (double)block->cpus * (double)(block->ended_ms - block->started_ms);
-    return cpu_ms > 0 ? (double)block->busy_cpu_ms / cpu_ms : 0;
+    return block->cost.paid > 0 ? (double)block->busy_cpu_ms / HOUR_MS / block->cost.paid : 0;
 }
 
 static void block_print(const struct block_forecast *block, int columns)
@@ -275,6 +275,11 @@ static void forecast_print(const struct forecast *forecast)
     printf("makespan:   %s\n", duration_word(forecast->makespan_ms).text);
     printf("node-hours: %.2f, of which %.2f idle\n", forecast->node_hours,
            forecast->idle_node_hours);
+    struct buf cost = { 0 };
+    cost_describe(forecast->cost, &cost);
+    if (forecast->cost.paid > 0)
+        printf("cpu-hours:  %s\n", buf_text(&cost));
+    buf_free(&cost);
     unfinished_print(&forecast->unfinished);
 }
 
@@ -283,12 +288,21 @@ static json_t *seconds_if(bool is_known, int64_t ms)
     return is_known ? json_real((double)ms / SECOND_MS) : json_null();
 }
 
+/* Over its life, so that this times its length is what it costs, though it gave nodes back. */
+static json_t *mean_cpus_json(const struct block_forecast *block)
+{
+    int64_t ms = block->ended_ms - block->started_ms;
+    double cpus = block->cost.paid > 0 ? block->cost.paid * HOUR_MS / (double)ms : block->cpus;
+    return block->nodes_returned ? json_real(cpus) : json_integer(llround(cpus));
+}
+
 static json_t *block_json(const struct block_forecast *block)
 {
-    return json_pack("{sI so so ss si si so so so so sI sf}", "id", (json_int_t)block->id, "site",
-                     text_json(block->site), "queue", text_json(block->queue), "state",
-                     block_state_name(block->state), "nodes", block->nodes, "cpus", block->cpus,
-                     "walltime", seconds_if(block->walltime_ms, block->walltime_ms), "requested",
+    return json_pack("{sI so so ss si si so so so so so sI sf}", "id", (json_int_t)block->id,
+                     "site", text_json(block->site), "queue", text_json(block->queue), "state",
+                     block_state_name(block->state), "nodes", block->nodes, "nodes_given_back",
+                     block->nodes_returned, "cpus", mean_cpus_json(block), "walltime",
+                     seconds_if(block->walltime_ms, block->walltime_ms), "requested",
                      seconds_if(true, block->requested_ms), "started",
                      seconds_if(block->started_ms >= 0, block->started_ms), "ended",
                      seconds_if(true, block->ended_ms), "tasks_run", (json_int_t)block->tasks_run,
@@ -324,8 +338,10 @@ static void forecast_print_json(const struct forecast *forecast)
         json_array_append_new(unfinished, json_pack("{so so}", "name", text_json(job->name), "why",
                                                     text_json(job->value)));
     json_t *all = json_pack(
-        "{so sf sf sI sI sI sI so so so so}", "makespan", seconds_if(true, forecast->makespan_ms),
-        "node_hours", forecast->node_hours, "idle_node_hours", forecast->idle_node_hours, "tasks",
+        "{so sf sf sf sf sf sI sI sI sI so so so so}", "makespan",
+        seconds_if(true, forecast->makespan_ms), "node_hours", forecast->node_hours,
+        "idle_node_hours", forecast->idle_node_hours, "cpu_hours_paid", forecast->cost.paid,
+        "cpu_hours_used", forecast->cost.used, "cpu_hours_sbatch", forecast->cost.sbatch, "tasks",
         (json_int_t)forecast->tasks, "tasks_done", (json_int_t)forecast->tasks_done, "tasks_failed",
         (json_int_t)forecast->tasks_failed, "attempts_cut_short",
         (json_int_t)forecast->attempts_cut_short, "sites", sites, "blocks", blocks, "unfinished",

@@ -196,6 +196,12 @@ void dashboard_show(const struct view_context *ctx, struct buf *out)
 {
     struct buf head = { 0 }, foot = { 0 }, folded_foot = { 0 };
     summary_facts(ctx, &(struct facts){ .out = &head });
+    struct cost cost = core_batch_cost(ctx->core, ctx->now_ms);
+    if (cost.paid > 0) {
+        buf_puts(&head, "cpu_hours = ");
+        cost_describe(cost, &head);
+        buf_puts(&head, "\n");
+    }
     buf_puts(&foot, "\n");
     const char *crowding = service_crowding(ctx->service);
     if (crowding)

@@ -178,6 +178,7 @@ take_fn job_take, output_take, job_source_take, task_table_take, report_take;
 
 void trouble_explain(const struct view_context *ctx, struct buf *out);
 void summary_facts(const struct view_context *ctx, struct facts *facts);
+int hours_decimals(double hours);
 void output_start_anew(struct snapshot *snapshot); /* finishes it as the empty start of next_run */
 
 /* On the store's thread: appends up to max_bytes of the end of an attempt's stderr. */

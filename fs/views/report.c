@@ -367,7 +367,7 @@ static void sites_add(const struct view_context *ctx, struct buf *out)
     for (struct site_info site = { 0 }; core_site_after(ctx->core, ctx->now_ms, site.id, &site);) {
         double used = MAX(site.node_hours - site.idle_node_hours, 0);
         double percent = site.node_hours > 0 ? 100 * used / site.node_hours : 0;
-        int decimals = site.node_hours < 1 ? 4 : 2;
+        int decimals = hours_decimals(site.node_hours);
         buf_puts(out, "<tr>");
         element_add(out, "td", site.name);
         element_add(out, "td", site.spec ? provider_traits(site.spec->provider)->name : NULL);
@@ -380,6 +380,19 @@ static void sites_add(const struct view_context *ctx, struct buf *out)
                    percent, percent);
     }
     buf_puts(out, "</table>\n");
+}
+
+static void cost_note_add(const struct view_context *ctx, struct buf *out)
+{
+    struct cost cost = core_batch_cost(ctx->core, ctx->now_ms);
+    if (cost.paid <= 0)
+        return;
+    buf_puts(out, "<p id=\"cost\">Cpu-hours in batch systems: ");
+    cost_describe(cost, out);
+    buf_puts(out,
+             ".</p>\n<p class=\"note\">Paid is what blocks held, and used is what tasks had of "
+             "that. The last figure is for one batch job a task, without the time that each "
+             "would take to start.</p>\n");
 }
 
 static void cause_row_add(const struct view_context *ctx, const struct failure_cause *cause,
@@ -450,6 +463,7 @@ void report_page_add(const struct view_context *ctx, struct report_data *data, s
     overview_add(ctx, data, out);
     charts_add(ctx, data, out);
     sites_add(ctx, out);
+    cost_note_add(ctx, out);
     causes_add(ctx, data, out);
     failed_blocks_add(ctx, data, out);
     buf_puts(out, "</html>\n");

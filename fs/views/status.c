@@ -10,6 +10,27 @@ static int64_t time_left_ms(const struct view_context *ctx, int64_t ends_ms)
     return ctx->is_ended || ends_ms == NEVER_MS ? UNKNOWN : MAX(ends_ms - ctx->now_ms, 0);
 }
 
+/* Small amounts get the decimals that they need. */
+int hours_decimals(double hours)
+{
+    return hours < 1 ? 4 : hours < 1000 ? 2 : 0;
+}
+
+void cost_describe(struct cost cost, struct buf *out)
+{
+    int decimals = hours_decimals(cost.paid);
+    buf_printf(out, "%.*f paid, %.*f used (%.0f%%), %.*f with plain sbatch", decimals, cost.paid,
+               decimals, cost.used, cost.paid > 0 ? 100 * cost.used / cost.paid : 0, decimals,
+               cost.sbatch);
+}
+
+static void cost_facts(struct cost cost, struct facts *facts)
+{
+    fact_real(facts, "cpu_hours_paid", cost.paid);
+    fact_real(facts, "cpu_hours_used", cost.used);
+    fact_real(facts, "cpu_hours_sbatch", cost.sbatch);
+}
+
 void worker_facts(const struct view_context *ctx, struct facts *facts)
 {
     const struct worker_info *worker = &ctx->worker;
@@ -43,6 +64,7 @@ void block_facts(const struct view_context *ctx, struct facts *facts)
     fact_text(facts, "queue", block->queue);
     fact_text(facts, "batch_id", block->batch_id);
     fact_count(facts, "nodes", block->nodes);
+    fact_count(facts, "nodes_given_back", block->nodes_returned);
     fact_count(facts, "cpus", nonzero(block->cpus));
     fact_duration(facts, "walltime", nonzero(block->walltime_ms));
     fact_duration(facts, "time_left", time_left_ms(ctx, block->ends_ms));
@@ -52,6 +74,7 @@ void block_facts(const struct view_context *ctx, struct facts *facts)
     fact_count(facts, "workers", block->workers);
     fact_count(facts, "tasks_running", block->tasks_running);
     fact_count(facts, "tasks_run", (int64_t)block->tasks_run);
+    cost_facts(core_block_cost(ctx->core, ctx->now_ms, block->id), facts);
 }
 
 void site_facts(const struct view_context *ctx, struct facts *facts)
@@ -72,6 +95,7 @@ void site_facts(const struct view_context *ctx, struct facts *facts)
     fact_count(facts, "tasks_run", (int64_t)site->tasks_run);
     fact_real(facts, "node_hours", site->node_hours);
     fact_real(facts, "idle_node_hours", site->idle_node_hours);
+    cost_facts(site->cost, facts);
 }
 
 /* The facts that the dashboard opens with. */
@@ -98,6 +122,7 @@ void root_facts(const struct view_context *ctx, struct facts *facts)
     fact_time(facts, "mounted", service_wall_ms(ctx->service, ctx->views->mounted_ms));
     fact_count(facts, "cpus", ctx->summary.cpus);
     fact_count(facts, "cpus_busy", ctx->summary.cpus_busy);
+    cost_facts(core_batch_cost(ctx->core, ctx->now_ms), facts);
     struct pace pace = core_pace(ctx->core, ctx->now_ms);
     fact_real(facts, "tasks_per_second", pace.tasks_per_second);
     fact_duration(facts, "time_to_finish", pace.to_finish_ms);

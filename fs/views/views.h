@@ -5,7 +5,7 @@
 #ifndef FS_VIEWS_VIEWS_H
 #define FS_VIEWS_VIEWS_H
 
-#include "pilotfs/life.h"
+#include "pilotfs/inspect.h"
 
 #include <jansson.h>
 
@@ -86,6 +86,9 @@ void snapshot_follow(struct snapshot *older, uint64_t run, bool may_start_anew, 
  * and may be shared for a moment between a stat and the open that follows. It answers from memory.
  */
 uint64_t view_stamp(struct views *views, struct subject subject, enum view view);
+
+/* Such as "12.5 paid, 11.9 used (95%), 11.9 with plain sbatch". */
+void cost_describe(struct cost cost, struct buf *out);
 
 /* JSON has no way to hold bytes that are not UTF-8, so such text is escaped. NULL gives null. */
 json_t *text_json(const char *text);

@@ -89,7 +89,8 @@ struct queue_facts {
     struct node_kind kinds[MAX_NODE_KINDS];
     size_t kind_count;
     enum node_sharing sharing;
-    char nodes_source[72]; /* of node, kinds and sharing, such as "sinfo"; may be empty */
+    bool forbids_shrinking; /* a running block cannot give nodes back */
+    char nodes_source[72];  /* of node, kinds and sharing, such as "sinfo"; may be empty */
 
     int64_t default_cpu_memory_bytes; /* for each cpu of a block that names no memory */
 

@@ -289,6 +289,10 @@ void core_site_note(struct core *core, int64_t now_ms, uint32_t site, const char
 /* The words and the cause of BATCH_GONE are heeded even if the block has already ended. */
 void core_block_update(struct core *core, int64_t now_ms, uint32_t block,
                        const struct block_news *news);
+
+/* The first nodes of returned_hosts have been given back; or, with a refusal, could not be. */
+void core_block_shrunk(struct core *core, int64_t now_ms, uint32_t block, int nodes,
+                       const char *refusal);
 int core_block_verb(struct core *core, int64_t now_ms, uint32_t block, const struct verb *verb,
                     struct error *error);
 
@@ -302,6 +306,7 @@ struct worker_hello {
     int pid;
     struct node_size size; /* what it was granted; the site's settings override it */
     bool is_denied_gpus;   /* its batch system gives out the node's GPUs, and gave it none */
+    bool is_returnable;    /* its block can give this node back, and run on */
     int64_t time_left_ms;  /* NEVER_MS if it has no end */
     const struct attempt_id *attempts; /* all that it runs or holds a result for */
     size_t attempt_count;

@@ -111,6 +111,16 @@ struct worker_info {
 bool core_worker(const struct core *core, uint32_t id, struct worker_info *info);
 bool core_worker_after(const struct core *core, uint32_t id, struct worker_info *info);
 
+/* In cpu-hours. */
+struct cost {
+    double paid;   /* what blocks have held */
+    double used;   /* what tasks had of that, but for attempts that were lost or preempted */
+    double sbatch; /* what a batch job for each of those attempts would have held */
+};
+
+struct cost core_block_cost(const struct core *core, int64_t now_ms, uint32_t id);
+struct cost core_batch_cost(const struct core *core, int64_t now_ms); /* of all batch sites */
+
 struct block_info {
     uint32_t id, site;
     enum block_state state;
@@ -128,6 +138,8 @@ struct block_info {
     uint32_t workers, tasks_running;
     uint64_t tasks_run;
     int64_t busy_cpu_ms;               /* cpus times milliseconds, over ended attempts */
+    const char *returned_hosts;        /* nodes to give back, with commas; it only grows */
+    int nodes_listed, nodes_returned;  /* how many it names, and how many of them have gone */
     const struct site_spec *site_spec; /* the settings that it was made with */
     const struct queue_spec *queue_spec;
 };
@@ -151,6 +163,7 @@ struct site_info {
     int64_t cpus, cpus_busy;
     uint64_t tasks_run;
     double node_hours, idle_node_hours; /* since the site was added, up to now */
+    struct cost cost;                   /* likewise */
 };
 
 bool core_site(const struct core *core, int64_t now_ms, uint32_t id, struct site_info *info);

@@ -30,6 +30,9 @@ struct provider_events {
     /* Only changes are told. Nothing follows BATCH_GONE, unless the block is cancelled again. */
     void (*block_updated)(void *context, uint32_t block, const struct block_news *news);
 
+    /* For core_block_shrunk, after block_change has shown more returned_hosts. */
+    void (*block_shrunk)(void *context, uint32_t block, int nodes, const char *refusal);
+
     /* How many descriptors, up to wanted, no worker or relay holds or will come back for. */
     int64_t (*free_descriptors)(void *context, int64_t wanted);
 

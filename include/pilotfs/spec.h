@@ -321,6 +321,7 @@ struct provider_traits {
     bool sizes_node_to_ask;  /* a node is whatever its block asks for, and never less */
     bool uses_site_commands; /* the site gives submit, poll and cancel */
     bool is_own_job;         /* its one block is all of the batch job that the scheduler runs in */
+    bool can_shrink; /* a running block can give back any node but the one that runs its script */
 };
 
 const struct provider_traits *provider_traits(enum provider_kind kind);

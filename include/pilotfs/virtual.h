@@ -49,6 +49,8 @@ struct block_forecast {
     int64_t requested_ms, started_ms, ended_ms; /* started_ms is negative if it never did */
     uint64_t tasks_run;
     int64_t busy_cpu_ms;
+    int nodes_returned;
+    struct cost cost;
 };
 
 struct attempt_forecast {
@@ -71,6 +73,7 @@ struct forecast {
     uint64_t tasks, tasks_done, tasks_failed;
     uint64_t attempts_cut_short; /* by a block's end or by preemption */
     double node_hours, idle_node_hours;
+    struct cost cost;
     VEC(struct block_forecast) blocks;
     VEC(struct attempt_forecast) attempts; /* as they ended, if lists_attempts */
     VEC(struct site_forecast) sites;

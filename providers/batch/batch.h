@@ -59,6 +59,11 @@ struct pilot {
     bool is_told;
     struct block_news news; /* as last told; once it has ended, as the last poll showed it */
     struct exit_watch *exit_watch;
+    struct {
+        char *hosts;
+        int listed, asked, returned; /* how many of them */
+        int64_t due_ms, pause_ms;    /* the latter after failures */
+    } shrink;
 };
 
 /* NONE -> PENDING when needed -> READY; either -> NONE on a failure, to retry after a pause. */
@@ -233,6 +238,8 @@ struct word name_by_content(const char *stem, struct bytes content); /* STEM-HAS
 void listing_renew_if_old(struct submit_host *host);
 bool list_queues_step(struct submit_host *host);
 bool cancel_step(struct submit_host *host);
+bool shrink_step(struct submit_host *host);
+void shrink_note_block(struct pilot *pilot, const struct block_info *block);
 bool logs_step(struct submit_host *host);
 bool logs_are_quoted(const struct pilot *pilot); /* it runs, and has no worker yet */
 bool saved_answer_step(struct submit_host *host);

@@ -98,6 +98,7 @@ void pilot_free(struct pilot *pilot)
     free(pilot->batch_id);
     free(pilot->failure);
     free(pilot->notice);
+    free(pilot->shrink.hosts);
     block_news_free(&pilot->news);
     free(pilot);
 }

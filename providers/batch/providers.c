@@ -166,6 +166,7 @@ static void providers_block_change(struct providers *providers, const struct blo
     pilot->lacks_worker = block->state <= BLOCK_RUNNING && !block->workers;
     pilot->had_worker |= block->workers > 0;
     pilot->runs_tasks = block->tasks_running;
+    shrink_note_block(pilot, block);
 }
 
 static struct pilot *pilot_for(struct providers *providers, const struct block_info *block,

@@ -190,8 +190,8 @@ void provider_site_free(struct providers *providers, struct provider_site *site)
 static bool take_step(struct submit_host *host)
 {
     static bool (*const steps[])(struct submit_host *) = {
-        access_step,      cancel_step, logs_step, saved_answer_step,
-        list_queues_step, submit_step, poll_step,
+        access_step,       cancel_step,      shrink_step, logs_step,
+        saved_answer_step, list_queues_step, submit_step, poll_step,
     };
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         if (steps[i](host))

@@ -142,6 +142,7 @@ void script_option(struct pilot_script *script, const char *spellings, const cha
  *           $nodes, $cpus, $gpus, $megabytes, $seconds. If it works, its stderr is the notice.
  *   poll    the known batch ids as "$@"; $names, with commas; $cancelled, ids with blanks around
  *   cancel  the batch ids as "$@"; $insist, which is not empty when they were cancelled before
+ *   shrink  optional: $id, $block, and $hosts to give back, with commas; some may have gone already
  */
 struct driver_command {
     const char *tool; /* what a sentence calls it */
@@ -150,7 +151,7 @@ struct driver_command {
 
 /* Parsers may change their text. They fail on anything that is not a whole, proper answer. */
 struct driver {
-    struct driver_command list_queues, submit, poll, cancel;
+    struct driver_command list_queues, submit, poll, cancel, shrink;
     const char *prefix;      /* of a directive, or NULL */
     const char *fatal_words; /* of a submission that died before it reached the server; or NULL */
     bool starts_at_once;

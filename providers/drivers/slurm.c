@@ -125,12 +125,32 @@ static bool parse_poll(char *text, struct batch_job_list *jobs)
     return true;
 }
 
+/* ---- Giving nodes back ---- */
+
+/*
+ * The nodes are struck from those that the script noted first, so that no poll takes them for lost.
+ * With a job's variables, scontrol would leave files for that job's shell.
+ */
+static const char shrink[] = SLURM_SAME_CLUSTER
+    "unset \"${!SQUEUE_@}\" SLURM_JOBID SLURM_JOB_ID\n"
+    "without() { scontrol show hostnames \"$1\" | grep -vxF -e \"${hosts//,/$'\\n'}\" | paste "
+    "-sd,; }\n"
+    "nodes=$(squeue -h -a -t running -j \"$id\" -o %N) || exit\n"
+    "[ -n \"$nodes\" ] || exit 0\n"
+    "if read -r had 2>/dev/null <\"$block.nodes\"; then\n"
+    "    scontrol show hostlistsorted \"$(without \"$had\")\" >\"$block.nodes\"\n"
+    "fi\n"
+    "kept=$(without \"$nodes\")\n"
+    "[ \"$kept\" = \"$(scontrol show hostnames \"$nodes\" | paste -sd,)\" ] ||\n"
+    "    scontrol update JobId=\"$id\" NodeList=\"$kept\"";
+
 const struct driver slurm_driver = {
     .list_queues = { "`sinfo`", slurm_survey_command },
     .submit = { "`sbatch`", submit },
     .fatal_words = "sbatch: fatal: ",
     .poll = { "`squeue`", poll },
     .cancel = { "`scancel`", SLURM_SAME_CLUSTER "unset \"${!SCANCEL_@}\"\nscancel \"$@\"" },
+    .shrink = { "`scontrol update`", shrink },
     .prefix = "#SBATCH",
     .parse_queues = slurm_parse_survey,
     .describe_queue = slurm_describe_queue,

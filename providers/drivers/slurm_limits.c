@@ -273,6 +273,14 @@ static enum node_sharing sharing_of(const struct slurm_survey *survey,
     return partition ? SHARING_BY_CPU : SHARING_UNKNOWN;
 }
 
+/* Before 24.11, a job that has shrunk takes no other update until slurmdbd has recorded it. */
+static bool forbids_shrinking(const struct pairs *settings)
+{
+    return strcasestr(slurm_field(settings, "SchedulerParameters"), "disable_job_shrink") ||
+           (!strstr(slurm_field(settings, "AccountingStorageType"), "slurmdbd") &&
+            strverscmp(slurm_field(settings, "SLURM_VERSION"), "24.11") < 0);
+}
+
 void slurm_read_limits(struct slurm_queue *queue, const struct block_request *request)
 {
     const struct slurm_survey *survey = &queue->survey;
@@ -286,6 +294,7 @@ void slurm_read_limits(struct slurm_queue *queue, const struct block_request *re
                   node_cpus ? MAX(node_cpus / queue->threads, 1) : 0,
                   "MaxCPUsPerNode of partition %s", queue->partition);
     queue->facts.sharing = sharing_of(survey, partition);
+    queue->facts.forbids_shrinking = forbids_shrinking(&survey->settings);
 
     if (slurm_enforces_limits(survey))
         for (size_t i = 0; i < COUNT_OF(rules); i++)

@@ -236,6 +236,7 @@ int slurm_add_directives(struct pilot_script *script, struct error *error)
     if (request->nodes > 1)
         script_option(script, "-k --no-kill", "--no-kill");
 
-    script->launch = SLURM_LAUNCH;
+    /* A job can give back any node but the one that runs its script. */
+    script->launch = "export PILOTFS_SCRIPT_HOST=$SLURMD_NODENAME\n" SLURM_LAUNCH;
     return status;
 }

@@ -75,6 +75,7 @@ void worker_log(struct worker_process *worker, const char *format, ...)
 
 struct message session_hello(const struct worker_process *worker)
 {
+    const char *script_host = getenv("PILOTFS_SCRIPT_HOST"); /* only where a block can shrink */
     VEC(struct attempt_id) attempts = { 0 };
     for (const struct worker_task *task = worker->tasks; task; task = task->hh.next)
         if (!task->is_dropped)
@@ -89,6 +90,7 @@ struct message session_hello(const struct worker_process *worker)
                    .pid = getpid(),
                    .size = worker->node.size,
                    .is_denied_gpus = worker->node.gpus.is_denied,
+                   .is_returnable = script_host && !text_equal(script_host, worker->node.host),
                    .time_left_ms = leave_time_left_ms(worker),
                    .attempts = attempts.items,
                    .attempt_count = attempts.count },

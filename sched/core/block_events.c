@@ -142,6 +142,15 @@ void core_block_lose_node(struct core *core, int64_t now_ms, uint32_t id, const 
         block_lose_nodes(core, block, host);
 }
 
+void core_block_shrunk(struct core *core, int64_t now_ms, uint32_t id, int nodes,
+                       const char *refusal)
+{
+    core_begin_event(core, now_ms);
+    struct block *block = object_find(&core->blocks, id);
+    if (block)
+        block_note_shrink(core, block, nodes, refusal);
+}
+
 void core_block_reject(struct core *core, int64_t now_ms, uint32_t id, const char *cause)
 {
     core_begin_event(core, now_ms);

@@ -162,6 +162,10 @@ static void block_check(const struct block *block)
         running += worker_check(worker);
     }
     assert(running == block->tasks_running && block->keeping_tasks <= running);
+    assert(block->nodes_returned <= block->nodes_listed &&
+           block->nodes_listed < MAX(block->nodes, 1));
+    assert(!block->returned_hosts == !block->nodes_listed &&
+           block->wasted_cpu_ms <= block->busy_cpu_ms);
     assert(!block->asked_ms || block->asked_ms > block->walltime_ms);
     assert(block->meant_nodes <= block->nodes && !(block->is_excused && block->score_lost));
     assert(block->is_listed_live == (block->is_at_provider || !block_state_is_ended(block->state)));

@@ -260,6 +260,9 @@ static bool block_describe(const struct block *block, struct block_info *info)
         .tasks_running = block->tasks_running,
         .tasks_run = block->tasks_run,
         .busy_cpu_ms = block->busy_cpu_ms,
+        .nodes_listed = block->nodes_listed,
+        .nodes_returned = block->nodes_returned,
+        .returned_hosts = block->returned_hosts,
         .site_spec = &block->settings->spec,
         .queue_spec = block->queue,
     };
@@ -277,6 +280,21 @@ bool core_block(const struct core *core, uint32_t id, struct block_info *info)
 bool core_block_after(const struct core *core, uint32_t id, struct block_info *info)
 {
     return block_describe(object_after(&core->blocks, id), info);
+}
+
+struct cost core_block_cost(const struct core *core, int64_t now_ms, uint32_t id)
+{
+    const struct block *block = object_find(&core->blocks, id);
+    return block ? block_cost(block, now_ms) : (struct cost){ 0 };
+}
+
+struct cost core_batch_cost(const struct core *core, int64_t now_ms)
+{
+    struct cost cost = { 0 };
+    OBJECT_FOREACH(site, site, &core->sites)
+        if (site->settings && provider_traits(site->settings->spec.provider)->is_batch)
+            cost_add(&cost, site_cost(site, now_ms));
+    return cost;
 }
 
 static double hours_of(int64_t ms)
@@ -318,6 +336,7 @@ static bool site_describe(const struct site *site, int64_t now_ms, struct site_i
         .tasks_run = site->tasks_run,
         .node_hours = hours_of(site->used_node_ms),
         .idle_node_hours = hours_of(site->idle_node_ms),
+        .cost = site_cost(site, now_ms),
     };
     const struct block *block;
     TAILQ_FOREACH(block, &site->live, link)

@@ -145,6 +145,7 @@ static struct worker *worker_admit(struct core *core, struct block *block,
         .joined_ms = core->now_ms,
         .ends_ms = worker_end_ms(block, hello->time_left_ms, core->now_ms),
         .is_draining = block->state == BLOCK_DRAINING,
+        .is_returnable = hello->is_returnable,
     };
     if (provider_traits(block->settings->spec.provider)->has_host_list && block->host)
         record.host_name = block->host; /* the name that the user knows it by */

@@ -39,6 +39,12 @@ static void block_updated(void *context, uint32_t block, const struct block_news
     service->link_ops->collect(service->link, gone_block_collected, gone);
 }
 
+static void block_shrunk(void *context, uint32_t block, int nodes, const char *refusal)
+{
+    struct service *service = context;
+    core_block_shrunk(service_edit_core(service), service_now_ms(service), block, nodes, refusal);
+}
+
 static void site_learned(void *context, uint32_t site, const struct queue_facts *queues,
                          size_t count)
 {
@@ -67,6 +73,7 @@ const struct provider_events block_events = {
     .site_learned = site_learned,
     .site_noted = site_noted,
     .block_updated = block_updated,
+    .block_shrunk = block_shrunk,
     .free_descriptors = workers_count_room,
     .descriptor_shortage = workers_note_no_room,
 };

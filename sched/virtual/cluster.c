@@ -23,6 +23,7 @@ enum cluster_event_kind {
     WORKERS_START,
     ATTEMPT_ENDS,
     WORKER_LEAVES,
+    BLOCK_SHRINKS,
     BLOCK_GOES,
 };
 
@@ -110,8 +111,10 @@ static void block_submit(struct providers *providers, const struct block_info *r
 {
     struct cluster *cluster = (struct cluster *)providers;
     struct virtual_block *block = cluster_block(cluster, request->id);
-    *block = (struct virtual_block){ request->id, BATCH_QUEUED, request->nodes,
-                                     .walltime_ms = request->walltime_ms };
+    *block = (struct virtual_block){
+        request->id, BATCH_QUEUED, request->nodes, .walltime_ms = request->walltime_ms,
+        .can_shrink = provider_traits(request->site_spec->provider)->can_shrink
+    };
     cluster->hooks.plan_block(cluster, block, request);
     schedule(cluster, (struct cluster_event){ .kind = BLOCK_ENTERS_QUEUE, .id = block->id }, 0);
     schedule(cluster, (struct cluster_event){ .kind = BLOCK_STARTS, .id = block->id },
@@ -124,11 +127,16 @@ static void block_cancel(struct providers *providers, const struct block_info *b
              (struct cluster_event){ .kind = BLOCK_GOES, .id = block->id }, 0);
 }
 
-static void block_ignore(struct providers *providers, const struct block_info *block)
+static void block_change(struct providers *providers, const struct block_info *block)
 {
+    struct cluster *cluster = (struct cluster *)providers;
+    if (block->nodes_listed == block->nodes_returned)
+        return;
+    cluster_block(cluster, block->id)->nodes_listed = block->nodes_listed;
+    schedule(cluster, (struct cluster_event){ .kind = BLOCK_SHRINKS, .id = block->id }, 0);
 }
 
-static void block_ignore_id(struct providers *providers, uint32_t block)
+static void block_ignore(struct providers *providers, uint32_t block)
 {
 }
 
@@ -187,6 +195,7 @@ void cluster_join_workers(struct cluster *cluster, const struct virtual_block *b
     };
     for (int node = 0; node < block->nodes; node++) {
         hello.token = ++cluster->last_token;
+        hello.is_returnable = block->can_shrink && node;
         snprintf(host, sizeof host, "n%" PRIu64, hello.token);
         if (!cluster_say_hello(cluster, hello))
             return; /* the core has ended the block, and will say why */
@@ -281,6 +290,11 @@ bool cluster_step(struct cluster *cluster)
     case WORKER_LEAVES:
         cluster_say_bye(cluster, event.id, DEPARTURE_KILLED);
         break;
+    case BLOCK_SHRINKS:
+        if (cluster->service)
+            cluster->provider_events->block_shrunk(
+                cluster->service, event.id, cluster_block(cluster, event.id)->nodes_listed, NULL);
+        break;
     case BLOCK_GOES:
         cluster_end_block(cluster, event.id);
         break;
@@ -315,11 +329,11 @@ void cluster_init(struct cluster *cluster, int64_t now_ms, const struct cluster_
         .close = providers_close,
         .site_change = site_change,
         .submit = block_submit,
-        .adopt = block_ignore,
-        .block_change = block_ignore,
+        .adopt = block_change,
+        .block_change = block_change,
         .cancel = block_cancel,
-        .forget = block_ignore_id,
-        .poll_soon = block_ignore_id,
+        .forget = block_ignore,
+        .poll_soon = block_ignore,
     };
 }
 

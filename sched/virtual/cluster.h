@@ -18,6 +18,8 @@ struct virtual_block {
     enum batch_state state;
     int nodes;
     int64_t walltime_ms, ends_ms;
+    bool can_shrink;
+    int nodes_listed; /* that it has been told to give back */
 
     /* Chosen by plan_block. A wait of NEVER_MS never ends. */
     int64_t wait_ms, startup_ms;

@@ -42,6 +42,8 @@ static void forecast_note_block(struct forecaster *forecaster, uint32_t id)
         .ended_ms = block.ended_ms - START_MS,
         .tasks_run = block.tasks_run,
         .busy_cpu_ms = block.busy_cpu_ms,
+        .nodes_returned = block.nodes_returned,
+        .cost = core_block_cost(forecaster->core, forecaster->cluster.now_ms, id),
     };
 }
 
@@ -74,6 +76,7 @@ static void forecast_note_sites(struct forecaster *forecaster)
     if (forecast->blocks.count)
         qsort(forecast->blocks.items, forecast->blocks.count, sizeof *forecast->blocks.items,
               block_compare);
+    forecast->cost = core_batch_cost(forecaster->core, forecaster->cluster.now_ms);
     struct site_info site = { 0 };
     while (core_site_after(forecaster->core, forecaster->cluster.now_ms, site.id, &site)) {
         struct site_forecast *row = VEC_PUSH(&forecast->sites);

@@ -74,7 +74,8 @@ def test_the_kept_directory_of_a_killed_mount_opens_whole(new_mount, kept):
 
 def status_lines(text):
     """Without what changes with time, or is known only of a worker that is connected."""
-    moving = {"elapsed", "time_left", "node_hours", "idle_node_hours", "connected", "wakeups"}
+    moving = {"elapsed", "time_left", "node_hours", "idle_node_hours", "connected", "wakeups",
+              "cpu_hours_paid", "cpu_hours_used", "cpu_hours_sbatch"}
     return {line for line in text.splitlines() if line.split()[0] not in moving}
 
 

@@ -168,6 +168,7 @@ static void block_adopt(struct providers *providers, const struct block_info *ad
     struct sim_block *block = block_with_id(the_sim, adopted->id);
     if (block)
         block_watch(the_sim, block);
+    the_sim->plain_providers.adopt(providers, adopted);
 }
 
 void batch_forget_mount(struct sim *sim)

@@ -55,6 +55,7 @@ bool hub_join(struct sim *sim, struct sim_worker *worker)
         .site = worker->site->name,
         .host = worker->host,
         .size = worker->size,
+        .is_returnable = worker->is_returnable,
         .time_left_ms = MAX(worker->ends_ms - sim_now(sim), 0),
         .attempts = attempts.items,
         .attempt_count = attempts.count,

@@ -129,6 +129,7 @@ struct sim_worker {
     uint32_t id; /* while its link is up; else 0 */
     int64_t dials_ms, alone_since_ms;
     bool has_left, has_spool, is_collected, is_syncing, was_given_up, was_stopped;
+    bool is_returnable;
     enum departure departure;
 };
 

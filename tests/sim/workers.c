@@ -147,6 +147,7 @@ void workers_launch(struct sim *sim, const struct sim_block *block, int64_t ends
             .block = block->id,
             .site = block->site,
             .size = block->node,
+            .is_returnable = node > 0,
             .ends_ms = ends_ms,
             .dials_ms =
                 sim_now(sim) + sim_below(sim, sim_fault(sim, 5) ? 100 * SECOND_MS : REDIAL_MS),

@@ -63,6 +63,27 @@ static struct queue_facts facts_of(const char *answer, struct block_request requ
     return facts;
 }
 
+static void it_is_known_whether_a_job_can_shrink(void **state)
+{
+    const struct {
+        const char *settings;
+        bool forbids;
+    } cases[] = {
+        { "SLURM_VERSION = 22.05.8\nAccountingStorageType = accounting_storage/slurmdbd", false },
+        { "SLURM_VERSION = 24.05.8\nAccountingStorageType = (null)", true },
+        { "SLURM_VERSION = 24.11.0\nAccountingStorageType = (null)", false },
+        { "SLURM_VERSION = 25.05.1\nSchedulerParameters = bf_continue,disable_job_shrink", true },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *rest = strstr(centre, "@settings\n");
+        char *answer = xasprintf("%.*s@settings\n%s\n%s", (int)(rest - centre), centre,
+                                 cases[i].settings, rest);
+        assert_int_equal(facts_of(answer, (struct block_request){ 0 }).forbids_shrinking,
+                         cases[i].forbids);
+        free(answer);
+    }
+}
+
 static void the_limit_that_slurm_would_apply_is_found(void **state)
 {
     const struct {
@@ -287,6 +308,7 @@ static void a_refusal_tells_the_cause_or_the_key(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_is_known_whether_a_job_can_shrink),
         cmocka_unit_test(the_limit_that_slurm_would_apply_is_found),
         cmocka_unit_test(limits_that_are_not_enforced_are_none),
         cmocka_unit_test(nodes_are_told_by_kind_in_cores),

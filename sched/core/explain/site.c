@@ -32,6 +32,11 @@ static void block_running_clause(struct buf *out, const struct block *block, int
         buf_puts(out, " is idle");
     if (block->joined < block->nodes)
         buf_printf(out, "; workers have joined on %d of its %d nodes", block->joined, block->nodes);
+    if (block->nodes_returned)
+        buf_printf(out, "; it has given back %d of its %d nodes", block->nodes_returned,
+                   block->nodes);
+    if (block->shrink_refusal)
+        buf_printf(out, "; an idle node could not be given back (%s)", block->shrink_refusal);
 }
 
 /* Its name, its state, and the cause of that state. */

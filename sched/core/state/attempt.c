@@ -279,8 +279,7 @@ static void report_tally(struct core *core, struct worker *worker,
     tallies.worker->tasks_run++;
     tallies.block->tasks_run++;
     tallies.site->tasks_run++;
-    tallies.block->busy_cpu_ms +=
-        (report->ended_ms - report->started_ms) * report->cpus * report->nodes;
+    block_tally_attempt(tallies.block, report);
     if (report->state == STATE_DONE)
         tallies.site->score += SCORE_GAIN;
     if (report->state == STATE_CANCELLED || !is_own_ending(report->outcome.reason))

@@ -77,6 +77,8 @@ void block_record_free(struct block_record *record)
     free(record->words);
     free(record->cause);
     free(record->notice);
+    free(record->returned_hosts);
+    free(record->shrink_refusal);
 }
 
 void block_send(struct core *core, const struct block *block, enum effect_kind kind)
@@ -181,6 +183,7 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
     int64_t node_ms = block_node_ms(block, core->now_ms);
     edit_site(core, site)->used_node_ms += node_ms;
     edit_site(core, site)->idle_node_ms += block_idle_node_ms(block, core->now_ms);
+    cost_add(&edit_site(core, site)->cost, block_cost(block, core->now_ms));
     edit_queue(core, site, block->queue->name)->used_node_ms += node_ms;
     block_withdraw(core, block);
     block_retire(core, block);
@@ -377,25 +380,4 @@ void blocks_tick(struct core *core, struct site *site)
         else if (block->state == BLOCK_RUNNING)
             block_tick_running(core, block);
     }
-}
-
-int64_t block_node_ms(const struct block *block, int64_t now_ms)
-{
-    if (!block->started_ms)
-        return 0;
-    int64_t used_ms = (block->ended_ms ? block->ended_ms : now_ms) - block->started_ms;
-    return block->nodes * (block->walltime_ms ? MIN(used_ms, block->walltime_ms) : used_ms);
-}
-
-/* The share of its node time that its cpus had no task. */
-int64_t block_idle_node_ms(const struct block *block, int64_t now_ms)
-{
-    int64_t busy_cpu_ms = block->busy_cpu_ms;
-    const struct worker *worker;
-    const struct worker_share *share;
-    TAILQ_FOREACH(worker, &block->workers, block_link)
-        TAILQ_FOREACH(share, &worker->shares, link)
-            busy_cpu_ms += (now_ms - share->attempt->started_ms) * attempt_cpus(share->attempt);
-    int64_t busy_node_ms = block->cpus ? busy_cpu_ms / block->cpus * block->joined : 0;
-    return MAX(block_node_ms(block, now_ms) - busy_node_ms, 0);
 }

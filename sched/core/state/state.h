@@ -367,6 +367,7 @@ struct worker {
         int64_t joined_ms, ends_ms, lost_ms;
         uint64_t tasks_run;
         bool is_draining, is_dismissed, is_silent;
+        bool is_returnable; /* its node can be given back; see shrink.c */
     });
     struct room free;
     uint64_t gpus_taken;
@@ -451,7 +452,13 @@ struct block {
         int64_t asked_ms;        /* if the batch system has shortened it; else 0 */
         enum batch_cause batch_cause;
         char *notice;
-        bool is_excused; /* its end is no fault of the site's */
+        bool is_excused;                     /* its end is no fault of the site's */
+        int64_t wasted_cpu_ms, task_node_ms; /* of attempts that were cut short; of the others */
+
+        /* See shrink.c. */
+        char *returned_hosts, *shrink_refusal;
+        int nodes_listed, nodes_returned;
+        int64_t returned_node_ms; /* how long it had them */
     });
     int64_t idle_since_ms, unneeded_since_ms;
     struct worker_list workers;            /* but not lost ones */
@@ -538,11 +545,13 @@ struct site {
         VEC(struct queue_memory) queues;
         uint64_t tasks_run;
         int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */
+        struct cost cost;                   /* likewise */
     });
     char *note;
     bool is_learning, wants_probe;
     int64_t next_pass_ms;
-    int64_t released_ms; /* when a block that had run last gave its nodes back */
+    int64_t released_ms;          /* when a block that had run last gave its nodes back */
+    int64_t keeps_nodes_until_ms; /* it has refused to take some back */
     struct host *hosts;
     size_t next_host;
     TAILQ_HEAD(block_list, block) live;
@@ -904,8 +913,23 @@ void block_cancel(struct core *core, struct block *block, const char *cause);
 void block_begin_idle(struct core *core, struct block *block);
 bool block_is_spare(const struct block *block);
 void blocks_tick(struct core *core, struct site *site);
+
+/* shrink.c */
+int block_nodes_held(const struct block *block);
+bool queue_can_shrink(const struct site *site, const struct settings *settings,
+                      const struct queue_spec *queue, int64_t now_ms);
+bool worker_may_be_given_back(const struct worker *worker, int64_t now_ms); /* by worker_drain */
+void worker_return_node(struct core *core, const struct worker *worker);
+void block_note_shrink(struct core *core, struct block *block, int nodes, const char *refusal);
+
+/* cost.c */
+int64_t block_running_ms(const struct block *block, int64_t now_ms);
 int64_t block_node_ms(const struct block *block, int64_t now_ms);
 int64_t block_idle_node_ms(const struct block *block, int64_t now_ms);
+void block_tally_attempt(struct block_record *tally, const struct attempt_report *report);
+struct cost block_cost(const struct block *block, int64_t now_ms);
+void cost_add(struct cost *total, struct cost more);
+struct cost site_cost(const struct site *site, int64_t now_ms);
 
 /* site.c */
 struct site *site_named(const struct core *core, const char *name);
