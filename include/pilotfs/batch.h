@@ -82,6 +82,7 @@ struct closure {
 struct queue_facts {
     const char *name;      /* may be NULL if is_default */
     bool is_default;       /* it is what a site that names no queue gets */
+    int position;          /* among the site's queues, from 1, if it holds for just that one */
     struct node_size node; /* the most of each that any node has; no one node need have it all */
     struct limit limits[LIMIT_KINDS];
 

@@ -115,7 +115,10 @@ struct effect {
             uint64_t gpus;       /* bit i: the worker's i-th GPU; the same on every node */
             const char *hosts;   /* for several nodes, their names, one a line; else NULL */
         } start;
-        int signal;
+        struct {
+            int signal;
+            enum signal_scope scope;
+        };
         bool repeated; /* the mount restarted: the block may exist already, so look it up first */
         struct {
             uint64_t followed_run, ticket;
@@ -171,7 +174,8 @@ struct submission {
     enum suffix suffix;
     struct file_facts file;
     int64_t submitted_ms;
-    uint32_t slurm_id; /* from core_new_slurm_ids; with 0, the core gives it its ids */
+    uint32_t slurm_id;             /* from core_new_slurm_ids; with 0, the core gives it its ids */
+    int64_t begin_ms, deadline_ms; /* of spec->start, on the core's clock; 0: none */
     struct writer writer;
     const char *cwd;             /* where it runs; may be NULL */
     const struct job_spec *spec; /* NULL if the file is not valid */
@@ -217,7 +221,7 @@ void core_job_make_way(struct core *core, uint32_t job, uint64_t writer);
 /* `redo` at the root, with no glob. */
 int core_redo_stale(struct core *core, int64_t now_ms, struct error *error);
 
-/* cancel, hold, release, retry, redo, accept or signal, for ALL_TASKS or one. */
+/* cancel, hold, release, retry, redo, requeue, accept or signal, for ALL_TASKS or one. */
 int core_job_verb(struct core *core, int64_t now_ms, uint32_t job, uint32_t task,
                   const struct verb *verb, struct error *error);
 

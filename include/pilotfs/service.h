@@ -190,6 +190,9 @@ const char *service_crowding(const struct service *service);
 int64_t service_wall_ms(const struct service *service, int64_t core_ms);
 int64_t service_core_ms(const struct service *service, int64_t wall_ms); /* as of a file's ctime */
 
+/* On the wall clock. A time of day that has passed is tomorrow's, unless it looks back. */
+int64_t slurm_date_ms(const struct slurm_date *date, int64_t now_ms, bool looks_back);
+
 /*
  * Where a job runs, given its `cwd` key, which may be NULL. With neither that nor a directory from
  * its writer, it is a folder of its own. Then `env_from` of its status. Any thread. Free both.

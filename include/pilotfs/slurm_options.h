@@ -52,6 +52,9 @@ char *slurm_options_join(const struct slurm_options *options); /* all, quoted as
  */
 #define SBATCH_CHANGE "sbatch"
 
+/* The partition and the cluster of a job that names none. */
+#define SLURM_NO_NAME "pilotfs"
+
 /* ---- Values ---- */
 
 int slurm_time_parse(const char *text, int64_t *ms, struct error *error);      /* 0: no limit */
@@ -64,6 +67,17 @@ int slurm_gpus_parse(const char *text, int *count, char **type, struct error *er
 /* "NAME[:TYPE][:COUNT],...". GPUs are counted as above, and the rest are set in others. */
 int slurm_gres_parse(const char *text, int *gpus, char **type, struct amounts *others,
                      struct error *error);
+
+/* With neither a day nor a time, it is now and the offset. See slurm_date_ms. */
+struct slurm_date {
+    bool is_set, has_time;
+    bool is_by_today;     /* day counts from today */
+    int year, month, day; /* each 0 if not given */
+    int seconds;          /* since midnight */
+    int64_t offset_ms;
+};
+
+int slurm_date_parse(const char *text, struct slurm_date *date, struct error *error);
 
 /* Appends the names in "a,n[01-03,7]". */
 int slurm_hosts_expand(const char *text, struct strings *hosts, struct error *error);

@@ -67,13 +67,41 @@ struct ranks {
     int cpus;             /* of each */
     int64_t memory_bytes; /* of each; 0: memory is asked for by the node */
     int gpus;             /* over all; 0: GPUs are asked for by the node */
+    int gpus_each;        /* 0 unless each has GPUs of its own */
 };
 
-/* Who pays for a block and what its nodes are, as an #SBATCH line names them. NULL: the site's. */
-struct route {
-    char *account, *qos, *reservation, *cluster;
-    char *constraint, *gpu_type;
+/* Those before ROUTE_CONSTRAINT say who pays for a block, and the rest what its nodes are. */
+enum route_part {
+    ROUTE_ACCOUNT,
+    ROUTE_QOS,
+    ROUTE_RESERVATION,
+    ROUTE_CLUSTER,
+    ROUTE_CONSTRAINT,
+    ROUTE_GPU_TYPE,
+    ROUTE_GRES,
+    ROUTE_OPTIONS,
+    ROUTE_PARTS
 };
+
+/* What #SBATCH lines say of the blocks that a task may use. A NULL part is as the site has it. */
+struct route {
+    union {
+        char *parts[ROUTE_PARTS];
+        struct {
+            char *account, *qos, *reservation, *cluster, *constraint, *gpu_type;
+            char *gres;    /* but for GPUs */
+            char *options; /* any others, from slurm_options_join */
+        };
+    };
+    bool is_unshared; /* it asks for something that only one task at a time can use */
+};
+
+const char *route_part_name(enum route_part part);
+bool route_is_empty(const struct route *route);
+struct route route_copy(const struct route *route);
+void route_free(struct route *route);
+void route_describe(const struct route *route, const char *partition,
+                    struct buf *out); /* as options */
 
 /* Into which a shared GPU is divided. Every number up to 12 goes into it. */
 #define GPU_PARTS 27720
@@ -89,7 +117,8 @@ struct needs {
     bool is_whole_node; /* it takes all of a worker's cpus, of which size has only the least */
     struct ranks ranks; /* if there are any, the core chooses nodes, and size follows */
     struct strings sites, queues; /* empty: any */
-    char *partition;              /* from #SBATCH: as queues, but only if some site has it */
+    char *partition; /* from #SBATCH: as queues, but a batch system is asked for one that no site
+                        has */
     struct route route;
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
@@ -162,9 +191,50 @@ bool path_has(const char *path, enum placeholder kind); /* path may be NULL */
 char *path_fill_in(const char *path, bool is_glob, const struct path_facts *facts,
                    struct error *error);
 
+/* The numbers are sent: only append. */
+enum signal_scope {
+    SIGNAL_TO_ALL,
+    SIGNAL_TO_COMMAND, /* its first process alone */
+    SIGNAL_TO_STEPS,   /* what it has started with srun */
+};
+
+/* A signal before a task's time is up. */
+struct warning {
+    int signal; /* 0: none */
+    enum signal_scope scope;
+    int64_t before_ms;
+};
+
+enum start_term_kind {
+    TERM_AFTER, /* has started */
+    TERM_AFTER_ANY,
+    TERM_AFTER_OK,
+    TERM_AFTER_NOT_OK,
+    TERM_AFTER_CORR,
+    TERM_AFTER_BUFFER,
+    TERM_SINGLETON,
+};
+
+const char *start_term_name(enum start_term_kind kind);
+
+struct start_term {
+    enum start_term_kind kind;
+    uint32_t slurm_id;
+    int64_t index; /* negative: none is named */
+    int64_t delay_ms;
+};
+
+/* What --dependency, --begin and --deadline say. */
+struct start_rule {
+    VEC(struct start_term) terms;
+    bool is_any_enough;
+    struct slurm_date begin, deadline;
+};
+
 /* The keys that are about a task's processes. They reach its shepherd as they are. */
 struct process_spec {
     int64_t grace_ms;
+    struct warning warning;
 };
 
 struct job_spec {
@@ -174,6 +244,7 @@ struct job_spec {
     bool is_array;          /* array, each_line or a command list, even of one task */
     struct indexes indexes; /* for each_line, filled in by job_spec_count_items */
     struct strings after, after_any, after_each;
+    struct start_rule start;
 
     char *command; /* NULL for a script, which is the file's text, and for a command list */
     char *shell;   /* NULL: bash. Otherwise words, such as "bash -eo pipefail": see words_split. */
@@ -313,6 +384,9 @@ struct provider_traits {
     const char *name, *aliases;
     const char *own_keys; /* those that it takes of the keys that only some batch systems have */
 
+    /* What it can ask for on behalf of a script: "partition", and names from route_part_name. */
+    const char *asks;
+
     /* Blocks wait in a queue, span nodes, last whole minutes and get only the GPUs asked for. */
     bool is_batch;
     bool runs_here;          /* every block is on the mount's own host */
@@ -325,6 +399,16 @@ struct provider_traits {
 };
 
 const struct provider_traits *provider_traits(enum provider_kind kind);
+
+/* How a queue that a site was given for some scripts differs from the site's own. */
+struct queue_route {
+    uint32_t base; /* the queue that it is like, from 1; 0 for the keys above all queues */
+    char *base_name;
+    char *partition; /* NULL unless it is one that the site does not have */
+    struct route route;
+    int cpus; /* of each node, if its blocks are for one task at a time; else 0 */
+    struct amounts resources;
+};
 
 /* The keys that each queue of a site may set for itself, with defaults filled in. */
 struct queue_spec {
@@ -344,6 +428,10 @@ struct queue_spec {
     int64_t preempt_after_ms, idle_timeout_ms, worker_timeout_ms;
     struct pairs attributes, env;
     struct amounts resources;
+
+    const char *asks; /* as its provider; NULL unless that is a batch system */
+    struct queue_route
+        *routed; /* NULL for the site's own. Else its name only tells it from others. */
 };
 
 struct site_spec {
@@ -365,6 +453,13 @@ struct site_spec {
 
 int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *error);
 void site_spec_free(struct site_spec *spec);
+
+/* Appends a queue, which takes routed over, to the spec that text gave. The queues may move. */
+void site_spec_add_routed(struct bytes text, struct site_spec *spec, struct queue_route routed);
+void queue_route_free(struct queue_route *routed);
+const char *queue_batch_name(const struct queue_spec *queue); /* NULL: the default */
+bool queue_can_ask(const struct queue_spec *queue, const char *part_name);
+
 int site_spec_check(struct bytes text, struct error *error); /* parses, and keeps nothing */
 
 /* Turns Swift's sites.xml into site files: a site's name, and its text. env is for {env.NAME}. */
@@ -389,15 +484,18 @@ enum verb_kind {
     VERB_PAUSE,
     VERB_RESUME,
     VERB_PROBE,
+    VERB_REQUEUE,
 };
 
 struct verb {
     enum verb_kind kind;
-    char *key, *value;    /* VERB_SET */
-    int signal;           /* VERB_SIGNAL */
-    bool goes_downstream; /* VERB_REDO */
-    bool may_drop;        /* VERB_UPDATE */
-    struct strings globs; /* at the root: at least one, but for VERB_REDO */
+    char *key, *value;       /* VERB_SET */
+    int signal;              /* VERB_SIGNAL */
+    enum signal_scope scope; /* VERB_SIGNAL */
+    bool holds;              /* VERB_REQUEUE */
+    bool goes_downstream;    /* VERB_REDO */
+    bool may_drop;           /* VERB_UPDATE */
+    struct strings globs;    /* at the root: at least one, but for VERB_REDO */
 };
 
 /* One line written to the ctl file of an object of that kind. */

@@ -142,7 +142,10 @@ struct message {
             struct bytes packed; /* for launch_unpack */
         } launch;
         struct start start;
-        int signal;
+        struct {
+            int signal;
+            enum signal_scope scope;
+        };
         bool cuts_output; /* the mount cannot store it, so the result must not wait behind it */
         struct {
             uint64_t call;

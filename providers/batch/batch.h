@@ -166,7 +166,8 @@ struct providers {
 /* ---- submit_host.c ---- */
 
 struct submit_host *submit_host_for(struct providers *providers, struct provider_site *site,
-                                    const struct site_spec *spec, const char *listed_host);
+                                    const struct site_spec *spec, const char *listed_host,
+                                    const char *cluster);
 void submit_host_set_queues(struct submit_host *host, const struct site_spec *spec_or_null);
 void submit_host_wake(struct submit_host *host);
 int64_t batch_now_ms(const struct submit_host *host); /* monotonic, and never 0 */

@@ -135,7 +135,8 @@ static void providers_site_change(struct providers *providers, const struct site
     if (info->is_removed || !info->spec)
         return;
     site = site_for(providers, info->id, info->name);
-    struct submit_host *host = site->current = submit_host_for(providers, site, info->spec, NULL);
+    struct submit_host *host = site->current =
+        submit_host_for(providers, site, info->spec, NULL, NULL);
     host->poll_interval_ms = info->spec->poll_interval_ms;
     submit_host_set_queues(host, info->spec);
     host->wants_listing = host->owes_facts = true;
@@ -175,8 +176,10 @@ static struct pilot *pilot_for(struct providers *providers, const struct block_i
     struct pilot *pilot = find_pilot(providers, block->id);
     if (!pilot) {
         struct provider_site *site = site_for(providers, block->site, block->site_name);
-        pilot = pilot_new(submit_host_for(providers, site, block->site_spec, block->host), block,
-                          stage);
+        const struct queue_route *routed = block->queue_spec->routed;
+        const char *cluster = routed ? routed->route.cluster : NULL;
+        pilot = pilot_new(submit_host_for(providers, site, block->site_spec, block->host, cluster),
+                          block, stage);
     }
     providers_block_change(providers, block);
     submit_host_wake(pilot->host);

@@ -22,9 +22,11 @@ static void give_facts(struct submit_host *host)
     host->owes_facts = false;
     VEC(struct queue_facts) facts = { 0 };
     if (host->driver->describe_queue) {
-        VEC_FOREACH(queue, &host->queues)
-            if (!host->driver->describe_queue(&host->listing, queue, VEC_PUSH(&facts)))
-                facts.count--;
+        VEC_FOREACH(queue, &host->queues) {
+            struct queue_facts *told = VEC_PUSH(&facts);
+            facts.count -= !host->driver->describe_queue(&host->listing, queue, told);
+            told->position = (int)(queue - host->queues.items) + 1;
+        }
     } else {
         VEC_FOREACH(queue, &host->listing.queues)
             *VEC_PUSH(&facts) = *queue;

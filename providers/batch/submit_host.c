@@ -59,7 +59,8 @@ static void settings_free(struct submit_host *host)
 }
 
 struct submit_host *submit_host_for(struct providers *providers, struct provider_site *site,
-                                    const struct site_spec *spec, const char *listed_host)
+                                    const struct site_spec *spec, const char *listed_host,
+                                    const char *cluster)
 {
     struct submit_host *host = xmalloc(sizeof *host), *old;
     *host = (struct submit_host){
@@ -81,6 +82,8 @@ struct submit_host *submit_host_for(struct providers *providers, struct provider
     shell_set(&variables, "site_submit", spec->submit);
     shell_set(&variables, "site_poll", spec->poll);
     shell_set(&variables, "site_cancel", spec->cancel);
+    if (cluster)
+        shell_set(&variables, "pilotfs_cluster", cluster);
     host->variables = buf_take(&variables);
 
     buf_printf(&key, "%u %s %s\n%s", site->id, host->traits->name, host->folder, host->variables);

@@ -68,12 +68,40 @@ void batch_jobs_free(struct batch_job_list *list)
     *list = (struct batch_job_list){ 0 };
 }
 
+static void request_name(struct block_request *request, char **slot, const char *option,
+                         const char *value)
+{
+    if (value && slot)
+        string_replace(slot, value);
+    if (value)
+        slurm_options_add(&request->routed, option, value);
+}
+
+static void request_route(struct block_request *request, const struct queue_spec *queue)
+{
+    const struct route *route = &queue->routed->route;
+    request_name(request, &request->queue, "partition", queue->routed->partition);
+    request_name(request, &request->account, "account", route->account);
+    request_name(request, &request->qos, "qos", route->qos);
+    request_name(request, &request->constraint, "constraint", route->constraint);
+    request_name(request, NULL, "reservation", route->reservation);
+    request_name(request, NULL, "gres", queue->routed->resources.count ? route->gres : NULL);
+    request->is_gpu_type_routed = route->gpu_type;
+    if (route->gpu_type)
+        string_replace(&request->gpu_type, route->gpu_type);
+    struct strings words = { 0 };
+    struct error unused; /* slurm_options_join made them */
+    if (words_split(route->options ?: "", &words, &unused) == 0)
+        slurm_options_parse(SLURM_SBATCH, words.items, &request->routed, &unused);
+    strings_free(&words);
+}
+
 struct block_request request_for_queue(const struct queue_spec *queue)
 {
-    return (struct block_request){
+    struct block_request request = {
         .ask = queue->node,
         .cpus_per_node = queue->node.cpus,
-        .queue = xstrdup(queue->name),
+        .queue = xstrdup(queue_batch_name(queue)),
         .account = xstrdup(queue->account),
         .directives = xstrdup(queue->directives),
         .setup = xstrdup(queue->setup),
@@ -84,6 +112,9 @@ struct block_request request_for_queue(const struct queue_spec *queue)
         .chunk_resources = xstrdup(queue->chunk_resources),
         .worker = xstrdup(queue->worker),
     };
+    if (queue->routed)
+        request_route(&request, queue);
+    return request;
 }
 
 void request_free(struct block_request *request)
@@ -99,6 +130,7 @@ void request_free(struct block_request *request)
     free(request->gpu_type);
     free(request->chunk_resources);
     free(request->worker);
+    slurm_options_free(&request->routed);
 }
 
 /* ---- Directives: the driver's, unless the site's own override them ---- */
@@ -176,6 +208,22 @@ static int check_name(const char *key, const char *name, struct error *error)
     return 0;
 }
 
+/* A driver leaves out what the site's own directives set, and the block would then get theirs. */
+static int check_routed(const struct pilot_script *script, const char *option, struct error *error)
+{
+    const char *value = slurm_options_value(&script->request->routed, option);
+    const char *ours =
+        buf_text(script->last_directives.len ? &script->last_directives : &script->directives);
+    for (const char *at = ours; value && (at = strstr(at, value)); at++)
+        if (at > ours && strchr(" =", at[-1]) && at[strlen(value)] == '\n')
+            return 0;
+    return value ? error_set(error, EINVAL,
+                             "a script names the %s %s, but the site's `directives` set one: use "
+                             "its key instead",
+                             option, value)
+                 : 0;
+}
+
 int script_add_directives(struct pilot_script *script, const struct driver *driver,
                           struct error *error)
 {
@@ -189,6 +237,8 @@ int script_add_directives(struct pilot_script *script, const struct driver *driv
         (status = check_name("chunk_resources", request->chunk_resources, error)) == 0 &&
         (status = check_name("host", request->host, error)) == 0)
         status = driver->add_directives(script, error);
+    if (driver->add_directives && !status)
+        status = check_routed(script, "account", error) ?: check_routed(script, "partition", error);
 
     /* Every line of the site's own is a comment to bash, whatever it holds. */
     char *text = xstrdup(script->request->directives), *rest = text;

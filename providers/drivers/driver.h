@@ -56,6 +56,10 @@ struct block_request {
     char *host; /* that one of the nodes should be, or NULL */
     char *queue, *account, *directives, *setup, *launcher;
     char *qos, *constraint, *gpu_type, *chunk_resources, *worker;
+
+    /* What scripts have named, as sbatch's options. It wins over the site's directives. */
+    struct slurm_options routed;
+    bool is_gpu_type_routed;
 };
 
 struct block_request request_for_queue(const struct queue_spec *queue); /* of no size yet */

@@ -5,7 +5,9 @@
 #include "providers/drivers/driver.h"
 
 /* sbatch takes a cluster from its own variable, which Slurm's other commands do not read. */
-#define SLURM_SAME_CLUSTER "[ -z \"$SBATCH_CLUSTERS\" ] || export SLURM_CLUSTERS=$SBATCH_CLUSTERS\n"
+#define SLURM_SAME_CLUSTER                                                     \
+    "[ -z \"$pilotfs_cluster\" ] || export SBATCH_CLUSTERS=$pilotfs_cluster\n" \
+    "[ -z \"$SBATCH_CLUSTERS\" ] || export SLURM_CLUSTERS=$SBATCH_CLUSTERS\n"
 
 /* ---- slurm_survey.c: what Slurm shows any user, as records of fields that scontrol names ---- */
 
@@ -76,6 +78,8 @@ void slurm_read_limits(struct slurm_queue *queue, const struct block_request *re
 char *slurm_directive(const struct block_request *request, const char *spellings);
 
 /* What sbatch will use: the directive, else the key, else its variable, else NULL. Likewise. */
+char *slurm_site_directive(const struct block_request *request,
+                           const char *spellings); /* passing over scripts */
 char *slurm_choice(const struct slurm_survey *survey, const struct block_request *request,
                    const char *spellings, const char *key, const char *variable);
 

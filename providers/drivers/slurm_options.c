@@ -1,4 +1,4 @@
-/* Reads the options that a site gives sbatch, since they decide which limits apply. */
+/* Reads the options that a site or a script gives sbatch, since they decide which limits apply. */
 #include "providers/drivers/slurm.h"
 
 #include <stdlib.h>
@@ -12,7 +12,7 @@ static char *unquoted(const char *value)
 }
 
 /* -pNAME, -p NAME, --partition=NAME or --partition NAME */
-char *slurm_directive(const struct block_request *request, const char *spellings)
+char *slurm_site_directive(const struct block_request *request, const char *spellings)
 {
     char *text = xstrdup(request->directives ? request->directives : ""), *rest = text;
     char *found = NULL;
@@ -30,6 +30,18 @@ char *slurm_directive(const struct block_request *request, const char *spellings
     }
     free(text);
     return found;
+}
+
+char *slurm_directive(const struct block_request *request, const char *spellings)
+{
+    VEC_FOREACH(option, &request->routed) {
+        char *word = xasprintf("--%s", option->name);
+        bool is_it = text_is_among(word, spellings);
+        free(word);
+        if (is_it)
+            return xstrdup(option->value ?: "");
+    }
+    return slurm_site_directive(request, spellings);
 }
 
 char *slurm_choice(const struct slurm_survey *survey, const struct block_request *request,

@@ -23,7 +23,9 @@ struct node_choice {
 
 static bool names_gpus(const struct block_request *request)
 {
-    char *gres = slurm_directive(request, "--gres");
+    if (request->is_gpu_type_routed)
+        return false;
+    char *gres = slurm_site_directive(request, "--gres");
     bool does = request_overrides(request, SLURM_GPU_OPTIONS) || (gres && strstr(gres, "gpu"));
     free(gres);
     return does;
@@ -64,7 +66,8 @@ static struct node_choice choose(const struct slurm_queue *queue,
 
 static bool names_hosts(const struct block_request *request)
 {
-    return request_overrides(request, "-w --nodelist -F --nodefile") || request->host;
+    return request_overrides(request, "-w --nodelist -F --nodefile") || request->host ||
+           slurm_options_find(&request->routed, "nodelist");
 }
 
 static struct node_choice choose_nodes(const struct slurm_queue *queue,
@@ -159,27 +162,48 @@ static void ask_memory(struct pilot_script *script, const struct slurm_queue *qu
         script_option(script, SLURM_MEMORY_OPTIONS, "--mem=%" PRId64 "M", howmany(bytes, MIB));
 }
 
-/* sbatch keeps only the last of an option, so ours is joined to the site's, and follows it. */
-static void add_to_list(struct pilot_script *script, const char *option, char *theirs,
-                        const char *ours)
+/* After the site's directives, since sbatch keeps only the last of an option. */
+static void add_last(struct pilot_script *script, const char *name, const char *value)
 {
-    if (theirs && *theirs && strcasecmp(theirs, "none") != 0)
-        buf_printf(&script->last_directives, "%s %s=%s,%s\n", script->prefix, option, theirs, ours);
-    else
-        buf_printf(theirs ? &script->last_directives : &script->directives, "%s %s=%s\n",
-                   script->prefix, option, ours);
-    free(theirs);
+    struct buf *out = &script->last_directives;
+    buf_printf(out, "%s --%s%s", script->prefix, name, value ? "=" : "");
+    bool needs_quotes = value && strpbrk(value, " \"'#\\");
+    buf_puts(out, needs_quotes ? "\"" : "");
+    for (const char *at = value; at && *at; at++)
+        buf_printf(out, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
+    buf_puts(out, needs_quotes ? "\"\n" : "\n");
 }
 
-static void ask_gpus(struct pilot_script *script, const struct slurm_queue *queue, int count)
+/* Joins what the site, a script and this driver each want in one option. Any may be NULL. */
+static void add_list(struct pilot_script *script, const char *name, const char *theirs,
+                     const char *ours)
+{
+    const char *lists[] = { theirs, slurm_options_value(&script->request->routed, name), ours };
+    if (!lists[1] && !ours)
+        return;
+    if (!lists[1] && !theirs) {
+        buf_printf(&script->directives, "%s --%s=%s\n", script->prefix, name, ours);
+        return;
+    }
+    struct buf all = { 0 };
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        if (lists[i] && *lists[i] && strcasecmp(lists[i], "none") != 0)
+            buf_printf(&all, "%s%s", all.len ? "," : "", lists[i]);
+    add_last(script, name, buf_text(&all));
+    buf_free(&all);
+}
+
+static void ask_gres(struct pilot_script *script, const struct slurm_queue *queue, int gpus)
 {
     const struct block_request *request = script->request;
     const char *type = request->gpu_type;
-    char *theirs = slurm_choice(&queue->survey, request, "--gres", NULL, "SBATCH_GRES");
-    if (theirs && (strstr(theirs, "gpu") || strpbrk(theirs, " \t\"'#")))
+    char *theirs = slurm_site_directive(request, "--gres")
+                       ?: xstrdup(pairs_get(&queue->survey.settings, "SBATCH_GRES"));
+    if (theirs && ((gpus && strstr(theirs, "gpu")) || strpbrk(theirs, " \t\"'#")))
         string_replace(&theirs, NULL);
-    char *ours = xasprintf("gpu:%s%s%d", type ? type : "", type ? ":" : "", count);
-    add_to_list(script, "--gres", theirs, ours);
+    char *ours = gpus ? xasprintf("gpu:%s%s%d", type ? type : "", type ? ":" : "", gpus) : NULL;
+    add_list(script, "gres", theirs, ours);
+    free(theirs);
     free(ours);
 }
 
@@ -195,16 +219,15 @@ static int ask_nodes(struct pilot_script *script, const struct slurm_queue *queu
                          "partition %s has no GPU of type %s: `sinfo -p %s -o %%G` shows its types",
                          queue->partition, request->gpu_type, queue->partition);
     struct node_choice choice = choose_nodes(queue, request);
-    char *excluded = slurm_directive(request, "-x --exclude");
-    if (excluded && strchr(excluded, '/'))
-        buf_clear(&choice.unfit); /* it names a file */
+    char *excluded = slurm_site_directive(request, "-x --exclude");
+
     int cpus = cpus_by_number(queue, request, &choice);
     ask_cpus(script, &choice, cpus);
     ask_memory(script, queue, &choice, !cpus);
-    if (gpus)
-        ask_gpus(script, queue, gpus);
-    if (choice.unfit.len && (choice.spares_gpus || !cpus))
-        add_to_list(script, "--exclude", xstrdup(excluded), choice.unfit.data);
+    ask_gres(script, queue, gpus);
+    bool spares_unfit = choice.unfit.len && (choice.spares_gpus || !cpus);
+    if (!excluded || !strchr(excluded, '/')) /* else it names a file */
+        add_list(script, "exclude", excluded, spares_unfit ? choice.unfit.data : NULL);
     free(excluded);
     buf_free(&choice.unfit);
     return 0;
@@ -226,6 +249,9 @@ int slurm_add_directives(struct pilot_script *script, struct error *error)
     script_option(script, SLURM_NODES_OPTIONS, "--nodes=%d", request->nodes);
     if (request->host)
         script_option(script, "-w --nodelist -F --nodefile", "--nodelist=%s", request->host);
+    VEC_FOREACH(option, &request->routed)
+        if (!text_is_among(option->name, "gres exclude"))
+            add_last(script, option->name, option->value);
     struct slurm_queue queue;
     slurm_queue_open(&queue, script->listing, request);
     int status = ask_nodes(script, &queue, error);

@@ -263,6 +263,19 @@ void process_tree_refuse(struct process_tree *tree, int failure, const struct er
     tree->end.outcome.is_shortage = errno_is_shortage(-failure);
 }
 
+#define TRAP_SETTING_MS (10 * SECOND_MS)
+
+/* One that is due from the start, which Slurm sends within half a minute, waits for its trap. */
+static void warning_set(struct process_tree *tree, const struct recipe *recipe)
+{
+    if (!recipe->time_ms || recipe->time_ms == NEVER_MS)
+        return;
+    int64_t after_ms = recipe->time_ms - recipe->process.warning.before_ms;
+    tree->warning = recipe->process.warning;
+    tree->due_ms =
+        tree->started_ms + (after_ms > 0 ? after_ms : MIN(TRAP_SETTING_MS, recipe->time_ms / 2));
+}
+
 void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
                         const int pipes[OUTPUT_COUNT])
 {
@@ -277,10 +290,12 @@ void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
         .leader = leader,
         .started_ms = started_ms,
         .grace_ms = recipe->process.grace_ms,
-        .due_ms = recipe->walltime_ms ? started_ms + recipe->walltime_ms : NEVER_MS,
+        .stop_ms = recipe->walltime_ms ? started_ms + recipe->walltime_ms : NEVER_MS,
         .failure = tree->failure,
         .end.kind = NOTICE_END,
     };
+    tree->due_ms = tree->stop_ms;
+    warning_set(tree, recipe);
 }
 
 static struct process_list members_read(void)
@@ -327,11 +342,26 @@ static void members_kill(const struct process_tree *tree, const struct process_l
         process_signal(process, process->is_srun ? SIGTERM : SIGKILL);
 }
 
-void process_tree_signal(struct process_tree *tree, int signal)
+/* Each srun passes a signal on to its ranks. */
+static void steps_signal(const struct process_list *members, int signal)
+{
+    VEC_FOREACH(process, members)
+        if (process->is_srun)
+            process_signal(process, signal);
+}
+
+void process_tree_signal(struct process_tree *tree, int signal, enum signal_scope scope)
 {
     tree->sent_signals |= signal_bit(signal);
+    if (scope == SIGNAL_TO_COMMAND) {
+        if (tree->leader > 1)
+            kill(tree->leader, signal);
+        return;
+    }
     struct process_list members = members_read();
-    if (signal == SIGKILL)
+    if (scope == SIGNAL_TO_STEPS)
+        steps_signal(&members, signal);
+    else if (signal == SIGKILL)
         members_kill(tree, &members, true);
     else
         members_signal(tree, &members, signal);
@@ -465,13 +495,23 @@ static void unkillable_abandon(struct process_tree *tree)
     tree->phase = TREE_GONE;
 }
 
+static void warning_send(struct process_tree *tree)
+{
+    process_tree_signal(tree, tree->warning.signal, tree->warning.scope);
+    tree->warning.signal = 0;
+    tree->due_ms = tree->stop_ms;
+}
+
 void process_tree_tick(struct process_tree *tree)
 {
     switch (tree->phase) {
     case TREE_GONE:
         break;
     case TREE_RUNNING:
-        process_tree_stop(tree, REASON_TIMEOUT);
+        if (tree->warning.signal)
+            warning_send(tree);
+        else
+            process_tree_stop(tree, REASON_TIMEOUT);
         break;
     case TREE_LINGERING:
         leftovers_stop(tree);

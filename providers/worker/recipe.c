@@ -260,6 +260,8 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     const struct worker_process *worker = task->worker;
     draft->recipe.walltime_ms = task->start.walltime_ms;
     draft->recipe.process = draft_spec(draft)->process;
+    if (draft->recipe.process.warning.signal)
+        draft->recipe.time_ms = limit_min(leave_task_time_ms(task), task->start.walltime_ms);
     files_prepare(draft);
 
     environment_inherit(&draft->recipe.env, &worker->inherited, &worker->site, task->job->launch);

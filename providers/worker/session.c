@@ -228,7 +228,8 @@ static void on_message(void *context, const struct message *message)
         break;
     case MESSAGE_SIGNAL:
         if (task && task->slot)
-            slot_order(task->slot, ORDER_SIGNAL, (uint32_t)message->signal);
+            slot_order(task->slot, ORDER_SIGNAL,
+                       (uint32_t)message->signal + message->scope * SIGNAL_SCOPE_STEP);
         break;
     case MESSAGE_DROP:
     case MESSAGE_RESULT_ACK:

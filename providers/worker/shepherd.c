@@ -303,7 +303,8 @@ static void order_obey(struct shepherd *shepherd, struct shepherd_order order, c
         task_begin(shepherd, (struct bytes){ payload, order.value });
         break;
     case ORDER_SIGNAL:
-        process_tree_signal(tree, (int)order.value);
+        process_tree_signal(tree, (int)(order.value % SIGNAL_SCOPE_STEP),
+                            order.value / SIGNAL_SCOPE_STEP);
         break;
     case ORDER_STOP:
         sigterm_await(shepherd);

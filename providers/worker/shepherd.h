@@ -39,12 +39,15 @@ struct recipe {
     struct sharing_run run;
     int64_t walltime_ms;
     struct process_spec process;
+    int64_t time_ms; /* with a warning: until SIGTERM, by walltime or its block; else 0 */
 };
+
+#define SIGNAL_SCOPE_STEP 256
 
 /* From the worker. One that comes after its task has ended is ignored. */
 enum order_kind {
     ORDER_RUN,    /* value bytes of a packed recipe follow */
-    ORDER_SIGNAL, /* value is the signal */
+    ORDER_SIGNAL, /* value is the signal, plus its scope times SIGNAL_SCOPE_STEP */
     ORDER_STOP,   /* SIGTERM, grace, SIGKILL; value is the enum reason to report */
     ORDER_KILL,   /* likewise, with no grace */
 };
@@ -100,6 +103,8 @@ struct process_tree {
     pid_t leader; /* 0 once reaped */
     int64_t started_ms, grace_ms;
     int64_t due_ms;                /* when to call process_tree_tick, or NEVER_MS */
+    int64_t stop_ms;               /* when its walltime is up, or NEVER_MS */
+    struct warning warning;        /* if it is yet to be sent, that is what is due */
     int64_t killed_ms;             /* when TREE_KILLING began */
     bool had_sigcont, had_sigterm; /* the shepherd itself, while this task ran */
     int64_t cpu_us;
@@ -112,7 +117,7 @@ struct process_tree {
 void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
                         const int pipes[OUTPUT_COUNT]);
 void process_tree_refuse(struct process_tree *tree, int failure, const struct error *cause);
-void process_tree_signal(struct process_tree *tree, int signal);
+void process_tree_signal(struct process_tree *tree, int signal, enum signal_scope scope);
 void process_tree_stop(struct process_tree *tree, enum reason reason);
 void process_tree_kill(struct process_tree *tree, enum reason reason);
 void process_tree_reap(struct process_tree *tree);

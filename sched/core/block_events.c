@@ -37,9 +37,10 @@ static void block_note_refusal(struct core *core, struct block *block,
     if (!block_is_pending(block))
         return;
     edit_block(core, block)->is_excused = learn_from_refusal(core, block, news);
-    char *cause = news->key ? xasprintf("it was refused: set `%s` in sites/%s.site", news->key,
-                                        block->site->name)
-                            : xstrdup("it was refused, or could never start");
+    char *cause =
+        news->key && !block->queue->routed
+            ? xasprintf("it was refused: set `%s` in sites/%s.site", news->key, block->site->name)
+            : xstrdup("it was refused, or could never start");
     block_end(core, block, BLOCK_FAILED, cause);
     free(cause);
 }

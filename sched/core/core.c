@@ -75,6 +75,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
         groups_review(core);
         retrials_review(core);
     }
+    gates_tick(core);
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
@@ -84,15 +85,18 @@ int64_t core_settle(struct core *core, int64_t now_ms)
         core_save_tallies(core);
     if (core->is_stopping)
         return NEVER_MS;
-    if (!TAILQ_EMPTY(&core->awake))
+    /* Matching may have started a task that a gate waits for. */
+    if (!TAILQ_EMPTY(&core->awake) || core->reviews.count)
         return core->now_ms;
-    return MIN(MIN(MIN(core->due.tick_ms, core->due.plan_ms), core->due.replan_ms),
+    return MIN(MIN(MIN(MIN(core->due.tick_ms, gates_due_ms(core)), core->due.plan_ms),
+                   core->due.replan_ms),
                MIN(MIN(core->due.preempt_ms, core->due.tally_ms), core->due.fault_ms));
 }
 
 static void job_resume(struct core *core, struct job *job)
 {
     job->announced = job->state;
+    gate_bind(core, job);
     pairings_restore(core, job);
     if (job->phase == PHASE_WRITING && job->entry.shape && !job->is_whole) {
         job_set_phase(core, job, PHASE_MOUNT_DIED);

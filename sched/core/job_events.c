@@ -65,6 +65,7 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     job_take_name(core, job, submission->name);
     if (!core->is_restoring)
         slurm_ids_attach(core, job);
+    gate_attach(core, job, submission);
     job->is_whole = submission->is_whole;
     if (job->is_whole && !core->is_restoring)
         core_job_close(core, now_ms, job->run, false);
@@ -304,6 +305,37 @@ int core_redo_stale(struct core *core, int64_t now_ms, struct error *error)
     return count ? 0 : error_set(error, EINVAL, "nothing is stale; to redo what is done, name it");
 }
 
+static struct task task_requeue(const struct job *job, struct task task, const void *unused)
+{
+    return task_redo(job, task_retry(job, task, NULL), NULL);
+}
+
+static int job_requeue(struct core *core, struct job *job, uint32_t task, bool holds,
+                       struct error *error)
+{
+    if (!job->entry.shape)
+        return error_set(error, EINVAL, "its file is not valid: write it again");
+    if (!entry_of_task(job, task)->shape->policy.rerun)
+        return error_set(error, EPERM, "--no-requeue or `rerun = no` forbids that");
+    uint32_t count = job_run_again(core, job, task, task_requeue);
+    struct attempt *attempt;
+    LIST_FOREACH(attempt, &job->attempts, link) {
+        if (attempt_is_of(attempt, task) && attempt->stop_reason != STOP_CANCEL) {
+            attempt_stop(core, attempt, holds ? STOP_REQUEUE_HELD : STOP_REQUEUE);
+            count++;
+        }
+    }
+    if (!count)
+        return error_set(error, EINVAL, "nothing is running or has ended");
+    if (holds)
+        tasks_map(core, job, task, task_held, NULL);
+    edit_job(core, job)->was_cancelled = false;
+    log_job(core, job, task, "requeued");
+    job_refresh(core, job);
+    cycle_check(core, job);
+    return 0;
+}
+
 static struct task task_accept(const struct job *job, struct task task, const void *unused)
 {
     if (task.state != STATE_STALE && task.state != STATE_FAILED)
@@ -322,14 +354,16 @@ static int job_accept(struct core *core, struct job *job, uint32_t task, struct 
     return 0;
 }
 
-static int job_signal(struct core *core, struct job *job, uint32_t task, int signal,
+static int job_signal(struct core *core, struct job *job, uint32_t task, const struct verb *verb,
                       struct error *error)
 {
     bool was_sent = false;
     const struct attempt *attempt;
     LIST_FOREACH(attempt, &job->attempts, link) {
         if (attempt_is_of(attempt, task) && attempt->shares[0].worker->is_connected) {
-            effect_add_for_attempt(core, EFFECT_SIGNAL, attempt)->signal = signal;
+            struct effect *effect = effect_add_for_attempt(core, EFFECT_SIGNAL, attempt);
+            effect->signal = verb->signal;
+            effect->scope = verb->scope;
             was_sent = true;
         }
     }
@@ -353,8 +387,10 @@ static int job_apply(struct core *core, struct job *job, uint32_t task, const st
         return job_redo(core, job, task, verb->goes_downstream, error);
     case VERB_ACCEPT:
         return job_accept(core, job, task, error);
+    case VERB_REQUEUE:
+        return job_requeue(core, job, task, verb->holds, error);
     case VERB_SIGNAL:
-        return job_signal(core, job, task, verb->signal, error);
+        return job_signal(core, job, task, verb, error);
     case VERB_SET:
     case VERB_UPDATE:
     case VERB_REMOVE:

@@ -182,6 +182,7 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
     log_site(core, site, "%s", status < 0 ? "refused" : is_new ? "added" : "changed");
     if (status < 0)
         return status;
+    routes_provide_all(core);
     site_replace_blocks(core, site);
     site_clear_backoff(core, site);
     site_ask_provider(core, site);
@@ -213,12 +214,18 @@ void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
     sites_changed(core);
 }
 
-static const struct queue_facts *facts_for(const char *name, const struct queue_facts *queues,
-                                           size_t count)
+static const struct queue_facts *facts_for(const struct site_spec *spec,
+                                           const struct queue_spec *queue,
+                                           const struct queue_facts *queues, size_t count)
 {
     static const struct queue_facts nothing = { 0 };
+    const char *name = queue_batch_name(queue);
+    if (queue->routed && queue->routed->route.cluster)
+        return &nothing; /* these are of the site's own cluster */
     for (size_t i = 0; i < count; i++)
-        if (name ? text_equal(queues[i].name, name) : queues[i].is_default)
+        if (queues[i].position ? queues[i].position == queue - spec->queues.items + 1
+            : name             ? text_equal(queues[i].name, name)
+                               : queues[i].is_default)
             return &queues[i];
     /* Without a batch system, queues are only names for the one machine. */
     return count == 1 && !queues->name ? queues : &nothing;
@@ -251,7 +258,7 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
     VEC_FOREACH(queue, &site->settings->spec.queues)
         if (count)
             queue_take_facts(core, site, edit_queue(core, site, queue->name),
-                             facts_for(queue->name, queues, count));
+                             facts_for(&site->settings->spec, queue, queues, count));
     sites_changed(core);
 }
 

@@ -170,10 +170,12 @@ static void waiters_fail(struct service *service, int status, const struct error
 static void order_send(struct service *service, const struct effect *effect, enum message_kind kind)
 {
     struct message order = { .kind = kind, .attempt = effect->attempt };
-    if (kind == MESSAGE_SIGNAL)
+    if (kind == MESSAGE_SIGNAL) {
         order.signal = effect->signal;
-    else if (kind == MESSAGE_STOP)
+        order.scope = effect->scope;
+    } else if (kind == MESSAGE_STOP) {
         order.cuts_output = service->trouble != NULL;
+    }
     service->link_ops->send(service->link, effect->worker, &order);
 }
 

@@ -41,6 +41,15 @@ int source_parse_stored(struct journal *journal, const struct source *source, ui
     return status;
 }
 
+static int64_t source_date_ms(const struct service *service, const struct source *source,
+                              const struct slurm_date *date)
+{
+    if (!date->is_set)
+        return 0;
+    int64_t wall_ms = service_wall_ms(service, source->submitted_ms);
+    return (source->submitted_ms + slurm_date_ms(date, wall_ms, false) - wall_ms) ?: 1;
+}
+
 void source_submit(struct service *service, const struct source *source,
                    const struct job_spec *spec, const struct each_line_file *list)
 {
@@ -63,6 +72,10 @@ void source_submit(struct service *service, const struct source *source,
         .list = { source->item_count > 0, source->is_list_cut, list_path, list ? list->digest : 0,
                   list ? list->identity : 0 },
     };
+    if (submission.spec) {
+        submission.begin_ms = source_date_ms(service, source, &spec->start.begin);
+        submission.deadline_ms = source_date_ms(service, source, &spec->start.deadline);
+    }
     resubmissions_note(service, source);
     core_job_put(service->core, service_now_ms(service), &submission);
     free(list_path);

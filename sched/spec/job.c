@@ -15,7 +15,7 @@ static int changes_apply(const struct pair *changes, size_t count, struct job_sp
     for (size_t i = 0; i < count && rc == 0; i++) {
         struct setting setting = { 0 };
         struct bytes entry;
-        if (strcmp(changes[i].name, SBATCH_CHANGE) == 0)
+        if (change_is_sbatch(changes[i].name))
             continue;
         rc = key_resolve(&job_keys, bytes_of(changes[i].name), &setting.key, &entry, error);
         if (rc == 0)
@@ -71,9 +71,15 @@ static void note_late_directive(struct bytes script, struct job_spec *spec)
 }
 
 static int text_read(enum suffix suffix, struct bytes text, const struct pairs *changes,
-                     struct key_settings *settings, struct job_spec *spec, struct error *error)
+                     bool is_stored, struct key_settings *settings, struct job_spec *spec,
+                     struct error *error)
 {
     int rc;
+    if (changes && (suffix == SUFFIX_JOB || suffix == SUFFIX_CMDS))
+        VEC_FOREACH(change, changes)
+            if (change_is_sbatch(change->name))
+                return error_set(error, EINVAL, "%s is only for a script",
+                                 quote(change->name).text);
     if (suffix == SUFFIX_JOB) {
         rc = text_check(text, MAX_SPEC_BYTES, "a job spec", error);
         return rc < 0 ? rc : settings_read(&job_keys, text, false, settings, error);
@@ -89,9 +95,7 @@ static int text_read(enum suffix suffix, struct bytes text, const struct pairs *
             return error_at(error, line_number_at(text, dos), EINVAL,
                             "this line has a DOS line break (CRLF) and the first has not: "
                             "convert the script, as dos2unix does");
-        rc = rc < 0 ? rc
-                    : sbatch_read(text, changes ? pairs_get(changes, SBATCH_CHANGE) : NULL, spec,
-                                  error);
+        rc = rc < 0 ? rc : sbatch_read(text, changes, is_stored, spec, error);
     }
     if (rc < 0)
         return rc;
@@ -176,7 +180,7 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
     pthread_once(&once, defaults_parse);
     *spec = defaults;
     struct key_settings settings = { 0 };
-    int rc = text_read(suffix, text, changes, &settings, spec, error);
+    int rc = text_read(suffix, text, changes, is_stored, &settings, spec, error);
     if (rc == 0)
         rc = settings_apply(&job_keys, &settings, 0, spec, error);
     if (rc == 0 && changes && changes->count)

@@ -7,90 +7,6 @@
 
 #define DIRECTIVE "#SBATCH"
 
-/* ---- From the counts that are asked for to the needs of the job ---- */
-
-static int nodes_needed(const struct sbatch_request *request)
-{
-    const struct sbatch_spec *sbatch = &request->spec->sbatch;
-    if (request->nodes)
-        return sbatch->ntasks ? MIN(request->nodes, sbatch->ntasks) : request->nodes;
-    return sbatch->ntasks && sbatch->ntasks_per_node
-               ? howmany(sbatch->ntasks, sbatch->ntasks_per_node)
-               : 1;
-}
-
-static int sbatch_request_finish(struct sbatch_request *request, struct error *error)
-{
-    struct job_spec *spec = request->spec;
-    struct sbatch_spec *sbatch = &spec->sbatch;
-    int nodes = nodes_needed(request);
-    int64_t tasks = sbatch->ntasks ? howmany(sbatch->ntasks, nodes) : sbatch->ntasks_per_node;
-    int64_t cpus = MAX(tasks, 1) * MAX(sbatch->cpus_per_task, 1);
-    int gpus = MAX(request->gpus_per_node, howmany(request->gpus_in_all, nodes));
-    if (sbatch->ntasks_per_node && tasks > sbatch->ntasks_per_node)
-        return error_set(error, EINVAL, "#SBATCH --ntasks is more than --nodes can hold");
-    if (request->has_mem && sbatch->mem_per_cpu_bytes)
-        return error_set(error, EINVAL, "#SBATCH --mem and --mem-per-cpu exclude each other");
-    if (cpus > MAX_CPUS || gpus > MAX_GPUS || nodes > MAX_NODES || nodes * tasks > MAX_TASKS ||
-        sbatch->mem_per_cpu_bytes > MAX_SIZE_BYTES / cpus)
-        return error_set(error, EINVAL,
-                         "#SBATCH asks for more than %d nodes, or %d cpus, %d GPUs or %s on one",
-                         MAX_NODES, MAX_CPUS, MAX_GPUS, size_word(MAX_SIZE_BYTES).text);
-    if (request->has_mem && !spec->needs.size.memory_bytes)
-        strings_add(&spec->notes, "#SBATCH --mem=0 sets no limit, and reserves no memory.");
-    if (!sbatch->ntasks)
-        sbatch->ntasks = nodes * sbatch->ntasks_per_node;
-    spec->needs.nodes = nodes;
-    spec->needs.size.cpus = (int)cpus;
-    spec->needs.size.gpus = gpus;
-    spec->needs.size.memory_bytes += sbatch->mem_per_cpu_bytes * cpus;
-    if (tasks > 1 && !request->nodes && !sbatch->ntasks_per_node) {
-        /* nodes is 0 until ranks_yield_to_keys, so that it can tell whether a key has set it. */
-        int rank_cpus = MAX(sbatch->cpus_per_task, 1);
-        spec->needs.nodes = 0;
-        spec->needs.ranks = (struct ranks){
-            .count = sbatch->ntasks,
-            .cpus = rank_cpus,
-            .memory_bytes = sbatch->mem_per_cpu_bytes * rank_cpus,
-            .gpus = request->gpus_per_node ? 0 : request->gpus_in_all,
-        };
-    }
-    return 0;
-}
-
-struct node_size needs_size_on(const struct needs *needs, int nodes)
-{
-    const struct ranks *ranks = &needs->ranks;
-    struct node_size size = needs->size;
-    int per_node = howmany(ranks->count, nodes);
-    if (ranks->count)
-        size.cpus = per_node * ranks->cpus;
-    if (ranks->memory_bytes)
-        size.memory_bytes = per_node * ranks->memory_bytes;
-    if (ranks->gpus)
-        size.gpus = howmany(ranks->gpus, nodes);
-    return size;
-}
-
-/* A key that sets nodes or cpus fixes how the ranks are spread. */
-static void ranks_yield_to_keys(struct needs *needs)
-{
-    struct ranks *ranks = &needs->ranks;
-    struct node_size asked = needs_size_on(needs, 1);
-    bool has_own_cpus = needs->size.cpus != asked.cpus;
-    if (needs->size.memory_bytes != asked.memory_bytes)
-        ranks->memory_bytes = 0;
-    if (needs->size.gpus != asked.gpus)
-        ranks->gpus = 0;
-    if (needs->nodes && !has_own_cpus)
-        needs->size = needs_size_on(needs, needs->nodes);
-    if (needs->nodes || has_own_cpus)
-        *ranks = (struct ranks){ 0 };
-    needs->nodes = MAX(needs->nodes, 1);
-}
-
-/* ---- Reading the lines ---- */
-
 struct directives {
     struct strings words;
     VEC(int) lines; /* of each word */
@@ -146,14 +62,30 @@ static int options_gather(const struct directives *directives, struct job_spec *
     return MIN(used, 0);
 }
 
-static int options_read(struct bytes script, const char *command_line, struct job_spec *spec,
+/* One word for each option that was given from outside the script: `sbatch`'s first, then `set`'s.
+ */
+static int changes_read(const struct pairs *changes, struct strings *words, struct error *error)
+{
+    const char *command_line = pairs_get(changes, SBATCH_CHANGE);
+    int rc = command_line ? words_split(command_line, words, error) : 0;
+    VEC_FOREACH(change, changes) {
+        if (!text_starts(change->name, "--"))
+            continue;
+        char *word = xasprintf("%s=%s", change->name, change->value);
+        strings_add(words, word);
+        free(word);
+    }
+    return rc;
+}
+
+static int options_read(struct bytes script, const struct pairs *changes, struct job_spec *spec,
                         struct error *error)
 {
     struct directives own = { 0 }, outer = { 0 };
     int rc = directives_read(script, &own, &spec->sbatch.wanted, error);
     rc = rc ?: options_gather(&own, spec, error);
-    if (rc == 0 && command_line)
-        rc = words_split(command_line, &outer.words, error) ?: options_gather(&outer, spec, error);
+    if (rc == 0 && changes)
+        rc = changes_read(changes, &outer.words, error) ?: options_gather(&outer, spec, error);
     strings_free(&own.words);
     strings_free(&outer.words);
     free(own.lines.items);
@@ -163,16 +95,21 @@ static int options_read(struct bytes script, const char *command_line, struct jo
 static int option_apply(struct sbatch_request *request, const struct slurm_option *option,
                         struct error *error)
 {
-    const struct sbatch_meaning *meaning = request->option = sbatch_meaning_of(option->name);
+    const struct sbatch_meaning *meaning = request->meaning = sbatch_meaning_of(option->name);
     const char *origin = option->word ? DIRECTIVE " " : "";
     struct error cause;
+    request->option = option;
     if (meaning->instead)
         return error_at(error, option->word, EINVAL, "%s--%s cannot be honoured within a block: %s",
                         origin, option->name, meaning->instead);
     int rc = meaning->apply ? meaning->apply(request, option->value, &cause) : 0;
-    return rc < 0
-               ? error_at(error, option->word, -rc, "%s--%s: %s", origin, option->name, cause.text)
-               : 0;
+    if (rc == 0 && meaning->is_of_block)
+        rc = route_value_check(option->value, &cause);
+    if (rc < 0)
+        return error_at(error, option->word, -rc, "%s--%s: %s", origin, option->name, cause.text);
+    if (meaning->is_of_block && !text_equal(option->value, ""))
+        slurm_options_add(&request->of_block, option->name, option->value);
+    return 0;
 }
 
 static void note_idle_options(struct job_spec *spec)
@@ -180,7 +117,8 @@ static void note_idle_options(struct job_spec *spec)
     struct buf names = { 0 };
     int count = 0;
     VEC_FOREACH(option, &spec->sbatch.options)
-        if (!sbatch_meaning_of(option->name)->apply)
+        if (!sbatch_meaning_of(option->name)->apply &&
+            !sbatch_meaning_of(option->name)->is_of_block)
             buf_printf(&names, "%s--%s", count++ ? ", " : "", option->name);
     if (count)
         *VEC_PUSH(&spec->notes) = xasprintf("#SBATCH %s %s no effect within a block.", names.data,
@@ -216,31 +154,69 @@ static void note_ignored_line(struct bytes script, struct job_spec *spec)
         *VEC_PUSH(&spec->notes) = xasprintf("Line %d is ignored: %s.", lines.number, cause);
 }
 
-int sbatch_read(struct bytes script, const char *command_line, struct job_spec *spec,
-                struct error *error)
+static void sbatch_request_free(struct sbatch_request *request)
+{
+    strings_free(&request->hosts);
+    strings_free(&request->excluded);
+    slurm_options_free(&request->of_block);
+}
+
+static int options_apply(struct job_spec *spec, bool is_stored, struct error *error)
 {
     struct sbatch_request request = { .spec = spec };
-    struct sbatch_spec *sbatch = &spec->sbatch;
-    int rc = options_read(script, command_line, spec, error), last_line = 0;
-    VEC_FOREACH(option, &sbatch->options) {
-        rc = rc ?: option_apply(&request, option, error);
+    int rc = 0, last_line = 0;
+    VEC_FOREACH(option, &spec->sbatch.options) {
+        if (rc == 0 && (rc = option_apply(&request, option, error)) < 0 && is_stored)
+            rc = 0;
         last_line = option->word;
     }
-    if (rc < 0)
-        return rc;
-    if ((rc = sbatch_request_finish(&request, error)) < 0)
+    if (rc == 0 && (rc = sbatch_request_finish(&request, error)) < 0)
         error->line = last_line;
-    sbatch->wanted |= command_line != NULL;
-    if (command_line && !sbatch->output)
-        sbatch->output = xstrdup(spec->is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
+    sbatch_request_free(&request);
+    return rc;
+}
+
+int sbatch_read(struct bytes script, const struct pairs *changes, bool is_stored,
+                struct job_spec *spec, struct error *error)
+{
+    struct sbatch_spec *sbatch = &spec->sbatch;
+    int rc = options_read(script, changes, spec, error) ?: options_apply(spec, is_stored, error);
+    if (changes && pairs_get(changes, SBATCH_CHANGE)) {
+        sbatch->wanted = true;
+        if (!sbatch->output)
+            sbatch->output = xstrdup(spec->is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
+    }
     note_idle_options(spec);
     note_ignored_line(script, spec);
     return rc;
 }
 
+bool change_is_sbatch(const char *name)
+{
+    return text_starts(name, "--") || strcmp(name, SBATCH_CHANGE) == 0;
+}
+
+int sbatch_change_check(const char *name, const char *value, struct error *error)
+{
+    struct job_spec scratch = { 0 };
+    struct sbatch_request request = { .spec = &scratch };
+    struct pair change = { (char *)name, (char *)value };
+    int rc = options_read(bytes_of(""), &(struct pairs){ &change, 1, 1 }, &scratch, error);
+    VEC_FOREACH(option, &scratch.sbatch.options) {
+        if (rc == 0 && sbatch_meaning_of(option->name)->is_fixed)
+            rc = error_set(error, EINVAL, "--%s cannot be set once a job is submitted",
+                           option->name);
+        rc = rc ?: option_apply(&request, option, error);
+    }
+    sbatch_request_free(&request);
+    job_spec_free(&scratch);
+    return rc;
+}
+
 void sbatch_free(struct job_spec *spec)
 {
-    free(spec->needs.route.gpu_type);
+    route_free(&spec->needs.route);
+    free(spec->start.terms.items);
     free(spec->sbatch.job_name);
     free(spec->sbatch.input);
     free(spec->sbatch.output);

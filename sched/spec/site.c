@@ -19,13 +19,19 @@ static const struct provider_traits providers[PROVIDER_KINDS] = {
     [PROVIDER_LOCAL] = { "local", .runs_here = true },
     [PROVIDER_SSH] = { "ssh", .has_host_list = true },
     [PROVIDER_PASSIVE] = { "passive", .starts_no_blocks = true },
-    [PROVIDER_SLURM] = { "slurm", .own_keys = "qos constraint gpu_type", .is_batch = true,
+    [PROVIDER_SLURM] = { "slurm",
+                         .asks = "partition account qos reservation cluster constraint gpu_type "
+                                 "gres options",
+                         .own_keys = "qos constraint gpu_type", .is_batch = true,
                          .can_shrink = true },
-    [PROVIDER_SGE] = { "sge", "gridengine", .is_batch = true },
-    [PROVIDER_PBS] = { "pbs", "pbspro torque", .own_keys = "chunk_resources", .is_batch = true },
-    [PROVIDER_LSF] = { "lsf", .is_batch = true },
-    [PROVIDER_CONDOR] = { "condor", "htcondor", .is_batch = true, .sizes_node_to_ask = true },
-    [PROVIDER_COMMAND] = { "command", .own_keys = "qos constraint gpu_type", .is_batch = true,
+    [PROVIDER_SGE] = { "sge", "gridengine", .asks = "partition account", .is_batch = true },
+    [PROVIDER_PBS] = { "pbs", "pbspro torque", .asks = "partition account",
+                       .own_keys = "chunk_resources", .is_batch = true },
+    [PROVIDER_LSF] = { "lsf", .asks = "partition account", .is_batch = true },
+    [PROVIDER_CONDOR] = { "condor", "htcondor", .asks = "account", .is_batch = true,
+                          .sizes_node_to_ask = true },
+    [PROVIDER_COMMAND] = { "command", .asks = "partition account qos constraint gpu_type",
+                           .own_keys = "qos constraint gpu_type", .is_batch = true,
                            .uses_site_commands = true },
     [PROVIDER_ALLOCATION] = { "allocation", .is_own_job = true },
 };
@@ -179,8 +185,12 @@ int site_key_check_value(const struct spec_key *key, const char *value, struct e
 
 void site_spec_free(struct site_spec *spec)
 {
-    VEC_FOREACH(queue, &spec->queues)
+    VEC_FOREACH(queue, &spec->queues) {
         keys_free(&site_keys, &(struct site_draft){ .queue = *queue });
+        if (queue->routed)
+            queue_route_free(queue->routed);
+        free(queue->routed);
+    }
     free(spec->queues.items);
     keys_free(&site_keys, &(struct site_draft){ .site = *spec });
     *spec = (struct site_spec){ 0 };
@@ -273,6 +283,7 @@ static int draft_fill(struct site_draft *draft, const struct key_settings *setti
         own_job_set_defaults(&draft->queue, settings);
     if (rc == 0 && position)
         rc = settings_apply(&site_keys, settings, position, draft, error);
+    draft->queue.asks = provider_traits(draft->site.provider)->asks;
     if (draft->queue.max_blocks < 0)
         draft->queue.max_blocks = provider_traits(draft->site.provider)->runs_here
                                       ? 1
@@ -323,6 +334,33 @@ static int site_build(const struct key_settings *settings, struct site_spec *sit
     if (site->via && !settings_line(settings, 0, "shared_filesystem"))
         site->shared_filesystem = false;
     return rc;
+}
+
+void site_spec_add_routed(struct bytes text, struct site_spec *spec, struct queue_route routed)
+{
+    struct key_settings settings = { 0 };
+    struct error unused; /* the text has been parsed before */
+    settings_read(&site_keys, text, false, &settings, &unused);
+    queue_add(spec, &settings, (int)MIN(routed.base, settings.queues.count), &unused);
+    settings_free(&settings);
+
+    struct queue_spec *queue = &spec->queues.items[spec->queues.count - 1];
+    struct buf name = { 0 };
+    free(routed.base_name);
+    routed.base_name = queue->name;
+    buf_printf(&name, "%s %d ", queue->name ?: "", routed.cpus);
+    route_describe(&routed.route, routed.partition, &name);
+    queue->name = buf_take(&name);
+    queue->min_blocks = 0;
+    if (routed.cpus) {
+        queue->node.cpus = routed.cpus;
+        queue->max_nodes = 0;
+    }
+    VEC_FOREACH(named, &routed.resources)
+        if (queue->resources.count < MAX_NAMED_RESOURCES)
+            amounts_set(&queue->resources, named->name, named->value);
+    queue->routed = xmalloc(sizeof routed);
+    *queue->routed = routed;
 }
 
 int site_spec_parse(struct bytes text, struct site_spec *spec, struct error *error)

@@ -74,6 +74,10 @@ struct bytes value_without_comment(struct bytes value);
 int placeholders_check(const char *path, bool has_items, struct error *error);
 int path_climbs(const char *path); /* how many `..` it has, and one more if it is absolute */
 
+/* ---- Routes ---- */
+
+int route_value_check(const char *value, struct error *error); /* value may be NULL */
+
 /* ---- Numbers ---- */
 
 /* Reads digits and moves past them. False if there are none, or more than 15. */
@@ -96,6 +100,7 @@ int64_t clock_ms(const struct clock *clock, int64_t first_unit_ms);
 #define MAX_CPUS 100000
 #define MAX_NODES 100000
 
+int signal_number(const char *name); /* "TERM", "SIGTERM" or "15"; 0 if it is none */
 int integer_parse(const char *text, int64_t min, int64_t max, int64_t *value, struct error *error);
 int real_parse(const char *text, double min, double max, double *value, struct error *error);
 int flag_parse(const char *text, bool *value, struct error *error);

@@ -1,5 +1,6 @@
 /* The lines that are written to ctl files. */
 #include "sched/spec/keys.h"
+#include "sched/spec/sbatch.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -35,29 +36,33 @@ static int take_priority(struct bytes *rest, bool at_root, struct verb *verb, st
 static int take_setting(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
 {
     struct bytes name, entry;
-    const struct spec_key *key;
+    const struct spec_key *key = NULL;
     if (!list_next(rest, BLANKS "=", &name))
         return error_set(error, EINVAL, "the key is missing: write set KEY VALUE");
-    int rc = key_resolve(&job_keys, name, &key, &entry, error);
+    bool is_option = bytes_start_with(name, "--");
+    int rc = is_option ? 0 : key_resolve(&job_keys, name, &key, &entry, error);
     if (rc < 0)
         return rc;
-    verb->key = xasprintf("%s%s%.*s", key->name, key_is_section(key) ? "." : "", (int)entry.len,
-                          entry.data);
+    verb->key = is_option ? xstrndup(name.data, name.len)
+                          : xasprintf("%s%s%.*s", key->name, key_is_section(key) ? "." : "",
+                                      (int)entry.len, entry.data);
     *rest = bytes_skip_blanks(*rest);
     if (bytes_start_with(*rest, "=") && char_is_blank(rest->data[-1]))
         *rest = bytes_after(*rest, 1);
     if (at_root) {
         rc = argument_take(rest, "the value", &verb->value, error);
     } else {
-        struct bytes value = key_value_in(key, *rest);
+        struct bytes value = is_option ? bytes_trim(*rest) : key_value_in(key, *rest);
         verb->value = xstrndup(value.data, value.len);
         rest->len = 0;
     }
+    if (is_option)
+        return rc < 0 ? rc : sbatch_change_check(verb->key, verb->value, error);
     rc = rc < 0 ? rc : job_key_check_settable(verb->key, error);
     return rc < 0 ? rc : job_key_check_value(verb->key, verb->value, error);
 }
 
-static int signal_number(const char *name)
+int signal_number(const char *name)
 {
     int64_t number;
     struct error unused;
@@ -71,18 +76,6 @@ static int signal_number(const char *name)
     return 0;
 }
 
-static int take_signal(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
-{
-    char *name;
-    int rc = argument_take(rest, "the signal", &name, error);
-    verb->signal = signal_number(name);
-    if (rc == 0 && !verb->signal)
-        rc = error_set(error, EINVAL, "%s is not a signal, such as TERM, SIGUSR1 or 9",
-                       quote(name).text);
-    free(name);
-    return rc;
-}
-
 /* Whether that word comes next. At the root it would be a glob. */
 static bool word_take(struct bytes *rest, bool at_root, const char *word)
 {
@@ -93,9 +86,31 @@ static bool word_take(struct bytes *rest, bool at_root, const char *word)
     return true;
 }
 
+static int take_signal(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    char *name;
+    int rc = argument_take(rest, "the signal", &name, error);
+    verb->signal = signal_number(name);
+    if (rc == 0 && !verb->signal)
+        rc = error_set(error, EINVAL, "%s is not a signal, such as TERM, SIGUSR1 or 9",
+                       quote(name).text);
+    free(name);
+    if (word_take(rest, at_root, "batch"))
+        verb->scope = SIGNAL_TO_COMMAND;
+    else if (word_take(rest, at_root, "steps"))
+        verb->scope = SIGNAL_TO_STEPS;
+    return rc;
+}
+
 static int take_downstream(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
 {
     verb->goes_downstream = word_take(rest, at_root, "downstream");
+    return 0;
+}
+
+static int take_hold(struct bytes *rest, bool at_root, struct verb *verb, struct error *error)
+{
+    verb->holds = word_take(rest, at_root, "hold");
     return 0;
 }
 
@@ -120,6 +135,10 @@ static const struct verb_form {
       "run again what is done or stale; with no glob, all that is stale" },
     { "redo", " [downstream]", VERB_REDO, ON(OBJECT_JOB) | ON(OBJECT_TASK), take_downstream,
       "run again what is done or stale, and perhaps all that depends on it" },
+    { "requeue", "", VERB_REQUEUE, ON(OBJECT_ROOT), NULL,
+      "start again what is running or has ended" },
+    { "requeue", " [hold]", VERB_REQUEUE, ON(OBJECT_JOB) | ON(OBJECT_TASK), take_hold,
+      "start again what is running or has ended, perhaps only once released" },
     { "accept", "", VERB_ACCEPT, ON_JOBS, NULL, "take what is stale or failed as done" },
     { "update", " [drop]", VERB_UPDATE, ON(OBJECT_JOB), take_drop,
       "read its each_line file again; drop lets tasks go that are done" },

@@ -53,7 +53,7 @@ def test_it_says_what_each_file_asks_for_however_it_was_saved(place, save):
     ("a.job", "cpus = 1\n", "a.job:1: command is missing"),
     ("a.job", "command\u00a0= x\n", 'a.job:1: unknown key "command<no-break space>"'),
     ("a.sbatch", "", "a.sbatch: the file is empty"),
-    ("a.sbatch", "#!/bin/sh\n#SBATCH --exclusive\n", "a.sbatch:2: #SBATCH --exclusive cannot"),
+    ("a.sbatch", "#!/bin/sh\n#SBATCH --test-only\n", "a.sbatch:2: #SBATCH --test-only cannot"),
     ("a.site", "provider = slrum\n", 'a.site:1: provider: "slrum" is not one of'),
     ("a.xml", "<config>\n<pool>", "a.xml:2: "),
     ("a.txt", "command = x\n", "a.txt: the name of a job file must end in"),

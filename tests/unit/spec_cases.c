@@ -75,6 +75,8 @@ static void describe_needs(struct buf *out, const struct needs *needs)
     describe_strings(out, "site", &needs->sites);
     describe_strings(out, "queue", &needs->queues);
     describe_text(out, "partition", needs->partition);
+    for (enum route_part part = 0; part < ROUTE_PARTS; part++)
+        describe_text(out, route_part_name(part), needs->route.parts[part]);
     describe_amounts(out, "resources", &needs->resources);
     describe_pairs(out, "require", &needs->require);
     describe_amounts(out, "limit", &needs->limit);

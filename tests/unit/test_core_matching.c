@@ -137,16 +137,6 @@ static void a_limit_counts_each_host(void **state)
     assert_int_equal(rig->running.count, 2);
 }
 
-static void a_partition_binds_only_if_a_site_has_it(void **state)
-{
-    struct rig *rig = *state;
-    rig_site(rig, "hpc", "provider = slurm\n[queue a]\n[queue b]\n");
-    rig_script(rig, "script", "-p elsewhere,b -t 10");
-    assert_string_equal(rig_requests(rig), "hpc/b 1x52m");
-    rig_script(rig, "other", "-p elsewhere");
-    assert_says(rig_why_job(rig, "other"), "is ignored, since no site has queue elsewhere");
-}
-
 static void ranks_lie_on_the_fewest_nodes_that_a_site_allows(void **state)
 {
     struct rig *rig = *state;
@@ -190,7 +180,6 @@ int main(void)
         RIG_TEST(waking_stops_once_the_new_tasks_are_placed),
         RIG_TEST(every_resource_bounds_a_worker),
         RIG_TEST(a_limit_counts_each_host),
-        RIG_TEST(a_partition_binds_only_if_a_site_has_it),
         RIG_TEST(ranks_lie_on_the_fewest_nodes_that_a_site_allows),
         RIG_TEST(what_ran_on_a_replaced_result_is_stale),
     };

@@ -45,9 +45,36 @@ static void counts_become_needs_on_each_node(void **state)
           { "-c4 --mem-per-cpu=1G", "cpus=4 mib=4096 per_task=4" },
           { "--mem=0", "note=<#SBATCH --mem=0 sets no limit, and reserves no memory.>" },
           { "--gres=gpu", "gpus=1" },
-          { "--gres=gpu:2,Scratch:1k", "gpus=2 resources.scratch=1024" },
+          { "--gres=gpu:2,Scratch:1k", "gpus=2 gres=<Scratch:1k> resources.scratch=1024" },
           { "--gres=gpu:2 --gres=none", "" }, { "-N2 -G3", "gpus=2 nodes=2" },
-          { "--gres=gpu:2080ti", "gpus=1" }, { "-a 0-15:4%2", "tasks=4 max_running=2" });
+          { "--gres=gpu:2080ti", "gpus=1 gpu_type=<2080ti>" },
+          { "-a 0-15:4%2", "tasks=4 max_running=2" });
+}
+
+static void gpus_bring_ranks_cpus_and_memory(void **state)
+{
+    CASES(options,
+          { "-N2 --ntasks-per-node=2 --gpus-per-task=2",
+            "cpus=2 gpus=4 nodes=2 ntasks=4 per_node=2" },
+          { "-G2 --cpus-per-gpu=3 --mem-per-gpu=1G", "cpus=6 mib=2048 gpus=2" },
+          { "-N1 -G4 --gpus-per-task=2", "cpus=2 gpus=4 ntasks=2" },
+          { "-N1 --gres=gpu:2 --ntasks-per-gpu=3", "cpus=6 gpus=2 ntasks=6" },
+          { "-N1 -n6 --ntasks-per-gpu=3", "cpus=6 gpus=2 ntasks=6" },
+          { "-n128 --gpus-per-task=1", "cpus=128 gpus=128 ranks=128 ntasks=128" },
+          { "--tres-per-task=cpu=2,gres/gpu:a=1", "cpus=2 gpus=1 gpu_type=<a> per_task=2" },
+          { "-n8 -O", "ntasks=8" }, { "--mincpus=3", "cpus=3" });
+}
+
+static void options_choose_blocks_and_hosts(void **state)
+{
+    CASES(options,
+          { "-A a -q b -C 'c|d' -M e,f", "account=<a> qos=<b> cluster=<e> constraint=<c|d>" },
+          { "-p pilotfs -M all --account= --dependency=", "" },
+          { "--tmp=1G --contiguous", "options=<'--tmp=1G' --contiguous>" },
+          { "-w n[08-09]", "nodes=2 options=<'--nodelist=n[08-09]'> require.host=<n08,n09>" },
+          { "-x a,r[1-2]n[1,3]",
+            "options=<'--exclude=a,r[1-2]n[1,3]'> require.host=<!a,!r1n1,!r1n3,!r2n1,!r2n3>" },
+          { "--nice", "priority=-100" }, { "--nice=-5", "priority=5" }, { "-a 1-3,", "tasks=3" });
 }
 
 static void files_and_the_environment(void **state)
@@ -62,26 +89,32 @@ static void files_and_the_environment(void **state)
 
 static void other_options_are_noted_or_refused(void **state)
 {
-    CASES(options,
-          { "-A x --mail-type END -v -v",
-            "note=<#SBATCH --account, --mail-type, --verbose have no effect within a block.>" },
-          { "-d afterok:1", "EINVAL 2: #SBATCH --dependency cannot be honoured within a block: use "
-                            "#PILOTFS after" },
-          { "--exclusive", "EINVAL 2: #SBATCH --exclusive cannot be honoured" },
-          { "--tiem=5", "EINVAL 2: #SBATCH \"--tiem\" is not an option" },
-          { "-z", "EINVAL 2: #SBATCH \"-z\" is not an option" },
-          { "--ntask=2", "EINVAL 2: #SBATCH \"--ntask\" is ambiguous" },
-          { "--time", "EINVAL 2: #SBATCH --time needs a value" },
-          { "--hold=1", "EINVAL 2: #SBATCH --hold takes no value" },
-          { "-t 5 minutes", "EINVAL 2: #SBATCH expects an option, not \"minutes\"" },
-          { "-J 'a", "EINVAL 2: a ' quote is not closed" },
-          { "hetjob", "EINVAL 2: #SBATCH asks for a heterogeneous" },
-          { "-N 4-2", "EINVAL 2: #SBATCH --nodes" },
-          { "-c 0", "EINVAL 2: #SBATCH --cpus-per-task" },
-          { "--mem=lots", "EINVAL 2: #SBATCH --mem: \"lots\" is not a size" },
-          { "--mem=1 --mem-per-cpu=1", "EINVAL 2: #SBATCH --mem and --mem-per-cpu exclude" },
-          { "-N1 -n4 --ntasks-per-node=2", "EINVAL 2: #SBATCH --ntasks is more than" },
-          { "-n 10000000 -c 100000", "EINVAL 2: #SBATCH asks for more than" });
+    CASES(
+        options,
+        { "--mail-type END -v -v",
+          "note=<#SBATCH --mail-type, --verbose have no effect within a block.>" },
+        { "--container=x", "EINVAL 2: #SBATCH --container cannot be honoured" },
+        { "-d afterok:$ID", "EINVAL 2: #SBATCH --dependency: \"afterok:$ID\" is not singleton" },
+        { "--signal=B:NOPE", "EINVAL 2: #SBATCH --signal: \"B:NOPE\" is not" },
+        { "--begin=soon", "EINVAL 2: #SBATCH --begin: \"soon\" is not a time" },
+        { "-x n[1-999999]", "EINVAL 2: #SBATCH --exclude: \"n[1-999999]\" is not a list" },
+        { "-w n[1", "EINVAL 2: #SBATCH --nodelist" },
+        { "-A 'a\rb'", "EINVAL 2: #SBATCH --account" },
+        { "--cpus-per-gpu=2", "EINVAL 2: #SBATCH asks for something for each GPU" },
+        { "--gres=gpu:a:1,gpu:b:1", "EINVAL 2: #SBATCH --gres: a task can have GPUs of only one" },
+        { "--tiem=5", "EINVAL 2: #SBATCH \"--tiem\" is not an option" },
+        { "-z", "EINVAL 2: #SBATCH \"-z\" is not an option" },
+        { "--ntask=2", "EINVAL 2: #SBATCH \"--ntask\" is ambiguous" },
+        { "--time", "EINVAL 2: #SBATCH --time needs a value" },
+        { "--hold=1", "EINVAL 2: #SBATCH --hold takes no value" },
+        { "-t 5 minutes", "EINVAL 2: #SBATCH expects an option, not \"minutes\"" },
+        { "-J 'a", "EINVAL 2: a ' quote is not closed" },
+        { "hetjob", "EINVAL 2: #SBATCH asks for a heterogeneous" },
+        { "-N 4-2", "EINVAL 2: #SBATCH --nodes" }, { "-c 0", "EINVAL 2: #SBATCH --cpus-per-task" },
+        { "--mem=lots", "EINVAL 2: #SBATCH --mem: \"lots\" is not a size" },
+        { "--mem=1 --mem-per-cpu=1", "EINVAL 2: #SBATCH --mem and --mem-per-cpu exclude" },
+        { "-N1 -n4 --ntasks-per-node=2", "EINVAL 2: #SBATCH --ntasks is more than" },
+        { "-n 10000000 -c 100000", "EINVAL 2: #SBATCH asks for more than" });
 }
 
 static void directives_end_at_the_first_command(void **state)
@@ -149,6 +182,8 @@ int main(void)
         cmocka_unit_test(an_option_has_many_spellings),
         cmocka_unit_test(times_have_slurms_meaning),
         cmocka_unit_test(counts_become_needs_on_each_node),
+        cmocka_unit_test(gpus_bring_ranks_cpus_and_memory),
+        cmocka_unit_test(options_choose_blocks_and_hosts),
         cmocka_unit_test(files_and_the_environment),
         cmocka_unit_test(other_options_are_noted_or_refused),
         cmocka_unit_test(directives_end_at_the_first_command),

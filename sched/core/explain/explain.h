@@ -69,4 +69,12 @@ void explain_site_failures(const struct core *core, const struct site *site, int
                            struct buf *out);
 void explain_absence(const struct worker *worker, struct buf *out);
 
+/* script.c */
+void routed_clause(struct buf *out, const struct queue_spec *queue);
+void routed_refusal_clause(struct buf *out, const struct target *target);
+void route_miss_clause(struct buf *out, const struct target *target, const struct shape *shape);
+void explain_idle_route(const struct core *core, const struct shape *shape, struct buf *out);
+void explain_gate(const struct core *core, const struct job *job, uint32_t task,
+                  enum verdict verdict, struct buf *out);
+
 #endif

@@ -134,6 +134,7 @@ static void explain_dependencies(const struct core *core, const struct job *job,
             explain_dependency(core, (struct task_dependency){ edge, task }, verdict, out);
     if (count > MAX_EDGES_SHOWN)
         say(out, "the same goes for %zu more", count - MAX_EDGES_SHOWN);
+    explain_gate(core, job, task, verdict, out);
 }
 
 static void explain_list(const struct job *job, struct buf *out)
@@ -398,9 +399,6 @@ static void explain_queued(const struct core *core, int64_t now_ms, const struct
     buf_printf(out, "%s is queued, and needs ", subject);
     needs_clause(out, &entry->shape->needs);
     sentence_end(out, start);
-    if (entry->shape->needs.partition && !entry->shape->has_partition)
-        say(out, "its #SBATCH --partition is ignored, since no site has queue %s",
-            entry->shape->needs.partition);
     int most = entry->job->entry.shape->policy.max_running;
     if (entry->eligible)
         explain_entry(core, now_ms, entry, out);
@@ -420,6 +418,9 @@ static const char *stop_reason_phrase(enum stop_reason stop_reason)
         return "one of its nodes was lost";
     case STOP_RESTART:
         return "its input has changed, and it will start again";
+    case STOP_REQUEUE:
+    case STOP_REQUEUE_HELD:
+        return "it was requeued";
     case STOP_DROP:
         return "it is no longer in its job's list";
     case STOP_NONE:
@@ -546,6 +547,8 @@ void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uin
         say(out, "%s", job->extras->damage);
     if (job->is_previous)
         say(out, "this run has been replaced by a later one");
+    if (job->entry.shape)
+        explain_idle_route(core, job->entry.shape, out);
     if (job->array && task == ALL_TASKS)
         explain_array(core, now_ms, job, out);
     else

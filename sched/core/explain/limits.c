@@ -238,7 +238,9 @@ void show_learned(const struct site *site, int64_t now_ms, struct buf *out)
     VEC_FOREACH(queue, &site->settings->spec.queues) {
         struct target target = target_of(site, site->settings, queue);
         const char *name = target.offer.queue_name;
-        buf_printf(out, "\nLearned of %s%s:\n", name ? "queue " : "its queue", name ? name : "");
+        buf_printf(out, "\nLearned of %s%s", name ? "queue " : "its queue", name ? name : "");
+        routed_clause(out, queue);
+        buf_puts(out, ":\n");
         size_t start = out->len;
         show_queue_memory(&target.memory, now_ms, out);
         if (out->len == start)

@@ -77,7 +77,8 @@ static bool queue_may_run(const struct core *core, int64_t now_ms)
 enum outlook core_outlook(const struct core *core, int64_t now_ms)
 {
     const uint64_t *jobs = core->job_counts;
-    if (jobs[STATE_RUNNING] || core->jobs_being_written || queue_may_run(core, now_ms))
+    if (jobs[STATE_RUNNING] || core->jobs_being_written || gates_await_time(core) ||
+        queue_may_run(core, now_ms))
         return OUTLOOK_BUSY;
     bool has_stale = core->task_counts[STATE_STALE];
     if (jobs[STATE_HELD] || jobs[STATE_QUEUED] ||

@@ -9,6 +9,7 @@ static void show_queue(const struct target *target, struct buf *out)
 {
     if (target->offer.queue_name)
         buf_printf(out, " in queue %s", target->offer.queue_name);
+    routed_clause(out, target->queue);
 }
 
 static void show_order(const struct order *order, struct buf *out)

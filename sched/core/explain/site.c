@@ -112,6 +112,7 @@ static void explain_request(const struct block *block, struct buf *out)
     }
     if (block->queue_name)
         buf_printf(out, " in queue %s", block->queue_name);
+    routed_clause(out, block->queue);
     if (block->walltime_ms)
         buf_printf(out, " for %s", duration_word(block->asked_ms ?: block->walltime_ms).text);
     else

@@ -3,7 +3,10 @@
 
 static void target_clause(struct buf *out, const struct target *target)
 {
-    if (target->spec->queues.count > 1 && target->offer.queue_name)
+    const struct site_spec *spec = target->spec;
+    bool has_several =
+        spec->queues.count > 1 && (target->queue->routed || !spec->queues.items[1].routed);
+    if (has_several && target->offer.queue_name)
         buf_printf(out, "queue %s of ", target->offer.queue_name);
     buf_printf(out, "site %s", target->site->name);
 }
@@ -14,16 +17,19 @@ static void queues_wanted_clause(struct buf *out, const struct needs *needs)
     if (needs->queues.count)
         names_clause(out, &needs->queues, "or");
     else
-        buf_puts(out, needs->partition);
+        buf_puts(out, needs->partition ?: "");
 }
 
 static void queues_offered_clause(struct buf *out, const struct site *site)
 {
     const struct site_spec *spec = &site->settings->spec;
     buf_printf(out, "site %s has ", site->name);
-    for (size_t i = 0; i < spec->queues.count; i++) {
+    size_t count = 0;
+    VEC_FOREACH(queue, &spec->queues)
+        count += !queue->routed;
+    for (size_t i = 0; i < count; i++) {
         const char *name = target_of(site, site->settings, &spec->queues.items[i]).offer.queue_name;
-        series_separate(out, i, spec->queues.count, "and");
+        series_separate(out, i, count, "and");
         buf_puts(out, name ? name : "no named queue");
     }
 }
@@ -181,7 +187,9 @@ static void refusal_miss_clause(struct buf *out, const struct target *target)
                target->bar->block);
     target_clause(out, target);
     buf_puts(out, " refused");
-    if (target->bar->key)
+    if (target->queue->routed)
+        routed_refusal_clause(out, target);
+    else if (target->bar->key)
         buf_printf(out, ": set `%s` in sites/%s.site", target->bar->key, target->site->name);
 }
 
@@ -204,6 +212,9 @@ void miss_clause(struct buf *out, const struct target *target, const struct shap
         queues_wanted_clause(out, &shape->needs);
         buf_puts(out, "; ");
         queues_offered_clause(out, target->site);
+        break;
+    case VETO_ROUTE:
+        route_miss_clause(out, target, shape);
         break;
     case VETO_GPUS_ONLY:
         buf_puts(out, "needs no GPU; ");
@@ -312,6 +323,7 @@ void worker_veto_clause(struct buf *out, const struct worker *worker, const stru
         break;
     case VETO_SITE:
     case VETO_GPUS_ONLY:
+    case VETO_ROUTE:
     case VETO_QUEUE:
     case VETO_NO_KIND:
     case VETO_LIMIT:

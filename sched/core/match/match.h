@@ -10,6 +10,7 @@ enum veto_cause {
     /* constraints */
     VETO_SITE,
     VETO_QUEUE,
+    VETO_ROUTE,
     VETO_GPUS_ONLY,
     VETO_REQUIRE,
     VETO_UNAVAILABLE,
@@ -77,6 +78,13 @@ struct failure_streak {
     int64_t paused_until_ms; /* or 0 */
     bool is_slowed;          /* it takes one task of the group after each pause */
 };
+
+/* route.c */
+struct veto veto_route(const struct offer *offer, const struct shape *shape);
+bool sites_have_queue(const struct core *core, const char *names);
+const char *route_lack(const struct queue_spec *queue, const struct needs *needs);
+void routes_provide(struct core *core, const struct shape *shape);
+void routes_provide_all(struct core *core);
 
 /* veto.c */
 int64_t room_fits(const struct room *room, const struct queue_spec *queue,

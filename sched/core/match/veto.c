@@ -160,13 +160,13 @@ int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
 static struct veto veto_constraints(const struct offer *offer, const struct shape *shape)
 {
     const struct needs *needs = &shape->needs;
-    const char *queue = offer->queue_name ? offer->queue_name : "";
+
     if (needs->sites.count ? !strings_has(&needs->sites, offer->site->name)
                            : site_is_only_named(offer->site))
         return (struct veto){ .cause = VETO_SITE };
-    if (needs->queues.count ? !strings_has(&needs->queues, queue)
-                            : shape->has_partition && !require_accepts(needs->partition, queue))
-        return (struct veto){ .cause = VETO_QUEUE };
+    struct veto veto = veto_route(offer, shape);
+    if (veto.cause)
+        return veto;
     VEC_FOREACH(rule, &needs->require) {
         const char *value = offer_attribute(offer, rule->name);
         if (value && !require_accepts(rule->value, value))

@@ -42,10 +42,10 @@ static struct spending spending_of(const struct site_plan *plan, const struct qu
     struct spending spending = { 0 };
     const struct block *block;
     TAILQ_FOREACH(block, &plan->site->live, link)
-        if (!queue || text_equal(block->queue->name, queue->name))
+        if (!queue || text_equal(queue_batch_name(block->queue), queue_batch_name(queue)))
             spending_add_block(&spending, block, plan->now_ms);
     VEC_FOREACH(order, &plan->orders)
-        if (!queue || order->target.queue == queue)
+        if (!queue || text_equal(queue_batch_name(order->target.queue), queue_batch_name(queue)))
             spending_add_order(&spending, order);
     return spending;
 }
@@ -220,7 +220,9 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
 {
     struct spending site = spending_of(plan, NULL), queue = spending_of(plan, target->queue);
     int64_t site_ms = plan->site->used_node_ms + site.node_ms;
-    int64_t queue_ms = target->memory.used_node_ms + queue.node_ms;
+    const struct queue_memory *spent =
+        queue_memory_find(plan->site, queue_batch_name(target->queue));
+    int64_t queue_ms = (spent ? spent->used_node_ms : 0) + queue.node_ms;
     struct allowance allowance = {
         .blocks = INT32_MAX,
         .nodes = INT32_MAX,

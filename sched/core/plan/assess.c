@@ -20,6 +20,8 @@ static int ranks_nodes(const struct ranks *ranks, struct node_size node)
     int64_t per_node = node.cpus / ranks->cpus;
     if (ranks->memory_bytes)
         per_node = MIN(per_node, node.memory_bytes / ranks->memory_bytes);
+    if (ranks->gpus_each)
+        per_node = MIN(per_node, node.gpus / ranks->gpus_each);
     int nodes = (int)howmany(ranks->count, MAX(per_node, 1));
     return MIN(MAX(nodes, howmany(ranks->gpus, MAX(node.gpus, 1))), ranks->count);
 }
@@ -95,7 +97,10 @@ struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int6
     key.policy = spec->policy;
     key.grace_ms = spec->process.grace_ms;
     key.estimate_ms = estimate_ms;
-    return shape_lay_out(core, shape_assessed(core, shape_get(core, key)));
+    struct shape *shape = shape_get(core, key);
+    if (shape->references == 1)
+        routes_provide(core, shape);
+    return shape_lay_out(core, shape_assessed(core, shape));
 }
 
 /* Ranks are laid out anew as the sites change. An attempt keeps the shape that it began with. */
@@ -124,6 +129,7 @@ static void shapes_assess(struct core *core)
 /* Any veto may have lifted, and any task may have a new place to go. */
 void sites_changed(struct core *core)
 {
+    routes_provide_all(core);
     shapes_assess(core);
     queue_offer_all(core);
     plan_soon(core);

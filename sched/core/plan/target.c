@@ -152,7 +152,7 @@ struct target target_of(const struct site *site, const struct settings *settings
     target.offer = (struct offer){
         .site = site,
         .queue = queue,
-        .queue_name = queue->name ? queue->name : target.memory.real_name,
+        .queue_name = queue_batch_name(queue) ?: target.memory.real_name,
         .host = is_one_host ? target.memory.host : NULL,
         .arch = !target.provider->starts_no_blocks ? target.memory.arch : NULL,
         .nodes = target_most_nodes(&target),
@@ -275,18 +275,4 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms)
     double low = queue->low_overallocation, high = queue->high_overallocation;
     double decay = exp(-queue->overallocation_decay_factor * (double)task_ms / SECOND_MS);
     return (int64_t)fmin(fmax(floor((low - high) * decay + high), 1), MAX_TASKS);
-}
-
-bool sites_have_queue(const struct core *core, const char *names)
-{
-    OBJECT_FOREACH(site, site, &core->sites) {
-        if (!site_is_in_force(site))
-            continue;
-        VEC_FOREACH(queue, &site->settings->spec.queues) {
-            const char *name = target_of(site, site->settings, queue).offer.queue_name;
-            if (name && require_accepts(names, name))
-                return true;
-        }
-    }
-    return false;
 }

@@ -47,9 +47,17 @@ static bool settings_load(struct core *core, struct record_loading *loading, uin
     struct settings_record record = { 0 };
     struct settings *settings;
     struct error error;
-    return settings_record_decode(loading->record->value, &record, &loading->arena) &&
-           id_count(core, id, &core->stored.last_settings) &&
-           !settings_new(core, (uint32_t)id, record.text, &settings, &error);
+    bool is_sound = settings_record_decode(loading->record->value, &record, &loading->arena) &&
+                    id_count(core, id, &core->stored.last_settings) &&
+                    !settings_new(core, (uint32_t)id, record.text, &settings, &error);
+    VEC_FOREACH(routed, &record.routed) {
+        if (is_sound)
+            site_spec_add_routed(record.text, &settings->spec, *routed);
+        else
+            queue_route_free(routed);
+    }
+    free(record.routed.items);
+    return is_sound;
 }
 
 /* Unless its last saving was refused, the site's own text is that of the settings that it lacks. */
@@ -159,6 +167,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         free(record.extras->rerun_job);
         free(record.extras->rerun_through);
         free(record.extras->id_spans.items);
+        buf_free(&record.extras->term_verdicts);
     }
     if (record.list)
         free(record.list->problem);

@@ -6,6 +6,7 @@
 
 struct settings_record {
     struct bytes text;
+    VEC(struct queue_route) routed;
 };
 
 struct site_record {

@@ -2,6 +2,16 @@
 #include "sched/core/records/records.h"
 #include "schema/records.h"
 
+static void settings_save(const struct settings *settings, struct buf *out)
+{
+    struct settings_record record = { .text = buf_bytes(&settings->text) };
+    VEC_FOREACH(queue, &settings->spec.queues)
+        if (queue->routed)
+            *VEC_PUSH(&record.routed) = *queue->routed;
+    settings_record_encode(&record, out);
+    free(record.routed.items);
+}
+
 static void site_save(const struct site *site, struct buf *out)
 {
     struct site_record record = { .site = site->stored };
@@ -86,7 +96,7 @@ bool *record_encode(struct core *core, struct record_key key, struct buf *out)
         return &core->has_dirty_counters;
     }
     if (key.kind == RECORD_SETTINGS && (settings = object_find(&core->settings, id))) {
-        settings_record_encode(&(struct settings_record){ buf_bytes(&settings->text) }, out);
+        settings_save(settings, out);
         return &settings->base.is_dirty;
     }
     if (key.kind == RECORD_SITE && (site = object_find(&core->sites, id))) {

@@ -157,8 +157,7 @@ void attempt_stop(struct core *core, struct attempt *attempt, enum stop_reason s
     assert(stop_reason != STOP_NONE);
     if (attempt->stop_reason == STOP_NONE)
         effect_add_for_attempt(core, EFFECT_STOP, attempt);
-    bool is_asked =
-        stop_reason == STOP_CANCEL || stop_reason == STOP_RESTART || stop_reason == STOP_DROP;
+    bool is_asked = stop_reason == STOP_CANCEL || stop_reason >= STOP_RESTART;
     if (attempt->stop_reason == STOP_NONE || (is_asked && attempt->stop_reason != STOP_DROP))
         edit_attempt(core, attempt)->stop_reason = stop_reason;
 }
@@ -206,12 +205,19 @@ static struct task task_after_failure(const struct job *job, uint32_t position,
     return task_pending(job, task);
 }
 
+static bool attempt_is_requeued(const struct attempt *attempt)
+{
+    return attempt->stop_reason == STOP_REQUEUE || attempt->stop_reason == STOP_REQUEUE_HELD;
+}
+
 struct task task_after_attempt(const struct attempt *attempt, const struct outcome *outcome)
 {
     struct task task = task_get(attempt->job, attempt->id.task);
     if (attempt->stop_reason == STOP_DROP)
         return task_ended(task, STATE_DROPPED, REASON_NONE, 0);
-    if (attempt->stop_reason == STOP_RESTART)
+    if (attempt->stop_reason == STOP_REQUEUE_HELD)
+        return task_held(attempt->job, task_anew(attempt->job, task), NULL);
+    if (attempt->stop_reason == STOP_RESTART || attempt->stop_reason == STOP_REQUEUE)
         return task_anew(attempt->job, task);
     if (outcome->reason == REASON_NONE && task.reason == REASON_DEPENDENCY)
         return task_ended(task, STATE_STALE, REASON_DEPENDENCY, 0);
@@ -232,6 +238,8 @@ struct task task_after_attempt(const struct attempt *attempt, const struct outco
     case STOP_PEER_LOST:
     case STOP_RESTART:
     case STOP_DROP:
+    case STOP_REQUEUE:
+    case STOP_REQUEUE_HELD:
         break;
     }
     return task_after_loss(attempt, task, outcome->exit);
@@ -261,7 +269,7 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
     if (is_own_ending(outcome->reason) && attempt->stop_reason != STOP_PEER_LOST)
         return report;
     report.preempted = attempt->stop_reason == STOP_PREEMPT;
-    if (attempt->stop_reason == STOP_CANCEL || report.preempted)
+    if (attempt->stop_reason == STOP_CANCEL || report.preempted || attempt_is_requeued(attempt))
         report.state = STATE_CANCELLED;
     report.outcome.reason = report.state == STATE_CANCELLED ? REASON_USER : REASON_LOST;
     if (attempt->stop_reason == STOP_RESTART || attempt->stop_reason == STOP_DROP) {
@@ -407,6 +415,8 @@ void attempt_undo(struct core *core, struct attempt *attempt)
         task = task_ended(task, STATE_DROPPED, REASON_NONE, 0);
     else if (attempt->stop_reason == STOP_CANCEL)
         task = task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+    else if (attempt->stop_reason == STOP_REQUEUE_HELD)
+        task = task_held(attempt->job, task_pending(attempt->job, task), NULL);
     else
         task = task_pending(attempt->job, task);
     attempt_close(core, attempt, task);

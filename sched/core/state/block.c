@@ -184,7 +184,7 @@ void block_end(struct core *core, struct block *block, enum block_state state, c
     edit_site(core, site)->used_node_ms += node_ms;
     edit_site(core, site)->idle_node_ms += block_idle_node_ms(block, core->now_ms);
     cost_add(&edit_site(core, site)->cost, block_cost(block, core->now_ms));
-    edit_queue(core, site, block->queue->name)->used_node_ms += node_ms;
+    edit_queue(core, site, queue_batch_name(block->queue))->used_node_ms += node_ms;
     block_withdraw(core, block);
     block_retire(core, block);
     if (state == BLOCK_FAILED)

@@ -277,6 +277,8 @@ void depend_notify(struct core *core, const char *name, struct job *job)
 
 void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
 {
+    if (job->extras)
+        gates_notify_task(core, job, task);
     DEPENDENT_FOREACH(edge, core, job) {
         uint32_t own = ALL_TASKS;
         if (edge->kind == EDGE_AFTER_EACH && (task == ALL_TASKS || list_is_unsettled(edge->job) ||
@@ -319,6 +321,7 @@ struct followed {
 struct dependency_result {
     enum verdict whole;
     VEC(struct followed) followed;
+    bool is_gated_by_task;
     const char *problem;
     bool is_restoring; /* a pairing is awaited that will only confirm what the tasks are */
 };
@@ -331,6 +334,8 @@ static void tasks_judge_each(struct core *core, struct job *job, uint32_t only,
     bool has_changed = false;
     for (uint32_t task = first; task < end; task++) {
         enum verdict verdict = result->whole;
+        if (result->is_gated_by_task)
+            verdict = MAX(verdict, gate_verdict(core, job, task));
         VEC_FOREACH(followed, &result->followed)
             verdict = MAX(verdict, verdict_on_task(followed->edge, followed->target, task));
         struct task old = task_get(job, task), new = task_judge(job, old, &verdict);
@@ -359,6 +364,9 @@ static void result_add_followed(struct core *core, struct dependency_result *res
 static struct dependency_result job_dependency_result(struct core *core, struct job *job)
 {
     struct dependency_result result = { .whole = VERDICT_MET };
+    result.is_gated_by_task = gate_review(core, job);
+    if (!result.is_gated_by_task)
+        result.whole = gate_verdict(core, job, 0);
     EDGE_FOREACH(edge, job)
         if (edge->verdict != VERDICT_BY_TASK)
             result.whole = MAX(result.whole, edge->verdict);
@@ -395,7 +403,7 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
         tasks_map(core, job, ALL_TASKS, task_invalid, NULL);
     } else if (result.is_restoring) {
         tasks_map(core, job, task, task_unqueued, NULL);
-    } else if (result.followed.count) {
+    } else if (result.followed.count || result.is_gated_by_task) {
         tasks_judge_each(core, job, task, &result);
     } else {
         tasks_map(core, job, task, task_judge, &result.whole);

@@ -39,7 +39,7 @@ struct extras *job_extras(struct job *job)
 
 bool job_has_edges(const struct job *job)
 {
-    return job->extras && job->extras->edge_count;
+    return job->extras && (job->extras->edge_count || job->extras->gate);
 }
 
 /* A job is in the first of these states that any of its tasks is in. */
@@ -74,6 +74,8 @@ void job_refresh(struct core *core, struct job *job)
     if (job->is_previous)
         return;
     queue_refresh_job(core, job);
+    if (job->extras)
+        gates_notify(core, job, job->state != old);
     if (job->state == old)
         return;
     core->job_counts[old]--;
@@ -156,6 +158,7 @@ void job_free(struct core *core, struct job *job)
             free(job->extras->rerun_job);
             free(job->extras->rerun_through);
             free(job->extras->id_spans.items);
+            buf_free(&job->extras->stored.term_verdicts);
         }
         free(job->extras);
         free(job->name);
@@ -178,6 +181,7 @@ void job_unlist(struct core *core, struct job *job)
     queue_remove_job(core, job);
     list_leave_readers(core, job);
     depend_detach(core, job);
+    gate_detach(core, job);
     tasks_uncount(core, job);
     job_set_phase(core, job, PHASE_CLOSED);
     core->job_counts[job->state]--;

@@ -75,6 +75,7 @@ void shape_release(struct core *core, struct shape *shape)
     strings_free(&shape->stored.needs.sites);
     strings_free(&shape->stored.needs.queues);
     free(shape->needs.partition);
+    route_free(&shape->stored.needs.route);
     amounts_free(&shape->stored.needs.resources);
     amounts_free(&shape->stored.needs.limit);
     pairs_free(&shape->stored.needs.require);

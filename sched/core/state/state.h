@@ -181,6 +181,41 @@ struct list {
     bool is_checking, has_been_reader, was_copied;
 };
 
+/* One thing that a script's --dependency names. Its verdict is in its job's term_verdicts. */
+struct gate_term {
+    LIST_ENTRY(gate_term) link;
+    struct gate *gate;
+    struct start_term asked;
+    struct job *target; /* NULL if no run has that id */
+    uint32_t task;      /* of target, or ALL_TASKS */
+};
+
+LIST_HEAD(gate_terms, gate_term);
+
+struct gate {
+    RB_ENTRY(gate) node; /* among the timed ones, unless due_ms is NEVER_MS */
+    struct job *job;
+    int64_t begin_ms, last_start_ms, due_ms;
+    bool is_any_enough;
+    size_t count;
+    struct gate_term terms[];
+};
+
+/* The scripts that have one --job-name. */
+struct namesakes {
+    UT_hash_handle hh;
+    char *name;
+    size_t references;
+    TAILQ_HEAD(namesake_list, namesake) unended;
+};
+
+struct namesake {
+    TAILQ_ENTRY(namesake) link;
+    struct job *job;
+    struct namesakes *all;
+    bool is_listed;
+};
+
 /* Slurm's ids of as many tasks in a row. */
 struct id_span {
     uint32_t first, count;
@@ -200,9 +235,13 @@ struct extras {
     size_t edge_count;
     uint32_t edge_room, named_count; /* those that its file names come first */
     struct list *list;
+    struct gate *gate;
+    struct namesake *namesake;                  /* every batch script has one */
+    struct gate_terms watched, watched_closely; /* by its state, and by its tasks */
     STORED(extras_fields, {
         char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
         bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
+        struct buf term_verdicts;           /* a byte for each; those that it lacks are pending */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
         bool has_closed_globs; /* it has started, so they take in no job after these: */
@@ -297,6 +336,8 @@ enum stop_reason {
     STOP_PEER_LOST,
     STOP_RESTART, /* its input or its line has changed */
     STOP_DROP,    /* its line has gone from the list */
+    STOP_REQUEUE,
+    STOP_REQUEUE_HELD,
 };
 
 /* An attempt's share of one worker. */
@@ -595,6 +636,8 @@ struct core {
     bool has_dirty_counters;
     struct job *jobs_by_name;
     VEC(struct id_entry) id_index; /* see slurm_ids.c */
+    struct namesakes *namesakes;
+    RB_HEAD(timed_gates, gate) timed_gates;
     struct awaited_name *awaited_names;
     LIST_HEAD(, job) glob_jobs;
     struct readers *readers;
@@ -770,6 +813,21 @@ uint32_t slurm_ids_take(struct core *core, uint32_t count);
 void slurm_ids_attach(struct core *core, struct job *job);
 void slurm_ids_grow(struct core *core, struct job *job, uint32_t added);
 void slurm_ids_restore(struct core *core);
+
+/* gate.c */
+struct gate *job_gate(const struct job *job);
+const struct job *namesake_first(const struct job *job);
+enum verdict term_verdict(const struct gate_term *term, uint32_t task);
+enum verdict gate_verdict(const struct core *core, const struct job *job, uint32_t task);
+void gates_tick(struct core *core);
+int64_t gates_due_ms(const struct core *core);
+bool gates_await_time(const struct core *core);
+bool gate_review(struct core *core, struct job *job);
+void gates_notify(struct core *core, struct job *job, bool has_new_state);
+void gates_notify_task(struct core *core, const struct job *job, uint32_t task);
+void gate_bind(struct core *core, struct job *job);
+void gate_attach(struct core *core, struct job *job, const struct submission *submission);
+void gate_detach(struct core *core, struct job *job);
 
 /* depend.c */
 struct edge *job_first_dependent(const struct core *core, const struct job *job);
