@@ -73,6 +73,7 @@ struct task_info {
     uint32_t slurm_id;
     enum state state;
     enum reason reason;
+    int exit;                       /* of its latest attempt, once it has ended */
     uint32_t attempts, preemptions; /* attempts is also the number of the latest */
 };
 
@@ -82,6 +83,9 @@ uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else
 
 /* The attempt of a running task; for ALL_TASKS, the oldest running attempt of the run. */
 bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct attempt_info *info);
+
+/* Appends the hosts of a running attempt, with commas between. */
+void core_attempt_hosts(const struct core *core, struct attempt_id id, struct buf *out);
 
 /* Ask before a START is sent: while it awaited its commit, the task may have gone elsewhere. */
 bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct attempt_id id);

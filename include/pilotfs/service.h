@@ -224,6 +224,9 @@ struct log_window service_log(const struct service *service, enum log_kind kind)
 /* Appends the lines of LOG_EVENTS about one object. A job's include those of its tasks. */
 void service_events_of(const struct service *service, struct object object, struct buf *out);
 
+/* A batch script's struct slurm_labels, encoded; else empty. It is valid until the loop goes on. */
+struct bytes service_labels(const struct service *service, uint32_t job);
+
 /* Both append to out, from memory. */
 void service_worker_log(const struct service *service, uint32_t worker, struct buf *out);
 void service_join_file(const struct service *service, uint32_t site, struct buf *out);

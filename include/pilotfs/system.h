@@ -62,6 +62,14 @@ bool path_in_mount(const char *path, const char *mount);
 /* As realpath, but fails with -EXDEV where that would look at the mount or below it. */
 int path_resolve_outside(const char *path, const char *mount, char **resolved);
 
+/* ---- Slurm's commands ---- */
+
+/* The last name of every folder on a PATH that holds pilotfs's own sbatch, srun and so on. */
+#define SLURM_FOLDER "pilotfs-slurm"
+
+/* The first on the PATH, in such a folder or else outside them, but never this program; or NULL. */
+char *path_find_program(const char *name, bool in_slurm_folder);
+
 /* ---- What the kernel tells of processes. Any thread may ask. ---- */
 
 /* The fields of /proc/PID/stat, numbered as in proc(5). */

@@ -20,6 +20,13 @@
 /* All that comes before it is from ssh or from the user's start-up files. */
 #define MARK "pilotfs: the command starts here\n"
 
+/* The mount, or a login shell, may have `pilotfs slurm-env` in force. Blocks are for the real
+ * sbatch. */
+#define WITHOUT_OWN_COMMANDS                                                       \
+    "while [[ :$PATH: =~ ^(.*):[^:]*/" SLURM_FOLDER "(:.*)$ ]]; do\n"              \
+    "PATH=${BASH_REMATCH[1]}${BASH_REMATCH[2]}; PATH=${PATH#:}; PATH=${PATH%%:}\n" \
+    "done\n"
+
 void shell_set(struct buf *text, const char *name, const char *value_or_null)
 {
     buf_printf(text, "%s=", name);
@@ -174,8 +181,7 @@ static struct buf whole_text(const struct submit_host *host, const struct buf *b
     buf_printf(&text,
                "{\n"
                "set +Cefu\n"
-               "(\n"
-               "printf '" MARK "'; printf '" MARK "' >&2\n"
+               "(\n" WITHOUT_OWN_COMMANDS "printf '" MARK "'; printf '" MARK "' >&2\n"
                "folder=%s\n"
                "cd \"$folder\" 2>/dev/null || { mkdir -p -m 700 \"$folder\" && cd \"$folder\"; } ||"
                " exit %d\n"

@@ -116,6 +116,7 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
         .state = task.state,
         .reason = task.state == STATE_RUNNING ? REASON_NONE : task.reason,
         .attempts = task.attempts,
+        .exit = task.exit,
         .preemptions = task.preemptions,
     };
     return true;
@@ -162,6 +163,14 @@ bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct a
     if (attempt)
         *info = attempt_info_of(attempt);
     return attempt != NULL;
+}
+
+void core_attempt_hosts(const struct core *core, struct attempt_id id, struct buf *out)
+{
+    const struct attempt *attempt = attempt_find(core, id.run, id.task);
+    for (int node = 0; attempt && node < attempt->shape->needs.nodes; node++)
+        if (attempt->shares[node].worker)
+            buf_printf(out, "%s%s", node ? "," : "", attempt->shares[node].worker->host->name);
 }
 
 bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct attempt_id id)

@@ -83,6 +83,7 @@ struct key_edit {
     struct pairs changes;
     bool has_spec;
     struct job_spec spec;
+    struct buf labels;
 };
 
 struct key_change {
@@ -101,6 +102,7 @@ static void change_end(struct key_change *change)
     request_end(&change->request, change->status, &change->error);
     VEC_FOREACH(edit, &change->edits) {
         pairs_free(&edit->changes);
+        buf_free(&edit->labels);
         if (edit->has_spec)
             job_spec_free(&edit->spec);
     }
@@ -121,6 +123,8 @@ static void edit_committed(void *context, int status, const struct error *error)
                         &edit->spec);
         if (edit->task != ALL_TASKS)
             changed_tasks_add(service, change->run, edit->task);
+        else
+            labels_keep(service, change->request.job, &edit->labels);
         launches_forget_job(service, change->request.job);
         service_wake(service);
     }
@@ -168,6 +172,7 @@ static int change_take_source(void *context, const struct source *source)
         if (change->status)
             return change->status;
         edit->has_spec = true;
+        labels_encode(change->request.service, source, &edit->spec, &edit->labels);
         if (is_path)
             change->status = job_paths_check(&edit->spec, source->cwd,
                                              change->request.service->mount_path, &change->error);

@@ -177,6 +177,7 @@ int job_remove(struct service *service, const struct job_info *job, struct error
     launches_forget_job(service, job->id);
     changed_tasks_forget_job(service, job->id);
     resubmissions_forget_job(service, job->id);
+    labels_forget_job(service, job->id);
     service_wake(service);
     return 0;
 }

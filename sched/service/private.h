@@ -95,6 +95,9 @@ struct service {
     struct changed_run *changed_tasks;
     size_t requests_open;
 
+    /* labels.c */
+    struct job_labels *labels; /* by id */
+
     /* resubmitted.c */
     struct resubmitted_file *resubmitted_files; /* by the name of their files */
     struct resubmission *resubmissions;         /* by id */
@@ -223,6 +226,15 @@ bool job_spec_has_paths(const struct job_spec *spec); /* for job_paths_check to 
 /* For a program that stands in the mount: where it came from, or NULL. It blocks. Free it. */
 char *writer_starting_directory(const struct service *service, const struct buf *environment,
                                 bool may_be_home);
+
+/* ---- labels.c ---- */
+
+/* The first is for any thread, and adds nothing unless it is a batch script. The second frees. */
+void labels_encode(const struct service *service, const struct source *source,
+                   const struct job_spec *spec, struct buf *out);
+void labels_keep(struct service *service, uint32_t job, struct buf *encoded);
+void labels_forget_job(struct service *service, uint32_t job);
+void labels_free(struct service *service);
 
 /* ---- resubmitted.c ---- */
 

@@ -77,6 +77,9 @@ void source_submit(struct service *service, const struct source *source,
         submission.deadline_ms = source_date_ms(service, source, &spec->start.deadline);
     }
     resubmissions_note(service, source);
+    struct buf labels = { 0 };
+    labels_encode(service, source, spec, &labels);
+    labels_keep(service, run_job(source->run), &labels);
     core_job_put(service->core, service_now_ms(service), &submission);
     free(list_path);
 }
