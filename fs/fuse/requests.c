@@ -118,8 +118,32 @@ static void op_init(void *context, struct fuse_conn_info *connection)
     connection->congestion_threshold = MAX_BACKGROUND_REQUESTS;
 }
 
+/* A lookup, or with no name a listing, that waits for its folder's names. */
+struct put_off {
+    fuse_req_t req;
+    fuse_ino_t folder;
+    char *name;
+    size_t size;
+    off_t offset;
+};
+
+static void put_off_resume(void *context);
+
+static bool is_put_off(struct put_off call)
+{
+    if (!tree_lacks_names(tree_of(call.req), call.folder, call.name, call.offset))
+        return false;
+    struct put_off *kept = xmalloc(sizeof *kept);
+    *kept = call;
+    kept->name = xstrdup(call.name);
+    tree_fetch_names(tree_of(call.req), call.folder, put_off_resume, kept);
+    return true;
+}
+
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
+    if (is_put_off((struct put_off){ req, parent, .name = (char *)name }))
+        return;
     struct fuse_entry_param entry = { 0 };
     bool is_fixed;
     if (!tree_lookup(tree_of(req), parent, name, &entry.attr, &is_fixed)) {
@@ -190,10 +214,23 @@ static bool page_add(void *context, const char *name, const struct stat *kind, u
 static void op_readdir(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
+    if (is_put_off((struct put_off){ req, inode, NULL, size, offset }))
+        return;
     struct readdir_page page = { .req = req, .data = xmalloc(size), .size = size };
     tree_list(tree_of(req), inode, offset, page_add, &page);
     fuse_reply_buf(req, page.data, page.used);
     free(page.data);
+}
+
+static void put_off_resume(void *context)
+{
+    struct put_off *call = context;
+    if (call->name)
+        op_lookup(call->req, call->folder, call->name);
+    else
+        op_readdir(call->req, call->folder, call->size, call->offset, NULL);
+    free(call->name);
+    free(call);
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,

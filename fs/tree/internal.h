@@ -42,6 +42,8 @@ enum node_id {
     NODE_TASK_LINK,
     NODE_WORKER_LINK,
     NODE_BLOCK_LINK,
+    NODE_FAILED,
+    NODE_FAILED_LINK,
 };
 
 enum node_type {
@@ -105,6 +107,9 @@ bool folder_find(struct tree *tree, const struct tree_path *folder, const char *
 bool folder_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                         struct dir_entry *entry);
 
+bool folder_run(struct tree *tree, const struct tree_path *folder, struct job_info *run);
+bool run_find_task(const struct job_info *run, const char *index, uint32_t *task);
+
 static inline bool path_is_of_job(const struct tree_path *path)
 {
     return path->object.kind == OBJECT_JOB || path->object.kind == OBJECT_TASK;
@@ -114,6 +119,22 @@ static inline struct tree_path path_of(enum node_id node, enum object_kind kind,
 {
     return (struct tree_path){ .node = node, .object = { .kind = kind, .id = id } };
 }
+
+/* ---- failed.c ---- */
+
+struct failed_names {
+    struct task_names names;
+    uint32_t epoch, version; /* of the job, as they were taken */
+    int64_t taken_ms;
+    bool are_new; /* the call that waited for them is being answered */
+};
+
+bool failed_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                  struct dir_entry *entry);
+bool failed_find(struct tree *tree, const struct tree_path *folder, const char *name,
+                 struct tree_path *path);
+void failed_target(const struct service *service, const struct tree_path *link, struct buf *out);
+void failed_names_expire(struct tree *tree);
 
 /* ---- inodes.c ---- */
 
@@ -194,6 +215,7 @@ struct tree {
 
     struct stat_snapshot stat_snapshots[64];
     uv_timer_t stat_snapshot_timer;
+    struct failed_names failed_names;
 
     struct inbox jobs, sites;
     size_t upload_bytes;

@@ -50,7 +50,7 @@ static bool find_numbered(struct tree *tree, const struct tree_path *folder, con
 
 /* ---- tasks/ and attempts/ ---- */
 
-static bool run_of(struct tree *tree, const struct tree_path *folder, struct job_info *run)
+bool folder_run(struct tree *tree, const struct tree_path *folder, struct job_info *run)
 {
     struct path_info info;
     return path_describe(tree->service, folder, &info) &&
@@ -62,7 +62,7 @@ static bool task_after(struct tree *tree, const struct tree_path *folder, uint64
 {
     struct job_info run;
     struct task_info task;
-    if (!run_of(tree, folder, &run))
+    if (!folder_run(tree, folder, &run))
         return false;
     while (cookie < run.task_count && !core_task(tree->core, run.run, cookie, &task))
         cookie++;
@@ -74,18 +74,26 @@ static bool task_after(struct tree *tree, const struct tree_path *folder, uint64
     return entry_give(entry, cookie + 1, path, "%" PRId64, task.index);
 }
 
+bool run_find_task(const struct job_info *run, const char *index, uint32_t *task)
+{
+    int64_t number = strtoll(index, NULL, 10);
+    struct word plain;
+    snprintf(plain.text, sizeof plain.text, "%" PRId64, number);
+    return run->indexes && strcmp(plain.text, index) == 0 &&
+           indexes_find(run->indexes, number, task);
+}
+
 static bool task_find(struct tree *tree, const struct tree_path *folder, const char *name,
                       struct tree_path *path)
 {
     struct job_info run;
     struct dir_entry entry;
     uint32_t task;
-    if (!run_of(tree, folder, &run) || !run.indexes ||
-        !indexes_find(run.indexes, strtoll(name, NULL, 10), &task) ||
+    if (!folder_run(tree, folder, &run) || !run_find_task(&run, name, &task) ||
         !task_after(tree, folder, task, &entry))
         return false;
     *path = entry.path;
-    return strcmp(entry.name, name) == 0;
+    return path->object.task == task;
 }
 
 static bool attempt_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
@@ -276,6 +284,8 @@ static const struct tree_node nodes[] = {
     [NODE_TASK_LINK] = { .type = TYPE_LINK, .target = target_task },
     [NODE_WORKER_LINK] = { .type = TYPE_LINK, .target = target_numbered },
     [NODE_BLOCK_LINK] = { .type = TYPE_LINK, .target = target_numbered },
+    [NODE_FAILED] = { "failed", IN_RUN, TYPE_FOLDER, .listing = { failed_after, failed_find } },
+    [NODE_FAILED_LINK] = { .type = TYPE_LINK, .target = failed_target },
     { "block", IN(WORKER), TYPE_LINK, .target = target_block_of_worker },
     { "site", IN(BLOCK), TYPE_LINK, .target = target_site_of_block },
     { "README", IN(ROOT), TYPE_VIEW, .view = VIEW_README },
@@ -286,6 +296,7 @@ static const struct tree_node nodes[] = {
     { "errors", IN(ROOT), TYPE_VIEW, .view = VIEW_ERRORS },
     { "events", IN_ANY, TYPE_VIEW, .view = VIEW_EVENTS },
     { "report.html", IN(ROOT), TYPE_VIEW, .view = VIEW_REPORT_HTML },
+    { "usage.tsv", IN(ROOT), TYPE_VIEW, .view = VIEW_USAGE_TSV },
     { "stdout", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDOUT },
     { "stderr", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDERR },
     { "exit", IN_WORK, TYPE_VIEW, .view = VIEW_EXIT },

@@ -13,6 +13,7 @@ static void on_settled(void *context)
 {
     struct tree *tree = context;
     tree->changed_ms = service_now_ms(tree->service);
+    failed_names_expire(tree);
     waiters_settled(tree);
 }
 
@@ -79,6 +80,7 @@ void tree_free(struct tree *tree)
     stat_snapshots_drop(tree);
     inbox_clear(&tree->jobs);
     inbox_clear(&tree->sites);
+    task_names_free(&tree->failed_names.names);
     inodes_free(tree);
     views_free(tree->views);
     free(tree->spare_request);

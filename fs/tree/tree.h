@@ -73,6 +73,14 @@ typedef bool tree_entry_fn(void *context, const char *name, const struct stat *k
 void tree_list(struct tree *tree, uint64_t folder, uint64_t cookie, tree_entry_fn *visit,
                void *context);
 
+/*
+ * Some names are on disk. Ask before a lookup, or with no name before a listing. If they are
+ * lacking, fetch them, and begin the operation anew from `again`, which comes later.
+ */
+bool tree_lacks_names(struct tree *tree, uint64_t folder, const char *name, uint64_t cookie);
+void tree_fetch_names(struct tree *tree, uint64_t folder, void (*again)(void *context),
+                      void *context);
+
 /* Nobody can make a folder, a link or a device. Gives the status, and says why in `errors`. */
 int tree_refuse_special(struct tree *tree, uint64_t folder, const char *name);
 

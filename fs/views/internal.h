@@ -100,6 +100,8 @@ void reading_finish(struct range_read *reading, int status);
 /* Runs read on the store's thread, where it sees all that the core knows now, and then done. */
 void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, void *context);
 
+void views_yield(struct views *views, store_done_fn *done, void *context); /* to the loop */
+
 /* ---- facts.c ---- */
 
 /* A list of facts, given once and written as either `status` or `status.json`. */
@@ -142,6 +144,9 @@ bool text_is_utf8(struct bytes text);
 /* As buf_add_escaped; and in text that is not UTF-8, every byte above 127 is \xNN too. */
 void text_add_escaped(struct buf *out, struct bytes text);
 
+/* The length of as much of text as fits in that many bytes, in whole characters. */
+size_t text_cut_len(struct bytes text, size_t most_bytes);
+
 /* Escaped, and padded or cut to fill that many columns of a terminal. */
 void text_add_cell(struct buf *out, const char *text, int columns);
 
@@ -172,7 +177,7 @@ typedef void take_fn(const struct view_context *ctx, struct snapshot *snapshot);
 
 show_fn dashboard_show;
 facts_fn root_facts, worker_facts, block_facts, site_facts;
-take_fn job_take, output_take, job_source_take, task_table_take, report_take;
+take_fn job_take, output_take, job_source_take, task_table_take, report_take, usage_take;
 
 /* ---- What one view lends to another ---- */
 
@@ -181,9 +186,21 @@ void summary_facts(const struct view_context *ctx, struct facts *facts);
 int hours_decimals(double hours);
 void output_start_anew(struct snapshot *snapshot); /* finishes it as the empty start of next_run */
 
-/* On the store's thread: appends up to max_bytes of the end of an attempt's stderr. */
-int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_bytes,
-                      struct buf *out);
+/* On the store's thread: appends up to max_bytes of the end of an attempt's output. */
+int output_tail_fetch(struct journal *journal, struct attempt_id id, enum stream stream,
+                      size_t max_bytes, struct buf *out);
+
+/* Likewise: sets *item, which the caller frees, if the task has one. */
+int item_fetch(struct journal *journal, uint64_t run, uint32_t task, char **item);
+void text_add_item(struct buf *out, const char *item); /* escaped, and cut short if it is long */
+
+/* A job's row of usage.tsv. Each may be UNKNOWN. */
+struct job_usage {
+    int64_t cpu_reserved_ms, cpu_used_ms, gpu_reserved_ms, gpu_used_ms;
+    int64_t memory_asked_bytes, memory_needed_bytes;
+};
+
+struct job_usage job_usage_of(const struct job_info *job);
 
 /* What `exit` holds for a task whose last attempt, if any, exited so; negative until it ends. */
 int task_exit(enum state state, int last_exit);

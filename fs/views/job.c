@@ -1,5 +1,5 @@
 /* `status`, `why`, `exit` and `env` of jobs, tasks and attempts. */
-#include "fs/views/internal.h"
+#include "fs/views/triage.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -32,6 +32,10 @@ struct history {
     struct attempt_report last;  /* id.number is 0 if there is none */
     struct strings last_strings; /* what last points to */
     struct buf last_error_line;  /* the end of its stderr, if it failed */
+
+    /* Only for `why`. */
+    struct named_tasks named;
+    struct triage triage;
 };
 
 /* ---- status ---- */
@@ -242,8 +246,9 @@ static void attempt_explain(const struct view_context *ctx, const struct history
 static void why_show(const struct view_context *ctx, const struct history *history, struct buf *out)
 {
     uint32_t task = is_task_view(ctx) ? ctx->subject.task : ALL_TASKS;
-    core_explain_job(ctx->core, ctx->now_ms, ctx->job.run, task, out);
+    core_explain_named(ctx->core, ctx->now_ms, ctx->job.run, task, &history->named, out);
     attempt_explain(ctx, history, out);
+    triage_explain(&history->triage, &ctx->job, out);
     VEC_FOREACH(note, &history->spec.notes)
         buf_printf(out, "%s\n", *note);
     if (history->status < 0)
@@ -292,16 +297,16 @@ int task_exit(enum state state, int last_exit)
     return state == STATE_DONE ? 0 : MAX(last_exit, 1);
 }
 
-int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_bytes,
-                      struct buf *out)
+int output_tail_fetch(struct journal *journal, struct attempt_id id, enum stream stream,
+                      size_t max_bytes, struct buf *out)
 {
     uint64_t size = 0;
-    int status = journal_output_size(journal, id, STREAM_STDERR, &size);
+    int status = journal_output_size(journal, id, stream, &size);
     if (status < 0 || size == 0)
         return status;
     struct buf tail = { 0 };
-    status = journal_read_output(journal, id, STREAM_STDERR, size - MIN(size, max_bytes), max_bytes,
-                                 &tail);
+    status =
+        journal_read_output(journal, id, stream, size - MIN(size, max_bytes), max_bytes, &tail);
     /* Start at a whole UTF-8 character, and end at the last that shows. */
     struct bytes kept = buf_bytes(&tail);
     if (status == -EIO) {
@@ -317,13 +322,6 @@ int stderr_tail_fetch(struct journal *journal, struct attempt_id id, size_t max_
     return status;
 }
 
-static int item_note(void *context, uint32_t task, struct bytes item)
-{
-    struct history *history = context;
-    history->item = xstrndup(item.data, item.len);
-    return 0;
-}
-
 static int source_note(void *context, const struct source *source)
 {
     struct history *history = context;
@@ -333,7 +331,7 @@ static int source_note(void *context, const struct source *source)
     if (task != ALL_TASKS)
         status = journal_changes(history->journal, source->run, task, &changes);
     if (status == 0 && task != ALL_TASKS && source->item_count)
-        status = journal_items(history->journal, source->run, task, task + 1, item_note, history);
+        status = item_fetch(history->journal, source->run, task, &history->item);
     struct error shown_by_the_core;
     history->has_spec =
         !source->problem && source_parse(source, &changes, &history->spec, &shown_by_the_core) == 0;
@@ -376,10 +374,28 @@ static int attempts_fetch(struct history *history, uint64_t run)
     if (status < 0 || history->last.state != STATE_FAILED || history->snapshot->view != VIEW_WHY)
         return status;
     struct buf *line = &history->last_error_line;
-    status = stderr_tail_fetch(history->journal, history->last.id, ERROR_LINE_BYTES, line);
+    status = output_tail_fetch(history->journal, history->last.id, STREAM_STDERR, ERROR_LINE_BYTES,
+                               line);
     const char *newline = memrchr(buf_text(line), '\n', line->len);
     if (newline)
         buf_drop_front(line, newline + 1 - line->data);
+    return status;
+}
+
+static int names_fetch(struct history *history, uint64_t run)
+{
+    struct named_tasks *named = &history->named;
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < named->count; i++) {
+        char *item = NULL;
+        status = item_fetch(history->journal, run, named->tasks[i], &item);
+        if (!item)
+            continue;
+        struct buf shown = { 0 };
+        text_add_item(&shown, item);
+        named->items[i] = buf_take(&shown);
+        free(item);
+    }
     return status;
 }
 
@@ -388,7 +404,11 @@ static int history_fetch(void *context, struct journal *journal)
     struct history *history = context;
     uint64_t run = history->snapshot->subject.run;
     history->journal = journal;
-    int status = journal_source(journal, run, source_note, history);
+    int status = triage_fetch(&history->triage, journal);
+    if (status == 0)
+        status = names_fetch(history, run);
+    if (status == 0)
+        status = journal_source(journal, run, source_note, history);
     if (status == 0 && history->snapshot->view == VIEW_ENV)
         status = journal_environment(journal, run, &history->environment);
     else if (status == 0 && history->attempts)
@@ -449,6 +469,9 @@ static void history_fetched(void *context, int status, const struct error *error
     }
     if (history->has_spec)
         job_spec_free(&history->spec);
+    for (size_t i = 0; i < history->named.count; i++)
+        free(history->named.items[i]);
+    triage_free(&history->triage);
     free(history->cwd);
     free(history->env_from);
     free(history->item);
@@ -468,6 +491,11 @@ void job_take(const struct view_context *ctx, struct snapshot *snapshot)
     struct history *history = xcalloc(1, sizeof *history);
     history->snapshot = snapshot;
     history->own_task = view_task(ctx);
+    if (snapshot->view == VIEW_WHY)
+        history->named = core_tasks_to_name(ctx->core, ctx->job.run,
+                                            is_task_view(ctx) ? ctx->subject.task : ALL_TASKS);
+    if (snapshot->view == VIEW_WHY && history->own_task == ALL_TASKS)
+        triage_add_run(&history->triage, ctx->core, &ctx->job, false);
     history_choose_attempts(ctx, history);
     views_fetch(ctx->views, history_fetch, history_fetched, history);
 }

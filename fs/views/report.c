@@ -395,49 +395,111 @@ static void cost_note_add(const struct view_context *ctx, struct buf *out)
              "would take to start.</p>\n");
 }
 
-static void cause_row_add(const struct view_context *ctx, const struct failure_cause *cause,
-                          struct buf *out)
+static void hours_cell_add(int64_t ms, struct buf *out)
 {
-    const char *reason = reason_name(cause->reason);
-    buf_printf(out, "<tr><td class=\"n\">%" PRIu64 "<td class=\"word\">%s<td class=\"n\">%d<td>",
-               cause->count, reason ? reason : "", cause->exit);
-    task_name_add(ctx, cause->example, out);
-    if (cause->host) {
-        buf_puts(out, ", on ");
-        text_add_html(out, cause->host);
-    }
-    if (cause->detail)
-        element_add(out, "div", cause->detail);
-    if (cause->stderr_tail.len)
-        element_add(out, "pre", cause->stderr_tail.data);
+    double hours = (double)ms / HOUR_MS;
+    buf_puts(out, "<td class=\"n\">");
+    if (ms >= 0)
+        buf_printf(out, "%.*f", ms ? hours_decimals(hours) : 0, hours);
+}
+
+static void job_row_add(const struct job_info *job, struct buf *out)
+{
+    struct job_usage usage = job_usage_of(job);
+    buf_puts(out, "<tr>");
+    element_add(out, "td", job->name);
+    buf_printf(out, "<td class=\"word\">%s<td class=\"n\">%" PRIu32 "<td class=\"n\">%" PRIu32,
+               state_name(job->state), job->task_count - job->dropped, job->tasks[STATE_FAILED]);
+    hours_cell_add(usage.cpu_reserved_ms, out);
+    hours_cell_add(usage.cpu_used_ms, out);
+    hours_cell_add(usage.gpu_reserved_ms, out);
+    hours_cell_add(usage.gpu_used_ms, out);
+    const int64_t sizes[] = { usage.memory_asked_bytes, usage.memory_needed_bytes };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        buf_printf(out, "<td class=\"n\">%s", sizes[i] < 0 ? "" : size_word(sizes[i]).text);
     buf_puts(out, "\n");
 }
 
-static int cause_compare_count(const void *a, const void *b)
+static void jobs_add(const struct view_context *ctx, const struct report_data *data,
+                     struct buf *out)
 {
-    uint64_t left = ((const struct failure_cause *)a)->count,
-             right = ((const struct failure_cause *)b)->count;
-    return COMPARE(right, left);
+    if (!data->job_count)
+        return;
+    buf_puts(out, "<h2>Jobs</h2>\n<table id=\"jobs\">\n<tr><th>job<th>state<th class=\"n\">tasks"
+                  "<th class=\"n\">failed<th class=\"n\">cpu-hours reserved<th class=\"n\">used"
+                  "<th class=\"n\">GPU-hours reserved<th class=\"n\">used"
+                  "<th class=\"n\">memory asked<th class=\"n\">needed\n");
+    struct job_info job;
+    for (size_t i = 0; i < MIN(data->job_count, REPORT_JOBS); i++)
+        if (core_job(ctx->core, data->jobs[i].id, &job))
+            job_row_add(&job, out);
+    buf_puts(out, "</table>\n");
+    if (data->job_count > REPORT_JOBS)
+        buf_printf(
+            out, "<p class=\"note\">Jobs that reserved less: %" PRIu64 ". usage.tsv has all.</p>\n",
+            data->job_count - REPORT_JOBS);
 }
 
-static void causes_add(const struct view_context *ctx, struct report_data *data, struct buf *out)
+static void example_add(const struct view_context *ctx, const struct cause_example *example,
+                        struct buf *out)
 {
-    size_t count = data->causes.count;
+    task_name_add(ctx, example->id, out);
+    if (!example->item)
+        return;
+    struct buf item = { 0 };
+    text_add_item(&item, example->item);
+    buf_puts(out, " (");
+    text_add_html(out, item.data);
+    buf_puts(out, ")");
+    buf_free(&item);
+}
+
+static void cause_row_add(const struct view_context *ctx, const struct failure_cause *cause,
+                          struct buf *out)
+{
+    buf_puts(out, "<tr>");
+    for (enum sequel sequel = 0; sequel < SEQUELS; sequel++)
+        buf_printf(out, "<td class=\"n\">%" PRIu64, cause->tasks[sequel]);
+    buf_printf(out, "<td class=\"word\">%s<td class=\"n\">%d<td>", reason_name(cause->reason),
+               cause->exit);
+    if (cause->message)
+        element_add(out, "b", cause->message);
+    buf_puts(out, "<div>");
+    VEC_FOREACH(example, &cause->examples) {
+        buf_puts(out, example == cause->examples.items ? "" : "; ");
+        example_add(ctx, example, out);
+        if (example == cause->examples.items && cause->host) {
+            buf_puts(out, ", on ");
+            text_add_html(out, cause->host);
+        }
+    }
+    buf_puts(out, "</div>");
+    if (cause->tail.len && !text_equal(cause->tail.data, cause->message))
+        element_add(out, "pre", cause->tail.data);
+    buf_puts(out, "\n");
+}
+
+static void causes_add(const struct view_context *ctx, const struct triage *triage, struct buf *out)
+{
+    const struct failure_cause *cause = triage->causes;
     buf_puts(out, "<h2>Failures by cause</h2>\n");
-    if (!count) {
+    if (!cause) {
         buf_puts(out, "<p class=\"note\">No attempt has failed.</p>\n");
         return;
     }
-    qsort(data->causes.items, count, sizeof *data->causes.items, cause_compare_count);
     buf_puts(out,
-             "<table id=\"failures\">\n<tr><th class=\"n\">attempts<th>reason"
-             "<th class=\"n\">exit<th style=\"width:75%\">the first, and the end of its stderr\n");
-    for (size_t i = 0; i < MIN(count, SHOWN_CAUSES); i++)
-        cause_row_add(ctx, &data->causes.items[i], out);
+             "<table id=\"failures\">\n<tr><th class=\"n\">failed<th class=\"n\">retrying"
+             "<th class=\"n\">resolved<th>reason<th class=\"n\">exit"
+             "<th style=\"width:65%\">message, some tasks, and the end of the first's output\n");
+    for (int shown = 0; cause && shown < SHOWN_CAUSES; shown++, cause = cause->hh.next)
+        cause_row_add(ctx, cause, out);
     buf_puts(out, "</table>\n");
-    if (count > SHOWN_CAUSES)
-        buf_printf(out, "<p class=\"note\">Rarer causes not shown: %zu.</p>\n",
-                   count - SHOWN_CAUSES);
+    if (cause)
+        buf_printf(out, "<p class=\"note\">Rarer causes not shown: %u.</p>\n",
+                   HASH_COUNT(triage->causes) - SHOWN_CAUSES);
+    if (triage->failed_left_out)
+        buf_printf(out, "<p class=\"note\">Failed tasks not counted here: %" PRIu64 ".</p>\n",
+                   triage->failed_left_out);
 }
 
 static void failed_blocks_add(const struct view_context *ctx, const struct report_data *data,
@@ -464,7 +526,8 @@ void report_page_add(const struct view_context *ctx, struct report_data *data, s
     charts_add(ctx, data, out);
     sites_add(ctx, out);
     cost_note_add(ctx, out);
-    causes_add(ctx, data, out);
+    causes_add(ctx, &data->triage, out);
+    jobs_add(ctx, data, out);
     failed_blocks_add(ctx, data, out);
     buf_puts(out, "</html>\n");
 }

@@ -2,7 +2,7 @@
 #ifndef FS_VIEWS_REPORT_H
 #define FS_VIEWS_REPORT_H
 
-#include "fs/views/internal.h"
+#include "fs/views/triage.h"
 
 #define SERIES_POINTS 240
 
@@ -41,14 +41,11 @@ struct block_activity {
     VEC(struct charted_attempt) attempts; /* the first REPORT_BLOCK_TASKS */
 };
 
-/* The attempts that failed with one reason and exit code, and the first of them. */
-struct failure_cause {
-    enum reason reason;
-    int exit;
-    uint64_t count;
-    struct attempt_id example;
-    char *host, *detail;
-    struct buf stderr_tail;
+#define REPORT_JOBS 50
+
+struct costly_job {
+    uint32_t id;
+    int64_t reserved_cpu_ms;
 };
 
 /* All that has run, summed up to a size that does not depend on the number of tasks. */
@@ -57,7 +54,9 @@ struct report_data {
     struct series unstarted_tasks, busy_cpus, offered_cpus;
     VEC(struct block_activity) blocks; /* by id */
     uint64_t blocks_left_out;
-    VEC(struct failure_cause) causes;
+    struct costly_job jobs[REPORT_JOBS]; /* the costliest first */
+    uint64_t job_count;                  /* of all */
+    struct triage triage;
 };
 
 /* When a block held its nodes; empty if it never did. */

@@ -34,7 +34,6 @@ static void series_add(struct series *series, struct time_span span, double amou
 
 #define SLICE_JOBS 2048
 #define SLICE_REPORTS 2048
-#define STDERR_TAIL_BYTES 400
 
 struct run_entry {
     uint64_t run;
@@ -50,7 +49,6 @@ struct report_scan {
     VEC(struct run_entry) runs;
     struct worker_info worker; /* whose running attempts are being charted */
 
-    struct journal *journal;
     size_t run_position;
     struct attempt_id last_seen;
     int64_t last_seen_ended_ms;
@@ -64,8 +62,9 @@ static void page_give(const struct report_cache *cache, struct snapshot *snapsho
     snapshot_finish(snapshot, status);
 }
 
-static void scan_finish(struct report_scan *scan, int status)
+static void scan_finish(void *context, int status, const struct error *error)
 {
+    struct report_scan *scan = context;
     struct report_data *data = &scan->data;
     struct report_cache *cache = &scan->views->report_cache;
     struct view_context ctx;
@@ -80,13 +79,8 @@ static void scan_finish(struct report_scan *scan, int status)
 
     VEC_FOREACH(block, &data->blocks)
         free(block->attempts.items);
-    VEC_FOREACH(cause, &data->causes) {
-        free(cause->host);
-        free(cause->detail);
-        buf_free(&cause->stderr_tail);
-    }
+    triage_free(&data->triage);
     free(data->blocks.items);
-    free(data->causes.items);
     free(scan->runs.items);
     free(scan);
 }
@@ -107,27 +101,6 @@ static void attempt_chart(struct report_data *data, uint32_t block_id,
             *VEC_PUSH(&block->attempts) = attempt;
         return;
     }
-}
-
-static int failure_count(struct report_scan *scan, const struct attempt_report *report)
-{
-    const struct outcome *outcome = &report->outcome;
-    VEC_FOREACH(cause, &scan->data.causes) {
-        if (cause->reason == outcome->reason && cause->exit == outcome->exit) {
-            cause->count++;
-            return 0;
-        }
-    }
-    struct failure_cause *cause = VEC_PUSH(&scan->data.causes);
-    *cause = (struct failure_cause){
-        .reason = outcome->reason,
-        .exit = outcome->exit,
-        .count = 1,
-        .example = report->id,
-        .host = xstrdup(report->host),
-        .detail = xstrdup(outcome->detail),
-    };
-    return stderr_tail_fetch(scan->journal, report->id, STDERR_TAIL_BYTES, &cause->stderr_tail);
 }
 
 /* A task waits from its job's submission to its first attempt, and between attempts. */
@@ -161,7 +134,7 @@ static int report_note(void *context, const struct attempt_report *report)
                                             report->state,
                                             { report->started_ms, report->ended_ms },
                                             report->cpus * report->nodes });
-    return report->state == STATE_FAILED ? failure_count(scan, report) : 0;
+    return 0;
 }
 
 static int reports_fetch(void *context, struct journal *journal)
@@ -170,16 +143,37 @@ static int reports_fetch(void *context, struct journal *journal)
     struct attempt_id first = scan->last_seen;
     first.number++;
     uint64_t last_run = scan->runs.items[scan->runs.count - 1].run;
-    scan->journal = journal;
+
     scan->reports_left = SLICE_REPORTS;
     return journal_reports(journal, first, (struct attempt_id){ last_run, UINT32_MAX, UINT32_MAX },
                            report_note, scan);
 }
 
+static int causes_fetch(void *context, struct journal *journal)
+{
+    struct report_scan *scan = context;
+    return triage_fetch(&scan->data.triage, journal);
+}
+
 /* ---- The second walk ---- */
 
-static void run_enter(struct report_scan *scan, const struct job_info *job)
+static void job_rank(struct report_data *data, const struct job_info *job)
 {
+    size_t at = MIN(data->job_count, REPORT_JOBS);
+    for (; at && data->jobs[at - 1].reserved_cpu_ms < job->reserved.cpu_ms; at--)
+        if (at < REPORT_JOBS)
+            data->jobs[at] = data->jobs[at - 1];
+    if (at < REPORT_JOBS)
+        data->jobs[at] = (struct costly_job){ job->id, job->reserved.cpu_ms };
+    data->job_count++;
+}
+
+static void run_enter(struct report_scan *scan, const struct job_info *job, bool is_previous)
+{
+    if (job->attempts)
+        triage_add_run(&scan->data.triage, service_core(scan->views->service), job, is_previous);
+    if (!is_previous)
+        job_rank(&scan->data, job);
     int64_t until_ms = state_is_ended(job->state) ? job->ended_ms : scan->data.span.to_ms;
     *VEC_PUSH(&scan->runs) = (struct run_entry){
         .run = job->run,
@@ -188,7 +182,7 @@ static void run_enter(struct report_scan *scan, const struct job_info *job)
     };
 }
 
-typedef void run_fn(struct report_scan *scan, const struct job_info *job);
+typedef void run_fn(struct report_scan *scan, const struct job_info *job, bool is_previous);
 
 /* Visits the runs of the next slice of jobs, in ascending order. False if there were none. */
 static bool slice_walk(struct report_scan *scan, run_fn *visit)
@@ -198,8 +192,8 @@ static bool slice_walk(struct report_scan *scan, run_fn *visit)
     int count = 0;
     for (; count < SLICE_JOBS && core_job_after(core, scan->last_job, &job); count++) {
         if (job.previous && core_run(core, job.previous, &previous))
-            visit(scan, &previous);
-        visit(scan, &job);
+            visit(scan, &previous, true);
+        visit(scan, &job, false);
         scan->last_job = job.id;
     }
     return count > 0;
@@ -211,8 +205,12 @@ static void attempts_walk(void *context, int status, const struct error *error)
     VEC_FOREACH(entry, &scan->runs)
         series_add(&scan->data.unstarted_tasks, entry->unended, (double)MAX(entry->unstarted, 0));
     scan->runs.count = scan->run_position = 0;
-    if (status < 0 || !slice_walk(scan, run_enter)) {
-        scan_finish(scan, status);
+    if (status < 0) {
+        scan_finish(scan, status, error);
+        return;
+    }
+    if (!slice_walk(scan, run_enter)) {
+        views_fetch(scan->views, causes_fetch, scan_finish, scan);
         return;
     }
     scan->last_seen = (struct attempt_id){ .run = scan->runs.items[0].run };
@@ -264,7 +262,7 @@ static void span_widen(struct time_span *span, int64_t from_ms, int64_t to_ms)
     span->to_ms = MAX(span->to_ms, to_ms);
 }
 
-static void run_measure(struct report_scan *scan, const struct job_info *job)
+static void run_measure(struct report_scan *scan, const struct job_info *job, bool is_previous)
 {
     span_widen(&scan->data.span, job->submitted_ms,
                state_is_ended(job->state) ? job->ended_ms : NEVER_MS);
@@ -281,17 +279,11 @@ static void span_settle(struct report_data *data, const struct core *core, int64
     data->unstarted_tasks.whole = data->busy_cpus.whole = data->offered_cpus.whole = *span;
 }
 
-/* A visit to the store's thread is the way to let the loop go on. */
-static int nothing_fetch(void *context, struct journal *journal)
-{
-    return 0;
-}
-
 static void span_walk(void *context, int status, const struct error *error)
 {
     struct report_scan *scan = context;
     if (slice_walk(scan, run_measure)) {
-        views_fetch(scan->views, nothing_fetch, span_walk, scan);
+        views_yield(scan->views, span_walk, scan);
         return;
     }
     const struct core *core = service_core(scan->views->service);

@@ -108,3 +108,14 @@ void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, 
 {
     store_read(service_store(views->service), read, done, context);
 }
+
+static int nothing_fetch(void *context, struct journal *journal)
+{
+    return 0;
+}
+
+/* A visit to the store's thread is the way to let the loop go on. */
+void views_yield(struct views *views, store_done_fn *done, void *context)
+{
+    views_fetch(views, nothing_fetch, done, context);
+}

@@ -219,6 +219,7 @@ static const struct view_maker {
     { VIEW_README, ROOT, .show = readme_show, .is_steady = true },
     { VIEW_ERRORS, ROOT, .take = log_take },
     { VIEW_REPORT_HTML, ROOT, .take = report_take },
+    { VIEW_USAGE_TSV, ROOT, .take = usage_take },
 };
 
 struct views *views_new(struct service *service)

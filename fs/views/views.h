@@ -40,6 +40,7 @@ enum view {
     VIEW_README,      /* root */
     VIEW_ERRORS,      /* root */
     VIEW_REPORT_HTML, /* root */
+    VIEW_USAGE_TSV,   /* root */
 };
 
 /* Free it after the service has stopped, when no callback is owed and no snapshot is held. */
@@ -86,6 +87,26 @@ void snapshot_follow(struct snapshot *older, uint64_t run, bool may_start_anew, 
  * and may be shared for a moment between a stat and the open that follows. It answers from memory.
  */
 uint64_t view_stamp(struct views *views, struct subject subject, enum view view);
+
+/* The failed tasks of a run in order, each with a file name of its own that is made from its item.
+ */
+struct task_names {
+    uint64_t run; /* 0 if they could not be fetched */
+    struct task_name {
+        uint32_t task;
+        int64_t index;
+        char *name;
+    } * items, **by_name;
+    size_t count, cap;
+};
+
+typedef void task_names_fn(void *context, struct task_names names); /* yours to free */
+
+/* The run must have a failed task. It calls back later. */
+void failed_names_take(struct views *views, const struct job_info *run, task_names_fn *done,
+                       void *context);
+const struct task_name *task_names_find(const struct task_names *names, const char *name);
+void task_names_free(struct task_names *names);
 
 /* Such as "12.5 paid, 11.9 used (95%), 11.9 with plain sbatch". */
 void cost_describe(struct cost cost, struct buf *out);

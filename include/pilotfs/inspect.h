@@ -10,6 +10,13 @@
 
 /* ---- Jobs ---- */
 
+/* What the attempts that have ended held, whether or not they used it. */
+struct reserved {
+    int64_t cpu_ms, gpu_ms;
+    int64_t measured_cpu_ms; /* the part of cpu_ms whose use is known */
+    int64_t memory_bytes;    /* the most that one asked for, or that the job now does */
+};
+
 struct job_info {
     uint32_t id;
     uint32_t slurm_id; /* of an array, this is also the id of its last task */
@@ -21,7 +28,7 @@ struct job_info {
     enum state state;
     enum reason reason;
     int exit; /* -1 until the job has ended; 0 only for done */
-    bool is_array;
+    bool is_array, has_items;
     bool is_being_written;
     bool is_replaceable; /* ended, or held and never run: it may be edited, renamed or removed */
     uint32_t version;    /* moves whenever it or one of its tasks changes */
@@ -32,7 +39,8 @@ struct job_info {
     uint32_t dropped, tasks[STATE_COUNT];
     uint32_t first_failed; /* the lowest failed task, else the lowest cancelled, or ALL_TASKS */
     uint64_t attempts, preemptions;
-    struct usage usage;        /* of the attempts that have ended */
+    struct usage usage; /* of the attempts that have ended */
+    struct reserved reserved;
     const struct needs *needs; /* NULL if its file is not valid */
     const struct policy *policy;
     const struct indexes *indexes;
@@ -80,6 +88,10 @@ struct task_info {
 bool core_task(const struct core *core, uint64_t run, uint32_t task, struct task_info *info);
 struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task);
 uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else task_count */
+
+/* The first task from that one on that is failed; or that has had an attempt which may have. */
+uint32_t core_failed_task(const struct core *core, uint64_t run, uint32_t from); /* or ALL_TASKS */
+uint32_t core_troubled_task(const struct core *core, uint64_t run, uint32_t from);
 
 /* The attempt of a running task; for ALL_TASKS, the oldest running attempt of the run. */
 bool core_attempt(const struct core *core, uint64_t run, uint32_t task, struct attempt_info *info);
@@ -226,6 +238,18 @@ enum outlook core_outlook(const struct core *core, int64_t now_ms);
  */
 void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
                       struct buf *out);
+
+/* The same for a job with items, which the core does not know: it says which it would name. */
+struct named_tasks {
+    uint32_t tasks[STATE_COUNT];
+    char *items[STATE_COUNT]; /* as they are to be shown, or NULL */
+    size_t count;
+};
+
+struct named_tasks core_tasks_to_name(const struct core *core, uint64_t run, uint32_t task);
+void core_explain_named(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
+                        const struct named_tasks *named, struct buf *out);
+
 void core_explain_worker(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
 void core_explain_block(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
 void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);

@@ -59,6 +59,8 @@ static bool job_describe(const struct job *job, struct job_info *info)
         .attempts = tasks_attempts(job),
         .preemptions = job->array ? job->array->preemptions : job->only.preemptions,
         .usage = job->usage,
+        .reserved = job_reserved(job),
+        .has_items = job_list(job) != NULL,
         .needs = shape ? &shape->needs : NULL,
         .policy = shape ? &shape->policy : NULL,
         .indexes = tasks_indexes(job),
@@ -125,6 +127,18 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
 struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task)
 {
     return (struct attempt_id){ run, task, task_get(job_of_run(core, run), task).attempts + 1 };
+}
+
+uint32_t core_failed_task(const struct core *core, uint64_t run, uint32_t from)
+{
+    const struct job *job = job_of_run(core, run);
+    return job ? tasks_find(job, from, STATE_FAILED) : ALL_TASKS;
+}
+
+uint32_t core_troubled_task(const struct core *core, uint64_t run, uint32_t from)
+{
+    const struct job *job = job_of_run(core, run);
+    return job ? tasks_find_troubled(job, from) : ALL_TASKS;
 }
 
 uint32_t core_first_unended_task(const struct core *core, uint64_t run)

@@ -192,13 +192,13 @@ static int section_open(struct ini_input *reader, const char *header)
         names_include("queue", first))
         return queue_open(reader, bytes_unquote(bytes_trim(rest)));
     reader->section = key_find(reader->table, name);
-    if (!reader->section || !key_is_section(reader->section))
-        return error_set(reader->error, EINVAL,
-                         "unknown section [%s]; did you mean [%s]? The main keys go first, or "
-                         "under [%s]",
-                         header, key_nearest(reader->table, name, true)->name,
-                         reader->table->section);
-    return 0;
+    if (reader->section && key_is_section(reader->section))
+        return 0;
+    const struct spec_key *nearest = key_nearest(reader->table, name, true);
+    return error_set(reader->error, EINVAL,
+                     "unknown section [%s]%s%s%s The main keys go first, or under [%s]", header,
+                     nearest ? "; did you mean [" : "", nearest ? nearest->name : "",
+                     nearest ? "]?" : ".", reader->table->section);
 }
 
 /* A main key that was added at the end of a file falls into whichever section is last. */

@@ -55,9 +55,15 @@ static int edit_distance(struct letters a, struct letters b)
     return cost[a.count][b.count];
 }
 
+/* A slip of the fingers leaves most of a word as it was. */
+static bool is_slip(int distance, struct letters a, struct letters b)
+{
+    return distance <= 3 && 4 * distance <= MAX(a.count, b.count) + (a.count == b.count);
+}
+
 const struct spec_key *key_nearest(const struct key_table *table, struct bytes name, bool section)
 {
-    const struct spec_key *nearest = table->keys;
+    const struct spec_key *nearest = NULL;
     int best = INT_MAX;
     for (const struct spec_key *key = table->keys; key < table->keys + table->count; key++) {
         const char *spellings[] = { key->name, key->aliases, key->mistakes };
@@ -65,7 +71,7 @@ const struct spec_key *key_nearest(const struct key_table *table, struct bytes n
             struct bytes rest = bytes_of(spellings[i] ? spellings[i] : ""), each;
             while (list_next(&rest, BLANKS, &each)) {
                 int distance = edit_distance(letters_of(each), letters_of(name));
-                if (distance < best) {
+                if (distance < best && is_slip(distance, letters_of(each), letters_of(name))) {
                     best = distance;
                     nearest = key;
                 }
@@ -88,9 +94,11 @@ int key_resolve(const struct key_table *table, struct bytes name, const struct s
         return error_set(error, EINVAL,
                          "%s is a section: write [%s] above its entries, or %s.NAME = value",
                          (*key)->name, (*key)->name, (*key)->name);
+    const struct spec_key *nearest = key_nearest(table, head, dot != NULL);
+    if (!nearest)
+        return error_set(error, EINVAL, "unknown key %s", quote_bytes(name).text);
     return error_set(error, EINVAL, "unknown key %s; did you mean \"%s%s\"?",
-                     quote_bytes(name).text, key_nearest(table, head, dot != NULL)->name,
-                     dot ? ".NAME" : "");
+                     quote_bytes(name).text, nearest->name, dot ? ".NAME" : "");
 }
 
 struct bytes key_value_in(const struct spec_key *key, struct bytes rest)

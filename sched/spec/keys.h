@@ -64,7 +64,7 @@ static inline bool key_is_section(const struct spec_key *key)
 
 const struct spec_key *key_find(const struct key_table *table, struct bytes name); /* or NULL */
 
-/* The nearest section, or the nearest key that is not one. */
+/* The nearest section, or the nearest key that is not one; NULL if none is near. */
 const struct spec_key *key_nearest(const struct key_table *table, struct bytes name, bool section);
 
 /* Finds "walltime", or "env.NAME" and sets *entry to NAME. Suggests another if there is none. */

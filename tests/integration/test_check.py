@@ -89,3 +89,15 @@ def test_every_example_is_valid(place):
 def test_a_list_may_be_left_for_a_dependency_to_make(bare_mount):
     (bare_mount.work / "a.job").write_text("command = true\nafter = split\neach_line = list\n")
     assert "list has yet to be written" in bare_mount.pilotfs("check", "a.job").stdout
+
+
+@pytest.mark.parametrize("line, ending", [
+    *((f"{key} = 1", f'unknown key "{key}"') for key in "notify name email foo user".split()),
+    ("retires = 1", 'did you mean "retries"?'),
+    ("memroy = 1", 'did you mean "memory"?'),
+    ("[notify]", "unknown section [notify]. The main keys go first, or under [job]"),
+])
+def test_only_a_key_that_is_near_is_suggested(new_mount, line, ending):
+    place = new_mount()
+    (place.work / "a.job").write_text(f"command = x\n{line}\n")
+    assert place.pilotfs("check", "a.job", check=False).stderr.strip().endswith(ending)

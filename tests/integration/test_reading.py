@@ -28,9 +28,9 @@ def test_the_tree_has_the_entries_of_the_interface(mount):
     (worker,), (block,), site = mount.workers(), mount.blocks(), mount.site("local")
     common = "state status status.json why events ctl"
     for folder, names in [
-        (mount, "README status status.json errors events report.html ctl"
+        (mount, "README status status.json errors events report.html usage.tsv ctl"
                 " jobs workers blocks sites by-state"),
-        (job, f"{common} stdout stderr exit env tasks.tsv tasks"),
+        (job, f"{common} stdout stderr exit env tasks.tsv tasks failed"),
         (job.task(1), f"{common} stdout stderr exit env tasks.tsv attempts"),
         (job.task(1) / "attempts/1", "status stdout stderr"),
         (worker, f"{common} log block running"),
@@ -59,7 +59,7 @@ def test_walking_the_whole_tree_neither_hangs_nor_changes_it(mount):
     events = mount.read("events")
     found = mount.shell("cd $Q; grep -rl needle-42 .").stdout.split()
     assert "./jobs/ended/stdout" in found and "./jobs/ended/tasks/2/attempts/1/stdout" in found
-    assert mount.shell("ls -lR $Q; cat $Q/jobs/running/[a-s]*").stderr == ""
+    assert mount.shell("ls -lR $Q; cat $Q/jobs/running/[a-eg-s]*").stderr == ""
     inodes = mount.shell(r"find $Q ! -type l -printf '%i\n'").stdout.split()
     assert len(inodes) == len(set(inodes)) > 100
     assert mount.shell("find $Q -name wait").stdout == ""

@@ -75,18 +75,23 @@ def test_a_campaign(bare_mount, browser, tmp_path):
                                                          ["south", "local", "ready", "4"]]
     assert all(0 < float(row[4]) >= float(row[5]) for row in table(page, "sites"))
     crash, slow = table(page, "failures")
-    assert crash[:3] == ["3", "exit", "3"] and "out of luck" in crash[3]
-    assert slow[:2] == ["1", "timeout"] and slow[3].startswith("slow, on ")
+    assert crash[:5] == ["3", "0", "0", "exit", "3"] and "out of luck" in crash[5]
+    assert slow[:4] == ["1", "0", "0", "timeout"] and slow[5].startswith("slow, on ")
+    jobs = table(page, "jobs")
+    assert jobs[0][:4] == ["sweep", "done", "16", "0"] and len(jobs) == 5
+    assert float(jobs[0][4]) >= 0.0004 > float(jobs[0][5])
 
 
 def test_names_and_output_stay_text_and_nothing_is_fetched(bare_mount, browser):
     bare_mount.add_site(MARKUP)
-    (bare_mount.work / "words").write_text(f"</pre></table>{MARKUP}")
+    (bare_mount.work / "words").write_text(f"first\n</pre></table>{MARKUP}")
     assert bare_mount.submit(MARKUP, "cat words >&2; false").wait() == "failed"
     page = open_report(browser, bare_mount)
     assert page.each("img, script") == []
     assert table(page, "sites")[0][0] == MARKUP
-    assert page.each("#failures pre") == [f"</pre></table>{MARKUP}"]
+    assert page.each("#failures b") == [f"</pre></table>{MARKUP}"]
+    assert page.each("#failures pre") == [f"first\n</pre></table>{MARKUP}"]
+    assert table(page, "jobs")[0][0] == MARKUP
     assert page.each("#timeline .failed title")[0].startswith(f"{MARKUP}: failed")
     assert [sent["request"]["url"] for sent in page.heard("Network.requestWillBeSent")] == \
         [(bare_mount / "report.html").as_uri()]

@@ -37,10 +37,11 @@ static void a_hello_arrives_as_it_was_sent(void **state)
     struct buf out = { 0 };
     struct message got, sent = { .kind = MESSAGE_HELLO };
     sent.hello =
-        (struct worker_hello){ UINT64_MAX - 1, 9,    "big iron", "n1",          "x86_64", 42,
-                               { 16, 2, GIB }, true, NEVER_MS,   some_attempts, 2 };
+        (struct worker_hello){ UINT64_MAX - 1, 9,    "big iron", "n1",     "x86_64",      42,
+                               { 16, 2, GIB }, true, true,       NEVER_MS, some_attempts, 2 };
     assert_true(message_unpack(packed(&sent, &out), &got, &arena));
     assert_int_equal(got.hello.token, UINT64_MAX - 1);
+    assert_true(got.hello.is_returnable);
     assert_string_equal(got.hello.site, "big iron");
     assert_memory_equal(&got.hello.size, &sent.hello.size, sizeof got.hello.size);
     assert_int_equal(got.hello.time_left_ms, NEVER_MS);

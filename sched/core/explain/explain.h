@@ -77,4 +77,7 @@ void explain_idle_route(const struct core *core, const struct shape *shape, stru
 void explain_gate(const struct core *core, const struct job *job, uint32_t task,
                   enum verdict verdict, struct buf *out);
 
+/* waste.c */
+void explain_waste(const struct job *job, struct buf *out);
+
 #endif

@@ -506,8 +506,25 @@ static uint32_t first_task_in(const struct job *job, enum state state)
 }
 
 /* One task speaks for each state. Failures come last: the view adds what their attempt said. */
+static const char *item_of(const struct named_tasks *named, uint32_t position)
+{
+    for (size_t i = 0; i < named->count; i++)
+        if (named->tasks[i] == position)
+            return named->items[i];
+    return NULL;
+}
+
+static void explain_named_task(const struct core *core, int64_t now_ms, const struct job *job,
+                               uint32_t position, const char *item, struct buf *out)
+{
+    char *subject = xasprintf("task %" PRId64 "%s%s%s", indexes_at(tasks_indexes(job), position),
+                              item ? " (" : "", item ?: "", item ? ")" : "");
+    explain_task(core, now_ms, job, position, subject, out);
+    free(subject);
+}
+
 static void explain_array(const struct core *core, int64_t now_ms, const struct job *job,
-                          struct buf *out)
+                          const struct named_tasks *named, struct buf *out)
 {
     static const enum state states[] = {
         STATE_INVALID, STATE_HELD,  STATE_WAITING,   STATE_QUEUED,
@@ -527,17 +544,34 @@ static void explain_array(const struct core *core, int64_t now_ms, const struct 
             indexes_at(tasks_indexes(job), job->extras->cut_task));
     for (size_t i = 0; i < COUNT_OF(states); i++) {
         uint32_t position = first_task_in(job, states[i]);
-        if (position == ALL_TASKS)
-            continue;
-        struct word subject;
-        snprintf(subject.text, sizeof subject.text, "task %" PRId64,
-                 indexes_at(tasks_indexes(job), position));
-        explain_task(core, now_ms, job, position, subject.text, out);
+        if (position != ALL_TASKS)
+            explain_named_task(core, now_ms, job, position, item_of(named, position), out);
     }
+}
+
+struct named_tasks core_tasks_to_name(const struct core *core, uint64_t run, uint32_t task)
+{
+    const struct job *job = job_of_run(core, run);
+    struct named_tasks named = { 0 };
+    if (!job || !job->array || !job_list(job))
+        return named;
+    if (task != ALL_TASKS)
+        return (struct named_tasks){ .tasks = { task }, .count = 1 };
+    for (enum state state = 0; state < STATE_COUNT; state++) {
+        named.tasks[named.count] = first_task_in(job, state);
+        named.count += state != STATE_DONE && named.tasks[named.count] != ALL_TASKS;
+    }
+    return named;
 }
 
 void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
                       struct buf *out)
+{
+    core_explain_named(core, now_ms, run, task, &(struct named_tasks){ 0 }, out);
+}
+
+void core_explain_named(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
+                        const struct named_tasks *named, struct buf *out)
 {
     const struct job *job = job_of_run(core, run);
     if (!job || (task != ALL_TASKS &&
@@ -550,7 +584,11 @@ void core_explain_job(const struct core *core, int64_t now_ms, uint64_t run, uin
     if (job->entry.shape)
         explain_idle_route(core, job->entry.shape, out);
     if (job->array && task == ALL_TASKS)
-        explain_array(core, now_ms, job, out);
+        explain_array(core, now_ms, job, named, out);
+    else if (item_of(named, task))
+        explain_named_task(core, now_ms, job, task, item_of(named, task), out);
     else
         explain_task(core, now_ms, job, job->array ? task : 0, "it", out);
+    if (task == ALL_TASKS)
+        explain_waste(job, out);
 }

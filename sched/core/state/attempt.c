@@ -374,6 +374,7 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
         summary_note_failure(core, attempt->id, task);
     bool was_cut_short = report.outcome.reason == REASON_LOST &&
                          block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
+    job_tally_attempt(core, attempt, &report);
     job_learn(core, attempt->job, &report, was_cut_short);
     if (task.losses > task_get(attempt->job, attempt->id.task).losses)
         *VEC_PUSH(&worker->block->losses) = attempt->id;

@@ -244,6 +244,8 @@ struct extras {
         struct buf term_verdicts;           /* a byte for each; those that it lacks are pending */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+        int64_t unmeasured_cpu_ms, reserved_gpu_ms, most_memory_bytes; /* see reserved.c */
+        bool has_failed_attempts;                                      /* only of an array */
         bool has_closed_globs; /* it has started, so they take in no job after these: */
         uint32_t last_taken_job;
         int64_t last_taken_ms; /* when the newest run that they know of was submitted */
@@ -286,6 +288,7 @@ struct job {
         struct file_facts file;
         int64_t started_ms, ended_ms;
         struct usage usage;
+        int64_t reserved_cpu_ms;
         struct task only; /* unless it is an array */
         uint32_t slurm_id;
         enum phase phase;
@@ -747,6 +750,7 @@ void page_fill(struct core *core, struct job *job, uint32_t page, struct task va
 uint32_t tasks_map(struct core *core, struct job *job, uint32_t task, task_fn *change,
                    const void *argument);
 uint32_t tasks_find(const struct job *job, uint32_t from, enum state state);
+uint32_t tasks_find_troubled(const struct job *job, uint32_t from);
 uint32_t tasks_first_unended(const struct job *job);
 struct task task_pending(const struct job *job, struct task task);
 struct task task_ended(struct task task, enum state state, enum reason reason, int exit);
@@ -971,6 +975,11 @@ void block_cancel(struct core *core, struct block *block, const char *cause);
 void block_begin_idle(struct core *core, struct block *block);
 bool block_is_spare(const struct block *block);
 void blocks_tick(struct core *core, struct site *site);
+
+/* reserved.c */
+void job_tally_attempt(struct core *core, const struct attempt *attempt,
+                       const struct attempt_report *report);
+struct reserved job_reserved(const struct job *job);
 
 /* shrink.c */
 int block_nodes_held(const struct block *block);

@@ -244,6 +244,27 @@ uint32_t tasks_find(const struct job *job, uint32_t from, enum state state)
     return ALL_TASKS;
 }
 
+/* Whether it has had an attempt that neither succeeded nor still runs. */
+static bool task_is_troubled(struct task task)
+{
+    bool has_good_attempt = task.state == STATE_RUNNING || task.state == STATE_STALE ||
+                            (task.state == STATE_DONE && task.reason != REASON_ACCEPTED);
+    return task.state != STATE_DROPPED && task.attempts > has_good_attempt;
+}
+
+uint32_t tasks_find_troubled(const struct job *job, uint32_t from)
+{
+    if (job->array && !(job->extras && job->extras->has_failed_attempts))
+        return ALL_TASKS;
+    for (uint32_t task = from; task < tasks_size(job);) {
+        if (task_is_troubled(task_get(job, task)))
+            return task;
+        bool are_alike = job->array && !job->array->pages[task / PAGE_TASKS].tasks;
+        task += are_alike ? PAGE_TASKS - task % PAGE_TASKS : 1;
+    }
+    return ALL_TASKS;
+}
+
 uint32_t tasks_first_unended(const struct job *job)
 {
     uint32_t task = 0;
