@@ -36,14 +36,14 @@ GENERATED := $(BUILD)/generated
 SCHEMA := $(patsubst include/%.proto,$(GENERATED)/%,$(wildcard include/schema/*.proto))
 SHARED_OBJECTS := $(call objects,$(SHARED_SOURCES)) $(SCHEMA:=.o) $(SCHEMA:=.pb-c.o)
 ARCHIVE := $(BUILD)/libpilotfs.a
-PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker
+PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker $(BUILD)/pilotfs-static
 
 # Not through the archive, where two functions of one name would go unnoticed.
 MOUNT_INPUTS := $(call objects,$(FS_SOURCES)) $(SHARED_OBJECTS)
 WORKER_INPUTS := $(call objects,$(WORKER_SOURCES)) $(ARCHIVE)
 
 .PHONY: all worker libraries demo install uninstall clean help
-all: $(PROGRAMS) ## build the two programs
+all: $(PROGRAMS) ## build the programs
 worker: $(BUILD)/pilotfs-worker ## build only the worker, as for nodes of another architecture
 
 libraries:

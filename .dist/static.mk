@@ -22,11 +22,11 @@ GLIBC_MINOR = $(lastword $(shell echo __GLIBC_MINOR__ | $(CC) -E -P -include fea
 lacking = $(strip $(foreach each,$(1) libc,$(if $(call archive,$(each)),,lib$(each:lib%=%).a)) \
 	$(shell [ '$(GLIBC_MINOR)' -ge 34 ] || echo glibc-2.34))
 
-# link-static LIBRARIES, FLAGS. glibc warns of each lookup function, which static_lookup.c makes safe.
+# link-static LIBRARIES, FLAGS, INPUTS. glibc warns of each lookup function, which static_lookup.c makes safe.
 define link-static
 	$(if $(call lacking,$(1)),$(error a static $(@F) needs $(call lacking,$(1)); see docs/install.md))
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static $(2) -o $@ $^ $(call carry,$(1)) $(SYSTEM_LIBS) \
+	$(CC) $(CFLAGS) $(LDFLAGS) -static $(2) -o $@ $(or $(3),$^) $(call carry,$(1)) $(SYSTEM_LIBS) \
 	    2>$@.log || { cat $@.log >&2; exit 1; }
 endef
 
@@ -39,3 +39,8 @@ $(BUILD)/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
 	$(if $(SHARED_LIBC)$(WORKER_LACKS),$(link-shared),$(call link-static,$(WORKER_LIBRARIES)))
 	$(if $(WORKER_LACKS),@echo '$@ is not static: that needs $(WORKER_LACKS).' \
 	    'Nodes need the libraries that ldd lists for it; see docs/install.md.' >&2)
+
+# The pilotfs that tasks get, on nodes that may have none of its libraries.
+$(BUILD)/pilotfs-static: $(BUILD)/pilotfs $(call objects,$(STATIC_SOURCES))
+	$(if $(SHARED_LIBC)$(call lacking,$(LIBRARIES)),cp $< $@, \
+	    $(call link-static,$(LIBRARIES),-s,$(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)))

@@ -85,12 +85,13 @@ typedef void record_fn(void *context, const struct record *record);
 void core_take_records(struct core *core, record_fn *save, void *context);
 
 enum effect_kind {
-    EFFECT_START,        /* worker, attempt, start. Repeated if a worker rejoins without it. */
-    EFFECT_STOP,         /* worker, attempt: SIGTERM, grace, SIGKILL; its result is awaited */
-    EFFECT_SIGNAL,       /* worker, attempt, signal */
-    EFFECT_DROP,         /* worker, attempt: stale; kill it at once and forget it */
-    EFFECT_REPORT,       /* report: for the history, in the same transaction as the records */
-    EFFECT_DISMISS,      /* worker: leave now, ending whatever it still runs */
+    EFFECT_START,   /* worker, attempt, start. Repeated if a worker rejoins without it. */
+    EFFECT_STOP,    /* worker, attempt: SIGTERM, grace, SIGKILL; its result is awaited */
+    EFFECT_SIGNAL,  /* worker, attempt, signal */
+    EFFECT_WATCH,   /* worker, attempt: it has submitted a job; answer with core_attempt_waits */
+    EFFECT_DROP,    /* worker, attempt: stale; kill it at once and forget it */
+    EFFECT_REPORT,  /* report: for the history, in the same transaction as the records */
+    EFFECT_DISMISS, /* worker: leave now, ending whatever it still runs */
     EFFECT_SITE_CHANGED, /* site: added, edited, removed or probed; answer with core_site_learn */
     EFFECT_SUBMIT_BLOCK, /* block, repeated */
     EFFECT_CANCEL_BLOCK, /* block; answer with BATCH_GONE once it is */
@@ -177,6 +178,7 @@ struct submission {
     uint32_t slurm_id;             /* from core_new_slurm_ids; with 0, the core gives it its ids */
     int64_t begin_ms, deadline_ms; /* of spec->start, on the core's clock; 0: none */
     struct writer writer;
+    struct attempt_id parent;    /* the task that submitted it, or zero */
     const char *cwd;             /* where it runs; may be NULL */
     const struct job_spec *spec; /* NULL if the file is not valid */
     const char *problem;         /* then "file:line: cause" */
@@ -343,6 +345,10 @@ int core_worker_verb(struct core *core, int64_t now_ms, uint32_t worker, const s
 /* A stale or repeated result changes nothing. Either way the worker may drop it once synced. */
 void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
                       const struct outcome *outcome);
+
+/* Whether a task that has submitted jobs is now idle, so that they may use its cpus. */
+void core_attempt_waits(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
+                        bool is_waiting);
 
 /* Gives EFFECT_STOP again for each attempt that was cancelled and has not ended. */
 void core_repeat_cancels(struct core *core, int64_t now_ms);

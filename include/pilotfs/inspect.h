@@ -105,6 +105,23 @@ bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct at
 typedef void attempt_fn(void *context, const struct attempt_info *attempt);
 void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each, void *context);
 
+/* ---- Tasks that submit ---- */
+
+struct parent_info {
+    int64_t index;
+    uint32_t depth;
+    const char *site;
+    bool has_shared_filesystem;
+};
+
+/* Both are false unless that task, or that very attempt, is running. */
+bool core_find_attempt(const struct core *core, const char *name, int64_t index,
+                       struct attempt_id *id);
+bool core_parent(const struct core *core, struct attempt_id id, struct parent_info *info);
+
+/* Whether the job is that ancestor, or was submitted by it, directly or not. */
+bool core_job_descends(const struct core *core, uint32_t id, uint32_t ancestor);
+
 /* ---- Workers, blocks and sites ---- */
 
 /* A worker that left in good order is not listed; a lost one is, up to a bound. */

@@ -30,8 +30,9 @@ enum reason {
     REASON_DEPENDENCY,
     REASON_USER,
     REASON_ACCEPTED, /* done, because the user took a stale or failed result as it is */
+    REASON_OUTBOX,   /* its command succeeded, but what it left to be submitted is refused */
 };
-#define REASON_COUNT (REASON_ACCEPTED + 1)
+#define REASON_COUNT (REASON_OUTBOX + 1)
 
 enum worker_state {
     WORKER_IDLE,

@@ -123,6 +123,8 @@ struct needs {
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
     struct amounts limit;
+    uint32_t
+        depth; /* how many running tasks stood above it when it was submitted; no key sets it */
 };
 
 /* What the task needs on each node, if it has that many. */

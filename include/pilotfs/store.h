@@ -47,6 +47,9 @@ struct source {
     bool is_list_cut;    /* its list ends as one does whose generator was killed */
     struct writer writer;
     const char *submitted_as; /* the name that `pilotfs submit` found taken; else NULL */
+    struct attempt_id parent; /* the task that submitted it, or zero */
+    uint32_t depth;           /* for its needs */
+    bool has_own_list;        /* it came with the job, so no file is read again */
     unsigned losses;          /* only read. With LOSS_FILE or LOSS_KEYS there is also a problem. */
 
     /*
@@ -124,6 +127,9 @@ void writes_put_source(struct writes *writes, const struct source *source, store
                        void *context);
 void writes_put_changes(struct writes *writes, uint64_t run, uint32_t task,
                         const struct pairs *changes, store_done_fn *done, void *context);
+
+/* A source that is kept like any other write. All of it must last until it is committed. */
+void writes_impose_source(struct writes *writes, struct source *source);
 
 void writes_clear(struct writes *writes);
 void writes_free(struct writes *writes);

@@ -77,6 +77,8 @@ enum stat_field {
     STAT_PARENT = 4,
     STAT_GROUP = 5,
     STAT_FLAGS = 9,
+    STAT_USER_TICKS = 14, /* then the system's, and both of children that it has waited for */
+    STAT_CHILD_SYSTEM_TICKS = 17,
     STAT_THREADS = 20,
     STAT_BORN_TICKS = 22,
     STAT_EXIT_STATUS = 52,

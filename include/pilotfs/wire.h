@@ -69,7 +69,7 @@ enum message_kind {
     /* From a worker. */
     MESSAGE_HELLO,  /* hello */
     MESSAGE_OUTPUT, /* attempt, output. After a rejoin, sent again from the last OUTPUT_ACK. */
-    MESSAGE_RESULT, /* attempt, outcome. Follows all its output, and is kept until RESULT_ACK. */
+    MESSAGE_RESULT, /* attempt, outcome, left. Follows its output; kept until RESULT_ACK. */
     MESSAGE_LOG,    /* text: one line for the worker's log, without the newline */
     MESSAGE_BYE,    /* departure; the last message */
 
@@ -93,8 +93,11 @@ enum message_kind {
 
     /* From the worker, before the result of a task that ran there too. */
     MESSAGE_NODE_TAKEN, /* text: a host that the batch system has taken from its block */
+
+    MESSAGE_WATCH,   /* attempt, from the mount: it has submitted a job, so send WAITING */
+    MESSAGE_WAITING, /* attempt, is_waiting, from the worker: at each change */
 };
-#define MESSAGE_KIND_COUNT (MESSAGE_NODE_TAKEN + 1)
+#define MESSAGE_KIND_COUNT (MESSAGE_WAITING + 1)
 
 struct welcome {
     uint32_t worker, block;
@@ -103,6 +106,7 @@ struct welcome {
     int64_t worker_timeout_ms;
     bool shared_filesystem;
     const char *work_directory; /* or NULL */
+    const char *queue;          /* the state directory */
     struct bytes env;           /* the site's [env]: NAME=value, each ended by a NUL */
 };
 
@@ -123,6 +127,21 @@ struct output {
     struct bytes data;
 };
 
+#define MAX_OUTBOX_BYTES (8 * MIB)
+#define MAX_OUTBOX_FILES 1000
+
+/* What a task that succeeded has left in its PILOTFS_OUTBOX. */
+struct left_file {
+    const char *name;
+    struct bytes text;
+};
+
+struct left_files {
+    const char *folder;
+    const struct left_file *files;
+    size_t count;
+};
+
 /* A message borrows all that it points to: one that is received lasts for the callback. */
 struct message {
     enum message_kind kind;
@@ -133,7 +152,11 @@ struct message {
             uint32_t known_fields; /* shows how new the worker is; the uplink fills it in */
         };
         struct output output;
-        struct outcome outcome;
+        struct {
+            struct outcome outcome;
+            struct left_files left;
+        };
+        bool is_waiting;
         const char *text;
         enum departure departure;
         struct welcome welcome;
@@ -218,6 +241,11 @@ int spool_add_stage_out(struct spool *spool, const struct stage_request *request
 
 /* Syncs it, makes it visible to the next mount, and frees it. */
 int spool_commit(struct spool *spool, struct error *error);
+
+/* ---- The program that a worker gives to its tasks ---- */
+
+#define STATIC_PROGRAM_NAME "pilotfs-static" /* installed beside the worker */
+#define PROGRAM_VARIABLE "PILOTFS_PROGRAM"   /* from a block's script, where it has been copied */
 
 /* ---- The relay ---- */
 

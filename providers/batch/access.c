@@ -44,6 +44,13 @@ char *access_worker_path(const struct submit_host *host)
     return xasprintf("%s/%s", host->remote_folder, host->providers->worker_name.text);
 }
 
+char *access_program_path(const struct submit_host *host)
+{
+    if (!host->ssh_target)
+        return NULL;
+    return xasprintf("%s/%s", host->remote_folder, host->providers->program_name.text);
+}
+
 static void access_succeed(struct submit_host *host)
 {
     host->access = ACCESS_READY;
@@ -192,20 +199,39 @@ static void on_installed(struct submit_host *host, struct batch_answer *answer)
         open_relay(host);
 }
 
+/*
+ * pilotfs goes with the worker, for tasks that submit. Few mounts have other hosts, so it is read
+ * only when one needs it. If it cannot be, the copy is empty, and the worker passes over that.
+ */
 static void install(struct submit_host *host, bool with_worker)
 {
-    struct bytes worker = with_worker ? buf_bytes(&host->providers->worker) : bytes_of("");
-    struct buf body = { 0 };
-    shell_set(&body, "worker", host->providers->worker_name.text);
-    shell_set_number(&body, "bytes", (int64_t)worker.len);
-    if (with_worker)
+    struct providers *providers = host->providers;
+    struct buf programs = { 0 }, body = { 0 };
+    if ((with_worker || !*providers->program_name.text) &&
+        disk_read_file(providers->program_path, GIB, &programs) < 0)
+        buf_clear(&programs);
+    if (with_worker || !*providers->program_name.text)
+        providers->program_name = name_by_content("pilotfs", buf_bytes(&programs));
+    shell_set(&body, "worker", providers->worker_name.text);
+    shell_set(&body, "program", providers->program_name.text);
+    if (with_worker) {
+        shell_set_number(&body, "program_bytes", (int64_t)programs.len);
+        buf_add(&programs, providers->worker.data, providers->worker.len);
+        shell_set_number(&body, "bytes", (int64_t)programs.len);
         buf_puts(&body, "part=$(mktemp \"$worker.XXXXXX\") || exit\n"
-                        "trap 'rm -f \"$part\"' EXIT\n"
+                        "trap 'rm -f \"$part\"{,.1,.2}' EXIT\n"
                         "cat >\"$part\" && [ \"$(wc -c <\"$part\")\" = \"$bytes\" ] &&\n"
-                        "    chmod 700 \"$part\" && \"./$part\" --version >/dev/null &&\n"
-                        "    { mv -n \"$part\" \"$worker\"; [ -x \"$worker\" ]; } || exit\n");
-    buf_puts(&body, "[ ! -x \"$worker\" ] || printf %s \"$PWD\"");
-    batch_command_run(host, "putting the worker", &body, worker, on_installed);
+                        "    head -c \"$program_bytes\" \"$part\" >\"$part.1\" &&\n"
+                        "    tail -c \"+$((program_bytes + 1))\" \"$part\" >\"$part.2\" &&\n"
+                        "    chmod 700 \"$part.2\" && \"./$part.2\" --version >/dev/null || exit\n"
+                        "[ ! -s \"$part.1\" ] || chmod 700 \"$part.1\"\n"
+                        "mv -n \"$part.1\" \"$program\"; mv -n \"$part.2\" \"$worker\"\n"
+                        "[ -e \"$program\" ] && [ -x \"$worker\" ] || exit\n");
+    }
+    buf_puts(&body, "[ ! -x \"$worker\" ] || [ ! -e \"$program\" ] || printf %s \"$PWD\"");
+    batch_command_run(host, "putting the worker", &body,
+                      with_worker ? buf_bytes(&programs) : bytes_of(""), on_installed);
+    buf_free(&programs);
 }
 
 void access_resume(struct submit_host *host)

@@ -159,7 +159,9 @@ struct providers {
     struct buf worker; /* the program, for other hosts */
     int worker_fd;     /* the same, from which a spare is made here; or -1 */
     char *worker_problem;
-    struct word worker_name; /* there, it is named by its content */
+    struct word worker_name;  /* there, it is named by its content */
+    char *program_path;       /* pilotfs itself, for tasks on other hosts */
+    struct word program_name; /* likewise; empty until a host first needs it */
     TAILQ_HEAD(, provider_site) sites;
 };
 
@@ -228,7 +230,8 @@ int64_t access_due_ms(const struct submit_host *host);
 void access_resume(struct submit_host *host); /* at once, for spools */
 void access_end(struct submit_host *host);
 char *access_join_path(const struct submit_host *host);
-char *access_worker_path(const struct submit_host *host); /* of the mount's own worker */
+char *access_worker_path(const struct submit_host *host);  /* of the mount's own worker */
+char *access_program_path(const struct submit_host *host); /* NULL unless it was copied */
 
 /* Bash for before a submission here, and for its script, in case the install folder moves. */
 void access_add_spare_making(const struct submit_host *host, struct buf *body);

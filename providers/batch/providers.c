@@ -42,7 +42,12 @@ static void load_worker(struct providers *providers)
     char self[PATH_MAX] = "";
     size_t len = sizeof self;
     uv_exepath(self, &len);
-    providers->worker_path = xasprintf("%s/pilotfs-worker", dirname(self));
+    char *own = xstrdup(self), *folder = dirname(self);
+    providers->program_path = xasprintf("%s/" STATIC_PROGRAM_NAME, folder);
+    if (access(providers->program_path, X_OK) < 0)
+        string_replace(&providers->program_path, own);
+    free(own);
+    providers->worker_path = xasprintf("%s/pilotfs-worker", folder);
     int fd = providers->worker_fd = open(providers->worker_path, O_RDONLY | O_CLOEXEC);
     int status = fd < 0 ? -errno : disk_read_rest(fd, GIB, &providers->worker);
     if (status < 0)
@@ -63,6 +68,7 @@ static void providers_close(struct providers *providers)
         close(providers->worker_fd);
     free(providers->worker_problem);
     free(providers->worker_path);
+    free(providers->program_path);
     free(providers->folder);
     free(providers);
 }

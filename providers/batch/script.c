@@ -39,6 +39,12 @@ static void add_paths(struct buf *out, const struct pilot *pilot)
     shell_set(out, "pilotfs_files", stem);
     if (!sites_worker)
         access_add_spare_use(host, out);
+    char *program = sites_worker ? NULL : access_program_path(host);
+    if (program) {
+        buf_puts(out, "export ");
+        shell_set(out, PROGRAM_VARIABLE, program);
+    }
+    free(program);
     if (host->driver->writes_own_log)
         buf_puts(out, "exec >>\"$pilotfs_files.log\" 2>&1\n");
     buf_puts(out, "export HOME=${HOME:-~}\ncd || cd /\n");

@@ -43,8 +43,9 @@ static const char *const of_the_node[] = {
 
 /* These describe one process or task, so they are never inherited. */
 static const char *const of_a_process[] = {
-    "_=",         "PILOTFS_ITEM=", "PILOTFS_SRUN",         "PILOTFS_THREADS_PER_CORE=",
-    BEFORE_SETUP, GRANT_VARIABLE,  "PILOTFS_SCRIPT_HOST=", NULL,
+    "_=",         "PILOTFS_ITEM=", "PILOTFS_SRUN",       "PILOTFS_THREADS_PER_CORE=",
+    BEFORE_SETUP, GRANT_VARIABLE,  PROGRAM_VARIABLE "=", "PILOTFS_SCRIPT_HOST=",
+    NULL,
 };
 
 /* These describe the whole pilot, or the step that started this worker, and would mislead a task.

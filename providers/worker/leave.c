@@ -36,11 +36,11 @@ static void worker_close(struct worker_process *worker)
     tasks_drop(worker);
     session_close(worker);
     slots_close(worker);
-    uv_timer_t *const timers[] = { &leave->away_timer,           &leave->deadline_timer,
-                                   &leave->flush_timer,          &worker->delay_timer,
-                                   &worker->meter.timer,         &worker->outbox.stall_timer,
-                                   &worker->outbox.gather_timer, &leave->grace_timer,
-                                   &leave->interim_timer };
+    uv_timer_t *const timers[] = { &leave->away_timer,          &leave->deadline_timer,
+                                   &leave->flush_timer,         &worker->delay_timer,
+                                   &worker->meter.timer,        &worker->watcher.timer,
+                                   &worker->outbox.stall_timer, &worker->outbox.gather_timer,
+                                   &leave->grace_timer,         &leave->interim_timer };
     for (size_t i = 0; i < COUNT_OF(timers); i++)
         uv_timer_stop(timers[i]);
 }

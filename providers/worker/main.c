@@ -153,6 +153,7 @@ static void worker_open(struct worker_process *worker)
     TAILQ_INIT(&worker->outbox.tasks);
     uv_timer_init(worker->loop, &worker->delay_timer);
     uv_timer_init(worker->loop, &worker->meter.timer);
+    uv_timer_init(worker->loop, &worker->watcher.timer);
     uv_timer_init(worker->loop, &worker->outbox.stall_timer);
     uv_timer_init(worker->loop, &worker->outbox.gather_timer);
     slots_open(worker);
@@ -181,6 +182,7 @@ static int worker_run(struct worker_options options)
     if (worker.scratch)
         folder_remove(worker.scratch);
     free(worker.scratch);
+    outbox_folders_forget(&worker);
     buf_free(&worker.outbox.spare);
     inherited_env_free(&worker.inherited);
     node_free(&worker.node);

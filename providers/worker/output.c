@@ -312,6 +312,7 @@ struct message task_result(const struct worker_task *task)
         .kind = MESSAGE_RESULT,
         .attempt = task->id,
         .outcome = task->outcome,
+        .left = task->left,
     };
 }
 

@@ -268,6 +268,7 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     VEC_FOREACH(pair, &draft_spec(draft)->env)
         draft_export(draft, "%s=%s", pair->name, pair->value);
     identity_export(draft);
+    commands_export(draft);
     int failure = share_prepare(draft, error);
     if (task->fresh_cwd)
         outputs_rescue(draft);

@@ -48,4 +48,8 @@ void environment_inherit(struct words *env, const struct inherited_env *inherite
 /* Tells the task, and any MPI launcher or srun that it runs, which nodes and GPUs are its own. */
 int share_prepare(struct recipe_draft *draft, struct error *error);
 
+/* ---- commands.c ---- */
+
+void commands_export(struct recipe_draft *draft);
+
 #endif

@@ -85,7 +85,8 @@ int scratch_mend(const struct worker_process *worker, struct error *error)
     char *link = xasprintf("%s/bin/" SRUN_NAME, worker->scratch);
     int failure = scratch_reclaim(worker->scratch, error);
     if (!failure && !entry_exists(link))
-        failure = srun_install(worker->scratch, link, error);
+        failure =
+            commands_install(worker->scratch, error) ?: srun_install(worker->scratch, link, error);
     free(link);
     return failure;
 }

@@ -109,6 +109,7 @@ static void site_free(struct welcome *site)
 {
     free((void *)site->site);
     free((void *)site->work_directory);
+    free((void *)site->queue);
     free((void *)site->env.data);
 }
 
@@ -120,6 +121,7 @@ static void site_keep(struct welcome *site, const struct welcome *welcome)
     *site = *welcome;
     site->site = xstrdup(welcome->site ? welcome->site : "");
     site->work_directory = xstrdup(welcome->work_directory);
+    site->queue = xstrdup(welcome->queue);
     site->env.data = buf_take(&env);
 }
 
@@ -231,6 +233,10 @@ static void on_message(void *context, const struct message *message)
             slot_order(task->slot, ORDER_SIGNAL,
                        (uint32_t)message->signal + message->scope * SIGNAL_SCOPE_STEP);
         break;
+    case MESSAGE_WATCH:
+        if (task)
+            task_watch(task);
+        break;
     case MESSAGE_DROP:
     case MESSAGE_RESULT_ACK:
         if (task)
@@ -256,6 +262,7 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_LOG:
     case MESSAGE_BYE:
     case MESSAGE_NODE_TAKEN:
+    case MESSAGE_WAITING:
     case MESSAGE_STAGE_CALL:
     case MESSAGE_STAGE_REPLY:
         break;

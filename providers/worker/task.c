@@ -41,6 +41,7 @@ static void output_allow(struct worker_task *task, int64_t bytes)
 static void task_free(struct worker_task *task)
 {
     outbox_withdraw(task);
+    left_files_free(&task->left);
     HASH_DEL(task->worker->tasks, task);
     free((void *)task->outcome.detail);
     free(task);
@@ -51,6 +52,7 @@ static void task_end(struct worker_task *task)
 {
     struct worker_process *worker = task->worker;
     assert(task->phase != TASK_ENDED && !task->slot);
+    task_close_outbox(task);
     if (task->transfer)
         transfer_cancel(task->transfer);
     if (task->folder)
@@ -228,6 +230,8 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
     int failure = scratch_mend(worker, &error);
     if (!failure)
         failure = folders_make(task, &error);
+    if (!failure)
+        failure = task_take_outbox(task, &error);
     if (failure) {
         task_refuse(task, failure, error.text);
         return;
@@ -419,6 +423,7 @@ void task_exited(struct worker_task *task, const struct shepherd_notice *end)
     task->slot = NULL;
     captures_finish(task);
     outcome_take(task, end);
+    task_close_outbox(task);
     enum reason reason = task->outcome.reason;
     bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;
     /* A signal that the worker got may have reached the task too, and before the order to stop. */

@@ -72,6 +72,15 @@ enum task_phase {
     TASK_ENDED,
 };
 
+/* Of a task that has submitted jobs. See waiting.c. */
+struct task_watch {
+    bool is_on, is_told, is_waiting;
+    struct watch_window {
+        uint64_t began_ms, cpu_ticks;
+        uint32_t samples, working, asking;
+    } window;
+};
+
 struct worker_task {
     UT_hash_handle hh;
     TAILQ_ENTRY(worker_task) active_link, outbox_link;
@@ -101,6 +110,10 @@ struct worker_task {
     bool is_output_unwanted, is_output_rescued, is_output_lost;
     bool is_in_outbox, is_result_sent;
     struct outcome outcome; /* owns its detail */
+
+    struct outbox_folder *outbox_folder; /* until its command has ended */
+    struct left_files left;              /* what it left there */
+    struct task_watch watch;
 };
 
 TAILQ_HEAD(task_list, worker_task);
@@ -121,6 +134,12 @@ struct slots {
     struct buf order;
     struct rlimit task_files; /* the limit on descriptors, before the worker raised its own */
     uv_signal_t child_signal;
+};
+
+struct watcher {
+    uv_timer_t timer;
+    bool is_sampling;
+    int64_t gap_ms, rest_ms;
 };
 
 struct meter {
@@ -189,6 +208,8 @@ struct worker_process {
     struct outbox outbox;
     struct slots slots;
     struct meter meter;
+    struct watcher watcher;
+    SLIST_HEAD(, outbox_folder) outbox_folders; /* empty, and no task's */
     struct leave leave;
 };
 
@@ -255,6 +276,16 @@ pid_t slot_shepherd(const struct slot *slot);
 /* ---- meter.c ---- */
 
 void meter_watch(struct worker_task *task); /* it has started to run */
+
+/* ---- commands.c, left_files.c and waiting.c: for tasks that submit ---- */
+
+int commands_install(const char *scratch, struct error *error);
+int task_take_outbox(struct worker_task *task, struct error *error);
+const char *task_outbox_path(const struct worker_task *task);
+void task_close_outbox(struct worker_task *task); /* reads it, or fails the task */
+void left_files_free(struct left_files *left);
+void outbox_folders_forget(struct worker_process *worker);
+void task_watch(struct worker_task *task);
 
 /* ---- output.c ---- */
 

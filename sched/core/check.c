@@ -131,14 +131,18 @@ static void jobs_check(const struct core *core)
 /* Returns how many attempts have it as their first node. */
 static uint32_t worker_check(const struct worker *worker)
 {
+    bool may_have_loan = false;
+    uint32_t lenders = 0;
     struct room room = room_of(worker->size, worker->block->queue);
     uint64_t gpus = 0, whole_gpus = 0;
     uint32_t shares = 0, firsts = 0;
     const struct worker_share *share;
     TAILQ_FOREACH(share, &worker->shares, link) {
         bool is_shared = share->attempt->shape->needs.gpu_parts;
+        may_have_loan |= share->attempt->shape->needs.depth;
         assert(share->worker == worker &&
-               !((is_shared ? whole_gpus : gpus) & share->attempt->gpus));
+               (may_have_loan || !((is_shared ? whole_gpus : gpus) & share->attempt->gpus)));
+        lenders += share->attempt->is_waiting;
         whole_gpus |= is_shared ? 0 : share->attempt->gpus;
         room_hold(&room, worker->block->queue, share->attempt, 1);
         gpus |= share->attempt->gpus;
@@ -146,9 +150,10 @@ static uint32_t worker_check(const struct worker *worker)
         firsts += share == share->attempt->shares;
     }
     assert(memcmp(&room, &worker->free, sizeof room) == 0 &&
-           size_holds(room.size, (struct node_size){ 0 }));
+           (may_have_loan || size_holds(room.size, (struct node_size){ 0 })));
+    assert(lenders == worker->lenders);
     for (int gpu = 0; gpu < worker->size.gpus; gpu++)
-        assert(room.gpu_parts[gpu] <= GPU_PARTS);
+        assert(may_have_loan || room.gpu_parts[gpu] <= GPU_PARTS);
     assert(gpus == worker->gpus_taken && shares == worker->tasks_running);
     return firsts;
 }

@@ -335,7 +335,7 @@ static void site_count_block(const struct block *block, int64_t now_ms, struct s
     TAILQ_FOREACH(worker, &block->workers, block_link) {
         info->workers++;
         info->cpus += worker->size.cpus;
-        info->cpus_busy += worker->size.cpus - worker->free.size.cpus;
+        info->cpus_busy += worker_cpus_busy(worker);
     }
 }
 

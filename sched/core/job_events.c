@@ -34,6 +34,8 @@ static struct job *job_create(struct core *core, const struct submission *submis
     job->submitted_ms = submission->submitted_ms;
     job->writer = submission->writer.process;
     job->entry = (struct queue_entry){ .job = job, .task = ALL_TASKS };
+    if (submission->parent.run)
+        job_extras(job)->parent = submission->parent;
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
         job->group = group_of(submission);
@@ -63,6 +65,7 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     core->jobs_being_written++;
     object_add(core, &core->jobs, &job->base);
     job_take_name(core, job, submission->name);
+    job_watch_parent(core, job);
     if (!core->is_restoring)
         slurm_ids_attach(core, job);
     gate_attach(core, job, submission);

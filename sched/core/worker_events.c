@@ -263,6 +263,8 @@ static void worker_catch_up(struct core *core, struct worker *worker,
         if (hello_has(hello, attempt->id)) {
             if (attempt->stop_reason)
                 effect_add_for_attempt(core, EFFECT_STOP, attempt);
+            if (attempt->has_children)
+                effect_add_for_attempt(core, EFFECT_WATCH, attempt);
         } else if (attempt_may_still_start(attempt, core->now_ms)) {
             attempt_send(core, attempt);
         } else {

@@ -222,6 +222,9 @@ static void effect_carry_out(struct service *service, const struct pending_effec
     case EFFECT_SIGNAL:
         order_send(service, effect, MESSAGE_SIGNAL);
         break;
+    case EFFECT_WATCH:
+        order_send(service, effect, MESSAGE_WATCH);
+        break;
     case EFFECT_DROP:
         order_send(service, effect, MESSAGE_DROP);
         break;

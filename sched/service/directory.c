@@ -107,7 +107,7 @@ static bool directory_is(const char *resolved, const char *other, const char *mo
     return is_same;
 }
 
-static const char *variable_of(const struct buf *environment, const char *name_and_equals)
+const char *environment_variable(const struct buf *environment, const char *name_and_equals)
 {
     const char *text = buf_text(environment);
     for (size_t at = 0; at < environment->len; at += strlen(text + at) + 1)
@@ -123,12 +123,13 @@ static const char *variable_of(const struct buf *environment, const char *name_a
 char *writer_starting_directory(const struct service *service, const struct buf *environment,
                                 bool may_be_home)
 {
-    const char *mount_path = service->mount_path, *start = variable_of(environment, "PWD=");
+    const char *mount_path = service->mount_path,
+               *start = environment_variable(environment, "PWD=");
     char *resolved = NULL, home[PATH_MAX];
     size_t size = sizeof home;
     if (!start || *start != '/' || path_resolve_outside(start, mount_path, &resolved))
         return NULL;
-    bool is_home = directory_is(resolved, variable_of(environment, "HOME="), mount_path) ||
+    bool is_home = directory_is(resolved, environment_variable(environment, "HOME="), mount_path) ||
                    (!uv_os_homedir(home, &size) && directory_is(resolved, home, mount_path));
     if (is_home && !may_be_home)
         string_replace(&resolved, NULL);

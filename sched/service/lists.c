@@ -59,7 +59,7 @@ static int file_read(const char *path, struct each_line_file *file)
 }
 
 /* The line at fault is one of the item file, and must not pass for one of the job's. */
-static int items_count(const char *name, struct each_line_file *file, struct error *error)
+int each_line_count(const char *name, struct each_line_file *file, struct error *error)
 {
     struct bytes text = buf_bytes(&file->text), first;
     struct job_spec counted = { 0 };
@@ -85,7 +85,8 @@ int each_line_read(const char *path, const char *mount_path, struct each_line_fi
     file->identity = list_digest(bytes_of(resolved));
     free(resolved);
     file->is_missing = status == -ENOENT;
-    return status ? each_line_fail(error, path, -status) : items_count(basename(path), file, error);
+    return status ? each_line_fail(error, path, -status)
+                  : each_line_count(basename(path), file, error);
 }
 
 /* ---- Comparing ---- */

@@ -98,6 +98,9 @@ struct service {
     /* labels.c */
     struct job_labels *labels; /* by id */
 
+    /* outbox.c */
+    STAILQ_HEAD(, held_result) held_results;
+
     /* resubmitted.c */
     struct resubmitted_file *resubmitted_files; /* by the name of their files */
     struct resubmission *resubmissions;         /* by id */
@@ -193,6 +196,7 @@ struct each_line_file {
 
 int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
                    struct error *error);
+int each_line_count(const char *name, struct each_line_file *file, struct error *error);
 void lists_check(struct service *service, uint64_t run);
 void lists_update(struct service *service, uint32_t job, bool may_drop, service_done_fn *done,
                   void *context);
@@ -222,6 +226,8 @@ bool service_is_in_mount(const struct service *service, const char *directory); 
 bool source_has_directory(const struct service *service, const struct source *source);
 int path_refuse_relative(const char *key, const char *path, struct error *error);
 bool job_spec_has_paths(const struct job_spec *spec); /* for job_paths_check to look at */
+
+const char *environment_variable(const struct buf *environment, const char *name_and_equals);
 
 /* For a program that stands in the mount: where it came from, or NULL. It blocks. Free it. */
 char *writer_starting_directory(const struct service *service, const struct buf *environment,
@@ -278,6 +284,54 @@ void job_report_problem(struct service *service, uint32_t id); /* to `errors`, i
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error);
 int job_remove(struct service *service, const struct job_info *job, struct error *error);
 
+/* ---- parent.c and outbox.c, and what they need of save.c ---- */
+
+/* A task that submits. */
+struct parent_task {
+    struct service *service;
+    struct attempt_id id;
+    int64_t index;
+    uint32_t depth;
+    char *confining_site; /* its own, if that has no shared file system; else NULL */
+    struct cached_launch *cached;
+    struct launch launch;
+    char *item, *cwd;                   /* with its placeholders filled in */
+    struct strings stage_in, stage_out; /* likewise */
+    struct strings batch_names;         /* of the jobs that it submits together */
+    service_done_fn *done;
+    void *context;
+};
+
+/* parent must start as zero. Free it either way. */
+void parent_load(struct service *service, struct attempt_id id, struct parent_task *parent,
+                 service_done_fn *done, void *context);
+void parent_free(struct parent_task *parent);
+
+/* Both are for a parent with a confining_site. The first may be called on any thread. */
+int parent_check_job(const struct parent_task *parent, const struct job_spec *spec,
+                     bool has_own_list, struct error *error);
+int parent_check_dependencies(const struct parent_task *parent, const struct job_spec *spec,
+                              struct error *error);
+
+/* If a task wrote the job, notes which, and takes its worker's additions out of environment. */
+void source_find_parent(const struct service *service, struct source *source,
+                        struct buf *environment);
+
+void outbox_take_result(struct service *service, uint32_t worker, const struct message *result);
+
+/* Calls resume, perhaps at once, when the results that have come so far have reached the core. */
+void outboxes_then(struct service *service, void (*resume)(void *context), void *context);
+
+/* The steps of a job from an outbox. The second blocks; the last cannot fail. */
+struct job_save *save_new(struct service *service, const struct job_file *file);
+int save_examine_left(struct job_save *save, const struct parent_task *parent,
+                      const struct left_files *left, struct error *error);
+int save_bind_left(struct job_save *save, const char *name, const struct pairs *siblings,
+                   struct error *error);
+void save_impose(struct job_save *save);
+const struct left_file *save_left_list(const struct job_save *save); /* or NULL */
+void save_free(struct job_save *save);
+
 /* ---- change.c ---- */
 
 /* Sets one key of a job or of one task. The strings must last until done. */
@@ -300,6 +354,8 @@ extern const struct link_events worker_events;
 extern const struct provider_events block_events;
 
 void workers_resume(struct service *service);
+void worker_take_result(struct service *service, uint32_t worker, struct attempt_id id,
+                        const struct outcome *outcome);
 void workers_close(struct service *service);
 void blocks_resume(struct service *service);
 void blocks_tell_change(struct service *service, uint32_t id); /* that its workers changed */

@@ -66,6 +66,11 @@ struct job_save {
     size_t replaced_bytes; /* the size of the file that it is written over */
     struct buf kept_text;  /* of a list that is refused */
 
+    const struct parent_task
+        *parent;                   /* NULL unless it confines the job, or left it in its outbox */
+    const struct left_files *left; /* that outbox, or NULL */
+    const struct left_file *left_list;
+
     bool has_spec;
     struct job_spec spec;
     int verdict; /* on the text, which is saved whatever this is */
@@ -81,9 +86,8 @@ bool save_has_name(const struct service *service, const char *name)
     return save != NULL;
 }
 
-static void save_end(struct job_save *save, int status, const struct error *error)
+void save_free(struct job_save *save)
 {
-    request_end(&save->request, status, error);
     if (save->has_spec)
         job_spec_free(&save->spec);
     pairs_free(&save->source.changes);
@@ -97,6 +101,12 @@ static void save_end(struct job_save *save, int status, const struct error *erro
     pairs_free(&save->siblings);
     buf_free(&save->kept_text);
     free(save);
+}
+
+static void save_end(struct job_save *save, int status, const struct error *error)
+{
+    request_end(&save->request, status, error);
+    save_free(save);
 }
 
 static void save_refuse(struct job_save *save, int status, const struct error *error)
@@ -121,13 +131,24 @@ static void save_committed(void *context, int status, const struct error *error)
     save_end(save, save->verdict, &save->error);
 }
 
-static void save_propose(struct job_save *save)
+static bool save_is_confined(const struct job_save *save)
+{
+    return save->parent && save->parent->confining_site;
+}
+
+static void save_bind(struct job_save *save, const struct pairs *siblings)
+{
+    if (!save->verdict && save->file_name)
+        save->verdict = dependencies_bind(save->request.service, siblings, &save->spec,
+                                          &save->source.changes, &save->error);
+    if (!save->verdict && save_is_confined(save))
+        save->verdict = parent_check_dependencies(save->parent, &save->spec, &save->error);
+}
+
+static void save_complete_source(struct job_save *save)
 {
     struct service *service = save->request.service;
     struct source *source = &save->source;
-    if (!save->verdict && save->file_name)
-        save->verdict = dependencies_bind(service, &save->siblings, &save->spec, &source->changes,
-                                          &save->error);
     if (save->verdict) {
         char *file_name = xasprintf("%s%s", save->name, suffix_text(source->suffix));
         source->problem = save->problem = problem_text(file_name, &save->error);
@@ -141,8 +162,45 @@ static void save_propose(struct job_save *save)
     }
     source->slurm_id = core_new_slurm_ids(service_edit_core(service),
                                           save->verdict ? 1 : indexes_size(&save->spec.indexes));
-    writes_put_source(store_writes(service->store), source, save_committed, save);
+}
+
+static void save_propose(struct job_save *save)
+{
+    struct service *service = save->request.service;
+    save_bind(save, &save->siblings);
+    save_complete_source(save);
+    writes_put_source(store_writes(service->store), &save->source, save_committed, save);
     service_wake(service);
+}
+
+/* The file of the outbox that the job's list is, or NULL. */
+static const struct left_file *save_find_left_list(const struct job_save *save)
+{
+    const char *path = save->spec.each_line;
+    if (!path || !save->left)
+        return NULL;
+    size_t len = strlen(save->left->folder);
+    if (text_starts(path, save->left->folder) && path[len] == '/')
+        path += len + 1;
+    else if (text_starts(path, "./"))
+        path += 2;
+    for (size_t i = 0; i < save->left->count; i++)
+        if (text_equal(save->left->files[i].name, path))
+            return &save->left->files[i];
+    return NULL;
+}
+
+static void save_confine(struct job_save *save)
+{
+    const char *site = save->parent->confining_site;
+    if (!save->spec.needs.sites.count) {
+        char *quoted = xasprintf(strchr(site, '"') ? "'%s'" : "\"%s\"", site);
+        pairs_set(&save->source.changes, "site", quoted);
+        strings_add(&save->spec.needs.sites, site);
+        free(quoted);
+    }
+    save->verdict =
+        parent_check_job(save->parent, &save->spec, save_find_left_list(save), &save->error);
 }
 
 static void save_parse(struct job_save *save)
@@ -152,6 +210,8 @@ static void save_parse(struct job_save *save)
     if (!save->verdict)
         save->verdict = source_parse_as(&save->source, NULL, true, &save->spec, &save->error);
     save->has_spec = !save->verdict;
+    if (save->has_spec && save_is_confined(save))
+        save_confine(save);
 }
 
 static bool path_is_relative(const char *path)
@@ -191,9 +251,17 @@ static int save_read_list(struct job_save *save)
 {
     const struct service *service = save->request.service;
     struct each_line_file *file = &save->each_line;
-    char *path = path_from(save->cwd, save->spec.each_line, service->mount_path);
-    int status = each_line_read(path, service->mount_path, file, &save->error);
-    free(path);
+    int status;
+    if ((save->left_list = save_find_left_list(save))) {
+        save->source.has_own_list = true;
+        buf_add(&file->text, save->left_list->text.data, save->left_list->text.len);
+        status = each_line_count(save->left_list->name, file, &save->error);
+        file->is_missing = false;
+    } else {
+        char *path = path_from(save->cwd, save->spec.each_line, service->mount_path);
+        status = each_line_read(path, service->mount_path, file, &save->error);
+        free(path);
+    }
     save->error.line = save->spec.each_line_at;
     if (status && !(file->is_missing && job_spec_has_dependencies(&save->spec)))
         return status;
@@ -207,7 +275,7 @@ static void save_work(uv_work_t *work)
     struct job_save *save = CONTAINER_OF(work, struct job_save, work);
     if (!save->has_spec)
         save_parse(save);
-    if (save->has_spec)
+    if (!save->verdict)
         save_choose_directory(save);
     if (!save->verdict && save->spec.each_line)
         save->verdict = save_read_list(save);
@@ -267,13 +335,11 @@ static void save_start(struct job_request *request)
         save_propose(save);
 }
 
-void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
-                      void *context)
+struct job_save *save_new(struct service *service, const struct job_file *file)
 {
     struct job_save *save = xcalloc(1, sizeof *save);
-    save->request = (struct job_request){
-        .service = service, .job = file->id, .start = save_start, .done = done, .context = context
-    };
+    save->request =
+        (struct job_request){ .service = service, .job = file->id, .start = save_start };
     save->name = xstrdup(file->name);
     save->program = xstrdup(file->writer.program);
     save->cwd = xstrdup(file->cwd);
@@ -293,5 +359,59 @@ void service_job_save(struct service *service, const struct job_file *file, serv
         .submitted_as = text_equal(file->file_name, file->name) ? NULL : save->file_name,
     };
     pairs_set_all(&save->source.changes, file->changes);
+    return save;
+}
+
+void service_job_save(struct service *service, const struct job_file *file, service_done_fn *done,
+                      void *context)
+{
+    struct job_save *save = save_new(service, file);
+    save->request.done = done;
+    save->request.context = context;
+    source_find_parent(service, &save->source, &save->environment);
+    save->source.environment = buf_bytes(&save->environment);
     request_add(&save->request);
+}
+
+/* ---- A job from an outbox, which goes to the core and the store at once ---- */
+
+int save_examine_left(struct job_save *save, const struct parent_task *parent,
+                      const struct left_files *left, struct error *error)
+{
+    save->parent = parent;
+    save->left = left;
+    save->source.parent = parent->id;
+    save->source.depth = parent->depth;
+    save_work(&save->work);
+    *error = save->error;
+    return save->verdict;
+}
+
+const struct left_file *save_left_list(const struct job_save *save)
+{
+    return save->left_list;
+}
+
+int save_bind_left(struct job_save *save, const char *name, const struct pairs *siblings,
+                   struct error *error)
+{
+    string_replace(&save->name, name);
+    save->source.name = save->name;
+    save->source.submitted_as = text_equal(save->file_name, name) ? NULL : save->file_name;
+    save_bind(save, siblings);
+    *error = save->error;
+    return save->verdict;
+}
+
+void save_impose(struct job_save *save)
+{
+    struct service *service = save->request.service;
+    struct source *source = &save->source;
+    source->run = run_first(service_new_job_id(service));
+    source->submitted_ms = service_now_ms(service);
+    source->file.mtime_ns = service_wall_ms(service, source->submitted_ms) * MILLISECOND_NS;
+    save_complete_source(save);
+    writes_impose_source(store_writes(service->store), source);
+    source_submit(service, source, &save->spec, &save->each_line);
+    job_report_problem(service, run_job(source->run));
 }

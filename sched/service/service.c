@@ -28,6 +28,7 @@ struct service *service_new(const struct service_options *options)
     core_clock_open(service);
     STAILQ_INIT(&service->commits);
     STAILQ_INIT(&service->waiters);
+    STAILQ_INIT(&service->held_results);
     TAILQ_INIT(&service->launches);
     LIST_INIT(&service->gone_blocks);
     logs_init(service);

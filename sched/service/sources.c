@@ -17,6 +17,8 @@ int source_parse_as(const struct source *source, const struct pairs *task_change
     int status = (is_new ? job_spec_parse : job_spec_parse_stored)(source->suffix, source->text,
                                                                    &changes, spec, error);
     pairs_free(&changes);
+    if (!status)
+        spec->needs.depth = source->depth;
     if (!status && source->item_count)
         job_spec_set_item_count(spec, source->item_count);
     return status;
@@ -53,7 +55,7 @@ static int64_t source_date_ms(const struct service *service, const struct source
 void source_submit(struct service *service, const struct source *source,
                    const struct job_spec *spec, const struct each_line_file *list)
 {
-    char *list_path = !source->problem && spec->each_line
+    char *list_path = !source->problem && spec->each_line && !source->has_own_list
                           ? path_from(source->cwd, spec->each_line, service->mount_path)
                           : NULL;
     struct submission submission = {
@@ -65,6 +67,7 @@ void source_submit(struct service *service, const struct source *source,
         .submitted_ms = source->submitted_ms,
         .slurm_id = source->slurm_id,
         .writer = source->writer,
+        .parent = source->parent,
         .cwd = source->cwd,
         .spec = source->problem ? NULL : spec,
         .problem = source->problem,

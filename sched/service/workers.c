@@ -263,6 +263,7 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
         .worker_timeout_ms = worker.queue_spec->worker_timeout_ms,
         .shared_filesystem = worker.site_spec->shared_filesystem,
         .work_directory = worker.site_spec->work_directory,
+        .queue = service->state_directory,
         .env = welcome_env(service, &worker.queue_spec->env),
     };
     return 0;
@@ -316,22 +317,63 @@ static void worker_output(struct service *service, uint32_t worker, const struct
     commit_expect(service);
 }
 
+void worker_take_result(struct service *service, uint32_t worker, struct attempt_id id,
+                        const struct outcome *outcome)
+{
+    core_attempt_end(service->core, service_now_ms(service), worker, id, outcome);
+    acks_add(service, (struct ack){ MESSAGE_RESULT_ACK, worker, .attempt = id });
+}
+
+static void worker_result(struct service *service, uint32_t worker, const struct message *message)
+{
+    if (message->left.count && message->outcome.reason == REASON_NONE &&
+        worker_is_current(service, worker, message->attempt))
+        outbox_take_result(service, worker, message);
+    else
+        worker_take_result(service, worker, message->attempt, &message->outcome);
+}
+
+struct farewell {
+    struct service *service;
+    uint32_t worker;
+    enum departure how;
+};
+
+static void farewell_take(void *context)
+{
+    struct farewell *farewell = context;
+    if (farewell->service->state != SERVICE_CLOSED)
+        worker_gone(farewell->service, farewell->worker, farewell->how);
+    free(farewell);
+}
+
+/* A result of its may still be held back. Meanwhile it must get no more tasks. */
+static void worker_bye(struct service *service, uint32_t worker, enum departure how)
+{
+    struct farewell *farewell = xmalloc(sizeof *farewell);
+    *farewell = (struct farewell){ service, worker, how };
+    absence_end(service, worker);
+    if (!STAILQ_EMPTY(&service->held_results))
+        core_worker_away(service->core, service_now_ms(service), worker);
+    outboxes_then(service, farewell_take, farewell);
+}
+
 static void worker_message(void *context, uint32_t worker, const struct message *message)
 {
     struct service *service = context;
     if (message->kind == MESSAGE_OUTPUT) {
         worker_output(service, worker, message);
     } else if (message->kind == MESSAGE_RESULT) {
-        core_attempt_end(service->core, service_now_ms(service), worker, message->attempt,
-                         &message->outcome);
-        acks_add(service, (struct ack){ MESSAGE_RESULT_ACK, worker, .attempt = message->attempt });
+        worker_result(service, worker, message);
+    } else if (message->kind == MESSAGE_WAITING) {
+        core_attempt_waits(service->core, service_now_ms(service), worker, message->attempt,
+                           message->is_waiting);
     } else if (message->kind == MESSAGE_LOG) {
         worker_log_add(service, worker, message->text);
     } else if (message->kind == MESSAGE_NODE_TAKEN) {
         worker_tell_node_taken(service, worker, message->text);
     } else if (message->kind == MESSAGE_BYE) {
-        absence_end(service, worker);
-        worker_gone(service, worker, message->departure);
+        worker_bye(service, worker, message->departure);
     }
     service_wake(service);
 }
@@ -354,9 +396,16 @@ static void link_synced(void *context, int status, const struct error *error)
         service->link_ops->synced(service->link);
 }
 
+static void link_await_sync(void *context)
+{
+    struct service *service = context;
+    if (service->state != SERVICE_CLOSED)
+        commit_await_sync(service, link_synced, service);
+}
+
 static void link_sync(void *service)
 {
-    commit_await_sync(service, link_synced, service);
+    outboxes_then(service, link_await_sync, service);
 }
 
 static void link_notice(void *service, const char *sentence)

@@ -189,6 +189,25 @@ void writes_put_changes(struct writes *writes, uint64_t run, uint32_t task,
     *VEC_PUSH(&writes->proposals) = (struct proposal){ done, context };
 }
 
+static void imposed_source_put(struct journal *journal, const struct store_write *write,
+                               struct bytes facts)
+{
+    source_put(journal, write, facts);
+    if (!write->source->changes.count)
+        return;
+    struct buf changes = { 0 };
+    changed_keys_encode(write->source, &changes);
+    changes_put(journal, &(struct store_write){ .id = { write->source->run, ALL_TASKS, 0 } },
+                buf_bytes(&changes));
+    buf_free(&changes);
+}
+
+void writes_impose_source(struct writes *writes, struct source *source)
+{
+    source_facts_encode(source, &writes->bytes);
+    writes_add(writes, (struct store_write){ imposed_source_put, .source = source });
+}
+
 void writes_drop_proposals(struct writes *writes)
 {
     if (!writes->proposals.count)

@@ -216,6 +216,9 @@ static void failure_clause(struct buf *out, struct task task)
     case REASON_STAGE:
         buf_puts(out, "its files could not be staged");
         break;
+    case REASON_OUTBOX:
+        buf_puts(out, "a file in its outbox was refused, so none was submitted");
+        break;
     case REASON_LOST:
         loss_clause(out, task);
         break;
@@ -437,6 +440,8 @@ static void explain_attempt(const struct attempt *attempt, int64_t now_ms, const
     say(out, "%s has been running for %s on %s: worker %" PRIu32 ", block %" PRIu32 ", site %s",
         subject, duration_word(now_ms - attempt->started_ms).text, worker->host->name,
         worker->base.id, worker->block->base.id, worker->block->site->name);
+    if (attempt->is_waiting)
+        say(out, "it has submitted jobs and is idle, so they may use its cpus");
     if (attempt->walltime_ms < asked_ms)
         say(out, "its walltime of %s was trimmed to %s to fit its block",
             duration_word(asked_ms).text, duration_word(attempt->walltime_ms).text);

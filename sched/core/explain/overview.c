@@ -7,7 +7,7 @@ static void summary_count_worker(struct summary *summary, const struct worker *w
     if (worker->lost_ms)
         return;
     summary->cpus += worker->size.cpus;
-    summary->cpus_busy += worker->size.cpus - worker->free.size.cpus;
+    summary->cpus_busy += worker_cpus_busy(worker);
 }
 
 void core_summary(const struct core *core, struct summary *summary)

@@ -365,8 +365,8 @@ static void explain_living_worker(const struct core *core, int64_t now_ms,
 {
     if (worker->tasks_running)
         say(out, "it is running %" PRIu32 " task%s, on %d of its %d cpu%s", worker->tasks_running,
-            plural(worker->tasks_running), worker->size.cpus - worker->free.size.cpus,
-            worker->size.cpus, plural(worker->size.cpus));
+            plural(worker->tasks_running), worker_cpus_busy(worker), worker->size.cpus,
+            plural(worker->size.cpus));
     else
         say(out, "it is idle");
     if (worker->reservation)

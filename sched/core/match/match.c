@@ -51,7 +51,8 @@ static uint64_t worker_free_gpus(const struct worker *worker, const struct needs
         return UINT64_C(1) << shared;
     uint64_t all =
         worker->size.gpus >= MAX_GPUS ? UINT64_MAX : (UINT64_C(1) << worker->size.gpus) - 1;
-    return all & ~worker->gpus_taken;
+    uint64_t free_gpus = all & ~worker->gpus_taken;
+    return worker->lenders && __builtin_popcountll(free_gpus) < needs->size.gpus ? all : free_gpus;
 }
 
 static uint64_t lowest_bits(uint64_t bits, int count)
@@ -125,14 +126,19 @@ static bool worker_choose(struct core *core, struct worker *worker, struct place
     return false;
 }
 
+static bool worker_has_cpus(const struct worker *worker)
+{
+    return worker->free.size.cpus > 0 || worker->lenders;
+}
+
 static void worker_fill(struct core *core, struct worker *worker, struct placement *placement)
 {
     worker->wakeups++;
     reservation_review(core, worker);
-    while (worker->free.size.cpus > 0 && worker_choose(core, worker, placement))
+    while (worker_has_cpus(worker) && worker_choose(core, worker, placement))
         attempt_start(core, placement->entry, placement->workers.items, placement->gpus);
     worker->sequence = core->sequence;
-    worker_move_to(worker, worker->free.size.cpus > 0 ? &core->asleep : NULL);
+    worker_move_to(worker, worker_has_cpus(worker) ? &core->asleep : NULL);
 }
 
 /* Wakes the sleepers that fit it until it is placed. A woken one goes to the list's end. */

@@ -164,4 +164,13 @@ uint32_t entry_task_for(const struct queue_entry *entry, const struct worker *wo
                         int64_t now_ms);
 void fault_note_start(struct core *core, const struct attempt *attempt);
 
+/* loan.c */
+enum loan {
+    LOAN_NONE,
+    LOAN_CPUS, /* a task of the shape fits, with the cpus of tasks that wait */
+    LOAN_ALL,  /* all of the worker's tasks wait, so it may run as on an empty one */
+};
+
+enum loan worker_loan(const struct worker *worker, const struct shape *shape);
+
 #endif

@@ -254,11 +254,13 @@ struct veto veto_share(const struct worker *worker, const struct queue_entry *en
     }
     if (veto.cause)
         return veto;
+    enum loan loan = worker_loan(worker, entry->shape);
     int64_t task_limit = site_task_limit(site);
-    if (task_limit && site->tasks_running >= task_limit)
+    if (task_limit && site->tasks_running >= task_limit && loan != LOAN_ALL)
         return (struct veto){ VETO_THROTTLE, "tasks", 1, task_limit };
-    veto = veto_room(&worker->free, worker->block->queue, entry->shape);
-    if (!veto.cause && !reservation_allows(worker, entry->shape, now_ms))
+    if (!loan)
+        veto = veto_room(&worker->free, worker->block->queue, entry->shape);
+    if (!loan && !veto.cause && !reservation_allows(worker, entry->shape, now_ms))
         veto.cause = VETO_RESERVED;
     if (!veto.cause && worker->shortage.until_ms &&
         worker->tasks_running >= worker->shortage.most_tasks)

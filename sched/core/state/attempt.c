@@ -72,9 +72,13 @@ void share_release(struct core *core, struct worker_share *share)
         return;
     TAILQ_REMOVE(&worker->shares, share, link);
     room_hold(&worker->free, worker->block->queue, share->attempt, -1);
-    uint64_t gpus = share->attempt->gpus;
-    if (gpus && !worker->free.gpu_parts[__builtin_ctzll(gpus)]) /* else others still share it */
-        worker->gpus_taken &= ~gpus;
+    if (share->attempt->gpus) { /* others may share them, or have lent them */
+        worker->gpus_taken = 0;
+        const struct worker_share *other;
+        TAILQ_FOREACH(other, &worker->shares, link)
+            worker->gpus_taken |= other->attempt->gpus;
+    }
+    worker->lenders -= share->attempt->is_waiting;
     worker->tasks_running--;
     if (share->attempt->shares[0].worker)
         edit_attempt(core, share->attempt);
@@ -149,6 +153,19 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->start.slurm_id = slurm_id_of(job, attempt->id.task);
     effect->start.slurm_array_id = job->slurm_id;
     effect->start.hosts = attempt_hosts(core, attempt);
+}
+
+/* If the task that submitted the job still runs, its worker is to tell when it waits. */
+void job_watch_parent(struct core *core, const struct job *job)
+{
+    if (!job->extras || !job->extras->parent.run)
+        return;
+    struct attempt *parent = attempt_find(core, job->extras->parent.run, job->extras->parent.task);
+    if (!parent || parent->id.number != job->extras->parent.number)
+        return;
+    parent->has_children = true;
+    if (parent->shares[0].worker->is_connected)
+        effect_add_for_attempt(core, EFFECT_WATCH, parent);
 }
 
 /* The attempt stays until its worker answers. What the user asked for overrides a fault. */

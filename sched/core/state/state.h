@@ -228,6 +228,7 @@ struct id_entry {
 /* What few jobs have, kept apart so that a plain queued job stays small. */
 struct extras {
     struct job *previous;
+    struct attempt_id parent; /* that submitted it, or zero */
     char *problem;
     bool lacks_state; /* damage, or a file that is now refused, has left its tasks unknown */
     char *damage; /* a sentence on what damage to the state directory cost it; see records/load.c */
@@ -361,8 +362,9 @@ struct attempt {
         uint64_t gpus;
         enum stop_reason stop_reason;
     });
-    bool keeps_block;             /* its block is kept for it */
-    struct worker_share shares[]; /* one a node; the command runs on the first */
+    bool keeps_block;              /* its block is kept for it */
+    bool has_children, is_waiting; /* it has submitted jobs; and is now idle. See match/loan.c. */
+    struct worker_share shares[];  /* one a node; the command runs on the first */
 };
 
 #define ATTEMPT_KEY_BYTES offsetof(struct attempt_id, number)
@@ -417,6 +419,7 @@ struct worker {
     uint64_t gpus_taken;
     TAILQ_HEAD(, worker_share) shares;
     uint32_t tasks_running;
+    uint32_t lenders; /* those of its tasks that wait for jobs of their own */
     uint64_t wakeups;
     uint64_t sequence; /* the queue's, when it last found nothing */
     struct reservation *reservation;
@@ -918,6 +921,7 @@ struct attempt *attempt_add(struct core *core, struct job *job, const struct att
                             struct shape *shape, struct worker *const *workers);
 void attempt_remove(struct core *core, struct attempt *attempt);
 void attempt_send(struct core *core, const struct attempt *attempt);
+void job_watch_parent(struct core *core, const struct job *job);
 void attempt_stop(struct core *core, struct attempt *attempt, enum stop_reason stop_reason);
 bool is_own_ending(enum reason reason);
 struct task task_after_attempt(const struct attempt *attempt, const struct outcome *outcome);
@@ -933,6 +937,7 @@ void attempt_undo(struct core *core, struct attempt *attempt);
 void worker_move_to(struct worker *worker, struct worker_list *list);
 void worker_wake(struct core *core, struct worker *worker);
 enum worker_state worker_state(const struct worker *worker);
+int worker_cpus_busy(const struct worker *worker);
 struct worker *worker_with_token(const struct core *core, uint64_t token);
 struct worker *worker_add(struct core *core, uint32_t id, const struct worker_record *record);
 void worker_forget(struct core *core, struct worker *worker);

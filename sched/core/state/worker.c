@@ -25,6 +25,12 @@ void worker_wake(struct core *core, struct worker *worker)
         worker_move_to(worker, &core->awake);
 }
 
+/* A cpu that is lent counts once. */
+int worker_cpus_busy(const struct worker *worker)
+{
+    return worker->size.cpus - MAX(worker->free.size.cpus, 0);
+}
+
 #define MAX_LOST_WORKERS 100
 
 enum worker_state worker_state(const struct worker *worker)

@@ -1,0 +1,58 @@
+/* Tasks that submit jobs: which task is a job's parent, and whether it now waits for them. */
+#include "sched/core/state/state.h"
+
+bool core_find_attempt(const struct core *core, const char *name, int64_t index,
+                       struct attempt_id *id)
+{
+    const struct job *job = job_named(core, name);
+    uint32_t task = 0;
+    if (!job || (job->array && !indexes_find(tasks_indexes(job), index, &task)))
+        return false;
+    const struct attempt *attempt = attempt_find(core, job->run, task);
+    if (attempt)
+        *id = attempt->id;
+    return attempt;
+}
+
+bool core_parent(const struct core *core, struct attempt_id id, struct parent_info *info)
+{
+    const struct attempt *attempt = attempt_find(core, id.run, id.task);
+    if (!attempt || attempt->id.number != id.number)
+        return false;
+    const struct block *block = attempt->shares[0].worker->block;
+    *info = (struct parent_info){
+        .index = indexes_at(tasks_indexes(attempt->job), id.task),
+        .depth = attempt->shape->needs.depth,
+        .site = block->site->name,
+        .has_shared_filesystem = block->settings->spec.shared_filesystem,
+    };
+    return true;
+}
+
+/* A job is made after its parent, so the ids fall on the way up. */
+bool core_job_descends(const struct core *core, uint32_t id, uint32_t ancestor)
+{
+    while (id > ancestor) {
+        const struct job *job = object_find(&core->jobs, id);
+        uint32_t parent = job && job->extras ? run_job(job->extras->parent.run) : 0;
+        id = parent < id ? parent : 0;
+    }
+    return id == ancestor;
+}
+
+void core_attempt_waits(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
+                        bool is_waiting)
+{
+    core_begin_event(core, now_ms);
+    struct attempt *attempt = attempt_on_worker(core, worker, id);
+    if (!attempt || attempt->is_waiting == is_waiting)
+        return;
+    attempt->is_waiting = is_waiting;
+    for (int node = 0; node < attempt->shape->needs.nodes; node++) {
+        struct worker *holder = attempt->shares[node].worker;
+        if (!holder)
+            continue;
+        holder->lenders += is_waiting ? 1 : -1;
+        worker_wake(core, holder);
+    }
+}
