@@ -1,14 +1,19 @@
 /* Decides which variables a task inherits, and from whom. */
+#include "pilotfs/system.h"
 #include "providers/worker/recipe.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define BEFORE_SETUP "PILOTFS_BEFORE_SETUP"
+#define AT_SUBMIT "PILOTFS_AT_SUBMIT"
+#define LOGIN_SECONDS 8
 
 /* In these lists a name ends with '=', and anything else is the start of names. */
 
@@ -43,8 +48,9 @@ static const char *const of_the_node[] = {
 
 /* These describe one process or task, so they are never inherited. */
 static const char *const of_a_process[] = {
-    "_=",         "PILOTFS_ITEM=", "PILOTFS_SRUN",       "PILOTFS_THREADS_PER_CORE=",
-    BEFORE_SETUP, GRANT_VARIABLE,  PROGRAM_VARIABLE "=", "PILOTFS_SCRIPT_HOST=",
+    "_=",           "PILOTFS_ITEM=",    "PILOTFS_SRUN",         "PILOTFS_THREADS_PER_CORE=",
+    BEFORE_SETUP,   GRANT_VARIABLE,     "PILOTFS_SCRIPT_HOST=", AT_SUBMIT,
+    CORES_VARIABLE, BLOCK_JOB_VARIABLE, USERS_BASH_ENV,         PROGRAM_VARIABLE "=",
     NULL,
 };
 
@@ -76,7 +82,43 @@ static const char *const of_the_pilot[] = {
     "SLURM_OPEN_MODE=",
     "SLURM_UMASK=",
     "SLURM_JOB_CPUS_PER_NODE_PACK",
+    "SLURM_MEM_PER_",
+    "SLURM_JOB_GPUS=",
+    "SLURM_JOB_DEPENDENCY=",
+    "SLURM_ARRAY_",
+    "SLURM_RESTART_COUNT=",
+    "SLURM_THREADS_PER_CORE=",
+    "SLURM_HINT=",
+    "SLURM_GPU_BIND=",
+    "SLURM_OVERCOMMIT=",
+    "SLURMD_TRES_",
+    "SRUN_DEBUG=",
     NULL,
+};
+
+/* Settings for srun, which sbatch passes on, and which no job or step sets by itself. */
+static const char *const for_any_srun[] = {
+    "SLURM_MPI_TYPE=",    "SLURM_PMIX_",
+    "SLURM_PMI_",         "SLURM_EXACT=",
+    "SLURM_WHOLE=",       "SLURM_WAIT=",
+    "SLURM_PROLOG=",      "SLURM_EPILOG=",
+    "SLURM_TASK_PROLOG=", "SLURM_TASK_EPILOG=",
+    "SLURM_TIME_FORMAT=", "SLURM_UNBUFFEREDIO=",
+    "SLURM_GRES_FLAGS=",  NULL,
+};
+
+/* Likewise, but a writer that is itself in a job may have these from that. */
+static const char *const for_a_first_srun[] = {
+    "SLURM_CPU_BIND=",         "SLURM_HINT=",       "SLURM_CPU_FREQ_REQ=", "SLURM_MEM_BIND=",
+    "SLURM_GPU_BIND=",         "SLURM_GPU_FREQ=",   "SLURM_DISTRIBUTION=", "SLURM_OVERLAP=",
+    "SLURM_KILL_BAD_EXIT=",    "SLURM_LABELIO=",    "SLURM_NETWORK=",      "SLURM_OVERCOMMIT=",
+    "SLURM_THREADS_PER_CORE=", "SLURM_EXPORT_ENV=", "SLURM_OPEN_MODE=",    NULL,
+};
+
+/* The names that centres are known to give a job's scratch folders. */
+static const char *const of_scratch[] = {
+    "TMPDIR=",    "SLURM_TMPDIR=", "LOCAL_SCRATCH=", "SNIC_TMP=",
+    "PBS_JOBFS=", "LSCRATCH=",     "L_SCRATCH_JOB=", NULL,
 };
 
 static bool is_among(const char *entry, const char *const *starts)
@@ -156,7 +198,8 @@ static bool is_shell_state(const char *entry)
     return is_among(entry, names) || is_among(entry, of_a_process);
 }
 
-static void setup_compare(struct inherited_env *inherited, const char *description)
+/* Lists what has been set or changed since the description was made, and what has been unset. */
+static void description_compare(const char *description, struct words *set, struct strings *unset)
 {
     struct strings before = { 0 };
     char *text = xstrdup(description);
@@ -165,18 +208,86 @@ static void setup_compare(struct inherited_env *inherited, const char *descripti
             continue;
         strings_add(&before, entry);
         entry[name_len(entry)] = '\0';
-        if (!getenv(entry))
-            strings_add(&inherited->unset, entry);
+        if (unset && !getenv(entry))
+            strings_add(unset, entry);
     }
     for (char **entry = environ; *entry; entry++) {
         char *now = entry_describe(*entry);
         if (!strings_has(&before, now) && !is_shell_state(*entry))
-            *VEC_PUSH(&inherited->setup) = *entry;
+            *VEC_PUSH(set) = *entry;
         free(now);
     }
     strings_free(&before);
     free(text);
 }
+
+/* ---- What the centre sets in a job ---- */
+
+static bool path_names_job(const char *path)
+{
+    const char *id = getenv("SLURM_JOB_ID") ?: getenv("PBS_JOBID") ?: getenv("LSB_JOBID") ?: getenv("JOB_ID") ?: "";
+    size_t len = strspn(id, "0123456789");
+    const char *name = basename(path);
+    for (const char *at = name; len && *at; at++)
+        if (strncmp(at, id, len) == 0 && !isdigit(at[len]) && (at == name || !isdigit(at[-1])))
+            return true;
+    return false;
+}
+
+/* A task's folder within it is removed, so a name such as SCRATCH, which may last, is not enough.
+ */
+static bool is_scratch_folder(const char *name, const char *path, const char *entry,
+                              bool is_centres)
+{
+    bool is_named = strstr(name, "TMP") || strstr(name, "TEMPDIR") || text_equal(name, "TEMP") ||
+                    strstr(name, "JOBFS") || (strstr(name, "SCRATCH") && strstr(name, "LOCAL"));
+    bool is_jobs =
+        path_names_job(path) && (strstr(name, "SCRATCH") || !is_among(entry, of_the_node));
+    if (text_equal(name, "TMPDIR")) /* which every node has, and most tasks do not use */
+        is_named = is_jobs = path_names_job(path) || (is_centres && !text_equal(path, "/tmp"));
+    else if (is_among(entry, of_scratch))
+        is_named = true;
+    else if (!is_centres)
+        return false;
+    struct stat facts;
+    return (is_named || is_jobs) && *path == '/' && stat(path, &facts) == 0 &&
+           S_ISDIR(facts.st_mode) && access(path, W_OK) == 0;
+}
+
+/*
+ * A batch system that passes on the submitter's variables passes their description too. With any
+ * other, a variable may be the centre's or only a login's, so the writer's wins.
+ */
+static void centre_detect(struct inherited_env *inherited)
+{
+    static const char *const of_the_submitter[] = { "PILOTFS_", "SBATCH_", "HOME=", NULL };
+    const char *description = getenv(AT_SUBMIT);
+    struct words changed = { 0 };
+    if (description && *description && getenv(GRANT_VARIABLE))
+        description_compare(description, &changed, NULL);
+    VEC_FOREACH(entry, &inherited->all) {
+        if (env_get(&inherited->setup, *entry) || is_among(*entry, of_the_submitter) ||
+            is_shell_state(*entry))
+            continue;
+        char *name = xstrndup(*entry, name_len(*entry));
+        const char *value = *entry + strlen(name) + 1;
+        bool is_centres = env_get(&changed, name);
+        bool is_folder = is_scratch_folder(name, value, *entry, is_centres);
+        if (is_folder)
+            pairs_set(&inherited->folders, name, value);
+        /* A search path that the centre has added to is still mostly the submitter's. */
+        if (is_folder || (is_centres && !strstr(*entry, "PATH=")))
+            *VEC_PUSH(&inherited->centre) = *entry;
+        else if (is_centres || (!description && getenv(GRANT_VARIABLE)))
+            *VEC_PUSH(&inherited->spare) = *entry;
+        free(name);
+    }
+    free(changed.items);
+    VEC_FOREACH(entry, &inherited->centre)
+        env_put(&inherited->node, *entry);
+}
+
+/* ---- What a worker's tasks inherit from it ---- */
 
 void inherited_env_init(struct inherited_env *inherited, const char *home)
 {
@@ -190,7 +301,11 @@ void inherited_env_init(struct inherited_env *inherited, const char *home)
     }
     const char *description = getenv(BEFORE_SETUP);
     if (description)
-        setup_compare(inherited, description);
+        description_compare(description, &inherited->setup, &inherited->unset);
+    if (is_in_batch_job() || getenv(GRANT_VARIABLE))
+        centre_detect(inherited);
+    if (getenv("SLURM_JOB_ID"))
+        inherited->real_srun = path_find_program(SRUN_NAME, false);
     if (home && !getenv("HOME"))
         *VEC_PUSH(&inherited->all) = inherited->home = xasprintf("HOME=%s", home);
 }
@@ -198,6 +313,11 @@ void inherited_env_init(struct inherited_env *inherited, const char *home)
 void inherited_env_free(struct inherited_env *inherited)
 {
     free(inherited->home);
+    free(inherited->real_srun);
+    free(inherited->centre.items);
+    free(inherited->spare.items);
+    pairs_free(&inherited->folders);
+    strings_free(&inherited->login);
     free(inherited->all.items);
     free(inherited->node.items);
     free(inherited->setup.items);
@@ -224,17 +344,50 @@ static bool is_named_in(const struct strings *names, const char *entry)
     return false;
 }
 
-static void writer_add(struct words *env, const struct launch *launch, bool gives_all)
+/* ---- What a task inherits from its writer ---- */
+
+static const char *writer_value(const struct launch *launch, const char *start)
 {
     struct bytes rest = launch->writer_env;
+    for (const char *entry; (entry = entry_next(&rest));)
+        if (*entry == *start && text_starts(entry, start))
+            return entry + strlen(start);
+    return NULL;
+}
+
+/* A writer that is a task has its worker's BASH_ENV, in place of its own. */
+static void bash_start_restore(struct words *env, const struct launch *launch)
+{
+    const char *theirs = writer_value(launch, USERS_BASH_ENV "=");
+    if (!theirs || !strstr(env_get(env, "BASH_ENV") ?: "", BASH_START_FILE))
+        return;
+    env_drop(env, "BASH_ENV");
+    if (*theirs)
+        env_put(env, theirs - strlen("BASH_ENV=")); /* with which the longer name ends */
+}
+
+static void writer_add(struct words *env, const struct inherited_env *inherited,
+                       const struct launch *launch, bool gives_all)
+{
+    struct bytes rest = launch->writer_env;
+    bool gives_settings = gives_all || launch->spec->sbatch.wanted;
     for (const char *entry; (entry = entry_next(&rest));) {
-        if (!strchr(entry, '=') || is_among(entry, of_the_node) || is_among(entry, of_a_process))
+        if (*entry == '=' || !strchr(entry, '=') || is_among(entry, of_a_process))
             continue;
-        if (gives_all)
+        if (is_among(entry, of_the_node)) {
+            if (gives_settings &&
+                (is_among(entry, for_any_srun) ||
+                 (is_among(entry, for_a_first_srun) && !writer_value(launch, "SLURM_JOB_ID="))))
+                env_put(env, entry);
+        } else if (env_get(&inherited->centre, entry)) {
+            continue;
+        } else if (gives_all) {
             *VEC_PUSH(env) = entry;
-        else if (is_named_in(&launch->spec->inherit_only, entry))
+        } else if (is_named_in(&launch->spec->inherit_only, entry)) {
             env_put(env, entry);
+        }
     }
+    bash_start_restore(env, launch);
 }
 
 bool environment_takes_from_writer(const struct welcome *site, const struct launch *launch,
@@ -248,15 +401,49 @@ bool environment_takes_from_writer(const struct welcome *site, const struct laun
     return is_passed;
 }
 
-void environment_inherit(struct words *env, const struct inherited_env *inherited,
+/* As Slurm does, it asks a login shell. That holds the worker up, but only once. */
+static void login_read(struct inherited_env *inherited)
+{
+    char *answer = shell_answer(
+        "env -i HOME=\"${HOME:-$(echo ~)}\" USER=\"$(id -un)\" LOGNAME=\"$(id -un)\" "
+        "SHELL=\"${SHELL:-/bin/bash}\" bash -lc 'printf \"\\0\"; env -0' | tr '\\0' '\\1'",
+        LOGIN_SECONDS);
+    char *rest = answer;
+    strsep(&rest, "\1"); /* what the profile printed */
+    for (char *entry; (entry = strsep(&rest, "\1"));)
+        if (strchr(entry, '=') && !is_shell_state(entry))
+            strings_add(&inherited->login, entry);
+    if (!inherited->login.count)
+        strings_add(&inherited->login, "PATH=" SYSTEM_PATH);
+    free(answer);
+}
+
+static void missing_add(struct words *env, const char *const *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!env_get(env, entries[i]))
+            *VEC_PUSH(env) = entries[i];
+}
+
+void environment_inherit(struct words *env, struct inherited_env *inherited,
                          const struct welcome *site, const struct launch *launch)
 {
-    bool from_writer =
-        site->shared_filesystem && launch->spec->inherit_env && launch->writer_env.len;
-    const struct words *own = from_writer ? &inherited->node : &inherited->all;
+    const struct job_spec *spec = launch->spec;
+    bool from_writer = site->shared_filesystem && spec->inherit_env && launch->writer_env.len;
+    /* The worker's own variables may be the mount's, which --export is there to keep out. */
+    const char *exports =
+        spec->inherit_env ? NULL : slurm_options_value(&spec->sbatch.options, "export");
+    const struct words *own = from_writer || exports ? &inherited->node : &inherited->all;
     VEC_FOREACH(entry, own)
         *VEC_PUSH(env) = *entry;
-    writer_add(env, launch, from_writer);
+    writer_add(env, inherited, launch, from_writer);
+    if (exports && strcasecmp(exports, "NIL") != 0) {
+        if (!inherited->login.count)
+            login_read(inherited);
+        missing_add(env, (const char *const *)inherited->login.items, inherited->login.count);
+    }
+    if (own == &inherited->node)
+        missing_add(env, inherited->spare.items, inherited->spare.count);
     VEC_FOREACH(name, &inherited->unset)
         env_drop(env, *name);
     VEC_FOREACH(entry, &inherited->setup)

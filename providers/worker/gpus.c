@@ -8,9 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Intel's runtime takes an empty list for all devices, and passes over one that is not there. */
-#define NO_INTEL_GPU "9999"
-
 /* ---- Devices ---- */
 
 static size_t paths_count(const char *pattern, bool (*counts)(const char *path))
@@ -116,6 +113,12 @@ void gpus_detect(struct granted_gpus *gpus)
         strings_free(&gpus->names);
         positions_add(&gpus->names, count);
     }
+    names_add(&gpus->numbers, node_wide ?: "");
+    if (gpus->numbers.count != count) {
+        strings_free(&gpus->numbers);
+        VEC_FOREACH(name, &gpus->names)
+            strings_add(&gpus->numbers, *name);
+    }
     gpus->is_denied = !count && is_told && is_in_batch_job();
 }
 
@@ -150,23 +153,17 @@ void gpus_select(const struct granted_gpus *gpus, uint64_t mask, struct strings 
     buf_free(&positions);
 }
 
-int rank_main(const char *mask_text, char **program)
+char *gpus_slurm_entry(const struct granted_gpus *gpus, uint64_t mask)
 {
-    uint64_t mask = strtoull(mask_text, NULL, 10);
-    const char *first_node = strchr(getenv(SRUN_GPUS_VARIABLE) ?: "", ' ');
-    struct granted_gpus gpus;
-    struct strings entries = { 0 };
-    gpus_detect(&gpus);
-    /* A Slurm that does not manage GPUs sets no list. */
-    if (!gpus.names.count && first_node)
-        names_add(&gpus.names, first_node);
-    bool is_covered = gpus_cover(&gpus, mask);
-    if (is_covered)
-        gpus_select(&gpus, mask, &entries);
-    else
-        fputs(SRUN_NAME ": error: Slurm gave this rank too few of the block's GPUs\n", stderr);
-    VEC_FOREACH(entry, &entries)
-        putenv(*entry);
-    unsetenv("GPU_DEVICE_ORDINAL");
-    _exit(is_covered ? srun_exec(program) : 1);
+    struct buf entry = { 0 };
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++) {
+        if (!(mask >> gpu & 1))
+            continue;
+        buf_puts(&entry, entry.len ? "," : "SLURM_JOB_GPUS=");
+        if (gpu < gpus->numbers.count)
+            buf_puts(&entry, gpus->numbers.items[gpu]);
+        else
+            buf_printf(&entry, "%u", gpu);
+    }
+    return entry.len ? buf_take(&entry) : xstrdup("SLURM_JOB_GPUS=");
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 #include <uv.h>
@@ -173,9 +174,6 @@ static int64_t granted_memory_bytes(const char *host, int cpus)
 
 /* ---- The node ---- */
 
-/* The set is large enough for any machine, which a plain cpu_set_t is not. */
-typedef cpu_set_t large_cpu_set[16];
-
 /* A core goes by the first of its threads. */
 static int64_t cores_count(const cpu_set_t *threads)
 {
@@ -203,6 +201,33 @@ static int64_t cpus_detect(const char *host, bool is_whole)
         return 1;
     int64_t cpus = limit_min(CPU_COUNT_S(sizeof threads, threads), cgroup_limit(group_cpus));
     return granted ? MIN(cpus, MAX(granted, cores_count(threads))) : cpus;
+}
+
+/*
+ * Whether no other job can have the threads that the worker may run on. If those are all of the
+ * machine's, a grant of as many cpus as it has cores may be only half of them.
+ */
+static bool threads_are_own(const struct worker_node *node, const struct node_options *options,
+                            const cpu_set_t *threads)
+{
+    int64_t granted = options->cpus ?: granted_cpus(node->host);
+    int64_t count = CPU_COUNT_S(sizeof(large_cpu_set), threads);
+    if (options->is_whole || grant_number("alone", NULL))
+        return true;
+    if (count < node->cpus_online)
+        return granted >= cores_count(threads);
+    return granted * (number_of(getenv("PILOTFS_THREADS_PER_CORE")) ?: 1) >= count;
+}
+
+static void own_threads_detect(struct worker_node *node, const struct node_options *options)
+{
+    large_cpu_set threads = { 0 };
+    if (!getenv(GRANT_VARIABLE) || sched_getaffinity(0, sizeof threads, threads) < 0 ||
+        !threads_are_own(node, options, threads))
+        return;
+    for (size_t cpu = 0; cpu < sizeof threads * CHAR_BIT; cpu++)
+        if (CPU_ISSET_S(cpu, sizeof threads, threads))
+            *VEC_PUSH(&node->own_threads) = (int)cpu;
 }
 
 /* A static build knows only the users of /etc/passwd, and the system's getent knows the rest. */
@@ -234,6 +259,8 @@ void node_detect(struct worker_node *node, const struct node_options *options)
                                   .arch = xstrdup(system.machine),
                                   .cpus_online = (unsigned)sysconf(_SC_NPROCESSORS_ONLN) };
     account_detect(node);
+    umask(node->umask = umask(0));
+    own_threads_detect(node, options);
     int64_t cpus = options->cpus ? options->cpus : cpus_detect(node->host, options->is_whole);
     node->size.cpus = (int)MIN(cpus, INT_MAX);
     node->size.memory_bytes =
@@ -251,4 +278,6 @@ void node_free(struct worker_node *node)
     free(node->user);
     free(node->home);
     strings_free(&node->gpus.names);
+    strings_free(&node->gpus.numbers);
+    free(node->own_threads.items);
 }

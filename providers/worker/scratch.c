@@ -65,16 +65,52 @@ static int scratch_reclaim(const char *scratch, struct error *error)
     return is_there ? 0 : folder_renew(scratch, error);
 }
 
-/* The link leads through /proc, so it holds when the program's file is replaced or removed. */
-static int srun_install(const char *scratch, const char *link, struct error *error)
+/*
+ * A module for Slurm puts the real commands first in PATH, and a profile may set that anew. So bash
+ * is told to pass over all others of their names, and where to look if it then finds none.
+ */
+static const char bash_start[] =
+    "if {\n"
+    "    _pilotfs_commands=${BASH_SOURCE%/*}\n"
+    "    EXECIGNORE='*[!m]/srun:*[!m]/sbcast'\n"
+    "    [ ! -x \"$_pilotfs_commands/sbatch\" ] ||\n"
+    "        EXECIGNORE+=':*[!m]/sbatch:*[!m]/squeue:*[!m]/sacct:*[!m]/scancel:*[!m]/scontrol'\n"
+    "    export SLURM_TASK_PID=${SLURM_TASK_PID-$$}\n"
+    "    declare -F command_not_found_handle >&2 || command_not_found_handle() {\n"
+    "        [ ! -x \"$_pilotfs_commands/${1:-none}\" ] || exec \"$_pilotfs_commands/$@\"\n"
+    "        echo \"${BASH_SOURCE[1]-$0}: line $BASH_LINENO: $1: command not found\" >&2\n"
+    "        return 127\n"
+    "    }\n"
+    "    [ -r \"${" USERS_BASH_ENV "-}\" ]\n"
+    "} 2>/dev/null; then . \"$" USERS_BASH_ENV "\"; fi\n";
+
+static int link_make(const char *folder, const char *name, const char *target, struct error *error)
 {
-    char *folder = xasprintf("%s/bin", scratch);
+    char *link = xasprintf("%s/%s", folder, name);
+    int failure =
+        symlink(target, link) < 0 && errno != EEXIST
+            ? error_set(error, errno, "cannot make the link %s: %s", link, strerror(errno))
+            : 0;
+    free(link);
+    return failure;
+}
+
+/* This program's links lead through /proc, so they hold when its file is replaced or removed. */
+static int slurm_commands_install(const char *scratch, struct error *error)
+{
+    static const char *const clients[] = { "sbatch", "squeue", "sacct", "scancel", "scontrol" };
     char pid[16] = ""; /* as /proc knows it, which may be of another pid namespace */
-    bool is_known = readlink("/proc/self", pid, sizeof pid - 1) > 0;
-    char *self = xasprintf("/proc/%s/exe", pid);
-    int failure = scratch_make_folder(folder, error);
-    if (!failure && (!is_known || symlink(self, link) < 0))
-        failure = error_set(error, errno, "cannot make the link %s: %s", link, strerror(errno));
+    if (readlink("/proc/self", pid, sizeof pid - 1) < 0)
+        return error_set(error, errno, "cannot read /proc/self: %s", strerror(errno));
+    char *folder = xasprintf("%s/" SLURM_FOLDER, scratch), *self = xasprintf("/proc/%s/exe", pid);
+    char *start = xasprintf("%s/" BASH_START_FILE, scratch);
+    int failure = scratch_make_folder(folder, error)
+                      ?: scratch_provide(start, bytes_of(bash_start), 0600, error);
+    for (size_t i = 0; i < COUNT_OF(clients) && !failure; i++)
+        failure = link_make(folder, clients[i], "../path/pilotfs", error);
+    failure = failure ?: link_make(folder, SBCAST_NAME, self, error)
+                  ?: link_make(folder, SRUN_NAME, self, error);
+    free(start);
     free(self);
     free(folder);
     return failure;
@@ -82,11 +118,11 @@ static int srun_install(const char *scratch, const char *link, struct error *err
 
 int scratch_mend(const struct worker_process *worker, struct error *error)
 {
-    char *link = xasprintf("%s/bin/" SRUN_NAME, worker->scratch);
+    char *link = xasprintf("%s/" SLURM_FOLDER "/" SRUN_NAME, worker->scratch);
     int failure = scratch_reclaim(worker->scratch, error);
     if (!failure && !entry_exists(link))
         failure =
-            commands_install(worker->scratch, error) ?: srun_install(worker->scratch, link, error);
+            commands_install(worker->scratch, error) ?: slurm_commands_install(worker->scratch, error);
     free(link);
     return failure;
 }

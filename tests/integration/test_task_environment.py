@@ -100,6 +100,6 @@ def test_a_task_starts_with_an_ordinary_process(new_mount):
     signals = mount.run("signals", "grep -e SigBlk -e SigIgn /proc/self/status").stdout.split()
     # The C library keeps two signals, 32 and 33, for itself.
     assert [int(mask, 16) & ~(3 << 31) for mask in signals[1::2]] == [0, 0]
-    assert mount.run("limits", "umask; ulimit -Sn").stdout == "0027\n999\n"
+    assert mount.run("limits", "umask; ulimit -Sn", inherit_env="no").stdout == "0027\n999\n"
     own = int(subprocess.check_output(["cat", "/proc/self/oom_score_adj"]))
     assert int(mount.run("oom", "cat /proc/self/oom_score_adj").stdout) == max(own, 500)

@@ -1,236 +1,332 @@
-/* Reads as much of srun's command line as says where the program starts and what it takes. */
-#include "providers/worker/step/srun.h"
+/* What each option of srun means for a step. One that is named nowhere here needs Slurm itself. */
+#include "pilotfs/system.h"
+#include "providers/worker/step/step.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum option_meaning {
-    MEANING_HINT, /* passed on to Slurm, and harmless to leave out without it */
-    MEANING_SLURM_ONLY,
-    MEANING_MULTI_PROG,
-    MEANING_GPUS,
-    MEANING_EXCLUSIVE, /* left out: steps take turns at the task's cpus anyway */
-    MEANING_RANKS,
-    MEANING_RANKS_PER_NODE,
-    MEANING_NODES,
-    MEANING_CPUS,
-    MEANING_NODELIST,
-    MEANING_CWD,
-    MEANING_INPUT,
-    MEANING_OVERLAP,
-    MEANING_OVERCOMMIT,
-    MEANING_LABEL,
+/* The other parts of srun act on these, and Slurm's srun gets none of them as it stands. */
+static const char honoured[] =
+    " chdir cpu-bind cpus-per-gpu cpus-per-task epilog error exact exclude exclusive export"
+    " external-launcher gpu-bind gpus gpus-per-node gpus-per-task gres hint immediate input jobid"
+    " mem mem-per-cpu mem-per-gpu multi-prog nodefile nodelist nodes ntasks ntasks-per-gpu"
+    " ntasks-per-node output overlap preserve-env prolog relative task-epilog task-prolog"
+    " threads-per-core tres-bind tres-per-task whole ";
+
+/* Slurm's srun gets these too. Without it they are honoured here, or have nothing to act on. */
+static const char shared[] =
+    " disable-status distribution gres-flags kill-on-bad-exit label mpi msg-timeout no-kill"
+    " open-mode overcommit propagate quiet quit-on-interrupt threads time treewidth unbuffered"
+    " verbose wait ";
+
+/* These shape or label an allocation. Within one, Slurm's srun takes no notice of them either. */
+static const char for_allocations[] =
+    " account bb bbf begin cluster-constraint clusters comment contiguous core-spec"
+    " cores-per-socket deadline delay-boot dependency extra extra-node-info gpus-per-socket hold"
+    " job-name licenses mail-type mail-user mcs-label mincpus nice ntasks-per-core"
+    " ntasks-per-socket oversubscribe partition prefer priority qos reboot reservation segment"
+    " sockets-per-node spread-job switches thread-spec time-min tmp use-min-nodes wckey ";
+
+/* The daemons by which mpirun starts its ranks, which then divide the task among themselves. */
+static const char launchers[] = " hydra_pmi_proxy hydra_bstrap_proxy pmi_proxy orted prted ";
+
+static const struct step_input {
+    const char *variable, *option;
+    bool is_flag;
+} inputs[] = {
+    { "SLURM_CPU_BIND", "cpu-bind", false },
+    { "SLURM_CPUS_PER_GPU", "cpus-per-gpu", false },
+    { "SLURM_DISTRIBUTION", "distribution", false },
+    { "SLURM_EPILOG", "epilog", false },
+    { "SLURM_EXACT", "exact", true },
+    { "SLURM_EXCLUSIVE", "exclusive", true },
+    { "SLURM_EXPORT_ENV", "export", false },
+    { "SLURM_GPU_BIND", "gpu-bind", false },
+    { "SLURM_GRES", "gres", false },
+    { "SLURM_HINT", "hint", false },
+    { "SLURM_KILL_BAD_EXIT", "kill-on-bad-exit", false },
+    { "SLURM_LABELIO", "label", true },
+    { "SLURM_OPEN_MODE", "open-mode", false },
+    { "SLURM_OVERCOMMIT", "overcommit", true },
+    { "SLURM_OVERLAP", "overlap", true },
+    { "SLURM_PROLOG", "prolog", false },
+    { "SLURM_STDERRMODE", "error", false },
+    { "SLURM_STDINMODE", "input", false },
+    { "SLURM_STDOUTMODE", "output", false },
+    { "SLURM_TASK_EPILOG", "task-epilog", false },
+    { "SLURM_TASK_PROLOG", "task-prolog", false },
+    { "SLURM_THREADS_PER_CORE", "threads-per-core", false },
+    { "SLURM_TIMELIMIT", "time", false },
+    { "SLURM_UNBUFFEREDIO", "unbuffered", true },
+    { "SLURM_WAIT", "wait", false },
+    { "SLURM_WHOLE", "whole", true },
+    { "SRUN_CPUS_PER_TASK", "cpus-per-task", false },
+    { "SRUN_ERROR", "error", false },
+    { "SRUN_EXPORT_ENV", "export", false },
+    { "SRUN_INPUT", "input", false },
+    { "SRUN_OUTPUT", "output", false },
 };
 
-struct srun_option {
-    const char *name;
-    char letter;
-    bool has_value;
-    enum option_meaning meaning;
-};
-
-static const struct srun_option meaningful[] = {
-    { "ntasks", 'n', true, MEANING_RANKS },
-    { "ntasks-per-node", 0, true, MEANING_RANKS_PER_NODE },
-    { "tasks-per-node", 0, true, MEANING_RANKS_PER_NODE },
-    { "nodes", 'N', true, MEANING_NODES },
-    { "cpus-per-task", 'c', true, MEANING_CPUS },
-    { "nodelist", 'w', true, MEANING_NODELIST },
-    { "chdir", 'D', true, MEANING_CWD },
-    { "input", 'i', true, MEANING_INPUT },
-    { "overlap", 0, false, MEANING_OVERLAP },
-    { "overcommit", 'O', false, MEANING_OVERCOMMIT },
-    { "label", 'l', false, MEANING_LABEL },
-    { "exclusive", 0, false, MEANING_EXCLUSIVE },
-    { "gres", 0, true, MEANING_GPUS },
-    { "gpus", 'G', true, MEANING_GPUS },
-    { "gpus-per-node", 0, true, MEANING_GPUS },
-    { "gpus-per-task", 0, true, MEANING_GPUS },
-    { "gpu-bind", 0, true, MEANING_GPUS },
-    { "cpus-per-gpu", 0, true, MEANING_GPUS },
-    { "mem-per-gpu", 0, true, MEANING_GPUS },
-    { "ntasks-per-gpu", 0, true, MEANING_GPUS },
-    { "output", 'o', true, MEANING_SLURM_ONLY },
-    { "error", 'e', true, MEANING_SLURM_ONLY },
-    { "multi-prog", 0, false, MEANING_MULTI_PROG },
-    { "task-prolog", 0, true, MEANING_SLURM_ONLY },
-    { "task-epilog", 0, true, MEANING_SLURM_ONLY },
-    { "container", 0, true, MEANING_SLURM_ONLY },
-    { "container-image", 0, true, MEANING_SLURM_ONLY },
-    { "help", 'h', false, MEANING_SLURM_ONLY },
-    { "version", 'V', false, MEANING_SLURM_ONLY },
-};
-
-/* Hints whose value may be the next word. Any other long option has none, or has it after '='. */
-static const char hint_letters[] = "ABCdJLmMpqrStTWx", optional_value_letters[] = "IkK";
-static const char *const hint_names[] = {
-    "account",
-    "comment",
-    "constraint",
-    "cores-per-socket",
-    "cpu-bind",
-    "cpu_bind",
-    "cpu-freq",
-    "distribution",
-    "exclude",
-    "export",
-    "hint",
-    "job-name",
-    "jobid",
-    "mem",
-    "mem-bind",
-    "mem-per-cpu",
-    "mpi",
-    "network",
-    "ntasks-per-core",
-    "ntasks-per-socket",
-    "open-mode",
-    "partition",
-    "qos",
-    "relative",
-    "signal",
-    "sockets-per-node",
-    "threads-per-core",
-    "time",
-    "wait",
-};
-
-static struct srun_option option_by_name(const char *name, size_t len)
+static bool is_listed(const char *list, const char *name)
 {
-    struct srun_option hint = { .meaning = MEANING_HINT };
-    for (size_t i = 0; i < COUNT_OF(meaningful); i++)
-        if (strncmp(meaningful[i].name, name, len) == 0 && !meaningful[i].name[len])
-            return meaningful[i];
-    for (size_t i = 0; i < COUNT_OF(hint_names); i++)
-        hint.has_value |= strncmp(hint_names[i], name, len) == 0 && !hint_names[i][len];
-    return hint;
+    size_t len = strlen(name);
+    for (const char *at = list; len && (at = strstr(at + 1, name));)
+        if (at[-1] == ' ' && at[len] == ' ')
+            return true;
+    return false;
 }
 
-static struct srun_option option_by_letter(char letter)
+void step_inputs_unset(void)
 {
-    for (size_t i = 0; i < COUNT_OF(meaningful); i++)
-        if (meaningful[i].letter == letter)
-            return meaningful[i];
-    return (struct srun_option){ .has_value = strchr(hint_letters, letter) };
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        unsetenv(inputs[i].variable);
 }
 
-/* --nodes may be a range, of which the least will do. */
-static int count_parse(const struct srun_option *option, const char *value, int *count,
-                       struct error *error)
+/* ---- Words ---- */
+
+static void inputs_read(struct step *step)
+{
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        const char *value = getenv(inputs[i].variable);
+        if (value && *value && !(inputs[i].is_flag && (*value == '0' || *value == 'n')))
+            slurm_options_add(&step->options, inputs[i].option, inputs[i].is_flag ? NULL : value);
+    }
+}
+
+/* A long option that we do not know may be a plugin's, of which only Slurm's srun can tell. */
+static int words_read(struct step *step, char **words, struct error *error)
+{
+    int used;
+    while ((used = slurm_options_parse(SLURM_SRUN, words, &step->options, error)) < 0) {
+        words += error->line;
+        if (!getenv(BLOCK_JOB_VARIABLE) || !text_starts(words[-1], "--"))
+            return used;
+        strings_add(&step->for_slurm, words[-1]);
+        step->needs_slurm = words[-1] + 2;
+        step->may_enter_container = true;
+        /* A value after a blank cannot be told from the program, but for these known ones. */
+        bool has_value =
+            *words && is_listed(" --container-image --container-mounts --container-name"
+                                " --container-workdir --environment --uenv --view ",
+                                words[-1]);
+        if (has_value)
+            strings_add(&step->for_slurm, *words++);
+    }
+    step->program = words + used;
+    return 0;
+}
+
+static void options_sort(struct step *step)
+{
+    VEC_FOREACH(option, &step->options) {
+        const char *name = option->name;
+        if (is_listed(honoured, name) || is_listed(for_allocations, name))
+            continue;
+        *VEC_PUSH(&step->for_slurm) = slurm_option_text(option);
+        step->may_enter_container |= text_starts(name, "container");
+        if (text_equal(name, "constraint"))
+            step->prefers_slurm = true;
+        else if (!is_listed(shared, name))
+            step->needs_slurm = name;
+    }
+}
+
+/* ---- Values ---- */
+
+static int count_read(const char *name, const char *value, int least, int *count,
+                      struct error *error)
 {
     char *end;
     long number = strtol(value, &end, 10);
-    if (number < 1 || number > INT_MAX || (*end && *end != '-'))
-        return error_set(error, EINVAL, "--%s takes a number above 0, not \"%s\"", option->name,
+    if (end == value || *end || number < least || number > INT_MAX)
+        return error_set(error, EINVAL, "--%s takes a number from %d up, not \"%s\"", name, least,
                          value);
     *count = (int)number;
     return 0;
 }
 
-static int option_apply(struct srun_step *step, const struct srun_option *option, const char *value,
-                        struct error *error)
+static int count_take(const struct step *step, const char *name, int least, int *count,
+                      struct error *error)
 {
-    switch (option->meaning) {
-    case MEANING_HINT:
-    case MEANING_GPUS:
-    case MEANING_EXCLUSIVE:
-        break;
-    case MEANING_RANKS:
-        return count_parse(option, value, &step->ranks, error);
-    case MEANING_RANKS_PER_NODE:
-        return count_parse(option, value, &step->ranks_per_node, error);
-    case MEANING_NODES:
-        return count_parse(option, value, &step->nodes, error);
-    case MEANING_CPUS:
-        return count_parse(option, value, &step->cpus_per_rank, error);
-    case MEANING_NODELIST:
-        step->nodelist = value;
-        break;
-    case MEANING_CWD:
-        step->cwd = value;
-        break;
-    case MEANING_OVERLAP:
-        step->overlaps = true;
-        break;
-    case MEANING_OVERCOMMIT:
-        step->overcommits = true;
-        break;
-    case MEANING_LABEL:
-        step->labels = true;
-        break;
-    case MEANING_INPUT:
-        step->input = value;
-        break;
-    case MEANING_MULTI_PROG:
-    case MEANING_SLURM_ONLY:
-        step->is_multi_prog |= option->meaning == MEANING_MULTI_PROG;
-        step->needs_slurm = option->name;
-        break;
-    }
-    return 0;
+    const char *value = step_value(step, name);
+    return value ? count_read(name, value, least, count, error) : 0;
 }
 
-/* word is the option alone, with any value that is attached; else that is the word at *next. */
-static int option_take(struct srun_step *step, struct srun_option option, const char *word,
-                       const char *attached, char ***next, struct error *error)
+/* A value with a slash is a file of names. */
+static int hosts_take(const struct step *step, const char *name, struct strings *hosts,
+                      struct error *error)
 {
-    struct strings *passed = option.meaning == MEANING_GPUS ? &step->gpu_options : &step->options;
-    if (option.meaning != MEANING_EXCLUSIVE)
-        strings_add(passed, word);
-    if (attached || !option.has_value)
-        return option_apply(step, &option, attached ? attached : "", error);
-    if (!**next)
-        return error_set(error, EINVAL, "%s needs a value", word);
-    const char *value = *(*next)++;
-    strings_add(passed, value);
-    return option_apply(step, &option, value, error);
+    const char *value = step_value(step, name);
+    if (!value || !*value)
+        return 0;
+    if (!strchr(value, '/') && !text_equal(name, "nodefile"))
+        return slurm_hosts_expand(value, hosts, error);
+    struct buf text = { 0 };
+    int failure = disk_read_file(value, MIB, &text);
+    if (failure)
+        error_set(error, -failure, "cannot read %s: %s", value, strerror(-failure));
+    for (char *rest = text.data, *word; !failure && (word = strsep(&rest, " \t\r\n"));)
+        failure = *word ? slurm_hosts_expand(word, hosts, error) : 0;
+    buf_free(&text);
+    return failure;
 }
 
-static int letters_parse(struct srun_step *step, const char *letters, char ***next,
-                         struct error *error)
+static int layout_take(struct step *step, struct error *error)
 {
-    for (; *letters; letters++) {
-        struct srun_option option = option_by_letter(*letters);
-        bool takes_rest = option.has_value || strchr(optional_value_letters, *letters);
-        const char *attached = takes_rest && letters[1] ? letters + 1 : NULL;
-        char *word = xasprintf("-%c%s", *letters, attached ? attached : "");
-        int failure = option_take(step, option, word, attached, next, error);
+    const char *nodes = step_value(step, "nodes");
+    return (nodes ? slurm_nodes_parse(nodes, &step->nodes, &step->most_nodes, error) : 0)
+               ?: count_take(step, "ntasks", 1, &step->ranks, error)
+               ?: count_take(step, "ntasks-per-node", 1, &step->ranks_per_node, error)
+               ?: count_take(step, "relative", 0, &step->first_node, error)
+               ?: hosts_take(step, "nodelist", &step->named_hosts, error)
+               ?: hosts_take(step, "nodefile", &step->named_hosts, error)
+               ?: hosts_take(step, "exclude", &step->excluded_hosts, error);
+}
+
+static int cpu_bind_take(struct step *step, struct error *error)
+{
+    const char *hint = step_value(step, "hint"), *text = step_value(step, "cpu-bind") ?: "";
+    if (hint && !is_listed(" multithread nomultithread compute_bound memory_bound ", hint))
+        return error_set(error, EINVAL, "--hint=%s is not a hint", hint);
+    if ((hint && !text_equal(hint, "multithread")) ||
+        text_equal(step_value(step, "threads-per-core"), "1"))
+        step->plan.cpu_map = "first_threads";
+    while (*(text += strspn(text, ","))) {
+        if (text_starts(text, "map_cpu:") || text_starts(text, "mask_cpu:")) {
+            step->plan.cpu_map = text;
+            return 0;
+        }
+        char *word = xstrndup(text, strcspn(text, ","));
+        bool is_none = is_listed(" no none ", word);
+        bool is_each =
+            is_listed(" rank thread threads core cores socket sockets ldom ldoms ", word);
+        bool is_known = is_none || is_each || is_listed(" q quiet v verbose ", word);
+        step->binding = is_none ? BINDING_NONE : is_each ? BINDING_EACH : step->binding;
         free(word);
-        if (failure || takes_rest)
-            return failure;
+        if (!is_known)
+            return error_set(error, EINVAL, "--cpu-bind=%s is not supported", text);
+        text += strcspn(text, ",");
     }
     return 0;
 }
 
-static int word_parse(struct srun_step *step, const char *word, char ***next, struct error *error)
+/* Such as cpu=4,gres/gpu=1. */
+static int per_task_take(struct step *step, struct error *error)
 {
-    if (word[1] != '-')
-        return letters_parse(step, word + 1, next, error);
-    const char *end = strchrnul(word, '=');
-    return option_take(step, option_by_name(word + 2, (size_t)(end - word - 2)), word,
-                       *end ? end + 1 : NULL, next, error);
-}
-
-void step_free(struct srun_step *step)
-{
-    strings_free(&step->options);
-    strings_free(&step->gpu_options);
-}
-
-int step_parse(struct srun_step *step, char **argv, struct error *error)
-{
-    char **next = argv + 1;
-    *step = (struct srun_step){ 0 };
-    while (*next && (*next)[0] == '-' && strcmp(*next, "--") != 0) {
-        const char *word = *next++;
-        int failure = word_parse(step, word, &next, error);
-        if (failure)
-            return failure;
+    char *text = xstrdup(step_value(step, "tres-per-task"));
+    int failure = 0;
+    for (char *rest = text, *item; !failure && (item = strsep(&rest, ","));) {
+        const char *count = strrchr(item, '=') ?: strrchr(item, ':');
+        bool is_gpu = strstr(item, "gpu");
+        failure = count && (is_gpu || text_starts(item, "cpu"))
+                      ? count_read("tres-per-task", count + 1, 1,
+                                   is_gpu ? &step->gpus_per_rank : &step->cpus_per_rank, error)
+                      : error_set(error, EINVAL, "--tres-per-task=%s is not supported", item);
     }
-    step->program = *next && strcmp(*next, "--") == 0 ? next + 1 : next;
-    if (!*step->program && !step->needs_slurm)
-        return error_set(error, EINVAL, "no program was given");
+    free(text);
+    return failure;
+}
+
+static int cpus_take(struct step *step, struct error *error)
+{
+    bool is_launcher = step_has(step, "external-launcher") ||
+                       (*step->program && is_listed(launchers, basename(*step->program)));
+    step->is_whole = is_launcher || step_has(step, "whole");
+    step->is_exact = step_has(step, "exact") || step_has(step, "exclusive");
+    step->overcommits = step_has(step, "overcommit");
+    /* An srun within a step would wait for the cpus that this step holds. */
+    step->overlaps = is_launcher || step_has(step, "overlap") || getenv("SLURM_STEP_ID");
+    return per_task_take(step, error)
+               ?: count_take(step, "cpus-per-task", 1, &step->cpus_per_rank, error)
+               ?: count_take(step, "cpus-per-gpu", 1, &step->cpus_per_gpu, error)
+               ?: cpu_bind_take(step, error);
+}
+
+static int gpu_count_take(struct step *step, const char *name, int *count, struct error *error)
+{
+    const char *value = step_value(step, name);
+    int failure = value ? slurm_gpus_parse(value, count, NULL, error) : 0;
+    step->refuses_gpus |= value && !*count;
+    return failure;
+}
+
+static int gres_take(struct step *step, struct error *error)
+{
+    const char *value = step_value(step, "gres");
+    struct amounts others = { 0 };
+    int failure = !value || strcasecmp(value, "none") == 0
+                      ? 0
+                      : slurm_gres_parse(value, &step->gpus_per_node, NULL, &others, error);
+    step->refuses_gpus = value && !step->gpus_per_node;
+    amounts_free(&others); /* the task has these whole, and they are not divided among steps */
+    return failure;
+}
+
+static int gpu_bind_take(struct step *step, struct error *error)
+{
+    const char *all = step_value(step, "tres-bind"), *text = step_value(step, "gpu-bind");
+    if (all && !text_starts(all, "gres/gpu:"))
+        return error_set(error, EINVAL, "--tres-bind=%s is not supported", all);
+    text = all ? strchr(all, ':') + 1 : text;
+    if (text && text_starts(text, "verbose"))
+        text += strlen("verbose") + (text[strlen("verbose")] == ',');
+    step->plan.gpu_bind = text && *text ? text : NULL;
+    if (step->plan.gpu_bind && !is_listed(" none closest ", text) &&
+        !variable_is_among(text, "per_task: single: map_gpu: mask_gpu:"))
+        return error_set(error, EINVAL, "--gpu-bind=%s is not supported", text);
     return 0;
+}
+
+static int gpus_take(struct step *step, struct error *error)
+{
+    return gres_take(step, error) ?: gpu_count_take(step, "gpus", &step->gpus, error)
+               ?: gpu_count_take(step, "gpus-per-node", &step->gpus_per_node, error)
+               ?: gpu_count_take(step, "gpus-per-task", &step->gpus_per_rank, error)
+               ?: count_take(step, "ntasks-per-gpu", 1, &step->ranks_per_gpu, error)
+               ?: gpu_bind_take(step, error);
+}
+
+static int endings_take(struct step *step, struct error *error)
+{
+    const char *time = step_value(step, "time"), *kills = step_value(step, "kill-on-bad-exit");
+    int straggler = 0, patience = step_has(step, "immediate");
+    int failure = (time ? slurm_time_parse(time, &step->time_ms, error) : 0)
+                      ?: count_take(step, "wait", 0, &straggler, error)
+                      ?: count_take(step, "immediate", 0, &patience, error);
+    step->time_ms = roundup(step->time_ms, MINUTE_MS);
+    step->straggler_ms = straggler * SECOND_MS;
+    step->patience_ms = patience * SECOND_MS;
+    step->kills_on_failure = step_has(step, "kill-on-bad-exit") && !text_equal(kills, "0");
+    return failure;
+}
+
+static int rest_check(const struct step *step, struct error *error)
+{
+    const char *job = step_value(step, "jobid"), *mode = step_value(step, "open-mode");
+    if (job && !text_equal(job, getenv("SLURM_JOB_ID")))
+        return error_set(error, EINVAL, "--jobid=%s is not this task's job", job);
+    if (mode && !strspn(mode, "aAtT"))
+        return error_set(error, EINVAL, "--open-mode takes append or truncate, not \"%s\"", mode);
+    if (step_has(step, "no-allocate"))
+        return error_set(error, EINVAL, "--no-allocate would leave this task's share");
+    for (char **word = step->program; *word; word++)
+        if (text_equal(*word, ":"))
+            return error_set(error, EINVAL,
+                             "steps of several parts, with \":\", are not supported");
+    return 0;
+}
+
+int step_parse(struct step *step, char **argv, struct error *error)
+{
+    *step = (struct step){ 0 };
+    inputs_read(step);
+    int failure = words_read(step, argv + 1, error);
+    if (failure)
+        return failure;
+    options_sort(step);
+    const char *mpi = step_value(step, "mpi");
+    step->prefers_slurm |= mpi && !text_equal(mpi, "none");
+    return layout_take(step, error) ?: cpus_take(step, error) ?: gpus_take(step, error)
+               ?: endings_take(step, error) ?: rest_check(step, error);
 }

@@ -1,38 +1,70 @@
-/* The srun that tasks find first in their PATH. It is this same program under that name. */
+/* The srun and sbcast that tasks find first in their PATH: this same program under those names. */
 #ifndef WORKER_SRUN_H
 #define WORKER_SRUN_H
 
 #include "pilotfs/life.h"
 
 #include <errno.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #define SRUN_NAME "srun"
+#define SBCAST_NAME "sbcast"
 
-/* "SERIAL JOB": the task's number on its worker, and the pilot's Slurm job if there is one. */
+/* ---- What a task's variables tell its srun ---- */
+
+/* "SERIAL MASK FOLDER": its number on its worker, which of the worker's GPUs it has, and where. */
 #define SRUN_VARIABLE "PILOTFS_SRUN"
 
-/* "MASK LIST": for a task that holds only some of its worker's GPUs, which of them. */
-#define SRUN_GPUS_VARIABLE "PILOTFS_SRUN_GPUS"
+/* The names of the variables that hold its own scratch folders, with blanks between. */
+#define SRUN_FOLDERS_VARIABLE "PILOTFS_SRUN_FOLDERS"
 
-/* `pilotfs-worker --rank MASK PROGRAM...` stands before each rank of such a task. */
+/* If it is pinned, the threads of each of its cpus: "0,64 1,65". */
+#define CORES_VARIABLE "PILOTFS_CORES"
+
+/* On Slurm, the id of the block's job. */
+#define BLOCK_JOB_VARIABLE "PILOTFS_BLOCK_JOB_ID"
+
+/* And where the worker found Slurm's own srun, for a task whose PATH has none. */
+#define REAL_SRUN_VARIABLE "PILOTFS_SRUN_REAL"
+
+/* Intel's runtime takes an empty list for all devices, and passes over one that is not there. */
+#define NO_INTEL_GPU "9999"
+
+/* `pilotfs-worker --rank ...` stands before each rank that Slurm's own srun starts. */
 #define RANK_OPTION "--rank"
 
-/* What an srun command line asks for; 0 or NULL where it does not say. */
-struct srun_step {
-    int ranks, ranks_per_node, nodes, cpus_per_rank;
-    const char *nodelist, *cwd, *input;
-    bool overlaps, overcommits, labels, is_multi_prog;
-    const char *needs_slurm;             /* an option that only the real srun can honour */
-    struct strings options, gpu_options; /* to pass on to it */
-    char **program;
+/* Each is a whole program. rank_main gets the words after RANK_OPTION. */
+__attribute__((noreturn)) void srun_main(char **argv);
+__attribute__((noreturn)) void sbcast_main(int argc, char **argv);
+__attribute__((noreturn)) void rank_main(char **words);
+
+/* ---- Loans: a rank on another node asks the worker there what is its task's ---- */
+
+/* The answer is NAME=value entries, each ended by a NUL. The loan lasts as the connection does. */
+struct loan_request {
+    uint64_t gpus;
+    uint32_t slurm_id;
+    int32_t cpus; /* 0 if it is not to be pinned */
 };
 
-int step_parse(struct srun_step *step, char **argv, struct error *error);
-void step_free(struct srun_step *step);
+socklen_t loan_address(const char *block_job_id, const char *host, struct sockaddr_un *address);
+bool socket_peer_is_own_user(int fd);
 
-int srun_main(char **argv);
-int srun_exec(char **program); /* as srun would; returns only if it fails, with the exit code */
+/* ---- Lists such as 0-3,8, as the kernel writes them ---- */
+
+struct numbers {
+    int *items;
+    size_t count, cap;
+};
+
+/* It is large enough for any machine, which a plain cpu_set_t is not. */
+typedef cpu_set_t large_cpu_set[16];
+
+const char *numbers_read(const char *text, struct numbers *numbers); /* gives what follows them */
+void numbers_write(const struct numbers *numbers, struct buf *out);
 
 /* Whether this errno says that the node is short of processes, descriptors or memory. */
 static inline bool errno_is_shortage(int code)

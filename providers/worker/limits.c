@@ -1,0 +1,69 @@
+/* Which of its writer's limits a task gets, and its umask. */
+#include "pilotfs/system.h"
+#include "providers/worker/recipe.h"
+
+#include <sys/stat.h>
+
+/* Login nodes set the others to keep work off them, so they pass only where they are known to. */
+#define HARMLESS_LIMITS "CORE,FSIZE,NOFILE,STACK"
+
+unsigned limits_named(const char *list)
+{
+    unsigned named = 0;
+    char *text = xstrdup(list);
+    for (char *rest = text, *name; (name = strsep(&rest, ", "));) {
+        name += strncasecmp(name, "RLIMIT_", 7) == 0 ? 7 : 0;
+        for (size_t i = 0; i < PASSED_LIMIT_COUNT; i++)
+            if (strcasecmp(name, "ALL") == 0 || strcasecmp(name, passed_limits[i].name) == 0)
+                named |= 1U << i;
+    }
+    free(text);
+    return named;
+}
+
+static unsigned limits_that_pass(const struct worker_process *worker, const struct job_spec *spec)
+{
+    const struct slurm_option *option = slurm_options_find(&spec->sbatch.options, "propagate");
+    if (option)
+        return limits_named(option->value ?: "ALL");
+    bool is_writers_host =
+        worker->options.block && !getenv(GRANT_VARIABLE) && !worker->options.node.host;
+    return (unsigned)grant_number("limits", NULL)
+               ?: limits_named(is_writers_host ? "ALL" : HARMLESS_LIMITS);
+}
+
+/* As under Slurm, the node's hard limits stay. Only what differs from the shepherd's is listed. */
+static void limits_choose(struct worker_job *job, const struct worker_process *worker)
+{
+    const struct launch *launch = job->launch;
+    int64_t value;
+    job->umask = worker->node.umask;
+    if (!launch->spec->sbatch.wanted &&
+        !(worker->site.shared_filesystem && launch->spec->inherit_env))
+        return;
+    if (writer_setting_find(launch->writer_env, "UMASK", &value))
+        job->umask = (mode_t)value & ACCESSPERMS;
+    unsigned passing = limits_that_pass(worker, launch->spec);
+    for (size_t i = 0; i < PASSED_LIMIT_COUNT; i++) {
+        struct task_limit limit = { passed_limits[i].resource, worker->slots.task_files };
+        if (!(passing >> i & 1) ||
+            !writer_setting_find(launch->writer_env, passed_limits[i].name, &value))
+            continue;
+        if (limit.resource != RLIMIT_NOFILE)
+            getrlimit(limit.resource, &limit.value);
+        rlim_t own = limit.value.rlim_cur;
+        limit.value.rlim_cur = MIN((rlim_t)value, limit.value.rlim_max);
+        if (limit.value.rlim_cur != own)
+            buf_add(&job->limits, &limit, sizeof limit);
+    }
+}
+
+void limits_prepare(struct recipe_draft *draft)
+{
+    struct worker_job *job = draft->task->job;
+    if (!job->has_limits)
+        limits_choose(job, draft->task->worker);
+    job->has_limits = true;
+    draft->recipe.umask = job->umask;
+    draft->recipe.limits = buf_bytes(&job->limits);
+}
