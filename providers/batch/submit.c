@@ -220,6 +220,16 @@ static void set_request(struct buf *body, const struct pilot *pilot)
     shell_set_number(body, "seconds", howmany(request->walltime_ms, SECOND_MS));
 }
 
+/* By this a worker tells the variables that the batch system sets from those that it passes on. */
+static void describe_variables(struct buf *body, const struct submit_host *host)
+{
+    char *worker = access_worker_path(host);
+    shell_set(body, "describer", worker);
+    buf_puts(body, "[ -x \"$describer\" ] || describer=./$spare\n"
+                   "export PILOTFS_AT_SUBMIT=$(\"$describer\" --describe-env 2>/dev/null)\n");
+    free(worker);
+}
+
 static void send_script(struct pilot *pilot, const struct buf *script)
 {
     struct submit_host *host = pilot->host;
@@ -227,6 +237,8 @@ static void send_script(struct pilot *pilot, const struct buf *script)
     set_files(&body, pilot);
     set_request(&body, pilot);
     access_add_spare_making(host, &body);
+    if (host->traits->is_batch)
+        describe_variables(&body, host);
     shell_set(&body, "text", buf_text(script));
     buf_printf(&body,
                LOCK "if [ ! -s \"$stem.answer\" ]; then\n"

@@ -7,6 +7,7 @@
  *   memory:HOST=N      for a node that has more
  *   counts_gpus=1      the nodes have GPUs that the batch system gives out
  *   alone=1            no other job has any of its nodes
+ *   unbound=1          Slurm binds no step to cores
  *   limits=BITS        the limits that pass from a job's writer, by passed_limits, and one bit more
  *
  * A question that fails adds no word, and the worker goes by its variables and its cgroup.
@@ -111,17 +112,20 @@ static void slurm_memory_add(struct buf *out, const char *job)
     }
 }
 
-static void slurm_limits_add(struct buf *out)
+static void slurm_settings_add(struct buf *out)
 {
-    char *lines = shell_answer("scontrol show config | grep ^PropagateResourceLimits | tr -d ' '",
-                               ASK_SECONDS);
+    char *lines = shell_answer(
+        "scontrol show config | grep -E '^(PropagateResourceLimits|TaskPlugin )' | tr -d ' '",
+        ASK_SECONDS);
     unsigned passing = 0;
     for (char *rest = lines, *value; (value = strsep(&rest, "\n"));) {
-        bool is_exception = strstr(strsep(&value, "="), "Except");
-        if (value && !text_equal(value, "(null)"))
-            passing =
-                1U << PASSED_LIMIT_COUNT |
-                (is_exception ? limits_named("ALL") & ~limits_named(value) : limits_named(value));
+        const char *name = strsep(&value, "=");
+        unsigned named = limits_named(value);
+        if (value && text_equal(name, "TaskPlugin"))
+            word_add(out, "unbound", !strstr(value, "affinity") && !strstr(value, "cgroup"));
+        else if (value && !text_equal(value, "(null)"))
+            passing = 1U << PASSED_LIMIT_COUNT |
+                      (strstr(name, "Except") ? limits_named("ALL") & ~named : named);
     }
     word_add(out, "limits", passing);
     free(lines);
@@ -132,7 +136,7 @@ static int64_t slurm_ask(struct buf *out)
     char *job = shell_answer(SLURM_SHOW_JOB, ASK_SECONDS);
     int64_t end = number_after(job, " EndTime=");
     slurm_memory_add(out, job);
-    slurm_limits_add(out);
+    slurm_settings_add(out);
     word_add(out, "alone", strstr(job, " OverSubscribe=NO") != NULL);
     free(job);
     if (!getenv("SLURM_JOB_GPUS")) {

@@ -40,6 +40,8 @@ void grant_describe(struct buf *out, int64_t deadline_seconds);
 /* A word of GRANT_VARIABLE, or 0. host may be NULL. */
 int64_t grant_number(const char *name, const char *host);
 
+unsigned limits_named(const char *list); /* "STACK,CORE" or "ALL", as bits by passed_limits */
+
 /* Asks for the hosts that the Slurm job still has, one a line: "" if that cannot be told. */
 char *grant_hosts_left(void);
 bool grant_is_preempted(void); /* asks too */
@@ -47,8 +49,9 @@ bool grant_is_preempted(void); /* asks too */
 /* ---- GPUs, and the variables that show a process only some ---- */
 
 struct granted_gpus {
-    struct strings names; /* as CUDA_VISIBLE_DEVICES has them; if none, they go by position */
-    bool is_denied;       /* the batch system gives out this node's GPUs, and gave none */
+    struct strings names;   /* as CUDA_VISIBLE_DEVICES has them; if none, they go by position */
+    struct strings numbers; /* the same, as the whole node counts them */
+    bool is_denied;         /* the batch system gives out this node's GPUs, and gave none */
     bool is_intel;
 };
 
@@ -60,8 +63,7 @@ bool gpus_cover(const struct granted_gpus *gpus, uint64_t mask);
 /* Adds NAME=value for each runtime. gpus must cover mask. */
 void gpus_select(const struct granted_gpus *gpus, uint64_t mask, struct strings *entries);
 
-/* All of `pilotfs-worker --rank`: runs program with only the GPUs of mask. */
-int rank_main(const char *mask, char **program);
+char *gpus_slurm_entry(const struct granted_gpus *gpus, uint64_t mask); /* SLURM_JOB_GPUS=... */
 
 /* ---- The node, and how much of it the worker was granted ---- */
 
@@ -72,6 +74,8 @@ struct worker_node {
     unsigned cpus_online;    /* of the whole machine */
     int64_t group_processes; /* the most processes and threads that its cgroup allows; 0: any */
     struct granted_gpus gpus;
+    struct numbers own_threads; /* if it is in a batch block and shares none of them; ascending */
+    mode_t umask;
 };
 
 /* What the command line says, which wins over what is detected. */

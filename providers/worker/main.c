@@ -179,6 +179,7 @@ static int worker_run(struct worker_options options)
     heap_set_limits(2 * WIRE_OUTPUT_WINDOW_BYTES);
     worker_open(&worker);
     uv_run(worker.loop, UV_RUN_DEFAULT);
+    cores_close(&worker);
     if (worker.scratch)
         folder_remove(worker.scratch);
     free(worker.scratch);
@@ -194,8 +195,10 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[0], SHEPHERD_NAME) == 0)
         return shepherd_main(argv[1]);
     if (strcmp(program_invocation_short_name, SRUN_NAME) == 0)
-        return srun_main(argv);
+        srun_main(argv);
+    if (strcmp(program_invocation_short_name, SBCAST_NAME) == 0)
+        sbcast_main(argc, argv);
     if (argc > 3 && strcmp(argv[1], RANK_OPTION) == 0)
-        return rank_main(argv[2], argv + 3);
+        rank_main(argv + 2);
     return worker_run(options_parse(argc, argv));
 }

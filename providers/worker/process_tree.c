@@ -162,6 +162,17 @@ static int cwd_enter(const struct recipe *recipe)
     return 0;
 }
 
+static void bounds_apply(const struct recipe *recipe)
+{
+    struct task_limit limit;
+    for (size_t at = 0; at + sizeof limit <= recipe->limits.len; at += sizeof limit) {
+        memcpy(&limit, recipe->limits.data + at, sizeof limit);
+        setrlimit((int)limit.resource, &limit.value);
+    }
+    if (recipe->affinity.len)
+        syscall(SYS_sched_setaffinity, 0, recipe->affinity.len, recipe->affinity.data);
+}
+
 /* Returns only if it fails, with the exit code that a shell would give. */
 static __attribute__((noinline)) int task_become(const struct recipe *recipe, const int pipes[],
                                                  struct spawn_failure *failure)
@@ -183,6 +194,7 @@ static __attribute__((noinline)) int task_become(const struct recipe *recipe, co
     failure->code = streams_connect(recipe, pipes, error);
     if (failure->code)
         return EXIT_CANNOT_RUN;
+    bounds_apply(recipe);
     int code = program_exec(recipe->argv.items, recipe->env.items, recipe->search_path);
     if (code == ENOEXEC && recipe->shell_command) {
         /* bash runs a file with no #! line itself. */
@@ -342,12 +354,16 @@ static void members_kill(const struct process_tree *tree, const struct process_l
         process_signal(process, process->is_srun ? SIGTERM : SIGKILL);
 }
 
-/* Each srun passes a signal on to its ranks. */
+/* The first srun of each step passes on a signal that is queued. Those below it are its own. */
 static void steps_signal(const struct process_list *members, int signal)
 {
-    VEC_FOREACH(process, members)
-        if (process->is_srun)
-            process_signal(process, signal);
+    VEC_FOREACH(process, members) {
+        bool is_first = process->is_srun;
+        for (const struct process *other = members->items; is_first && other < process; other++)
+            is_first = other->pid != process->parent || !other->is_srun;
+        if (is_first)
+            sigqueue(process->pid, signal, (union sigval){ 0 });
+    }
 }
 
 void process_tree_signal(struct process_tree *tree, int signal, enum signal_scope scope)

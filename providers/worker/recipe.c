@@ -1,5 +1,6 @@
 /* Puts a task's recipe together: what to execute, its files and its variables. */
 #include "providers/worker/recipe.h"
+#include "pilotfs/system.h"
 #include "providers/stage/stage.h"
 
 #include <errno.h>
@@ -145,7 +146,8 @@ static bool is_login_bash(const struct words *argv)
 static void login_script_add(struct recipe_draft *draft)
 {
     argument_add(draft, "-c");
-    argument_add(draft, "PATH=$1/bin:$PATH; shift; . \"$0\"");
+    argument_add(draft, "PATH=$1/" SLURM_FOLDER ":$PATH; " USERS_BASH_ENV
+                        "= . \"$1/" BASH_START_FILE "\"; shift; . \"$0\"");
     argument_add(draft, draft->task->job->script_path);
     argument_add(draft, draft->task->worker->scratch);
 }
@@ -257,7 +259,7 @@ static void identity_export(struct recipe_draft *draft)
 int draft_prepare(struct recipe_draft *draft, struct error *error)
 {
     const struct worker_task *task = draft->task;
-    const struct worker_process *worker = task->worker;
+    struct worker_process *worker = task->worker;
     draft->recipe.walltime_ms = task->start.walltime_ms;
     draft->recipe.process = draft_spec(draft)->process;
     if (draft->recipe.process.warning.signal)
@@ -272,7 +274,9 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     int failure = share_prepare(draft, error);
     if (task->fresh_cwd)
         outputs_rescue(draft);
-    return failure ? failure : command_prepare(draft, error);
+    failure = failure ?: command_prepare(draft, error);
+    slurm_job_keep_commands_first(draft);
+    return failure;
 }
 
 /* ---- Unset variables ---- */
@@ -293,7 +297,8 @@ static bool runs_plain_shell(const struct recipe_draft *draft)
             (word[0] == '-' && word[1] != '-' && strpbrk(word, "li")))
             return false;
     }
-    return !env_get(&draft->recipe.env, "BASH_ENV");
+    const struct words *env = &draft->recipe.env;
+    return !*(env_get(env, USERS_BASH_ENV) ?: env_get(env, "BASH_ENV") ?: "");
 }
 
 static int unset_explain(const struct launch *launch, const char *name, struct error *error)

@@ -40,13 +40,32 @@ bool environment_takes_from_writer(const struct welcome *site, const struct laun
                                    const char *name);
 
 /* The writer's, then the site's setup, then its [env]. */
-void environment_inherit(struct words *env, const struct inherited_env *inherited,
+void environment_inherit(struct words *env, struct inherited_env *inherited,
                          const struct welcome *site, const struct launch *launch);
 
 /* ---- share.c ---- */
 
+/* The nodes that a task holds. */
+struct task_share {
+    struct strings hosts;
+    int cpus;  /* on each */
+    int ranks; /* over all: how many processes an MPI launcher may start */
+};
+
+int share_ranks_on(const struct task_share *share, size_t node);
+
 /* Tells the task, and any MPI launcher or srun that it runs, which nodes and GPUs are its own. */
 int share_prepare(struct recipe_draft *draft, struct error *error);
+
+/* ---- Its parts, each in the file of that name ---- */
+
+void cores_prepare(struct recipe_draft *draft);
+void limits_prepare(struct recipe_draft *draft);
+int own_folders_prepare(struct recipe_draft *draft, struct error *error);
+void slurm_job_prepare(struct recipe_draft *draft, const struct task_share *share);
+
+/* Has bash run pilotfs's Slurm commands whatever becomes of PATH. Call it once argv is known. */
+void slurm_job_keep_commands_first(struct recipe_draft *draft);
 
 /* ---- commands.c ---- */
 

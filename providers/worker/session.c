@@ -41,6 +41,7 @@ void job_release(struct worker_job *job)
         unlink(job->script_path);
     free(job->script_path);
     strings_free(&job->needed);
+    buf_free(&job->limits);
     launch_free(job->launch);
     free(job);
 }
@@ -147,6 +148,8 @@ static void on_welcome(struct worker_process *worker, const struct welcome *welc
         leave_at_once(worker);
         return;
     }
+    if (is_first)
+        loans_open(worker);
     outbox_resend(worker);
     captures_resume(worker, false);
 }

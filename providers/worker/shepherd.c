@@ -242,6 +242,7 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
     if (!recipe_decode(packed, &recipe, &arena))
         abort(); /* the worker is this same program */
     shepherd->has_task = true;
+    umask(recipe.umask);
 
     int failure = recipe.makes_cwd ? disk_make_dirs(recipe.cwd, 0700) : 0;
     if (failure)

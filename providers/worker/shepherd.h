@@ -9,6 +9,7 @@
 #include "pilotfs/spec.h"
 #include "providers/stage/stage.h"
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #define SHEPHERD_NAME "pilotfs-shepherd"
@@ -25,6 +26,11 @@ struct words {
     size_t count, cap;
 };
 
+struct task_limit {
+    int64_t resource;
+    struct rlimit value;
+};
+
 /* Everything that it takes to run a task. */
 struct recipe {
     struct words argv, env;
@@ -39,6 +45,9 @@ struct recipe {
     struct sharing_run run;
     int64_t walltime_ms;
     struct process_spec process;
+    struct bytes affinity; /* a cpu_set_t, unless it is empty */
+    struct bytes limits;   /* each a struct task_limit */
+    mode_t umask;
     int64_t time_ms; /* with a warning: until SIGTERM, by walltime or its block; else 0 */
 };
 

@@ -69,6 +69,8 @@ static void srun_export(struct recipe_draft *draft, const char *block_job_id)
                  worker->scratch);
     if (block_job_id)
         draft_export(draft, BLOCK_JOB_VARIABLE "=%s", block_job_id);
+    if (block_job_id && grant_number("unbound", NULL))
+        env_put(&draft->recipe.env, UNBOUND_VARIABLE "=1");
     if (worker->inherited.real_srun)
         draft_export(draft, REAL_SRUN_VARIABLE "=%s", worker->inherited.real_srun);
 }

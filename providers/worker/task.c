@@ -57,6 +57,8 @@ static void task_end(struct worker_task *task)
         transfer_cancel(task->transfer);
     if (task->folder)
         scratch_discard(worker, task->folder);
+    own_folders_discard(task);
+    topology_give_back(&worker->cores.topology, &task->cores);
     free(task->fresh_cwd);
     task_paths_free(&task->paths);
     free((void *)task->start.item);
@@ -205,7 +207,7 @@ static struct worker_task *task_new(struct worker_process *worker, struct attemp
 static int folders_make(struct worker_task *task, struct error *error)
 {
     bool is_shared = task->worker->site.shared_filesystem;
-    if (is_shared && !task->start.hosts && !task->job->launch->spec->sbatch.wanted)
+    if (is_shared && !task->start.hosts)
         return 0;
     task->folder = xasprintf("%s/%" PRIu64, task->worker->scratch, task->serial);
     int failure = scratch_make_folder(task->folder, error);

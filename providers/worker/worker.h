@@ -14,6 +14,7 @@
 #include "pilotfs/wire.h"
 #include "providers/worker/machine.h"
 #include "providers/worker/shepherd.h"
+#include "providers/worker/topology.h"
 
 #include <bsd/sys/queue.h>
 #include <sys/resource.h>
@@ -21,6 +22,10 @@
 #include <uv.h>
 
 #define WORKER_NAME "pilotfs-worker"
+
+/* Within the worker's folder: the BASH_ENV of a task that has Slurm's commands. It reads theirs. */
+#define BASH_START_FILE SLURM_FOLDER "/bash-env"
+#define USERS_BASH_ENV "PILOTFS_BASH_ENV"
 
 struct worker_options {
     const char *join_path, *spool_dir;
@@ -38,6 +43,9 @@ struct worker_job {
     char *script_path;     /* named for its first task */
     struct strings needed; /* the variables that its text reads; for a list, the latest line's */
     bool is_scanned;
+    bool has_limits; /* the next two have been worked out */
+    mode_t umask;
+    struct buf limits;
 };
 
 /* What all of a worker's backlogs hold together. */
@@ -94,10 +102,12 @@ struct worker_task {
     struct worker_job *job;
     struct start start; /* owns its strings */
     struct task_paths paths;
-    struct node_size size; /* on each of its nodes */
-    char *folder;          /* of files that are this attempt's alone, or NULL */
-    char *fresh_cwd;       /* within folder, on a site without a shared file system */
-    struct slot *slot;     /* TASK_RUNNING */
+    struct node_size size;    /* on each of its nodes */
+    struct numbers cores;     /* in the worker's topology, while it runs */
+    struct pairs own_folders; /* by the folder that each is in */
+    char *folder;             /* of files that are this attempt's alone, or NULL */
+    char *fresh_cwd;          /* within folder, on a site without a shared file system */
+    struct slot *slot;        /* TASK_RUNNING */
     struct transfer *transfer;
     uint64_t delay_ends_ms;
     bool is_asking;     /* TASK_DELAYED lasts until Slurm has answered, too */
@@ -182,7 +192,18 @@ struct inherited_env {
     struct words node;    /* for one that does: those that describe this node and batch job */
     struct words setup;   /* set or changed by the site's setup */
     struct strings unset; /* by the site's setup */
+    struct words centre;  /* set by the batch system, and so above the writer's */
+    struct words spare;   /* which it may have set: for a writer that has no such variable */
+    struct pairs folders; /* the variables among them that name scratch folders of the block's */
+    struct strings login; /* what a login shell has, once a task has needed that */
+    char *real_srun;      /* or NULL */
     char *home;           /* the entry in all, if the batch system set none */
+};
+
+struct cores {
+    bool is_read;
+    struct topology topology; /* empty if tasks are not pinned */
+    LIST_HEAD(, loan) loans;
 };
 
 struct worker_process {
@@ -207,6 +228,7 @@ struct worker_process {
     char *scratch; /* the worker's own folder */
     struct outbox outbox;
     struct slots slots;
+    struct cores cores;
     struct meter meter;
     struct watcher watcher;
     SLIST_HEAD(, outbox_folder) outbox_folders; /* empty, and no task's */
@@ -264,6 +286,12 @@ int scratch_provide(const char *path, struct bytes text, int mode, struct error 
 
 /* Takes over folder, and removes it off the loop. */
 void scratch_discard(struct worker_process *worker, char *folder);
+
+/* ---- own_folders.c and cores.c ---- */
+
+void own_folders_discard(struct worker_task *task);
+void loans_open(struct worker_process *worker);  /* once it has its folder */
+void cores_close(struct worker_process *worker); /* once its loop has stopped */
 
 /* ---- slots.c ---- */
 

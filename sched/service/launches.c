@@ -201,7 +201,8 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
         return;
     cached->journal = journal;
     int status = journal_source(journal, cached->run, launch_take_source, cached);
-    if (!status && job_spec_inherits(&cached->spec))
+    /* A script gets its writer's umask and limits whatever it exports. */
+    if (!status && (job_spec_inherits(&cached->spec) || cached->spec.sbatch.wanted))
         status = journal_environment(journal, cached->run, &cached->writer_env);
     if (!status && cached->has_items && job_spec_names_output_by_item(&cached->spec))
         status = launch_compare_items(cached, journal);

@@ -95,7 +95,7 @@ def test_the_shell_is_found_whatever_the_jobs_path(mount):
 
 
 def test_a_task_starts_with_an_ordinary_process(new_mount):
-    """No signal is blocked or ignored, and limits and umask are those of the user who mounted."""
+    """No signal is blocked or ignored. Without the writer's, limits and umask are the mount's."""
     mount = new_mount().start(prefix=["bash", "-c", 'umask 027; ulimit -Sn 999; exec "$@"', "-"])
     signals = mount.run("signals", "grep -e SigBlk -e SigIgn /proc/self/status").stdout.split()
     # The C library keeps two signals, 32 and 33, for itself.

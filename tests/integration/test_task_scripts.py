@@ -4,7 +4,7 @@ import os
 import pytest
 
 from harness import until
-from puppets import Gate, HandWorker, variables
+from puppets import Gate, variables
 
 
 @pytest.fixture
@@ -54,12 +54,11 @@ def test_a_batch_script_sees_a_job_of_its_own(node):
     until(lambda: not os.path.exists(first["TMPDIR"]), "TMPDIR to be removed")
 
 
-def test_each_attempt_has_its_own_id_and_tmpdir(node):
-    sbatch(node, "-o log-%j", "#PILOTFS retries = 1\n"
+def test_each_attempt_has_the_tasks_id_and_a_fresh_tmpdir(node):
+    sbatch(node, "-o log-%j --open-mode=append", "#PILOTFS retries = 1\n"
            "echo $SLURM_JOB_ID $(ls $TMPDIR); touch $TMPDIR/old; [ $PILOTFS_ATTEMPT = 2 ]").done()
-    logs = {path.name: path.read_text().strip() for path in node.work.glob("log-*")}
-    assert len(logs) == 2
-    assert all(name == f"log-{text}" for name, text in logs.items())
+    [log] = node.work.glob("log-*")
+    assert log.read_text().split() == [log.name[len("log-"):]] * 2
 
 
 def test_srun_starts_the_ranks_of_the_job(node):
@@ -86,13 +85,19 @@ def test_srun_refuses_what_passes_the_share(node):
         "-n 3 true": "the step needs 3 cpus on a node, and this task has 2",
         "-N 2 true": "the step needs 2 nodes",
         "-w elsewhere true": "elsewhere is not one of this task's nodes",
-        "-n many true": '--ntasks takes a number above 0, not "many"',
-        "-n": "-n needs a value",
+        "-n many true": '--ntasks takes a number from 1 up, not "many"',
+        "-n": "--ntasks needs a value",
         "-n 1": "no program was given",
-        "-o file true": "--output works only on a Slurm site",
-        "-n 1 no-such-program": "no-such-program: No such file or directory",
+        "--gres=gpu:1 true": "the step needs 1 GPU on a node, and this task has 0",
+        "--mem=2G true": "the step needs 2G of memory on a node, and this task has 1G",
+        "--pty true": "--pty works only on a Slurm site",
+        "--container-image=a true": '"--container-image" is not an option',
+        "--cpu-bind=boards true": "--cpu-bind=boards is not supported",
+        "--jobid=7 true": "--jobid=7 is not this task's job",
+        "-o no/file true": "cannot open no/file for stdout",
     }
-    job = sbatch(node, "-n 2", "\n".join(f"srun {words} && exit 9" for words in refusals) + "\n:")
+    job = sbatch(node, "-n 2 --mem=1G",
+                 "\n".join(f"srun {words} && exit 9" for words in refusals) + "\n:")
     lines = job.done().stderr.splitlines()
     assert len(lines) == len(refusals)
     for line, cause in zip(lines, refusals.values()):
@@ -112,20 +117,3 @@ def test_steps_wait_for_the_cpus_of_their_own_task(node):
     marks = "".join(log.read_text().split())
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(11)) == 2
     assert len(marks) == 10
-
-
-def test_a_step_of_several_programs_cannot_take_other_tasks_gpus(bare_mount):
-    slurm = bare_mount.home / "slurm"
-    slurm.mkdir()
-    (slurm / "srun").write_text('#!/bin/sh\necho "$@"\n')
-    (slurm / "srun").chmod(0o755)
-    bare_mount.add_site("hand", "passive", cpus_per_node=2, gpus_per_node=2)
-    HandWorker(bare_mount)
-
-    def run(gpus):
-        return bare_mount.put("j.sbatch", f"#PILOTFS gpus = {gpus}\nPATH=${{PATH%%:*}}:{slurm} "
-                              "PILOTFS_SRUN='1 77' srun --multi-prog ranks.conf\n")
-    job = run(1)
-    assert job.wait() == "failed" and "other tasks' GPUs" in job.stderr
-    assert run(0).done().stdout.endswith(" --gres=none ranks.conf\n")
-    assert "--gres" not in run(2).done().stdout

@@ -71,7 +71,9 @@ static void placement_add(struct strings *argv, const struct step *step)
                    is_arbitrary ? step->named_hosts.items[i] : step->places.items[i].host);
     if (nodelist.len)
         *VEC_PUSH(argv) = buf_take(&nodelist);
-    words_add(argv, (char *[]){ "--overlap", "--whole", "--cpu-bind=none", "--export=ALL", NULL });
+    words_add(argv, (char *[]){ "--overlap", "--whole", "--export=ALL", NULL });
+    if (!getenv(UNBOUND_VARIABLE))
+        strings_add(argv, "--cpu-bind=none");
     *VEC_PUSH(argv) = xasprintf("--ntasks=%d", step->ranks);
     *VEC_PUSH(argv) = xasprintf("--mem=%" PRId64, step->memory_bytes / MIB);
     if (is_arbitrary)

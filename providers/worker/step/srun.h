@@ -30,6 +30,9 @@
 /* And where the worker found Slurm's own srun, for a task whose PATH has none. */
 #define REAL_SRUN_VARIABLE "PILOTFS_SRUN_REAL"
 
+/* Set if that binds no step to cores, and so would remark on any --cpu-bind. */
+#define UNBOUND_VARIABLE "PILOTFS_SRUN_UNBOUND"
+
 /* Intel's runtime takes an empty list for all devices, and passes over one that is not there. */
 #define NO_INTEL_GPU "9999"
 

@@ -73,6 +73,22 @@ static void placement_add(struct placement *placement, struct worker *worker)
     *VEC_PUSH(&placement->workers) = worker;
 }
 
+static int worker_host_compare(const void *left, const void *right)
+{
+    const struct worker *a = *(struct worker *const *)left, *b = *(struct worker *const *)right;
+    return strverscmp(a->host->name, b->host->name);
+}
+
+/* Slurm starts rank 0 on the lowest of a step's nodes, and scripts expect that on their first. */
+static void placement_sort(struct placement *placement, int64_t now_ms)
+{
+    struct worker **workers = placement->workers.items;
+    size_t count = placement->workers.count, fixed = 0;
+    for (size_t node = 1; node < count; node++)
+        fixed |= veto_start(workers[node], placement->entry, now_ms).cause != VETO_NONE;
+    qsort(workers + fixed, count - fixed, sizeof(struct worker *), worker_host_compare);
+}
+
 static bool placement_complete(struct placement *placement, struct worker *first, int64_t now_ms)
 {
     const struct needs *needs = &placement->entry->shape->needs;
@@ -86,6 +102,8 @@ static bool placement_complete(struct placement *placement, struct worker *first
         if (peer != first && !veto_share(peer, placement->entry, now_ms).cause)
             placement_add(placement, peer);
     }
+    if (placement->workers.count > 1)
+        placement_sort(placement, now_ms);
     placement->gpus = lowest_bits(placement->gpus, needs->size.gpus);
     return placement->workers.count == (size_t)needs->nodes;
 }
