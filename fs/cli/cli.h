@@ -9,9 +9,15 @@
 
 /* argv[0] is the subcommand's name. Each returns the exit status. */
 int mount_main(int argc, char **argv);
+int serve_main(int argc, char **argv);
 int unmount_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int submit_main(int argc, char **argv);
+int run_main(int argc, char **argv);
+int ls_main(int argc, char **argv);
+int cat_main(int argc, char **argv);
+int write_main(int argc, char **argv);
+int rm_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 int wait_main(int argc, char **argv);
 int simulate_main(int argc, char **argv);
@@ -44,36 +50,33 @@ struct loaded {
  * on stderr and leaves *loaded empty.
  */
 int file_load(const char *path, const struct pairs *changes, struct loaded *loaded);
+int file_load_text(const char *path, struct bytes text, const struct pairs *changes,
+                   struct loaded *loaded); /* as if path held it */
 void loaded_free(struct loaded *loaded);
 
-/* ---- states.c: $XDG_STATE_HOME/pilotfs holds each state directory, or a link to it ---- */
+/* ---- mount.c ---- */
 
-/* The caller frees these. Both are NULL if the user has no home directory. */
-char *states_home(void);
-char *state_default_for(const char *mount_path);
-
-/* Lets `pilotfs list` find a state directory that is elsewhere, as far as that can be done. */
-void state_register(const char *directory);
-
-/* Adds the resolved path of all that may be a state directory. */
-void states_find(struct strings *directories);
-
-/* The process on this machine that holds the state directory for a mount on path, or 0. */
-pid_t state_holder(const char *directory, const char *mount_path);
+/* What stands for the mount path of a scheduler that has no mount, within its state directory. */
+#define SERVED_PATH_END "/serve"
+bool glance_is_of_serve(const struct state_glance *glance, const char *directory);
 
 /* ---- logout.c ---- */
 
 /* Says on stderr if systemd is known to end this process at logout, and how to prevent that. */
 void logout_warn(void);
 
-/* ---- wait.c: for `pilotfs wait` and `pilotfs submit --wait` ---- */
+/* ---- submit.c ---- */
 
-#define MOUNT_IS_GONE "the mount has stopped; `pilotfs mount` takes its jobs up again"
+/* Adds a KEY=VALUE of the command line, or says what is wrong with it. */
+bool setting_add(struct pairs *changes, const char *setting);
+char *words_quoted(char **words); /* for sh, to be freed */
+
+/* ---- wait.c: for `pilotfs wait` and `pilotfs submit --wait` ---- */
 
 /* The value of --timeout: a duration, or a bare number of seconds. Says what is wrong with it. */
 bool timeout_parse(const char *text, int64_t *timeout_ms);
 
-/* Gives the exit status. Without a limit, timeout_ms is NEVER_MS. */
-int jobs_await(char **directories, size_t count, int64_t timeout_ms);
+/* Gives the exit status. timeout_ms may be NEVER_MS. The patience is for its first contact. */
+int jobs_await(char **directories, size_t count, int64_t timeout_ms, int64_t patience_ms);
 
 #endif

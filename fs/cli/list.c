@@ -15,7 +15,7 @@ static const char usage[] =
     "Lists your state directories: the path and host of the last mount of each, whether\n"
     "it is mounted, and its jobs by state, as they were up to a second ago.\n"
     "`detached` is a scheduler that still runs though its path is not mounted here, as\n"
-    "while it stops after fusermount3 -u.\n";
+    "while it stops after fusermount3 -u. `served` is one that `pilotfs serve` started.\n";
 
 static const char *const headings[] = { "MOUNT", "HOST", "MOUNTED", "JOBS", "STATE" };
 #define COLUMNS COUNT_OF(headings)
@@ -28,11 +28,13 @@ static void add_cell(struct strings *table, const char *text)
     *VEC_PUSH(table) = buf_take(&cell);
 }
 
-static const char *mounted_word(const struct state_glance *glance)
+static const char *mounted_word(const struct state_glance *glance, bool is_served)
 {
     dev_t unused;
     if (!glance->is_mounted)
         return "no";
+    if (is_served)
+        return "served";
     return glance->is_local && mountpoint_find(glance->mount_path, &unused) == 0 ? "detached"
                                                                                  : "yes";
 }
@@ -44,9 +46,10 @@ static void add_row(struct strings *table, const char *directory, const struct s
         if (glance->jobs[state])
             buf_printf(&jobs, "%s%" PRIu64 " %s", jobs.len ? ", " : "", glance->jobs[state],
                        state_name(state));
-    add_cell(table, glance->mount_path);
+    bool is_served = glance_is_of_serve(glance, directory);
+    add_cell(table, is_served ? "-" : glance->mount_path);
     add_cell(table, glance->host);
-    add_cell(table, mounted_word(glance));
+    add_cell(table, mounted_word(glance, is_served));
     add_cell(table, jobs.len ? jobs.data : "none");
     add_cell(table, directory);
     buf_free(&jobs);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,16 +41,11 @@ static void file_unmap(struct bytes text)
 /* The job may be meant for any of them. */
 static int paths_check(const struct job_spec *job, struct error *error)
 {
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    if (!table)
-        return 0; /* the mount itself will check */
-    char *cwd = getcwd(NULL, 0), line[4 * PATH_MAX];
+    char *cwd = getcwd(NULL, 0);
     int rc = 0;
-    for (struct mntent row; rc == 0 && getmntent_r(table, &row, line, sizeof line);)
-        if (strcmp(row.mnt_type, "fuse." MOUNT_SUBTYPE) == 0)
-            rc = job_paths_check(job, cwd, row.mnt_dir, error);
+    VEC_FOREACH(mount, mounts_here())
+        rc = rc ?: job_paths_check(job, cwd, mount->name, error);
     free(cwd);
-    endmntent(table);
     return rc;
 }
 
@@ -128,22 +122,34 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
     return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
 }
 
+static int load_end(const char *path, int rc, const struct error *error, struct loaded *loaded)
+{
+    if (rc == 0)
+        return 0;
+    loaded_free(loaded);
+    fflush(stdout);
+    char *problem = problem_text(path, error);
+    fprintf(stderr, "%s\n", problem);
+    free(problem);
+    return rc;
+}
+
+int file_load_text(const char *path, struct bytes text, const struct pairs *changes,
+                   struct loaded *loaded)
+{
+    struct error error;
+    *loaded = (struct loaded){ 0 };
+    return load_end(path, text_load(basename(path), text, changes, loaded, &error), &error, loaded);
+}
+
 int file_load(const char *path, const struct pairs *changes, struct loaded *loaded)
 {
     struct error error;
     struct bytes text;
     *loaded = (struct loaded){ 0 };
-    int rc = file_map(path, &text, &error);
-    if (rc == 0)
-        rc = text_load(basename(path), text, changes, loaded, &error);
+    int rc = load_end(path, file_map(path, &text, &error), &error, loaded);
+    rc = rc ?: file_load_text(path, text, changes, loaded);
     file_unmap(text);
-    if (rc == 0)
-        return 0;
-    loaded_free(loaded);
-    fflush(stdout);
-    char *problem = problem_text(path, &error);
-    fprintf(stderr, "%s\n", problem);
-    free(problem);
     return rc;
 }
 

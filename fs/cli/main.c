@@ -11,11 +11,17 @@ static const struct subcommand {
     int (*run)(int argc, char **argv);
 } commands[] = {
     { "mount", "DIR", "mount the scheduler on DIR", mount_main },
-    { "unmount", "DIR", "stop it; running tasks go on", unmount_main },
+    { "serve", "[QUEUE]", "run the scheduler with no mount", serve_main },
+    { "unmount", "QUEUE", "stop it; running tasks go on", unmount_main },
     { "list", "", "list your state directories", list_main },
-    { "submit", "DIR FILE", "submit a job under a free name", submit_main },
+    { "submit", "QUEUE FILE...", "submit jobs under free names", submit_main },
+    { "run", "QUEUE -- CMD", "run a command as a task, and show its output", run_main },
     { "check", "FILE...", "validate job and site files", check_main },
     { "wait", "JOBDIR...", "wait until jobs have ended", wait_main },
+    { "ls", "PATH...", "list folders of a queue, with or without a mount", ls_main },
+    { "cat", "PATH...", "print its files", cat_main },
+    { "write", "PATH...", "write stdin to a ctl, a job file or a site file", write_main },
+    { "rm", "PATH...", "remove jobs and sites", rm_main },
     { "simulate", "FILE...", "foresee blocks, makespan and node-hours", simulate_main },
     { "salvage", "OLD NEW", "save what is readable of a damaged state directory", salvage_main },
 };
@@ -51,9 +57,10 @@ static int overview(int option)
           "A pilot-job scheduler whose interface is a file system.\n\n",
           out);
     for (const struct subcommand *each = commands; each < commands + COUNT_OF(commands); each++)
-        fprintf(out, "  %-8s %-10s %s\n", each->name, each->operands, each->purpose);
+        fprintf(out, "  %-8s %-14s %s\n", each->name, each->operands, each->purpose);
     return command_usage(
-        "\n`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
+        "\nA QUEUE is a mount's path or its state directory, and a PATH is one within a QUEUE.\n"
+        "`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
         "Once it is mounted, start with: cat DIR/README\n",
         option);
 }

@@ -1,4 +1,4 @@
-/* pilotfs mount: prepares its two directories, leaves the login shell behind, and serves. */
+/* pilotfs mount and serve: prepare the directories, leave the login shell behind, and serve. */
 #include "fs/cli/cli.h"
 #include "pilotfs/link.h"
 #include "pilotfs/provider.h"
@@ -25,25 +25,41 @@
 #define STOP_PATIENCE_MS MINUTE_MS /* a stop may wait for the batch system */
 #define HOLDER_POLL_MS 20
 
-static const char usage[] =
+#define DEFAULT_QUEUE ".pilotfs-state"
+
+#define COMMON_OPTIONS                                                                   \
+    "  -f, --foreground         stay in the foreground\n"                                \
+    "      --if-absent          do nothing, and exit 0, if it is running already\n"      \
+    "      --state DIR          where jobs, sites and output are kept; by default one\n" \
+    "                           for each mount path, under $XDG_STATE_HOME/pilotfs\n"    \
+    "      --site FILE          add or update a site; may be repeated\n"                 \
+    "      --no-local           give a new state directory no site for this machine,\n"  \
+    "                           as --site does too\n"                                    \
+    "      --listen ADDR[:PORT] where other hosts connect; by default any address\n"     \
+    "      --advertise HOST     the name by which they reach this machine\n"
+
+static const char mount_usage[] =
     "Usage: pilotfs mount [OPTION...] DIR\n"
+    "       pilotfs mount --attach QUEUE DIR\n"
     "\n"
     "Makes DIR if need be, mounts the scheduler on it, and returns once it answers.\n"
+    "\n" COMMON_OPTIONS
+    "      --attach QUEUE       mount the tree of a scheduler that runs, on any host\n";
+
+static const char serve_usage[] =
+    "Usage: pilotfs serve [OPTION...] [QUEUE]\n"
     "\n"
-    "  -f, --foreground         stay in the foreground\n"
-    "      --state DIR          where jobs, sites and output are kept; by default one\n"
-    "                           for each mount path, under $XDG_STATE_HOME/pilotfs\n"
-    "      --site FILE          add or update a site; may be repeated\n"
-    "      --no-local           give a new state directory no site for this machine,\n"
-    "                           as --site does too\n"
-    "      --listen ADDR[:PORT] where remote workers connect; by default any address\n"
-    "      --advertise HOST     the name by which workers reach this machine\n";
+    "Starts the scheduler with no mount and no FUSE, and returns once it answers. QUEUE is a\n"
+    "state directory, which is made if need be, or a path that one has been mounted on. The\n"
+    "default is " DEFAULT_QUEUE ". `pilotfs unmount QUEUE` stops it.\n"
+    "\n" COMMON_OPTIONS;
 
 struct mounting {
     struct session_options options;
-    bool is_foreground;
-    const char *state_option;
+    bool has_fuse, is_foreground, if_absent;
+    const char *state_option, *attach_option;
     char *mount_path, *state_directory; /* absolute, with no symbolic link in them */
+    char *known_as;                     /* with no FUSE: a mount path that is to lead to it */
     int turn_fd;                        /* other mounts of the state wait while it is open */
     int ready_fd;                       /* the parent of a daemon waits for a byte here */
 };
@@ -65,15 +81,22 @@ static int add_sites(struct pairs *sites, const char *path)
 static int parse_options(struct mounting *mounting, int argc, char **argv)
 {
     static const struct option options[] = {
+        { "attach", required_argument, NULL, 't' }, { "if-absent", no_argument, NULL, 'i' },
         { "foreground", no_argument, NULL, 'f' },   { "state", required_argument, NULL, 'd' },
         { "site", required_argument, NULL, 's' },   { "no-local", no_argument, NULL, 'n' },
         { "listen", required_argument, NULL, 'l' }, { "advertise", required_argument, NULL, 'a' },
         { "help", no_argument, NULL, 'h' },         { 0 },
     };
+    const char *usage = mounting->has_fuse ? mount_usage : serve_usage;
+    const struct option *known = options + !mounting->has_fuse;
     struct service_options *service = &mounting->options.service;
-    for (int option; (option = getopt_long(argc, argv, "fh", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, "fh", known, NULL)) != -1;) {
         if (option == 'f')
             mounting->is_foreground = true;
+        else if (option == 'i')
+            mounting->if_absent = true;
+        else if (option == 't')
+            mounting->attach_option = optarg;
         else if (option == 'd')
             mounting->state_option = optarg;
         else if (option == 'l')
@@ -87,7 +110,13 @@ static int parse_options(struct mounting *mounting, int argc, char **argv)
         else
             service->with_local = false;
     }
-    return optind == argc - 1 ? -1 : command_usage(usage, '?');
+    if (mounting->attach_option &&
+        (mounting->state_option || service->listen || service->advertise || !service->with_local)) {
+        command_fail("--attach starts no scheduler, so it takes only -f and --if-absent");
+        return EXIT_USAGE;
+    }
+    bool has_operands = optind == argc - 1 || (optind == argc && !mounting->has_fuse);
+    return has_operands ? -1 : command_usage(usage, '?');
 }
 
 /* ---- The mount path and the state directory ---- */
@@ -117,11 +146,12 @@ static int resolve_state(struct mounting *mounting, const char *path, struct err
 static int prepare_state(struct mounting *mounting, struct error *error)
 {
     const char *option = mounting->state_option;
-    char cwd[PATH_MAX], *path;
-    if (option && option[0] != '/' && getcwd(cwd, sizeof cwd))
-        path = xasprintf("%s/%s", cwd, option);
-    else
-        path = option ? xstrdup(option) : state_default_for(mounting->mount_path);
+    if (!option && !mountpoint_is_listed(mounting->mount_path) && state_is_at(mounting->mount_path))
+        return error_set(error, EXDEV,
+                         "%s is a state directory; mount on an empty directory, and give this one "
+                         "with --state, or with --attach if it is being served",
+                         mounting->mount_path);
+    char *path = option ? path_absolute(option) : state_default_for(mounting->mount_path);
     int status = path ? resolve_state(mounting, path, error)
                       : error_set(error, ENOENT, "you have no home directory; give --state DIR");
     free(path);
@@ -158,23 +188,35 @@ static int clear_mount_path(const char *path, struct error *error)
 {
     int status = 0;
     while (status == 0 && mountpoint_is_listed(path))
-        status = mountpoint_is_stale(path) ? mountpoint_clear(path, error)
-                                           : error_set(error, EBUSY, "%s is mounted already", path);
+        status = mountpoint_is_stale(path)
+                     ? mountpoint_clear(path, error)
+                     : error_set(error, EEXIST, "%s is mounted already", path);
     return status;
 }
 
-static int prepare_directories(struct mounting *mounting, const char *directory,
-                               struct error *error)
+static int prepare_attachment(struct mounting *mounting, struct error *error)
+{
+    struct remote *remote;
+    enum entry_type type;
+    int status = remote_open(mounting->attach_option, &remote, error);
+    status = status ?: remote_type(remote, "", &type, error);
+    status = status ?: resolve_state(mounting, remote_state_directory(remote), error);
+    remote_close(remote);
+    return status;
+}
+
+static int prepare_mount(struct mounting *mounting, const char *directory, struct error *error)
 {
     int status = directories_make(directory, error);
     status = status ?: mountpoint_resolve(directory, &mounting->mount_path, error);
     status = status ?: check_program_outside(mounting->mount_path, error);
-    status = status ?: prepare_state(mounting, error);
+    status =
+        status ?: (mounting->attach_option ? prepare_attachment : prepare_state)(mounting, error);
     if (status < 0)
         return status;
     await_turn(mounting);
     status = clear_mount_path(mounting->mount_path, error);
-    if (status < 0)
+    if (status < 0 || mounting->attach_option)
         return status;
     /* After fusermount3 -u, the last mount of this path takes a moment to let go of the state. */
     for (int64_t waited_ms = 0; waited_ms < STOP_PATIENCE_MS &&
@@ -182,6 +224,76 @@ static int prepare_directories(struct mounting *mounting, const char *directory,
          waited_ms += HOLDER_POLL_MS)
         uv_sleep(HOLDER_POLL_MS);
     return 0;
+}
+
+/* ---- The state directory alone ---- */
+
+bool glance_is_of_serve(const struct state_glance *glance, const char *directory)
+{
+    return text_starts(glance->mount_path, directory) &&
+           strcmp(glance->mount_path + strlen(directory), SERVED_PATH_END) == 0;
+}
+
+/* The lock is the first thing that a scheduler leaves, and another may be starting now. */
+static bool may_become_state(const char *path)
+{
+    DIR *folder = opendir(path);
+    bool is_empty = true, has_lock = false;
+    for (const struct dirent *entry; folder && !has_lock && (entry = readdir(folder));) {
+        is_empty &= text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..");
+        has_lock = text_equal(entry->d_name, "lock");
+    }
+    if (folder)
+        closedir(folder);
+    return is_empty || has_lock;
+}
+
+static int served_state_find(struct mounting *mounting, const char *queue, char **state,
+                             struct error *error)
+{
+    struct remote *remote;
+    if (mounting->state_option) {
+        *state = xstrdup(mounting->state_option);
+        if (!queue)
+            return 0;
+        return directories_make(queue, error)
+                   ?: mountpoint_resolve(queue, &mounting->known_as, error);
+    }
+    queue = queue ?: DEFAULT_QUEUE;
+    bool is_known = remote_open(queue, &remote, error) == 0;
+    *state = xstrdup(is_known ? remote_state_directory(remote) : queue);
+    remote_close(remote);
+    if (is_known || may_become_state(queue))
+        return 0;
+    return error_set(error, ENOTEMPTY,
+                     "%s holds other files, and is not a state directory; give a new or empty one",
+                     queue);
+}
+
+static int prepare_serve(struct mounting *mounting, const char *queue, struct error *error)
+{
+    char *state;
+    int status = served_state_find(mounting, queue, &state, error);
+    status = status ?: directories_make(state, error);
+    status = status ?: mountpoint_resolve(state, &mounting->state_directory, error);
+    free(state);
+    if (status < 0)
+        return status;
+    mounting->mount_path = xasprintf("%s" SERVED_PATH_END, mounting->state_directory);
+    await_turn(mounting);
+    return 0;
+}
+
+/* A lease on another host is in doubt until the scheduler answers, or is seen to renew it. */
+static bool scheduler_is_running(const char *state_directory, bool was_renewed)
+{
+    struct state_glance glance;
+    struct error unused;
+    struct line *line = NULL;
+    bool is_running = state_glance(state_directory, &glance, &unused) == 0 && glance.is_mounted &&
+                      (was_renewed || line_dial_queue(state_directory, &line, &unused) == 0);
+    line_close(line);
+    return is_running;
 }
 
 static void end_turn(struct mounting *mounting)
@@ -256,8 +368,10 @@ static void on_ready(void *context)
 {
     struct mounting *mounting = context;
     end_turn(mounting);
-    if (mounting->state_option)
-        state_register(mounting->state_directory);
+    struct error error;
+    const char *path = mounting->has_fuse ? mounting->mount_path : mounting->known_as;
+    if (!mounting->attach_option && state_register(mounting->state_directory, path, &error) < 0)
+        command_fail("`pilotfs list` will not show this queue: %s", error.text);
     if (mounting->is_foreground)
         return;
     char *log = xasprintf("%s/mount.log", mounting->state_directory);
@@ -277,10 +391,17 @@ static int serve(struct mounting *mounting)
     struct error error;
     mounting->options.service.mount_path = mounting->mount_path;
     mounting->options.service.state_directory = mounting->state_directory;
-    if (settle_process(mounting->mount_path, &error) < 0 ||
-        session_run(&mounting->options, &error) < 0)
-        return command_fail("%s", error.text);
-    return EXIT_SUCCESS;
+    int status = settle_process(mounting->mount_path, &error);
+    if (status == 0 && mounting->attach_option)
+        status = attached_run(&mounting->options, &error);
+    else if (status == 0 && mounting->has_fuse)
+        status = mount_run(&mounting->options, &error);
+    else if (status == 0)
+        status = session_run(&mounting->options, &error);
+    if (status == -EBUSY && mounting->if_absent &&
+        scheduler_is_running(mounting->state_directory, true))
+        return EXIT_SUCCESS;
+    return status < 0 ? command_fail("%s", error.text) : EXIT_SUCCESS;
 }
 
 /* A daemon that cannot start says why itself, on the stderr that it still shares. */
@@ -288,13 +409,15 @@ static int await_daemon(const struct mounting *mounting, pid_t daemon, int ready
 {
     char byte;
     if (read(ready_fd, &byte, 1) == 1)
-        return mountpoint_is_stale(mounting->mount_path)
+        return mounting->has_fuse && mountpoint_is_stale(mounting->mount_path)
                    ? command_fail("the mount has died; see %s/mount.log", mounting->state_directory)
                    : EXIT_SUCCESS;
     int status;
-    if (waitpid(daemon, &status, 0) == daemon && WIFSIGNALED(status))
-        command_fail("the mount died as it started: %s", strsignal(WTERMSIG(status)));
-    return EXIT_FAILURE;
+    if (waitpid(daemon, &status, 0) != daemon)
+        return EXIT_FAILURE;
+    if (WIFSIGNALED(status))
+        return command_fail("the mount died as it started: %s", strsignal(WTERMSIG(status)));
+    return mounting->if_absent ? WEXITSTATUS(status) : EXIT_FAILURE;
 }
 
 static int serve_as_daemon(struct mounting *mounting)
@@ -320,25 +443,32 @@ static int mount_on(struct mounting *mounting, const char *directory)
     if (!mounting->is_foreground)
         close_inherited();
     struct error error;
-    int status;
-    if (prepare_directories(mounting, directory, &error) < 0) {
+    int status = (mounting->has_fuse ? prepare_mount : prepare_serve)(mounting, directory, &error);
+    bool is_mounted = status == -EEXIST && mounting->state_directory;
+    if (mounting->if_absent &&
+        (is_mounted || (status == 0 && !mounting->attach_option &&
+                        scheduler_is_running(mounting->state_directory, false)))) {
+        status = EXIT_SUCCESS;
+    } else if (status < 0) {
         status = command_fail("%s", error.text);
     } else {
         logout_warn();
         status = mounting->is_foreground ? serve(mounting) : serve_as_daemon(mounting);
     }
     end_turn(mounting);
+    free(mounting->known_as);
     free(mounting->mount_path);
     free(mounting->state_directory);
     return status;
 }
 
-int mount_main(int argc, char **argv)
+static int scheduler_main(int argc, char **argv, bool has_fuse)
 {
     struct mounting mounting = {
         .options.service = { .with_local = true, .link = &link_ops, .providers = &provider_ops },
         .options.ready = on_ready,
         .options.context = &mounting,
+        .has_fuse = has_fuse,
         .turn_fd = -1,
     };
     int status = parse_options(&mounting, argc, argv);
@@ -346,4 +476,14 @@ int mount_main(int argc, char **argv)
         status = mount_on(&mounting, argv[optind]);
     pairs_free(&mounting.options.sites);
     return status;
+}
+
+int mount_main(int argc, char **argv)
+{
+    return scheduler_main(argc, argv, true);
+}
+
+int serve_main(int argc, char **argv)
+{
+    return scheduler_main(argc, argv, false);
 }

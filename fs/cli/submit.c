@@ -1,31 +1,33 @@
-/* pilotfs submit: writes each file as a draft, and renames that to a name that is free. */
+/* pilotfs submit: checks files, and submits each after those that it depends on. */
 #include "fs/cli/cli.h"
-#include "fs/tree/tree.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define STDIN_OPERAND "-"
 #define OPERAND 1 /* what getopt_long gives for one */
 
 static const char usage[] =
-    "Usage: pilotfs submit [--wait] [--timeout DURATION] DIR FILE... [KEY=VALUE...] [-- ARG...]\n"
+    "Usage: pilotfs submit [--wait] [--timeout DURATION] QUEUE FILE... [KEY=VALUE...] [-- ARG...]\n"
     "\n"
-    "Checks every FILE, submits each to the mount at DIR in one step, with this environment\n"
+    "Checks every FILE, submits each to the queue in one step, with this environment\n"
     "and directory, and prints the jobs' directories. If a name is taken, the job gets NAME-2,\n"
     "NAME-3 and so on. Each KEY=VALUE wins over the files, and the ARGs are passed to scripts.\n"
     "A dependency means another FILE, or else the newest job from a file of that name.\n"
+    "A FILE of - is a spec on stdin, or a script if it starts with #!. Its job is named stdin.\n"
     "\n"
     "      --wait               then wait for them, as `pilotfs wait` does\n"
     "      --timeout DURATION   wait, but no longer than this\n";
 
 struct submit_file {
-    const char *path, *root, *suffix;
-    char *name, *draft;
+    const char *path, *suffix;
+    char *name;
+    struct buf text; /* of stdin; a file is read when its turn comes */
     struct strings dependencies;
     bool is_on_path, is_in_order; /* while the order is worked out */
     char *folder;                 /* of the job, once it has one */
@@ -39,33 +41,33 @@ struct submitting {
     struct pairs changes;
     bool waits;
     int64_t timeout_ms;
-    char *root;
+    struct remote *remote;
 };
 
 /* ---- The command line ---- */
 
-static int add_change(struct pairs *changes, const char *setting)
+bool setting_add(struct pairs *changes, const char *setting)
 {
     const char *equals = strchr(setting, '=');
-    if (!equals)
-        return command_fail("'%s' is not KEY=VALUE; a script's arguments go after --", setting);
+    if (!equals) {
+        command_fail("'%s' is not KEY=VALUE; a script's arguments go after --", setting);
+        return false;
+    }
     char *key = xstrndup(setting, equals - setting);
     const char *known = job_key_name(key);
     pairs_set(changes, known ? known : key, equals + 1);
     free(key);
-    return EXIT_SUCCESS;
+    return true;
 }
 
-static void add_arguments(struct pairs *changes, char **arguments)
+char *words_quoted(char **words)
 {
-    struct buf words = { 0 };
-    for (; *arguments; arguments++) {
-        buf_puts(&words, words.len ? " " : "");
-        buf_add_shell_word(&words, *arguments);
+    struct buf text = { 0 };
+    for (; *words; words++) {
+        buf_puts(&text, text.len ? " " : "");
+        buf_add_shell_word(&text, *words);
     }
-    if (words.len)
-        pairs_set(changes, "args", words.data);
-    buf_free(&words);
+    return buf_take(&text);
 }
 
 /* A file may have "=" in its name, and a value may end as the name of a job file does. */
@@ -76,7 +78,7 @@ static bool operand_is_file(const struct submitting *submitting, const char *ope
     bool has_suffix = job_file_name_parse(operand, &suffix, &error) > 0;
     if (strchr(operand, '='))
         return has_suffix && access(operand, F_OK) == 0;
-    return has_suffix || !submitting->files.count;
+    return has_suffix || text_equal(operand, STDIN_OPERAND) || !submitting->files.count;
 }
 
 /* Returns an exit status, or -1 to go on. The "-" has operands come in order, up to "--". */
@@ -97,10 +99,13 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
             submitting->directory = optarg;
         else if (operand_is_file(submitting, optarg))
             VEC_PUSH(&submitting->files)->path = optarg;
-        else if (add_change(&submitting->changes, optarg) != EXIT_SUCCESS)
+        else if (!setting_add(&submitting->changes, optarg))
             return EXIT_USAGE;
     }
-    add_arguments(&submitting->changes, argv + optind);
+    char *arguments = words_quoted(argv + optind);
+    if (optind < argc)
+        pairs_set(&submitting->changes, "args", arguments);
+    free(arguments);
     return -1;
 }
 
@@ -163,137 +168,28 @@ static int order_files(struct submitting *submitting)
     return EXIT_SUCCESS;
 }
 
-/* ---- The draft ---- */
-
-static void pack_change(struct buf *packed, const char *mark, const char *key, const char *value)
-{
-    buf_puts(packed, mark);
-    buf_add(packed, key, strlen(key) + 1);
-    buf_add(packed, value, strlen(value) + 1);
-}
-
-static int send_changes(int draft, const struct submitting *submitting,
-                        const struct submit_file *file)
-{
-    struct buf packed = { 0 };
-    VEC_FOREACH(change, &submitting->changes)
-        pack_change(&packed, "", change->name, change->value);
-    pack_change(&packed, CHANGE_FILE_MARK, "", file->name);
-    VEC_FOREACH(name, &file->dependencies) {
-        struct submit_file **sibling = sibling_find(submitting, file, *name);
-        if (sibling)
-            pack_change(&packed, CHANGE_FILE_MARK, *name, basename((*sibling)->folder));
-    }
-    int status = 0;
-    struct changes_piece piece = { 0 };
-    for (size_t sent = 0; sent < packed.len && status == 0; sent += piece.len) {
-        piece.len = MIN(packed.len - sent, sizeof piece.data);
-        memcpy(piece.data, packed.data + sent, piece.len);
-        status = ioctl(draft, IOCTL_ADD_CHANGES, &piece) < 0 ? -errno : 0;
-    }
-    buf_free(&packed);
-    return status;
-}
-
-static int copy_file(const char *path, int draft)
-{
-    int source = open(path, O_RDONLY | O_CLOEXEC);
-    if (source < 0)
-        return -errno;
-    char piece[128 * KIB];
-    ssize_t got;
-    while ((got = read(source, piece, sizeof piece)) > 0 && write(draft, piece, got) == got)
-        continue;
-    int status = got == 0 ? 0 : -errno;
-    close(source);
-    return status;
-}
-
-static int write_draft(const struct submitting *submitting, struct submit_file *file)
-{
-    file->draft = xasprintf("%s/jobs/.submit.XXXXXX", file->root);
-    int draft = mkostemp(file->draft, O_CLOEXEC);
-    if (draft < 0)
-        return -errno;
-    int status = copy_file(file->path, draft);
-    if (status == 0)
-        status = send_changes(draft, submitting, file);
-    return close(draft) < 0 && status == 0 ? -errno : status;
-}
-
-/* ---- The name ---- */
-
-static void name_folder(struct submit_file *file, uint64_t number)
-{
-    free(file->folder);
-    const char *root = file->root, *name = file->name;
-    file->folder = number == 1 ? xasprintf("%s/jobs/%s", root, name)
-                               : xasprintf("%s/jobs/%s-%ju", root, name, (uintmax_t)number);
-}
-
-static bool is_taken(struct submit_file *file, uint64_t number)
-{
-    name_folder(file, number);
-    return access(file->folder, F_OK) == 0;
-}
-
-/* Doubling, then halving, finds the end of ten thousand earlier submissions in a few lookups. */
-static uint64_t free_number_after(struct submit_file *file, uint64_t taken)
-{
-    uint64_t stride = 1;
-    for (; is_taken(file, taken + stride); stride *= 2)
-        taken += stride;
-    for (stride /= 2; stride > 0; stride /= 2)
-        if (is_taken(file, taken + stride))
-            taken += stride;
-    return taken + 1;
-}
-
-static int rename_draft(struct submit_file *file)
-{
-    int status = -EEXIST;
-    for (uint64_t number = 0; status == -EEXIST;) {
-        number = free_number_after(file, number);
-        name_folder(file, number);
-        char *target = xasprintf("%s%s", file->folder, file->suffix);
-        status = renameat2(AT_FDCWD, file->draft, AT_FDCWD, target, RENAME_NOREPLACE);
-        status = status < 0 ? -errno : 0;
-        free(target);
-    }
-    return status;
-}
-
-/* Only an errno comes back through the kernel. Its sentence is in `errors`. */
-static int explain_refusal(const struct submit_file *file, int status)
-{
-    char *errors_path = xasprintf("%s/errors", file->root);
-    const char *refused = basename(file->folder ? file->folder : file->draft);
-    char *mark = xasprintf(" jobs/%s%s:", refused, file->folder ? file->suffix : "");
-    char *cause = xasprintf(" %s", strerror(-status)), *line = NULL;
-    size_t size = 0;
-    FILE *errors = fopen(errors_path, "re");
-    while (errors && getline(&line, &size, errors) > 0)
-        if (strstr(line, mark))
-            string_replace(&cause, strstr(line, mark) + strlen(mark));
-    fprintf(stderr, "%s:%.*s\n", file->path, (int)strcspn(cause, "\n"), cause);
-    if (errors)
-        fclose(errors);
-    free(line);
-    free(cause);
-    free(mark);
-    free(errors_path);
-    return EXIT_FAILURE;
-}
-
 /* ---- The whole ---- */
+
+static int stdin_load(const struct pairs *changes, struct buf *text, struct loaded *loaded)
+{
+    int status = disk_read_rest(STDIN_FILENO, MAX_SPEC_BYTES, text);
+    if (status < 0) {
+        command_fail("stdin: %s", strerror(-status));
+        return status;
+    }
+    const char *name = text_starts(buf_text(text), "#!") ? "stdin.sh" : "stdin.job";
+    return file_load_text(name, buf_bytes(text), changes, loaded);
+}
 
 /* Checked here first, a bad file leaves no invalid job behind. */
 static int check_file(const struct submitting *submitting, struct submit_file *file)
 {
     struct loaded loaded;
-    if (file_load(file->path, &submitting->changes, &loaded) < 0)
+    int status = text_equal(file->path, STDIN_OPERAND)
+                     ? stdin_load(&submitting->changes, &file->text, &loaded)
+                     : file_load(file->path, &submitting->changes, &loaded);
+    if (status < 0)
         return EXIT_FAILURE;
-    file->root = submitting->root;
     file->name = xstrdup(loaded.job_name);
     file->suffix = suffix_text(loaded.suffix);
     const struct strings *lists[] = { &loaded.job.after, &loaded.job.after_any,
@@ -303,24 +199,51 @@ static int check_file(const struct submitting *submitting, struct submit_file *f
             strings_add(&file->dependencies, *name);
     loaded_free(&loaded);
     if (!file->name)
-        return command_fail("%s is a site file; copy it to %s/sites/", file->path, file->root);
+        return command_fail("%s is a site file; copy it to %s/sites/", file->path,
+                            remote_root(submitting->remote));
     if (file_name_is_draft(basename(file->path)))
         return command_fail("%s has the name of a draft, which is never submitted", file->path);
     return EXIT_SUCCESS;
 }
 
-/* If the mount refuses one, those that it has taken are still printed. */
+static int submit_file(const struct submitting *submitting, struct submit_file *file)
+{
+    int status = file->text.len ? 0 : disk_read_file(file->path, MAX_LIST_BYTES, &file->text);
+    if (status < 0)
+        return command_fail("%s: %s", file->path, strerror(-status));
+    struct pairs siblings = { 0 };
+    VEC_FOREACH(name, &file->dependencies) {
+        struct submit_file **sibling = sibling_find(submitting, file, *name);
+        if (sibling)
+            pairs_set(&siblings, *name, basename((*sibling)->folder));
+    }
+    struct remote_job submission = { file->name, file->suffix, buf_bytes(&file->text),
+                                     &submitting->changes, .siblings = &siblings };
+    struct error error;
+    char *name;
+    status = remote_submit(submitting->remote, &submission, &name, &error);
+    pairs_free(&siblings);
+    buf_free(&file->text);
+    if (status == -ENOTCONN || status == -ECONNRESET)
+        return command_fail("%s", error.text);
+    if (status < 0) {
+        char *problem = problem_text(file->path, &error);
+        fprintf(stderr, "%s\n", problem);
+        free(problem);
+        return EXIT_FAILURE;
+    }
+    file->folder = xasprintf("%s/jobs/%s", remote_root(submitting->remote), name);
+    free(name);
+    return EXIT_SUCCESS;
+}
+
+/* If the scheduler refuses one, those that it has taken are still printed. */
 static int submit_files(const struct submitting *submitting)
 {
     int status = EXIT_SUCCESS;
     for (size_t i = 0; i < submitting->order.count && status == EXIT_SUCCESS; i++) {
-        struct submit_file *file = submitting->order.items[i];
-        int refusal = write_draft(submitting, file) ?: rename_draft(file);
-        if (refusal) {
-            unlink(file->draft);
-            status = explain_refusal(file, refusal);
-            string_replace(&file->folder, NULL);
-        }
+        status = submit_file(submitting, submitting->order.items[i]);
+        remote_set_patience(submitting->remote, MINUTE_MS); /* half a pipeline is of no use */
     }
     struct strings folders = { 0 };
     VEC_FOREACH(file, &submitting->files) {
@@ -331,21 +254,17 @@ static int submit_files(const struct submitting *submitting)
     }
     fflush(stdout);
     if (status == EXIT_SUCCESS && submitting->waits)
-        status = jobs_await(folders.items, folders.count, submitting->timeout_ms);
+        status =
+            jobs_await(folders.items, folders.count, submitting->timeout_ms, RESTART_PATIENCE_MS);
     strings_free(&folders);
     return status;
 }
 
 static int submit(struct submitting *submitting)
 {
-    const char *directory = submitting->directory;
     struct error error;
-    if (mountpoint_resolve(directory, &submitting->root, &error) < 0)
+    if (remote_open(submitting->directory, &submitting->remote, &error) < 0)
         return command_fail("%s", error.text);
-    if (!mountpoint_is_listed(submitting->root))
-        return command_fail("pilotfs is not mounted on %s", directory);
-    if (mountpoint_is_stale(submitting->root))
-        return command_fail("%s: " MOUNT_IS_GONE, directory);
     bool all_valid = true;
     VEC_FOREACH(file, &submitting->files)
         all_valid &= check_file(submitting, file) == EXIT_SUCCESS;
@@ -362,7 +281,7 @@ int submit_main(int argc, char **argv)
         status = submitting.files.count ? submit(&submitting) : command_usage(usage, '?');
     VEC_FOREACH(file, &submitting.files) {
         free(file->name);
-        free(file->draft);
+        buf_free(&file->text);
         free(file->folder);
         strings_free(&file->dependencies);
     }
@@ -370,6 +289,6 @@ int submit_main(int argc, char **argv)
     free(submitting.order.items);
     free(submitting.by_name);
     pairs_free(&submitting.changes);
-    free(submitting.root);
+    remote_close(submitting.remote);
     return status;
 }

@@ -17,10 +17,11 @@
 #define LOOK_AGAIN_MS 20
 
 static const char usage[] =
-    "Usage: pilotfs unmount [--cancel] DIR\n"
+    "Usage: pilotfs unmount [--cancel] QUEUE\n"
     "\n"
-    "Stops the mount cleanly, even while files are open. Queued blocks are cancelled and\n"
+    "Stops the scheduler cleanly, even while files are open. Queued blocks are cancelled and\n"
     "idle workers leave. Running tasks finish, and the next mount collects them.\n"
+    "Given the path of an attached mount, it removes only that mount.\n"
     "\n"
     "      --cancel   end every job and block too\n";
 
@@ -47,7 +48,7 @@ static int stop(int root, const char *path, bool cancel)
     if (ioctl(root, IOCTL_STOP, &order) < 0)
         order.status = error_set(&order.error, errno, "%s did not stop cleanly: %m", path);
     if (process.fd >= 0) {
-        poll(&process, 1, EXIT_PATIENCE_MS);
+        poll(&process, 1, order.status == -EALREADY ? 0 : EXIT_PATIENCE_MS);
         close(process.fd);
     }
     struct error error;
@@ -81,6 +82,31 @@ static int stop_detached(const char *directory, const char *path, pid_t pid, boo
     return EXIT_SUCCESS;
 }
 
+/* A scheduler with no mount, or one on another host. Its lease is the last thing to go. */
+static int stop_by_link(const char *queue, bool cancel)
+{
+    struct remote *remote;
+    struct error error;
+    struct state_glance glance = { .is_mounted = true };
+    if (remote_open(queue, &remote, &error) < 0)
+        return command_fail("pilotfs is not mounted on %s; `pilotfs list` shows where it is",
+                            queue);
+    bool is_local =
+        state_glance(remote_state_directory(remote), &glance, &error) == 0 && glance.is_local;
+    int process = is_local ? (int)syscall(SYS_pidfd_open, glance.pid, 0) : -1;
+    int status = remote_stop(remote, cancel, &error);
+    if (process >= 0) {
+        poll(&(struct pollfd){ process, POLLIN, 0 }, 1, status == -ENOTCONN ? 0 : EXIT_PATIENCE_MS);
+        close(process);
+    }
+    remote_close(remote);
+    if (status == -ENOTCONN && !glance.is_mounted)
+        return command_fail("pilotfs is not mounted on %s, and does not serve it; `pilotfs list` "
+                            "shows where it is",
+                            queue);
+    return status < 0 ? command_fail("%s", error.text) : EXIT_SUCCESS;
+}
+
 /* No path leads to a mount that was unmounted lazily, but its state directory names it. */
 static int unmount_unlisted(const char *path, bool cancel)
 {
@@ -93,9 +119,7 @@ static int unmount_unlisted(const char *path, bool cancel)
             status = stop_detached(*directory, path, pid, cancel);
     }
     strings_free(&directories);
-    if (status < 0)
-        return command_fail("pilotfs is not mounted on %s; `pilotfs list` shows where it is", path);
-    return status;
+    return status < 0 ? stop_by_link(path, cancel) : status;
 }
 
 static int unmount(const char *path, bool cancel)
@@ -130,7 +154,7 @@ int unmount_main(int argc, char **argv)
     char *path;
     struct error error;
     if (mountpoint_resolve(argv[optind], &path, &error) < 0)
-        return command_fail("%s", error.text);
+        return stop_by_link(argv[optind], cancel); /* the path may be on another host */
     int status = unmount(path, cancel);
     free(path);
     return status;

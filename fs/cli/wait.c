@@ -1,22 +1,18 @@
-/* pilotfs wait: reads each job's `wait` file, and is interrupted now and then to show progress. */
+/* pilotfs wait: reads each job's `wait` file, and shows progress meanwhile. */
 #include "fs/cli/cli.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #define EXIT_TIMED_OUT 124 /* as timeout(1) has it */
-#define TICK_US 100000
+#define BAR_PAUSE_MS 500
 #define BAR_WIDTH 20
 #define CLEAR_LINE "\r\033[K"
 
@@ -24,7 +20,8 @@ static const char usage[] =
     "Usage: pilotfs wait [--timeout DURATION] JOBDIR...\n"
     "\n"
     "Waits until the jobs have ended, with a progress bar on a terminal, and names those\n"
-    "that are not done. JOBDIR may also be a job's file, a task, or the whole mount.\n"
+    "that are not done. JOBDIR may also be a job's file, a task, or a whole QUEUE.\n"
+    "It carries on over a restart of the scheduler.\n"
     "Exits 0 if all are done, 124 at the timeout, and 1 otherwise.\n"
     "\n"
     "      --timeout DURATION   give up after this long: 90, 90s, 5m, 1h30m\n";
@@ -34,8 +31,14 @@ struct bar_counts {
     bool has_root; /* which has no `why` */
 };
 
+struct awaited_folder {
+    struct remote *remote;
+    char *within, *shown;
+};
+
 struct waiting {
-    struct strings folders;
+    VEC(struct remote *) remotes; /* one for each queue */
+    VEC(struct awaited_folder) folders;
     bool shows_bar;
     int64_t started_ms, timeout_ms, next_bar_ms;
 };
@@ -43,10 +46,15 @@ struct waiting {
 /* ---- The bar ---- */
 
 /* The root gives its tasks by state in an object. A job or a task has a tasks_STATE for each. */
-static void add_counts(struct bar_counts *counts, const char *folder)
+static void add_counts(struct bar_counts *counts, const struct awaited_folder *folder)
 {
-    char *path = xasprintf("%s/status.json", folder);
-    json_t *facts = json_load_file(path, 0, NULL), *by_state = json_object_get(facts, "tasks");
+    char *path = xasprintf("%s/status.json", folder->within);
+    struct buf text = { 0 };
+    struct error unused;
+    remote_read(folder->remote, path, 0, &text, &unused);
+    json_t *facts = json_loads(buf_text(&text), 0, NULL),
+           *by_state = json_object_get(facts, "tasks");
+    buf_free(&text);
     bool is_root = json_is_object(by_state);
     counts->has_root |= is_root;
     counts->tasks += json_integer_value(by_state);
@@ -71,7 +79,7 @@ static void show_bar(struct waiting *waiting)
         return;
     struct bar_counts counts = { 0 };
     VEC_FOREACH(folder, &waiting->folders)
-        add_counts(&counts, *folder);
+        add_counts(&counts, folder);
     char bar[BAR_WIDTH + 1] = { 0 };
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < counts.ended * BAR_WIDTH / MAX(counts.tasks, 1) ? '#' : '.';
@@ -84,7 +92,7 @@ static void show_bar(struct waiting *waiting)
     if (!counts.running && counts.ended < counts.tasks)
         fprintf(stderr, "  none runs: see `%s`", counts.has_root ? "status" : "why");
     waiting->next_bar_ms =
-        began_ms + MAX(SECOND_MS / 2, 20 * (clock_read_ms(CLOCK_MONOTONIC) - began_ms));
+        began_ms + MAX(BAR_PAUSE_MS, 20 * (clock_read_ms(CLOCK_MONOTONIC) - began_ms));
 }
 
 static void clear_bar(const struct waiting *waiting)
@@ -95,109 +103,128 @@ static void clear_bar(const struct waiting *waiting)
 
 /* ---- Waiting ---- */
 
-static const char *failure_text(int status)
+static int ending_await(struct waiting *waiting, const struct awaited_folder *folder,
+                        struct word *ending, struct error *error)
 {
-    return status == -ENOTCONN || status == -ECONNABORTED ? MOUNT_IS_GONE : strerror(-status);
-}
-
-static void on_tick(int number)
-{
-}
-
-static void set_ticking(suseconds_t period_us)
-{
-    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_tick }, NULL);
-    struct timeval period = { .tv_usec = period_us };
-    setitimer(ITIMER_REAL, &(struct itimerval){ period, period }, NULL);
-}
-
-static int read_ending(struct waiting *waiting, int fd, struct word *ending)
-{
-    while (read(fd, ending->text, sizeof ending->text - 1) < 0) {
-        if (errno != EINTR)
-            return -errno;
-        if (clock_read_ms(CLOCK_MONOTONIC) - waiting->started_ms >= waiting->timeout_ms)
-            return -ETIMEDOUT;
-        show_bar(waiting);
+    for (;;) {
+        int64_t now_ms = clock_read_ms(CLOCK_MONOTONIC), left_ms = NEVER_MS;
+        if (waiting->timeout_ms != NEVER_MS)
+            left_ms = MAX(waiting->timeout_ms - (now_ms - waiting->started_ms), 0);
+        int64_t most_ms =
+            waiting->shows_bar ? MIN(left_ms, MAX(waiting->next_bar_ms - now_ms, 0)) : left_ms;
+        int status = remote_wait(folder->remote, folder->within, most_ms, ending, error);
+        if (status != -ETIMEDOUT || most_ms == left_ms)
+            return status;
+        if (remote_is_reached(folder->remote))
+            show_bar(waiting);
     }
-    ending->text[strcspn(ending->text, "\n")] = '\0';
-    return 0;
 }
 
-static int open_wait(const char *folder)
+static int await_one(struct waiting *waiting, const struct awaited_folder *folder)
 {
-    char *path = xasprintf("%s/wait", folder);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    fd = fd < 0 ? -errno : fd;
-    free(path);
-    return fd;
-}
-
-static int await_one(struct waiting *waiting, const char *folder)
-{
-    struct word ending = { 0 };
-    int fd = open_wait(folder);
-    int status = fd < 0 ? fd : read_ending(waiting, fd, &ending);
-    if (fd >= 0)
-        close(fd);
+    struct word ending;
+    struct error error;
+    int status = ending_await(waiting, folder, &ending, &error);
     if (strcmp(ending.text, "done") == 0)
         return EXIT_SUCCESS;
     clear_bar(waiting);
     if (status == -ETIMEDOUT) {
-        command_fail("%s has not ended after %s", folder, duration_word(waiting->timeout_ms).text);
+        command_fail("%s has not ended after %s", folder->shown,
+                     duration_word(waiting->timeout_ms).text);
         return EXIT_TIMED_OUT;
     }
-    return command_fail("%s: %s", folder, status < 0 ? failure_text(status) : ending.text);
+    if (status < 0)
+        return command_fail("%s", error.text);
+    return command_fail("%s: %s", folder->shown, ending.text);
 }
 
-static char *folder_of(const char *operand)
+/* Takes over a remote, and gives the first that leads to its queue. */
+static struct remote *remote_share(struct waiting *waiting, struct remote *remote)
 {
-    struct stat facts;
-    struct error unused;
+    VEC_FOREACH(known, &waiting->remotes) {
+        if (text_equal(remote_root(*known), remote_root(remote))) {
+            remote_close(remote);
+            return *known;
+        }
+    }
+    return *VEC_PUSH(&waiting->remotes) = remote;
+}
+
+/* A job's file stands for its folder. */
+static int folder_check(struct awaited_folder *folder, struct error *error)
+{
+    enum entry_type type;
     enum suffix suffix;
-    if (stat(operand, &facts) == 0 && S_ISREG(facts.st_mode) &&
-        job_file_name_parse(basename(operand), &suffix, &unused) >= 0)
-        return xstrndup(operand, strlen(operand) - strlen(suffix_text(suffix)));
-    return xstrdup(operand);
+    int status = remote_type(folder->remote, folder->within, &type, error);
+    if (status == 0 && type == ENTRY_FILE &&
+        job_file_name_parse(basename(folder->within), &suffix, error) >= 0) {
+        size_t len = strlen(suffix_text(suffix));
+        folder->within[strlen(folder->within) - len] = '\0';
+        if (job_file_name_parse(basename(folder->shown), &suffix, error) >= 0)
+            folder->shown[strlen(folder->shown) - strlen(suffix_text(suffix))] = '\0';
+    }
+    char *path = xasprintf("%s/wait", folder->within);
+    status = status ?: remote_type(folder->remote, path, &type, error);
+    free(path);
+    return status;
 }
 
 /* A mistyped name is told at once. jobs/x* gives each job twice in a row: folder, then file. */
-static int add_folder(struct strings *folders, const char *operand)
+static int add_folder(struct waiting *waiting, const char *operand, int64_t patience_ms)
 {
-    char *folder = folder_of(operand);
-    int fd = open_wait(folder);
-    if (fd >= 0 && !(folders->count && strcmp(folders->items[folders->count - 1], folder) == 0))
-        strings_add(folders, folder);
-    free(folder);
-    if (fd == -ENOENT || fd == -ENOTDIR)
-        return command_fail("%s is not a job of a mount", operand);
-    if (fd < 0)
-        return command_fail("%s: %s", operand, failure_text(fd));
-    close(fd);
-    return EXIT_SUCCESS;
+    struct awaited_folder folder = { .shown = xstrdup(operand) };
+    struct error error;
+    int status = remote_open_at(operand, &folder.remote, &folder.within, &error);
+    if (status == 0) {
+        folder.remote = remote_share(waiting, folder.remote);
+        remote_set_patience(folder.remote, patience_ms);
+        status = folder_check(&folder, &error);
+        remote_set_patience(folder.remote, RESTART_PATIENCE_MS);
+    }
+    size_t count = waiting->folders.count;
+    if (status == 0 &&
+        !(count && text_equal(waiting->folders.items[count - 1].shown, folder.shown))) {
+        *VEC_PUSH(&waiting->folders) = folder;
+        return 0;
+    }
+    free(folder.within);
+    free(folder.shown);
+    if (status == -ENOENT || status == -ENOTDIR)
+        command_fail("%s is not a job of a mount", operand);
+    else if (status < 0)
+        command_fail("%s", error.text);
+    return status;
 }
 
-int jobs_await(char **directories, size_t count, int64_t timeout_ms)
+int jobs_await(char **directories, size_t count, int64_t timeout_ms, int64_t patience_ms)
 {
     struct waiting waiting = {
         .shows_bar = isatty(STDERR_FILENO),
         .started_ms = clock_read_ms(CLOCK_MONOTONIC),
         .timeout_ms = timeout_ms,
     };
-    int status = EXIT_SUCCESS;
-    for (size_t i = 0; i < count; i++)
-        status |= add_folder(&waiting.folders, directories[i]);
-    if (status == EXIT_SUCCESS) {
-        if (waiting.shows_bar || timeout_ms != NEVER_MS)
-            set_ticking(TICK_US);
-        for (size_t i = 0; i < waiting.folders.count && status != EXIT_TIMED_OUT; i++) {
-            int one = await_one(&waiting, waiting.folders.items[i]);
-            status = MAX(status, one);
-        }
-        set_ticking(0);
-        clear_bar(&waiting);
+    waiting.next_bar_ms = waiting.started_ms + BAR_PAUSE_MS / 5;
+    bool are_found = true;
+    for (size_t i = 0, is_away = false; i < count && !is_away; i++) {
+        int found = add_folder(&waiting, directories[i], patience_ms);
+        are_found &= found == 0;
+        is_away = found == -ENOTCONN;
     }
-    strings_free(&waiting.folders);
+    int status = are_found ? EXIT_SUCCESS : EXIT_FAILURE;
+    VEC_FOREACH(folder, &waiting.folders) {
+        int one = are_found && status != EXIT_TIMED_OUT ? await_one(&waiting, folder) : 0;
+        status = MAX(status, one);
+        are_found &= remote_is_reached(folder->remote);
+    }
+    clear_bar(&waiting);
+    VEC_FOREACH(folder, &waiting.folders) {
+        free(folder->within);
+        free(folder->shown);
+    }
+    VEC_FOREACH(remote, &waiting.remotes)
+        remote_close(*remote);
+    free(waiting.folders.items);
+    free(waiting.remotes.items);
     return status;
 }
 
@@ -225,5 +252,5 @@ int wait_main(int argc, char **argv)
             return EXIT_USAGE;
     if (option != -1 || optind == argc)
         return command_usage(usage, option);
-    return jobs_await(argv + optind, argc - optind, timeout_ms);
+    return jobs_await(argv + optind, argc - optind, timeout_ms, 0);
 }

@@ -2,27 +2,20 @@
 #ifndef FS_FUSE_FUSE_H
 #define FS_FUSE_FUSE_H
 
-#include "pilotfs/service.h"
+#include "fs/remote/remote.h"
+#include "fs/session/session.h"
 
 #include <sys/ioctl.h>
 
-/* ---- One life of a mount: FUSE and the service on one loop, from mounting to a clean stop ---- */
+/* ---- One life of a mount. Each returns when it has stopped, or could not start. ---- */
 
-struct session_options {
-    struct service_options service; /* but for its loop */
-    struct pairs sites;             /* to add or update: a name, and valid text */
+int mount_run(struct session_options *options, struct error *error); /* a session, with FUSE */
 
-    /* Called once, when all is in place and the mount is about to answer. */
-    void (*ready)(void *context);
-    void *context;
-};
-
-/* Returns when the mount has stopped, or could not start. If a thread hangs, it exits instead. */
-int session_run(const struct session_options *options, struct error *error);
+/* The tree of a scheduler that runs elsewhere. Of the options it takes the two paths, and ready. */
+int attached_run(const struct session_options *options, struct error *error);
 
 /* ---- A directory as a mount point ---- */
 
-#define MOUNT_SUBTYPE "pilotfs"
 #define MOUNT_TABLE "/proc/self/mountinfo"
 
 /* As realpath, which a stale mount would fail. The caller frees *path. */
@@ -44,7 +37,8 @@ int mountpoint_explain_failure(const char *path, struct error *error);
 
 /* ---- What the pilotfs command asks of a mount beyond its files. No public interface ---- */
 
-/* On the root. A stop is answered when all is on disk, just before the process ends. */
+/* On the root. A stop is answered when all is on disk, just before the process ends;
+ * or with -EALREADY if an attached mount refuses it. */
 #define IOCTL_GET_PID _IOR('p', 0xf0, int32_t)
 #define IOCTL_STOP _IOWR('p', 0xf1, struct stop_order)
 
@@ -52,14 +46,6 @@ struct stop_order {
     uint32_t cancel;
     int32_t status; /* these two are the answer */
     struct error error;
-};
-
-/* On a draft: see tree_add_changes. */
-#define IOCTL_ADD_CHANGES _IOW('p', 0xf2, struct changes_piece)
-
-struct changes_piece {
-    uint32_t len;
-    char data[4092];
 };
 
 #endif

@@ -7,6 +7,20 @@
 
 #include <fuse_lowlevel.h>
 
+/* ---- kernel.c ---- */
+
+struct kernel_link {
+    struct fuse_session *fuse;
+    const char *path;
+    dev_t device; /* 0 if it is not known */
+    struct fuse_buf request;
+};
+
+int kernel_mount(struct kernel_link *kernel, const char *path, const char *state_directory,
+                 const struct fuse_lowlevel_ops *ops, void *context, struct error *error);
+void kernel_unmount(struct kernel_link *kernel);
+void kernel_free(struct kernel_link *kernel);
+
 /* ---- requests.c ---- */
 
 /* The user data of a FUSE session. */
@@ -16,6 +30,21 @@ struct mounted_tree {
 };
 
 extern const struct fuse_lowlevel_ops kernel_ops;
+
+/* What an attached mount has in common with the scheduler's own. */
+struct readdir_page {
+    fuse_req_t req;
+    char *data;
+    size_t used, size;
+};
+
+void op_init(void *context, struct fuse_conn_info *connection);
+int setattr_fields(const struct stat *wanted, int to_set, struct file_facts *file); /* SET_* */
+bool page_add(void *page, const char *name, const struct stat *kind, uint64_t cookie);
+bool reply_entry(fuse_req_t req, const struct stat *attributes, bool is_fixed);
+bool reply_file(fuse_req_t req, void *file, const struct stat *created, bool needs_flush);
+void reply_pid(fuse_req_t req);
+void reply_stopped(fuse_req_t req, int status, const struct error *error);
 
 /* ---- process.c: the questions of struct transport, answered from /proc ---- */
 

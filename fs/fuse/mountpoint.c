@@ -151,7 +151,7 @@ static int fusermount_check(struct error *error)
     return status;
 }
 
-int mountpoint_explain_failure(const char *path, struct error *error)
+static int failure_explain(const char *path, struct error *error)
 {
     if (access("/dev/fuse", F_OK) < 0)
         return error_set(error, ENODEV,
@@ -169,4 +169,11 @@ int mountpoint_explain_failure(const char *path, struct error *error)
                      "such as one under /tmp: many machines allow no mounts on NFS, Lustre or "
                      "BeeGFS, though --state may be there. A container needs CAP_SYS_ADMIN",
                      path);
+}
+
+int mountpoint_explain_failure(const char *path, struct error *error)
+{
+    struct error cause;
+    int status = failure_explain(path, &cause);
+    return error_set(error, -status, "%s. `pilotfs serve` needs no FUSE", cause.text);
 }

@@ -49,11 +49,17 @@ static void entry_complete(struct fuse_entry_param *entry, bool is_fixed)
     entry->attr_timeout = is_fixed ? 0 : 1;
 }
 
-/* Sizes change behind the kernel's back, so nothing goes through its page cache. */
-static bool reply_opened(void *req, struct handle *handle, const struct stat *created,
-                         bool needs_flush)
+bool reply_entry(fuse_req_t req, const struct stat *attributes, bool is_fixed)
 {
-    struct fuse_file_info info = { .fh = (uintptr_t)handle, .direct_io = true };
+    struct fuse_entry_param entry = { .attr = *attributes };
+    entry_complete(&entry, is_fixed);
+    return fuse_reply_entry(req, &entry) == 0;
+}
+
+/* Sizes change behind the kernel's back, so nothing goes through its page cache. */
+bool reply_file(fuse_req_t req, void *file, const struct stat *created, bool needs_flush)
+{
+    struct fuse_file_info info = { .fh = (uintptr_t)file, .direct_io = true };
 #if FUSE_MINOR_VERSION >= 11
     info.noflush = !needs_flush;
 #endif
@@ -62,6 +68,26 @@ static bool reply_opened(void *req, struct handle *handle, const struct stat *cr
     struct fuse_entry_param entry = { .attr = *created };
     entry_complete(&entry, false);
     return fuse_reply_create(req, &entry, &info) == 0;
+}
+
+static bool reply_opened(void *req, struct handle *handle, const struct stat *created,
+                         bool needs_flush)
+{
+    return reply_file(req, handle, created, needs_flush);
+}
+
+void reply_pid(fuse_req_t req)
+{
+    int32_t pid = getpid();
+    fuse_reply_ioctl(req, 0, &pid, sizeof pid);
+}
+
+void reply_stopped(fuse_req_t req, int status, const struct error *error)
+{
+    struct stop_order answer = { .status = status };
+    if (status < 0)
+        answer.error = *error;
+    fuse_reply_ioctl(req, 0, &answer, sizeof answer);
 }
 
 static void on_interrupt(fuse_req_t req, void *request)
@@ -110,7 +136,7 @@ static struct handle *handle_of(const struct fuse_file_info *info)
     return info ? (struct handle *)(uintptr_t)info->fh : NULL;
 }
 
-static void op_init(void *context, struct fuse_conn_info *connection)
+void op_init(void *context, struct fuse_conn_info *connection)
 {
     connection->want = connection->capable &
                        (FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS);
@@ -144,14 +170,12 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     if (is_put_off((struct put_off){ req, parent, .name = (char *)name }))
         return;
-    struct fuse_entry_param entry = { 0 };
+    struct stat attributes;
     bool is_fixed;
-    if (!tree_lookup(tree_of(req), parent, name, &entry.attr, &is_fixed)) {
+    if (tree_lookup(tree_of(req), parent, name, &attributes, &is_fixed))
+        reply_entry(req, &attributes, is_fixed);
+    else
         fuse_reply_err(req, ENOENT);
-        return;
-    }
-    entry_complete(&entry, is_fixed);
-    fuse_reply_entry(req, &entry);
 }
 
 static void op_forget(fuse_req_t req, fuse_ino_t inode, uint64_t times)
@@ -165,21 +189,27 @@ static void op_getattr(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *
     tree_get_attributes(request_of(req, inode));
 }
 
-static void op_setattr(fuse_req_t req, fuse_ino_t inode, struct stat *wanted, int to_set,
-                       struct fuse_file_info *info)
+int setattr_fields(const struct stat *wanted, int to_set, struct file_facts *file)
 {
     /* The stored time has nanoseconds in 64 bits, and so ends in 2262. */
     int64_t seconds = MIN(MAX(wanted->st_mtim.tv_sec, 0), INT64_MAX / SECOND_NS - 1);
-    struct file_facts file = {
+    *file = (struct file_facts){
         .size = MIN(wanted->st_size, UINT32_MAX), /* which is over every limit */
         .mode = wanted->st_mode & ACCESSPERMS,
         .mtime_ns = to_set & FUSE_SET_ATTR_MTIME_NOW
                         ? clock_read_ns(CLOCK_REALTIME)
                         : seconds * SECOND_NS + wanted->st_mtim.tv_nsec,
     };
-    int fields = (to_set & FUSE_SET_ATTR_MODE ? SET_MODE : 0) |
-                 (to_set & FUSE_SET_ATTR_SIZE ? SET_SIZE : 0) |
-                 (to_set & FUSE_SET_ATTR_MTIME ? SET_MTIME : 0);
+    return (to_set & FUSE_SET_ATTR_MODE ? SET_MODE : 0) |
+           (to_set & FUSE_SET_ATTR_SIZE ? SET_SIZE : 0) |
+           (to_set & FUSE_SET_ATTR_MTIME ? SET_MTIME : 0);
+}
+
+static void op_setattr(fuse_req_t req, fuse_ino_t inode, struct stat *wanted, int to_set,
+                       struct fuse_file_info *info)
+{
+    struct file_facts file;
+    int fields = setattr_fields(wanted, to_set, &file);
     tree_set_attributes(request_of(req, inode), handle_of(info), fields, file);
 }
 
@@ -194,13 +224,7 @@ static void op_readlink(fuse_req_t req, fuse_ino_t inode)
     buf_free(&target);
 }
 
-struct readdir_page {
-    fuse_req_t req;
-    char *data;
-    size_t used, size;
-};
-
-static bool page_add(void *context, const char *name, const struct stat *kind, uint64_t cookie)
+bool page_add(void *context, const char *name, const struct stat *kind, uint64_t cookie)
 {
     struct readdir_page *page = context;
     size_t room = page->size - page->used;
@@ -278,12 +302,14 @@ static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
     tree_remove(request_of(req, parent), name);
 }
 
-/* The kernel itself honours RENAME_NOREPLACE, as it has just looked the new name up. */
+/* The kernel has just looked the new name up, but a client may have taken it since. */
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                       const char *new_name, unsigned flags)
 {
     if (flags & ~RENAME_NOREPLACE)
         fuse_reply_err(req, EINVAL);
+    else if (flags && tree_name_is_taken(tree_of(req), new_parent, new_name))
+        fuse_reply_err(req, EEXIST);
     else
         tree_rename(request_of(req, parent), name, new_parent, new_name);
 }
@@ -314,15 +340,10 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t inode, unsigned command, void *a
 {
     struct mounted_tree *mounted = fuse_req_userdata(req);
     if (command == IOCTL_GET_PID && inode == FUSE_ROOT_ID) {
-        int32_t pid = getpid();
-        fuse_reply_ioctl(req, 0, &pid, sizeof pid);
+        reply_pid(req);
     } else if (command == IOCTL_STOP && inode == FUSE_ROOT_ID) {
         const struct stop_order *stop = in;
         mounted->on_stop_order(mounted, req, stop->cancel);
-    } else if (command == IOCTL_ADD_CHANGES && handle_of(info)) {
-        const struct changes_piece *piece = in;
-        struct bytes data = { piece->data, MIN(piece->len, sizeof piece->data) };
-        fuse_reply_ioctl(req, tree_add_changes(handle_of(info), data), NULL, 0);
     } else {
         fuse_reply_err(req, ENOTTY);
     }

@@ -18,6 +18,7 @@
 #include <signal.h>
 
 struct remote;
+struct line;
 
 /* Neither dials. The second takes a path in a QUEUE, and gives the part within it, to be freed. */
 int remote_open(const char *queue, struct remote **remote, struct error *error);
@@ -32,9 +33,16 @@ const char *remote_state_directory(const struct remote *remote);
  * that waits for over a second says so on stderr.
  */
 void remote_set_patience(struct remote *remote, int64_t patience_ms);
+bool remote_is_reached(const struct remote *remote); /* by the last call */
+
+/* For a command that has begun to wait: it may be cron that starts the scheduler again. */
+#define RESTART_PATIENCE_MS (15 * MINUTE_MS)
 
 /* Calls fail with -EINTR while *flag is set, as by a signal's handler. It may be NULL. */
 void remote_set_interrupt(struct remote *remote, const volatile sig_atomic_t *flag);
+
+/* Lets calls that only read go to the state directory itself, if nothing serves it. */
+void remote_read_at_rest(struct remote *remote);
 
 /* ---- Reading. Links are followed. ---- */
 
@@ -61,6 +69,8 @@ typedef int remote_piece_fn(void *context, struct bytes piece);
 int remote_stream(struct remote *remote, const char *path, uint64_t offset, remote_piece_fn *take,
                   void *context, struct error *error);
 
+int piece_print(void *fd, struct bytes piece); /* such a function; fd points to an int */
+
 /* As `tail -f` from its start, until the job or task that holds the file has ended. */
 int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take, void *context,
                   struct error *error);
@@ -75,13 +85,14 @@ int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, s
 int remote_write(struct remote *remote, const char *path, struct bytes text, struct error *error);
 int remote_remove(struct remote *remote, const char *path, struct error *error);
 
-struct submission {
+struct remote_job {
     const char *name, *suffix; /* "a" and ".job". If the name is taken, it gets a-2 and so on. */
     struct bytes text;
     const struct pairs *changes;  /* keys that win over the text, or NULL */
     const struct pairs *siblings; /* a dependency's name, and the job that it means; or NULL */
     char *const *environment;     /* in place of this process's, or NULL */
     const char *program;          /* what `env_from` names; NULL for "pilotfs" */
+    uint32_t *slurm_id;           /* gets the job's, unless it is NULL */
 };
 
 /*
@@ -89,7 +100,43 @@ struct submission {
  * again, for a minute at least, and the job is still made only once. A text that is not valid
  * fails with -EINVAL and leaves an invalid job, so check it first.
  */
-int remote_submit(struct remote *remote, const struct submission *submission, char **name,
+int remote_submit(struct remote *remote, const struct remote_job *submission, char **name,
                   struct error *error);
+
+/*
+ * Submits a job of one task, streams its output, and gives its exit status. It says on stderr what
+ * goes wrong. A signal that would end this process cancels the job first.
+ */
+int remote_run(struct remote *remote, const struct remote_job *submission);
+
+/* Returns once all is on disk. With cancel, every job and block ends too. */
+int remote_stop(struct remote *remote, bool cancel, struct error *error);
+
+/* For a client that makes its own calls: see calls.h. */
+int line_dial_queue(const char *state_directory, struct line **line, struct error *error);
+
+/* ---- Where queues are. The caller frees each path that these give. ---- */
+
+#define MOUNT_SUBTYPE "pilotfs"
+
+/* Each mount's path and source, as they were when this was first called. */
+const struct pairs *mounts_here(void);
+
+char *path_absolute(const char *path); /* NULL if the current directory has gone */
+bool state_is_at(const char *path);
+
+/* $XDG_STATE_HOME/pilotfs holds each state directory, or a link to it. NULL with no home. */
+char *states_home(void);
+char *state_default_for(const char *mount_path);
+char *state_of_mount_path(const char *mount_path); /* the last that was mounted there, or NULL */
+
+/* Lets commands find a state directory, and by mount_path unless that is NULL. */
+int state_register(const char *directory, const char *mount_path, struct error *error);
+
+/* Adds the resolved path of all that may be a state directory. */
+void states_find(struct strings *directories);
+
+/* The process on this machine that holds the state directory for a mount on path, or 0. */
+pid_t state_holder(const char *directory, const char *mount_path);
 
 #endif

@@ -185,12 +185,7 @@ struct inbox {
     struct tree *tree;
     RB_HEAD(upload_tree, upload) by_id;
     struct upload *by_name;
-
-    /* The rename that is under way, if upload is set. */
-    struct {
-        struct upload *upload;
-        char new_name[NAME_MAX + 1];
-    } renaming;
+    LIST_HEAD(, upload) renaming; /* those whose rename is under way */
 };
 
 /* The snapshot that a thread's last stat was answered from, kept for the open that may follow. */
@@ -325,6 +320,8 @@ struct upload {
     bool is_id_unused;
     bool is_listed;
     char *name;
+    char *new_name; /* while it is being renamed */
+    LIST_ENTRY(upload) in_renaming;
     struct file_facts file;
     struct upload_text text;
     bool is_loaded; /* text holds the stored file, or needs none of it */
@@ -453,6 +450,7 @@ void run_fsync(struct upload *upload, struct upload_op *op);
 void run_release(struct upload *upload, struct upload_op *op);
 void upload_start_rename(struct upload *upload, struct tree_request *req, const char *new_name);
 bool inbox_is_renaming(const struct inbox *inbox, const char *name); /* from it, or to it */
+int inbox_check_not_renaming(struct inbox *inbox, const char *name);
 
 /* ---- writing.c ---- */
 

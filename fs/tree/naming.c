@@ -43,6 +43,8 @@ static int remove_file(struct inbox *inbox, const char *name)
     struct upload *upload = upload_named(inbox, name);
     if (upload && upload_current_op(upload) && !file_name_is_draft(name))
         return refuse_open(upload);
+    if (inbox_is_renaming(inbox, name))
+        return inbox_check_not_renaming(inbox, name);
     struct stored_file stored;
     int status = upload ? 0 : -ENOENT;
     if (inbox_stored_file(inbox, name, &stored))
@@ -99,7 +101,8 @@ static int rename_stored(struct inbox *inbox, const struct stored_file *stored,
 static int check_closed(struct inbox *inbox, const char *name)
 {
     struct upload *upload = upload_named(inbox, name);
-    return upload && upload->writers && !file_name_is_draft(name) ? refuse_open(upload) : 0;
+    bool is_open = upload && upload->writers && !file_name_is_draft(name);
+    return is_open ? refuse_open(upload) : inbox_check_not_renaming(inbox, name);
 }
 
 /*
@@ -169,4 +172,11 @@ void tree_rename(struct tree_request *req, const char *name, uint64_t new_inode,
         rename_folder(req, inbox, &stored, new_name);
     else
         rename_file(req, inbox, name, new_name);
+}
+
+bool tree_name_is_taken(struct tree *tree, uint64_t inode, const char *name)
+{
+    struct tree_path folder = inode_path(tree, inode), path;
+    const struct inbox *inbox = inbox_at(tree, folder.node);
+    return folder_find(tree, &folder, name, &path) || (inbox && inbox_is_renaming(inbox, name));
 }

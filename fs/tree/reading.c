@@ -202,6 +202,12 @@ static void take_view(struct tree_request *req, bool is_open, snapshot_fn *done,
         view_take(tree->views, info.subject, view, done, context);
 }
 
+bool tree_file_grows(struct tree *tree, uint64_t inode)
+{
+    struct tree_path path = inode_path(tree, inode);
+    return path_node(&path)->type == TYPE_VIEW && view_is_live(path_node(&path)->view);
+}
+
 void view_open(struct tree_request *req)
 {
     take_view(req, true, on_opened, req);

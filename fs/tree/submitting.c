@@ -7,7 +7,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 static bool needs_saving(const struct upload *upload)
@@ -148,10 +147,11 @@ void run_release(struct upload *upload, struct upload_op *op)
 static void end_rename(struct upload *upload, int status)
 {
     if (status == 0)
-        upload_rename(upload, upload->inbox->renaming.new_name);
+        upload_rename(upload, upload->new_name);
     if (status == 0 && upload->writers == 0)
         retire(upload);
-    upload->inbox->renaming.upload = NULL;
+    LIST_REMOVE(upload, in_renaming);
+    string_replace(&upload->new_name, NULL);
     upload_op_answer(upload, status);
 }
 
@@ -200,7 +200,7 @@ static int check_rename(struct upload *upload, const char *name)
 
 static void run_rename(struct upload *upload, struct upload_op *op)
 {
-    const char *name = upload->inbox->renaming.new_name;
+    const char *name = upload->new_name;
     int status = check_rename(upload, name);
     if (status < 0 || file_name_is_draft(name) || upload->text.size == 0)
         end_rename(upload, status);
@@ -210,17 +210,25 @@ static void run_rename(struct upload *upload, struct upload_op *op)
 
 void upload_start_rename(struct upload *upload, struct tree_request *req, const char *new_name)
 {
-    struct inbox *inbox = upload->inbox;
-    assert(!inbox->renaming.upload);
-    inbox->renaming.upload = upload;
-    snprintf(inbox->renaming.new_name, sizeof inbox->renaming.new_name, "%s", new_name);
+    assert(!upload->new_name);
+    upload->new_name = xstrdup(new_name);
+    LIST_INSERT_HEAD(&upload->inbox->renaming, upload, in_renaming);
     upload_load(upload);
     upload_enqueue(upload, (struct upload_op){ .run = run_rename, .req = req });
 }
 
 bool inbox_is_renaming(const struct inbox *inbox, const char *name)
 {
-    const struct upload *upload = inbox->renaming.upload;
-    return upload &&
-           (strcmp(name, upload->name) == 0 || strcmp(name, inbox->renaming.new_name) == 0);
+    const struct upload *upload;
+    LIST_FOREACH(upload, &inbox->renaming, in_renaming)
+        if (strcmp(name, upload->name) == 0 || strcmp(name, upload->new_name) == 0)
+            return true;
+    return false;
+}
+
+int inbox_check_not_renaming(struct inbox *inbox, const char *name)
+{
+    if (!inbox_is_renaming(inbox, name))
+        return 0;
+    return inbox_refuse(inbox, name, EBUSY, "another process is renaming it, or over it");
 }

@@ -66,6 +66,8 @@ bool tree_lookup(struct tree *tree, uint64_t folder, const char *name, struct st
                  bool *is_fixed);
 void tree_forget(struct tree *tree, uint64_t inode, uint64_t times);
 int tree_read_link(struct tree *tree, uint64_t inode, struct buf *target);
+bool tree_name_is_taken(struct tree *tree, uint64_t folder, const char *name); /* or about to be */
+bool tree_file_grows(struct tree *tree, uint64_t inode); /* at its end, as output does */
 
 /* Visits the entries after cookie, 0 at first, until visit gives false. kind has inode and mode. */
 typedef bool tree_entry_fn(void *context, const char *name, const struct stat *kind,
@@ -123,7 +125,7 @@ void tree_write(struct tree_request *req, struct handle *handle, size_t offset, 
 void tree_flush(struct tree_request *req, struct handle *handle); /* each close of a descriptor */
 void tree_sync(struct tree_request *req, struct handle *handle_or_null);
 
-/* A folder takes one create, remove or rename at a time: wait for the answer to the last. */
+/* While a rename is under way, all other changes to its two names are refused with -EBUSY. */
 void tree_remove(struct tree_request *req, const char *name);
 void tree_rename(struct tree_request *req, const char *name, uint64_t new_folder,
                  const char *new_name);

@@ -110,9 +110,7 @@ static void upload_open(struct upload *upload, struct tree_request *req, int fla
 static int admit_writer(struct inbox *inbox, const char *name, struct tree_request *req)
 {
     inbox_make_way(inbox, name, req);
-    if (inbox_is_renaming(inbox, name))
-        return inbox_refuse(inbox, name, EBUSY, "another process is renaming it, or over it");
-    return inbox_admit(inbox, name);
+    return inbox_check_not_renaming(inbox, name) ?: inbox_admit(inbox, name);
 }
 
 /* *upload is the one at the path, if any. Else it becomes one that hides the stored file. */
@@ -152,7 +150,7 @@ static int check_create(struct inbox *inbox, const char *name)
     struct stored_file stored;
     if (upload_named(inbox, name) || inbox_stored_file(inbox, name, &stored))
         return -ESTALE;
-    return inbox_admit(inbox, name) ?: inbox_check_room(inbox, name);
+    return inbox_check_not_renaming(inbox, name) ?: inbox_admit(inbox, name) ?: inbox_check_room(inbox, name);
 }
 
 void tree_create(struct tree_request *req, const char *name, mode_t mode, int flags)

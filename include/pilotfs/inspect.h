@@ -30,6 +30,7 @@ struct job_info {
     int exit; /* -1 until the job has ended; 0 only for done */
     bool is_array, has_items;
     bool is_being_written;
+    uint64_t writer;     /* as in struct writer */
     bool is_replaceable; /* ended, or held and never run: it may be edited, renamed or removed */
     uint32_t version;    /* moves whenever it or one of its tasks changes */
     uint32_t epoch;      /* moves when an ended task stops being so, or output starts anew */

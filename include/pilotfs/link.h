@@ -110,6 +110,29 @@ struct link_ops {
 
 extern const struct link_ops link_ops;
 
+/* ---- For clients: commands and attached mounts, whose frames the link only carries ---- */
+
+struct peer;
+
+/* A client's frames come between joined, which gives what to call it, and left. */
+struct client_events {
+    void *(*joined)(void *context, struct peer *peer, struct client_scope scope);
+    void (*frame)(void *client, struct bytes frame);
+    void (*left)(void *client); /* it may come from within any call that closes a connection */
+};
+
+/* Opens the port and writes the user's credential, which waits for the disk. Call it at start. */
+void link_serve_clients(struct link *link, const struct client_events *events, void *context);
+
+/* Adds the key of the clients that have that scope. It is the same at each mount. */
+void link_client_key(const struct link *link, struct client_scope scope, struct buf *out);
+
+void link_client_send(struct peer *peer, struct bytes frame);
+void link_client_close(struct peer *peer); /* left comes within the call */
+
+/* One that has not come through a relay then outlives the link, until it is closed. */
+void link_client_keep(struct peer *peer);
+
 /* ---- For providers ---- */
 
 /* failure is NULL, or a sentence. */

@@ -174,6 +174,7 @@ const struct core *service_core(const struct service *service);
 void service_note_damage(struct service *service, uint64_t run, const char *sentence);
 int64_t service_now_ms(const struct service *service);       /* the core's clock */
 enum outlook service_outlook(const struct service *service); /* busy while a save is under way */
+struct link *service_link(const struct service *service);    /* for clients; until service_stop */
 const char *service_mount_path(const struct service *service);
 const char *service_state_directory(const struct service *service);
 
@@ -200,6 +201,10 @@ int64_t slurm_date_ms(const struct slurm_date *date, int64_t now_ms, bool looks_
 char *source_directory(const struct service *service, const struct source *source,
                        const char *spec_cwd);
 char *source_environment_origin(const struct source *source, const struct job_spec *spec);
+
+/* For a program that has moved into the mount: where it started, or NULL. It blocks. Free it. */
+char *writer_starting_directory(const char *mount_path, const struct buf *environment,
+                                bool may_be_home);
 
 /* Refuses a cwd, stdin, stdout or stderr that leads into the mount. It blocks. */
 int job_paths_check(const struct job_spec *spec, const char *writer_cwd, const char *mount_path,

@@ -221,6 +221,33 @@ struct transfers *uplink_transfers(const struct uplink *uplink);
  */
 void uplink_close(struct uplink *uplink);
 
+/* ---- A client's end ---- */
+
+/* Whom a client acts for: a job's tasks on one site, or with both zero, the user. */
+struct client_scope {
+    uint32_t job, site;
+};
+
+/* In a state directory, or in a folder that stands for one. */
+#define CREDENTIAL_FILE "link/client"
+
+/* Adds the text of a credential that leads where the worker's own join file does. */
+void uplink_add_credential(const struct uplink *uplink, struct client_scope scope, struct bytes key,
+                           struct buf *out);
+
+/* A client's connection. These block. After a failure, all that is left is to close it. */
+struct line;
+
+/* -ECONNREFUSED if nothing listens at any of its addresses, and -ENOENT if it has no file. */
+int line_dial(const char *credential_path, struct line **line, struct error *error);
+int line_send(struct line *line, struct bytes frame, struct error *error);
+
+/* 1 and a frame, which lasts until the next call; or 0 after timeout_ms, or at a signal. */
+int line_receive(struct line *line, int64_t timeout_ms, struct bytes *frame, struct error *error);
+bool line_has_input(const struct line *line); /* a frame that no poll would show */
+int line_descriptor(const struct line *line); /* to poll */
+void line_close(struct line *line);           /* NULL is fine */
+
 /* ---- Spools ---- */
 
 /*

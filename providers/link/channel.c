@@ -1,10 +1,13 @@
 /* Mutual proof of the key, and encrypted records. */
 #include "providers/link/connection.h"
 
+#include <endian.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #define MAGIC "pilotfs"
+#define CLIENT_MAGIC "pilotcl"
 #define MARKER "\001pilotfs-relay\002"
 #define MAGIC_BYTES (sizeof MAGIC - 1)
 #define MARKER_BYTES (sizeof MARKER - 1)
@@ -16,6 +19,11 @@
 struct channel_greeting {
     char magic[MAGIC_BYTES];
     unsigned char version, public_key[crypto_kx_PUBLICKEYBYTES];
+};
+
+struct client_greeting {
+    struct channel_greeting common;
+    uint32_t job, site;
 };
 
 struct channel_answer {
@@ -81,13 +89,43 @@ static int versions_differ(int theirs, struct error *error)
                      theirs, WIRE_VERSION);
 }
 
+struct crypto_key client_key_of(const struct crypto_key *secret, struct client_scope scope)
+{
+    char text[40];
+    int len = snprintf(text, sizeof text, CLIENT_MAGIC " %u %u", scope.job, scope.site);
+    return key_hash(secret, text, (size_t)len);
+}
+
+/* The scope that it claims chooses the key that must have made its tag. */
+static int client_greeting_receive(struct channel *channel, struct channel_greeting *common,
+                                   struct error *error)
+{
+    const struct buf *raw = frames_tail(&channel->raw);
+    struct client_greeting greeting;
+    if (raw->len < sizeof greeting)
+        return 0;
+    memcpy(&greeting, raw->data, sizeof greeting);
+    *common = greeting.common;
+    channel->scope = (struct client_scope){ le32toh(greeting.job), le32toh(greeting.site) };
+    channel->key = client_key_of(channel->secret, channel->scope);
+    return opening_receive(channel, &greeting, sizeof greeting, error);
+}
+
 static int hear_greeting(struct channel *channel, struct buf *out, struct error *error)
 {
+    const struct buf *raw = frames_tail(&channel->raw);
+    channel->is_client = channel->secret && text_starts(buf_text(raw), CLIENT_MAGIC);
     struct channel_greeting greeting = { 0 };
-    int heard = opening_receive(channel, &greeting, sizeof greeting, error);
+    int heard = channel->is_client ? client_greeting_receive(channel, &greeting, error)
+                                   : opening_receive(channel, &greeting, sizeof greeting, error);
     if (heard <= 0)
         return heard;
-    channel->version = greeting.version == WIRE_VERSION_FORMAT_1 ? greeting.version : WIRE_VERSION;
+    if (channel->is_client && channel->kind == CHANNEL_PLAIN) {
+        channel->phase = CHANNEL_OPEN;
+        return 1;
+    }
+    bool is_format_1 = greeting.version == WIRE_VERSION_FORMAT_1 && !channel->is_client;
+    channel->version = is_format_1 ? greeting.version : WIRE_VERSION;
     struct channel_answer answer = { .version = channel->version };
     crypto_kx_keypair(channel->public_key, channel->secret_key);
     memcpy(answer.public_key, channel->public_key, sizeof answer.public_key);
@@ -218,6 +256,22 @@ void channel_init(struct channel *channel, enum channel_kind kind, bool is_diall
     memcpy(greeting.public_key, channel->public_key, sizeof greeting.public_key);
     opening_send(channel, &greeting, sizeof greeting, out);
     channel->phase = CHANNEL_AWAITS_ANSWER;
+}
+
+void channel_init_client(struct channel *channel, enum channel_kind kind,
+                         const struct crypto_key *key, struct client_scope scope, struct buf *out)
+{
+    *channel = (struct channel){ .kind = kind, .phase = CHANNEL_OPEN, .key = *key };
+    struct client_greeting greeting = { .common.version = WIRE_VERSION,
+                                        .job = htole32(scope.job),
+                                        .site = htole32(scope.site) };
+    memcpy(greeting.common.magic, CLIENT_MAGIC, MAGIC_BYTES);
+    if (kind == CHANNEL_ENCRYPTED) {
+        crypto_kx_keypair(channel->public_key, channel->secret_key);
+        memcpy(greeting.common.public_key, channel->public_key, sizeof channel->public_key);
+        channel->phase = CHANNEL_AWAITS_ANSWER;
+    }
+    opening_send(channel, &greeting, sizeof greeting, out);
 }
 
 void channel_encrypt(struct channel *channel, struct bytes frames, struct buf *out)

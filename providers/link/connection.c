@@ -14,7 +14,7 @@ struct connection {
     uv_timer_t pulse;
     int open_handles;
     int silent_beats; /* beats rather than time, so that a stall of this end blames no one */
-    bool is_closed;
+    bool is_closed, allows_silence;
     struct stream *reader, *writer; /* NULL if it is carried */
     struct channel channel;
     struct buf outbox, encrypted;
@@ -70,6 +70,22 @@ size_t connection_backlog(const struct connection *connection)
 int connection_version(const struct connection *connection)
 {
     return connection->channel.version;
+}
+
+const struct client_scope *connection_client_scope(const struct connection *connection)
+{
+    return connection->channel.is_client ? &connection->channel.scope : NULL;
+}
+
+void connection_allow_silence(struct connection *connection)
+{
+    connection->allows_silence = true;
+    connection_set_patience(connection, CLIENT_PATIENCE_MS);
+}
+
+void connection_leave_scheduler(struct connection *connection)
+{
+    stream_set_scheduler(connection->reader, NULL);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -175,7 +191,7 @@ static void connection_trim(struct connection *connection)
 static void on_pulse(uv_timer_t *pulse)
 {
     struct connection *connection = pulse->data;
-    if (++connection->silent_beats > SILENT_BEATS) {
+    if (!connection->allows_silence && ++connection->silent_beats > SILENT_BEATS) {
         struct error error;
         int64_t silent_ms = SILENT_BEATS * (int64_t)uv_timer_get_repeat(pulse);
         error_set(&error, ETIMEDOUT, "it said nothing for %s", duration_word(silent_ms).text);
@@ -216,6 +232,7 @@ struct connection *connection_open(uv_loop_t *loop, const struct connection_opti
     connection_set_patience(connection, options->patience_ms);
     channel_init(&connection->channel, options->kind, options->is_dialler, options->key,
                  &connection->encrypted);
+    connection->channel.secret = options->secret;
     connection_write(connection, &connection->encrypted);
     return connection;
 }

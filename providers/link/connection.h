@@ -20,6 +20,10 @@
  * nothing until the greeting's tag is right, and believes nothing until the proof's is, which no
  * recording can supply. These three keep their layout in every version, so that versions can be
  * compared.
+ *
+ * A client's greeting has another magic, and adds its scope. Its key is made from that scope and
+ * the mount's secret, which no worker has. On a Unix socket, where only the user could record it,
+ * the greeting is all of a client's opening, so that a command waits for no answer.
  */
 
 /* More than a worker sends before the mount has its proof. */
@@ -45,6 +49,9 @@ struct channel {
     unsigned char version; /* at the mount: the one that was agreed on */
     struct crypto_key key;
     unsigned char public_key[crypto_kx_PUBLICKEYBYTES], secret_key[crypto_kx_SECRETKEYBYTES];
+    const struct crypto_key *secret; /* at the mount; without it no client is let in */
+    bool is_client;
+    struct client_scope scope;
     struct crypto_key receive_key;
     crypto_secretstream_xchacha20poly1305_state push, pull;
     struct buf transcript;
@@ -55,6 +62,10 @@ struct channel {
 /* In these, out takes what is to be written to the other end. key is NULL for a tunnel. */
 void channel_init(struct channel *channel, enum channel_kind kind, bool is_dialler,
                   const struct crypto_key *key, struct buf *out);
+
+void channel_init_client(struct channel *channel, enum channel_kind kind,
+                         const struct crypto_key *key, struct client_scope scope, struct buf *out);
+struct crypto_key client_key_of(const struct crypto_key *secret, struct client_scope scope);
 
 /* Fails with -EPROTONOSUPPORT if the versions differ, else with -EACCES or -EBADMSG. */
 int channel_receive(struct channel *channel, struct bytes data, struct buf *out,
@@ -86,6 +97,7 @@ struct connection_options {
     enum channel_kind kind;
     bool is_dialler;
     const struct crypto_key *key;
+    const struct crypto_key *secret; /* as in struct channel */
     int read_fd, write_fd; /* taken over; the same for a socket; both -1 if it is carried */
     int64_t patience_ms;   /* as for connection_set_patience; it also bounds the whole opening */
     struct read_scheduler *scheduler; /* may be NULL */
@@ -107,7 +119,14 @@ int64_t connection_patience_for(int64_t worker_timeout_ms);
 struct buf *connection_outbox(struct connection *connection);
 size_t connection_backlog(const struct connection *connection);
 
-int connection_version(const struct connection *connection); /* of one that came in and opened */
+/* Of one that came in and opened. The scope is NULL unless it is a client's. */
+int connection_version(const struct connection *connection);
+const struct client_scope *connection_client_scope(const struct connection *connection);
+
+/* A client may be stopped, or stuck on its own output: it is sent heartbeats, and owes none. */
+#define CLIENT_PATIENCE_MS (20 * SECOND_MS)
+void connection_allow_silence(struct connection *connection);
+void connection_leave_scheduler(struct connection *connection);
 
 /* Bytes that arrived for a carried connection. */
 void connection_receive(struct connection *connection, struct bytes data);
@@ -132,5 +151,13 @@ void join_format(const struct join *join, struct buf *out);
 int join_parse(struct bytes text, struct join *join, struct error *error);
 int join_read(const char *path, struct join *join, struct error *error);
 void join_free(struct join *join);
+
+/* ---- A credential: the same for a client. Only programs read it. ---- */
+
+struct credential {
+    struct client_scope scope;
+    struct bytes key;
+    struct strings addresses;
+};
 
 #endif

@@ -2,8 +2,9 @@
  * The hub: the mount's end of the link, with its keys and its connections.
  *
  * A peer is a connection that came in. It is first a stranger, a guest once it has proven the key,
- * and a worker once the service has accepted its HELLO. It may be closed in any of these states,
- * and the service hears only of a worker's end.
+ * and a worker once the service has accepted its HELLO. One that proves a client's key is
+ * a client instead. It may be closed in any of these states, and the service hears only of a
+ * worker's end.
  */
 #include "providers/link/hub.h"
 #include "schema/wire.h"
@@ -27,6 +28,10 @@ struct peer {
     struct relay_stream *stream;   /* NULL unless it came through a relay */
     bool is_stranger;
     TAILQ_ENTRY(peer) in_link;
+
+    const struct client_events *client_events; /* NULL unless it is a client */
+    void *client;
+    bool is_kept; /* it is in no list, and its link may have gone */
 
     bool is_worker, shares_files;
     bool is_format_1; /* of pilotfs 0.1.0, which could not read what is sent to it */
@@ -60,6 +65,8 @@ static bool peers_send(struct link *link, uint32_t worker, const struct message 
 static struct peer_list *peer_list_of(const struct peer *peer)
 {
     struct link *link = peer->link;
+    if (peer->client_events)
+        return &link->clients;
     return peer->is_stranger ? &link->strangers : peer->is_worker ? &link->peers : &link->guests;
 }
 
@@ -84,7 +91,10 @@ static void peer_remove_from_list(struct peer *peer)
 
 static void peer_close(struct peer *peer)
 {
-    peer_remove_from_list(peer);
+    if (!peer->is_kept)
+        peer_remove_from_list(peer);
+    if (peer->client_events)
+        peer->client_events->left(peer->client);
     if (peer->connection)
         connection_close(peer->connection);
     if (peer->stream)
@@ -203,6 +213,10 @@ bool hub_unpack(const struct link *link, bool is_format_1, struct bytes frame,
 static void on_frame(void *context, struct bytes frame)
 {
     struct peer *peer = context;
+    if (peer->client_events) {
+        peer->client_events->frame(peer->client, frame);
+        return;
+    }
     struct message message;
     struct arena arena;
     arena_init(&arena);
@@ -216,9 +230,16 @@ static void on_frame(void *context, struct bytes frame)
 static void on_opened(void *context)
 {
     struct peer *peer = context;
+    struct link *link = peer->link;
+    const struct client_scope *scope = connection_client_scope(peer->connection);
     peer_remove_from_list(peer);
     peer->is_stranger = false;
     peer->is_format_1 = connection_version(peer->connection) == WIRE_VERSION_FORMAT_1;
+    if (scope) {
+        connection_allow_silence(peer->connection);
+        peer->client_events = link->client_events;
+        peer->client = link->client_events->joined(link->client_context, peer, *scope);
+    }
     peer_add_to_list(peer);
     if (peer->stream)
         relay_stream_admit(peer->stream);
@@ -251,6 +272,7 @@ static struct peer *peer_open(struct link *link, enum channel_kind kind, int fd,
     struct connection_options options = {
         .kind = kind,
         .key = &link->keys.shared,
+        .secret = link->client_events ? &link->keys.secret : NULL,
         .read_fd = fd,
         .write_fd = fd,
         .patience_ms = OPENING_PATIENCE_MS,
@@ -283,7 +305,7 @@ bool peers_make_room(struct link *link)
         return true;
     }
     struct peer *peer =
-        oldest_with_descriptor(&link->strangers) ?: oldest_with_descriptor(&link->guests);
+        oldest_with_descriptor(&link->strangers) ?: oldest_with_descriptor(&link->guests) ?: oldest_with_descriptor(&link->clients);
     if (!peer)
         return false;
     connection_abort(peer->connection);
@@ -372,10 +394,42 @@ static void peers_close(struct link *link)
         peer_close(peer);
     TAILQ_FOREACH_SAFE(peer, &link->guests, in_link, next)
         peer_close(peer);
+    TAILQ_FOREACH_SAFE(peer, &link->clients, in_link, next)
+        peer_close(peer);
     TAILQ_FOREACH_SAFE(peer, &link->peers, in_link, next) {
         peer_send(peer, &(struct message){ .kind = MESSAGE_STOPPING });
         peer_close(peer);
     }
+}
+
+/* ---- Clients ---- */
+
+void link_client_key(const struct link *link, struct client_scope scope, struct buf *out)
+{
+    struct crypto_key key = client_key_of(&link->keys.secret, scope);
+    buf_add(out, &key, sizeof key);
+}
+
+void link_client_send(struct peer *peer, struct bytes frame)
+{
+    struct buf *outbox = connection_outbox(peer->connection);
+    size_t begun = frame_begin(outbox);
+    buf_add(outbox, frame.data, frame.len);
+    frame_end(outbox, begun);
+}
+
+void link_client_close(struct peer *peer)
+{
+    peer_close(peer);
+}
+
+void link_client_keep(struct peer *peer)
+{
+    if (peer->stream || peer->is_kept)
+        return;
+    peer_remove_from_list(peer);
+    connection_leave_scheduler(peer->connection);
+    peer->is_kept = true;
 }
 
 /* ---- Opening and closing ---- */
@@ -437,6 +491,7 @@ static int link_open(uv_loop_t *loop, const struct link_options *options,
     TAILQ_INIT(&link->strangers);
     TAILQ_INIT(&link->guests);
     TAILQ_INIT(&link->peers);
+    TAILQ_INIT(&link->clients);
     TAILQ_INIT(&link->relays);
     int result = link_prepare(link, error);
     if (result == 0)

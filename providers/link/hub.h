@@ -8,13 +8,12 @@
 #include "pilotfs/system.h"
 #include "providers/link/connection.h"
 
-struct peer;
 struct relay_stream;
 TAILQ_HEAD(peer_list, peer);
 
 struct hub_keys {
     struct crypto_key shared; /* with workers */
-    struct crypto_key secret; /* seals what staging allows, and never leaves the state directory */
+    struct crypto_key secret; /* for tickets and clients; never leaves the state directory */
 };
 
 struct link {
@@ -31,6 +30,9 @@ struct link {
 
     struct peer_list strangers, guests, peers; /* without the key; with it; and welcomed */
     size_t stranger_count;
+    struct peer_list clients;
+    const struct client_events *client_events; /* NULL until clients are served */
+    void *client_context;
     struct read_scheduler *scheduler;
     struct peer *workers;    /* the peers that were welcomed, by worker id */
     uint64_t quiet_until_ms; /* about workers of other versions */

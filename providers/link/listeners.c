@@ -1,13 +1,15 @@
 /*
- * The sockets that workers dial, and the join files that name them. The Unix socket is abstract: it
- * needs no file on a state directory that may be on NFS, and no short path. Its name and the TCP
- * port are the same from one mount to the next where they can be, so that old join files stay good.
+ * The sockets that workers and clients dial, and the files that name them. The Unix socket is
+ * abstract: it needs no file on a state directory that may be on NFS, and no short path. Its name
+ * and the TCP port are the same from one mount to the next where they can be, so that old join
+ * files stay good.
  */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "providers/link/hub.h"
+#include "schema/client.h"
 
 #define SOCKET_NAME_BYTES 12
 
@@ -235,6 +237,40 @@ void link_unpublish(struct link *link, uint32_t site)
             writing->done = NULL;
     published_remove(link->listeners, site);
     work_queue_add(link->files, &writing_new(link, link_join_path(link, site))->item);
+}
+
+/* ---- Clients ---- */
+
+static int credential_write(const struct link *link, struct error *error)
+{
+    struct crypto_key key = client_key_of(&link->keys.secret, (struct client_scope){ 0 });
+    struct credential credential = { .key = { (const char *)key.bytes, sizeof key } };
+    listener_add_addresses(link->listeners->local, &credential.addresses);
+    VEC_FOREACH(address, &link->listeners->tcp_addresses)
+        strings_add(&credential.addresses, *address);
+    struct buf text = { 0 };
+    credential_encode(&credential, &text);
+    char *path = xasprintf("%s/%s", link->dir, basename(CREDENTIAL_FILE));
+    int result = disk_replace_file(path, buf_bytes(&text));
+    if (result < 0)
+        error_set(error, -result, "commands may not find the scheduler: cannot write %s: %s", path,
+                  strerror(-result));
+    free(path);
+    buf_free(&text);
+    strings_free(&credential.addresses);
+    return result;
+}
+
+/* Neither failure keeps the scheduler down: its mount and its local workers need no port. */
+void link_serve_clients(struct link *link, const struct client_events *events, void *context)
+{
+    struct error error;
+    link->client_events = events;
+    link->client_context = context;
+    if (!link->listeners->tcp && tcp_listen(link, &error) < 0)
+        link->events->notice(link->context, error.text);
+    if (credential_write(link, &error) < 0)
+        link->events->notice(link->context, error.text);
 }
 
 /* ---- Opening ---- */

@@ -139,6 +139,20 @@ bool socket_prepare(int fd, const struct address *address)
            peer.uid == geteuid();
 }
 
+int socket_dial(const struct address *address)
+{
+    int fd = socket_open(address), result = fd;
+    if (fd < 0)
+        return fd;
+    if (connect(fd, &address->any, address->len) < 0 && errno != EINPROGRESS)
+        result = -errno;
+    else if (!socket_prepare(fd, address))
+        result = -EACCES;
+    if (result < 0)
+        close(fd);
+    return result;
+}
+
 /* ---- Listeners ---- */
 
 #define BACKLOG 4096

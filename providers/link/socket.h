@@ -41,6 +41,9 @@ int socket_open(const struct address *address); /* a descriptor, or a negative e
 /* Readies a connected socket. False if it is a Unix socket to a process of another user. */
 bool socket_prepare(int fd, const struct address *address);
 
+/* Opens, starts to connect and prepares one. */
+int socket_dial(const struct address *address);
+
 /* ---- A listening socket, which takes connections no faster than the loop can afford ---- */
 
 /* Of the connections that have yet to prove the key; past it, the oldest is dropped. */

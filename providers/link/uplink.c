@@ -12,9 +12,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "pilotfs/system.h"
+#include "schema/client.h"
 
 #define HEAD_START_MS 200
 #define DIAL_PATIENCE_MS (8 * SECOND_MS) /* from dialling until the welcome */
@@ -44,6 +44,7 @@ struct uplink {
     uint64_t alone_since_ms;
     int64_t max_redial_ms;
     char *site, *spool_dir;
+    struct strings addresses; /* those of the join file */
     const struct uplink_events *events;
     void *context;
 };
@@ -199,20 +200,6 @@ static void on_dial_ended(void *context, const struct connection_end *end)
 
 static const struct connection_events dial_events = { .opened = on_opened, .ended = on_dial_ended };
 
-static int socket_dial(const struct address *address)
-{
-    int fd = socket_open(address), result = fd;
-    if (fd < 0)
-        return fd;
-    if (connect(fd, &address->any, address->len) < 0 && errno != EINPROGRESS)
-        result = -errno;
-    else if (!socket_prepare(fd, address))
-        result = -EACCES;
-    if (result < 0)
-        close(fd);
-    return result;
-}
-
 static bool dial_begin(struct dial *dial)
 {
     int fd = socket_dial(&dial->address);
@@ -313,6 +300,9 @@ static void lookup_done(struct work_item *item)
         *VEC_PUSH(&uplink->dials) = (struct dial){ uplink, *address, NULL };
     string_replace(&uplink->site, lookup->join.site);
     string_replace(&uplink->spool_dir, lookup->join.spool_dir);
+    strings_free(&uplink->addresses);
+    uplink->addresses = lookup->join.addresses;
+    lookup->join.addresses = (struct strings){ 0 };
     round_advance(uplink);
 }
 
@@ -369,6 +359,12 @@ const char *uplink_spool_dir(const struct uplink *uplink)
     return uplink->spool_dir;
 }
 
+void uplink_add_credential(const struct uplink *uplink, struct client_scope scope, struct bytes key,
+                           struct buf *out)
+{
+    credential_encode(&(struct credential){ scope, key, uplink->addresses }, out);
+}
+
 struct transfers *uplink_transfers(const struct uplink *uplink)
 {
     return uplink->transfers;
@@ -380,6 +376,7 @@ static void on_closed(uv_handle_t *handle)
     free(uplink->join_path);
     free(uplink->site);
     free(uplink->spool_dir);
+    strings_free(&uplink->addresses);
     buf_free(&uplink->known);
     free(uplink->dials.items);
     free(uplink);

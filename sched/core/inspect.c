@@ -40,6 +40,7 @@ static bool job_describe(const struct job *job, struct job_info *info)
         .id = job->base.id,
         .run = job->run,
         .slurm_id = job->slurm_id,
+        .writer = job->writer,
         .previous = previous ? previous->run : 0,
         .name = job->name,
         .suffix = job->suffix,

@@ -120,11 +120,10 @@ const char *environment_variable(const struct buf *environment, const char *name
  * If a program has changed into the mount by itself, its $PWD still says where it was started. The
  * home does not count, since every login starts there without anyone choosing it.
  */
-char *writer_starting_directory(const struct service *service, const struct buf *environment,
+char *writer_starting_directory(const char *mount_path, const struct buf *environment,
                                 bool may_be_home)
 {
-    const char *mount_path = service->mount_path,
-               *start = environment_variable(environment, "PWD=");
+    const char *start = environment_variable(environment, "PWD=");
     char *resolved = NULL, home[PATH_MAX];
     size_t size = sizeof home;
     if (!start || *start != '/' || path_resolve_outside(start, mount_path, &resolved))

@@ -229,10 +229,6 @@ bool job_spec_has_paths(const struct job_spec *spec); /* for job_paths_check to 
 
 const char *environment_variable(const struct buf *environment, const char *name_and_equals);
 
-/* For a program that stands in the mount: where it came from, or NULL. It blocks. Free it. */
-char *writer_starting_directory(const struct service *service, const struct buf *environment,
-                                bool may_be_home);
-
 /* ---- labels.c ---- */
 
 /* The first is for any thread, and adds nothing unless it is a batch script. The second frees. */

@@ -226,7 +226,8 @@ static void save_choose_directory(struct job_save *save)
     if (service_is_in_mount(service, save->cwd)) {
         char *start = NULL;
         if (!save->source.writer.is_shell)
-            start = writer_starting_directory(service, &save->environment, save->is_start_chosen);
+            start = writer_starting_directory(service->mount_path, &save->environment,
+                                              save->is_start_chosen);
         /* A path in the mount is kept only to be left by "..": the next mount may be elsewhere. */
         if (start ||
             !(path_is_relative(save->spec.cwd) || path_is_relative(save->spec.each_line))) {

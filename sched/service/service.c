@@ -255,6 +255,11 @@ struct core *service_edit_core(struct service *service)
     return service->core;
 }
 
+struct link *service_link(const struct service *service)
+{
+    return service->link;
+}
+
 const char *service_mount_path(const struct service *service)
 {
     return service->mount_path;

@@ -40,7 +40,7 @@ def test_the_workers_page_has_its_options():
 
 
 @pytest.mark.parametrize("words, expected", [
-    (["s"], ["submit", "simulate", "salvage"]),
+    (["s"], ["serve", "submit", "simulate", "salvage"]),
     (["mount", "--s"], ["--state", "--site"]),
     (["simulate", "--m"], ["--memory"]),
     (["check", "s"], []),

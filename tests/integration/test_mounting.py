@@ -317,14 +317,12 @@ def test_a_local_block_comes_with_work_and_ends_when_idle(bare_mount):
     until(lambda: list(bare_mount.processes()) == [bare_mount.pid], "the worker to leave")
 
 
-def test_no_tcp_port_is_open_until_a_site_needs_one(mount):
-    def listens():
-        return f"pid={mount.pid}," in subprocess.check_output(["ss", "-Hltnp"], text=True)
-
-    mount.run("a", "true")
-    assert not listens()
+def test_its_one_port_is_only_where_listen_says(mount):
     mount.add_site("by-hand", "passive")
-    until(listens, "a port")
+    mount.run("a", "true", site="local")
+    rows = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
+    (address,) = [row.split()[3] for row in rows if f"pid={mount.pid}," in row]
+    assert address.startswith("127.0.0.1:")
 
 
 def test_each_mount_path_has_a_state_directory_that_list_shows(mount):

@@ -1,29 +1,22 @@
 /*
- * Serves the kernel's requests from the loop, and stops in order whatever the cause. Its states:
+ * Runs the scheduler, and stops it in order whatever the cause. Its states:
  *
  *   starting   until the sites of the command line are saved.
  *   serving    until an unmount, a signal, `pilotfs unmount`, or another mount taking the state.
- *   draining   no request is read, and those under way end. Then the tree is closed.
+ *   draining   no request is taken, and those under way end. Then the tree is closed.
  *   stopping   until the service has stopped. Then all is freed.
  *   abandoned  one of the last two took too long: the state is synced, and the process exits.
  */
-#include "fs/fuse/internal.h"
+#include "fs/session/session.h"
+#include "fs/remote/server.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* Workers and commits get their turn after this many requests. */
-#define REQUESTS_A_TURN 64
-
-/* Requests come in runs, and to sleep and be woken between two costs more than to wait awake. */
-#define LINGER_NS 100000
 
 /* How long a stop waits for the requests under way, and then for its blocks. */
 #define DRAIN_PATIENCE_MS (10 * SECOND_MS)
@@ -31,27 +24,14 @@
 #define STOP_CHECK_MS SECOND_MS
 #define IDLE_CHECKS 5
 
-#define TABLE_SETTLE_MS 20 /* an automounter makes its changes in runs */
-#define TABLE_RETRY_MS SECOND_MS
-#define MISSES_TO_BE_SURE 3 /* a table that changes while it is read may lack a row */
-
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct session {
     const struct session_options *options;
     uv_loop_t loop;
-    struct fuse_session *fuse;
-    struct fuse_buf request;
     struct service *service;
-    struct mounted_tree mounted;
-    dev_t device; /* 0 if it is not known */
-    int table_fd; /* the kernel's table of mounts, or -1 if that is not watched */
-    uv_poll_t table_poll;
-    uv_timer_t table_timer;
-    int table_misses;
-    uv_poll_t poll;
-    uv_idle_t linger;
-    uint64_t linger_until_ns;
+    struct tree *tree;
+    struct server *server;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_prepare_t drain;
     uv_timer_t stall;
@@ -60,7 +40,6 @@ struct session {
     bool is_abandoned; /* work that hangs is left behind, so nothing can be freed */
 
     bool is_stopping, are_files_closed, cancel;
-    fuse_req_t stop_request; /* of `pilotfs unmount` */
     int status;
     struct error *error;
 };
@@ -86,6 +65,7 @@ static void on_service_stopped(void *context, int status, const struct error *er
 {
     struct session *session = context;
     session_fail(session, status, error);
+    server_answer_stop(session->server, session->status, session->error);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         uv_close((uv_handle_t *)&session->signals[i], NULL);
     /* All is on disk, but staging on a file system that hangs would keep the loop going. */
@@ -99,6 +79,7 @@ static void on_wound_down(void *context, int status, const struct error *error)
     if (status == -ESHUTDOWN) /* the service is closing by itself, and will call again */
         return;
     session_fail(session, status, error);
+    server_answer_stop(session->server, session->status, session->error);
     uv_stop(&session->loop);
 }
 
@@ -134,10 +115,11 @@ static void service_stop_watched(struct session *session, service_done_fn *done)
 static void on_drain(uv_prepare_t *drain)
 {
     struct session *session = drain->data;
-    if (tree_is_busy(session->mounted.tree))
+    if (server_is_busy(session->server) || tree_is_busy(session->tree))
         return;
     uv_close((uv_handle_t *)drain, NULL);
-    tree_close(session->mounted.tree, session->are_files_closed);
+    server_close(session->server);
+    tree_close(session->tree, session->are_files_closed);
     service_stop_watched(session, on_service_stopped);
 }
 
@@ -149,18 +131,17 @@ static void on_stalled(uv_timer_t *stall)
     service_stop_watched(session, on_wound_down);
 }
 
-static void session_stop(struct session *session)
+void session_stop(struct session *session, bool are_files_closed, bool cancel)
 {
+    struct session_mount *mount = session->options->mount;
+    session->cancel |= cancel;
     if (session->is_stopping)
         return;
     session->is_stopping = true;
-    uv_close((uv_handle_t *)&session->poll, NULL);
-    uv_close((uv_handle_t *)&session->linger, NULL);
-    uv_close((uv_handle_t *)&session->table_timer, NULL);
-    if (session->table_fd >= 0) {
-        uv_close((uv_handle_t *)&session->table_poll, NULL);
-        close(session->table_fd);
-    }
+    session->are_files_closed = are_files_closed;
+    if (mount)
+        mount->close(mount);
+    server_drain(session->server);
     uv_prepare_init(&session->loop, &session->drain);
     session->drain.data = session;
     uv_prepare_start(&session->drain, on_drain);
@@ -168,110 +149,26 @@ static void session_stop(struct session *session)
     uv_timer_start(&session->stall, on_stalled, DRAIN_PATIENCE_MS, 0);
 }
 
-static void on_stop_order(struct mounted_tree *mounted, fuse_req_t req, bool cancel)
+static void on_stop_order(void *context, bool cancel)
 {
-    struct session *session = CONTAINER_OF(mounted, struct session, mounted);
-    session->stop_request = req;
-    session->cancel = cancel;
-    session_stop(session);
+    struct session *session = context;
+    struct session_mount *mount = session->options->mount;
+    session->cancel |= cancel;
+    if (mount && !session->is_stopping)
+        mount->serve_last(mount);
+    session_stop(session, false, cancel);
+}
+
+static void on_stop_signal(uv_signal_t *signal, int number)
+{
+    on_stop_order(signal->data, false);
 }
 
 static void on_displaced(void *session)
 {
     session_fail(session, -ESTALE,
                  &(struct error){ .text = "another mount has taken the state directory over" });
-    session_stop(session);
-}
-
-/* ---- Serving ---- */
-
-/* A plain unmount needs every file closed, but it drops the RELEASEs that were still queued. */
-static void on_disconnected(struct session *session)
-{
-    session->are_files_closed = mountpoint_count(session->device) == 0;
-    session_stop(session);
-}
-
-static void serve(struct session *session, int most)
-{
-    for (int served = 0; served < most && !session->is_stopping; served++) {
-        int got = fuse_session_receive_buf(session->fuse, &session->request);
-        if (got == -EAGAIN || got == -EINTR)
-            return;
-        if (got > 0)
-            fuse_session_process_buf(session->fuse, &session->request);
-        else
-            on_disconnected(session);
-    }
-}
-
-static void on_linger(uv_idle_t *linger)
-{
-    if (uv_hrtime() > CONTAINER_OF(linger, struct session, linger)->linger_until_ns)
-        uv_idle_stop(linger);
-    else
-        sched_yield();
-}
-
-static void on_readable(uv_poll_t *poll, int status, int events)
-{
-    struct session *session = poll->data;
-    if (status < 0) {
-        on_disconnected(session);
-        return;
-    }
-    uv_idle_start(&session->linger, on_linger);
-    serve(session, REQUESTS_A_TURN);
-    session->linger_until_ns = uv_hrtime() + LINGER_NS;
-}
-
-/* A file that was closed a moment ago may have its RELEASE in the queue still. */
-static void serve_last(struct session *session)
-{
-    serve(session, REQUESTS_A_TURN * REQUESTS_A_TURN);
-    session_stop(session);
-}
-
-static void on_stop_signal(uv_signal_t *signal, int number)
-{
-    serve_last(signal->data);
-}
-
-/*
- * After a lazy unmount the kernel keeps a mount going while anything inside it is held, and does
- * not say that no path leads to it any more. Only its table of mounts shows that.
- */
-static void on_table_due(uv_timer_t *timer)
-{
-    struct session *session = CONTAINER_OF(timer, struct session, table_timer);
-    int count = mountpoint_count(session->device);
-    session->table_misses = count == 0 ? session->table_misses + 1 : 0;
-    if (session->table_misses == MISSES_TO_BE_SURE)
-        serve_last(session);
-    else if (count <= 0)
-        uv_timer_start(timer, on_table_due, count < 0 ? TABLE_RETRY_MS : TABLE_SETTLE_MS, 0);
-}
-
-static void on_table_changed(uv_poll_t *poll, int status, int events)
-{
-    uv_timer_t *timer = &CONTAINER_OF(poll, struct session, table_poll)->table_timer;
-    if (!uv_is_active((uv_handle_t *)timer))
-        uv_timer_start(timer, on_table_due, TABLE_SETTLE_MS, 0);
-}
-
-static void watch_mount_table(struct session *session)
-{
-    uv_timer_init(&session->loop, &session->table_timer);
-    int fd = session->device ? open(MOUNT_TABLE, O_RDONLY | O_CLOEXEC) : -1;
-    if (fd >= 0 && uv_poll_init(&session->loop, &session->table_poll, fd) < 0) {
-        close(fd);
-        fd = -1;
-    }
-    session->table_fd = fd;
-    if (fd < 0)
-        return;
-    uv_poll_start(&session->table_poll, UV_PRIORITIZED, on_table_changed);
-    uv_timer_start(&session->table_timer, on_table_due, TABLE_SETTLE_MS, 0);
+    session_stop(session, false, false);
 }
 
 /* ---- Starting ---- */
@@ -281,22 +178,24 @@ static void on_sites_saved(void *context, int status, const struct error *error)
     struct session *session = context;
     session_fail(session, status, error);
     if (session->status < 0)
-        session_stop(session);
+        session_stop(session, false, false);
     if (session->is_stopping)
         return;
     session->options->ready(session->options->context);
-    uv_poll_start(&session->poll, UV_READABLE, on_readable);
+    if (session->options->mount)
+        session->options->mount->start(session->options->mount);
 }
 
 /* Without sites to save, even a full disk does not keep the mount from answering. */
 static void session_start(struct session *session)
 {
-    session->mounted.tree = tree_new(&session->loop, session->service, on_displaced, session);
-    session->mounted.on_stop_order = on_stop_order;
-    uv_poll_init(&session->loop, &session->poll, fuse_session_fd(session->fuse));
-    session->poll.data = session;
-    uv_idle_init(&session->loop, &session->linger);
-    watch_mount_table(session);
+    session->tree = tree_new(&session->loop, session->service, on_displaced, session);
+    session->server =
+        server_new(&session->loop, session->service, session->tree, on_stop_order, session);
+    server_listen(session->server);
+    if (session->options->mount)
+        session->options->mount->open(session->options->mount, session, &session->loop,
+                                      session->tree);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;
@@ -334,60 +233,24 @@ static void session_serve(struct session *session)
     if (session->is_abandoned)
         return;
     uv_close((uv_handle_t *)&session->stall, NULL);
-    tree_free(session->mounted.tree);
+    tree_free(session->tree);
     uv_run(&session->loop, UV_RUN_DEFAULT);
+    server_free(session->server);
     service_free(session->service);
-}
-
-/*
- * libfuse unmounts by path, where there may be another mount by now. It leaves the path alone if
- * its descriptor reports an error, as that of a pipe with no reader does.
- */
-static void session_unmount(struct session *session)
-{
-    dev_t on_top;
-    int ends[2];
-    bool is_elsewhere = mountpoint_find(session->options->service.mount_path, &on_top) >= 0 &&
-                        session->device && on_top != session->device;
-    if (is_elsewhere && pipe2(ends, O_CLOEXEC) == 0) {
-        dup2(ends[1], fuse_session_fd(session->fuse));
-        close(ends[0]);
-        close(ends[1]);
-    }
-    fuse_session_unmount(session->fuse);
 }
 
 int session_run(const struct session_options *options, struct error *error)
 {
     struct session session = { .options = options, .error = error };
-    char *words[] = { "pilotfs", "-o", ("fsname=pilotfs,subtype=" MOUNT_SUBTYPE) };
-    struct fuse_args args = FUSE_ARGS_INIT(COUNT_OF(words), words);
-    session.fuse = fuse_session_new(&args, &kernel_ops, sizeof kernel_ops, &session.mounted);
-    fuse_opt_free_args(&args);
-    if (!session.fuse)
-        return error_set(error, EIO, "libfuse cannot start a session");
-    if (fuse_session_mount(session.fuse, options->service.mount_path) != 0) {
-        fuse_session_destroy(session.fuse);
-        return mountpoint_explain_failure(options->service.mount_path, error);
-    }
-    fcntl(fuse_session_fd(session.fuse), F_SETFD, FD_CLOEXEC);
-    mountpoint_find(options->service.mount_path, &session.device);
     uv_loop_init(&session.loop);
     session_serve(&session);
     uv_loop_close(&session.loop);
-    if (session.stop_request) {
-        struct stop_order answer = { .status = session.status };
-        if (session.status < 0)
-            answer.error = *error;
-        fuse_reply_ioctl(session.stop_request, 0, &answer, sizeof answer);
-    }
-    session_unmount(&session);
+    if (options->mount)
+        options->mount->end(options->mount, session.status, error);
     if (session.is_abandoned) { /* exit would wait for the thread that hangs */
         if (session.status < 0)
             fprintf(stderr, "pilotfs: %s\n", error->text);
         _exit(session.status < 0);
     }
-    fuse_session_destroy(session.fuse);
-    free(session.request.mem);
     return session.status;
 }

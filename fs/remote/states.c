@@ -1,5 +1,5 @@
 /* Names the default state directory of a mount path, and links to those that are elsewhere. */
-#include "fs/cli/cli.h"
+#include "fs/remote/remote.h"
 #include "pilotfs/store.h"
 #include "pilotfs/system.h"
 
@@ -13,6 +13,7 @@
 #include <uv.h>
 
 #define NAME_HASH_BYTES 8
+#define MOUNT_LINK ".mount"
 
 char *states_home(void)
 {
@@ -46,14 +47,54 @@ char *state_default_for(const char *mount_path)
     return entry_for(mount_path, "");
 }
 
-void state_register(const char *directory)
+char *state_of_mount_path(const char *mount_path)
 {
-    char *home = states_home(), *link = entry_for(directory, ".link");
-    if (link && disk_make_dirs(home, S_IRWXU) == 0 && symlink(directory, link) < 0 &&
-        errno != EEXIST)
-        command_fail("`pilotfs list` will not show this mount: %s: %m", link);
-    free(link);
+    static const char *const suffixes[] = { MOUNT_LINK, "" };
+    char *state = NULL;
+    for (size_t i = 0; i < COUNT_OF(suffixes) && !state; i++) {
+        char *entry = entry_for(mount_path, suffixes[i]);
+        state = entry && state_is_at(entry) ? realpath(entry, NULL) : NULL;
+        free(entry);
+    }
+    return state;
+}
+
+static bool link_leads_to(const char *link, const char *directory)
+{
+    char *resolved = link ? realpath(link, NULL) : NULL;
+    bool does = text_equal(resolved, directory);
+    free(resolved);
+    return does;
+}
+
+/* Takes over link, which is NULL with no home. */
+static int link_make(char *link, const char *directory, struct error *error)
+{
+    char *home = states_home();
+    int status = 0;
+    if (link && !link_leads_to(link, directory) && disk_make_dirs(home, S_IRWXU) == 0) {
+        unlink(link);
+        if (symlink(directory, link) < 0 && errno != EEXIST)
+            status = error_set(error, errno, "%s: %m", link);
+    }
     free(home);
+    free(link);
+    return status;
+}
+
+int state_register(const char *directory, const char *mount_path, struct error *error)
+{
+    char *usual = mount_path ? state_default_for(mount_path) : NULL;
+    char *link = mount_path ? entry_for(mount_path, MOUNT_LINK) : NULL;
+    bool is_usual = link_leads_to(usual, directory);
+    free(usual);
+    if (!is_usual)
+        return link_make(link, directory, error)
+                   ?: link_make(entry_for(directory, ".link"), directory, error);
+    if (link)
+        unlink(link);
+    free(link);
+    return 0;
 }
 
 void states_find(struct strings *directories)

@@ -1,0 +1,194 @@
+/* pilotfs ls, cat, write and rm: the tree without a mount. */
+#include "fs/cli/cli.h"
+#include "pilotfs/system.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ABOUT_PATHS                                                                      \
+    "A PATH starts with a mount's path or a state directory, such as q/jobs/a/why. No\n" \
+    "mount is needed, and the scheduler may be on another host.\n"
+
+static const char ls_usage[] =
+    "Usage: pilotfs ls PATH...\n"
+    "\n"
+    "Lists folders of a queue, a name a line. It also reads a queue that nothing serves.\n"
+    "\n" ABOUT_PATHS;
+
+static const char cat_usage[] =
+    "Usage: pilotfs cat [-f] PATH...\n"
+    "\n"
+    "Prints files of a queue. It also reads a queue that nothing serves.\n"
+    "\n" ABOUT_PATHS "\n"
+    "  -f, --follow   go on printing what is added to each, until its job or task has ended\n";
+
+static const char write_usage[] =
+    "Usage: pilotfs write PATH...\n"
+    "\n"
+    "Writes stdin to each file of a queue: verbs to a ctl, or the text of a job or a site.\n"
+    "\n" ABOUT_PATHS;
+
+static const char rm_usage[] =
+    "Usage: pilotfs rm [-f] PATH...\n"
+    "\n"
+    "Removes jobs that have ended, sites and drafts, by file or folder.\n"
+    "\n" ABOUT_PATHS "\n"
+    "  -f, --force   pass over what is not there\n";
+
+struct file_command {
+    int (*act)(struct file_command *command, const char *within, struct error *error);
+    bool reads_at_rest, has_flag, has_several, has_listed;
+    struct remote *remote;
+    const char *operand;
+    struct buf input;
+};
+
+static int operand_act(struct file_command *command, struct error *error)
+{
+    struct remote *remote;
+    char *within;
+    int status = remote_open_at(command->operand, &remote, &within, error);
+    if (status < 0)
+        return status;
+    bool is_same = command->remote && text_equal(remote_root(command->remote), remote_root(remote));
+    remote_close(is_same ? remote : command->remote);
+    command->remote = is_same ? command->remote : remote;
+    if (command->reads_at_rest)
+        remote_read_at_rest(command->remote);
+    status = command->act(command, within, error);
+    free(within);
+    return status;
+}
+
+static int operands_act(struct file_command *command, char **operands)
+{
+    int exit_status = EXIT_SUCCESS;
+    command->has_several = operands[1];
+    for (; (command->operand = *operands); operands++) {
+        struct error error;
+        int status = operand_act(command, &error);
+        if (status < 0)
+            exit_status = command_fail("%s", error.text);
+        if (status == -ENOTCONN)
+            break;
+    }
+    remote_close(command->remote);
+    return exit_status;
+}
+
+/* For a command with one flag, -f. Returns an exit status, or -1 to go on. */
+static int flag_parse(struct file_command *command, const char *name, const char *usage, int argc,
+                      char **argv)
+{
+    const struct option options[] = { { "help", no_argument, NULL, 'h' },
+                                      { name, no_argument, NULL, 'f' },
+                                      { 0 } };
+    int option;
+    while ((option = getopt_long(argc, argv, name ? "fh" : "h", options, NULL)) == 'f')
+        command->has_flag = true;
+    return option != -1 || optind == argc ? command_usage(usage, option) : -1;
+}
+
+/* ---- ls ---- */
+
+static void name_keep(void *names, const char *name, enum entry_type type)
+{
+    if (name[0] != '.')
+        strings_add(names, name);
+}
+
+static int names_compare(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+static int path_list(struct file_command *command, const char *within, struct error *error)
+{
+    struct strings names = { 0 };
+    enum entry_type type;
+    int status = remote_type(command->remote, within, &type, error);
+    if (status == 0 && type != ENTRY_FOLDER)
+        strings_add(&names, command->operand);
+    else if (status == 0)
+        status = remote_list(command->remote, within, name_keep, &names, error);
+    if (status == 0 && type == ENTRY_FOLDER && command->has_several)
+        printf("%s%s:\n", command->has_listed ? "\n" : "", command->operand);
+    command->has_listed |= status == 0;
+    if (status == 0 && names.count) {
+        qsort(names.items, names.count, sizeof *names.items, names_compare);
+        VEC_FOREACH(name, &names)
+            puts(*name);
+    }
+    strings_free(&names);
+    return status;
+}
+
+int ls_main(int argc, char **argv)
+{
+    struct file_command command = { path_list, .reads_at_rest = true };
+    int status = flag_parse(&command, NULL, ls_usage, argc, argv);
+    return status < 0 ? operands_act(&command, argv + optind) : status;
+}
+
+/* ---- cat ---- */
+
+static int path_print(struct file_command *command, const char *within, struct error *error)
+{
+    struct remote *remote = command->remote;
+    int fd = STDOUT_FILENO;
+    if (!command->has_flag && !text_equal(basename(within), "wait"))
+        return remote_stream(remote, within, 0, piece_print, &fd, error);
+    enum entry_type type;
+    int status = remote_type(remote, within, &type, error);
+    remote_set_patience(remote, RESTART_PATIENCE_MS);
+    return status ?: remote_follow(remote, within, piece_print, &fd, error);
+}
+
+int cat_main(int argc, char **argv)
+{
+    struct file_command command = { path_print, .reads_at_rest = true };
+    int status = flag_parse(&command, "follow", cat_usage, argc, argv);
+    return status < 0 ? operands_act(&command, argv + optind) : status;
+}
+
+/* ---- write and rm ---- */
+
+static int path_write(struct file_command *command, const char *within, struct error *error)
+{
+    return remote_write(command->remote, within, buf_bytes(&command->input), error);
+}
+
+int write_main(int argc, char **argv)
+{
+    struct file_command command = { .act = path_write };
+    int status = flag_parse(&command, NULL, write_usage, argc, argv);
+    if (status >= 0)
+        return status;
+    status = disk_read_rest(STDIN_FILENO, MAX_LIST_BYTES, &command.input);
+    status = status < 0 ? command_fail("stdin: %s", strerror(-status))
+                        : operands_act(&command, argv + optind);
+    buf_free(&command.input);
+    return status;
+}
+
+static int path_remove(struct file_command *command, const char *within, struct error *error)
+{
+    int status = remote_remove(command->remote, within, error);
+    /* For the sake of rm -r, the tree pretends to remove what is in the folder of an ended job. */
+    enum entry_type type;
+    if (status == 0 && remote_type(command->remote, within, &type, error) == 0)
+        return error_set(error, EPERM, "%s goes only with the whole of its job or site",
+                         command->operand);
+    return status == -ENOENT && command->has_flag ? 0 : status;
+}
+
+int rm_main(int argc, char **argv)
+{
+    struct file_command command = { .act = path_remove };
+    int status = flag_parse(&command, "force", rm_usage, argc, argv);
+    return status < 0 ? operands_act(&command, argv + optind) : status;
+}

@@ -1,0 +1,56 @@
+/* What the files of the client's end share. */
+#ifndef FS_REMOTE_ASKING_H
+#define FS_REMOTE_ASKING_H
+
+#include "fs/remote/calls.h"
+#include "fs/remote/remote.h"
+#include "pilotfs/schema.h"
+
+#define PIECE_BYTES (512 * KIB)
+
+struct remote {
+    char *root, *state_directory;
+    struct line *line;       /* NULL unless it is connected */
+    struct resting *resting; /* in its place, where nothing serves the state directory */
+    bool reads_at_rest;
+    uint64_t dials; /* a handle is good while this stays the same */
+    uint64_t calls;
+    struct reply reply; /* to the last call */
+    struct arena arena;
+
+    int64_t patience_ms;
+    int64_t away_since_ms; /* 0 if the scheduler answered the last call */
+    bool has_said_away;
+    const volatile sig_atomic_t *interrupt;
+};
+
+/* ---- client.c ---- */
+
+/*
+ * Leaves the answer in remote->reply. A call is made again on a new connection if that does no
+ * harm. One that waits is interrupted after timeout_ms, which gives -ETIMEDOUT.
+ */
+int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, struct error *error);
+
+bool remote_is_interrupted(const struct remote *remote);
+
+/* ---- reading.c ---- */
+
+/* The next pause between two looks at a file that has not grown. 0 gives the shortest. */
+int64_t follow_pause_ms(int64_t last_ms);
+
+/* ---- locate.c ---- */
+
+/* Fills in root and state_directory. */
+int remote_locate(struct remote *remote, const char *path, char **within, struct error *error);
+char *remote_working_directory(const struct remote *remote); /* NULL if no node could use it */
+
+/* ---- resting.c: a state directory that nothing serves, read within this process ---- */
+
+int resting_open(const char *state_directory, struct resting **resting, struct error *error);
+
+/* The reply lasts until the next call. -ENOTCONN if it is a call that would wait. */
+int resting_call(struct resting *resting, struct bytes call, struct bytes *reply);
+void resting_close(struct resting *resting); /* NULL is fine */
+
+#endif

@@ -1,0 +1,164 @@
+/* What a command changes, in its own name: it tells its directory and environment itself. */
+#include "fs/remote/asking.h"
+#include "pilotfs/system.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define REPEAT_PATIENCE_MS MINUTE_MS
+#define REPEAT_PAUSE_MS 20
+
+static void caller_of_self(const struct remote *remote, char *const *environment,
+                           const char *program, struct caller *caller)
+{
+    *caller = (struct caller){
+        .has_origin = true,
+        .origin = { .program = xstrdup(program ?: "pilotfs"),
+                    .cwd = remote_working_directory(remote) },
+    };
+    for (char *const *entry = environment ?: environ; entry && *entry; entry++)
+        buf_add(&caller->origin.environment, *entry, strlen(*entry) + 1);
+    /* An empty entry tells `env -i` from a writer whose environment is not known. */
+    if (!caller->origin.environment.len)
+        buf_add(&caller->origin.environment, "", 1);
+    writer_settings_add(0, &caller->origin.environment);
+    while (getrandom(&caller->number, sizeof caller->number, 0) < 0 && errno == EINTR)
+        continue;
+}
+
+static int put_pieces(struct remote *remote, const struct call *whole, struct error *error)
+{
+    struct call call = *whole;
+    int status;
+    do {
+        size_t left = whole->data.len - call.offset;
+        call.data = (struct bytes){ whole->data.data + call.offset, MIN(left, PIECE_BYTES) };
+        call.flags = whole->flags | (call.data.len < left ? CALL_HAS_MORE : 0);
+        status = remote_call(remote, &call, NEVER_MS, error);
+        call.offset += call.data.len;
+        call.handle = remote->reply.handle;
+    } while (status == 0 && !remote->reply.is_end);
+    return status;
+}
+
+static int put_once(struct remote *remote, struct call *call, struct error *error)
+{
+    int64_t patience_ms = remote->patience_ms;
+    int status = put_pieces(remote, call, error);
+    if (status != -ECONNRESET)
+        return status;
+    remote->patience_ms = MAX(patience_ms, REPEAT_PATIENCE_MS);
+    call->flags |= CALL_IS_REPEAT;
+    int64_t lost_ms = clock_read_ms(CLOCK_MONOTONIC);
+    while ((status == -ECONNRESET || status == -EAGAIN) &&
+           clock_read_ms(CLOCK_MONOTONIC) - lost_ms < remote->patience_ms) {
+        poll(NULL, 0, REPEAT_PAUSE_MS);
+        status = put_pieces(remote, call, error);
+    }
+    remote->patience_ms = patience_ms;
+    if (status != -ENOTCONN && status != -ECONNRESET && status != -EAGAIN)
+        return status;
+    return error_set(error, ECONNRESET,
+                     "lost the scheduler of %s before it had answered, so look in jobs/ before "
+                     "you submit this again",
+                     remote->root);
+}
+
+/* Gives the folder, to be freed, with *name pointing into it. */
+static char *path_split(const char *path, const char **name)
+{
+    char *folder = xasprintf("/%s", path), *slash;
+    while ((slash = strrchr(folder, '/')) > folder && !slash[1])
+        *slash = '\0';
+    *slash = '\0';
+    *name = slash + 1;
+    if (slash > folder)
+        memmove(folder, folder + 1, slash - folder);
+    return folder;
+}
+
+int remote_write(struct remote *remote, const char *path, struct bytes text, struct error *error)
+{
+    struct call call = { .kind = CALL_PUT, .data = text };
+    char *folder = path_split(path, &call.name);
+    call.path = folder;
+    /* A verb that is given twice may act twice. */
+    bool is_ctl = strcmp(call.name, "ctl") == 0;
+    if (!is_ctl)
+        caller_of_self(remote, NULL, NULL, &call.caller);
+    int status = is_ctl ? put_pieces(remote, &call, error) : put_once(remote, &call, error);
+    origin_free(&call.caller.origin);
+    free(folder);
+    return status;
+}
+
+int remote_remove(struct remote *remote, const char *path, struct error *error)
+{
+    struct call call = { .kind = CALL_REMOVE };
+    char *folder = path_split(path, &call.name);
+    call.path = folder;
+    int status = remote_call(remote, &call, NEVER_MS, error);
+    free(folder);
+    return status;
+}
+
+static void change_pack(struct buf *packed, const char *mark, const char *key, const char *value)
+{
+    buf_puts(packed, mark);
+    buf_add(packed, key, strlen(key) + 1);
+    buf_add(packed, value, strlen(value) + 1);
+}
+
+/* The scheduler's sentence begins "jobs/NAME.job:LINE: ", with a name that the user never gave. */
+static void error_drop_place(struct error *error, const char *suffix)
+{
+    struct error whole = *error;
+    char *mark = xasprintf("%s:", suffix), *rest = strstr(whole.text, mark);
+    if (rest && text_starts(whole.text, "jobs/")) {
+        int line = (int)strtol(rest + strlen(mark), &rest, 10);
+        error_at(error, line, EINVAL, "%s", rest + strspn(rest, ": "));
+    }
+    free(mark);
+}
+
+int remote_submit(struct remote *remote, const struct remote_job *submission, char **name,
+                  struct error *error)
+{
+    static const struct pairs none;
+    struct buf packed = { 0 };
+    VEC_FOREACH(change, (submission->changes ?: &none))
+        change_pack(&packed, "", change->name, change->value);
+    change_pack(&packed, CHANGE_FILE_MARK, "", submission->name);
+    VEC_FOREACH(sibling, (submission->siblings ?: &none))
+        change_pack(&packed, CHANGE_FILE_MARK, sibling->name, sibling->value);
+    struct call call = {
+        .kind = CALL_SUBMIT,
+        .path = "jobs",
+        .name = submission->name,
+        .suffix = submission->suffix,
+        .changes = buf_bytes(&packed),
+        .data = submission->text,
+    };
+    caller_of_self(remote, submission->environment, submission->program, &call.caller);
+    int status = submission->text.len
+                     ? put_once(remote, &call, error)
+                     : error_set(error, EINVAL, "the file is empty, so it submits nothing");
+    if (status < 0)
+        error_drop_place(error, submission->suffix);
+    *name = status < 0 ? NULL : xstrdup(remote->reply.name ?: "");
+    if (submission->slurm_id)
+        *submission->slurm_id = remote->reply.slurm_id;
+    origin_free(&call.caller.origin);
+    buf_free(&packed);
+    return status;
+}
+
+int remote_stop(struct remote *remote, bool cancel, struct error *error)
+{
+    struct call call = { .kind = CALL_STOP, .flags = cancel ? CALL_CANCELS : 0 };
+    return remote_call(remote, &call, NEVER_MS, error);
+}

@@ -1,0 +1,220 @@
+/* What a command reads: folders, files, files that grow, and the ends of jobs. */
+#include "fs/remote/asking.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static enum entry_type type_of(mode_t mode)
+{
+    return S_ISDIR(mode) ? ENTRY_FOLDER : S_ISLNK(mode) ? ENTRY_LINK : ENTRY_FILE;
+}
+
+int remote_type(struct remote *remote, const char *path, enum entry_type *type, struct error *error)
+{
+    int status =
+        remote_call(remote, &(struct call){ .kind = CALL_LOOKUP, .path = path }, NEVER_MS, error);
+    *type = type_of(remote->reply.attributes.mode);
+    return status;
+}
+
+int remote_list(struct remote *remote, const char *path, remote_entry_fn *each, void *context,
+                struct error *error)
+{
+    struct call call = { .kind = CALL_LIST, .path = path, .len = MAX_LISTED_ENTRIES };
+    int status;
+    while ((status = remote_call(remote, &call, NEVER_MS, error)) == 0) {
+        VEC_FOREACH(entry, &remote->reply.entries) {
+            call.offset = entry->cookie;
+            if (strcmp(entry->name, ".") != 0 && strcmp(entry->name, "..") != 0)
+                each(context, entry->name, type_of(entry->mode));
+        }
+        if (remote->reply.is_end)
+            break;
+    }
+    return status;
+}
+
+static void file_close(struct remote *remote, uint64_t handle)
+{
+    struct error unused;
+    if (handle)
+        remote_call(remote, &(struct call){ .kind = CALL_RELEASE, .handle = handle }, NEVER_MS,
+                    &unused);
+}
+
+/* Reads to the end, and leaves the call ready to go on from there. */
+static int file_drain(struct remote *remote, struct call *call, remote_piece_fn *take,
+                      void *context, struct error *error)
+{
+    const struct reply *reply = &remote->reply;
+    do {
+        int status = remote_call(remote, call, NEVER_MS, error);
+        call->handle = status < 0 ? 0 : reply->handle;
+        if (status < 0)
+            return status;
+        call->data = (struct bytes){ 0 };
+        call->offset += reply->data.len;
+        if (reply->data.len && (status = take(context, reply->data)) < 0)
+            return error_set(error, -status, "cannot write the output: %s", strerror(-status));
+    } while (!reply->is_end);
+    return 0;
+}
+
+int remote_stream(struct remote *remote, const char *path, uint64_t offset, remote_piece_fn *take,
+                  void *context, struct error *error)
+{
+    struct call call = { .kind = CALL_GET, .path = path, .offset = offset, .len = PIECE_BYTES };
+    int status = file_drain(remote, &call, take, context, error);
+    file_close(remote, call.handle);
+    return status;
+}
+
+int piece_print(void *context, struct bytes piece)
+{
+    int fd = *(const int *)context;
+    while (piece.len) {
+        ssize_t len = write(fd, piece.data, piece.len);
+        if (len >= 0)
+            piece = (struct bytes){ piece.data + len, piece.len - len };
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, -1);
+        else if (errno != EINTR)
+            return -errno;
+    }
+    return 0;
+}
+
+static int piece_keep(void *out, struct bytes piece)
+{
+    buf_add(out, piece.data, piece.len);
+    return 0;
+}
+
+int remote_read(struct remote *remote, const char *path, uint64_t offset, struct buf *out,
+                struct error *error)
+{
+    return remote_stream(remote, path, offset, piece_keep, out, error);
+}
+
+int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
+                struct error *error)
+{
+    char *path = xasprintf("%s%swait", folder, *folder ? "/" : "");
+    struct call call = { .kind = CALL_GET, .path = path, .len = sizeof ending->text };
+    int status = remote_call(remote, &call, timeout_ms, error);
+    struct bytes word = status == 0 && remote->reply.data.len ? remote->reply.data : bytes_of("\n");
+    snprintf(ending->text, sizeof ending->text, "%.*s", (int)word.len - 1, word.data);
+    free(path);
+    return status;
+}
+
+/* ---- Following ---- */
+
+int64_t follow_pause_ms(int64_t last_ms)
+{
+    return MIN(MAX(2 * last_ms, 10), 500);
+}
+
+struct following {
+    struct remote *remote;
+    struct call call;
+    uint64_t dials;
+    struct buf tail;
+    bool grows, has_news;
+    remote_piece_fn *take;
+    void *context;
+};
+
+static int piece_follow(void *context, struct bytes piece)
+{
+    struct following *following = context;
+    following->has_news = true;
+    tail_note(&following->tail, piece);
+    return following->take(following->context, piece);
+}
+
+static void follow_anew(struct following *following)
+{
+    fprintf(stderr, "pilotfs: %s/%s has started anew\n", following->remote->root,
+            following->call.path);
+    following->call.offset = 0;
+    buf_clear(&following->tail);
+}
+
+/* Only a question about its size lets an open file go on to the output of the next attempt. */
+static int follow_check_size(struct following *following, bool *is_shorter, struct error *error)
+{
+    struct call call = { .kind = CALL_GET_ATTRIBUTES,
+                         .path = following->call.path,
+                         .handle = following->call.handle };
+    int status = remote_call(following->remote, &call, NEVER_MS, error);
+    *is_shorter = status == 0 && following->remote->reply.attributes.size < following->call.offset;
+    return status;
+}
+
+static int follow_to_end(struct following *following, struct error *error)
+{
+    struct remote *remote = following->remote;
+    struct call *call = &following->call;
+    for (;;) {
+        if (following->dials != remote->dials)
+            call->handle = 0;
+        bool reopens = !call->handle && call->offset, is_shorter = false;
+        call->data = reopens ? buf_bytes(&following->tail) : (struct bytes){ 0 };
+        int status = file_drain(remote, call, piece_follow, following, error);
+        following->dials = remote->dials;
+        following->grows |= remote->reply.grows;
+        if (status == 0)
+            status = follow_check_size(following, &is_shorter, error);
+        if (is_shorter || (reopens && status == -ESTALE))
+            follow_anew(following);
+        else if (status != -ECONNRESET)
+            return status;
+    }
+}
+
+/* The job or task whose end is that of the file. The root's own files never end. */
+static char *folder_to_await(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return NULL;
+    char *folder = xstrndup(path, slash - path);
+    char *last = strrchr(folder, '/'), *attempts = last ? last - strlen("/attempts") : NULL;
+    if (last && attempts > folder && text_starts(attempts, "/attempts/"))
+        *attempts = '\0';
+    return folder;
+}
+
+int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take, void *context,
+                  struct error *error)
+{
+    struct following following = {
+        .remote = remote,
+        .call = { .kind = CALL_GET, .path = path, .len = PIECE_BYTES, .flags = CALL_STAYS_OPEN },
+        .take = take,
+        .context = context,
+    };
+    char *folder = folder_to_await(path);
+    int status = follow_to_end(&following, error);
+    bool has_ended = !following.grows;
+    for (int64_t pause_ms = 0; status == 0 && !has_ended;) {
+        pause_ms = follow_pause_ms(following.has_news ? 0 : pause_ms);
+        following.has_news = false;
+        struct word ending;
+        status = folder ? remote_wait(remote, folder, pause_ms, &ending, error) : -ENOENT;
+        has_ended = status == 0;
+        if (status == -ENOENT)
+            poll(NULL, 0, (int)pause_ms);
+        if (status == 0 || status == -ENOENT || status == -ETIMEDOUT)
+            status = follow_to_end(&following, error);
+    }
+    file_close(remote, following.dials == remote->dials ? following.call.handle : 0);
+    buf_free(&following.tail);
+    free(folder);
+    return status;
+}
