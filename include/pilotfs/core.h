@@ -181,6 +181,7 @@ struct submission {
     struct attempt_id parent;    /* the task that submitted it, or zero */
     const char *cwd;             /* where it runs; may be NULL */
     const struct job_spec *spec; /* NULL if the file is not valid */
+    struct bytes text;           /* of its file; may be empty */
     const char *problem;         /* then "file:line: cause" */
     bool is_whole;               /* it came by a rename, so it needs no core_job_close */
     struct {

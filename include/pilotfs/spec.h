@@ -426,6 +426,9 @@ struct queue_spec {
     int64_t max_time_ms, block_walltime_ms; /* 0: not set */
     double low_overallocation, high_overallocation, overallocation_decay_factor;
     double parallelism, spread, allocation_step_size;
+    double thrift;
+    /* Which keys the file sets, of those that the planner otherwise chooses for itself. */
+    bool sets_overallocation, sets_parallelism, sets_spread, sets_idle_timeout, sets_max_blocks;
     int64_t reserve_ms, startup_time_ms, default_walltime_ms, replicate_after_ms;
     int64_t preempt_after_ms, idle_timeout_ms, worker_timeout_ms;
     struct pairs attributes, env;

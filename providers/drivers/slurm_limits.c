@@ -294,6 +294,10 @@ void slurm_read_limits(struct slurm_queue *queue, const struct block_request *re
                   node_cpus ? MAX(node_cpus / queue->threads, 1) : 0,
                   "MaxCPUsPerNode of partition %s", queue->partition);
     queue->facts.sharing = sharing_of(survey, partition);
+    /* What the site's own directives ask for is not the planner's to cut down. */
+    if (queue->facts.sharing == SHARING_BY_CPU &&
+        request_overrides(request, "--exclusive --mem " SLURM_COUNT_OPTIONS " " SLURM_GPU_OPTIONS))
+        queue->facts.sharing = SHARING_UNKNOWN;
     queue->facts.forbids_shrinking = forbids_shrinking(&survey->settings);
 
     if (slurm_enforces_limits(survey))

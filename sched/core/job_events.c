@@ -39,6 +39,7 @@ static struct job *job_create(struct core *core, const struct submission *submis
     tasks_create(core, job, spec && spec->is_array ? &spec->indexes : NULL);
     if (spec) {
         job->group = group_of(submission);
+        job->program = program_of(submission);
         job->stored.is_held = spec->hold;
         job->entry.shape = shape_of_spec(core, spec, 0);
         depend_attach(core, job, spec);

@@ -32,6 +32,8 @@ static void queue_learn_from(struct core *core, const struct worker *worker)
     struct node_size before = memory->seen;
     if (size_equal(block->ask, block->queue->node)) /* else a limit has made it smaller */
         memory->seen = size_greater(before, worker->size);
+    if (block->joined == 1)
+        terms_learn(memory, worker);
     string_replace(&memory->host, worker->host->name);
     string_replace(&memory->arch, worker->arch);
     if (!size_holds(before, memory->seen))

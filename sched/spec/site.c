@@ -157,6 +157,7 @@ static const struct spec_key keys[] = {
     { KEY("reserve", KEY_DURATION, reserve_ms), .fallback = "60s" },
     { KEY("startup_time", KEY_DURATION, startup_time_ms), .fallback = "60s" },
     { KEY("parallelism", KEY_REAL, parallelism), .max = 1 },
+    { KEY("thrift", KEY_REAL, thrift), .fallback = "0.5", .max = 1 },
     { KEY("spread", KEY_REAL, spread), .fallback = "0.9", .max = 1 },
     { KEY("allocation_step_size", KEY_REAL, allocation_step_size), .fallback = "1", .min = 1e-6,
       .max = 1 },
@@ -273,6 +274,15 @@ static void own_job_set_defaults(struct queue_spec *queue, const struct key_sett
         queue->reserve_ms = 0;
 }
 
+static bool queue_sets(const struct key_settings *settings, int position, const char *names)
+{
+    VEC_FOREACH(setting, &settings->list)
+        if ((!setting->queue || setting->queue == position) &&
+            names_include(names, bytes_of(setting->key->name)))
+            return true;
+    return false;
+}
+
 static int draft_fill(struct site_draft *draft, const struct key_settings *settings, int position,
                       struct error *error)
 {
@@ -284,6 +294,13 @@ static int draft_fill(struct site_draft *draft, const struct key_settings *setti
     if (rc == 0 && position)
         rc = settings_apply(&site_keys, settings, position, draft, error);
     draft->queue.asks = provider_traits(draft->site.provider)->asks;
+    draft->queue.sets_overallocation = queue_sets(
+        settings, position,
+        "overallocation low_overallocation high_overallocation overallocation_decay_factor");
+    draft->queue.sets_parallelism = queue_sets(settings, position, "parallelism");
+    draft->queue.sets_spread = queue_sets(settings, position, "spread");
+    draft->queue.sets_idle_timeout = queue_sets(settings, position, "idle_timeout");
+    draft->queue.sets_max_blocks = queue_sets(settings, position, "max_blocks");
     if (draft->queue.max_blocks < 0)
         draft->queue.max_blocks = provider_traits(draft->site.provider)->runs_here
                                       ? 1

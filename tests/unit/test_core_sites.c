@@ -88,7 +88,7 @@ static void failing_blocks_back_off_and_are_tried_again(void **state)
 {
     struct rig *rig = *state;
     rig_site(rig, "hpc", SLURM);
-    rig_job(rig, "work", "array = 1-100");
+    rig_job(rig, "work", "array = 1-100\nwalltime = 1h");
     rig_pass(rig, SECOND_MS);
     for (uint32_t block = 1; block <= 20; block++)
         rig_refuse_block(rig, block, "Invalid account");

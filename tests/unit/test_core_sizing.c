@@ -318,7 +318,7 @@ static void min_blocks_stay_and_other_idle_ones_go(void **state)
     struct rig *rig = *state;
     rig->prompt_site = "hpc";
     rig->task_ms = MINUTE_MS;
-    rig_site(rig, "hpc", KNOWN "min_blocks = 1");
+    rig_site(rig, "hpc", KNOWN "min_blocks = 1\nidle_timeout = 2m");
     assert_string_equal(rig_requests(rig), "hpc 1x1440m");
     rig_job(rig, "work", "array = 1-12");
     rig_pass(rig, MINUTE_MS + 119 * SECOND_MS);

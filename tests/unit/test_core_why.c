@@ -32,7 +32,7 @@ static void start_one_block(struct rig *rig, const char *site, const char *keys)
 static void a_block_is_followed_from_the_queue_to_its_release(void **state)
 {
     struct rig *rig = *state;
-    rig_site(rig, "hpc", SLURM "queue = day");
+    rig_site(rig, "hpc", SLURM "queue = day\nidle_timeout = 2m");
     rig_job(rig, "work", "walltime = 10m");
     rig_requests(rig);
     core_block_update(rig->core, rig->now_ms, 1,

@@ -7,7 +7,7 @@
 static void explain_trimming(const struct site_fit *fit, const struct shape *shape, struct buf *out)
 {
     const struct target *target = &fit->target;
-    int64_t need_ms = shape_need_ms(shape, &target->offer);
+    int64_t need_ms = shape_limit_ms(shape, &target->offer);
     if (need_ms >= shape->needs.walltime_ms)
         return;
     size_t start = out->len;

@@ -129,7 +129,10 @@ static void explain_future(const struct block *block, int64_t now_ms, struct buf
         say(out, "it starts no more tasks, and ends when its workers have left");
     } else if (block->joined && !block->keeping_tasks) {
         int64_t left_ms = block->idle_since_ms + block->queue->idle_timeout_ms - now_ms;
-        if (block_is_spare(block))
+        if (block->release_ms > now_ms)
+            say(out, "no work ahead has a use for it, so it is released in %s",
+                duration_word(block->release_ms - now_ms).text);
+        else if (block_is_spare(block))
             say(out, "unless a task needs it, it is released in %s (idle_timeout)",
                 duration_word(left_ms).text);
         else

@@ -23,7 +23,9 @@ static void attempt_start(struct core *core, struct queue_entry *entry,
     struct attempt_id id = { job->run, position, task.attempts };
     struct offer offer = offer_of_worker(workers[0], core->now_ms);
     struct attempt_fields fields = { .id = id, .gpus = gpus, .started_ms = core->now_ms };
-    fields.walltime_ms = MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape));
+    /* One that starts on a guess is not timed out by its block's end, but runs again. */
+    fields.walltime_ms = MAX(MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape)),
+                             shape_limit_ms(shape, &offer));
     fields.expected_end_ms = core->now_ms + (fields.walltime_ms ?: shape_need_ms(shape, &offer));
     struct attempt *attempt = attempt_add(core, job, &fields, shape_keep(shape), workers);
     shape->last_start_ms = core->now_ms;
@@ -149,12 +151,58 @@ static bool worker_has_cpus(const struct worker *worker)
     return worker->free.size.cpus > 0 || worker->lenders;
 }
 
+/* Tasks go to the nodes that will be kept longest, so that the large ones empty and can go. */
+static bool worker_is_kept_longer(const struct worker *a, const struct worker *b)
+{
+    if (a->size.cpus != b->size.cpus)
+        return a->size.cpus < b->size.cpus;
+    if (!a->tasks_running != !b->tasks_running)
+        return a->tasks_running;
+    return b->is_returnable && !a->is_returnable;
+}
+
+#define SLEEPERS_COMPARED 32
+
+static void placement_improve(struct core *core, struct placement *placement)
+{
+    struct worker *found = placement->workers.items[0], *best = found;
+    struct worker *other = TAILQ_FIRST(&core->asleep);
+    const struct shape *shape = placement->entry->shape;
+    if (!other || shape->needs.nodes > 1 || found->reservation || !block_is_paid_for(found->block))
+        return;
+    for (int left = SLEEPERS_COMPARED; other && left; other = TAILQ_NEXT(other, list_link), left--)
+        if (other->block->site == found->block->site && worker_is_kept_longer(other, best) &&
+            !other->reservation && block_is_kept_for(other->block, shape) &&
+            !veto_start(other, placement->entry, core->now_ms).cause)
+            best = other;
+    if (best == found)
+        return;
+    if (placement_complete(placement, best, core->now_ms))
+        worker_wake(core, best);
+    else
+        placement_complete(placement, found, core->now_ms);
+}
+
+static void worker_note_idle(struct core *core, struct worker *worker)
+{
+    if (worker->tasks_running || worker->idle_since_ms)
+        return;
+    worker->idle_since_ms = core->now_ms;
+    if (block_is_paid_for(worker->block))
+        plan_later(core);
+}
+
 static void worker_fill(struct core *core, struct worker *worker, struct placement *placement)
 {
     worker->wakeups++;
     reservation_review(core, worker);
-    while (worker_has_cpus(worker) && worker_choose(core, worker, placement))
+    while (worker_has_cpus(worker) && worker_choose(core, worker, placement)) {
+        placement_improve(core, placement);
+        VEC_FOREACH(node, &placement->workers)
+            (*node)->idle_since_ms = 0;
         attempt_start(core, placement->entry, placement->workers.items, placement->gpus);
+    }
+    worker_note_idle(core, worker);
     worker->sequence = core->sequence;
     worker_move_to(worker, worker_has_cpus(worker) ? &core->asleep : NULL);
 }

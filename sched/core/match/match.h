@@ -49,6 +49,8 @@ struct offer {
     int nodes;
     struct time_limits span;
     int64_t time_ms; /* for tasks: less the reserve. NEVER_MS if it has no end. */
+    int64_t
+        fresh_ms; /* of that, the least for a task of unknown length that must not be cut short */
 };
 
 #define QUICK_MS SECOND_MS /* a task that has run for this long has started well */
@@ -101,7 +103,10 @@ bool offer_attribute_is_unknown(const struct offer *offer, const struct shape *s
 int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer);
 int64_t offer_time_ms(const struct offer *offer, const struct shape *shape);
 
-/* The time that a task is taken to need there. */
+/* A task's walltime as it would be trimmed there, and the time that it is taken to need. */
+int64_t shape_limit_ms(const struct shape *shape, const struct offer *offer);
+bool shape_allows_no_guess(const struct shape *shape);
+int64_t fresh_time_ms(int64_t holds_ms);
 int64_t shape_need_ms(const struct shape *shape, const struct offer *offer);
 struct veto veto_offer(const struct offer *offer, const struct shape *shape);
 struct veto veto_worker(const struct worker *worker, const struct shape *shape, int64_t now_ms);

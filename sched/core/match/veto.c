@@ -59,6 +59,17 @@ static int64_t time_for_tasks_ms(int64_t ends_ms, const struct queue_spec *queue
     return ends_ms == NEVER_MS ? NEVER_MS : ends_ms - now_ms - queue->reserve_ms;
 }
 
+/* Without a walltime, the only length that is no guess is the most that can be had. */
+bool shape_allows_no_guess(const struct shape *shape)
+{
+    return !shape->needs.walltime_ms && !shape->policy.rerun;
+}
+
+int64_t fresh_time_ms(int64_t holds_ms)
+{
+    return holds_ms - holds_ms / 10;
+}
+
 /* Its size, host and arch are left for the caller, who knows them better. */
 struct offer offer_of_block(const struct block *block, int64_t now_ms)
 {
@@ -66,15 +77,18 @@ struct offer offer_of_block(const struct block *block, int64_t now_ms)
         .site = block->site,
         .queue = block->queue,
         .queue_name = block->queue_name,
-        .nodes = block->nodes,
+        .nodes = block->nodes - block->nodes_listed,
         .span = block->span,
         .time_ms = time_for_tasks_ms(block->ends_ms, block->queue, now_ms),
     };
-    if (!block->joined && block->walltime_ms) {
-        int64_t startup_ms = MAX(block->queue->startup_time_ms, block->site->startup_ms);
-        offer.time_ms =
-            MAX(block->walltime_ms - startup_ms - block->queue->reserve_ms, block->meant_ms);
-    }
+    if (!block->walltime_ms)
+        return offer;
+    int64_t startup_ms = MAX(block->queue->startup_time_ms, block->site->startup_ms);
+    int64_t holds_ms = block->walltime_ms - startup_ms - block->queue->reserve_ms;
+    if (!block->joined)
+        offer.time_ms = MAX(holds_ms, block->meant_ms);
+    if (block_is_paid_for(block))
+        offer.fresh_ms = fresh_time_ms(block->is_open_ended ? holds_ms : block->span.open_holds_ms);
     return offer;
 }
 
@@ -141,20 +155,30 @@ int64_t offer_time_ms(const struct offer *offer, const struct shape *shape)
     return offer->time_ms == NEVER_MS ? NEVER_MS : offer->time_ms - shape_margin_ms(shape, offer);
 }
 
-int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
+int64_t shape_limit_ms(const struct shape *shape, const struct offer *offer)
 {
     const struct time_limits *span = &offer->span;
     int64_t walltime_ms = shape->needs.walltime_ms;
-    if (!walltime_ms && site_is_own_job(offer->site))
-        return 1; /* no longer block will come, and this one is paid for */
-    if (!walltime_ms) {
-        int64_t guess_ms =
-            shape->estimate_ms ? shape->estimate_ms : offer->queue->default_walltime_ms;
-        return MAX(MIN(guess_ms, span->open_holds_ms - shape_margin_ms(shape, offer)), 1);
-    }
-    if (shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
+    if (walltime_ms && shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
         return MIN(walltime_ms, span->holds_ms - shape_margin_ms(shape, offer));
     return walltime_ms;
+}
+
+int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
+{
+    int64_t walltime_ms = shape_limit_ms(shape, offer);
+    if (!walltime_ms && site_is_own_job(offer->site))
+        return 1; /* no longer block will come, and this one is paid for */
+    if (walltime_ms) {
+        bool goes_by_guess = shape->guess_ms && shape->policy.rerun && offer->span.takes_guesses;
+        return goes_by_guess ? MIN(shape->guess_ms, walltime_ms) : walltime_ms;
+    }
+    int64_t margin_ms = shape_margin_ms(shape, offer);
+    int64_t guess_ms =
+        MAX(shape->estimate_ms, shape->guess_ms) ?: offer->queue->default_walltime_ms;
+    if (shape_allows_no_guess(shape))
+        guess_ms = MAX(guess_ms, offer->fresh_ms - margin_ms);
+    return MAX(MIN(guess_ms, offer->span.open_holds_ms - margin_ms), 1);
 }
 
 static struct veto veto_constraints(const struct offer *offer, const struct shape *shape)

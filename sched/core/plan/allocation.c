@@ -49,7 +49,7 @@ void allocation_note_join(struct core *core, struct block *block)
         int64_t left_ms = block->ends_ms - core->now_ms;
         int64_t holds_ms = left_ms - block->queue->reserve_ms - MIN(left_ms / 10, MOST_STARTUP_MS);
         edit_block(core, block)->span =
-            (struct time_limits){ roundup(left_ms, MINUTE_MS), holds_ms, holds_ms };
+            (struct time_limits){ roundup(left_ms, MINUTE_MS), holds_ms, holds_ms, false };
     }
     if (block->joined == block->nodes)
         sites_changed(core);

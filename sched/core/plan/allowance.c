@@ -7,11 +7,21 @@
 struct spending {
     int blocks, ordered, standing, coming, unused;
     int64_t nodes, node_ms;
+    double worth; /* blocks, where one that has less than a node counts as that share */
 };
+
+#define SMALL_BLOCKS_EACH 10 /* that may stand in for one of the default max_blocks */
+
+static double block_worth(double node_share, int nodes)
+{
+    return node_share ? fmin(node_share * nodes, 1) : 1;
+}
 
 static void spending_add_block(struct spending *spending, const struct block *block, int64_t now_ms)
 {
     spending->blocks += !block->is_by_hand;
+    spending->worth +=
+        block->is_by_hand ? 0 : block_worth(block->node_share, block_nodes_held(block));
     if (block_state_is_ended(block->state))
         return;
     spending->node_ms +=
@@ -27,6 +37,8 @@ static void spending_add_block(struct spending *spending, const struct block *bl
 static void spending_add_order(struct spending *spending, const struct order *order)
 {
     spending->blocks += order->blocks;
+    spending->worth +=
+        order->blocks * block_worth(order->target.node_share, order->nodes / MAX(order->blocks, 1));
     spending->ordered += order->blocks;
     spending->standing += order->is_probe ? 0 : order->blocks;
     spending->coming += order->blocks;
@@ -149,7 +161,7 @@ static int64_t cap_taken(const struct site_plan *plan, const struct target *targ
     TAILQ_FOREACH(block, &plan->site->live, link) {
         int64_t left_ms = MIN(block->walltime_ms, block->ends_ms - plan->now_ms);
         if (target_has_block(target, block) && !block->is_by_hand)
-            taken += limit_amount(kind, block->nodes, block->charge, MAX(left_ms, 0));
+            taken += limit_amount(kind, block_nodes_held(block), block->charge, MAX(left_ms, 0));
     }
     VEC_FOREACH(order, &plan->orders)
         if (order->target.queue == target->queue)
@@ -215,6 +227,16 @@ static void allow_with_caution(struct allowance *allowance, const struct site_pl
     allow_at_most(allowance, is_between_passes ? 0 : step - site->ordered, HINDRANCE_STEP);
 }
 
+/* Unless the site sets max_blocks, small blocks do not keep it from the nodes that it would have.
+ */
+static int blocks_left(const struct target *target, int most, const struct spending *spending)
+{
+    if (target->queue->sets_max_blocks)
+        return most - spending->blocks;
+    return MIN((int)floor(most - spending->worth + 1e-9),
+               most * SMALL_BLOCKS_EACH - spending->blocks);
+}
+
 struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
                               const struct shape *shape)
 {
@@ -231,8 +253,10 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
     };
     if (allowance.node_ms / target_unit_nodes(target, shape) < least_walltime_ms(target, shape))
         allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
-    allow_at_most(&allowance, target->spec->max_blocks - site.blocks, HINDRANCE_MAX_BLOCKS);
-    allow_at_most(&allowance, target->queue->max_blocks - queue.blocks, HINDRANCE_MAX_BLOCKS);
+    allow_at_most(&allowance, blocks_left(target, target->spec->max_blocks, &site),
+                  HINDRANCE_MAX_BLOCKS);
+    allow_at_most(&allowance, blocks_left(target, target->queue->max_blocks, &queue),
+                  HINDRANCE_MAX_BLOCKS);
     for (enum limit_kind kind = LIMIT_USER_CPUS; target->provider->is_batch && kind < LIMIT_KINDS;
          kind++)
         allow_within_cap(&allowance, plan, target, shape, kind);
@@ -253,8 +277,9 @@ int64_t demand_most_slots(const struct site_plan *plan, const struct demand *dem
     int blocks = MIN(target->spec->max_blocks, target->queue->max_blocks);
     if (target->provider->has_host_list)
         blocks = MIN(blocks, (int)target->spec->hosts.count);
-    int64_t nodes = queue.nodes + (int64_t)MAX(blocks - queue.standing, 0) *
-                                      target_block_nodes(target, target_unit_nodes(target, shape));
+    int64_t block_nodes = target_block_nodes(target, target_unit_nodes(target, shape));
+    int64_t nodes = target->is_sliced ? blocks * block_nodes
+                                      : queue.nodes + MAX(blocks - queue.standing, 0) * block_nodes;
     struct room room = room_of(target_node_size(target, shape->needs.size), target->queue);
     int64_t slots = nodes / shape->needs.nodes * slots_per_node(&target->offer, &room, shape);
     int64_t task_limit = site_task_limit(plan->site);

@@ -1,11 +1,6 @@
 /* What the sites can do for a shape: whether one holds it, on how many nodes, and how soon. */
 #include "sched/core/plan/plan.h"
 
-static bool site_counts(const struct site *site)
-{
-    return site_is_in_force(site) && !site->was_displaced;
-}
-
 static struct needs needs_on(const struct needs *needs, int nodes)
 {
     struct needs laid = *needs;
@@ -35,7 +30,7 @@ static int shape_fewest_nodes(const struct core *core, const struct shape *shape
     struct veto nearest = { .cause = VETO_SITE };
     int fewest = 1;
     OBJECT_FOREACH(site, site, &core->sites) {
-        if (!site_counts(site))
+        if (!site_is_in_force(site))
             continue;
         VEC_FOREACH(queue, &site->settings->spec.queues) {
             struct target target = target_of(site, site->settings, queue);
@@ -61,7 +56,7 @@ static void shape_assess(const struct core *core, struct shape *shape)
     bool is_held_whole = false;
     OBJECT_FOREACH(site, site, &core->sites) {
         struct target target;
-        if (site_counts(site))
+        if (site_is_in_force(site))
             is_held_whole |= !target_choose(site, shape, &target).cause;
     }
     shape->is_trimmed = !is_held_whole;

@@ -8,10 +8,11 @@
 
 #define ROUNDING 1e-6
 
-void cover_add(struct cover *cover, struct offer offer, int nodes)
+void cover_add(struct cover *cover, struct offer offer, int nodes, size_t order)
 {
-    *VEC_PUSH(cover) =
-        (struct bin){ .offer = offer, .room = room_of(offer.size, offer.queue), .nodes = nodes };
+    *VEC_PUSH(cover) = (struct bin){
+        .offer = offer, .room = room_of(offer.size, offer.queue), .nodes = nodes, .order = order
+    };
 }
 
 static void cover_add_nodes(struct cover *cover, struct bin bin)
@@ -42,13 +43,19 @@ static void cover_add_worker(struct cover *cover, const struct worker *worker, b
                            });
 }
 
-static struct bin bin_of_missing_nodes(const struct block *block, int64_t now_ms)
+struct offer offer_of_missing_nodes(const struct block *block, int64_t now_ms)
 {
     struct target target = target_of_block(block);
     const struct worker *first = TAILQ_FIRST(&block->workers);
     struct offer offer = offer_of_block(block, now_ms);
     offer.size = first ? first->size : target_node_size(&target, block->least);
     offer.host = block->host ? block->host : target.offer.host;
+    return offer;
+}
+
+static struct bin bin_of_missing_nodes(const struct block *block, int64_t now_ms)
+{
+    struct offer offer = offer_of_missing_nodes(block, now_ms);
     return (struct bin){ .offer = offer,
                          .room = room_of(offer.size, block->queue),
                          .nodes = block->nodes - block->joined,
@@ -139,7 +146,8 @@ int64_t slots_per_node(const struct offer *offer, const struct room *room,
 /* A queued block counts only for tasks of its own queue, so that a slow queue delays no others. */
 static bool bin_serves(const struct bin *bin, const struct demand *demand)
 {
-    if (bin->room.size.cpus <= 0 && bin->spare_cpus <= 0)
+    if ((bin->room.size.cpus <= 0 && bin->spare_cpus <= 0) ||
+        (bin->order && bin->order != demand->order))
         return false;
     bool is_coming = !bin->block || !bin->block->joined;
     if (is_coming && !text_equal(bin->offer.queue->name, demand->target.queue->name))
@@ -182,6 +190,7 @@ static double bin_take(struct cover *cover, size_t at, struct demand *demand, do
     double taken = fmin(tasks, ((double)slots + spare_slots) * depth);
     bin->spare_cpus = ((double)slots + spare_slots - taken / depth) * cpus;
     bin->is_used |= taken > ROUNDING;
+    demand->sliced_slots += bin->order ? slots : 0;
     if (slots && per_node) {
         bin_split(cover, at, shape, slots / per_node * width, per_node);
         bin_split(cover, at, shape, width, slots % per_node);

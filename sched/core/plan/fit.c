@@ -280,6 +280,7 @@ struct veto target_fit(struct target *target, const struct shape *shape)
     if (!target->provider->is_batch)
         return (struct veto){ 0 };
     const struct queue_facts *told = queue_told(&target->memory);
+    target->is_sliced &= shape && !shape->needs.is_whole_node;
     int task_nodes = shape ? shape->needs.nodes : 1;
     struct fitting fitting = {
         .target = target,

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static int order_most_nodes(const struct order *order)
+int order_most_nodes(const struct order *order)
 {
     int64_t nodes = order->host ? 0 : target_block_nodes(&order->target, order->unit_nodes);
     if (order->target.most_node_ms != NEVER_MS)
@@ -21,6 +21,9 @@ static struct offer order_offer(const struct order *order)
         offer.host = order->host;
     if (order->walltime_ms != NEVER_MS)
         offer.time_ms = order->walltime_ms - target->overhead_ms;
+    if (target->provider->is_batch)
+        offer.fresh_ms =
+            fresh_time_ms(order->is_open_ended ? offer.time_ms : offer.span.open_holds_ms);
     return offer;
 }
 
@@ -33,6 +36,7 @@ static struct order *order_add(struct site_plan *plan, const struct demand *dema
         .target = *target,
         .unit_nodes = target_unit_nodes(target, demand->shape),
         .walltime_ms = walltime_ms,
+        .is_open_ended = demand_is_open_ended(demand),
     };
     int64_t affordable_ms = allowance.node_ms / order.unit_nodes;
     if (allowance.node_ms != NEVER_MS && affordable_ms < walltime_ms)
@@ -74,7 +78,13 @@ static bool order_suits(const struct order *order, const struct demand *demand, 
         order->unit_nodes != target_unit_nodes(&demand->target, shape) ||
         !order->least.gpus != !shape->needs.size.gpus ||
         order->walltime_ms < least_walltime_ms(&demand->target, shape) ||
+        order->target.is_sliced != demand->target.is_sliced ||
+        (shape_allows_no_guess(shape) && !order->is_open_ended) ||
         !order_is_granted_with(order, demand))
+        return false;
+    if (order->target.is_sliced && is_last_resort)
+        return order->cpus < order->blocks * order_most_nodes(order) * order->target.known.cpus;
+    if (order->target.is_sliced && order->grain.cpus && !order_has_grain_for(order, demand))
         return false;
     if (is_last_resort)
         return order->nodes % order_most_nodes(order);
@@ -127,32 +137,48 @@ static int64_t order_nodes_wanted(const struct order *order, const struct demand
     return per_unit ? howmany(slots, per_unit) * order->unit_nodes : 0;
 }
 
-/* Returns whether the site could add any nodes. */
-static bool order_more(struct site_plan *plan, const struct demand *demand, double tasks)
+/* Returns whether the tasks have more room to go to: new nodes, or an order that is yet to be
+ * sliced. */
+static bool order_more(struct site_plan *plan, struct demand *demand, double tasks)
 {
     struct allowance allowance = allowance_of(plan, &demand->target, demand->shape);
     struct order *order = order_find(plan, demand, allowance);
     if (!order)
         return false;
     order_note_shape(order, demand->shape);
+    size_t before = demand->order;
+    demand->order = order->target.is_sliced ? (size_t)(order - plan->orders.items) + 1 : 0;
+    if (order->nodes && demand->order && demand->order != before)
+        return true;
     int nodes =
         (int)MIN(order_nodes_wanted(order, demand, tasks), order_nodes_allowed(order, allowance));
     order->nodes += nodes;
     order->blocks = howmany(order->nodes, order_most_nodes(order));
     if (nodes)
-        cover_add(&plan->ordered, order_offer(order), nodes);
+        cover_add(&plan->ordered, order_offer(order), nodes, demand->order);
     else if (!order->nodes)
         free(plan->orders.items[--plan->orders.count].host);
     return nodes;
+}
+
+static bool order_less(const struct site_plan *plan, struct demand *demand)
+{
+    struct allowance allowance = allowance_of(plan, &demand->target, demand->shape);
+    return demand->target.is_sliced && !allowance.blocks && allowance.hindrance == HINDRANCE_CAP &&
+           demand_halve(demand);
 }
 
 /* Returns how many of the tasks it has covered. */
 double order_for(struct site_plan *plan, struct demand *demand, double tasks)
 {
     double taken = 0;
-    do
+    do {
         taken += cover_take(&plan->ordered, demand, tasks - taken);
-    while (taken < tasks && demand->slots_left && order_more(plan, demand, tasks - taken));
+        if (demand->sliced_slots)
+            order_note_slots(&plan->orders.items[demand->order - 1], demand, demand->sliced_slots);
+        demand->sliced_slots = 0;
+    } while (taken < tasks && demand->slots_left &&
+             (order_more(plan, demand, tasks - taken) || order_less(plan, demand)));
     demand->ordered += taken;
     return taken;
 }
@@ -167,15 +193,6 @@ static struct order *order_one_block(struct site_plan *plan, const struct demand
     order->nodes = order->unit_nodes;
     order->blocks = 1;
     return order;
-}
-
-static int64_t before_closure_ms(const struct site_plan *plan, const struct demand *demand,
-                                 int64_t walltime_ms)
-{
-    int64_t window_ms = queue_window_ms(&demand->target.memory, plan->now_ms);
-    bool tasks_fit =
-        window_ms != NEVER_MS && target_need_ms(&demand->target, demand->shape) <= window_ms;
-    return tasks_fit ? MIN(walltime_ms, window_ms) : walltime_ms;
 }
 
 static void order_probe(struct site_plan *plan)
@@ -210,78 +227,6 @@ void order_without_tasks(struct site_plan *plan)
 }
 
 /*
- * ---- Walltimes ----
- * How long a block is asked for. Time that goes unused costs nothing, since idle blocks leave.
- */
-
-#define MAX_FOLLOWERS_VISITED 200
-
-/* visits_left bounds the depth of the recursion. */
-static int64_t chain_ms(const struct core *core, const struct job *job, const struct offer *offer,
-                        int *visits_left)
-{
-    int64_t longest_ms = 0;
-    const struct edge *edge = job_first_dependent(core, job);
-    for (; edge && --*visits_left > 0; edge = LIST_NEXT(edge, link)) {
-        const struct shape *shape = edge->job->entry.shape;
-        if (!tasks_count(edge->job, STATE_WAITING) || veto_offer(offer, shape).cause)
-            continue;
-        int64_t own_ms =
-            shape_need_ms(shape, offer) + chain_ms(core, edge->job, offer, visits_left);
-        longest_ms = MAX(longest_ms, own_ms + shape_margin_ms(shape, offer));
-    }
-    return longest_ms;
-}
-
-/* The longest chain of jobs that wait for the shape's first, and could follow it in its blocks. */
-int64_t demand_followers_ms(const struct core *core, const struct demand *demand)
-{
-    int visits_left = MAX_FOLLOWERS_VISITED;
-    return chain_ms(core, demand->shape->first->job, &demand->target.offer, &visits_left);
-}
-
-/* With `%N`, the tasks that are held back will follow on the same cpus. */
-static int64_t rounds_behind_max_running(const struct shape *shape)
-{
-    int most = shape->policy.max_running;
-    return most ? howmany(tasks_count(shape->first->job, STATE_QUEUED), most) : 1;
-}
-
-/* How many tasks each cpu must run, where limits cap the width; else 1. */
-int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand)
-{
-    const struct target *target = &demand->target;
-    const struct queue_backlog *backlog =
-        &plan->backlogs[target->queue - target->spec->queues.items];
-    int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
-    int64_t rounds = rounds_behind_max_running(demand->shape);
-    if (backlog->width > 1)
-        rounds = MAX(rounds, (int64_t)ceil(backlog->ms / (double)need_ms - 1e-9));
-    return MIN(rounds, target->offer.span.open_holds_ms / need_ms + 1);
-}
-
-static int64_t demand_wanted_ms(const struct site_plan *plan, const struct demand *demand)
-{
-    const struct target *target = &demand->target;
-    if (!target->provider->is_batch || target->queue->block_walltime_ms)
-        return target->longest_ms;
-    if (!demand->shape || !demand->shape->needs.walltime_ms)
-        return target->open_ms;
-    int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
-    int64_t formula_ms = overallocation(target->queue, need_ms) * need_ms;
-    int64_t work_ms = demand_rounds(plan, demand) * need_ms + demand->followers_ms;
-    work_ms = MIN(work_ms, target->offer.span.open_holds_ms);
-    int64_t overhead_ms = target->overhead_ms + shape_margin_ms(demand->shape, &target->offer);
-    return target_round_walltime_ms(target, MAX(formula_ms, work_ms) + overhead_ms);
-}
-
-int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand)
-{
-    return before_closure_ms(plan, demand,
-                             MIN(demand_wanted_ms(plan, demand), demand->target.best_ms));
-}
-
-/*
  * ---- Spread ----
  * Divides an order's nodes among blocks of varied size, so that small ones can backfill.
  */
@@ -292,7 +237,7 @@ void orders_spread(struct site_plan *plan)
     VEC_FOREACH(order, &plan->orders) {
         int units = order->nodes / order->unit_nodes, widest = howmany(units, order->blocks);
         int more = MIN((int)(order->target.queue->spread * log2(widest)), units - order->blocks);
-        if (more > 0)
+        if (more > 0 && (!order->target.is_sliced || order->target.queue->sets_spread))
             order->blocks += MIN(more, allowance_of(plan, &order->target, NULL).blocks);
     }
 }
@@ -300,6 +245,8 @@ void orders_spread(struct site_plan *plan)
 /* The nodes of the largest block still to make: each is 1 + spread times the next, where it can. */
 int order_block_nodes(const struct order *order, int blocks_left, int nodes_left)
 {
+    if (blocks_left == 1)
+        return nodes_left;
     int units = nodes_left / order->unit_nodes, others = blocks_left - 1;
     int most = order_most_nodes(order) / order->unit_nodes;
     double shrink = 1 / (1 + order->target.queue->spread);

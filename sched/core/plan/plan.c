@@ -27,7 +27,7 @@ static void site_plan_gather_cover(struct site_plan *plan)
     cover_sort(&plan->stale_alone);
 }
 
-static bool site_plan_takes_tasks(const struct site_plan *plan)
+bool site_plan_takes_tasks(const struct site_plan *plan)
 {
     return site_is_usable(plan->site) || plan->is_supposed;
 }
@@ -37,9 +37,12 @@ static void plan_add_site(struct plan *plan, const struct core *core, struct sit
     const struct block *failed = object_find(&core->blocks, site.site->last_failed_block);
     site.refused = site.site->failures && failed && !failed->joined ? failed : NULL;
     site.backlogs = xcalloc(site.site->settings->spec.queues.count, sizeof *site.backlogs);
-    QUEUE_FOREACH(shape, core) {
+    LOAD_FOREACH(load, &plan->work)
+    {
+        const struct shape *shape = load->shape;
         struct demand *demand = VEC_PUSH(&site.demands);
         demand->shape = shape;
+        demand->load = load;
         demand->veto = target_choose(site.site, shape, &demand->target);
         demand->slots_left = slots_within_limit(&demand->target.offer, shape);
         demand->followers_ms = demand_followers_ms(core, demand);
@@ -81,7 +84,7 @@ static void site_plan_keep_stale(struct site_plan *site, size_t at)
 {
     struct demand alone = site->demands.items[at];
     alone.slots_left = MIN(alone.slots_left, site_plan_of(site->site, site->now_ms).slots_left);
-    cover_take(&site->stale_alone, &alone, (double)alone.shape->eligible);
+    cover_take(&site->stale_alone, &alone, alone.load->worth);
 }
 
 /* open has, for each site, the most that it may still be asked for. Returns what is left. */
@@ -119,13 +122,15 @@ static void site_plan_order_postponed(struct site_plan *site)
             site_plan_cover(site, NULL, at, site->demands.items[at].postponed);
 }
 
-static void plan_shape(struct plan *plan, size_t at, const struct shape *shape, double *open)
+static void plan_load(struct plan *plan, const struct load *load, double *open)
 {
-    double tasks = (double)shape->eligible;
+    size_t at = load->at;
+    double tasks = load->worth, surplus = load->worth - load->wanted;
     VEC_FOREACH(site, plan) {
         site_plan_keep_stale(site, at);
         tasks -= site_plan_cover(site, &site->fresh, at, tasks);
     }
+    tasks = fmax(tasks - surplus, 0);
     for (size_t i = 0; i < plan->count; i++) {
         struct site_plan *site = &plan->items[i];
         struct demand *demand = &site->demands.items[at];
@@ -145,9 +150,11 @@ static void plan_shape(struct plan *plan, size_t at, const struct shape *shape, 
         site->demands.items[at].postponed = fmin(site->demands.items[at].postponed, tasks);
 }
 
-struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed)
+/* Takes over the work. */
+static struct plan plan_of_work(const struct core *core, struct work work, int64_t now_ms,
+                                const struct site *supposed)
 {
-    struct plan plan = { 0 };
+    struct plan plan = { .work = work, .next_ms = NEVER_MS };
     OBJECT_FOREACH(site, site, &core->sites) {
         struct site_plan site_plan = site_plan_of(site, now_ms);
         site_plan.is_supposed = site == supposed;
@@ -157,20 +164,27 @@ struct plan plan_make(const struct core *core, int64_t now_ms, const struct site
     if (!plan.count)
         return plan;
     qsort(plan.items, plan.count, sizeof *plan.items, site_plan_compare);
-    size_t at = 0;
-    QUEUE_FOREACH(shape, core)
-        plan_weigh_backlog(&plan, at++, shape);
+    loads_size(core, &plan, now_ms);
+    LOAD_FOREACH(load, &plan.work)
+    if (load->shape->eligible)
+        plan_weigh_backlog(&plan, load->at, load->shape);
     double *open = xcalloc(plan.count, sizeof *open);
-    at = 0;
-    QUEUE_FOREACH(shape, core)
-        plan_shape(&plan, at++, shape, open);
+    LOAD_FOREACH(load, &plan.work)
+    if (load->worth > 0)
+        plan_load(&plan, load, open);
     free(open);
     VEC_FOREACH(site, &plan) {
         site_plan_order_postponed(site);
         order_without_tasks(site);
         orders_spread(site);
+        orders_slice(site);
     }
     return plan;
+}
+
+struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed)
+{
+    return plan_of_work(core, work_gather(core, now_ms), now_ms, supposed);
 }
 
 void plan_free(struct plan *plan)
@@ -187,6 +201,8 @@ void plan_free(struct plan *plan)
         free(site->backlogs);
     }
     free(plan->items);
+    free(plan->keeps.items);
+    work_free(&plan->work);
 }
 
 /* ---- Carrying it out ---- */
@@ -201,6 +217,7 @@ struct block *block_new(struct core *core, const struct target *target)
         .ask = target->ask,
         .charge = target->charge,
         .least_gpus = target->least_gpus,
+        .node_share = target->node_share,
         .span = target->offer.span,
         .requested_ms = core->now_ms,
         .ends_ms = NEVER_MS,
@@ -223,6 +240,7 @@ static void order_request(struct core *core, struct site *site, const struct ord
         edit_block(core, block)->meant_ms = order->meant_ms;
         edit_block(core, block)->meant_nodes = order->unit_nodes;
         edit_block(core, block)->is_probe = order->is_probe;
+        edit_block(core, block)->is_open_ended = order->is_open_ended;
         block_submit(core, block);
         nodes -= block->nodes;
         if (order->is_probe) {
@@ -259,20 +277,44 @@ static void site_note_needed(struct core *core, struct site *site, const struct 
     cover_note_needed(core, &plan->stale_alone);
 }
 
+static double demand_lack(const struct demand *demand)
+{
+    return demand->load->wanted - demand->covered - demand->ordered;
+}
+
 /* The first tasks that lack a block only because of those that the site has, or NULL. */
-static const struct shape *shape_kept_out(const struct site_plan *plan, bool *is_capped)
+static const struct demand *demand_kept_out(const struct site_plan *plan, enum hindrance *hindrance)
 {
     VEC_FOREACH(demand, &plan->demands) {
-        if (demand->veto.cause ||
-            demand->covered + demand->ordered >= (double)demand->shape->eligible)
+        if (demand->veto.cause || !demand->shape->eligible || demand_lack(demand) < 1e-6)
             continue;
-        enum hindrance hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
-        *is_capped = hindrance == HINDRANCE_CAP;
-        if (hindrance == HINDRANCE_MAX_BLOCKS || hindrance == HINDRANCE_NO_HOST ||
-            hindrance == HINDRANCE_BUDGET || *is_capped)
-            return demand->shape;
+        *hindrance = target_hindrance(&demand->target, demand->shape, plan->now_ms);
+        if (*hindrance == HINDRANCE_MAX_BLOCKS || *hindrance == HINDRANCE_NO_HOST ||
+            *hindrance == HINDRANCE_BUDGET || *hindrance == HINDRANCE_CAP)
+            return demand;
     }
     return NULL;
+}
+
+/* Where the number of blocks is what binds, one that is far smaller than is lacking makes way. */
+static void site_outgrow_block(struct core *core, struct site *site, const struct demand *demand)
+{
+    double lack = demand_lack(demand) * demand->shape->needs.size.cpus;
+    struct block *block, *smallest = NULL;
+    double least = INFINITY;
+    TAILQ_FOREACH(block, &site->live, link) {
+        if (block->state >= BLOCK_DRAINING || block->requested_ms == core->now_ms)
+            return;
+        double cpus = block_nodes_held(block) * block->ask.cpus;
+        bool is_small = block->node_share && block->node_share * block_nodes_held(block) <= 0.5;
+        double loss = block->joined ? 4 * cpus : cpus; /* a queued one loses only its place */
+        if (is_small && loss <= fmin(lack, least)) {
+            least = loss;
+            smallest = block;
+        }
+    }
+    if (smallest)
+        block_drain(core, smallest, "it made way for a larger block");
 }
 
 /* When an idle block should go for one that could run what is queued, whatever min_blocks says. */
@@ -298,10 +340,16 @@ static bool block_is_idle(const struct block *block, int64_t now_ms)
 
 static void site_make_way(struct core *core, struct site *site, const struct site_plan *plan)
 {
-    bool is_capped = false;
-    const struct shape *shape = shape_kept_out(plan, &is_capped);
-    if (!shape)
+    enum hindrance hindrance;
+    const struct demand *demand = demand_kept_out(plan, &hindrance);
+    if (!demand)
         return;
+    const struct shape *shape = demand->shape;
+    bool is_capped = hindrance == HINDRANCE_CAP;
+    enum limit_kind cap = allowance_of(plan, &demand->target, shape).cap;
+    if (is_capped ? cap == LIMIT_USER_RUNNING || cap == LIMIT_USER_SUBMITTED
+                  : hindrance == HINDRANCE_MAX_BLOCKS && demand->target.queue->sets_max_blocks)
+        site_outgrow_block(core, site, demand);
     struct block *block, *next;
     TAILQ_FOREACH_SAFE(block, &site->live, link, next) {
         if (!block_is_idle(block, core->now_ms))
@@ -348,15 +396,67 @@ static void site_carry_out(struct core *core, const struct site_plan *plan)
         due_by(&core->due.replan_ms, site->next_pass_ms);
 }
 
+#define LEAST_BETWEEN_LABELS_MS SECOND_MS
+
+static int64_t work_rest_ms(const struct core *core, const struct work *work)
+{
+    return (HASH_COUNT(work->pieces) + HASH_COUNT(core->attempts) / 4 +
+            (int64_t)work->labels.count / 4) /
+           2;
+}
+
+/* With no batch system there is nothing to size, so only the critical path is wanted. */
+static void work_label_paths(struct core *core)
+{
+    if (!core->awaited_names || RB_EMPTY(&core->queue))
+        return;
+    if (core->now_ms < core->next_labels_ms) {
+        due_by(&core->due.replan_ms, core->next_labels_ms);
+        return;
+    }
+    struct work work = work_gather(core, core->now_ms);
+    core->next_labels_ms = core->now_ms + LEAST_BETWEEN_LABELS_MS + work_rest_ms(core, &work);
+    work_label(core, &work, false);
+    work_free(&work);
+}
+
+/* Gives jobs their labels, which may let tasks start, and then gathers what is left. */
+static struct work work_review(struct core *core)
+{
+    core->plan_rest_ms = 0;
+    if (!sites_have_batch(core)) {
+        work_label_paths(core);
+        match(core);
+        return work_of_queue(core);
+    }
+    struct work work = work_gather(core, core->now_ms);
+    core->plan_rest_ms = work_rest_ms(core, &work);
+    if (!work_label(core, &work, true))
+        return work;
+    work_free(&work);
+    match(core);
+    return work_gather(core, core->now_ms);
+}
+
 void plan_and_request(struct core *core)
 {
     core->due.plan_ms = core->due.replan_ms = NEVER_MS;
     core->planned_ms = core->now_ms;
-    OBJECT_FOREACH(site, site, &core->sites)
+    struct work work = work_review(core);
+    core->due.plan_ms = NEVER_MS; /* it was only asked for by the labels */
+    OBJECT_FOREACH(site, site, &core->sites) {
+        site_note_submissions(core, site);
         if (site_is_in_force(site))
             lessons_review(core, site);
-    struct plan plan = plan_make(core, core->now_ms, NULL);
-    VEC_FOREACH(site, &plan)
+    }
+    struct plan plan = plan_of_work(core, work, core->now_ms, NULL);
+    bool has_blocks = false;
+    VEC_FOREACH(site, &plan) {
         site_carry_out(core, site);
+        has_blocks |= !TAILQ_EMPTY(&site->site->live);
+        site_release(core, &plan, object_find(&core->sites, site->site->base.id));
+    }
+    if (has_blocks) /* else nothing is under way, and time changes nothing */
+        due_by(&core->due.replan_ms, MAX(plan.next_ms, core->now_ms + core->plan_rest_ms + 1));
     plan_free(&plan);
 }

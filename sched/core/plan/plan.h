@@ -25,6 +25,8 @@ struct target {
     int64_t most_node_ms;     /* of one block, or NEVER_MS */
     enum limit_kind broken;   /* with VETO_LIMIT */
     const struct lesson *bar; /* with VETO_REFUSED */
+    bool is_sliced;           /* blocks ask for only what their tasks take of a node */
+    double node_share;        /* as a block has it, once it has been cut down */
 };
 
 #define UNBOUNDED INT64_MAX
@@ -65,6 +67,7 @@ struct bin {
     bool is_busy;              /* each cpu has a task already, which counts towards its share */
     bool is_used;
     double spare_cpus; /* what was rounded up for the tasks before */
+    size_t order;      /* counting from 1, if it is of one that will be sliced; else 0 */
 };
 
 struct cover {
@@ -72,15 +75,88 @@ struct cover {
     size_t count, cap;
 };
 
+struct estimate {
+    int64_t length_ms; /* of a task, on average */
+    int64_t guess_ms;  /* as a shape has it */
+    bool is_learned;   /* such a task has been done */
+};
+
+/* What a new block of a queue costs in time. */
+struct terms {
+    int64_t wait_ms; /* from its request until its workers join */
+    int64_t startup_ms;
+    double time_weight;
+};
+
+/* Some of the queued tasks of one shape. */
+struct heap {
+    double tasks, queued; /* the latter with those that max_running holds back */
+    double work_ms;       /* of the queued */
+    double unlearned;
+};
+
+/* The work ahead that has one shape, and the slots that it calls for beside those that run. */
+struct load {
+    UT_hash_handle hh;
+    const struct shape *shape;
+    size_t at;
+    const struct job *job;     /* the first that is queued, or else one that waits */
+    struct heap linked, loose; /* of jobs with and without dependencies either way */
+    uint64_t upcoming;         /* tasks that wait for others */
+    double running;            /* loose ones, whose cpus could take another */
+    double soon_ms, later_ms;  /* of work that those can do in a stint, and in a wait and a stint */
+
+    const struct demand *lead; /* NULL if each task is to get a slot, whatever its length */
+    struct terms terms;
+    double wanted, worth; /* to be requested, and to be kept if they have been */
+    int64_t span_ms;      /* from their start until the last task starts */
+    int64_t feared_ms;    /* the length that they are for, if none is known */
+    double rounds;        /* of tasks that each will run, if that is sure to be many */
+};
+
+/* A job that waits for others, or is waited for. */
+struct piece {
+    UT_hash_handle hh;
+    const struct job *job;
+    struct load *load;
+    struct estimate estimate;
+    int64_t path_ms;
+    size_t at, first_follower, follower_count;
+    uint32_t awaited;
+};
+
+struct label {
+    const struct job *job;
+    int64_t guess_ms, path_ms;
+};
+
+struct work {
+    struct load *loads; /* the queue's shapes in its order, and then those of waiting jobs */
+    struct piece *pieces;
+    VEC(struct piece *) followers, sorted; /* the latter: each after those that it waits for */
+    VEC(struct label) labels;
+};
+
+#define LOAD_FOREACH(item, work) \
+    for (struct load *item = (work)->loads; item; (item) = (item)->hh.next)
+#define FOLLOWER_FOREACH(item, work, of)                                                           \
+    for (struct piece **item =                                                                     \
+             (of)->follower_count ? (work)->followers.items + (of)->first_follower : NULL;         \
+         (item) && (item) < (work)->followers.items + (of)->first_follower + (of)->follower_count; \
+         (item)++)
+
 /* Tasks of one shape as one site sees them. A slot is the room for one task at a time. */
 struct demand {
     const struct shape *shape;
+    const struct load *load;
     struct target target;
     struct veto veto;
     int64_t slots_left;   /* that job_throttle and [limit] could still use */
     int64_t followers_ms; /* of the jobs that wait for these tasks */
     double covered, ordered;
-    double postponed; /* ordered after all others, since the like was refused */
+    double postponed;     /* ordered after all others, since the like was refused */
+    size_t order;         /* as in a bin: the one that its tasks go to */
+    int64_t sliced_slots; /* that they have taken there, and that it has yet to be told of */
 };
 
 /* Nodes to ask of one queue, with one walltime, in one or more blocks. */
@@ -91,7 +167,14 @@ struct order {
     int nodes, unit_nodes, blocks;
     int64_t walltime_ms; /* or NEVER_MS */
     int64_t meant_ms;
-    bool is_probe;
+    bool is_probe, is_open_ended;
+
+    /* If it is to be sliced. A grain holds any one of its tasks, and `slice` is what is asked for
+     * it. */
+    struct node_size grain, slice;
+    double cpus, gpus, memory_bytes; /* that its tasks take */
+    double rounds;
+    bool is_by_node; /* its tasks need something that each node has only once */
 };
 
 /* How a queue's work compares with the most cpus that its tasks are allowed, over all sites. */
@@ -109,14 +192,30 @@ struct site_plan {
     size_t next_host;
     const struct block *refused; /* the last that failed without a worker, until one works */
     struct cover fresh, stale, stale_alone, ordered;
-    VEC(struct demand) demands; /* one a shape, in the queue's order */
+    VEC(struct demand) demands; /* one a load */
     VEC(struct order) orders;
     struct queue_backlog *backlogs; /* one a queue */
+};
+
+/* Of the jobs that depend on each other. */
+struct rehearsed {
+    double work_ms;
+    int64_t sbatch_ms, end_ms, cpus;
+};
+
+struct keep {
+    const struct block *block;
+    int64_t cpus; /* of its idle ones */
 };
 
 struct plan {
     struct site_plan *items; /* heaviest first */
     size_t count, cap;
+    struct work work;
+    bool is_rehearsed;
+    struct rehearsed ahead;
+    VEC(struct keep) keeps;
+    int64_t next_ms; /* when it may come out otherwise with no event, or NEVER_MS */
 };
 
 /*
@@ -230,8 +329,9 @@ enum hindrance target_hindrance(const struct target *target, const struct shape 
                                 int64_t now_ms);
 
 /* cover.c */
-void cover_add(struct cover *cover, struct offer offer, int nodes);
+void cover_add(struct cover *cover, struct offer offer, int nodes, size_t order);
 void cover_add_block(struct cover *cover, const struct block *block, int64_t now_ms);
+struct offer offer_of_missing_nodes(const struct block *block, int64_t now_ms);
 void cover_sort(struct cover *cover);
 int64_t tasks_in_a_row(const struct offer *offer, const struct shape *shape);
 int64_t slots_for(const struct offer *offer, const struct shape *shape, double tasks);
@@ -242,16 +342,63 @@ int64_t slots_per_node(const struct offer *offer, const struct room *room,
 /* Packs up to that many tasks, and returns how many went in. A cpu may cover part of a task. */
 double cover_take(struct cover *cover, struct demand *demand, double tasks);
 
+/* estimate.c */
+struct evidence *evidence_gather(const struct core *core, int64_t now_ms);
+void evidence_free(struct evidence *table);
+struct estimate estimate_of(struct evidence *table, const struct job *job,
+                            const struct shape *shape, int64_t default_walltime_ms);
+
+/* work.c */
+bool job_is_linked(const struct job *job);
+struct work work_of_queue(const struct core *core);
+struct work work_gather(const struct core *core, int64_t now_ms);
+void work_free(struct work *work);
+struct load *work_load(const struct work *work, const struct shape *shape);
+struct piece *work_piece(const struct work *work, const struct job *job);
+bool work_label(struct core *core, const struct work *work, bool with_guesses);
+
+/* width.c */
+double queue_haste(const struct queue_spec *queue); /* 1 by default */
+struct terms terms_of(const struct target *target);
+void terms_learn(struct queue_memory *memory, const struct worker *first);
+int64_t terms_stint_ms(struct terms terms, int64_t length_ms);
+void loads_size(const struct core *core, struct plan *plan, int64_t now_ms);
+
+/* rehearse.c */
+void rehearse(const struct core *core, struct plan *plan, int64_t now_ms);
+
+/* slice.c */
+bool queue_is_sliced(const struct target *target);
+struct node_size slice_size(const struct target *target, const struct shape *shape);
+bool demand_halve(struct demand *demand);
+bool order_has_grain_for(const struct order *order, const struct demand *demand);
+void order_note_slots(struct order *order, const struct demand *demand, int64_t slots);
+void orders_slice(struct site_plan *plan);
+
+/* release.c */
+void site_note_submissions(const struct core *core, struct site *site);
+bool site_was_fed_before(const struct site *site, int64_t when_ms);
+void site_release(struct core *core, const struct plan *plan, struct site *site);
+
+/* walltime.c */
+int64_t follower_most_ms(int64_t need_ms);
+int64_t demand_followers_ms(const struct core *core, const struct demand *demand);
+int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand);
+bool demand_is_open_ended(const struct demand *demand);
+bool demand_goes_by_work(const struct demand *demand);
+int64_t before_closure_ms(const struct site_plan *plan, const struct demand *demand,
+                          int64_t walltime_ms);
+int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand);
+
 /* order.c */
 double order_for(struct site_plan *plan, struct demand *demand, double tasks);
 void order_without_tasks(struct site_plan *plan);
-int64_t demand_followers_ms(const struct core *core, const struct demand *demand);
-int64_t demand_rounds(const struct site_plan *plan, const struct demand *demand);
-int64_t demand_walltime_ms(const struct site_plan *plan, const struct demand *demand);
+int order_most_nodes(const struct order *order);
 void orders_spread(struct site_plan *plan);
 int order_block_nodes(const struct order *order, int blocks_left, int nodes_left);
 
 /* plan.c */
+bool site_plan_takes_tasks(const struct site_plan *plan);
 
 /* supposed, which may be NULL, is planned as if it were not paused or backing off. */
 struct plan plan_make(const struct core *core, int64_t now_ms, const struct site *supposed);

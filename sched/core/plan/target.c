@@ -162,6 +162,9 @@ struct target target_of(const struct site *site, const struct settings *settings
     target.ask = queue->node;
     target.most_nodes = target.offer.nodes;
     target.most_node_ms = NEVER_MS;
+    target.is_sliced = queue_is_sliced(&target);
+    target.offer.span.takes_guesses =
+        target.is_sliced && !queue->sets_overallocation && !queue->sets_parallelism;
     if (target.provider->is_own_job)
         allocation_fill_target(&target);
     return target;

@@ -392,6 +392,8 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     bool was_cut_short = report.outcome.reason == REASON_LOST &&
                          block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
     job_tally_attempt(core, attempt, &report);
+    if (was_cut_short || report.state == STATE_DONE)
+        lengths_note(core, attempt, report.ended_ms - report.started_ms, was_cut_short);
     job_learn(core, attempt->job, &report, was_cut_short);
     if (task.losses > task_get(attempt->job, attempt->id.task).losses)
         *VEC_PUSH(&worker->block->losses) = attempt->id;

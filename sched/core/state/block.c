@@ -32,6 +32,11 @@ bool block_asked_no_more_than(const struct block *block, const struct queue_spec
 
 #define MAX_SPENT_BLOCKS 500
 
+bool block_is_paid_for(const struct block *block)
+{
+    return provider_traits(block->settings->spec.provider)->is_batch && !block->is_by_hand;
+}
+
 bool block_is_pending(const struct block *block)
 {
     return block->state < BLOCK_DRAINING && !block->joined;

@@ -196,7 +196,7 @@ void due_by(int64_t *due_ms, int64_t when_ms)
 #define QUIET_MS 200
 #define LONGEST_BURST_MS (2 * SECOND_MS)
 
-static bool sites_have_batch(const struct core *core)
+bool sites_have_batch(const struct core *core)
 {
     OBJECT_FOREACH(site, site, &core->sites)
         if (site_is_usable(site) && provider_traits(site->settings->spec.provider)->is_batch)
@@ -207,7 +207,8 @@ static bool sites_have_batch(const struct core *core)
 /* A pass walks shapes and workers, so the more there are, the longer the rest after it. */
 static int64_t plan_earliest_ms(const struct core *core)
 {
-    return core->planned_ms + 20 + (HASH_COUNT(core->shapes) + core->worker_count) / 10;
+    return core->planned_ms + 20 + core->plan_rest_ms +
+           (HASH_COUNT(core->shapes) + core->worker_count) / 10;
 }
 
 /* Something has happened that may call for a block. */

@@ -241,11 +241,23 @@ static struct task task_submit(const struct job *job, struct task task, const vo
 /* The file is whole: from here on the job is what it says. */
 void job_submit(struct core *core, struct job *job)
 {
+    core->submitted_ms = core->now_ms;
     job_set_phase(core, job, PHASE_CLOSED);
     tasks_map(core, job, ALL_TASKS, task_submit, NULL);
     job_refresh(core, job);
     if (!cycle_check(core, job))
         depend_review_later(core, job, ALL_TASKS);
+}
+
+/* The key differs from its own only in the lengths. Follow it with queue_refresh_job. */
+void job_reshape(struct core *core, struct job *job, struct shape_key key)
+{
+    const struct shape *shape = job->entry.shape;
+    struct shape *other = shape_get(core, key);
+    other->has_partition = shape->has_partition; /* lengths change none of these */
+    other->is_trimmed = shape->is_trimmed;
+    other->best_nodes = shape->best_nodes;
+    entry_set_shape(core, &job->entry, other);
 }
 
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms)
@@ -255,11 +267,7 @@ void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms)
         return;
     struct shape_key key = shape->stored;
     key.estimate_ms = estimate_ms;
-    struct shape *longer = shape_get(core, key);
-    longer->has_partition = shape->has_partition; /* an estimate changes none of these */
-    longer->is_trimmed = shape->is_trimmed;
-    longer->best_nodes = shape->best_nodes;
-    entry_set_shape(core, &job->entry, longer);
+    job_reshape(core, job, key);
 }
 
 bool attempt_is_of(const struct attempt *attempt, uint32_t task)

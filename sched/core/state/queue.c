@@ -181,19 +181,23 @@ static int entry_compare(const struct queue_entry *a, const struct queue_entry *
     return a->job != b->job ? COMPARE(a->job->run, b->job->run) : COMPARE(a->task, b->task);
 }
 
-static int64_t shape_length_ms(const struct shape *shape)
+int64_t shape_length_ms(const struct shape *shape)
 {
     return shape->needs.walltime_ms ? shape->needs.walltime_ms : UNKNOWN_LENGTH_MS;
+}
+
+/* The critical path first: a task counts as long as the longest chain that begins with it. */
+int shape_compare_rank(const struct shape *a, const struct shape *b)
+{
+    if (a->policy.priority != b->policy.priority)
+        return COMPARE(b->policy.priority, a->policy.priority);
+    return COMPARE(b->path_ms ?: shape_length_ms(b), a->path_ms ?: shape_length_ms(a));
 }
 
 /* Of two queued shapes, the lesser is tried first. */
 int shape_compare(const struct shape *a, const struct shape *b)
 {
-    if (a->policy.priority != b->policy.priority)
-        return COMPARE(b->policy.priority, a->policy.priority);
-    if (shape_length_ms(a) != shape_length_ms(b))
-        return COMPARE(shape_length_ms(b), shape_length_ms(a));
-    return entry_compare(a->first, b->first);
+    return shape_compare_rank(a, b) ?: entry_compare(a->first, b->first);
 }
 
 RB_GENERATE(entries, queue_entry, node, entry_compare)

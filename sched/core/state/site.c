@@ -87,6 +87,7 @@ void site_fields_free(struct site_fields *fields)
         free(memory->told);
     }
     free(fields->queues.items);
+    free(fields->lengths.items);
     buf_free(&fields->text);
     free(fields->name);
     free(fields->problem);

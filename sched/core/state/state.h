@@ -299,7 +299,8 @@ struct job {
     struct extras *extras;
     LIST_HEAD(, attempt) attempts; /* newest first */
     uint32_t version, epoch;
-    uint32_t group; /* of similar tasks; see match/avoid.c */
+    uint32_t group;   /* of similar tasks; see match/avoid.c */
+    uint32_t program; /* with its needs; see lengths.c */
     enum state state : 4, announced : 4;
     enum suffix suffix : 3;
     bool is_whole : 1, is_awaited : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
@@ -315,6 +316,8 @@ struct shape {
         struct policy policy;
         int64_t grace_ms;
         int64_t estimate_ms; /* for tasks without a walltime: what was learned, or 0 */
+        int64_t guess_ms;    /* what such tasks are unlikely to pass, or 0; see plan/work.c */
+        int64_t path_ms;     /* of the longest chain of jobs from these on; 0 with no dependency */
     });
 
     bool has_partition; /* some site has needs.partition */
@@ -421,6 +424,7 @@ struct worker {
     uint32_t tasks_running;
     uint32_t lenders; /* those of its tasks that wait for jobs of their own */
     uint64_t wakeups;
+    int64_t idle_since_ms;
     uint64_t sequence; /* the queue's, when it last found nothing */
     struct reservation *reservation;
     struct shortage shortage;
@@ -472,6 +476,7 @@ struct time_limits {
     int64_t limit_ms;      /* the most that a task may ask for and still be trimmed to fit */
     int64_t holds_ms;      /* the longest task that the longest block holds */
     int64_t open_holds_ms; /* the same, for a block meant for tasks without a walltime */
+    bool takes_guesses;    /* tasks may start with less time left than their walltime */
 };
 
 struct block {
@@ -500,6 +505,8 @@ struct block {
         enum batch_cause batch_cause;
         char *notice;
         bool is_excused;                     /* its end is no fault of the site's */
+        bool is_open_ended;                  /* it was asked to be as long as it could */
+        double node_share;                   /* of each node that it asked for; 0: all */
         int64_t wasted_cpu_ms, task_node_ms; /* of attempts that were cut short; of the others */
 
         /* See shrink.c. */
@@ -508,6 +515,7 @@ struct block {
         int64_t returned_node_ms; /* how long it had them */
     });
     int64_t idle_since_ms, unneeded_since_ms;
+    int64_t release_ms;                    /* if it is to go before idle_timeout */
     struct worker_list workers;            /* but not lost ones */
     uint32_t tasks_running, keeping_tasks; /* the latter: those that it is kept for */
     bool has_gaps;                         /* an attempt here has outlived one of its nodes */
@@ -552,6 +560,8 @@ struct queue_memory {
     char *host, *arch; /* of the latest worker */
     int64_t used_node_ms;
     VEC(struct lesson) lessons;
+    int64_t wait_ms, startup_ms; /* that its blocks have lately shown, or 0 */
+    bool gives_whole_nodes;      /* to blocks that asked for a small part */
 
     /* These are not stored. */
     struct queue_facts *told; /* or NULL; it has no name */
@@ -576,6 +586,15 @@ struct host {
     bool has_quick_failure;
 };
 
+#define LENGTHS_WEIGHED 4096 /* older ones fade from the mean */
+
+/* Of the tasks of one program, or of one array. */
+struct seen_lengths {
+    uint32_t id, done;
+    double mean_ms;
+    int64_t longest_ms, cut_ms; /* the latter: of those that a block's end cut short */
+};
+
 struct site {
     struct object_base base;
     STORED(site_fields, {
@@ -590,6 +609,7 @@ struct site {
         int64_t retry_ms;
         int64_t startup_ms; /* what it allows once a block has joined too late, else 0 */
         VEC(struct queue_memory) queues;
+        VEC(struct seen_lengths) lengths; /* the latest first */
         uint64_t tasks_run;
         int64_t used_node_ms, idle_node_ms; /* of blocks that have ended */
         struct cost cost;                   /* likewise */
@@ -597,7 +617,8 @@ struct site {
     char *note;
     bool is_learning, wants_probe;
     int64_t next_pass_ms;
-    int64_t released_ms;          /* when a block that had run last gave its nodes back */
+    int64_t released_ms; /* when a block that had run last gave its nodes back */
+    int64_t fed_ms;      /* when a job last came while it had, or had just had, a running block */
     int64_t keeps_nodes_until_ms; /* it has refused to take some back */
     struct host *hosts;
     size_t next_host;
@@ -671,6 +692,8 @@ struct core {
         int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms, fault_ms;
     } due;
     int64_t plan_by_ms, planned_ms;
+    int64_t plan_rest_ms, next_labels_ms; /* more work to plan is planned less often */
+    int64_t submitted_ms;                 /* of the last job */
 
     uint64_t version, visit, tickets, victims_examined;
     uint64_t job_counts[STATE_COUNT], task_counts[TASK_STATE_COUNT];
@@ -722,6 +745,7 @@ struct queue_memory *queue_memory_find(const struct site *site, const char *name
 struct queue_memory *edit_queue(struct core *core, struct site *site, const char *name);
 void core_begin_event(struct core *core, int64_t now_ms);
 void due_by(int64_t *due_ms, int64_t when_ms);
+bool sites_have_batch(const struct core *core);
 void plan_soon(struct core *core);
 void plan_later(struct core *core);
 void preempt_soon(struct core *core);
@@ -778,6 +802,8 @@ void reservation_use(struct core *core, const struct worker *worker, const struc
 uint64_t reservations_count(const struct shape *shape, bool only_preemption);
 void reservations_trim(struct core *core, struct shape *shape);
 struct retrial *retrial_find(const struct core *core, uint64_t run, uint32_t task);
+int64_t shape_length_ms(const struct shape *shape);
+int shape_compare_rank(const struct shape *a, const struct shape *b);
 int shape_compare(const struct shape *a, const struct shape *b);
 struct shape *queue_first(const struct core *core);
 struct shape *queue_next(const struct shape *shape);
@@ -808,6 +834,7 @@ void job_discard(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
 struct job *job_displace(struct core *core, struct job *old, uint64_t keep);
 void job_submit(struct core *core, struct job *job);
+void job_reshape(struct core *core, struct job *job, struct shape_key key);
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms);
 bool attempt_is_of(const struct attempt *attempt, uint32_t task);
 void job_cancel(struct core *core, struct job *job, uint32_t task);
@@ -933,6 +960,12 @@ void attempt_lose(struct core *core, struct attempt *attempt);
 void block_refund_losses(struct core *core, struct block *block);
 void attempt_undo(struct core *core, struct attempt *attempt);
 
+/* lengths.c */
+uint32_t program_of(const struct submission *submission);
+uint32_t array_lengths_id(const struct job *job);
+void lengths_note(struct core *core, const struct attempt *attempt, int64_t elapsed_ms,
+                  bool was_cut_short);
+
 /* worker.c */
 void worker_move_to(struct worker *worker, struct worker_list *list);
 void worker_wake(struct core *core, struct worker *worker);
@@ -958,6 +991,7 @@ bool shape_wants_gpu_site(const struct shape *shape);
 bool block_is_kept_for(const struct block *block, const struct shape *shape);
 bool block_asked_no_more_than(const struct block *block, const struct queue_spec *queue, int nodes,
                               struct node_size least, int64_t walltime_ms);
+bool block_is_paid_for(const struct block *block);
 bool block_is_pending(const struct block *block);
 bool block_awaits_nodes(const struct block *block, int64_t now_ms);
 bool block_is_over(const struct block *block, int64_t now_ms);

@@ -1,0 +1,221 @@
+/*
+ * How many cpus the work is worth. Each costs its start-up, and each that is missing costs time.
+ * The planner makes least the sum of what is paid, over the work, and of the time that it all
+ * takes, over what one batch job a task would take. `thrift` weighs the second against the first.
+ */
+#include "sched/core/plan/plan.h"
+
+#include <math.h>
+
+/* Until a queue has shown its own. */
+#define ASSUMED_WAIT_MS (10 * MINUTE_MS)
+#define ASSUMED_STARTUP_MS (10 * SECOND_MS)
+
+#define USUAL_TIME_WEIGHT 0.45
+#define FULL_START_TASKS 32 /* so many of unknown length are not worth holding back */
+
+double queue_haste(const struct queue_spec *queue)
+{
+    return pow(100, 1 - 2 * queue->thrift);
+}
+
+struct terms terms_of(const struct target *target)
+{
+    const struct queue_memory *memory = &target->memory;
+    int64_t startup_ms = MAX(memory->startup_ms ?: ASSUMED_STARTUP_MS, SECOND_MS);
+    return (struct terms){
+        .wait_ms = (memory->wait_ms ?: ASSUMED_WAIT_MS) + startup_ms,
+        .startup_ms = startup_ms,
+        .time_weight = USUAL_TIME_WEIGHT * queue_haste(target->queue),
+    };
+}
+
+static int64_t shown_again_ms(int64_t before_ms, int64_t shown_ms)
+{
+    return MAX(before_ms ? before_ms + (shown_ms - before_ms) / 4 : shown_ms, 1);
+}
+
+/* As its first worker joins. */
+void terms_learn(struct queue_memory *memory, const struct worker *first)
+{
+    const struct block *block = first->block;
+    if (block->node_share && block->node_share <= 0.25) /* as under a submit filter */
+        memory->gives_whole_nodes = first->size.cpus * block->node_share >= block->ask.cpus - 0.5;
+    if (block->is_by_hand || block->was_restored)
+        return;
+    memory->wait_ms = shown_again_ms(memory->wait_ms, block->started_ms - block->requested_ms);
+    memory->startup_ms = shown_again_ms(memory->startup_ms, block->joined_ms - block->started_ms);
+}
+
+/* The work that makes one more cpu worth its start-up. */
+int64_t terms_stint_ms(struct terms terms, int64_t length_ms)
+{
+    double sbatch_ms = (double)(terms.wait_ms + length_ms);
+    return (int64_t)sqrt((double)terms.startup_ms * sbatch_ms / terms.time_weight) + 1;
+}
+
+/* The demand of the site that would be asked first; NULL unless each site goes by the work. */
+static const struct demand *load_lead(const struct plan *plan, const struct load *load)
+{
+    const struct demand *lead = NULL;
+    if (load->shape->needs.nodes > 1 || load->shape->needs.limit.count)
+        return NULL;
+    VEC_FOREACH(site, plan) {
+        const struct demand *demand = &site->demands.items[load->at];
+        if (demand->veto.cause || !site_plan_takes_tasks(site))
+            continue;
+        if (!demand->target.provider->is_batch || demand->target.queue->sets_parallelism)
+            return NULL;
+        lead = lead ?: demand;
+    }
+    return lead;
+}
+
+static int64_t heap_length_ms(const struct heap *heap)
+{
+    return (int64_t)(heap->work_ms / heap->queued);
+}
+
+#define STINT_SLACK 1.25 /* so that a block is not kept for an estimate that is only a little off \
+                          */
+
+/* How much of the queued work the cpus that run such tasks can do, as far as their blocks last. */
+static void loads_count_running(const struct core *core, struct plan *plan, int64_t now_ms)
+{
+    const struct shape *shape = NULL;
+    const struct block *block = NULL;
+    struct load *load = NULL;
+    double left_ms = 0, stint_ms = 0;
+    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next) {
+        const struct worker *worker = attempt->shares[0].worker;
+        if (attempt->job->entry.shape != shape) {
+            load = work_load(&plan->work, shape = attempt->job->entry.shape);
+            block = NULL;
+        }
+        if (!load || !load->lead || load->loose.tasks <= 0 || job_is_linked(attempt->job))
+            continue;
+        if (worker->block != block) {
+            struct offer offer = offer_of_worker(worker, now_ms);
+            block = worker->block;
+            left_ms = (double)MAX(offer_time_ms(&offer, shape) - shape_need_ms(shape, &offer), 0);
+            stint_ms =
+                STINT_SLACK * (double)terms_stint_ms(load->terms, heap_length_ms(&load->loose));
+        }
+        if (worker->is_draining || left_ms <= 0)
+            continue;
+        load->running++;
+        load->soon_ms += fmin(left_ms, stint_ms);
+        load->later_ms += fmin(left_ms, stint_ms + (double)load->terms.wait_ms);
+    }
+}
+
+#define FIRST_NEWS_MS (30 * SECOND_MS) /* from a block's start until others can be cancelled */
+#define FEAR_STEP 3
+
+/*
+ * A queued block is cancelled at no cost. One that is requested t after the first starts about t
+ * after it, and by then it is known whether tasks take less than t. So as time passes, cpus are
+ * requested for ever longer tasks, and only those that are needed start.
+ */
+static int64_t feared_length_ms(struct plan *plan, const struct load *load, int64_t length_ms,
+                                int64_t now_ms)
+{
+    const struct block *oldest = TAILQ_FIRST(&load->lead->target.site->live);
+    int64_t since_ms = MAX(load->shape->first->since_ms, oldest ? oldest->requested_ms : now_ms);
+    int64_t limit_ms = load->shape->needs.walltime_ms ?: NEVER_MS;
+    int64_t feared_ms = length_ms;
+    while (feared_ms < MIN(limit_ms, terms_stint_ms(load->terms, feared_ms))) {
+        int64_t next_ms = MIN(MAX(feared_ms, SECOND_MS) * FEAR_STEP, limit_ms);
+        int64_t when_ms = since_ms + FIRST_NEWS_MS + next_ms / 2;
+        if (when_ms > now_ms) {
+            due_by(&plan->next_ms, when_ms);
+            break;
+        }
+        feared_ms = next_ms;
+    }
+    return feared_ms;
+}
+
+static double heap_slots(const struct heap *heap, struct terms terms, int64_t length_ms)
+{
+    return heap->queued * fmin((double)length_ms / (double)terms_stint_ms(terms, length_ms), 1);
+}
+
+/* For tasks that neither wait for others nor are waited for, the best width has a closed form. */
+static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms)
+{
+    const struct heap *heap = &load->loose;
+    int64_t length_ms = heap_length_ms(heap);
+    bool is_unlearned = heap->unlearned > heap->tasks / 2;
+    load->feared_ms = is_unlearned ? feared_length_ms(plan, load, length_ms, now_ms) : 0;
+    int64_t sized_ms = MAX(length_ms, load->feared_ms);
+    int64_t stint_ms = terms_stint_ms(load->terms, sized_ms);
+    double slots = heap_slots(heap, load->terms, sized_ms), worth = slots, wanted = slots;
+    if (sized_ms < stint_ms) {
+        worth -= load->soon_ms / (double)stint_ms;
+        wanted -= load->later_ms / (double)stint_ms;
+    }
+    double least = fmin(heap->unlearned, FULL_START_TASKS - load->running);
+    load->worth = fmin(fmax(fmax(worth, least), 0), heap->tasks);
+    load->wanted = fmin(fmax(fmax(wanted, least), 0), heap->tasks);
+    double most = 0;
+    VEC_FOREACH(site, plan)
+        if (site_plan_takes_tasks(site))
+            most += (double)demand_most_slots(site, &site->demands.items[load->at]);
+    double width = fmax(fmin(load->wanted + load->running, most ?: INFINITY), 1);
+    load->span_ms = MAX((int64_t)fmin(heap->work_ms / width, 1e15) - length_ms, 0);
+    load->rounds = load->linked.tasks > 0 ? 0 : (double)load->span_ms / (double)MAX(sized_ms, 1);
+}
+
+#define FEW_TASKS 16
+
+static void load_fear_for_linked(struct plan *plan, struct load *load, int64_t now_ms)
+{
+    const struct heap *heap = &load->linked;
+    if (heap->unlearned < FEW_TASKS)
+        return;
+    int64_t length_ms = heap_length_ms(heap);
+    int64_t feared_ms = feared_length_ms(plan, load, length_ms, now_ms);
+    if (feared_ms == length_ms && length_ms < terms_stint_ms(load->terms, length_ms))
+        return;
+    double slots = heap_slots(heap, load->terms, feared_ms) * heap->unlearned / heap->queued;
+    load->feared_ms = MAX(load->feared_ms, feared_ms);
+    load->wanted = fmax(load->wanted, slots);
+    load->worth = fmax(load->worth, slots);
+}
+
+#define LEAST_REVIEW_MS (10 * SECOND_MS)
+
+/* Tasks that go on running turn out longer than they were taken for, with no event to say so. */
+static int64_t review_ms(const struct core *core, int64_t now_ms)
+{
+    int64_t last_start_ms = 0;
+    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
+        last_start_ms = MAX(last_start_ms, attempt->started_ms);
+    return last_start_ms ? now_ms + MAX((now_ms - last_start_ms) / 8, LEAST_REVIEW_MS) : NEVER_MS;
+}
+
+void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
+{
+    bool has_lead = false;
+    LOAD_FOREACH(load, &plan->work)
+    {
+        load->lead = load_lead(plan, load);
+        if (load->lead)
+            load->terms = terms_of(&load->lead->target);
+        else
+            load->wanted = load->worth = (double)load->shape->eligible;
+        has_lead |= load->lead && (load->shape->eligible || load->upcoming);
+    }
+    if (!has_lead)
+        return;
+    loads_count_running(core, plan, now_ms);
+    LOAD_FOREACH(load, &plan->work)
+    if (load->lead && load->loose.tasks > 0)
+        load_size_loose(plan, load, now_ms);
+    rehearse(core, plan, now_ms);
+    LOAD_FOREACH(load, &plan->work)
+    if (load->lead)
+        load_fear_for_linked(plan, load, now_ms);
+    due_by(&plan->next_ms, review_ms(core, now_ms));
+}
