@@ -2,6 +2,7 @@
 #include "fs/views/internal.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define HEADER                                                                    \
@@ -18,7 +19,9 @@ struct job_usage job_usage_of(const struct job_info *job)
         .cpu_reserved_ms = is_from_before ? UNKNOWN : reserved->cpu_ms,
         .cpu_used_ms = reserved->cpu_ms && !reserved->measured_cpu_ms ? UNKNOWN : job->usage.cpu_ms,
         .gpu_reserved_ms = reserved->gpu_ms,
-        .gpu_used_ms = reserved->gpu_ms ? UNKNOWN : 0,
+        .gpu_used_ms = reserved->gpu_ms && reserved->gpu_load < 0
+                           ? UNKNOWN
+                           : llround(reserved->gpu_load * (double)reserved->gpu_ms),
         .memory_asked_bytes = nonzero(reserved->memory_bytes),
         .memory_needed_bytes = nonzero(job->usage.max_rss_bytes),
     };

@@ -14,6 +14,7 @@
 struct reserved {
     int64_t cpu_ms, gpu_ms;
     int64_t measured_cpu_ms; /* the part of cpu_ms whose use is known */
+    double gpu_load;         /* the share of gpu_ms that was busy, where sampled; or negative */
     int64_t memory_bytes;    /* the most that one asked for, or that the job now does */
 };
 

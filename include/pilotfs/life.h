@@ -149,6 +149,8 @@ struct outcome {
     const char *detail; /* a sentence, or NULL: why it could not start, what output was cut */
     bool is_shortage;   /* REASON_START: the node was short of processes, descriptors or memory */
     bool is_output_cut; /* it printed more than max_output */
+    bool is_gpu_sampled;
+    int64_t gpu_ms; /* for which its GPUs were busy, as far as samples show */
 };
 
 /* An attempt that has ended. A run's history is one of these for each. */

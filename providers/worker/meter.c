@@ -93,6 +93,7 @@ static void sample_begin(uv_timer_t *timer)
     struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, meter.timer);
     if (TAILQ_EMPTY(&worker->active))
         return;
+    gpu_meter_tick(worker);
     struct memory_sample *sample = xcalloc(1, sizeof *sample);
     sample->worker = worker;
     const struct worker_task *task;

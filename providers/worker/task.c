@@ -403,6 +403,7 @@ static void outcome_take(struct worker_task *task, const struct shepherd_notice 
     task->outcome = end->outcome;
     task->outcome.detail = NULL;
     task->outcome.usage.max_rss_bytes = MAX(end->outcome.usage.max_rss_bytes, task->peak_bytes);
+    gpu_meter_finish(task);
     if (end->outcome.reason == REASON_MEMORY)
         task_explain(task, "it used %s of memory, and its job allows %s",
                      size_word(task->peak_bytes).text, size_word(task->size.memory_bytes).text);

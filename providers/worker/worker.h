@@ -113,6 +113,8 @@ struct worker_task {
     bool is_asking;     /* TASK_DELAYED lasts until Slurm has answered, too */
     int64_t stop_at_ms; /* so that its grace ends by the deadline; 0 if there is no such time */
     int64_t peak_bytes; /* of its whole tree, when sampled */
+    double gpu_load_sum;
+    int gpu_samples;
 
     struct capture *captures[OUTPUT_COUNT]; /* NULL unless the pipe is open */
     struct output_backlog backlogs[OUTPUT_COUNT];
@@ -156,6 +158,7 @@ struct meter {
     uv_timer_t timer;
     bool is_sampling;
     int64_t rest_ms; /* the least time between samples, from what the last one cost */
+    uint64_t gpus_due_ms;
 };
 
 /*
@@ -314,6 +317,11 @@ void task_close_outbox(struct worker_task *task); /* reads it, or fails the task
 void left_files_free(struct left_files *left);
 void outbox_folders_forget(struct worker_process *worker);
 void task_watch(struct worker_task *task);
+
+/* ---- gpu_meter.c ---- */
+
+void gpu_meter_tick(struct worker_process *worker); /* with each sample of memory */
+void gpu_meter_finish(struct worker_task *task);    /* fills in its outcome */
 
 /* ---- output.c ---- */
 

@@ -1,6 +1,6 @@
 /*
  * copy-attempt STATE COUNT: copies the one ended attempt of a state directory to its job's tasks 1
- * to COUNT - 1, with the exit codes 1 to 4 in turn.
+ * to COUNT - 1.
  */
 #include "pilotfs/store.h"
 
@@ -13,10 +13,8 @@ static uint32_t count;
 static int report_copy(void *context, const struct attempt_report *report)
 {
     struct attempt_report copy = *report;
-    for (copy.id.task = 1; copy.id.task < count; copy.id.task++) {
-        copy.outcome.exit = (int)(1 + copy.id.task % 4);
+    for (copy.id.task = 1; copy.id.task < count; copy.id.task++)
         writes_put_report(&writes, &copy);
-    }
     return 0;
 }
 

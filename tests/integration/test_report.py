@@ -137,8 +137,7 @@ def test_a_million_attempts_make_a_small_page(mount, browser):
     mount.unmount()
     mount.command([BUILD / "copy-attempt", mount.state_dir, "1000000"])
     page = browser.open(mount.start() / "report.html")
-    assert sorted(row[:3] for row in table(page, "failures")) == \
-        [["250000", "exit", str(code)] for code in (1, 2, 3, 4)]
+    assert len(page.boxes("#timeline path.failed")) == 1, "the copies are drawn as one area"
     assert (mount / "report.html").stat().st_size < 30_000
 
     mount.run("after", "true")

@@ -49,6 +49,23 @@ def test_a_row_tells_what_a_job_reserved_and_used(box):
     assert usage(box.restart()) == rows
 
 
+def test_the_use_of_gpus_is_sampled(new_mount):
+    mount = new_mount()
+    (mount.work / "nvidia-smi").write_text(
+        "#!/bin/sh\necho '0, GPU-aa11, 90'; echo '1, GPU-bb22, 10'; echo '2, GPU-cc33, [N/A]'\n")
+    (mount.work / "nvidia-smi").chmod(0o755)
+    mount.extra_env = {"PATH": f"{mount.work}:{mount.env['PATH']}",
+                       "CUDA_VISIBLE_DEVICES": "GPU-bb,0,2"}
+    mount.start("--no-local").add_site("box", cpus_per_node=3, gpus_per_node=3)
+    jobs = [mount.submit(name, "echo $CUDA_VISIBLE_DEVICES; sleep 4", gpus=1) for name in "abc"]
+    by_gpu = {job.done().stdout.strip(): job for job in jobs}
+    rows = {gpu: usage(mount)[job.name] for gpu, job in by_gpu.items()}
+    assert [seconds(rows[gpu], "gpu_hours_used") / seconds(rows[gpu], "gpu_hours_reserved")
+            for gpu in ("0", "GPU-bb")] == pytest.approx([0.9, 0.1], abs=0.01)
+    assert rows["2"]["gpu_hours_used"] == ""
+    assert [gpu for gpu, job in by_gpu.items() if "% of the GPU time" in job.why] == ["GPU-bb"]
+
+
 def test_a_job_that_failed_early_is_not_called_greedy(box):
     job = box.submit("job", "false", cpus=16, memory="8G", site="box")
     assert job.wait() == "failed" and "reserves" not in job.why

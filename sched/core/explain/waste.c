@@ -36,12 +36,22 @@ static void explain_spare_memory(const struct job *job, struct buf *out)
         size_word(roundup(needed * 3 / 2, ADVISED_STEP_BYTES)).text);
 }
 
+static void explain_spare_gpus(const struct job *job, struct buf *out)
+{
+    double load = job_reserved(job).gpu_load;
+    if (load >= 0 && load * FAR_MORE <= 1)
+        say(out,
+            "it has used %.0f%% of the GPU time that it reserves; `gpus` may be a share, such as "
+            "1/4",
+            100 * load);
+}
+
 /* Attempts that failed may not have got as far as their real work. */
 void explain_waste(const struct job *job, struct buf *out)
 {
-    if (!job->entry.shape || !tasks_count(job, STATE_DONE) ||
-        tasks_count(job, STATE_DONE) <= tasks_count_accepted(job))
+    if (!job->entry.shape || tasks_count(job, STATE_DONE) <= tasks_count_accepted(job))
         return;
     explain_spare_cpus(job, out);
     explain_spare_memory(job, out);
+    explain_spare_gpus(job, out);
 }

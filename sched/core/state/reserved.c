@@ -1,11 +1,17 @@
 /* What a job's attempts have reserved. What most jobs never need of that is in their extras. */
 #include "sched/core/state/state.h"
 
-static double attempt_gpus(const struct attempt *attempt)
+static void gpus_tally(struct extras_fields *tally, const struct attempt *attempt,
+                       const struct attempt_report *report)
 {
-    const struct needs *needs = &attempt->shape->needs;
-    return needs->gpu_parts ? (double)needs->gpu_parts / GPU_PARTS
-                            : __builtin_popcountll(attempt->gpus);
+    int parts = attempt->shape->needs.gpu_parts;
+    double gpus = parts ? (double)parts / GPU_PARTS : __builtin_popcountll(attempt->gpus);
+    int64_t ms = (int64_t)(gpus * (double)(report->ended_ms - report->started_ms));
+    tally->reserved_gpu_ms += ms * report->nodes;
+    if (report->outcome.is_gpu_sampled) {
+        tally->sampled_gpu_ms += ms;
+        tally->busy_gpu_ms += report->outcome.gpu_ms;
+    }
 }
 
 void job_tally_attempt(struct core *core, const struct attempt *attempt,
@@ -19,8 +25,7 @@ void job_tally_attempt(struct core *core, const struct attempt *attempt,
     if (report->nodes > 1 || (outcome->reason == REASON_LOST && !outcome->usage.cpu_ms))
         edit_extras(core, job)->unmeasured_cpu_ms += node_ms * report->cpus;
     if (attempt->gpus)
-        edit_extras(core, job)->reserved_gpu_ms +=
-            (int64_t)((double)node_ms * attempt_gpus(attempt));
+        gpus_tally(edit_extras(core, job), attempt, report);
     int64_t memory_bytes = attempt->shape->needs.size.memory_bytes;
     if (memory_bytes > job_reserved(job).memory_bytes)
         edit_extras(core, job)->most_memory_bytes = memory_bytes;
@@ -37,6 +42,9 @@ struct reserved job_reserved(const struct job *job)
         .cpu_ms = job->reserved_cpu_ms,
         .measured_cpu_ms = job->reserved_cpu_ms - extras->unmeasured_cpu_ms,
         .gpu_ms = extras->reserved_gpu_ms,
+        .gpu_load = extras->sampled_gpu_ms
+                        ? (double)extras->busy_gpu_ms / (double)extras->sampled_gpu_ms
+                        : -1,
         .memory_bytes = MAX(extras->most_memory_bytes, shape ? shape->needs.size.memory_bytes : 0),
     };
 }

@@ -246,8 +246,9 @@ struct extras {
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
         int64_t unmeasured_cpu_ms, reserved_gpu_ms, most_memory_bytes; /* see reserved.c */
-        bool has_failed_attempts;                                      /* only of an array */
-        bool has_closed_globs; /* it has started, so they take in no job after these: */
+        int64_t sampled_gpu_ms, busy_gpu_ms;
+        bool has_failed_attempts; /* only of an array */
+        bool has_closed_globs;    /* it has started, so they take in no job after these: */
         uint32_t last_taken_job;
         int64_t last_taken_ms; /* when the newest run that they know of was submitted */
     });
