@@ -15,7 +15,8 @@ CFLAGS ?= -O2 -g
 NEED := .dist/need-packages
 REMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 BUILD_PACKAGES := gcc libc6-dev pkg-config fuse3 libfuse3-dev libuv1-dev libinih-dev \
-	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev libprotobuf-c-dev protobuf-c-compiler
+	libsqlite3-dev libsodium-dev libjansson-dev libexpat1-dev libxxhash-dev uthash-dev libbsd-dev libprotobuf-c-dev protobuf-c-compiler \
+	libcsv-dev
 
 # As pkg-config names them, each with its oldest release.
 LEAST := fuse3:3.3 libuv:1.41 inih sqlite3:3.26 libsodium:1.0.16 jansson:2.11 expat \
@@ -25,7 +26,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
 	-DPILOTFS_VERSION='"$(VERSION)"' -Iinclude -I. -I$(GENERATED) -pthread $(WARNINGS) $(LIBRARY_FLAGS)
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
-MOUNT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm -pthread
+MOUNT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lcsv -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

@@ -3,10 +3,10 @@ DIST_NAME := pilotfs-$(VERSION)-linux-$(shell uname -m)
 DIST_TREE := $(BUILD)/dist/$(DIST_NAME)
 DEB_TREE := $(BUILD)/deb/debian/pilotfs
 STATIC_LICENCES := libc6 libfuse3-3 libuv1 libinih1 libsqlite3-0 libsodium23 libjansson4 libexpat1 \
-	libprotobuf-c1 libxxhash0
+	libprotobuf-c1 libxxhash0 libcsv3
 
 $(BUILD)/static/pilotfs: $(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)
-	$(call link-static,$(LIBRARIES),-s)
+	$(call link-static,$(LIBRARIES) libcsv,-s)
 
 $(BUILD)/static/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
 	$(call link-static,$(WORKER_LIBRARIES),-s)

@@ -42,5 +42,5 @@ $(BUILD)/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
 
 # The pilotfs that tasks get, on nodes that may have none of its libraries.
 $(BUILD)/pilotfs-static: $(BUILD)/pilotfs $(call objects,$(STATIC_SOURCES))
-	$(if $(SHARED_LIBC)$(call lacking,$(LIBRARIES)),cp $< $@, \
-	    $(call link-static,$(LIBRARIES),-s,$(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)))
+	$(if $(SHARED_LIBC)$(call lacking,$(LIBRARIES) libcsv),cp $< $@, \
+	    $(call link-static,$(LIBRARIES) libcsv,-s,$(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)))

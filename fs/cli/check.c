@@ -32,7 +32,11 @@ static void job_print(const char *path, const struct job_spec *job)
         size.cpus = 0;
     }
     size.gpus -= job->needs.gpu_parts > 0;
-    size_print(size);
+    if (job->classes.values.count)
+        printf(", with %zu different need%s", job->classes.values.count,
+               plural((int64_t)job->classes.values.count));
+    else
+        size_print(size);
     if (job->needs.gpu_parts)
         printf(", %s of a GPU", gpu_share_word(job->needs.gpu_parts).text);
     if (job->needs.nodes > 1)

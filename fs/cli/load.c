@@ -57,7 +57,7 @@ static bool list_comes_later(const struct job_spec *job)
                                          : S_ISREG(facts.st_mode) && !facts.st_size);
 }
 
-static int items_count(struct job_spec *job, struct error *error)
+static int items_count(struct job_spec *job, const char *name, struct error *error)
 {
     if (list_comes_later(job)) {
         *VEC_PUSH(&job->notes) = xasprintf(
@@ -68,10 +68,10 @@ static int items_count(struct job_spec *job, struct error *error)
     struct bytes items;
     int rc = file_map(job->each_line, &items, error);
     if (rc == 0)
-        rc = job_spec_count_items(job, items, error);
+        rc = job_spec_count_items(job, name, items, error);
     file_unmap(items);
     if (rc < 0)
-        error_place(error, "each_line: ", job->each_line);
+        error_place(error, job->each_row ? "each_row: " : "each_line: ", job->each_line);
     error->line = job->each_line_at;
     return rc;
 }
@@ -119,7 +119,9 @@ static int text_load(const char *name, struct bytes text, const struct pairs *ch
     int rc = job_spec_parse(loaded->suffix, text, changes, &loaded->job, error);
     if (rc == 0)
         rc = paths_check(&loaded->job, error);
-    return rc == 0 && loaded->job.each_line ? items_count(&loaded->job, error) : rc;
+    if (rc == 0 && loaded->job.each_line)
+        return items_count(&loaded->job, loaded->job_name, error);
+    return rc ?: job_spec_classify(&loaded->job, loaded->job_name, (struct bytes){ 0 }, error);
 }
 
 static int load_end(const char *path, int rc, const struct error *error, struct loaded *loaded)

@@ -302,6 +302,7 @@ static const struct tree_node nodes[] = {
     { "exit", IN_WORK, TYPE_VIEW, .view = VIEW_EXIT },
     { "env", IN_WORK, TYPE_VIEW, .view = VIEW_ENV },
     { "tasks.tsv", IN_WORK, TYPE_VIEW, .view = VIEW_TASKS_TSV },
+    { "results.tsv", IN_WORK, TYPE_VIEW, .view = VIEW_RESULTS_TSV },
     { "log", IN(WORKER) | IN(BLOCK), TYPE_VIEW, .view = VIEW_LOG },
     { "script", IN(BLOCK), TYPE_VIEW, .view = VIEW_SCRIPT },
     { "plan", IN(SITE), TYPE_VIEW, .view = VIEW_PLAN },

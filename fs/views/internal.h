@@ -177,7 +177,8 @@ typedef void take_fn(const struct view_context *ctx, struct snapshot *snapshot);
 
 show_fn dashboard_show;
 facts_fn root_facts, worker_facts, block_facts, site_facts;
-take_fn job_take, output_take, job_source_take, task_table_take, report_take, usage_take;
+take_fn job_take, output_take, job_source_take, task_table_take, result_table_take, report_take,
+    usage_take;
 
 /* ---- What one view lends to another ---- */
 

@@ -171,6 +171,7 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
     int nodes = is_laid_out ? ctx->job.needs->nodes : MAX(spec->needs.nodes, 1);
     struct node_size size = needs_size_on(&spec->needs, nodes);
     fact_count(facts, "nodes", is_known ? nodes : UNKNOWN);
+    is_known &= is_task_view(ctx) || !(job_spec_varied_needs(spec) & ~(1U << VARIED_WALLTIME));
     if (spec->needs.is_whole_node)
         fact_text(facts, "cpus", "all");
     else
@@ -336,6 +337,8 @@ static int source_note(void *context, const struct source *source)
     history->has_spec =
         !source->problem && source_parse(source, &changes, &history->spec, &shown_by_the_core) == 0;
     pairs_free(&changes);
+    if (status == 0 && history->has_spec && task != ALL_TASKS)
+        status = source_fill_in_task(history->journal, source, task, &history->spec);
     if (history->has_spec) {
         history->cwd =
             source_directory(history->snapshot->views->service, source, history->spec.cwd);

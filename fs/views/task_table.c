@@ -1,15 +1,13 @@
 /*
- * tasks.tsv, which may have ten million rows. Taking it makes each page once, to learn its size;
- * reading makes it again. So only one page is held as text, and the loop and the store's commits
- * get a turn between any two pages.
+ * A table of tasks, which may have ten million rows. Taking it makes each page once, to learn its
+ * size; reading makes it again. So only one page is held as text, and the loop and the store's
+ * commits get a turn between any two pages.
  */
-#include "fs/views/internal.h"
+#include "fs/views/task_table.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#define HEADER "index\tstate\texit\treason\tattempts\tseconds\thost\titem\n"
 #define PAGE_TASKS 2048
 #define PAGE_BYTES MIB
 #define PAGE_FULL 1
@@ -33,8 +31,9 @@ struct running_task {
 struct task_page {
     uint64_t run;
     uint32_t first, count;
-    uint64_t offset; /* in the file */
-    size_t size;
+    uint32_t used;   /* long rows can cut it short; 0 until it has been made once */
+    uint64_t offset; /* from the end of the header */
+    size_t size, rows, cells;
     VEC(struct task_group) groups;
     struct indexes ranges; /* of the tasks that have a row */
     VEC(struct running_task) running;
@@ -91,30 +90,45 @@ static struct task_page page_freeze(const struct view_context *ctx, uint32_t fir
 
 /* ---- Making its rows, on the store's thread ---- */
 
-struct task_row {
-    struct task_info task;
-    int exit;
-    bool has_attempt;
-    int64_t elapsed_ms;
-    size_t host_at, host_len; /* in the table's hosts */
+struct task_table {
+    const struct table_format *format;
+    void *own; /* the format's */
+    VEC(struct task_page) pages;
+    uint32_t next_task, end_task;
+    struct buf header;
+    size_t held_page;
+    struct buf held_text;
+};
+
+/* One page on its way through the store's thread. */
+struct rendering {
+    struct snapshot *snapshot;
+    struct range_read *reading; /* NULL while the page is made for the first time */
+    size_t position;
+    struct task_page page;
+    struct buf text;
 };
 
 struct page_rows {
-    const struct task_page *page;
+    struct rendering *rendering;
+    struct task_page *page;
+    const struct task_table *table;
     struct task_row items[PAGE_TASKS];
-    struct buf hosts;
-    uint32_t written;
-    struct buf *out;
+    size_t texts_at[PAGE_TASKS]; /* where each one's host and results are in texts */
+    struct buf texts;
+    uint32_t written, wanted;
 };
 
 static void row_set_attempt(struct page_rows *rows, struct task_row *row, int64_t elapsed_ms,
-                            const char *host)
+                            const char *host, const char *results)
 {
     row->has_attempt = true;
     row->elapsed_ms = MAX(elapsed_ms, 0);
-    row->host_at = rows->hosts.len;
-    table_add_cell(&rows->hosts, bytes_of(host ? host : ""), CELL_ESCAPED);
-    row->host_len = rows->hosts.len - row->host_at;
+    row->host = bytes_of(host ?: "");
+    row->results = bytes_of(results ?: "");
+    rows->texts_at[row - rows->items] = rows->texts.len;
+    buf_puts(&rows->texts, row->host.data);
+    buf_puts(&rows->texts, row->results.data);
 }
 
 static void rows_thaw(struct page_rows *rows)
@@ -129,7 +143,7 @@ static void rows_thaw(struct page_rows *rows)
             if (group->state != STATE_RUNNING)
                 continue;
             if (running->host)
-                row_set_attempt(rows, row, running->elapsed_ms, running->host);
+                row_set_attempt(rows, row, running->elapsed_ms, running->host, NULL);
             running++;
         }
     }
@@ -143,86 +157,90 @@ static void rows_thaw(struct page_rows *rows)
     }
 }
 
+/* A task that is to run again, or was cancelled before it could, may have other parameters now. */
+static bool report_has_results_of(const struct attempt_report *report, const struct task_info *task)
+{
+    if (task->state == STATE_CANCELLED)
+        return report->state == STATE_CANCELLED && report->outcome.reason == task->reason &&
+               task->reason == REASON_USER;
+    return state_is_ended(task->state) && task->state != STATE_INVALID;
+}
+
 /* Attempts that have ended since the page was frozen are passed over. */
 static int report_note(void *context, const struct attempt_report *report)
 {
     struct page_rows *rows = context;
-    struct task_row *row = &rows->items[report->id.task - rows->page->first];
-    if (report->id.number == row->task.attempts && row->task.state != STATE_RUNNING) {
-        row->exit = report->outcome.exit;
-        row_set_attempt(rows, row, report->outcome.elapsed_ms, report->host);
-    }
-    return 0;
+    uint32_t number = report->id.task - rows->page->first;
+    struct task_row *row = &rows->items[number];
+    if (report->id.number != row->task.attempts || row->task.state == STATE_RUNNING)
+        return 0;
+    bool has_results =
+        rows->table->format->wants_results && report_has_results_of(report, &row->task);
+    row->has_ended = true;
+    row->exit = report->outcome.exit;
+    row->usage = report->outcome.usage;
+    row_set_attempt(rows, row, report->outcome.elapsed_ms, report->host,
+                    has_results ? report->outcome.results : NULL);
+    if (rows->texts.len < PAGE_BYTES || rows->rendering->reading)
+        return 0;
+    rows->wanted = number + 1;
+    return PAGE_FULL;
 }
 
-static int row_write(void *context, uint32_t task, struct bytes item)
+static int row_write(void *context, uint32_t task, struct bytes line)
 {
     struct page_rows *rows = context;
-    const struct task_row *row = &rows->items[rows->written++];
-    struct buf *out = rows->out;
+    struct task_row *row = &rows->items[rows->written];
+    struct buf *out = &rows->rendering->text;
+    row->host.data = buf_text(&rows->texts) + rows->texts_at[rows->written++];
     if (row->task.state == NO_ROW)
         return 0;
-    const char *reason = reason_name(row->task.reason);
-    buf_printf(out, "%" PRId64 "\t%s\t", row->task.index, state_name(row->task.state));
-    if (state_is_ended(row->task.state))
-        buf_printf(out, "%d", task_exit(row->task.state, row->exit));
-    buf_printf(out, "\t%s\t%" PRIu32 "\t", reason ? reason : "", row->task.attempts);
-    if (row->has_attempt)
-        buf_printf(out, "%" PRId64 ".%03d", row->elapsed_ms / SECOND_MS,
-                   (int)(row->elapsed_ms % SECOND_MS));
-    buf_puts(out, "\t");
-    buf_add(out, buf_text(&rows->hosts) + row->host_at, row->host_len);
-    buf_puts(out, "\t");
-    if (item.len && *item.data)
-        table_add_cell(out, item, CELL_ESCAPED);
-    buf_puts(out, "\n");
-    return out->len >= PAGE_BYTES ? PAGE_FULL : 0;
+    row->results.data = row->host.data + row->host.len;
+    row->position = task;
+    row->line = line.len && *line.data ? line : bytes_of("");
+    rows->page->cells += rows->table->format->row(rows->table->own, row, out);
+    rows->page->rows++;
+    return out->len >= PAGE_BYTES && !rows->rendering->reading ? PAGE_FULL : 0;
 }
 
-/* One page on its way through the store's thread. */
-struct rendering {
-    struct snapshot *snapshot;
-    struct range_read *reading;
-    size_t position;
-    struct task_page page;
-    struct buf text;
-    int rows; /* long items can cut a page short, always at the same row */
-};
+static int rows_write(struct page_rows *rows, struct journal *journal)
+{
+    const struct task_page *page = rows->page;
+    struct attempt_id first = { page->run, page->first, 0 };
+    struct attempt_id last = { page->run, page->first + rows->wanted - 1, UINT32_MAX };
+    int status = MIN(journal_reports(journal, first, last, report_note, rows), 0);
+    if (status == 0)
+        status = journal_lines(journal, page->run, page->first, page->first + rows->wanted,
+                               row_write, rows);
+    while (status == 0 && rows->written < rows->wanted)
+        status = row_write(rows, page->first + rows->written, bytes_of(""));
+    return MIN(status, 0);
+}
 
 static int page_render(void *context, struct journal *journal)
 {
     struct rendering *rendering = context;
-    const struct task_page *page = &rendering->page;
-    if (page->offset == 0)
-        buf_puts(&rendering->text, HEADER);
-    if (!page->count)
-        return 0;
+    struct task_page *page = &rendering->page;
+    const struct task_table *table = rendering->snapshot->own;
+    bool is_first = !rendering->position && !rendering->reading;
+    int status =
+        is_first && table->format->begin ? table->format->begin(table->own, journal, page->run) : 0;
+    if (status || !page->count)
+        return status;
     struct page_rows *rows = xcalloc(1, sizeof *rows);
+    rows->rendering = rendering;
     rows->page = page;
-    rows->out = &rendering->text;
+    rows->table = table;
+    rows->wanted = page->used ?: page->count;
     rows_thaw(rows);
-    uint32_t end = page->first + page->count;
-    struct attempt_id first = { page->run, page->first, 0 };
-    struct attempt_id last = { page->run, end - 1, UINT32_MAX };
-    int status = journal_reports(journal, first, last, report_note, rows);
-    if (status == 0)
-        status = journal_items(journal, page->run, page->first, end, row_write, rows);
-    while (status == 0 && rows->written < page->count)
-        status = row_write(rows, page->first + rows->written, bytes_of(""));
-    rendering->rows = status < 0 ? 0 : (int)rows->written;
-    buf_free(&rows->hosts);
+    status = rows_write(rows, journal);
+    page->used = status ? 0 : rows->written;
+    buf_free(&rows->texts);
     free(rows);
-    return MIN(status, 0);
+    return status;
 }
 
 /* ---- The table of pages ---- */
-
-struct task_table {
-    VEC(struct task_page) pages;
-    uint32_t next_task, end_task;
-    size_t held_page;
-    struct buf held_text;
-};
 
 static void table_free(void *own)
 {
@@ -234,7 +252,10 @@ static void table_free(void *own)
         free(page->ranges.items);
         free(page->groups.items);
     }
+    if (table->format->free)
+        table->format->free(table->own);
     free(table->pages.items);
+    buf_free(&table->header);
     buf_free(&table->held_text);
     free(table);
 }
@@ -294,8 +315,11 @@ static void page_reread(void *context, int status, const struct error *error)
 static void table_read(struct range_read *reading)
 {
     struct task_table *table = reading->snapshot->own;
+    if (!reading->data.len && reading->offset < table->header.len)
+        buf_add(&reading->data, table->header.data + reading->offset,
+                MIN(table->header.len - reading->offset, reading->len));
     while (reading->data.len < reading->len) {
-        uint64_t offset = reading->offset + reading->data.len;
+        uint64_t offset = reading->offset + reading->data.len - table->header.len;
         const struct task_page *page = bsearch(&offset, table->pages.items, table->pages.count,
                                                sizeof *page, page_compare_offset);
         size_t position = page - table->pages.items, skip = offset - page->offset;
@@ -313,19 +337,36 @@ static void table_read(struct range_read *reading)
 
 static void table_grow(const struct view_context *ctx, struct snapshot *snapshot);
 
+/* Only now are all columns known, and so the size of each page. */
+static void table_finish(struct snapshot *snapshot, int status)
+{
+    struct task_table *table = snapshot->own;
+    size_t columns = table->format->header(table->own, &table->header);
+    snapshot->size = table->header.len;
+    VEC_FOREACH(page, &table->pages) {
+        page->offset = snapshot->size - table->header.len;
+        page->size += page->rows * columns - page->cells;
+        snapshot->size += page->size;
+    }
+    if (table->held_text.len != table->pages.items[table->held_page].size)
+        table->held_page = SIZE_MAX;
+    snapshot_finish(snapshot, status);
+}
+
 static void page_measured(void *context, int status, const struct error *error)
 {
     struct rendering *rendering = context;
     struct snapshot *snapshot = rendering->snapshot;
     struct task_table *table = snapshot->own;
-    table->pages.items[rendering->position].size = rendering->text.len;
-    snapshot->size += rendering->text.len;
-    bool is_last = !rendering->rows || table->next_task + rendering->rows >= table->end_task;
-    table->next_task += rendering->rows;
+    struct task_page *page = &table->pages.items[rendering->position];
+    *page = rendering->page;
+    page->size = rendering->text.len;
+    table->next_task += page->used;
+    bool is_last = !page->used || table->next_task >= table->end_task;
     rendering_end(rendering, status == 0);
     struct view_context ctx;
     if (is_last)
-        snapshot_finish(snapshot, status);
+        table_finish(snapshot, status);
     else if (view_context_find(snapshot->views, snapshot->subject, &ctx))
         table_grow(&ctx, snapshot);
     else
@@ -337,14 +378,16 @@ static void table_grow(const struct view_context *ctx, struct snapshot *snapshot
     struct task_table *table = snapshot->own;
     struct task_page *page = VEC_PUSH(&table->pages);
     *page = page_freeze(ctx, table->next_task, table->end_task);
-    page->offset = snapshot->size;
     rendering_start(snapshot, NULL, table->pages.count - 1, page_measured);
 }
 
-void task_table_take(const struct view_context *ctx, struct snapshot *snapshot)
+void table_take(const struct view_context *ctx, struct snapshot *snapshot,
+                const struct table_format *format, void *own)
 {
     static const struct snapshot_ops ops = { .read = table_read, .free = table_free };
     struct task_table *table = xcalloc(1, sizeof *table);
+    table->format = format;
+    table->own = own;
     bool is_task = ctx->subject.kind == OBJECT_TASK;
     table->next_task = is_task ? ctx->subject.task : 0;
     table->end_task = is_task ? ctx->subject.task + 1 : ctx->job.task_count;

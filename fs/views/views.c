@@ -209,6 +209,7 @@ static const struct view_maker {
     { VIEW_EXIT, JOB_OR_TASK, .take = job_take, .is_steady = true },
     { VIEW_ENV, JOB_OR_TASK, .take = job_take, .is_steady = true },
     { VIEW_TASKS_TSV, JOB_OR_TASK, .take = task_table_take },
+    { VIEW_RESULTS_TSV, JOB_OR_TASK, .take = result_table_take },
     { VIEW_SOURCE, KIND(OBJECT_JOB), .take = job_source_take, .is_steady = true },
     { VIEW_SOURCE, SITE, .show = site_source_show, .is_steady = true },
     { VIEW_LOG, WORKER, .show = worker_log_show },
@@ -356,7 +357,8 @@ uint64_t view_stamp(struct views *views, struct subject subject, enum view view)
     uint64_t stamp = (uintptr_t)ctx.state;
     if (KIND(subject.kind) & JOB_OR_TASK) {
         stamp = stamp_mix(stamp, job_stamp(&ctx));
-        if (ctx.is_ended || view_is_live(view) || view == VIEW_TASKS_TSV)
+        if (ctx.is_ended || view_is_live(view) || view == VIEW_TASKS_TSV ||
+            view == VIEW_RESULTS_TSV)
             return stamp;
     }
     return stamp_mix(stamp, mount_stamp(&ctx));

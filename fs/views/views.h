@@ -32,6 +32,7 @@ enum view {
     VIEW_EXIT,        /* job, task */
     VIEW_ENV,         /* job, task */
     VIEW_TASKS_TSV,   /* job, task */
+    VIEW_RESULTS_TSV, /* job, task */
     VIEW_SOURCE,      /* job, site: the file as it was written */
     VIEW_LOG,         /* worker, block */
     VIEW_SCRIPT,      /* block */

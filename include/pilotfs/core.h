@@ -111,10 +111,13 @@ struct effect {
         struct {
             int64_t index;
             uint32_t slurm_id, slurm_array_id;
-            int64_t walltime_ms; /* 0: none. Less than the job's if it was trimmed to fit. */
-            int64_t begun_ms;    /* when the job was submitted, or all of it last started over */
-            uint64_t gpus;       /* bit i: the worker's i-th GPU; the same on every node */
-            const char *hosts;   /* for several nodes, their names, one a line; else NULL */
+            int64_t walltime_ms;   /* 0: none. Less than the job's if it was trimmed to fit. */
+            int64_t begun_ms;      /* when the job was submitted, or all of it last started over */
+            uint64_t gpus;         /* bit i: the worker's i-th GPU; the same on every node */
+            const char *hosts;     /* for several nodes, their names, one a line; else NULL */
+            struct node_size size; /* if its needs are not the job's; else zero */
+            bool is_whole_node;    /* likewise */
+            uint32_t failures;     /* of the attempts that have led to this one */
         } start;
         struct {
             int signal;
@@ -185,9 +188,9 @@ struct submission {
     const char *problem;         /* then "file:line: cause" */
     bool is_whole;               /* it came by a rename, so it needs no core_job_close */
     struct {
-        bool exists;      /* its tasks have items, which the driver can read */
+        bool exists;      /* its tasks have items or a grid, which the driver can read */
         bool may_be_cut;  /* see list_may_be_cut */
-        const char *path; /* of each_line, absolute; NULL for a command list */
+        const char *path; /* of each_line or each_row, absolute; else NULL */
         uint64_t digest;  /* of that file; 0 if it could not be read, or for a stored run */
         uint64_t file;    /* as in list_reading; 0 for a stored run */
     } list;
@@ -236,10 +239,12 @@ struct list_reading {
     const char *problem;  /* why it cannot be used; then only its times may be set */
     bool may_be_cut;
     uint64_t digest;
-    uint64_t file;         /* the same for every path that leads to it */
-    int64_t changed_ms;    /* when the file last changed */
-    int64_t precision_ms;  /* how much later that may have been */
-    struct list_edit edit; /* renumbered as list_info asked */
+    uint64_t file;               /* the same for every path that leads to it */
+    int64_t changed_ms;          /* when the file last changed */
+    int64_t precision_ms;        /* how much later that may have been */
+    struct list_edit edit;       /* renumbered as list_info asked */
+    struct task_classes classes; /* of the tasks that it leaves */
+    uint64_t creator; /* the run whose `creates` names the file, if only one does; else 0 */
 };
 
 /* Returns whether the edit was made. Then store its text, in the same commit. */
@@ -249,10 +254,10 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
 void core_lists_update(struct core *core, int64_t now_ms, const struct list_reading *readings,
                        size_t count);
 
-/* The result of lists_pair: the map, which is taken over, or else the mismatch. False if it is too
- * late. */
+/* The result of lists_pair: the pairs, which are taken over, or else the mismatch. False if it is
+ * too late. */
 bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t ticket,
-                     struct task_map map, const char *mismatch);
+                     struct task_pairs pairs, const char *mismatch);
 
 /* ---- Sites ---- */
 

@@ -31,8 +31,9 @@ enum reason {
     REASON_USER,
     REASON_ACCEPTED, /* done, because the user took a stale or failed result as it is */
     REASON_OUTBOX,   /* its command succeeded, but what it left to be submitted is refused */
+    REASON_OUTPUT,   /* a path of `creates` is missing or old, or its results are too large */
 };
-#define REASON_COUNT (REASON_OUTBOX + 1)
+#define REASON_COUNT (REASON_OUTPUT + 1)
 
 enum worker_state {
     WORKER_IDLE,
@@ -151,6 +152,8 @@ struct outcome {
     bool is_output_cut; /* it printed more than max_output */
     bool is_gpu_sampled;
     int64_t gpu_ms; /* for which its GPUs were busy, as far as samples show */
+    const char *results; /* as results_tidy gives them, or NULL */
+    uint64_t created;    /* bit i: it changed path i of `creates` */
 };
 
 /* An attempt that has ended. A run's history is one of these for each. */

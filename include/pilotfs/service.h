@@ -214,6 +214,10 @@ int job_paths_check(const struct job_spec *spec, const char *writer_cwd, const c
 int source_parse(const struct source *source, const struct pairs *task_changes,
                  struct job_spec *spec, struct error *error);
 
+/* On the store's thread: gives spec the needs of one task, and its parameters as more of [env]. */
+int source_fill_in_task(struct journal *journal, const struct source *source, uint32_t position,
+                        struct job_spec *spec);
+
 /*
  * A log only grows, but for rare moments when its older half is dropped: dropped_bytes says how
  * much has gone in all. text is valid until the loop goes on.

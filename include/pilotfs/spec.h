@@ -14,6 +14,7 @@
 #define MAX_COMMAND_BYTES (128 * KIB)
 #define MAX_TASKS 10000000
 #define MAX_RETRIES 10000
+#define MAX_CREATES 64         /* they are the bits of one word */
 #define MAX_NAMED_RESOURCES 16 /* that one queue of a site offers */
 
 /* ---- File names ---- */
@@ -169,29 +170,72 @@ char *sbatch_file_glob(const char *pattern); /* matches every name that it can g
 /* Fills in %j, %A, %a, %x, %u, %N and the rest as Slurm does. The caller frees the result. */
 char *sbatch_file_name(const char *pattern, const struct sbatch_facts *facts);
 
-enum placeholder {
-    PLACEHOLDER_NONE,
-    PLACEHOLDER_JOB,
-    PLACEHOLDER_INDEX,
-    PLACEHOLDER_ITEM,
-    PLACEHOLDER_UNKNOWN,
-};
-
+/* What the placeholders of one task stand for. */
 struct path_facts {
     const char *job;
     int64_t index;
-    const char *item; /* NULL unless the job has each_line */
+    const char *item;       /* NULL unless the job has each_line or each_row */
+    struct bytes variables; /* its columns and grid values: NAME=value, each ended by a NUL */
 };
 
-bool path_has(const char *path, enum placeholder kind); /* path may be NULL */
+bool path_has(const char *path, const char *name); /* as a placeholder; path may be NULL */
+bool path_is_fixed(const char *path);              /* it has no placeholder but {job} */
+int path_climbs(const char *path); /* how many `..` it has, and one more if it is absolute */
+
+enum path_kind {
+    PATH_FILE,
+    PATH_GLOB,
+    PATH_STAGED_GLOB, /* which must stay within cwd */
+};
 
 /*
- * Fills in the placeholders, and the caller frees the result. NULL if the item leads out of the
- * folder where it stands, which it may only as the whole of a path that is no glob. Without error,
- * that is not checked.
+ * Fills in the placeholders, and the caller frees the result. NULL if a value leads out of the
+ * folder where it stands, which it may only as the whole of a path that is not staged. Without
+ * error, that is not checked.
  */
-char *path_fill_in(const char *path, bool is_glob, const struct path_facts *facts,
+char *path_fill_in(const char *path, enum path_kind kind, const struct path_facts *facts,
                    struct error *error);
+void glob_add_text(struct buf *glob, const char *text); /* so that it matches only itself */
+
+/* A job has a task for each combination of values, the last axis changing fastest. */
+struct grid_axis {
+    char *name;
+    struct strings values;
+    uint32_t stride; /* tasks from one value to the next */
+};
+
+struct grid {
+    struct grid_axis *items;
+    size_t count, cap;
+};
+
+uint32_t grid_size(const struct grid *grid); /* the tasks of each line; 1 without a grid */
+
+/* The needs that may be a placeholder. A set of them has the bit 1 << need for each. */
+enum varied_need {
+    VARIED_CPUS,
+    VARIED_MEMORY,
+    VARIED_GPUS,
+    VARIED_WALLTIME,
+    VARIED_COUNT
+};
+
+struct need_values {
+    char *texts[VARIED_COUNT]; /* NULL where the need is no placeholder; "" is its default */
+};
+
+#define NO_CLASS UINT32_MAX
+
+/* Which values each task's needs have. Tasks with the same are a class. Zero has no class. */
+struct task_classes {
+    VEC(struct need_values) values; /* of each class */
+    VEC(uint32_t) of_line;          /* its first class, to which the axes add; or NO_CLASS */
+    uint32_t width;                 /* tasks for each of those */
+    struct class_axis {
+        uint32_t stride, size;
+    } axes[VARIED_COUNT];
+    size_t axis_count;
+};
 
 /* The numbers are sent: only append. */
 enum signal_scope {
@@ -243,7 +287,7 @@ struct job_spec {
     struct needs needs;
     struct policy policy;
     bool hold;
-    bool is_array;          /* array, each_line or a command list, even of one task */
+    bool is_array;          /* array, a list or a grid, even of one task */
     struct indexes indexes; /* for each_line, filled in by job_spec_count_items */
     struct strings after, after_any, after_each;
     struct start_rule start;
@@ -251,13 +295,19 @@ struct job_spec {
     char *command; /* NULL for a script, which is the file's text, and for a command list */
     char *shell;   /* NULL: bash. Otherwise words, such as "bash -eo pipefail": see words_split. */
     struct strings args;
-    char *each_line;
+    char *each_line; /* the file of its list, also where each_row names it */
+    char *each_row;
+    struct pairs grid_lines; /* as they were written */
+    struct grid grid;
+    char *varied[VARIED_COUNT];  /* the name in a need's placeholder; the need has its default */
+    struct task_classes classes; /* for those; empty until job_spec_classify */
+    struct strings reads;        /* with each_row: the variables and placeholders that it uses */
     int each_line_at; /* the line of that key, or 0 if it was set from outside the text */
     char *cwd, *stdin_path, *stdout_path, *stderr_path;
     bool inherit_env;
     struct strings inherit_only; /* without inherit_env, the writer's variables that still pass */
     struct pairs env;
-    struct strings stage_in, stage_out;
+    struct strings stage_in, stage_out, creates;
     struct process_spec process;
     bool pin;
     int64_t max_output_bytes;
@@ -278,9 +328,6 @@ void job_spec_free(struct job_spec *spec);
 int job_spec_parse_stored(enum suffix suffix, struct bytes text, const struct pairs *changes,
                           struct job_spec *spec, struct error *error);
 
-/* Whether one of the paths that its tasks write their output to depends on their item. */
-bool job_spec_names_output_by_item(const struct job_spec *spec);
-
 /* Appends a script as it is run: with no byte-order mark, and with LF if it was saved with CRLF. */
 void script_tidy(struct bytes script, struct buf *out);
 
@@ -296,11 +343,29 @@ const char *job_key_name(const char *key);
 /* Refuses a key that `set` cannot change, such as array. */
 int job_key_check_settable(const char *key, struct error *error);
 
-/* Checks the text of the each_line file, and gives spec a task for each of its items. */
-int job_spec_count_items(struct job_spec *spec, struct bytes text, struct error *error);
+const char *job_spec_list_key(const struct job_spec *spec); /* "each_line" or "each_row" */
 
-/* Gives spec the tasks 1 to count, for a list whose items were counted before. */
+/*
+ * Checks the file of a job's list, and counts its lines. A table's rows are added to rows, a line
+ * each, and the job keeps those in place of the file. It fails with -ENODATA if there are none.
+ */
+int list_from_file(const struct job_spec *spec, struct bytes file, struct buf *rows,
+                   uint32_t *count, struct error *error);
+
+/* Gives spec the tasks from 1 on: a grid of them for each of count lines. */
 void job_spec_set_item_count(struct job_spec *spec, uint32_t count);
+
+/* Fills in spec->classes. list is what the job keeps, and empty if it has none. */
+int job_spec_classify(struct job_spec *spec, const char *job, struct bytes list,
+                      struct error *error);
+
+/* All three in turn, for a spec that is not to be stored. */
+int job_spec_count_items(struct job_spec *spec, const char *job, struct bytes file,
+                         struct error *error);
+
+/* Refuses a placeholder that stands for none of these variables, nor for anything else. */
+int job_spec_check_placeholders(const struct job_spec *spec, struct bytes variables,
+                                struct error *error);
 
 /* Walks the items of a command list or of an each_line file. Start with the first two set. */
 struct item_reader {
@@ -312,6 +377,50 @@ struct item_reader {
 bool item_reader_next(struct item_reader *reader, struct bytes *item);
 
 bool job_spec_has_dependencies(const struct job_spec *spec);
+bool job_spec_depends_on(const struct job_spec *spec, const char *name);
+
+/* ---- The parameters of one task ---- */
+
+/* The item of a kept line: the line itself, or a row's first cell, which is put in room. */
+struct bytes line_item(struct bytes line, struct buf *room);
+
+/* Appends as path_facts.variables has them. line may be empty. */
+void task_variables_add(struct buf *out, struct bytes line, const struct grid *grid, uint32_t task);
+bool variable_next(struct bytes *rest, struct bytes *name, const char **value);
+
+/* Facts with the memory that they point to. Zero is empty, and it may be set again and again. */
+struct task_facts {
+    struct path_facts facts;
+    struct buf item, variables;
+};
+
+void task_facts_set(struct task_facts *task, const struct job_spec *spec, const char *job,
+                    struct bytes line, uint32_t position);
+void task_facts_free(struct task_facts *task);
+
+unsigned job_spec_varied_needs(const struct job_spec *spec);
+bool job_spec_varies_key(const struct job_spec *spec, const char *key);
+
+/* Both change only numbers, and leave filled as it was if a value is not valid. */
+int needs_fill_in(struct needs *filled, unsigned varied, const struct need_values *values,
+                  struct error *error);
+int task_needs_fill_in(struct needs *filled, const struct job_spec *spec,
+                       const struct path_facts *facts, struct error *error);
+
+uint32_t task_classes_find(const struct task_classes *classes, uint32_t task); /* or NO_CLASS */
+struct task_classes task_classes_copy(const struct task_classes *classes);
+void task_classes_free(struct task_classes *classes);
+
+/* ---- Results ---- */
+
+#define MAX_RESULT_BYTES (64 * KIB)
+
+/*
+ * Takes the key=value lines of text into results, which has a line for each key, in the order in
+ * which they first came, with its last value. It fails for the first line that is not one.
+ */
+int results_tidy(struct bytes text, struct buf *results, struct error *error);
+bool result_next(struct bytes *rest, struct bytes *key, struct bytes *value); /* of tidy ones */
 
 /* ---- Lists: what becomes of a job's tasks when its list changes, and whom they follow ---- */
 
@@ -331,7 +440,8 @@ struct positions {
 };
 
 struct list_edit {
-    uint32_t size;                     /* tasks past the old size are new */
+    uint32_t size; /* tasks past the old size are new */
+    uint32_t lines;
     struct positions changed, dropped; /* a gap that gets an item is changed */
     bool is_reordered;                 /* some task N does not have line N */
     bool was_missing;                  /* the old list had only gaps */
@@ -339,14 +449,15 @@ struct list_edit {
 };
 
 /*
- * Compares the list that a job keeps with its file. With renumbers, task N gets line N. Otherwise a
- * line keeps its task, and so does a changed one whose first word stands once in both lists.
+ * Compares the list that a job keeps with its file, where each line has width tasks. With
+ * renumbers, the lines keep the file's order. Otherwise a line keeps its tasks, and so does a
+ * changed one whose first word, or a row's item, stands once in both lists.
  */
-int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct list_edit *edit,
-                   struct error *error);
+int list_edit_make(struct bytes kept, struct bytes file, uint32_t width, bool renumbers,
+                   struct list_edit *edit, struct error *error);
 void list_edit_free(struct list_edit *edit);
 
-/* count tasks from `from` on go with as many from `to` on. */
+/* count lines from `from` on go with as many from `to` on. */
 struct task_span {
     uint32_t from, to, count;
 };
@@ -356,14 +467,33 @@ struct task_map {
     size_t count, cap;
 };
 
-/*
- * For after_each: which of their tasks each of our own follows. It is left empty if the lists
- * share no item, and so pair by index. It fails if they can be paired in neither way.
- */
-int lists_pair(struct bytes own, struct bytes theirs, const char *their_name, struct task_map *map,
-               struct error *error);
-bool task_map_find(const struct task_map *map, uint32_t from, uint32_t *to);
-struct task_map task_map_invert(const struct task_map *map);
+/* An axis of our own grid, and the one of theirs with its name, if there is one. */
+struct axis_pair {
+    uint32_t stride, size, their_stride, their_size;
+    uint32_t *to_theirs, *to_own; /* from value to value; NULL if they have no such axis */
+};
+
+/* For after_each: which of their tasks each of our own follows. Without lines, it is by index. */
+struct task_pairs {
+    struct task_map lines, lines_back;
+    uint32_t width, their_width;
+    VEC(struct axis_pair) axes;
+};
+
+struct paired_list {
+    const char *job;
+    struct bytes text; /* empty if it has only a grid */
+    const struct grid *grid;
+};
+
+/* Jobs that share no item and no name of a grid pair by index. It fails if no way will do. */
+int lists_pair(const struct paired_list *own, const struct paired_list *theirs,
+               struct task_pairs *pairs, struct error *error);
+bool task_pairs_theirs(const struct task_pairs *pairs, uint32_t own, uint32_t *theirs);
+
+/* Of the tasks that follow one of theirs, the nth from 0. */
+bool task_pairs_own(const struct task_pairs *pairs, uint32_t theirs, uint32_t nth, uint32_t *own);
+void task_pairs_free(struct task_pairs *pairs);
 
 /* ---- Sites ---- */
 

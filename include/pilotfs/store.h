@@ -39,12 +39,13 @@ struct source {
     enum suffix suffix;
     struct file_facts file;
     int64_t submitted_ms;
-    uint32_t slurm_id;   /* 0 in a source of format 1 */
-    const char *problem; /* NULL if it is valid */
-    const char *cwd;     /* may be NULL */
-    bool is_whole;       /* it came by a rename, so no close is awaited */
-    uint32_t item_count; /* of a valid command list or each_line file; else 0 */
-    bool is_list_cut;    /* its list ends as one does whose generator was killed */
+    uint32_t slurm_id;       /* 0 in a source of format 1 */
+    const char *problem;     /* NULL if it is valid */
+    const char *cwd;         /* may be NULL */
+    bool is_whole;           /* it came by a rename, so no close is awaited */
+    uint32_t item_count;     /* of a valid command list or each_line file; else 0 */
+    uint32_t tasks_per_item; /* with a grid; else 0 */
+    bool is_list_cut;        /* its list ends as one does whose generator was killed */
     struct writer writer;
     const char *submitted_as; /* the name that `pilotfs submit` found taken; else NULL */
     struct attempt_id parent; /* the task that submitted it, or zero */
@@ -194,9 +195,14 @@ int journal_read_text(struct journal *journal, uint64_t run, uint64_t offset, si
 /* Sets in *changes those of the job (ALL_TASKS), or those that one task has of its own. */
 int journal_changes(struct journal *journal, uint64_t run, uint32_t task, struct pairs *changes);
 
-/* The commands or lines of tasks first to end - 1, as far as there are any. */
+/* The items of tasks first to end - 1, as far as there are any: see line_item. */
 int journal_items(struct journal *journal, uint64_t run, uint32_t first, uint32_t end,
                   item_fn *each, void *context);
+
+/* Likewise their whole lines; and all the lines of a run's list, each once. */
+int journal_lines(struct journal *journal, uint64_t run, uint32_t first, uint32_t end,
+                  item_fn *each, void *context);
+int journal_list(struct journal *journal, uint64_t run, struct buf *out);
 
 /* Ended attempts in the order of run, task and number, from first to last, both included. */
 int journal_reports(struct journal *journal, struct attempt_id first, struct attempt_id last,

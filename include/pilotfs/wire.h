@@ -41,7 +41,7 @@ struct launch {
     enum suffix suffix;
     struct bytes script;         /* the file's text, if it is a script */
     const struct job_spec *spec; /* only the keys of LaunchSpec in wire.proto cross the wire */
-    bool has_distinct_items;     /* known to, so a path with {item} is one task's alone */
+    bool has_own_output[2];      /* each task's parameters give it a file of its own */
 };
 
 /* The result owns all that it points to. NULL if packed is malformed. */
@@ -51,12 +51,14 @@ void launch_free(struct launch *launch);
 /* The paths of one task, with their placeholders filled in. */
 struct task_paths {
     char *cwd, *input, *outputs[2]; /* all but cwd may be NULL */
-    struct strings stage_in, stage_out;
+    struct strings stage_in, stage_out, creates;
 };
 
-/* item is that of its START. Fails if the item leads out of a path; free the paths either way. */
-int task_paths_fill_in(struct task_paths *paths, const struct launch *launch, int64_t index,
-                       const char *item, struct error *error);
+struct start;
+
+/* Fails if a value leads out of a path; free the paths either way. */
+int task_paths_fill_in(struct task_paths *paths, const struct launch *launch,
+                       const struct start *start, struct error *error);
 void task_paths_free(struct task_paths *paths);
 
 /* Whether other tasks of the job may write to the file that stdout (0) or stderr (1) goes to. */
@@ -114,11 +116,16 @@ struct start {
     uint64_t launch;
     int64_t index;
     uint32_t slurm_id, slurm_array_id; /* the task's, and its job's */
-    const char *item;                  /* the line of a command list or of each_line; else NULL */
-    int64_t walltime_ms;               /* 0: none */
-    uint64_t gpus;                     /* bit i: the worker's i-th GPU */
-    const char *hosts;                 /* for several nodes, their names, one a line; else NULL */
-    struct bytes ticket;               /* made by the hub; empty unless there are files to stage */
+    const char *item;        /* the line of a command list or each_line, or a row's first cell */
+    struct bytes variables;  /* as in path_facts */
+    struct node_size size;   /* if its needs are not the launch's; else zero */
+    bool is_whole_node;      /* likewise */
+    uint64_t created;        /* by earlier attempts of this run of the task, as in an outcome */
+    int64_t unseen_since_ms; /* when the first of those began that gave no outcome; or 0 */
+    int64_t walltime_ms;     /* 0: none */
+    uint64_t gpus;           /* bit i: the worker's i-th GPU */
+    const char *hosts;       /* for several nodes, their names, one a line; else NULL */
+    struct bytes ticket;     /* made by the hub; empty unless there are files to stage */
 };
 
 struct output {

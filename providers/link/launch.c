@@ -46,14 +46,14 @@ static char *cwd_fill_in(const struct launch *launch, const struct path_facts *f
                          struct error *error)
 {
     const char *written = launch->spec->cwd, *pattern = cwd_pattern(launch);
-    if (written && path_has(written, PLACEHOLDER_ITEM)) {
-        /* Whether the item may lead out depends on what the user wrote. */
-        char *own = path_fill_in(written, false, facts, error);
+    if (!path_is_fixed(written)) {
+        /* Whether a value may lead out depends on what the user wrote. */
+        char *own = path_fill_in(written, PATH_FILE, facts, error);
         if (!own || *own == '/')
             return own;
         free(own);
     }
-    char *rest = path_fill_in(pattern, false, facts, NULL);
+    char *rest = path_fill_in(pattern, PATH_FILE, facts, NULL);
     char *whole = xasprintf("%.*s%s", (int)(pattern - launch->cwd), launch->cwd, rest);
     free(rest);
     return whole;
@@ -62,14 +62,14 @@ static char *cwd_fill_in(const struct launch *launch, const struct path_facts *f
 static bool file_fill_in(char **filled, const char *path, const struct path_facts *facts,
                          struct error *error)
 {
-    return !path || (*filled = path_fill_in(path, false, facts, error));
+    return !path || (*filled = path_fill_in(path, PATH_FILE, facts, error));
 }
 
-static bool globs_fill_in(struct strings *filled, const struct strings *globs,
+static bool globs_fill_in(struct strings *filled, const struct strings *globs, enum path_kind kind,
                           const struct path_facts *facts, struct error *error)
 {
     VEC_FOREACH(glob, globs) {
-        char *text = path_fill_in(*glob, true, facts, error);
+        char *text = path_fill_in(*glob, kind, facts, error);
         if (!text)
             return false;
         *VEC_PUSH(filled) = text;
@@ -77,17 +77,25 @@ static bool globs_fill_in(struct strings *filled, const struct strings *globs,
     return true;
 }
 
-int task_paths_fill_in(struct task_paths *paths, const struct launch *launch, int64_t index,
-                       const char *item, struct error *error)
+int task_paths_fill_in(struct task_paths *paths, const struct launch *launch,
+                       const struct start *start, struct error *error)
 {
     const struct job_spec *spec = launch->spec;
-    struct path_facts facts = { launch->job, index, launch->suffix == SUFFIX_CMDS ? NULL : item };
+    struct path_facts facts = { launch->job, start->index,
+                                launch->suffix == SUFFIX_CMDS ? NULL : start->item,
+                                start->variables };
     *paths = (struct task_paths){ .cwd = cwd_fill_in(launch, &facts, error) };
-    bool is_whole = paths->cwd && file_fill_in(&paths->input, spec->stdin_path, &facts, error) &&
-                    file_fill_in(&paths->outputs[0], spec->stdout_path, &facts, error) &&
-                    file_fill_in(&paths->outputs[1], spec->stderr_path, &facts, error) &&
-                    globs_fill_in(&paths->stage_in, &spec->stage_in, &facts, error) &&
-                    globs_fill_in(&paths->stage_out, &spec->stage_out, &facts, error);
+    bool is_whole =
+        paths->cwd && file_fill_in(&paths->input, spec->stdin_path, &facts, error) &&
+        file_fill_in(&paths->outputs[0], spec->stdout_path, &facts, error) &&
+        file_fill_in(&paths->outputs[1], spec->stderr_path, &facts, error) &&
+        globs_fill_in(&paths->stage_in, &spec->stage_in, PATH_STAGED_GLOB, &facts, error) &&
+        globs_fill_in(&paths->stage_out, &spec->stage_out, PATH_STAGED_GLOB, &facts, error) &&
+        globs_fill_in(&paths->creates, &spec->creates, PATH_GLOB, &facts, error);
+    /* What a task must leave would otherwise go with the folder that it ran in. */
+    VEC_FOREACH(glob, &paths->creates)
+        if (!path_climbs(*glob) && !strings_has(&paths->stage_out, *glob))
+            strings_add(&paths->stage_out, *glob);
     return is_whole ? 0 : -EINVAL;
 }
 
@@ -99,14 +107,14 @@ void task_paths_free(struct task_paths *paths)
     free(paths->outputs[1]);
     strings_free(&paths->stage_in);
     strings_free(&paths->stage_out);
+    strings_free(&paths->creates);
 }
 
-static bool path_is_per_task(const struct launch *launch, const char *path)
+static bool path_is_per_task(const char *path)
 {
     for (const char *up; (up = strstr(path, "/..")); path = up + 1)
         continue; /* it may lead out of the task's own folder */
-    return path_has(path, PLACEHOLDER_INDEX) ||
-           (launch->has_distinct_items && path_has(path, PLACEHOLDER_ITEM));
+    return path_has(path, "index");
 }
 
 bool launch_shares_output(const struct launch *launch, int stream)
@@ -115,11 +123,11 @@ bool launch_shares_output(const struct launch *launch, int stream)
     const char *key = stream ? spec->stderr_path : spec->stdout_path;
     const char *option = stream ? spec->sbatch.error : spec->sbatch.output;
     const char *path = key ? key : option;
-    if (!path || indexes_size(&spec->indexes) < 2)
+    if (!path || indexes_size(&spec->indexes) < 2 || launch->has_own_output[stream])
         return false;
-    if (key ? path_is_per_task(launch, key) : sbatch_file_is_per_task(option))
+    if (key ? path_is_per_task(key) : sbatch_file_is_per_task(option))
         return false;
-    return *path == '/' || strstr(path, "../") || !path_is_per_task(launch, cwd_pattern(launch));
+    return *path == '/' || strstr(path, "../") || !path_is_per_task(cwd_pattern(launch));
 }
 
 /* ---- Tickets ---- */
@@ -141,12 +149,13 @@ static void shared_outputs_list(struct strings *shared, const struct launch *lau
 void ticket_issue_for(const struct crypto_key *secret, const struct launch *launch,
                       struct attempt_id attempt, const struct start *start, struct buf *out)
 {
-    if (!launch->spec->stage_in.count && !launch->spec->stage_out.count)
+    if (!launch->spec->stage_in.count && !launch->spec->stage_out.count &&
+        !launch->spec->creates.count)
         return;
     struct task_paths paths;
     struct error error;
     /* The worker fills in the same paths, and fails a task whose item leads out of one. */
-    if (task_paths_fill_in(&paths, launch, start->index, start->item, &error) == 0) {
+    if (task_paths_fill_in(&paths, launch, start, &error) == 0) {
         struct ticket ticket = { .attempt = attempt,
                                  .job = (char *)launch->job,
                                  .index = start->index,

@@ -202,6 +202,7 @@ void draft_free(struct recipe_draft *draft)
     free(draft->recipe.argv.items);
     free(draft->recipe.env.items);
     free(draft->recipe.inputs.items);
+    free(draft->recipe.creates.items);
     strings_free(&draft->owned);
 }
 
@@ -218,6 +219,10 @@ static void files_prepare(struct recipe_draft *draft)
         recipe->output_paths[stream] = task->paths.outputs[stream];
         recipe->is_shared[stream] = launch_shares_output(launch, stream);
     }
+    VEC_FOREACH(pattern, &task->paths.creates)
+        *VEC_PUSH(&recipe->creates) = *pattern;
+    recipe->created = task->start.created;
+    recipe->unseen_since_ms = task->start.unseen_since_ms;
     if (!task->fresh_cwd)
         VEC_FOREACH(pattern, &task->paths.stage_in)
             *VEC_PUSH(&recipe->inputs) = *pattern;
@@ -249,6 +254,12 @@ static void identity_export(struct recipe_draft *draft)
     draft_export(draft, "PILOTFS_CPUS=%d", cpus);
     if (task->start.item && launch->suffix != SUFFIX_CMDS)
         draft_export(draft, "PILOTFS_ITEM=%s", task->start.item);
+    char *results = results_path(task);
+    draft_export(draft, "PILOTFS_RESULT=%s", results);
+    free(results);
+    struct bytes rest = task->start.variables, name;
+    for (const char *value; variable_next(&rest, &name, &value);)
+        env_put(&draft->recipe.env, name.data);
     /* A script that asks for several Slurm tasks divides its cpus among them. */
     if (!threads)
         threads = launch->spec->sbatch.ntasks || launch->spec->sbatch.ntasks_per_node ? 1 : cpus;

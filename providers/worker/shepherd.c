@@ -139,6 +139,7 @@ struct shepherd {
     struct shared_output outputs[OUTPUT_COUNT];
     struct buf orders;
     struct process_tree tree;
+    struct creations creations;
     bool has_task;
 };
 
@@ -243,6 +244,7 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
         abort(); /* the worker is this same program */
     shepherd->has_task = true;
     umask(recipe.umask);
+    creations_watch(&shepherd->creations, &recipe);
 
     int failure = recipe.makes_cwd ? disk_make_dirs(recipe.cwd, 0700) : 0;
     if (failure)
@@ -264,6 +266,7 @@ static void task_finish(struct shepherd *shepherd)
     if (poll(&shepherd->watches[WATCH_OUTPUT], OUTPUT_COUNT, 0) > 0)
         outputs_hand_over(shepherd);
     shared_outputs_close(shepherd);
+    creations_check(&shepherd->creations, &shepherd->tree.end);
     notice_send(&shepherd->tree.end, -1);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         fd_close(&shepherd->watches[WATCH_OUTPUT + stream].fd);

@@ -34,7 +34,10 @@ struct task_limit {
 /* Everything that it takes to run a task. */
 struct recipe {
     struct words argv, env;
-    struct words inputs;       /* paths or globs within cwd, each of which must match something */
+    struct words inputs;  /* paths or globs within cwd, each of which must match something */
+    struct words creates; /* likewise, once it has run; the next two are as in struct start */
+    uint64_t created;
+    int64_t unseen_since_ms;
     const char *search_path;   /* for argv[0] */
     const char *shell_command; /* if argv stands in for bash running this; else NULL */
     const char *cwd;
@@ -84,6 +87,19 @@ struct shepherd_notice {
 
 /* scratch is the worker's folder, which the shepherd removes once the worker has gone. */
 int shepherd_main(const char *scratch);
+
+/* ---- Within a shepherd: what its task must create ---- */
+
+struct creations {
+    struct expected_path *items;
+    size_t count, cap;
+    uint64_t created;
+    int64_t unseen_since_ms;
+};
+
+/* Before the task starts, and after it has ended. The second empties creations again. */
+void creations_watch(struct creations *creations, const struct recipe *recipe);
+void creations_check(struct creations *creations, struct shepherd_notice *end);
 
 /* ---- Within a shepherd: its task's processes ---- */
 

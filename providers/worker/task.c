@@ -44,6 +44,7 @@ static void task_free(struct worker_task *task)
     left_files_free(&task->left);
     HASH_DEL(task->worker->tasks, task);
     free((void *)task->outcome.detail);
+    free((void *)task->outcome.results);
     free(task);
 }
 
@@ -63,6 +64,7 @@ static void task_end(struct worker_task *task)
     task_paths_free(&task->paths);
     free((void *)task->start.item);
     free((void *)task->start.hosts);
+    free((void *)task->start.variables.data);
     free((void *)task->start.ticket.data);
     job_release(task->job);
     task->phase = TASK_ENDED;
@@ -167,13 +169,19 @@ int task_spool_files(const struct worker_task *task, struct spool *spool, struct
 
 /* ---- Starting ---- */
 
+static struct bytes bytes_copy(struct bytes bytes)
+{
+    struct buf copy = { 0 };
+    if (bytes.len)
+        buf_add(&copy, bytes.data, bytes.len);
+    return (struct bytes){ copy.data, copy.len };
+}
+
 static struct start start_copy(const struct start *start)
 {
     struct start copy = *start;
-    struct buf ticket = { 0 };
-    if (start->ticket.len)
-        buf_add(&ticket, start->ticket.data, start->ticket.len);
-    copy.ticket.data = ticket.data;
+    copy.ticket = bytes_copy(start->ticket);
+    copy.variables = bytes_copy(start->variables);
     copy.item = xstrdup(start->item);
     copy.hosts = xstrdup(start->hosts);
     return copy;
@@ -225,7 +233,7 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
         return;
     }
     struct error error;
-    if (task_paths_fill_in(&task->paths, task->job->launch, start->index, start->item, &error)) {
+    if (task_paths_fill_in(&task->paths, task->job->launch, start, &error)) {
         task_reject(task, error.text);
         return;
     }
@@ -239,8 +247,8 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
         return;
     }
     const struct job_spec *spec = task->job->launch->spec;
-    task->size = needs_size_on(&spec->needs, start_nodes(start));
-    if (spec->needs.is_whole_node)
+    task->size = start->size.cpus ? start->size : needs_size_on(&spec->needs, start_nodes(start));
+    if (start->size.cpus ? start->is_whole_node : spec->needs.is_whole_node)
         task->size.cpus = worker->site.size.cpus;
     output_allow(task, spec->max_output_bytes);
     if (task_is_staged(task, &spec->stage_in))
@@ -254,7 +262,7 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
 static void task_conclude(struct worker_task *task)
 {
     bool succeeded = task->outcome.reason == REASON_NONE && !task->is_dropped;
-    if (succeeded && task_is_staged(task, &task->job->launch->spec->stage_out))
+    if (succeeded && task_is_staged(task, &task->paths.stage_out))
         staging_begin(task, STAGE_OUT);
     else
         task_end(task);
@@ -426,6 +434,7 @@ void task_exited(struct worker_task *task, const struct shepherd_notice *end)
     task->slot = NULL;
     captures_finish(task);
     outcome_take(task, end);
+    results_take(task);
     task_close_outbox(task);
     enum reason reason = task->outcome.reason;
     bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;

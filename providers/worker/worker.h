@@ -278,6 +278,11 @@ void task_explain(struct worker_task *task, const char *format, ...) PRINTF_LIKE
 /* Adds the files that it has yet to stage out, if any. */
 int task_spool_files(const struct worker_task *task, struct spool *spool, struct error *error);
 
+/* ---- results.c ---- */
+
+char *results_path(const struct worker_task *task); /* the caller frees it */
+void results_take(struct worker_task *task);        /* into its outcome, however it has ended */
+
 /* ---- scratch.c ---- */
 
 int scratch_create(struct worker_process *worker, struct error *error);

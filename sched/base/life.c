@@ -19,7 +19,7 @@ const char *reason_name(enum reason reason)
         [REASON_START] = "start",     [REASON_STAGE] = "stage",
         [REASON_LOST] = "lost",       [REASON_DEPENDENCY] = "dependency",
         [REASON_USER] = "user",       [REASON_ACCEPTED] = "accepted",
-        [REASON_OUTBOX] = "outbox",
+        [REASON_OUTBOX] = "outbox",   [REASON_OUTPUT] = "output",
     };
     return names[reason];
 }

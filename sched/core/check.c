@@ -55,12 +55,22 @@ static uint64_t job_check_entries(struct job *job)
     if (most)
         allowed = most - MIN(most, tasks_count(job, STATE_RUNNING));
     uint64_t eligible = 0;
-    for (size_t i = 0; job->array && i < job->array->own_entries.count; i++) {
-        struct queue_entry *own = job->array->own_entries.items[i];
-        uint32_t is_queued = task_get(job, own->task).state == STATE_QUEUED;
-        eligible += entry_check(own, is_queued, allowed);
-        queued -= is_queued;
+    const struct classes *classes = job->array ? job->array->classes : NULL;
+    if (!classes)
+        return entry_check(&job->entry, queued, allowed);
+    uint32_t *counts = xcalloc(classes->made + 1, sizeof *counts);
+    for (uint32_t task = 0; (task = tasks_find(job, task, STATE_QUEUED)) != ALL_TASKS; task++) {
+        const struct task_class *class = class_of_task(job, task);
+        assert(!class || class->queued_from <= task);
+        counts[class ? class->number : classes->made]++;
     }
+    VEC_FOREACH(own, &job->array->own_entries) {
+        assert(class_of_entry(*own)->queued == counts[class_of_entry(*own)->number]);
+        eligible += entry_check(*own, class_of_entry(*own)->queued, allowed);
+    }
+    queued -= classes->queued;
+    assert(queued == counts[classes->made]);
+    free(counts);
     return eligible + entry_check(&job->entry, queued, allowed);
 }
 

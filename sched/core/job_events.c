@@ -1,5 +1,5 @@
 /* What users do to jobs: writing, changing, renaming and removing them, and their verbs. */
-#include "sched/core/plan/plan.h"
+#include "sched/core/needs.h"
 
 #include <errno.h>
 
@@ -41,7 +41,9 @@ static struct job *job_create(struct core *core, const struct submission *submis
         job->group = group_of(submission);
         job->program = program_of(submission);
         job->stored.is_held = spec->hold;
-        job->entry.shape = shape_of_spec(core, spec, 0);
+        job_set_shape(core, job, ALL_TASKS, shape_of_spec(core, spec, 0),
+                      job_spec_varied_needs(spec));
+        job_set_classes(core, job, &spec->classes);
         depend_attach(core, job, spec);
         list_attach(core, job, submission);
     } else {
@@ -91,16 +93,6 @@ void core_job_close(struct core *core, int64_t now_ms, uint64_t run, bool writer
     }
 }
 
-static struct queue_entry *job_own_entry(struct job *job, uint32_t task)
-{
-    struct queue_entry *entry = entry_of_task(job, task);
-    if (job->array && task != ALL_TASKS && entry == &job->entry) {
-        entry = *VEC_PUSH(&job->array->own_entries) = xmalloc(sizeof *entry);
-        *entry = (struct queue_entry){ .job = job, .task = task };
-    }
-    return entry;
-}
-
 void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
                      const struct job_spec *spec)
 {
@@ -113,7 +105,7 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
         log_job(core, job, task, "changed");
     else
         log_job(core, job, task, "changed priority=%d", shape->policy.priority);
-    entry_set_shape(core, job_own_entry(job, task), shape);
+    job_set_shape(core, job, task, shape, job_spec_varied_needs(spec));
     job_refresh(core, job);
 }
 

@@ -1,5 +1,5 @@
 /* The driver's answers about lists, and what a new list does to a job's tasks. */
-#include "sched/core/plan/plan.h"
+#include "sched/core/needs.h"
 
 /* A file server's clock may be a little ahead of ours. */
 #define CLOCK_SKEW_MS SECOND_MS
@@ -54,6 +54,7 @@ static void list_take(struct core *core, struct job *job, const struct list_read
     } else if (edit->dropped.count) {
         lineage_note_rerun(core, job, edit->dropped.items[0], 1); /* even if it had not ended */
     }
+    job_set_classes(core, job, &reading->classes);
     log_job(core, job, ALL_TASKS, "updated new=%" PRIu32 " changed=%zu dropped=%zu",
             edit->size - old_size, edit->changed.count, edit->dropped.count);
     pairings_outdate(core, job);
@@ -124,6 +125,19 @@ static bool list_has_rival_writer(struct core *core, const struct list *list,
     return has_rival;
 }
 
+static bool job_is_run(const struct job *job, void *run)
+{
+    return job->run == *(const uint64_t *)run && job->state == STATE_DONE;
+}
+
+/* Its worker has seen the file change, which no clock and no other reader can put in doubt. */
+static bool list_was_created_upstream(struct core *core, const struct job *job,
+                                      const struct list_reading *reading)
+{
+    uint64_t creator = reading->creator;
+    return creator && upstream_any(core, job, job_is_run, &creator);
+}
+
 static void list_refuse(struct core *core, struct job *job, const char *problem)
 {
     bool may_come = job_follows_unended(core, job, false);
@@ -140,10 +154,11 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
     struct list *list = job ? job_list(job) : NULL;
     if (!list || list->ticket != reading->ticket || !list->is_checking)
         return false;
+    bool is_created = list_was_created_upstream(core, job, reading);
     if (reading->problem) {
         if (list->state == LIST_PROVISIONAL)
             list_settle(core, job);
-        else if (!list->digest || list_changed_during_dependency(core, job, reading))
+        else if (!list->digest || is_created || list_changed_during_dependency(core, job, reading))
             list_refuse(core, job, reading->problem);
         else
             list_set_state(core, job, LIST_CHANGED);
@@ -151,22 +166,24 @@ bool core_list_check(struct core *core, int64_t now_ms, const struct list_readin
     }
     bool differs =
         list->digest ? list->digest != reading->digest : list_edit_changes(job, &reading->edit);
-    if (list->is_contested || (differs && list_has_rival_writer(core, list, reading))) {
+    if (!is_created &&
+        (list->is_contested || (differs && list_has_rival_writer(core, list, reading)))) {
         list_set_state(core, job, LIST_CONTESTED);
         return false;
     }
-    if (differs && !reading->edit.was_missing &&
+    if (differs && !is_created && !reading->edit.was_missing &&
         !list_changed_during_dependency(core, job, reading)) {
         list_set_state(core, job, LIST_CHANGED);
         return false;
     }
     if (differs)
         list_take(core, job, reading);
-    if (reading->may_be_cut)
+    bool may_be_cut = reading->may_be_cut && !is_created;
+    if (may_be_cut)
         list_set_state(core, job, LIST_CUT);
     else
         list_settle(core, job);
-    if (!reading->may_be_cut && job_follows_unended(core, job, true))
+    if (!may_be_cut && job_follows_unended(core, job, true))
         list_set_state(core, job, LIST_PROVISIONAL);
     lineage_spread(core, 0);
     return differs;
@@ -195,7 +212,7 @@ static bool list_is_out_of_step(const struct job *job, const struct job *other)
 }
 
 bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t ticket,
-                     struct task_map map, const char *mismatch)
+                     struct task_pairs pairs, const char *mismatch)
 {
     core_begin_event(core, now_ms);
     lineage_spread(core, 0);
@@ -205,14 +222,16 @@ bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t t
         if (!pairing || pairing->ticket != ticket)
             continue;
         const struct job *target = edge_target(core, &job->extras->edges[i]);
-        if (!mismatch && !map.count &&
+        if (!mismatch && !pairs.lines.count &&
             (list_is_out_of_step(job, target) || list_is_out_of_step(target, job)))
             mismatch =
                 "after_each: the lists share no item, so they pair by index, but `update` has "
                 "left the indexes of one out of step with its lines; write both jobs again";
-        if (!mismatch) { /* otherwise the old pairs still tell where results came from */
+        if (mismatch) { /* the old pairs still tell where results came from */
+            task_pairs_free(&pairs);
+        } else {
             pairing_clear(pairing);
-            *pairing = (struct pairing){ map, task_map_invert(&map), .is_made = true };
+            *pairing = (struct pairing){ pairs, .is_made = true };
         }
         string_replace(&pairing->mismatch, mismatch);
         pairing->is_current = true;
@@ -221,7 +240,7 @@ bool core_lists_pair(struct core *core, int64_t now_ms, uint64_t run, uint64_t t
         depend_review_later(core, job, ALL_TASKS);
         return true;
     }
-    free(map.items);
+    task_pairs_free(&pairs);
     return false;
 }
 

@@ -173,7 +173,9 @@ static int change_take_source(void *context, const struct source *source)
             return change->status;
         edit->has_spec = true;
         labels_encode(change->request.service, source, &edit->spec, &edit->labels);
-        if (is_path)
+        change->status = source_check_placeholders(change->journal, source, &edit->spec,
+                                                   change->key, &change->error);
+        if (is_path && !change->status)
             change->status = job_paths_check(&edit->spec, source->cwd,
                                              change->request.service->mount_path, &change->error);
         if (change->status)

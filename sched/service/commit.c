@@ -17,7 +17,8 @@
 struct pending_effect {
     struct effect effect;
     struct cached_launch *launch;
-    char *hosts, *item;
+    char *hosts;
+    struct task_inputs inputs;
 };
 
 struct commit {
@@ -184,7 +185,8 @@ static void start_send(struct service *service, const struct pending_effect *pen
     const struct effect *effect = &pending->effect;
     struct launch launch = { 0 };
     struct error error;
-    if (pending->launch && launch_get(service, pending->launch, pending->item, &launch, &error)) {
+    if (pending->launch &&
+        launch_get(service, pending->launch, &pending->inputs, &launch, &error)) {
         struct outcome outcome = { REASON_START, EXIT_CANNOT_RUN, .detail = error.text };
         core_attempt_end(service_edit_core(service), service_now_ms(service), effect->worker,
                          effect->attempt, &outcome);
@@ -196,7 +198,12 @@ static void start_send(struct service *service, const struct pending_effect *pen
         .start.index = effect->start.index,
         .start.slurm_id = effect->start.slurm_id,
         .start.slurm_array_id = effect->start.slurm_array_id,
-        .start.item = pending->item,
+        .start.item = pending->inputs.task.facts.item,
+        .start.variables = pending->inputs.task.facts.variables,
+        .start.size = effect->start.size,
+        .start.is_whole_node = effect->start.is_whole_node,
+        .start.created = pending->inputs.created,
+        .start.unseen_since_ms = service_wall_ms(service, pending->inputs.unseen_since_ms),
         .start.walltime_ms = effect->start.walltime_ms,
         .start.gpus = effect->start.gpus,
         .start.hosts = pending->hosts,
@@ -271,7 +278,8 @@ static int commit_read_launches(void *context, struct journal *journal)
         if (!pending->launch)
             continue;
         launch_load(pending->launch, journal);
-        pending->item = launch_read_item(pending->launch, journal, pending->effect.attempt.task);
+        launch_read_task(pending->launch, journal, pending->effect.attempt,
+                         pending->effect.start.failures, &pending->inputs);
     }
     return 0;
 }
@@ -291,7 +299,7 @@ static void commit_done(void *context, int status, const struct error *error)
         if (pending->launch)
             launch_release(pending->launch);
         free(pending->hosts);
-        free(pending->item);
+        task_facts_free(&pending->inputs.task);
     }
     free(commit->effects.items);
     free(commit);

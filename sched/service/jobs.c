@@ -178,6 +178,7 @@ int job_remove(struct service *service, const struct job_info *job, struct error
     changed_tasks_forget_job(service, job->id);
     resubmissions_forget_job(service, job->id);
     labels_forget_job(service, job->id);
+    creators_forget_job(service, job->id);
     service_wake(service);
     return 0;
 }

@@ -102,8 +102,8 @@ void launches_free(struct service *service)
         launch_evict(service, cached);
 }
 
-int launch_get(struct service *service, struct cached_launch *cached, const char *item,
-               struct launch *launch, struct error *error)
+int launch_get(struct service *service, struct cached_launch *cached,
+               const struct task_inputs *inputs, struct launch *launch, struct error *error)
 {
     int status = cached->status ?: cached->refusal;
     if (status) {
@@ -114,7 +114,7 @@ int launch_get(struct service *service, struct cached_launch *cached, const char
             launch_evict(service, cached);
         return status;
     }
-    if (cached->has_items && !item)
+    if (cached->has_items && !inputs->has_line)
         return error_set(error, EIO, "the task's line could not be read from the state directory");
     *launch = cached->launch;
     return 0;
@@ -168,31 +168,19 @@ static int launch_take_source(void *context, const struct source *source)
     return 0;
 }
 
-struct digests {
-    uint64_t *items;
-    size_t count, cap;
-};
-
-static int digest_take(void *context, uint32_t task, struct bytes item)
+static bool output_is_own(const struct cached_launch *cached, const char *path, const char *option)
 {
-    struct digests *digests = context;
-    if (item.len && *item.data) /* else it is a gap that `update` has left */
-        *VEC_PUSH(digests) = list_digest(item);
-    return 0;
-}
-
-static int launch_compare_items(struct cached_launch *cached, struct journal *journal)
-{
-    struct digests digests = { 0 };
-    int status = journal_items(journal, cached->run, 0, MAX_TASKS, digest_take, &digests);
-    if (digests.count)
-        qsort(digests.items, digests.count, sizeof *digests.items, uint64_compare);
-    bool are_distinct = true;
-    for (size_t i = 1; i < digests.count; i++)
-        are_distinct &= digests.items[i] != digests.items[i - 1];
-    cached->launch.has_distinct_items = are_distinct;
-    free(digests.items);
-    return status;
+    const struct job_spec *spec = &cached->spec;
+    if (!path && option && *option != '/' && !strstr(option, "../"))
+        path = ".";
+    if (!path || !(spec->each_line || spec->grid.count) ||
+        (path_is_fixed(path) && path_is_fixed(spec->cwd)))
+        return false;
+    char *whole = path_from(cached->cwd, path, cached->service->mount_path);
+    bool is_own =
+        !path_has(path, "index") && path_differs_by_task(cached->journal, cached->run, spec, whole);
+    free(whole);
+    return is_own;
 }
 
 void launch_load(struct cached_launch *cached, struct journal *journal)
@@ -200,28 +188,67 @@ void launch_load(struct cached_launch *cached, struct journal *journal)
     if (cached->journal)
         return;
     cached->journal = journal;
+    const struct job_spec *spec = &cached->spec;
     int status = journal_source(journal, cached->run, launch_take_source, cached);
     /* A script gets its writer's umask and limits whatever it exports. */
     if (!status && (job_spec_inherits(&cached->spec) || cached->spec.sbatch.wanted))
         status = journal_environment(journal, cached->run, &cached->writer_env);
-    if (!status && cached->has_items && job_spec_names_output_by_item(&cached->spec))
-        status = launch_compare_items(cached, journal);
+    if (!status) {
+        bool *is_own = cached->launch.has_own_output;
+        is_own[0] = output_is_own(cached, spec->stdout_path, spec->sbatch.output);
+        is_own[1] = output_is_own(cached, spec->stderr_path, spec->sbatch.error);
+    }
     if (status && !cached->error.text[0])
         cached->error = *journal_error(journal);
     cached->launch.writer_env = buf_bytes(&cached->writer_env);
     cached->status = status;
 }
 
-static int item_take(void *context, uint32_t task, struct bytes item)
+/* ---- One start ---- */
+
+struct earlier_reports {
+    struct attempt_report *items; /* whose strings are gone */
+    size_t count, cap;
+};
+
+static int report_keep(void *reports, const struct attempt_report *report)
 {
-    *(char **)context = xstrndup(item.data, item.len);
+    *VEC_PUSH((struct earlier_reports *)reports) = *report;
     return 0;
 }
 
-char *launch_read_item(const struct cached_launch *cached, struct journal *journal, uint32_t task)
+/* A run of a task goes on through its retries, and through attempts that were taken from it. */
+static void run_note_created(struct journal *journal, struct attempt_id id, uint32_t failures,
+                             struct task_inputs *inputs)
 {
-    char *item = NULL;
+    struct attempt_id first = id, last = id;
+    first.number = 1;
+    last.number--;
+    struct earlier_reports reports = { 0 };
+    journal_reports(journal, first, last, report_keep, &reports);
+    while (reports.count) {
+        const struct attempt_report *report = &reports.items[--reports.count];
+        if (report->outcome.reason == REASON_LOST)
+            inputs->unseen_since_ms = report->started_ms;
+        else if (!report->preempted && (report->state != STATE_FAILED || !failures--))
+            break;
+        inputs->created |= report->outcome.created;
+    }
+    free(reports.items);
+}
+
+void launch_read_task(const struct cached_launch *cached, struct journal *journal,
+                      struct attempt_id id, uint32_t failures, struct task_inputs *inputs)
+{
+    const struct job_spec *spec = &cached->spec;
+    uint32_t position = id.task;
+    if (cached->status)
+        return;
     if (cached->has_items)
-        journal_items(journal, cached->run, task, task + 1, item_take, &item);
-    return item;
+        inputs->has_line =
+            task_facts_read(journal, cached->run, NULL, spec, position, &inputs->task) > 0;
+    else if (spec->grid.count)
+        task_facts_set(&inputs->task, spec, NULL, (struct bytes){ 0 }, position);
+    if (spec->creates.count && id.number > 1)
+        run_note_created(journal, id, failures, inputs);
 }

@@ -3,91 +3,7 @@
  * for `update`, and pairing two lists for after_each. Each reads lists on the store's thread,
  * compares them in the pool, and tells the core on the loop.
  */
-#include "pilotfs/system.h"
 #include "sched/service/private.h"
-
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
-
-/* ---- Reading the file that each_line names. It blocks. ---- */
-
-static int each_line_fail(struct error *error, const char *path, int code)
-{
-    if (code == EXDEV)
-        return error_set(error, EINVAL, "each_line: %s is inside the mount: copy it elsewhere",
-                         path);
-    if (code == EFBIG)
-        return error_set(error, EFBIG, "each_line: %s is larger than the limit of %s", path,
-                         size_word(MAX_LIST_BYTES).text);
-    return error_set(error, EINVAL, "each_line: cannot read %s: %s", path,
-                     code == ESPIPE ? "it is not a regular file" : strerror(code));
-}
-
-static int descriptor_read(int fd, struct each_line_file *file)
-{
-    struct stat facts;
-    if (fstat(fd, &facts))
-        return -errno;
-    if (!S_ISREG(facts.st_mode))
-        return -ESPIPE;
-    if (facts.st_size > MAX_LIST_BYTES)
-        return -EFBIG;
-    buf_reserve(&file->text, (size_t)facts.st_size + BUFSIZ); /* so that it need not grow */
-    int status = disk_read_rest(fd, MAX_LIST_BYTES, &file->text);
-    if (!status && fstat(fd, &facts))
-        return -errno;
-    /* A file's times are those of the kernel's last tick, or on Lustre of the last second. */
-    struct timespec tick, changed = facts.st_ctim;
-    clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    file->changed_ms = changed.tv_sec * SECOND_MS + changed.tv_nsec / MILLISECOND_NS;
-    file->precision_ms = changed.tv_nsec ? tick.tv_nsec / MILLISECOND_NS + 1 : SECOND_MS;
-    return status;
-}
-
-static int file_read(const char *path, struct each_line_file *file)
-{
-    /* Without O_NONBLOCK, a FIFO would wait for a writer before it could be refused. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
-        return -errno;
-    int status = descriptor_read(fd, file);
-    close(fd);
-    return status;
-}
-
-/* The line at fault is one of the item file, and must not pass for one of the job's. */
-int each_line_count(const char *name, struct each_line_file *file, struct error *error)
-{
-    struct bytes text = buf_bytes(&file->text), first;
-    struct job_spec counted = { 0 };
-    int status = job_spec_count_items(&counted, text, error);
-    file->is_missing = !item_reader_next(&(struct item_reader){ .rest = text }, &first);
-    if (status)
-        error_place(error, "each_line: ", name);
-    else
-        file->count = indexes_size(&counted.indexes);
-    file->digest = status ? 0 : list_digest(text);
-    job_spec_free(&counted);
-    return status;
-}
-
-int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
-                   struct error *error)
-{
-    char *resolved = NULL;
-    int status = path_resolve_outside(path, mount_path, &resolved);
-    if (!status)
-        status = file_read(resolved, file);
-    resolved = resolved ?: path_tidy(path);
-    file->identity = list_digest(bytes_of(resolved));
-    free(resolved);
-    file->is_missing = status == -ENOENT;
-    return status ? each_line_fail(error, path, -status)
-                  : each_line_count(basename(path), file, error);
-}
 
 /* ---- Comparing ---- */
 
@@ -95,6 +11,8 @@ struct kept_list {
     uint64_t run;
     bool may_renumber;
     struct buf text;
+    char *job;
+    struct job_spec spec;
 };
 
 struct list_comparison {
@@ -107,19 +25,31 @@ struct list_comparison {
     struct error error;
 };
 
-static int item_add(void *text, uint32_t task, struct bytes item)
+struct list_loading {
+    struct journal *journal;
+    struct kept_list *list;
+};
+
+static int list_take_source(void *context, const struct source *source)
 {
-    buf_add(text, item.data, item.len);
-    buf_puts(text, "\n");
-    return 0;
+    struct list_loading *loading = context;
+    struct error unused; /* the core has it as valid, so only the journal can fail */
+    int status =
+        source_parse_stored(loading->journal, source, ALL_TASKS, &loading->list->spec, &unused);
+    if (!status)
+        loading->list->job = xstrdup(source->name);
+    return status;
 }
 
 static int comparison_read(void *context, struct journal *journal)
 {
     struct list_comparison *comparison = context;
     int status = 0;
-    VEC_FOREACH(list, &comparison->lists)
-        status = status ?: journal_items(journal, list->run, 0, MAX_TASKS, item_add, &list->text);
+    VEC_FOREACH(list, &comparison->lists) {
+        struct list_loading loading = { journal, list };
+        status = status ?: journal_source(journal, list->run, list_take_source, &loading);
+        status = status ?: journal_list(journal, list->run, &list->text);
+    }
     return status;
 }
 
@@ -158,8 +88,11 @@ static void comparison_start(struct list_comparison *comparison)
 
 static void comparison_free(struct list_comparison *comparison)
 {
-    VEC_FOREACH(list, &comparison->lists)
+    VEC_FOREACH(list, &comparison->lists) {
         buf_free(&list->text);
+        job_spec_free(&list->spec);
+        free(list->job);
+    }
     free(comparison->lists.items);
 }
 
@@ -168,16 +101,18 @@ static void comparison_free(struct list_comparison *comparison)
 struct pair_work {
     struct list_comparison comparison;
     uint64_t ticket;
-    char *their_name;
-    struct task_map map;
+    struct task_pairs pairs;
 };
 
 static void pair_compare(struct list_comparison *comparison)
 {
     struct pair_work *pair = CONTAINER_OF(comparison, struct pair_work, comparison);
-    const struct kept_list *lists = comparison->lists.items;
-    comparison->status = lists_pair(buf_bytes(&lists[0].text), buf_bytes(&lists[1].text),
-                                    pair->their_name, &pair->map, &comparison->error);
+    struct paired_list lists[2];
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const struct kept_list *kept = &comparison->lists.items[i];
+        lists[i] = (struct paired_list){ kept->job, buf_bytes(&kept->text), &kept->spec.grid };
+    }
+    comparison->status = lists_pair(&lists[0], &lists[1], &pair->pairs, &comparison->error);
 }
 
 static void pair_conclude(struct list_comparison *comparison)
@@ -186,12 +121,12 @@ static void pair_conclude(struct list_comparison *comparison)
     struct service *service = comparison->service;
     uint64_t run = comparison->lists.items[0].run;
     struct job_info job;
-    if (core_lists_pair(service->core, service_now_ms(service), run, pair->ticket, pair->map,
+    if (core_lists_pair(service->core, service_now_ms(service), run, pair->ticket, pair->pairs,
                         comparison->status ? comparison->error.text : NULL) &&
         comparison->status && core_run(service->core, run, &job))
         job_refuse(service, job.name, job.suffix, &comparison->error);
     comparison_free(comparison);
-    free(pair->their_name);
+
     free(pair);
 }
 
@@ -205,7 +140,7 @@ void lists_pair_runs(struct service *service, const struct effect *effect)
     *pair = (struct pair_work){
         .comparison = { .service = service, .compare = pair_compare, .conclude = pair_conclude },
         .ticket = effect->pairing.ticket,
-        .their_name = xstrdup(followed.name),
+
     };
     VEC_PUSH(&pair->comparison.lists)->run = effect->attempt.run;
     VEC_PUSH(&pair->comparison.lists)->run = followed.run;
@@ -225,22 +160,38 @@ struct list_rereading {
     void *context;
 };
 
+static int reading_make(struct list_rereading *rereading, struct kept_list *kept,
+                        struct list_reading *reading, struct error *error)
+{
+    struct each_line_file *file = &rereading->file;
+    struct job_spec *spec = &kept->spec;
+    reading->may_be_cut = file->may_be_cut;
+    reading->digest = file->digest;
+    reading->file = file->identity;
+    struct buf rows = { 0 };
+    struct bytes lines;
+    int status = list_file_lines(spec, rereading->path, file, &rows, &lines, error);
+    status = status
+                 ?: list_edit_make(buf_bytes(&kept->text), lines, grid_size(&spec->grid),
+                                   kept->may_renumber, &reading->edit, error);
+    buf_free(&rows);
+    if (status)
+        return status;
+    job_spec_set_item_count(spec, reading->edit.lines);
+    status = job_spec_classify(spec, kept->job, buf_bytes(&reading->edit.text), error);
+    reading->classes = spec->classes;
+    return status;
+}
+
 static void rereading_compare(struct list_comparison *comparison)
 {
     struct list_rereading *rereading = CONTAINER_OF(comparison, struct list_rereading, comparison);
-    comparison->status = each_line_read(rereading->path, comparison->service->mount_path,
-                                        &rereading->file, &comparison->error);
-    struct bytes text = buf_bytes(&rereading->file.text);
-
-    for (size_t i = 0; i < comparison->lists.count && !comparison->status; i++) {
-        struct list_reading *reading = &rereading->readings.items[i];
-        reading->may_be_cut = list_may_be_cut(text);
-        reading->digest = rereading->file.digest;
-        reading->file = rereading->file.identity;
-        comparison->status = list_edit_make(buf_bytes(&comparison->lists.items[i].text), text,
-                                            comparison->lists.items[i].may_renumber, &reading->edit,
-                                            &comparison->error);
-    }
+    comparison->status =
+        list_file_read(&comparison->lists.items->spec, rereading->path,
+                       comparison->service->mount_path, &rereading->file, &comparison->error);
+    for (size_t i = 0; i < comparison->lists.count && !comparison->status; i++)
+        comparison->status = reading_make(rereading, &comparison->lists.items[i],
+                                          &rereading->readings.items[i], &comparison->error);
 }
 
 static void rereading_add(void *context, const struct list_info *list)
@@ -279,7 +230,7 @@ static void rereading_free(struct list_rereading *rereading)
 static void reading_store(struct service *service, const struct list_reading *reading)
 {
     struct writes *writes = store_writes(service->store);
-    writes_put_list(writes, reading->run, buf_bytes(&reading->edit.text), reading->edit.size);
+    writes_put_list(writes, reading->run, buf_bytes(&reading->edit.text), reading->edit.lines);
     VEC_FOREACH(task, &reading->edit.dropped)
         writes_begin_attempt(writes, core_next_attempt(service->core, reading->run, *task));
     launches_forget_job(service, run_job(reading->run));
@@ -295,6 +246,7 @@ static void check_conclude(struct list_comparison *comparison)
     if (rereading->file.changed_ms)
         reading->changed_ms = service_core_ms(service, rereading->file.changed_ms);
     reading->precision_ms = rereading->file.precision_ms;
+    reading->creator = creator_last(service, rereading->path);
     if (service->state == SERVICE_RUNNING &&
         core_list_check(service->core, service_now_ms(service), reading))
         reading_store(service, reading);
@@ -311,17 +263,18 @@ void lists_check(struct service *service, uint64_t run)
     comparison_start(&rereading->comparison);
 }
 
-static struct bytes list_item(const struct buf *list, uint32_t task)
+static struct bytes list_item(const struct kept_list *kept, uint32_t task, struct buf *room)
 {
-    struct item_reader reader = { .rest = buf_bytes(list) };
-    struct bytes item = { 0 };
-    for (uint32_t at = 0; at <= task && item_reader_next(&reader, &item); at++)
+    struct item_reader reader = { .rest = buf_bytes(&kept->text) };
+    struct bytes line = { 0 };
+    uint32_t position = task / grid_size(&kept->spec.grid);
+    for (uint32_t at = 0; at <= position && item_reader_next(&reader, &line); at++)
         continue;
-    return item;
+    return line_item(line, room);
 }
 
 static int update_check_drops(const struct core *core, const struct list_reading *reading,
-                              const struct buf *kept, struct error *error)
+                              const struct kept_list *kept, struct error *error)
 {
     uint32_t count = 0, first = 0;
     VEC_FOREACH(task, &reading->edit.dropped) {
@@ -332,12 +285,15 @@ static int update_check_drops(const struct core *core, const struct list_reading
     struct job_info job;
     if (!count || !core_run(core, reading->run, &job))
         return 0;
-    struct bytes item = list_item(kept, first);
-    return error_set(error, EINVAL,
-                     "the list no longer has %" PRIu32 " task%s of job %s that %s done, such as "
-                     "'%.*s'; `update drop` lets %s go",
-                     count, plural(count), job.name, count == 1 ? "is" : "are",
-                     (int)MIN(item.len, 100), item.data, count == 1 ? "it" : "them");
+    struct buf room = { 0 };
+    struct bytes item = list_item(kept, first, &room);
+    error_set(error, EINVAL,
+              "the list no longer has %" PRIu32 " task%s of job %s that %s done, such as "
+              "'%.*s'; `update drop` lets %s go",
+              count, plural(count), job.name, count == 1 ? "is" : "are", (int)MIN(item.len, 100),
+              item.data, count == 1 ? "it" : "them");
+    buf_free(&room);
+    return -EINVAL;
 }
 
 static int update_check(const struct list_rereading *rereading, struct error *error)
@@ -355,7 +311,7 @@ static int update_check(const struct list_rereading *rereading, struct error *er
     int status = service_check_intake(comparison->service, error);
     for (size_t i = 0; i < comparison->lists.count && !status && !rereading->may_drop; i++)
         status = update_check_drops(comparison->service->core, &rereading->readings.items[i],
-                                    &comparison->lists.items[i].text, error);
+                                    &comparison->lists.items[i], error);
     return status;
 }
 
@@ -402,8 +358,8 @@ void lists_update(struct service *service, uint32_t id, bool may_drop, service_d
     int status = service_check_intake(service, &error) ?: job_find(service, id, &job, &error);
     if (!status && !core_list(service->core, job.run, &list))
         status = error_set(&error, EINVAL,
-                           "only a valid, whole job with each_line has a list to read again; "
-                           "write its file again instead");
+                           "only a valid, whole job with each_line or each_row has a list to read "
+                           "again; write its file again instead");
     if (status) {
         done(context, status, &error);
         return;

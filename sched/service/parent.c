@@ -9,28 +9,30 @@
 
 /* ---- The parent's facts ---- */
 
-static char *parent_fill_in(const char *path, bool is_glob, const struct path_facts *facts)
+static char *parent_fill_in(const char *path, enum path_kind kind, const struct path_facts *facts)
 {
-    return path_fill_in(path, is_glob, facts, NULL) ?: xstrdup(path);
+    return path_fill_in(path, kind, facts, NULL) ?: xstrdup(path);
 }
 
 static int parent_read(void *context, struct journal *journal)
 {
     struct parent_task *parent = context;
     launch_load(parent->cached, journal);
-    parent->item = launch_read_item(parent->cached, journal, parent->id.task);
+    launch_read_task(parent->cached, journal, parent->id, 0, &parent->inputs);
     return 0;
 }
 
 static void parent_take_launch(struct parent_task *parent)
 {
     const struct launch *launch = &parent->launch;
-    struct path_facts facts = { .job = launch->job, .index = parent->index, .item = parent->item };
-    parent->cwd = parent_fill_in(launch->cwd, false, &facts);
+    struct path_facts facts = parent->inputs.task.facts;
+    facts.job = launch->job;
+    facts.index = parent->index;
+    parent->cwd = parent_fill_in(launch->cwd, PATH_FILE, &facts);
     VEC_FOREACH(pattern, &launch->spec->stage_in)
-        *VEC_PUSH(&parent->stage_in) = parent_fill_in(*pattern, true, &facts);
+        *VEC_PUSH(&parent->stage_in) = parent_fill_in(*pattern, PATH_STAGED_GLOB, &facts);
     VEC_FOREACH(pattern, &launch->spec->stage_out)
-        *VEC_PUSH(&parent->stage_out) = parent_fill_in(*pattern, true, &facts);
+        *VEC_PUSH(&parent->stage_out) = parent_fill_in(*pattern, PATH_STAGED_GLOB, &facts);
 }
 
 static void parent_was_read(void *context, int status, const struct error *error)
@@ -38,7 +40,8 @@ static void parent_was_read(void *context, int status, const struct error *error
     struct parent_task *parent = context;
     struct error own;
     if (!status) {
-        status = launch_get(parent->service, parent->cached, parent->item, &parent->launch, &own);
+        status =
+            launch_get(parent->service, parent->cached, &parent->inputs, &parent->launch, &own);
         error = &own;
     }
     if (!status)
@@ -74,7 +77,7 @@ void parent_free(struct parent_task *parent)
     if (parent->cached)
         launch_release(parent->cached);
     free(parent->confining_site);
-    free(parent->item);
+    task_facts_free(&parent->inputs.task);
     free(parent->cwd);
     strings_free(&parent->stage_in);
     strings_free(&parent->stage_out);
@@ -219,6 +222,9 @@ int parent_check_job(const struct parent_task *parent, const struct job_spec *sp
     VEC_FOREACH(pattern, &spec->stage_out)
         if (!patterns_cover(&parent->stage_out, *pattern))
             return pattern_refuse("stage_out", *pattern, error);
+    VEC_FOREACH(pattern, &spec->creates) /* which is staged out too */
+        if (!patterns_cover(&parent->stage_out, *pattern))
+            return pattern_refuse("creates", *pattern, error);
     return 0;
 }
 

@@ -105,6 +105,10 @@ struct service {
     struct resubmitted_file *resubmitted_files; /* by the name of their files */
     struct resubmission *resubmissions;         /* by id */
 
+    /* creators.c */
+    struct created_path *created_paths;
+    struct creator *creators; /* by id */
+
     /* launches.c */
     TAILQ_HEAD(launches, cached_launch) launches; /* most recently used first */
     size_t launch_count;
@@ -176,27 +180,87 @@ struct cached_launch *launch_hold(struct service *service, uint64_t run, uint32_
                                   int64_t begun_ms);
 void launch_release(struct cached_launch *cached);
 void launch_load(struct cached_launch *cached, struct journal *journal);
-char *launch_read_item(const struct cached_launch *cached, struct journal *journal, uint32_t task);
 
-/* Fails if the launch or the task's item could not be read. */
-int launch_get(struct service *service, struct cached_launch *cached, const char *item,
-               struct launch *launch, struct error *error);
+/* What the journal has to say on one start. */
+struct task_inputs {
+    struct task_facts task;
+    bool has_line;
+    uint64_t created; /* these two are as in struct start, but on the core's clock */
+    int64_t unseen_since_ms;
+};
+
+/* failures is as in EFFECT_START. */
+void launch_read_task(const struct cached_launch *cached, struct journal *journal,
+                      struct attempt_id id, uint32_t failures, struct task_inputs *inputs);
+
+/* Fails if the launch or the task's line could not be read. */
+int launch_get(struct service *service, struct cached_launch *cached,
+               const struct task_inputs *inputs, struct launch *launch, struct error *error);
 void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
-/* ---- lists.c ---- */
+/* ---- list_file.c ---- */
 
 struct each_line_file {
-    struct buf text;
+    struct buf text;           /* for a new job, in the end the lines that it keeps */
     uint64_t identity, digest; /* the file and the digest of a list_reading */
-    uint32_t count;
-    bool is_missing;                  /* or it has no item, as one that a job has yet to write */
+    int status;
+    bool is_missing; /* or it has no item, as one that a job has yet to write */
+    bool may_be_cut;
     int64_t changed_ms, precision_ms; /* on the wall clock */
 };
 
-int each_line_read(const char *path, const char *mount_path, struct each_line_file *file,
-                   struct error *error);
-int each_line_count(const char *name, struct each_line_file *file, struct error *error);
+/* The first blocks. The second gives the lines to keep, which are the file's or those in rows. */
+int list_file_read(const struct job_spec *spec, const char *path, const char *mount_path,
+                   struct each_line_file *file, struct error *error);
+int list_file_lines(struct job_spec *spec, const char *path, struct each_line_file *file,
+                    struct buf *rows, struct bytes *lines, struct error *error);
+
+/* For a job that is being saved, off the loop. With has_own_list, file has its text already. */
+void list_file_prepare(const struct service *service, const struct source *source,
+                       struct job_spec *spec, struct each_line_file *file, struct error *error);
+
+/* Whether a fault that it has found counts: a dependency may yet write the file. */
+int list_file_verdict(const struct job_spec *spec, const struct each_line_file *file,
+                      struct error *error);
+
+/* Then on the loop, for every valid job: gives source its list, and spec its classes. */
+int list_file_adopt(const struct service *service, struct source *source, struct job_spec *spec,
+                    struct each_line_file *file, struct error *error);
+
+/* ---- creators.c ---- */
+
+void creators_note(struct service *service, const struct source *source,
+                   const struct job_spec *spec); /* spec may be NULL */
+void creators_forget_job(struct service *service, uint32_t job);
+void creators_free(struct service *service);
+
+/* The job that a new one must wait for to get its list: one of its dependencies, or the newest. */
+bool creator_choose(const struct service *service, const char *path, uint32_t reader,
+                    const struct job_spec *spec, struct job_info *creator);
+
+/* The run that was the last to create path, if no other was at it at the same time; else 0. */
+uint64_t creator_last(const struct service *service, const char *path);
+
+/* ---- parameters.c: on the store's thread ---- */
+
+int source_classify(struct journal *journal, const struct source *source, struct job_spec *spec,
+                    struct error *error);
+
+/* For spec as `set` has left it. */
+int source_check_placeholders(struct journal *journal, const struct source *source,
+                              const struct job_spec *spec, const char *key, struct error *error);
+
+/* Returns 1 if it has found the task's line, 0 if the job has none, or a negative errno. */
+int task_facts_read(struct journal *journal, uint64_t run, const char *job,
+                    const struct job_spec *spec, uint32_t position, struct task_facts *task);
+
+/* Whether the parameters give each task a path of its own. */
+bool path_differs_by_task(struct journal *journal, uint64_t run, const struct job_spec *spec,
+                          const char *path);
+
+/* ---- lists.c ---- */
+
 void lists_check(struct service *service, uint64_t run);
 void lists_update(struct service *service, uint32_t job, bool may_drop, service_done_fn *done,
                   void *context);
@@ -248,6 +312,10 @@ void resubmissions_free(struct service *service);
 int dependencies_bind(const struct service *service, const struct pairs *siblings,
                       struct job_spec *spec, struct pairs *changes, struct error *error);
 
+/* Makes names the value of that key in changes. */
+int dependencies_store(const char *key, const struct strings *names, struct pairs *changes,
+                       struct error *error);
+
 /* ---- jobs.c and save.c ---- */
 
 /* It waits for the job's earlier requests. */
@@ -291,7 +359,8 @@ struct parent_task {
     char *confining_site; /* its own, if that has no shared file system; else NULL */
     struct cached_launch *cached;
     struct launch launch;
-    char *item, *cwd;                   /* with its placeholders filled in */
+    struct task_inputs inputs;
+    char *cwd;                          /* with its placeholders filled in */
     struct strings stage_in, stage_out; /* likewise */
     struct strings batch_names;         /* of the jobs that it submits together */
     service_done_fn *done;

@@ -37,7 +37,13 @@ static char *restore_parse(struct restore *restore, const struct source *source,
                            struct job_spec *spec)
 {
     struct error error;
-    if (!source_parse_stored(restore->journal, source, restore->task, spec, &error))
+    int status = source_parse_stored(restore->journal, source, restore->task, spec, &error);
+    if (!status && restore->task == ALL_TASKS) {
+        status = source_classify(restore->journal, source, spec, &error);
+        if (status)
+            job_spec_free(spec);
+    }
+    if (!status)
         return NULL;
     return xasprintf("its stored file was valid, and now is refused: %s", error.text);
 }

@@ -83,19 +83,9 @@ static const char *newest_job_from(const struct service *service, const char *na
     return newest.name;
 }
 
-static int names_bind(const struct service *service, const struct pairs *siblings, const char *key,
-                      struct strings *names, struct pairs *changes, struct error *error)
+int dependencies_store(const char *key, const struct strings *names, struct pairs *changes,
+                       struct error *error)
 {
-    bool has_changed = false;
-    VEC_FOREACH(name, names) {
-        const char *bound = pairs_get(siblings, *name) ?: newest_job_from(service, *name);
-        if (text_equal(bound, *name))
-            continue;
-        string_replace(name, bound);
-        has_changed = true;
-    }
-    if (!has_changed)
-        return 0;
     struct buf list = { 0 };
     int status = 0;
     VEC_FOREACH(name, names) {
@@ -107,6 +97,20 @@ static int names_bind(const struct service *service, const struct pairs *sibling
     pairs_set(changes, key, buf_text(&list));
     buf_free(&list);
     return status;
+}
+
+static int names_bind(const struct service *service, const struct pairs *siblings, const char *key,
+                      struct strings *names, struct pairs *changes, struct error *error)
+{
+    bool has_changed = false;
+    VEC_FOREACH(name, names) {
+        const char *bound = pairs_get(siblings, *name) ?: newest_job_from(service, *name);
+        if (text_equal(bound, *name))
+            continue;
+        string_replace(name, bound);
+        has_changed = true;
+    }
+    return has_changed ? dependencies_store(key, names, changes, error) : 0;
 }
 
 int dependencies_bind(const struct service *service, const struct pairs *siblings,

@@ -149,16 +149,13 @@ static void save_complete_source(struct job_save *save)
 {
     struct service *service = save->request.service;
     struct source *source = &save->source;
+    if (!save->verdict)
+        save->verdict =
+            list_file_adopt(service, source, &save->spec, &save->each_line, &save->error);
     if (save->verdict) {
         char *file_name = xasprintf("%s%s", save->name, suffix_text(source->suffix));
         source->problem = save->problem = problem_text(file_name, &save->error);
         free(file_name);
-    } else if (source->suffix == SUFFIX_CMDS || save->spec.each_line) {
-        source->item_count = indexes_size(&save->spec.indexes);
-        source->each_line =
-            save->each_line.is_missing ? LIST_GAP : buf_bytes(&save->each_line.text);
-        source->is_list_cut =
-            list_may_be_cut(save->spec.each_line ? source->each_line : source->text);
     }
     source->slurm_id = core_new_slurm_ids(service_edit_core(service),
                                           save->verdict ? 1 : indexes_size(&save->spec.indexes));
@@ -236,7 +233,8 @@ static void save_choose_directory(struct job_save *save)
         }
     }
     if (!save->cwd && path_is_relative(save->spec.each_line))
-        save->verdict = path_refuse_relative("each_line", save->spec.each_line, &save->error);
+        save->verdict = path_refuse_relative(job_spec_list_key(&save->spec), save->spec.each_line,
+                                             &save->error);
     else
         save->verdict = job_paths_check(&save->spec, save->cwd, service->mount_path, &save->error);
 }
@@ -247,28 +245,14 @@ static bool save_needs_disk(const struct job_save *save)
            service_is_in_mount(save->request.service, save->cwd);
 }
 
-/* The list may be missing if a dependency is to write it. Until then, the job has one task. */
-static int save_read_list(struct job_save *save)
+static void save_read_list(struct job_save *save)
 {
-    const struct service *service = save->request.service;
-    struct each_line_file *file = &save->each_line;
-    int status;
-    if ((save->left_list = save_find_left_list(save))) {
-        save->source.has_own_list = true;
-        buf_add(&file->text, save->left_list->text.data, save->left_list->text.len);
-        status = each_line_count(save->left_list->name, file, &save->error);
-        file->is_missing = false;
-    } else {
-        char *path = path_from(save->cwd, save->spec.each_line, service->mount_path);
-        status = each_line_read(path, service->mount_path, file, &save->error);
-        free(path);
-    }
-    save->error.line = save->spec.each_line_at;
-    if (status && !(file->is_missing && job_spec_has_dependencies(&save->spec)))
-        return status;
-    job_spec_set_item_count(&save->spec, MAX(file->count, 1));
-
-    return 0;
+    save->left_list = save_find_left_list(save);
+    save->source.has_own_list = save->left_list;
+    if (save->left_list)
+        buf_add(&save->each_line.text, save->left_list->text.data, save->left_list->text.len);
+    list_file_prepare(save->request.service, &save->source, &save->spec, &save->each_line,
+                      &save->error);
 }
 
 static void save_work(uv_work_t *work)
@@ -279,7 +263,7 @@ static void save_work(uv_work_t *work)
     if (!save->verdict)
         save_choose_directory(save);
     if (!save->verdict && save->spec.each_line)
-        save->verdict = save_read_list(save);
+        save_read_list(save);
     if (save->verdict &&
         refused_list_cut(save->source.text, save->replaced_bytes, &save->error, &save->kept_text)) {
         save->source.text = buf_bytes(&save->kept_text);
@@ -384,6 +368,8 @@ int save_examine_left(struct job_save *save, const struct parent_task *parent,
     save->source.parent = parent->id;
     save->source.depth = parent->depth;
     save_work(&save->work);
+    if (!save->verdict)
+        save->verdict = list_file_verdict(&save->spec, &save->each_line, &save->error);
     *error = save->error;
     return save->verdict;
 }

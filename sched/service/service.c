@@ -40,6 +40,7 @@ void service_free(struct service *service)
     launches_free(service);
     resubmissions_free(service);
     labels_free(service);
+    creators_free(service);
     changed_tasks_free(service);
     log_free(&service->events);
     log_free(&service->errors);

@@ -73,8 +73,8 @@ void source_submit(struct service *service, const struct source *source,
         .text = source->text,
         .problem = source->problem,
         .is_whole = source->is_whole,
-        .list = { source->item_count > 0, source->is_list_cut, list_path, list ? list->digest : 0,
-                  list ? list->identity : 0 },
+        .list = { source->item_count || (!source->problem && spec->grid.count), source->is_list_cut,
+                  list_path, list ? list->digest : 0, list ? list->identity : 0 },
     };
     if (submission.spec) {
         submission.begin_ms = source_date_ms(service, source, &spec->start.begin);
@@ -84,6 +84,7 @@ void source_submit(struct service *service, const struct source *source,
     struct buf labels = { 0 };
     labels_encode(service, source, spec, &labels);
     labels_keep(service, run_job(source->run), &labels);
+    creators_note(service, source, submission.spec);
     core_job_put(service->core, service_now_ms(service), &submission);
     free(list_path);
 }

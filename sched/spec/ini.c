@@ -210,7 +210,7 @@ static int entry_check_misplaced(struct ini_input *reader, const char *name)
     if (strcmp(reader->section->name, "resources") == 0)
         return error_set(reader->error, EINVAL, "%s is a main key: move it above [%s]", key->name,
                          reader->section->name);
-    if (reader->section->type == KEY_VARIABLES && strcmp(name, key->name) == 0)
+    if (strcmp(reader->section->name, "env") == 0 && strcmp(name, key->name) == 0)
         reader_note(reader, reader->lines.number, key, "it is under [env], so it is a variable");
     return 0;
 }

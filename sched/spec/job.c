@@ -1,11 +1,19 @@
 /* Turns a job spec, a script or a command list into a job_spec. */
-#include "sched/spec/keys.h"
+#include "sched/spec/parameters.h"
 #include "sched/spec/sbatch.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+static int layer_apply(struct key_settings *settings, struct job_spec *spec, struct error *error)
+{
+    int rc = 0;
+    VEC_FOREACH(setting, &settings->list)
+        rc = rc ?: need_take_placeholder(setting, spec, error);
+    return rc ?: settings_apply(&job_keys, settings, 0, spec, error);
+}
 
 static int changes_apply(const struct pair *changes, size_t count, struct job_spec *spec,
                          struct error *error)
@@ -22,7 +30,7 @@ static int changes_apply(const struct pair *changes, size_t count, struct job_sp
             rc = settings_add(&settings, setting, entry, bytes_of(changes[i].value), error);
     }
     if (rc == 0)
-        rc = settings_apply(&job_keys, &settings, 0, spec, error);
+        rc = layer_apply(&settings, spec, error);
     settings_free(&settings);
     return rc;
 }
@@ -112,6 +120,8 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
     const struct rule rules[] = {
         { is_spec && !spec->command && pairs_get(&spec->env, "command"), "env",
           "command is under [env], where it is a variable: move it to the top" },
+        { is_spec && !spec->command && pairs_get(&spec->grid_lines, "command"), "grid",
+          "command is under [grid], where it is a variable: move it to the top" },
         { is_spec && !spec->command, "", "command is missing: write command = ..." },
         { !is_spec && spec->command, "command",
           "command is only for a .job file: this file holds its own commands" },
@@ -127,29 +137,47 @@ static int job_check(enum suffix suffix, const struct job_spec *spec,
           "array and each_line exclude each other" },
         { spec->needs.gpu_parts && (spec->needs.nodes ?: spec->needs.ranks.count) > 1, "gpus",
           "a share of a GPU is only for a task on one node: set nodes = 1" },
+        { is_list && spec->each_row, "each_row",
+          "a command list has a task for each line, so no each_row" },
+        { spec->each_row && spec->is_array, "each_row", "array and each_row exclude each other" },
+        { spec->each_row && spec->each_line, "each_row",
+          "each_line and each_row exclude each other" },
+        { spec->is_array && spec->grid_lines.count, "array",
+          "array and [grid] exclude each other: list the indexes under [grid]" },
+        { is_list && job_spec_varied_needs(spec), "",
+          "the needs of a command list cannot be placeholders: use each_row" },
+        { spec->needs.ranks.count > 1 && job_spec_varied_needs(spec) & ~(1U << VARIED_WALLTIME), "",
+          "with --ntasks, only walltime may be a placeholder" },
+        { spec->creates.count > MAX_CREATES, "creates",
+          "creates may name at most 64 paths: use a glob or a folder" },
         { spec->policy.preemptible && !spec->policy.rerun, "preemptible",
           "rerun = no excludes preemptible, since a preempted task runs again" },
     };
     return rules_check(rules, COUNT_OF(rules), settings, 0, error);
 }
 
-static int paths_check(const struct job_spec *spec, const struct key_settings *settings,
-                       struct error *error)
+/* The placeholders of a job with a table are checked when its header is known. */
+static int parameters_parse(enum suffix suffix, struct bytes text, bool is_stored,
+                            const struct key_settings *settings, struct job_spec *spec,
+                            struct error *error)
 {
-    struct error cause;
-    for (const struct spec_key *key = job_keys.keys; key < job_keys.keys + job_keys.count; key++) {
-        if (!key->is_path)
-            continue;
-        void *field = (char *)spec + key->offset;
-        struct strings paths = key->type == KEY_LIST
-                                   ? *(struct strings *)field
-                                   : (struct strings){ .items = field, .count = 1 };
-        VEC_FOREACH(path, &paths)
-            if (placeholders_check(*path, spec->each_line, &cause) < 0)
-                return error_at(error, settings_line_with(settings, key->name, *path), EINVAL,
-                                "%s: %s", key->name, cause.text);
+    if (spec->varied[VARIED_CPUS] || spec->varied[VARIED_MEMORY] || spec->varied[VARIED_GPUS]) {
+        spec->needs.ranks = (struct ranks){ 0 };
+        spec->needs.nodes = MAX(spec->needs.nodes, 1);
     }
-    return 0;
+    if (spec->varied[VARIED_CPUS])
+        spec->sbatch.cpus_per_task = 0;
+    int rc = grid_parse(spec, settings, error);
+    if (rc == 0 && spec->each_row) {
+        spec->each_line = xstrdup(spec->each_row);
+        job_spec_note_reads(spec, suffix == SUFFIX_JOB ? bytes_of(spec->command) : text);
+    } else if (rc == 0 && !is_stored) {
+        struct buf variables = { 0 };
+        task_variables_add(&variables, (struct bytes){ 0 }, &spec->grid, 0);
+        rc = placeholders_check_all(spec, buf_bytes(&variables), settings, error);
+        buf_free(&variables);
+    }
+    return rc;
 }
 
 bool job_spec_has_dependencies(const struct job_spec *spec)
@@ -157,12 +185,10 @@ bool job_spec_has_dependencies(const struct job_spec *spec)
     return spec->after.count || spec->after_any.count || spec->after_each.count;
 }
 
-bool job_spec_names_output_by_item(const struct job_spec *spec)
+bool job_spec_depends_on(const struct job_spec *spec, const char *name)
 {
-    bool has_file = spec->stdout_path || spec->stderr_path || spec->sbatch.error;
-    return path_has(spec->stdout_path, PLACEHOLDER_ITEM) ||
-           path_has(spec->stderr_path, PLACEHOLDER_ITEM) ||
-           (has_file && path_has(spec->cwd, PLACEHOLDER_ITEM));
+    return strings_has(&spec->after, name) || strings_has(&spec->after_any, name) ||
+           strings_has(&spec->after_each, name);
 }
 
 /* Parsed once, as a mount may read a million jobs at its start. None of them owns memory. */
@@ -182,18 +208,18 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
     struct key_settings settings = { 0 };
     int rc = text_read(suffix, text, changes, is_stored, &settings, spec, error);
     if (rc == 0)
-        rc = settings_apply(&job_keys, &settings, 0, spec, error);
+        rc = layer_apply(&settings, spec, error);
     if (rc == 0 && changes && changes->count)
         rc = changes_apply(changes->items, changes->count, spec, error);
     if (rc == 0)
         rc = job_check(suffix, spec, &settings, error);
-    if (rc == 0 && !is_stored)
-        rc = paths_check(spec, &settings, error);
-    spec->each_line_at = settings_line(&settings, 0, "each_line");
+    if (rc == 0)
+        rc = parameters_parse(suffix, text, is_stored, &settings, spec, error);
+    spec->each_line_at = settings_line(&settings, 0, job_spec_list_key(spec));
     VEC_FOREACH(note, &settings.notes)
         strings_add(&spec->notes, *note);
     settings_free(&settings);
-    spec->is_array |= suffix == SUFFIX_CMDS || spec->each_line;
+    spec->is_array |= suffix == SUFFIX_CMDS || spec->each_line || spec->grid.count;
     sbatch_yield_to_keys(spec);
     if (rc < 0)
         job_spec_free(spec);
@@ -217,6 +243,11 @@ void job_spec_free(struct job_spec *spec)
     keys_free(&job_keys, spec);
     free(spec->needs.partition);
     free(spec->indexes.items);
+    grid_free(&spec->grid);
+    for (enum varied_need need = 0; need < VARIED_COUNT; need++)
+        free(spec->varied[need]);
+    task_classes_free(&spec->classes);
+    strings_free(&spec->reads);
     strings_free(&spec->inherit_only);
     sbatch_free(spec);
     strings_free(&spec->notes);

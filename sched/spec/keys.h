@@ -38,7 +38,7 @@ struct spec_key {
     enum key_type type;
     bool may_be_none; /* "none" gives 0, or -1 where min lets the user write 0 */
     bool adds_up;     /* a second line of shell text adds to the first, as with lists */
-    bool is_path;     /* it may hold {job}, {index} and {item} */
+    bool is_path;     /* it may hold placeholders */
     bool is_raw;      /* the value is the rest of its line */
     bool is_fixed;    /* of a job: `set` cannot change it. Of a site: a queue cannot. */
 };

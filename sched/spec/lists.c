@@ -2,7 +2,7 @@
  * Command lists and each_line files: reading their items, and comparing a job's list with its file
  * or with the list of a job that it follows.
  */
-#include "sched/spec/text.h"
+#include "sched/spec/parameters.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -32,7 +32,8 @@ bool item_reader_next(struct item_reader *reader, struct bytes *item)
 void job_spec_set_item_count(struct job_spec *spec, uint32_t count)
 {
     spec->indexes.count = 0;
-    *VEC_PUSH(&spec->indexes) = (struct index_span){ .first = 1, .step = 1, .count = count };
+    *VEC_PUSH(&spec->indexes) =
+        (struct index_span){ .first = 1, .step = 1, .count = count * grid_size(&spec->grid) };
 }
 
 int job_spec_count_tasks(struct job_spec *spec, struct bytes text, bool is_command_list,
@@ -49,19 +50,14 @@ int job_spec_count_tasks(struct job_spec *spec, struct bytes text, bool is_comma
         if (item.len > MAX_COMMAND_BYTES)
             return error_at(error, reader.line, E2BIG,
                             "the line is longer than the limit of 128 KiB");
-        if (++count > MAX_TASKS)
+        if ((uint64_t)++count * grid_size(&spec->grid) > MAX_TASKS)
             return error_at(error, reader.line, E2BIG, "a job may have at most 10,000,000 tasks");
     }
     if (!count)
-        return error_at(error, 1, EINVAL, "%s needs at least one %s", what,
-                        is_command_list ? "command" : "line");
+        return error_at(error, 1, is_command_list ? EINVAL : ENODATA, "%s needs at least one %s",
+                        what, is_command_list ? "command" : "line");
     job_spec_set_item_count(spec, count);
     return 0;
-}
-
-int job_spec_count_items(struct job_spec *spec, struct bytes text, struct error *error)
-{
-    return job_spec_count_tasks(spec, text, false, error);
 }
 
 bool list_may_be_cut(struct bytes text)
@@ -140,7 +136,9 @@ static struct bytes items_match(struct list_items *lists[2], bool by_first_word)
     for (uint32_t list = 0; list < 2; list++) {
         for (uint32_t number = 0; number < lists[list]->count; number++) {
             struct bytes text = lists[list]->items[number].text, rest = text;
-            if (by_first_word)
+            if (by_first_word && line_is_row(text))
+                text = row_key(text);
+            else if (by_first_word)
                 list_next(&rest, BLANKS, &text);
             *VEC_PUSH(&keys) = (struct sort_key){ text, list, number };
         }
@@ -180,13 +178,18 @@ static size_t items_unmatched(const struct list_items *items)
 
 /* ---- A list and its file ---- */
 
-/* Gives the next task its line. Either item may be NULL. */
+static bool lines_are_alike(struct bytes a, struct bytes b)
+{
+    return bytes_equal(a, b) || rows_are_alike(a, b);
+}
+
+/* Adds the next line, as if each had one task. Either item may be NULL. */
 static void edit_add(struct list_edit *edit, uint32_t old_size, const struct list_item *old,
                      const struct list_item *new)
 {
     if (old && !new)
         *VEC_PUSH(&edit->dropped) = edit->size;
-    else if (new && edit->size < old_size && (!old || bytes_compare(old->text, new->text)))
+    else if (new && edit->size < old_size && (!old || !lines_are_alike(old->text, new->text)))
         *VEC_PUSH(&edit->changed) = edit->size;
     edit->is_reordered |= new &&new->position != edit->size;
     struct bytes line = new ? new->text : LIST_GAP;
@@ -195,8 +198,18 @@ static void edit_add(struct list_edit *edit, uint32_t old_size, const struct lis
     edit->size++;
 }
 
-int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct list_edit *edit,
-                   struct error *error)
+static void positions_widen(struct positions *lines, uint32_t width)
+{
+    struct positions tasks = { 0 };
+    VEC_FOREACH(line, lines)
+        for (uint32_t i = 0; i < width; i++)
+            *VEC_PUSH(&tasks) = *line * width + i;
+    free(lines->items);
+    *lines = tasks;
+}
+
+int list_edit_make(struct bytes kept, struct bytes file, uint32_t width, bool renumbers,
+                   struct list_edit *edit, struct error *error)
 {
     struct list_items old = items_of(kept), new = items_of(file);
     *edit = (struct list_edit){ .was_missing = !old.count };
@@ -217,8 +230,13 @@ int list_edit_make(struct bytes kept, struct bytes file, bool renumbers, struct 
             edit_add(edit, old.size, NULL, item);
     free(old.items);
     free(new.items);
-    if (edit->size <= MAX_TASKS && edit->text.len <= MAX_LIST_BYTES)
+    if ((uint64_t)edit->size * width <= MAX_TASKS && edit->text.len <= MAX_LIST_BYTES) {
+        edit->lines = edit->size;
+        edit->size *= width;
+        positions_widen(&edit->changed, width);
+        positions_widen(&edit->dropped, width);
         return 0;
+    }
     list_edit_free(edit);
     return error_set(error, E2BIG,
                      "a list may have at most 10,000,000 tasks and 1 GiB, with those dropped");
@@ -266,12 +284,36 @@ static int pairing_check(const struct list_items *own, const struct list_items *
                      at < theirs->count ? quote_bytes(theirs->items[at].text).text : "missing");
 }
 
-int lists_pair(struct bytes own_text, struct bytes their_text, const char *their_name,
+static bool items_are_rows(const struct list_items *items)
+{
+    return items->count && line_is_row(items->items->text);
+}
+
+static void items_cut_to_keys(struct list_items *items)
+{
+    VEC_FOREACH(item, items)
+        *item = (struct list_item){ row_key(item->text), item->position, UNMATCHED };
+}
+
+/* Rows pair as wholes if they can, since their items may repeat. */
+static bool rows_match(struct list_items *own, struct list_items *theirs)
+{
+    if (!items_are_rows(own) && !items_are_rows(theirs))
+        return false;
+    if (items_match_start(own, theirs) ||
+        (!items_match((struct list_items *[]){ own, theirs }, false).data && !items_unmatched(own)))
+        return true;
+    items_cut_to_keys(own);
+    items_cut_to_keys(theirs);
+    return false;
+}
+
+int lines_pair(struct bytes own_text, struct bytes their_text, const char *their_name,
                struct task_map *map, struct error *error)
 {
     struct list_items own = items_of(own_text), theirs = items_of(their_text);
     int status = 0;
-    if (!items_match_start(&own, &theirs)) {
+    if (!rows_match(&own, &theirs) && !items_match_start(&own, &theirs)) {
         struct bytes repeated = items_match((struct list_items *[]){ &own, &theirs }, false);
         if (items_unmatched(&own) < own.count)
             status = pairing_check(&own, &theirs, repeated, their_name, error);
@@ -283,35 +325,4 @@ int lists_pair(struct bytes own_text, struct bytes their_text, const char *their
     free(own.items);
     free(theirs.items);
     return status;
-}
-
-static int span_compare_task(const void *key, const void *element)
-{
-    uint32_t task = *(const uint32_t *)key;
-    const struct task_span *span = element;
-    return task < span->from ? -1 : task >= span->from + span->count;
-}
-
-bool task_map_find(const struct task_map *map, uint32_t from, uint32_t *to)
-{
-    const struct task_span *span =
-        map->count ? bsearch(&from, map->items, map->count, sizeof *span, span_compare_task) : NULL;
-    if (span)
-        *to = span->to + from - span->from;
-    return span;
-}
-
-static int span_compare(const void *a, const void *b)
-{
-    return span_compare_task(&((const struct task_span *)a)->from, b);
-}
-
-struct task_map task_map_invert(const struct task_map *map)
-{
-    struct task_map inverse = { 0 };
-    VEC_FOREACH(span, map)
-        *VEC_PUSH(&inverse) = (struct task_span){ span->to, span->from, span->count };
-    if (inverse.count)
-        qsort(inverse.items, inverse.count, sizeof *inverse.items, span_compare);
-    return inverse;
 }

@@ -3,93 +3,122 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_WIDTH 10
 #define NO_INDEX (UINT32_MAX - 1) /* what Slurm prints for %a outside an array */
 
-/* ---- {job}, {index} and {item} ---- */
+/* ---- Placeholders ---- */
 
-static const char *const names[] = {
-    [PLACEHOLDER_JOB] = "{job}",
-    [PLACEHOLDER_INDEX] = "{index}",
-    [PLACEHOLDER_ITEM] = "{item}",
-};
-
-/* A placeholder, or else text that stands for itself. */
+/* A placeholder with its braces, or else text that stands for itself. */
 struct piece {
-    enum placeholder kind;
+    bool is_placeholder;
     struct bytes text;
 };
 
 static bool piece_next(const char **rest, struct piece *piece)
 {
     const char *at = *rest;
-    if (!*at)
+    if (!at || !*at)
         return false;
-    *piece = (struct piece){ PLACEHOLDER_NONE, { at, 1 } };
+    *piece = (struct piece){ .text = { at, 1 } };
     if (text_starts(at, "{{") || text_starts(at, "}}")) {
         *rest += 2;
         return true;
     }
     size_t len = 1 + strcspn(at + 1, "{}");
-    if (at[0] == '{' && at[len] == '}') {
-        piece->kind = PLACEHOLDER_UNKNOWN;
-        len++;
-    }
-    for (size_t kind = 0; kind < COUNT_OF(names); kind++)
-        if (names[kind] && text_starts(at, names[kind]))
-            piece->kind = (enum placeholder)kind;
-    piece->text.len = len;
-    *rest += len;
+    piece->is_placeholder = at[0] == '{' && at[len] == '}';
+    piece->text.len = len + piece->is_placeholder;
+    *rest += piece->text.len;
     return true;
 }
 
-bool path_has(const char *path, enum placeholder kind)
+static struct bytes piece_name(struct piece piece)
 {
-    for (struct piece piece; path && piece_next(&path, &piece);)
-        if (piece.kind == kind)
+    return (struct bytes){ piece.text.data + 1, piece.text.len - 2 };
+}
+
+bool placeholder_next(const char **rest, struct bytes *name)
+{
+    for (struct piece piece; piece_next(rest, &piece);) {
+        if (piece.is_placeholder) {
+            *name = piece_name(piece);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool placeholder_is_built_in(struct bytes name)
+{
+    struct word room;
+    return placeholder_value(&(struct path_facts){ .job = "", .item = "" }, name, &room);
+}
+
+const char *variable_value(struct bytes variables, struct bytes name)
+{
+    struct bytes each;
+    for (const char *value; variable_next(&variables, &each, &value);)
+        if (bytes_equal(each, name))
+            return value;
+    return NULL;
+}
+
+const char *placeholder_value(const struct path_facts *facts, struct bytes name, struct word *room)
+{
+    if (bytes_equal(name, bytes_of("job")))
+        return facts->job;
+    if (bytes_equal(name, bytes_of("item")))
+        return facts->item;
+    if (!bytes_equal(name, bytes_of("index")))
+        return variable_value(facts->variables, name);
+    snprintf(room->text, sizeof room->text, "%" PRId64, facts->index);
+    return room->text;
+}
+
+bool path_has(const char *path, const char *name)
+{
+    for (struct bytes each; placeholder_next(&path, &each);)
+        if (bytes_equal(each, bytes_of(name)))
             return true;
     return false;
 }
 
-int placeholders_check(const char *path, bool has_items, struct error *error)
+bool path_is_fixed(const char *path)
 {
-    for (struct piece piece; path && piece_next(&path, &piece);) {
-        if (piece.kind == PLACEHOLDER_UNKNOWN)
-            return error_set(
-                error, EINVAL,
-                "%s is not {job}, {index} or {item}; for a brace itself write {{ or }}",
-                quote_bytes(piece.text).text);
-        if (piece.kind == PLACEHOLDER_ITEM && !has_items)
-            return error_set(error, EINVAL,
-                             "{item} is a line of each_line, which this job lacks; use {index}");
-    }
-    return 0;
+    for (struct bytes each; placeholder_next(&path, &each);)
+        if (!bytes_equal(each, bytes_of("job")))
+            return false;
+    return true;
 }
 
-/* In a glob, a wildcard within brackets stands for itself. */
-static void value_add(struct buf *out, const char *value, bool is_glob)
+/* A wildcard within brackets stands for itself. */
+void glob_add_text(struct buf *glob, const char *text)
 {
-    for (; *value; value++) {
-        if (is_glob && strchr("*?[\\", *value))
-            buf_printf(out, "[%s%c]", *value == '\\' ? "\\" : "", *value);
+    for (; *text; text++) {
+        if (strchr("*?[\\", *text))
+            buf_printf(glob, "[%s%c]", *text == '\\' ? "\\" : "", *text);
         else
-            buf_add(out, value, 1);
+            buf_add(glob, text, 1);
     }
 }
 
-static char *filled_in(const char *path, bool is_glob, const struct path_facts *facts)
+/* Only the first `trusted` placeholders get their values, and the others a harmless one. */
+static char *filled_in(const char *path, enum path_kind kind, const struct path_facts *facts,
+                       size_t trusted)
 {
     struct buf out = { 0 };
+    struct word room;
+    size_t count = 0;
     for (struct piece piece; piece_next(&path, &piece);) {
-        if (piece.kind == PLACEHOLDER_JOB)
-            value_add(&out, facts->job, is_glob);
-        else if (piece.kind == PLACEHOLDER_INDEX)
-            buf_printf(&out, "%" PRId64, facts->index);
-        else if (piece.kind == PLACEHOLDER_ITEM && facts->item)
-            value_add(&out, facts->item, is_glob);
+        const char *value =
+            piece.is_placeholder ? placeholder_value(facts, piece_name(piece), &room) : NULL;
+        if (piece.is_placeholder && count++ >= trusted)
+            value = "x";
+        if (value)
+            (kind == PATH_FILE ? buf_puts : glob_add_text)(&out, value);
         else
             buf_add(&out, piece.text.data, piece.text.len);
     }
@@ -107,21 +136,42 @@ int path_climbs(const char *path)
     return climbs;
 }
 
-char *path_fill_in(const char *path, bool is_glob, const struct path_facts *facts,
+static int climbs_with(const char *path, const struct path_facts *facts, size_t trusted)
+{
+    char *filled = filled_in(path, PATH_FILE, facts, trusted);
+    int climbs = path_climbs(filled);
+    free(filled);
+    return climbs;
+}
+
+/* Values are to blame only for steps out that the path would not take with harmless ones. */
+static int values_check(const char *path, const struct path_facts *facts, int climbs,
+                        struct error *error)
+{
+    int own = climbs ? climbs_with(path, facts, 0) : 0;
+    struct bytes name;
+    const char *rest = path;
+    for (size_t count = 1; climbs > own && placeholder_next(&rest, &name); count++) {
+        struct word room;
+        if (climbs_with(path, facts, count) > own)
+            return error_set(
+                error, EINVAL, "the %.*s %s leads out of %s with its \"..\" or its first \"/\"",
+                (int)name.len, name.data, quote(placeholder_value(facts, name, &room) ?: "").text,
+                quote(path).text);
+    }
+    return 0;
+}
+
+char *path_fill_in(const char *path, enum path_kind kind, const struct path_facts *facts,
                    struct error *error)
 {
-    char *filled = filled_in(path, is_glob, facts);
-    if (!error || !facts->item || (!is_glob && strcmp(path, names[PLACEHOLDER_ITEM]) == 0))
-        return filled;
-    /* The item is to blame only for steps out that the path would not take with a harmless one. */
-    char *harmless =
-        filled_in(path, is_glob, &(struct path_facts){ facts->job, facts->index, "x" });
-    if (path_climbs(filled) > path_climbs(harmless)) {
-        error_set(error, EINVAL, "the item %s leads out of %s with its \"..\" or its first \"/\"",
-                  quote(facts->item).text, quote(path).text);
+    char *filled = filled_in(path, kind, facts, SIZE_MAX);
+    struct piece first;
+    const char *rest = path;
+    bool is_whole = piece_next(&rest, &first) && first.is_placeholder && !*rest;
+    if (error && (!is_whole || kind == PATH_STAGED_GLOB) &&
+        values_check(path, facts, path_climbs(filled), error) < 0)
         string_replace(&filled, NULL);
-    }
-    free(harmless);
     return filled;
 }
 

@@ -101,6 +101,11 @@ bool bytes_start_with(struct bytes text, const char *prefix)
     return text.len >= len && memcmp(text.data, prefix, len) == 0;
 }
 
+bool bytes_equal(struct bytes a, struct bytes b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
+}
+
 /* ---- Names and quoting ---- */
 
 /* The next letter that counts, in lower case, or -1. */
@@ -245,14 +250,24 @@ static size_t step_over(struct bytes text, size_t i)
     return close ? (size_t)(close - text.data) + 1 : i + 1;
 }
 
-bool list_next(struct bytes *rest, const char *separators, struct bytes *item)
+bool list_next_quoted(struct bytes *rest, const char *separators, struct bytes *item)
 {
     while (rest->len) {
         size_t len = 0;
         while (len < rest->len && !strchr(separators, rest->data[len]))
             len = step_over(*rest, len);
-        *item = bytes_unquote(bytes_trim((struct bytes){ rest->data, len }));
+        *item = bytes_trim((struct bytes){ rest->data, len });
         *rest = bytes_after(*rest, MIN(len + 1, rest->len));
+        if (item->len)
+            return true;
+    }
+    return false;
+}
+
+bool list_next(struct bytes *rest, const char *separators, struct bytes *item)
+{
+    while (list_next_quoted(rest, separators, item)) {
+        *item = bytes_unquote(*item);
         if (item->len)
             return true;
     }

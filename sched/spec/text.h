@@ -31,6 +31,7 @@ struct bytes bytes_skip_blanks(struct bytes text);
 struct bytes bytes_trim(struct bytes text);
 struct bytes bytes_unquote(struct bytes text); /* drops a pair of quotes around the whole */
 bool bytes_start_with(struct bytes text, const char *prefix);
+bool bytes_equal(struct bytes a, struct bytes b);
 
 /* Equal but for case, "_" and "-". */
 bool names_match(struct bytes a, struct bytes b);
@@ -64,15 +65,21 @@ int words_split_as(struct bytes text, enum dialect dialect, struct strings *word
 
 /* Gives the next item up to one of the separators, trimmed. Empty ones are passed over. */
 bool list_next(struct bytes *rest, const char *separators, struct bytes *item);
+bool list_next_quoted(struct bytes *rest, const char *separators,
+                      struct bytes *item); /* as written */
 
 /* The value without a comment at its end. */
 struct bytes value_without_comment(struct bytes value);
 
 /* ---- Paths ---- */
 
-/* path may be NULL. */
-int placeholders_check(const char *path, bool has_items, struct error *error);
-int path_climbs(const char *path); /* how many `..` it has, and one more if it is absolute */
+/* Gives the name within the next placeholder of a path, which may be NULL. */
+bool placeholder_next(const char **rest, struct bytes *name);
+bool placeholder_is_built_in(struct bytes name); /* job, index or item */
+
+/* Both give NULL if there is none. */
+const char *placeholder_value(const struct path_facts *facts, struct bytes name, struct word *room);
+const char *variable_value(struct bytes variables, struct bytes name);
 
 /* ---- Routes ---- */
 
@@ -108,7 +115,7 @@ int flag_parse(const char *text, bool *value, struct error *error);
 /* Replaces *indexes with those of "1-9:2,20%4". *max_running is 0 without a "%". */
 int indexes_parse(const char *text, struct indexes *indexes, int *max_running, struct error *error);
 
-/* As job_spec_count_items, also for the lines of a command list. */
+/* Checks an each_line file or a command list, and gives spec the tasks of its lines. */
 int job_spec_count_tasks(struct job_spec *spec, struct bytes text, bool is_command_list,
                          struct error *error);
 

@@ -122,6 +122,8 @@ struct journal {
 
     /* Caches, each of which saves a query. A failed transaction empties them. */
     uint64_t live_run;
+    uint64_t measured_run; /* whose tasks_per_item this is; or 0 */
+    uint32_t tasks_per_item;
     struct bookmark bookmark;
     struct buf environment;
     int64_t environment_id;
@@ -216,6 +218,7 @@ void generation_advance(struct journal *journal); /* before a sync; a failure do
     " item_count, environment, losses, facts, text)"
 
 bool journal_has_run(struct journal *journal, uint64_t run);
+struct chunk_sequence list_sequence(uint64_t run);
 void journal_put_source_row(struct journal *journal, const struct source *source,
                             int64_t environment, struct bytes text, struct bytes facts);
 void journal_clear_uncertainty(struct journal *journal);

@@ -22,7 +22,7 @@
 
 /* ---- Writing lists ---- */
 
-static struct chunk_sequence list_sequence(uint64_t run)
+struct chunk_sequence list_sequence(uint64_t run)
 {
     return (struct chunk_sequence){ { .run = run }, STREAM_LIST };
 }
@@ -157,6 +157,7 @@ static void source_put(struct journal *journal, const struct store_write *write,
     journal_put_source_row(journal, source, environment_put(journal, source->environment), text,
                            facts);
     journal->live_run = source->run;
+    journal->measured_run = 0;
 }
 
 void writes_put_source(struct writes *writes, const struct source *source, store_done_fn *done,
@@ -416,33 +417,4 @@ int journal_each_task_change(struct journal *journal, changes_fn *each, void *co
         pairs_free(&changes);
     }
     return rows_finish(&rows, result);
-}
-
-int journal_items(struct journal *journal, uint64_t run, uint32_t first, uint32_t end,
-                  item_fn *each, void *context)
-{
-    struct rows pages = db_select(
-        &journal->db,
-        "SELECT task, start, length, line, suffix FROM sources CROSS JOIN items USING (run)"
-        " WHERE run = ?1 AND task < ?3"
-        " AND task >= (SELECT max(task) FROM items WHERE run = ?1 AND task <= ?2) ORDER BY task",
-        CELLS(NUMBER(run), NUMBER(first), NUMBER(end)));
-    struct buf text = { 0 };
-    int result = 0;
-    while (!result && rows_next(&pages)) {
-        buf_clear(&text);
-        chunks_read(journal, list_sequence(run), (uint64_t)rows_number(&pages, 1),
-                    (size_t)rows_number(&pages, 2), &text);
-        if (text.len != (size_t)rows_number(&pages, 2))
-            journal_lacks(journal, "a piece of a list");
-        struct item_reader reader = { buf_bytes(&text), rows_number(&pages, 4) == SUFFIX_CMDS,
-                                      (int)rows_number(&pages, 3) };
-        struct bytes item;
-        for (uint32_t task = (uint32_t)rows_number(&pages, 0);
-             !result && !journal->db.status && task < end && item_reader_next(&reader, &item);
-             task++)
-            result = task < first ? 0 : each(context, task, item);
-    }
-    buf_free(&text);
-    return rows_finish(&pages, result);
 }

@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!is_refusal(job_spec_parse(SUFFIX_JOB, text, NULL, &job, &error), &error)) {
         assert(job.command && *job.command);
         if (job.each_line)
-            assert(job_spec_count_items(&job, text, &error) == 0 || size > MAX_COMMAND_BYTES);
+            is_refusal(job_spec_count_items(&job, "job", text, &error), &error);
         job_check_and_free(&job);
     }
     if (!is_refusal(job_spec_parse(SUFFIX_CMDS, text, NULL, &job, &error), &error))

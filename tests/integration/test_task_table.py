@@ -3,11 +3,11 @@ import os
 
 import pytest
 
-HEADER = "index\tstate\texit\treason\tattempts\tseconds\thost\titem\n"
+HEADER = "index\tstate\texit\treason\tattempts\tseconds\thost\titem\tcpu_seconds\tmax_rss_bytes\n"
 
 
 def rows_in(state, indexes):
-    return HEADER + "".join(f"{index}\t{state}\t\t\t0\t\t\t\n" for index in indexes)
+    return HEADER + "".join(f"{index}\t{state}\t\t\t0\t\t\t\t\t\n" for index in indexes)
 
 
 def test_uneven_indexes_over_several_pages(bare_mount):
@@ -38,7 +38,7 @@ def test_long_items_cut_pages_short_and_lose_no_row(bare_mount):
     items = [f"{number:05}" * 20_000 for number in range(40)]
     (bare_mount.work / "items").write_text("\n".join(items))
     job = bare_mount.submit("job", "true", each_line="items")
-    assert [row.split("\t")[-1] for row in job.read("tasks.tsv").splitlines()[1:]] == items
+    assert [row.split("\t")[7] for row in job.read("tasks.tsv").splitlines()[1:]] == items
 
 
 def test_a_table_whose_job_is_removed_fails_rather_than_lies(bare_mount):

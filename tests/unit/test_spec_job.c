@@ -268,8 +268,9 @@ static void filled(const char *text, struct buf *out)
     size_t len = strcspn(text, "|~");
     char *path = xstrndup(text, len);
     struct error error;
-    char *result = path_fill_in(path, text[len] == '~',
-                                &(struct path_facts){ "j", 7, text + len + 1 }, &error);
+    char *result = path_fill_in(
+        path, text[len] == '~' ? PATH_STAGED_GLOB : PATH_FILE,
+        &(struct path_facts){ .job = "j", .index = 7, .item = text + len + 1 }, &error);
     buf_printf(out, " %s", result ? result : "refused");
     free(result);
     free(path);

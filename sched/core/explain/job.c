@@ -219,6 +219,9 @@ static void failure_clause(struct buf *out, struct task task)
     case REASON_OUTBOX:
         buf_puts(out, "a file in its outbox was refused, so none was submitted");
         break;
+    case REASON_OUTPUT:
+        buf_puts(out, "it exited with 0, but did not leave what it should");
+        break;
     case REASON_LOST:
         loss_clause(out, task);
         break;

@@ -277,6 +277,7 @@ struct retrial *retrial_note(struct core *core, const struct attempt *attempt, e
     free((char *)retrial->outcome.detail);
     retrial->outcome = *outcome;
     retrial->outcome.detail = xstrdup(outcome->detail);
+    retrial->outcome.results = NULL;
     retrial->since_ms = core->now_ms;
     retrial->may_request_block |= attempt->shape->eligible > 0;
     if (worker->block->is_by_hand)

@@ -84,6 +84,14 @@ static struct shape *shape_lay_out(struct core *core, struct shape *shape)
     return laid;
 }
 
+struct shape *shape_of_key(struct core *core, struct shape_key key)
+{
+    struct shape *shape = shape_get(core, key);
+    if (shape->references == 1)
+        routes_provide(core, shape);
+    return shape_lay_out(core, shape_assessed(core, shape));
+}
+
 struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms)
 {
     struct shape_key key;
@@ -92,10 +100,7 @@ struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int6
     key.policy = spec->policy;
     key.grace_ms = spec->process.grace_ms;
     key.estimate_ms = estimate_ms;
-    struct shape *shape = shape_get(core, key);
-    if (shape->references == 1)
-        routes_provide(core, shape);
-    return shape_lay_out(core, shape_assessed(core, shape));
+    return shape_of_key(core, key);
 }
 
 /* Ranks are laid out anew as the sites change. An attempt keeps the shape that it began with. */

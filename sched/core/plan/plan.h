@@ -299,6 +299,7 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
 
 /* assess.c */
 struct shape *shape_assessed(const struct core *core, struct shape *shape);
+struct shape *shape_of_key(struct core *core, struct shape_key key);
 struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms);
 void sites_changed(struct core *core);
 struct site_fit site_fit_of(const struct site *site, const struct queue_entry *entry,

@@ -153,6 +153,11 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->start.slurm_id = slurm_id_of(job, attempt->id.task);
     effect->start.slurm_array_id = job->slurm_id;
     effect->start.hosts = attempt_hosts(core, attempt);
+    effect->start.failures = task_get(job, attempt->id.task).failures;
+    if (class_of_task(job, attempt->id.task)) {
+        effect->start.size = attempt->shape->needs.size;
+        effect->start.is_whole_node = attempt->shape->needs.is_whole_node;
+    }
 }
 
 /* If the task that submitted the job still runs, its worker is to tell when it waits. */
@@ -280,6 +285,7 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
         .host = effect_keep(core, worker->host->name),
     };
     report.outcome.detail = effect_keep(core, outcome->detail);
+    report.outcome.results = effect_keep(core, outcome->results);
     if (report.state == STATE_DONE)
         return report;
     report.outcome.exit = MAX(outcome->exit, 1);

@@ -280,10 +280,13 @@ void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
     if (job->extras)
         gates_notify_task(core, job, task);
     DEPENDENT_FOREACH(edge, core, job) {
-        uint32_t own = ALL_TASKS;
-        if (edge->kind == EDGE_AFTER_EACH && (task == ALL_TASKS || list_is_unsettled(edge->job) ||
-                                              edge_own_task(edge, job, task, &own)))
-            depend_review_later(core, edge->job, own);
+        if (edge->kind != EDGE_AFTER_EACH)
+            continue;
+        if (task == ALL_TASKS || list_is_unsettled(edge->job))
+            depend_review_later(core, edge->job, ALL_TASKS);
+        else
+            for (uint32_t nth = 0, own; edge_own_task(edge, job, task, nth, &own); nth++)
+                depend_review_later(core, edge->job, own);
     }
 }
 
@@ -536,8 +539,7 @@ bool cycle_check(struct core *core, struct job *job)
 
 void pairing_clear(struct pairing *pairing)
 {
-    free(pairing->to_theirs.items);
-    free(pairing->to_own.items);
+    task_pairs_free(&pairing->pairs);
     free(pairing->mismatch);
     *pairing = (struct pairing){ 0 };
 }
@@ -582,7 +584,7 @@ void pairings_restore(struct core *core, const struct job *job)
 
 bool edge_pairs_by_item(const struct edge *edge)
 {
-    return edge->pairing && edge->pairing->to_theirs.count;
+    return edge->pairing && edge->pairing->pairs.lines.count;
 }
 
 /* False if the target has no such task. */
@@ -590,21 +592,22 @@ bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t
                      uint32_t *theirs)
 {
     bool is_found = edge_pairs_by_item(edge)
-                        ? task_map_find(&edge->pairing->to_theirs, own, theirs)
+                        ? task_pairs_theirs(&edge->pairing->pairs, own, theirs)
                         : indexes_find(tasks_indexes(target),
                                        indexes_at(tasks_indexes(edge->job), own), theirs);
     return is_found && task_get(target, *theirs).state != STATE_DROPPED;
 }
 
-/* False if no task follows theirs. While that is not known, any may, so it gives ALL_TASKS. */
-bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs,
+/* The nth task that follows theirs. While that is not known, any may, so it gives ALL_TASKS. */
+bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs, uint32_t nth,
                    uint32_t *own)
 {
     if (edge_joins_lists(edge, target) && !(edge->pairing && edge->pairing->is_made)) {
         *own = ALL_TASKS;
-        return true;
+        return !nth;
     }
     if (edge_pairs_by_item(edge))
-        return task_map_find(&edge->pairing->to_own, theirs, own);
-    return indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(target), theirs), own);
+        return task_pairs_own(&edge->pairing->pairs, theirs, nth, own);
+    return !nth &&
+           indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(target), theirs), own);
 }

@@ -249,25 +249,38 @@ void job_submit(struct core *core, struct job *job)
         depend_review_later(core, job, ALL_TASKS);
 }
 
-/* The key differs from its own only in the lengths. Follow it with queue_refresh_job. */
-void job_reshape(struct core *core, struct job *job, struct shape_key key)
+static void entry_reshape(struct core *core, struct queue_entry *entry, struct shape_key key)
 {
-    const struct shape *shape = job->entry.shape;
+    const struct shape *shape = entry->shape;
     struct shape *other = shape_get(core, key);
     other->has_partition = shape->has_partition; /* lengths change none of these */
     other->is_trimmed = shape->is_trimmed;
     other->best_nodes = shape->best_nodes;
-    entry_set_shape(core, &job->entry, other);
+    entry_set_shape(core, entry, other);
+}
+
+/* The key differs from its own only in the lengths. Follow it with queue_refresh_job. */
+void job_reshape(struct core *core, struct job *job, struct shape_key key)
+{
+    entry_reshape(core, &job->entry, key);
+}
+
+static bool entry_set_estimate(struct core *core, struct queue_entry *entry, int64_t estimate_ms)
+{
+    const struct shape *shape = entry->shape;
+    if (!shape || shape->needs.walltime_ms || estimate_ms <= shape->estimate_ms)
+        return false;
+    struct shape_key key = shape->stored;
+    key.estimate_ms = estimate_ms;
+    entry_reshape(core, entry, key);
+    return true;
 }
 
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms)
 {
-    const struct shape *shape = job->entry.shape;
-    if (!shape || shape->needs.walltime_ms || estimate_ms <= shape->estimate_ms)
-        return;
-    struct shape_key key = shape->stored;
-    key.estimate_ms = estimate_ms;
-    job_reshape(core, job, key);
+    if (entry_set_estimate(core, &job->entry, estimate_ms) && job->array)
+        VEC_FOREACH(own, &job->array->own_entries)
+            entry_set_estimate(core, *own, estimate_ms);
 }
 
 bool attempt_is_of(const struct attempt *attempt, uint32_t task)

@@ -15,10 +15,17 @@ struct reached {
     uint32_t task;
 };
 
+/* A task that was reached after another of its job, as those of a grid are. */
+struct met_task {
+    uint64_t key;
+    UT_hash_handle hh;
+};
+
 struct lineage_walk {
     struct job *origin;
     uint64_t writer; /* whose jobs start again: none for 0, or EVERY_WRITER */
     VEC(struct reached) reached;
+    struct met_task *met;
 };
 
 static struct task task_outdated(const struct job *job, struct task task, const void *unused)
@@ -50,17 +57,33 @@ static void job_restart(struct core *core, struct job *job, uint32_t task)
     depend_review_later(core, job, task);
 }
 
-/* Whether that task is new to the walk. If a second task of a job is reached, all of them are. */
-static bool walk_enters(struct core *core, const struct lineage_walk *walk, struct job *job,
+static bool walk_meets_anew(struct lineage_walk *walk, const struct job *job, uint32_t task)
+{
+    uint64_t key = (uint64_t)job->base.id << 32 | task;
+    struct met_task *met;
+    HASH_FIND(hh, walk->met, &key, sizeof key, met);
+    if (met)
+        return false;
+    met = xmalloc(sizeof *met);
+    met->key = key;
+    HASH_ADD(hh, walk->met, key, sizeof key, met);
+    return true;
+}
+
+/* Whether that task is new to the walk. */
+static bool walk_enters(struct core *core, struct lineage_walk *walk, struct job *job,
                         uint32_t *task)
 {
     struct extras *extras = job->extras;
     bool is_met_again = extras->visit == core->visit;
-    if (job == walk->origin || (is_met_again && extras->visit_task == *task) ||
+    if (!job->array)
+        *task = ALL_TASKS;
+    if (job == walk->origin ||
+        (is_met_again && (extras->visit_task == *task || extras->visit_task == ALL_TASKS)) ||
         (extras->is_outdated && (!walk->writer || extras->outdated_by == walk->writer)))
         return false;
-    if (is_met_again || !job->array)
-        *task = ALL_TASKS;
+    if (is_met_again && *task != ALL_TASKS)
+        return walk_meets_anew(walk, job, *task);
     extras->visit = core->visit;
     extras->visit_task = *task;
     return true;
@@ -98,11 +121,19 @@ static void walk_on(struct core *core, struct lineage_walk *walk)
     while (walk->reached.count) {
         struct reached from = walk->reached.items[--walk->reached.count];
         DEPENDENT_FOREACH(edge, core, from.job) {
-            uint32_t own = ALL_TASKS;
-            if (from.task == ALL_TASKS || edge->kind != EDGE_AFTER_EACH ||
-                edge_own_task(edge, from.job, from.task, &own))
-                edge_outdate(core, walk, edge, own);
+            if (from.task == ALL_TASKS || edge->kind != EDGE_AFTER_EACH)
+                edge_outdate(core, walk, edge, ALL_TASKS);
+            else
+                for (uint32_t nth = 0, own; edge_own_task(edge, from.job, from.task, nth, &own);
+                     nth++)
+                    edge_outdate(core, walk, edge, own);
         }
+    }
+    struct met_task *met = walk->met;
+    HASH_CLEAR(hh, walk->met);
+    for (struct met_task *next; met; met = next) {
+        next = met->hh.next;
+        free(met);
     }
 }
 

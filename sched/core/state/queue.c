@@ -178,7 +178,11 @@ static int entry_compare(const struct queue_entry *a, const struct queue_entry *
 {
     if (a->job->submitted_ms != b->job->submitted_ms)
         return COMPARE(a->job->submitted_ms, b->job->submitted_ms);
-    return a->job != b->job ? COMPARE(a->job->run, b->job->run) : COMPARE(a->task, b->task);
+    if (a->job != b->job)
+        return COMPARE(a->job->run, b->job->run);
+    const struct task_class *first = class_of_entry(a), *second = class_of_entry(b);
+    return COMPARE(a->task, b->task)
+               ?: COMPARE(first ? first->number : NO_CLASS, second ? second->number : NO_CLASS);
 }
 
 int64_t shape_length_ms(const struct shape *shape)
@@ -289,6 +293,23 @@ void entry_set_shape(struct core *core, struct queue_entry *entry, struct shape 
         edit_job(core, entry->job); /* the run's record has its shape's estimate */
     shape_release(core, entry->shape);
     entry->shape = shape;
+    class_note_change(class_of_entry(entry));
+}
+
+/* allowed is how many more tasks max_running lets start. Returns how many of theirs are queued. */
+static uint32_t queue_refresh_classes(struct core *core, struct array *array, uint32_t allowed)
+{
+    struct classes *classes = array->classes;
+    if (classes->allowed != allowed)
+        VEC_FOREACH(own, &array->own_entries)
+            class_note_change(class_of_entry(*own));
+    classes->allowed = allowed;
+    VEC_FOREACH(class, &classes->changed) {
+        (*class)->has_changed = false;
+        entry_set_eligible(core, &(*class)->entry, MIN((*class)->queued, allowed));
+    }
+    classes->changed.count = 0;
+    return classes->queued;
 }
 
 void queue_refresh_job(struct core *core, struct job *job)
@@ -299,13 +320,8 @@ void queue_refresh_job(struct core *core, struct job *job)
     uint32_t most = job->entry.shape->policy.max_running, running = tasks_count(job, STATE_RUNNING);
     if (most)
         allowed = most - MIN(most, running);
-    if (job->array) {
-        VEC_FOREACH(own, &job->array->own_entries) {
-            uint32_t is_queued = task_get(job, (*own)->task).state == STATE_QUEUED;
-            queued -= is_queued;
-            entry_set_eligible(core, *own, MIN(is_queued, allowed));
-        }
-    }
+    if (job->array && job->array->classes)
+        queued -= queue_refresh_classes(core, job->array, most ? allowed : UINT32_MAX);
     entry_set_eligible(core, &job->entry, MIN(queued, allowed));
 }
 
@@ -313,22 +329,13 @@ void queue_refresh_job(struct core *core, struct job *job)
 void queue_remove_job(struct core *core, struct job *job)
 {
     entry_set_eligible(core, &job->entry, 0);
-    if (!job->array)
-        return;
-    VEC_FOREACH(own, &job->array->own_entries) {
-        entry_set_shape(core, *own, NULL);
-        free(*own);
-    }
-    job->array->own_entries.count = 0;
+    classes_free(core, job);
 }
 
 struct queue_entry *entry_of_task(const struct job *job, uint32_t task)
 {
-    if (job->array)
-        VEC_FOREACH(own, &job->array->own_entries)
-            if ((*own)->task == task)
-                return *own;
-    return (struct queue_entry *)&job->entry;
+    struct task_class *class = task == ALL_TASKS ? NULL : class_of_task(job, task);
+    return class ? &class->entry : (struct queue_entry *)&job->entry;
 }
 
 /* The entry must have an eligible task. */
@@ -337,11 +344,12 @@ uint32_t entry_next_task(const struct queue_entry *entry)
     const struct job *job = entry->job;
     if (!job->array)
         return 0;
-    if (entry->task != ALL_TASKS)
-        return entry->task;
-    uint32_t task = tasks_find(job, job->array->queued_from, STATE_QUEUED);
-    job->array->queued_from = task;
+    struct task_class *class = class_of_entry(entry);
+    uint32_t *from = class ? &class->queued_from : &job->array->queued_from;
+    uint32_t task = *from = tasks_find(job, *from, STATE_QUEUED);
     while (entry_of_task(job, task) != entry)
         task = tasks_find(job, task + 1, STATE_QUEUED);
+    if (class)
+        *from = task;
     return task;
 }

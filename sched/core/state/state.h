@@ -62,14 +62,33 @@ struct page {
     bool is_dirty;
 };
 
-/* A job's place in the queue, or that of one task with needs of its own. */
+/* A job's place in the queue, or that of a class of its tasks. */
 struct queue_entry {
     RB_ENTRY(queue_entry) node;
     struct job *job;
     struct shape *shape;
     int64_t since_ms;  /* when it last went from having nothing to start to having something */
-    uint32_t task;     /* or ALL_TASKS */
+    uint32_t task;     /* if it is for only one; else ALL_TASKS */
     uint32_t eligible; /* tasks that may start now; it is in its shape's queue unless 0 */
+};
+
+/* Tasks of an array that have needs of their own. See classes.c. */
+struct task_class {
+    struct queue_entry entry;
+    uint32_t number;      /* in the order in which they were made */
+    uint32_t queued;      /* how many of its tasks are */
+    uint32_t queued_from; /* none before this one is */
+    unsigned varied;      /* for one task: the needs that still come from its placeholders */
+    bool has_changed;     /* its entry has yet to follow */
+};
+
+struct classes {
+    struct task_classes table;       /* what the job's placeholders give */
+    VEC(struct task_class *) listed; /* for each class of that table */
+    struct moved_task *moved;        /* by task: those that were put in another */
+    VEC(struct task_class *) changed;
+    uint32_t made, queued; /* over all classes */
+    uint32_t allowed;      /* by max_running, when the entries last followed */
 };
 
 /* How long the tasks that are done have lately taken. It is not stored. */
@@ -85,7 +104,9 @@ struct array {
     uint32_t queued_from; /* no task before this one is queued */
     uint64_t attempts, preemptions;
     struct lengths lengths;
-    VEC(struct queue_entry *) own_entries;
+    VEC(struct queue_entry *) own_entries; /* of all its classes */
+    struct classes *classes;               /* NULL until it has one */
+    unsigned varied;                       /* the needs that are placeholders */
 };
 
 enum edge_kind {
@@ -104,7 +125,7 @@ enum verdict {
 
 /* Which task of a list each task of the list that follows it by after_each waits for. */
 struct pairing {
-    struct task_map to_theirs, to_own; /* empty: by index */
+    struct task_pairs pairs;
     char *mismatch;
     uint64_t ticket;  /* of the answer that is awaited, or 0 */
     bool is_made;     /* for these two runs, so it holds for the tasks that they had then */
@@ -817,6 +838,17 @@ void queue_remove_job(struct core *core, struct job *job);
 struct queue_entry *entry_of_task(const struct job *job, uint32_t task);
 uint32_t entry_next_task(const struct queue_entry *entry);
 
+/* classes.c */
+struct task_class *class_of_entry(const struct queue_entry *entry);     /* NULL for the job's own */
+struct task_class *class_of_task(const struct job *job, uint32_t task); /* likewise */
+struct task_class *class_add(struct job *job,
+                             uint32_t task); /* or ALL_TASKS; it has no shape yet */
+void class_note_change(struct task_class *class);
+void task_move_to_class(struct job *job, uint32_t task, struct task_class *class);
+void classes_set_table(struct core *core, struct job *job, const struct task_classes *table);
+void classes_note_queued(struct job *job, uint32_t first, uint32_t count, bool are_queued);
+void classes_free(struct core *core, struct job *job);
+
 /* job.c */
 struct job *job_named(const struct core *core, const char *name);
 struct job *job_of_run(const struct core *core, uint64_t run);
@@ -890,7 +922,7 @@ void pairings_restore(struct core *core, const struct job *job);
 bool edge_pairs_by_item(const struct edge *edge);
 bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t own,
                      uint32_t *theirs);
-bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs,
+bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs, uint32_t nth,
                    uint32_t *own);
 
 /* glob.c */

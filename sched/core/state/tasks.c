@@ -108,6 +108,8 @@ static void tasks_account(struct core *core, struct job *job, uint32_t task, int
     array->preemptions += count * ((int64_t)to.preemptions - (int64_t)from.preemptions);
     if (to.state == STATE_QUEUED)
         array->queued_from = MIN(array->queued_from, task);
+    if (array->classes && (from.state == STATE_QUEUED) != (to.state == STATE_QUEUED))
+        classes_note_queued(job, task, (uint32_t)count, to.state == STATE_QUEUED);
 
     struct page *page = edit_page(core, job, task / PAGE_TASKS);
     page->queued += count * ((to.state == STATE_QUEUED) - (from.state == STATE_QUEUED));

@@ -245,3 +245,11 @@ def test_a_big_file_goes_in_and_out_in_bounded_memory(bare_mount, far):
         assert memory_bytes(far.process.pid, "VmHWM") < 48 * MIB
     finally:
         bare_mount.shell("rm -f input output")
+
+
+def test_what_a_task_creates_comes_back(bare_mount, far):
+    (bare_mount.work / "table").write_text("sample\na*\nb\n")
+    job = bare_mount.submit("job", 'touch a1 "$sample"; echo n=1 >"$PILOTFS_RESULT"',
+                            each_row="table", creates="{sample}").done()
+    assert {"a*", "a1", "b"} & set(names(bare_mount.work)) == {"a*", "b"}
+    assert job.read("results.tsv").endswith("2\tb\tdone\t1\n")

@@ -1,0 +1,101 @@
+/* [grid]. A task's values follow from its position, so a combination costs no memory. */
+#include "sched/spec/parameters.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+const struct grid_axis *grid_axis_named(const struct grid *grid, const char *name)
+{
+    VEC_FOREACH(axis, grid)
+        if (strcmp(axis->name, name) == 0)
+            return axis;
+    return NULL;
+}
+
+static int text_compare(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static int axis_check_distinct(const struct grid_axis *axis, struct error *error)
+{
+    size_t count = axis->values.count;
+    char **sorted = xmalloc(count * sizeof *sorted);
+    memcpy(sorted, axis->values.items, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, text_compare);
+    int rc = 0;
+    for (size_t i = 1; i < count && rc == 0; i++)
+        if (strcmp(sorted[i - 1], sorted[i]) == 0)
+            rc = error_set(error, EINVAL, "%s is listed twice", quote(sorted[i]).text);
+    free(sorted);
+    return rc;
+}
+
+static bool job_spec_varies_by(const struct job_spec *spec, const char *name)
+{
+    for (enum varied_need need = 0; need < VARIED_COUNT; need++)
+        if (text_equal(spec->varied[need], name))
+            return true;
+    return false;
+}
+
+static int axis_parse(struct job_spec *spec, const struct pair *line, struct error *error)
+{
+    struct grid_axis *axis = VEC_PUSH(&spec->grid);
+    axis->name = xstrdup(line->name);
+    struct bytes rest = value_without_comment(bytes_of(line->value)), value;
+    while (list_next_quoted(&rest, ",", &value)) {
+        value = bytes_unquote(value);
+        *VEC_PUSH(&axis->values) = xstrndup(value.data, value.len);
+    }
+    if (!axis->values.count)
+        return error_set(error, EINVAL, "expected values such as 0.1, 0.01");
+    /* A main key that is added at the end of a file falls under [grid]. */
+    const struct spec_key *key = key_find(&job_keys, bytes_of(axis->name));
+    if (key && strcmp(key->name, axis->name) == 0 && !job_spec_varies_by(spec, axis->name)) {
+        if (axis->values.count == 1)
+            return error_set(error, EINVAL, "it is a main key: move it above [grid]");
+        *VEC_PUSH(&spec->notes) =
+            xasprintf("%s is under [grid], so it is only a variable.", axis->name);
+    }
+    return variable_check_free(spec, axis->name, error) ?: axis_check_distinct(axis, error);
+}
+
+static int settings_line_of_entry(const struct key_settings *settings, const char *entry)
+{
+    VEC_FOREACH(setting, &settings->list)
+        if (text_equal(setting->key->name, "grid") && text_equal(setting->entry, entry))
+            return setting->line;
+    return 0;
+}
+
+int grid_parse(struct job_spec *spec, const struct key_settings *settings, struct error *error)
+{
+    uint64_t tasks = indexes_size(&spec->indexes);
+    VEC_FOREACH(line, &spec->grid_lines) {
+        struct error cause;
+        int rc = axis_parse(spec, line, &cause);
+        tasks *= spec->grid.items[spec->grid.count - 1].values.count;
+        if (rc == 0 && tasks > MAX_TASKS)
+            rc = error_set(&cause, E2BIG, "a job may have at most 10,000,000 tasks");
+        if (rc < 0)
+            return error_at(error, settings_line_of_entry(settings, line->name), -rc, "grid.%s: %s",
+                            line->name, cause.text);
+    }
+    uint32_t stride = 1;
+    for (size_t i = spec->grid.count; i-- > 0; stride *= (uint32_t)spec->grid.items[i].values.count)
+        spec->grid.items[i].stride = stride;
+    if (spec->grid.count)
+        job_spec_set_item_count(spec, indexes_size(&spec->indexes));
+    return 0;
+}
+
+void grid_free(struct grid *grid)
+{
+    VEC_FOREACH(axis, grid) {
+        free(axis->name);
+        strings_free(&axis->values);
+    }
+    free(grid->items);
+}
