@@ -104,7 +104,8 @@ static void loan_answer(struct loan *loan, const struct loan_request *request)
         *VEC_PUSH(&entries) = gpus_slurm_entry(&worker->node.gpus, request->gpus);
     }
     scratch_mend(worker, &(struct error){ 0 });
-    *VEC_PUSH(&entries) = xasprintf("PATH=%s/" SLURM_FOLDER, worker->scratch);
+    *VEC_PUSH(&entries) =
+        xasprintf("PATH=%s/" SLURM_FOLDER ":%s/" PROGRAM_FOLDER, worker->scratch, worker->scratch);
     *VEC_PUSH(&entries) = xasprintf("BASH_ENV=%s/" BASH_START_FILE, worker->scratch);
     struct buf answer = { 0 };
     VEC_FOREACH(entry, &entries)

@@ -107,7 +107,7 @@ static int slurm_commands_install(const char *scratch, struct error *error)
     int failure = scratch_make_folder(folder, error)
                       ?: scratch_provide(start, bytes_of(bash_start), 0600, error);
     for (size_t i = 0; i < COUNT_OF(clients) && !failure; i++)
-        failure = link_make(folder, clients[i], "../path/pilotfs", error);
+        failure = link_make(folder, clients[i], "../" PROGRAM_FOLDER "/pilotfs", error);
     failure = failure ?: link_make(folder, SBCAST_NAME, self, error)
                   ?: link_make(folder, SRUN_NAME, self, error);
     free(start);
@@ -121,8 +121,8 @@ int scratch_mend(const struct worker_process *worker, struct error *error)
     char *link = xasprintf("%s/" SLURM_FOLDER "/" SRUN_NAME, worker->scratch);
     int failure = scratch_reclaim(worker->scratch, error);
     if (!failure && !entry_exists(link))
-        failure =
-            commands_install(worker->scratch, error) ?: slurm_commands_install(worker->scratch, error);
+        failure = commands_install(worker->scratch, error)
+                      ?: slurm_commands_install(worker->scratch, error);
     free(link);
     return failure;
 }
