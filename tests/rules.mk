@@ -24,7 +24,7 @@ $(BUILD)/libunit.a: $(call objects,$(UNIT_SUPPORT))
 	$(AR) qcs $@ $^
 
 $(BUILD)/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/libunit.a $(ARCHIVE)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka $(MOUNT_LIBS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(MOUNT_LIBS)
 
 include $(wildcard tests/*/rules.mk)
 

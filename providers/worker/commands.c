@@ -8,8 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PROGRAM_FOLDER "path"
-
 /* A block's script names it where it was copied. Otherwise it was installed with the worker. */
 static char *program_find(void)
 {

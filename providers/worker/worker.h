@@ -23,6 +23,8 @@
 
 #define WORKER_NAME "pilotfs-worker"
 
+#define PROGRAM_FOLDER "path" /* within the worker's, for the program pilotfs */
+
 /* Within the worker's folder: the BASH_ENV of a task that has Slurm's commands. It reads theirs. */
 #define BASH_START_FILE SLURM_FOLDER "/bash-env"
 #define USERS_BASH_ENV "PILOTFS_BASH_ENV"
