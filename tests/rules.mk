@@ -5,7 +5,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-t
 	chromium fonts-dejavu-core
 CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge openssh-server openssh-client \
 	gridengine-master gridengine-exec gridengine-client mpich libmpich-dev \
-	slurmdbd mariadb-server-core mariadb-client-core
+	slurmdbd mariadb-server-core mariadb-client-core snakemake r-cran-batchtools
 
 # Debian's pytest belongs to this Python, which need not be the first on PATH.
 PYTHON ?= /usr/bin/python3
@@ -56,7 +56,7 @@ test-clusters: ## run the tests on a private Slurm, Grid Engine and sshd
 	@echo 'is installed now, so use a container or a spare machine if that matters.'
 	@$(NEED) $(TEST_PACKAGES) $(CLUSTER_PACKAGES)
 	@echo 'Building into $(BUILD)/'
-	@+$(REMAKE) -s all $(TEST_TOOLS)
+	@+$(REMAKE) -s all $(TEST_TOOLS) $(TOOLS_FOLDER)/installed
 	$(PYTEST) $(CLUSTER_PYTEST_FLAGS) tests/clusters
 
 test-install: ## clone, then test demo, install, dist and deb as an unprivileged user

@@ -20,6 +20,7 @@ int write_main(int argc, char **argv);
 int rm_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 int wait_main(int argc, char **argv);
+int slurm_env_main(int argc, char **argv);
 int simulate_main(int argc, char **argv);
 int salvage_main(int argc, char **argv);
 

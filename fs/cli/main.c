@@ -1,5 +1,6 @@
 /* The pilotfs command: finds the subcommand and runs it. */
 #include "fs/cli/cli.h"
+#include "fs/cli/slurm/slurm.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -22,6 +23,7 @@ static const struct subcommand {
     { "cat", "PATH...", "print its files", cat_main },
     { "write", "PATH...", "write stdin to a ctl, a job file or a site file", write_main },
     { "rm", "PATH...", "remove jobs and sites", rm_main },
+    { "slurm-env", "QUEUE", "have sbatch, squeue and the like use the queue", slurm_env_main },
     { "simulate", "FILE...", "foresee blocks, makespan and node-hours", simulate_main },
     { "salvage", "OLD NEW", "save what is readable of a damaged state directory", salvage_main },
 };
@@ -57,7 +59,7 @@ static int overview(int option)
           "A pilot-job scheduler whose interface is a file system.\n\n",
           out);
     for (const struct subcommand *each = commands; each < commands + COUNT_OF(commands); each++)
-        fprintf(out, "  %-8s %-14s %s\n", each->name, each->operands, each->purpose);
+        fprintf(out, "  %-9s %-14s %s\n", each->name, each->operands, each->purpose);
     return command_usage(
         "\nA QUEUE is a mount's path or its state directory, and a PATH is one within a QUEUE.\n"
         "`pilotfs COMMAND --help` tells more, and `pilotfs --version` the version.\n"
@@ -84,6 +86,9 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    int status = dispatch(argc, argv);
+    int status;
+    if (slurm_command_run(argc, argv, &status))
+        return status;
+    status = dispatch(argc, argv);
     return fflush(stdout) == 0 ? status : command_fail("cannot write the output: %m");
 }

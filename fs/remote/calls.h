@@ -43,8 +43,10 @@ enum call_kind {
     /* path, name, offset, data, flags -> handle, to give with the next piece if CALL_HAS_MORE */
     CALL_PUT,
     CALL_SUBMIT, /* the same, with suffix and changes -> name, slurm_id */
+
+    CALL_ASK, /* data, a slurm_question -> data, a slurm_answer */
 };
-#define CALL_KIND_COUNT (CALL_SUBMIT + 1)
+#define CALL_KIND_COUNT (CALL_ASK + 1)
 
 /* Those of open(2) differ between architectures. */
 enum {

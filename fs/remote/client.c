@@ -219,7 +219,8 @@ static int call_try(struct remote *remote, struct call *call, int64_t deadline_m
 
 static bool call_only_reads(const struct call *call)
 {
-    return call->kind == CALL_LOOKUP || call->kind == CALL_LIST || call->kind == CALL_GET;
+    return call->kind == CALL_LOOKUP || call->kind == CALL_LIST || call->kind == CALL_GET ||
+           call->kind == CALL_ASK;
 }
 
 static int reply_status(const struct remote *remote, const struct call *call, struct error *error)

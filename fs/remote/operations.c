@@ -238,6 +238,13 @@ static void serve_get(struct served_call *served)
         tree_open(ask_of_target(served, get_read), O_RDONLY);
 }
 
+static void serve_ask(struct served_call *served)
+{
+    const struct client *client = served->client;
+    tree_ask(call_ask(served, ROOT_INODE, NULL), served->call.data,
+             client_is_user(client) ? 0 : client->scope.job ?: UINT32_MAX);
+}
+
 void call_start(struct served_call *served)
 {
     static call_step_fn *const starts[CALL_KIND_COUNT] = {
@@ -259,6 +266,7 @@ void call_start(struct served_call *served)
         [CALL_GET] = serve_get,
         [CALL_PUT] = put_start,
         [CALL_SUBMIT] = put_start,
+        [CALL_ASK] = serve_ask,
     };
     if (starts[served->call.kind])
         starts[served->call.kind](served);

@@ -218,3 +218,13 @@ int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take
     free(folder);
     return status;
 }
+
+int remote_ask(struct remote *remote, struct bytes question, struct buf *answer,
+               struct error *error)
+{
+    struct call call = { .kind = CALL_ASK, .path = "", .data = question };
+    int status = remote_call(remote, &call, NEVER_MS, error);
+    if (status == 0)
+        buf_add(answer, remote->reply.data.data, remote->reply.data.len);
+    return status;
+}

@@ -75,6 +75,10 @@ int piece_print(void *fd, struct bytes piece); /* such a function; fd points to 
 int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take, void *context,
                   struct error *error);
 
+/* Appends the slurm_answer to a slurm_question; both are encoded. */
+int remote_ask(struct remote *remote, struct bytes question, struct buf *answer,
+               struct error *error);
+
 /* Gives the word in FOLDER/wait, such as "done", or -ETIMEDOUT. timeout_ms may be NEVER_MS. */
 int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
                 struct error *error);

@@ -246,3 +246,8 @@ void view_get_attributes(struct tree_request *req)
     else
         answer_view_attributes(req, file->snapshot);
 }
+
+void tree_ask(struct tree_request *req, struct bytes question, uint32_t ancestor)
+{
+    slurm_jobs_answer(req->tree->views, question, ancestor, on_bytes, pending(req));
+}

@@ -119,6 +119,9 @@ void tree_set_attributes(struct tree_request *req, struct handle *handle_or_null
 void tree_open(struct tree_request *req, int flags); /* those of open(2) */
 void tree_create(struct tree_request *req, const char *name, mode_t mode, int flags);
 
+/* Answers with data. See slurm_jobs_answer: its filters make it a question, and not a file. */
+void tree_ask(struct tree_request *req, struct bytes question, uint32_t ancestor);
+
 #define AT_END SIZE_MAX /* the offset of a write that appends */
 void tree_read(struct tree_request *req, struct handle *handle, size_t offset, size_t len);
 void tree_write(struct tree_request *req, struct handle *handle, size_t offset, struct bytes data);

@@ -16,7 +16,7 @@
 struct answering {
     struct service *service;
     const struct core *core;
-    struct job_filter filter;
+    uint32_t ancestor;
     struct slurm_question question;
     struct slurm_answer answer;
     struct arena arena; /* the question, and the strings of the answer */
@@ -154,11 +154,11 @@ static bool page_is_full(const struct answering *answering)
 static void tasks_add(struct answering *answering, const struct job_info *job, uint32_t first,
                       uint32_t end)
 {
-    const struct job_filter *filter = &answering->filter;
+
     int64_t since_ms = answering->question.ended_since_ms;
     answering->looks++;
     if ((state_is_ended(job->state) && wall_ms(answering, job->ended_ms) < since_ms) ||
-        (filter->sees && !filter->sees(filter->context, job->id)))
+        (answering->ancestor && !core_job_descends(answering->core, job->id, answering->ancestor)))
         return;
     if (since_ms == NEVER_MS && job->is_array)
         first = MAX(first, core_first_unended_task(answering->core, job->run));
@@ -297,7 +297,7 @@ static void answering_end(void *context, int status, const struct error *error)
     free(answering);
 }
 
-void slurm_jobs_answer(struct views *views, struct bytes question, const struct job_filter *filter,
+void slurm_jobs_answer(struct views *views, struct bytes question, uint32_t ancestor,
                        snapshot_read_fn *done, void *context)
 {
     struct answering *answering = xmalloc(sizeof *answering);
@@ -305,7 +305,7 @@ void slurm_jobs_answer(struct views *views, struct bytes question, const struct 
     *answering = (struct answering){
         .service = views->service,
         .core = service_core(views->service),
-        .filter = filter ? *filter : (struct job_filter){ 0 },
+        .ancestor = ancestor,
         .answer.now_ms = service_wall_ms(views->service, now_ms),
         .done = done,
         .context = context,
@@ -318,10 +318,10 @@ void slurm_jobs_answer(struct views *views, struct bytes question, const struct 
     }
     if (asked->ended_within_ms)
         asked->ended_since_ms = answering->answer.now_ms - asked->ended_within_ms;
-    if (asked->wants_partitions)
-        partitions_add(answering);
-    else
+    if (!asked->wants_partitions)
         rows_add(answering);
+    else if (!ancestor)
+        partitions_add(answering);
     bool needs_disk = false;
     VEC_FOREACH(row, &answering->answer.rows)
         needs_disk |= asked->wants_history && row_has_history(row);

@@ -112,14 +112,11 @@ void task_names_free(struct task_names *names);
 /* Such as "12.5 paid, 11.9 used (95%), 11.9 with plain sbatch". */
 void cost_describe(struct cost cost, struct buf *out);
 
-/* Which jobs a caller may see. It is asked only before slurm_jobs_answer returns. */
-struct job_filter {
-    bool (*sees)(void *context, uint32_t job);
-    void *context;
-};
-
-/* Takes an encoded slurm_question, and gives an encoded slurm_answer. filter may be NULL. */
-void slurm_jobs_answer(struct views *views, struct bytes question, const struct job_filter *filter,
+/*
+ * Takes an encoded slurm_question, and gives an encoded slurm_answer. With an ancestor, that tells
+ * only of this job and of those that descend from it.
+ */
+void slurm_jobs_answer(struct views *views, struct bytes question, uint32_t ancestor,
                        snapshot_read_fn *done, void *context);
 
 /* JSON has no way to hold bytes that are not UTF-8, so such text is escaped. NULL gives null. */

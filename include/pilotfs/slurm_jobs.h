@@ -10,9 +10,6 @@
 
 #define NO_INDEX (-1)
 
-/* Among the changes of a script from sbatch: its path and arguments, which are only shown. */
-#define SBATCH_COMMAND_CHANGE "sbatch.command"
-
 /* The id of a job or of one task; or with an index, that task of the array. */
 struct slurm_target {
     uint32_t id;
@@ -53,7 +50,7 @@ struct slurm_row {
     int exit;
     uint32_t attempts;
     bool is_throttled; /* its job has max_running tasks running */
-    int64_t submitted_ms, begin_ms, started_ms, ended_ms;
+    int64_t submitted_ms, started_ms, ended_ms;
     const char *hosts; /* with commas between */
     struct usage usage;
 

@@ -52,6 +52,9 @@ char *slurm_options_join(const struct slurm_options *options); /* all, quoted as
  */
 #define SBATCH_CHANGE "sbatch"
 
+/* Among the changes of a script from sbatch: its path and arguments, which are only shown. */
+#define SBATCH_COMMAND_CHANGE "sbatch.command"
+
 /* The partition and the cluster of a job that names none. */
 #define SLURM_NO_NAME "pilotfs"
 

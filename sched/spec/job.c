@@ -23,7 +23,7 @@ static int changes_apply(const struct pair *changes, size_t count, struct job_sp
     for (size_t i = 0; i < count && rc == 0; i++) {
         struct setting setting = { 0 };
         struct bytes entry;
-        if (change_is_sbatch(changes[i].name))
+        if (change_is_sbatch(changes[i].name) || text_equal(changes[i].name, SBATCH_COMMAND_CHANGE))
             continue;
         rc = key_resolve(&job_keys, bytes_of(changes[i].name), &setting.key, &entry, error);
         if (rc == 0)

@@ -40,6 +40,7 @@ class Bench:
         self.scale, self.repeats = scale, repeats
         self.peers = peers
         self.drivers = {"pilotfs": [sys.executable, HERE / "own.py"],
+                        "commands": [sys.executable, HERE / "commands.py"],
                         "xargs": [sys.executable, HERE / "peer_pipe.py", "xargs"],
                         "posix_spawn": ["bench-spawn"], **self.peers}
         self.tasks = self.size(3000)
@@ -213,14 +214,34 @@ def output(bench):
     at_most("  / with a quarter of it", found["peak_mb"] / quarter["peak_mb"], "times", 1.25)
 
 
+def has_slurm():
+    found = shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin")
+    if not found:
+        print("  not measured: `make test-clusters` installs Slurm")
+    return found
+
+
 def slurm(bench):
     """200 tasks on a private Slurm of 10 nodes"""
-    if not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
-        print("  not measured: `make test-clusters` installs Slurm")
+    if not has_slurm():
         return
     found = bench.run_once("pilotfs", "slurm", bench.size(200, 4))
     show("one sbatch a task", found["plain_seconds"], "s")
     show("pilotfs", found["seconds"], "s")
+
+
+def commands(bench):
+    """pilotfs's sbatch and squeue beside that Slurm's: 10,000 held jobs, and 1,000 short scripts"""
+    if not has_slurm():
+        return
+    found = {**bench.run_once("commands", "held", bench.size(10000)),
+             **bench.run_once("commands", "scripts", bench.size(1000, 4))}
+    for label, name, unit, limit in (("an sbatch", "sbatch_ms", "ms", 2),
+                                     ("a squeue of all", "squeue_ms", "ms", 2),
+                                     ("the scripts", "seconds", "s", 10)):
+        show(f"{label}, Slurm", found[f"plain_{name}"], unit)
+        show(f"{label}, pilotfs", found[name], unit)
+        at_least("Slurm / pilotfs", found[f"plain_{name}"] / found[name], "times", limit)
 
 
 def planner(bench):
@@ -233,7 +254,8 @@ def planner(bench):
 
 
 ROWS = {row.__name__: row for row in (throughput, default, tcp, files, accept, roundtrip, busy, cpu,
-                                      array, queued, queue, workers, idle, output, slurm, planner)}
+                                      array, queued, queue, workers, idle, output, slurm, commands,
+                                      planner)}
 
 
 def main():

@@ -44,8 +44,8 @@ class Slurm(Server):
 
     kind = "slurm"
 
-    def __init__(self, nodes=10, prefix=()):
-        super().__init__(prefix, PORT=FIRST_PORT + 1, NODES=nodes)
+    def __init__(self, nodes=10, prefix=(), **settings):
+        super().__init__(prefix, PORT=FIRST_PORT + 1, NODES=nodes, **settings)
         self.last_old_job = 0
 
     def squeue(self, fields="%i"):
@@ -97,7 +97,8 @@ class Centre(Slurm):
     kind = "slurm-centre"
 
     def __init__(self):
-        Server.__init__(self, PORT=FIRST_PORT + 30)
+        # With five digits, an id can be told from the other numbers in a command's output.
+        Server.__init__(self, PORT=FIRST_PORT + 30, EXTRA_CONF="FirstJobId=10000")
         self.last_old_job = 0
 
     def clear(self):

@@ -18,7 +18,7 @@ def options(text):
 
 
 def commands():
-    return re.findall(r"^  ([a-z]+) ", output(PILOTFS, "--help"), re.M)
+    return re.findall(r"^  ([a-z-]+) ", output(PILOTFS, "--help"), re.M)
 
 
 def page(name):
@@ -28,7 +28,7 @@ def page(name):
 
 def test_each_command_has_a_section_with_its_options():
     text = page("pilotfs").partition("\nCOMMANDS\n")[2].partition("\nFILES\n")[0]
-    _, *parts = re.split(r"^   ([a-z]+)$", text, flags=re.M)
+    _, *parts = re.split(r"^   ([a-z-]+)$", text, flags=re.M)
     sections = dict(zip(parts[::2], parts[1::2]))
     assert list(sections) == commands()
     for command, section in sections.items():
@@ -40,7 +40,7 @@ def test_the_workers_page_has_its_options():
 
 
 @pytest.mark.parametrize("words, expected", [
-    (["s"], ["serve", "submit", "simulate", "salvage"]),
+    (["s"], ["serve", "submit", "slurm-env", "simulate", "salvage"]),
     (["mount", "--s"], ["--state", "--site"]),
     (["simulate", "--m"], ["--memory"]),
     (["check", "s"], []),

@@ -1,0 +1,63 @@
+"""pilotfs's sbatch and squeue beside those of a private Slurm, each called from a shell's loop."""
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import measure
+from measure import timed
+from own import Pilotfs
+from servers import Slurm
+
+SCRIPT = "#!/bin/sh\n#SBATCH -t 1 -o /dev/null\ntrue\n"
+LISTINGS = 5
+
+
+def shell(text):
+    return subprocess.run(["bash", "-ec", text], check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+def submit(n, options=""):
+    shell(f"for ((i = 0; i < {n}; i++)); do sbatch {options} job.sh; done")
+
+
+def both(Peer, site, measurement):
+    """The figures of the real commands, and then of ours with that site on the same Slurm."""
+    Path("job.sh").write_text(SCRIPT)
+    server = Slurm(EXTRA_CONF="MaxJobCount=20000")
+    os.environ.update(server.env)
+    figures = {f"plain_{name}": value for name, value in measurement().items()}
+    server.clear()
+    mount = Peer(0, site)
+    shown = shell(f'eval "$(pilotfs slurm-env {mount.root})"; echo "$PILOTFS_QUEUE"; echo "$PATH"')
+    os.environ.update(zip(("PILOTFS_QUEUE", "PATH"), shown.splitlines()))
+    return {**figures, **measurement()}
+
+
+def held(Peer, n):
+    """Milliseconds for each sbatch of n held jobs, and for a squeue of them all."""
+    def measurement():
+        sbatch = timed(submit, n, "--hold")
+        assert shell("squeue -h").count("\n") == n
+        return {"sbatch_ms": 1000 * sbatch / n,
+                "squeue_ms": 1000 * statistics.median(timed(shell, "squeue") for _ in range(LISTINGS))}
+    return both(Peer, None, measurement)
+
+
+def scripts(Peer, n):
+    """From the first sbatch to the last end, with pilotfs's wait for its blocks included."""
+    def run():
+        submit(n)
+        while shell("squeue -h -o %i"):
+            time.sleep(0.1)
+
+    def measurement():
+        seconds = timed(run)
+        assert shell("squeue -h -t COMPLETED").count("\n") == n
+        return {"seconds": seconds}
+    return both(Peer, "provider = slurm\nmax_blocks = 10\n", measurement)
+
+
+if __name__ == "__main__":
+    measure.main(Pilotfs, held, scripts)
