@@ -13,21 +13,27 @@ const struct grid_axis *grid_axis_named(const struct grid *grid, const char *nam
     return NULL;
 }
 
-static int text_compare(const void *a, const void *b)
+int grid_value_compare(const void *a, const void *b)
 {
-    return strcmp(*(char *const *)a, *(char *const *)b);
+    return strcmp(**(char **const *)a, **(char **const *)b);
+}
+
+char ***grid_axis_sorted(const struct grid_axis *axis)
+{
+    char ***sorted = xmalloc(axis->values.count * sizeof *sorted);
+    for (size_t i = 0; i < axis->values.count; i++)
+        sorted[i] = &axis->values.items[i];
+    qsort(sorted, axis->values.count, sizeof *sorted, grid_value_compare);
+    return sorted;
 }
 
 static int axis_check_distinct(const struct grid_axis *axis, struct error *error)
 {
-    size_t count = axis->values.count;
-    char **sorted = xmalloc(count * sizeof *sorted);
-    memcpy(sorted, axis->values.items, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, text_compare);
+    char ***sorted = grid_axis_sorted(axis);
     int rc = 0;
-    for (size_t i = 1; i < count && rc == 0; i++)
-        if (strcmp(sorted[i - 1], sorted[i]) == 0)
-            rc = error_set(error, EINVAL, "%s is listed twice", quote(sorted[i]).text);
+    for (size_t i = 1; i < axis->values.count && rc == 0; i++)
+        if (grid_value_compare(&sorted[i - 1], &sorted[i]) == 0)
+            rc = error_set(error, EINVAL, "%s is listed twice", quote(*sorted[i]).text);
     free(sorted);
     return rc;
 }

@@ -53,7 +53,6 @@ static bool grids_share_name(const struct grid *own, const struct grid *theirs)
     return false;
 }
 
-/* Values mostly come in the same order, so the search goes on from the last one found. */
 static int values_pair(struct axis_pair *pair, const struct grid_axis *own,
                        const struct grid_axis *theirs, const char *their_name, struct error *error)
 {
@@ -63,18 +62,22 @@ static int values_pair(struct axis_pair *pair, const struct grid_axis *own,
     pair->to_own = xmalloc(pair->their_size * sizeof *pair->to_own);
     for (uint32_t i = 0; i < pair->their_size; i++)
         pair->to_own[i] = UNPAIRED;
-    for (uint32_t i = 0, at = 0; i < pair->size; i++) {
-        const char *value = own->values.items[i];
-        for (uint32_t tried = 1; strcmp(value, theirs->values.items[at]) != 0; tried++) {
-            if (tried == pair->their_size)
-                return error_set(error, EINVAL, "after_each: %s is never %s in the grid of job %s",
-                                 own->name, quote(value).text, their_name);
-            at = (at + 1) % pair->their_size;
+    char ***sorted = grid_axis_sorted(theirs);
+    int rc = 0;
+    for (uint32_t i = 0; i < pair->size && rc == 0; i++) {
+        char **value = &own->values.items[i];
+        char ***found =
+            bsearch(&value, sorted, pair->their_size, sizeof *sorted, grid_value_compare);
+        if (found) {
+            pair->to_theirs[i] = (uint32_t)(*found - theirs->values.items);
+            pair->to_own[pair->to_theirs[i]] = i;
+        } else {
+            rc = error_set(error, EINVAL, "after_each: %s is never %s in the grid of job %s",
+                           own->name, quote(*value).text, their_name);
         }
-        pair->to_theirs[i] = at;
-        pair->to_own[at] = i;
     }
-    return 0;
+    free(sorted);
+    return rc;
 }
 
 static int grids_pair(const struct grid *own, const struct paired_list *theirs,

@@ -10,6 +10,10 @@ int grid_parse(struct job_spec *spec, const struct key_settings *settings, struc
 void grid_free(struct grid *grid);
 const struct grid_axis *grid_axis_named(const struct grid *grid, const char *name); /* or NULL */
 
+/* A pointer to each of its values, in the order of grid_value_compare. The caller frees it. */
+char ***grid_axis_sorted(const struct grid_axis *axis);
+int grid_value_compare(const void *a, const void *b);
+
 /* Which of the axis's values that task has. */
 static inline uint32_t grid_position(const struct grid_axis *axis, uint32_t task)
 {

@@ -121,13 +121,13 @@ int table_take_row(struct table *table, const struct strings *cells, struct erro
     return job_spec_varied_needs(table->spec) ? row_check_needs(table->spec, row, error) : 0;
 }
 
-int table_read(struct table *table, struct bytes text, struct error *error)
+static int table_read_lines(struct table *table, struct bytes text, struct error *error)
 {
     int rc = text_check(text, MAX_LIST_BYTES, "a table", error);
     if (rc < 0)
         return rc;
     struct bytes first = { 0 };
-    item_reader_next(&(struct item_reader){ .rest = text }, &first);
+    item_reader_next(&(struct item_reader){ .rest = text, .is_command_list = true }, &first);
     first = bytes_trim(first);
     if (bytes_start_with(first, "[{") || (first.len == 1 && *first.data == '['))
         return error_at(error, line_number_at(text, first.data), EINVAL,
@@ -135,5 +135,19 @@ int table_read(struct table *table, struct bytes text, struct error *error)
     rc = (bytes_start_with(first, "{") ? table_read_json : table_read_csv)(table, text, error);
     if (rc == 0 && !table->count)
         return error_at(error, 1, ENODATA, "a table needs a header and at least one row");
+    return rc;
+}
+
+/* Excel's "CSV (Macintosh)" ends each line with a carriage return alone. */
+int table_read(struct table *table, struct bytes text, struct error *error)
+{
+    if (!text.len || text.len > MAX_LIST_BYTES || memchr(text.data, '\n', text.len))
+        return table_read_lines(table, text, error);
+    struct buf copy = { 0 };
+    buf_add(&copy, text.data, text.len);
+    for (char *at = copy.data; (at = strchr(at, '\r'));)
+        *at = '\n';
+    int rc = table_read_lines(table, buf_bytes(&copy), error);
+    buf_free(&copy);
     return rc;
 }

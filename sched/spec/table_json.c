@@ -55,7 +55,7 @@ static int object_take(struct table *table, struct strings *keys, json_t *object
 
 int table_read_json(struct table *table, struct bytes text, struct error *error)
 {
-    struct item_reader reader = { .rest = text };
+    struct item_reader reader = { .rest = text, .is_command_list = true }; /* which skips # lines */
     struct strings keys = { 0 };
     int rc = 0;
     for (struct bytes line; rc == 0 && item_reader_next(&reader, &line);) {

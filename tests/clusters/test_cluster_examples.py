@@ -44,3 +44,15 @@ def test_the_first_campaign_goes_as_the_manual_shows(slurm, new_mount):
         until(has_shown, lambda: f"{command} to show\n{shown}in place of\n{outputs[-1]}")
     assert len(list(mount.work.glob("data/*.gz"))) == 200
     slurm.until_empty()
+
+
+def test_sample_sheet_runs_exactly_what_each_change_calls_for(slurm_mount):
+    slurm_mount.add_site("hpc", "slurm")
+    lines = [line for line in run_example(slurm_mount, "sample-sheet") if line != "done"]
+    once = " ".join("1" * 8)
+    assert lines[1:7] == ["chr1:19 chr2:24 chr3:17", f"align: {once}", f"call: {once}",
+                          "regions: 1", "genotype: 1 1 1", "merge: 1"]
+    assert lines[8:14] == ["chr1:9 chr2:11 chr3:8", f"align: {once}", f"call: {once}",
+                           "regions: 2", "genotype: 2 2 2", "merge: 2"]
+    assert lines[14:17] == ["sample\tvariants", "liver\t2", "heart\t2"]
+    assert slurm_mount.site("hpc").status["tasks_run"] == 21 + 13

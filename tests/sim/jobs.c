@@ -14,7 +14,10 @@ static char *job_invent(struct sim *sim)
     buf_puts(&text,
              PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
                   "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n", "gpus = 0.5\n", "cpus = all\n"));
-    if (sim_chance(sim, 60)) {
+    if (!strstr(text.data, "cpus") && !strstr(text.data, "nodes") && sim_chance(sim, 10)) {
+        buf_puts(&text,
+                 PICK(sim, "cpus = {index}\narray = 1-3\n", "cpus = {index}\narray = 1-3%2\n"));
+    } else if (sim_chance(sim, 60)) {
         buf_printf(&text, "array = 1-%d", 1 + (int)sim_below(sim, MAX_SIM_TASKS));
         buf_puts(&text, PICK(sim, "\n", "\n", "\n", "%2\n", "\nmax_failures = 2\n"));
     }
@@ -53,6 +56,8 @@ bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec)
     if (task != ALL_TASKS && job->tasks[task].cpus)
         pairs_set(&changes, "cpus", job->tasks[task].cpus);
     int status = job_spec_parse(SUFFIX_JOB, bytes_of(job->text), &changes, spec, &error);
+    if (!status && task != ALL_TASKS)
+        task_needs_fill_in(&spec->needs, spec, &(struct path_facts){ .index = task + 1 }, &error);
     pairs_free(&changes);
     return !status;
 }

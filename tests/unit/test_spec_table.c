@@ -61,6 +61,8 @@ static const struct spec_case as_saved[] = {
     { "\xef\xbb\xbf\"sample\",n\r\na,1\r\r\nb,2\r\n", CLEAN },
     { "sep=;\r\nsample;n\r\na;1\r\nb;2\r\n", CLEAN },
     { "\xef\xbb\xbf\"SEP=|\"\nsample|n\na|1\nb|2\n", CLEAN },
+    { "sample,n\ra,1\rb,2\r", CLEAN },
+    { "# samples\n{\"sample\":\"a\",\"n\":1}\n{\"sample\":\"b\",\"n\":2}\n", CLEAN },
     { "sep=\t\nsample\tn\na\t1\nb\t2\n", CLEAN },
     { "Our samples\nsample,n\na,1\nb,2\n", CLEAN },
     { "Samples,\nMarch,\n,\nsample,n\na,1\nb,2\n", CLEAN },
@@ -126,7 +128,7 @@ static void a_bad_table_is_refused_with_its_line(void **state)
           { "a,b\n1,\"2\n3,4\n", "EINVAL 2: a quote is not closed" },
           { "a,b\n1,\"2\" x\n3,\"4\"\n", "EINVAL 2: a quoted cell goes on" },
           { "a,b\n,\n", "No data available 1: a table needs a header and at least one row" },
-          { "a,b\r1,2\r", "EINVAL 1: lines end with a carriage return alone" },
+
           { "{\"a\":1}\n{\"a\":1,\"b\":2}", "EINVAL 2: the row has \"b\", which the first lacks" },
           { "{\"a\":1,\"b\":2}\n\n{\"a\":1}", "EINVAL 3: the row lacks \"b\"" },
           { "{\"a\":1,\"a\":2}", "EINVAL 1: expected one whole JSON object a line: duplicate" },
