@@ -1,6 +1,6 @@
 /*
  * Gives tasks cores of their own. Only a task's first worker is told of it, so on its other nodes
- * its ranks ask for a loan of their cores, and for the names of their GPUs there.
+ * its ranks ask for their cores as guests, and for the names of their GPUs there.
  */
 #include "pilotfs/system.h"
 #include "providers/worker/recipe.h"
@@ -49,11 +49,11 @@ void cores_prepare(struct recipe_draft *draft)
     draft->recipe.affinity = (struct bytes){ draft_keep(draft, (char *)set), size };
 }
 
-/* ---- Loans ---- */
+/* ---- Guests ---- */
 
 /* The connection of one rank. The ranks of a task share its cores, which one of them holds. */
-struct loan {
-    LIST_ENTRY(loan) link;
+struct guest {
+    LIST_ENTRY(guest) link;
     uv_poll_t poll;
     struct worker_process *worker;
     int fd;
@@ -61,41 +61,41 @@ struct loan {
     struct numbers cores;
 };
 
-static struct loan *loan_fellow(const struct loan *loan, bool must_hold)
+static struct guest *guest_fellow(const struct guest *guest, bool must_hold)
 {
-    struct loan *other;
-    LIST_FOREACH(other, &loan->worker->cores.loans, link)
-        if (other != loan && other->slurm_id == loan->slurm_id &&
+    struct guest *other;
+    LIST_FOREACH(other, &guest->worker->cores.guests, link)
+        if (other != guest && other->slurm_id == guest->slurm_id &&
             (other->cores.count || !must_hold))
             return other;
     return NULL;
 }
 
-static void on_loan_closed(uv_handle_t *handle)
+static void on_guest_closed(uv_handle_t *handle)
 {
-    struct loan *loan = CONTAINER_OF(handle, struct loan, poll);
-    close(loan->fd);
-    free(loan);
+    struct guest *guest = CONTAINER_OF(handle, struct guest, poll);
+    close(guest->fd);
+    free(guest);
 }
 
-static void loan_end(struct loan *loan)
+static void guest_end(struct guest *guest)
 {
-    struct loan *heir = loan->cores.count ? loan_fellow(loan, false) : NULL;
+    struct guest *heir = guest->cores.count ? guest_fellow(guest, false) : NULL;
     if (heir)
-        heir->cores = loan->cores;
+        heir->cores = guest->cores;
     else
-        topology_give_back(&loan->worker->cores.topology, &loan->cores);
-    LIST_REMOVE(loan, link);
-    uv_close((uv_handle_t *)&loan->poll, on_loan_closed);
+        topology_give_back(&guest->worker->cores.topology, &guest->cores);
+    LIST_REMOVE(guest, link);
+    uv_close((uv_handle_t *)&guest->poll, on_guest_closed);
 }
 
-static void loan_answer(struct loan *loan, const struct loan_request *request)
+static void guest_answer(struct guest *guest, const struct guest_request *request)
 {
-    struct worker_process *worker = loan->worker;
-    loan->slurm_id = request->slurm_id;
-    const struct loan *holder = loan_fellow(loan, true) ?: loan;
-    if (holder == loan)
-        cores_take(worker, request->cpus, request->gpus, &loan->cores);
+    struct worker_process *worker = guest->worker;
+    guest->slurm_id = request->slurm_id;
+    const struct guest *holder = guest_fellow(guest, true) ?: guest;
+    if (holder == guest)
+        cores_take(worker, request->cpus, request->gpus, &guest->cores);
     struct strings entries = { 0 };
     if (holder->cores.count)
         *VEC_PUSH(&entries) = cores_describe(worker, &holder->cores);
@@ -110,63 +110,63 @@ static void loan_answer(struct loan *loan, const struct loan_request *request)
     struct buf answer = { 0 };
     VEC_FOREACH(entry, &entries)
         buf_add(&answer, *entry, strlen(*entry) + 1);
-    send(loan->fd, answer.data, answer.len, MSG_NOSIGNAL);
+    send(guest->fd, answer.data, answer.len, MSG_NOSIGNAL);
     buf_free(&answer);
     strings_free(&entries);
 }
 
-static void on_loan_readable(uv_poll_t *poll, int status, int events)
+static void on_guest_readable(uv_poll_t *poll, int status, int events)
 {
-    struct loan *loan = CONTAINER_OF(poll, struct loan, poll);
-    struct loan_request request;
-    if (!loan->slurm_id && recv(loan->fd, &request, sizeof request, 0) == sizeof request &&
+    struct guest *guest = CONTAINER_OF(poll, struct guest, poll);
+    struct guest_request request;
+    if (!guest->slurm_id && recv(guest->fd, &request, sizeof request, 0) == sizeof request &&
         request.slurm_id)
-        loan_answer(loan, &request);
+        guest_answer(guest, &request);
     else
-        loan_end(loan);
+        guest_end(guest);
 }
 
-static void loan_watch(struct worker_process *worker, int fd, uv_poll_cb on_readable)
+static void guest_watch(struct worker_process *worker, int fd, uv_poll_cb on_readable)
 {
-    struct loan *loan = xmalloc(sizeof *loan);
-    *loan = (struct loan){ .worker = worker, .fd = fd };
-    LIST_INSERT_HEAD(&worker->cores.loans, loan, link);
-    uv_poll_init(worker->loop, &loan->poll, fd);
-    uv_poll_start(&loan->poll, UV_READABLE, on_readable);
-    uv_unref((uv_handle_t *)&loan->poll);
+    struct guest *guest = xmalloc(sizeof *guest);
+    *guest = (struct guest){ .worker = worker, .fd = fd };
+    LIST_INSERT_HEAD(&worker->cores.guests, guest, link);
+    uv_poll_init(worker->loop, &guest->poll, fd);
+    uv_poll_start(&guest->poll, UV_READABLE, on_readable);
+    uv_unref((uv_handle_t *)&guest->poll);
 }
 
 static void on_rank_calling(uv_poll_t *poll, int status, int events)
 {
-    struct loan *listener = CONTAINER_OF(poll, struct loan, poll);
+    struct guest *listener = CONTAINER_OF(poll, struct guest, poll);
     int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
     if (fd >= 0 && socket_peer_is_own_user(fd))
-        loan_watch(listener->worker, fd, on_loan_readable);
+        guest_watch(listener->worker, fd, on_guest_readable);
     else if (fd >= 0)
         close(fd);
     else if (errno_is_shortage(errno) && errno != EAGAIN)
-        loan_end(listener); /* else it would be called again at once, for ever */
+        guest_end(listener); /* else it would be called again at once, for ever */
 }
 
-void loans_open(struct worker_process *worker)
+void guests_open(struct worker_process *worker)
 {
     const char *job = getenv("SLURM_JOB_ID");
     if (!job || number_of(getenv("SLURM_JOB_NUM_NODES")) < 2)
         return;
     struct sockaddr_un address;
-    socklen_t size = loan_address(job, worker->node.host, &address);
+    socklen_t size = guest_address(job, worker->node.host, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd >= 0 && bind(fd, (struct sockaddr *)&address, size) == 0 && listen(fd, SOMAXCONN) == 0)
-        loan_watch(worker, fd, on_rank_calling);
+        guest_watch(worker, fd, on_rank_calling);
     else if (fd >= 0)
         close(fd);
 }
 
 void cores_close(struct worker_process *worker)
 {
-    struct loan *loan, *next;
-    LIST_FOREACH_SAFE(loan, &worker->cores.loans, link, next)
-        loan_end(loan);
+    struct guest *guest, *next;
+    LIST_FOREACH_SAFE(guest, &worker->cores.guests, link, next)
+        guest_end(guest);
     uv_run(worker->loop, UV_RUN_NOWAIT);
     topology_free(&worker->cores.topology);
 }

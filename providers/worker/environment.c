@@ -50,7 +50,7 @@ static const char *const of_the_node[] = {
 static const char *const of_a_process[] = {
     "_=",           "PILOTFS_ITEM=",    "PILOTFS_SRUN",         "PILOTFS_THREADS_PER_CORE=",
     BEFORE_SETUP,   GRANT_VARIABLE,     "PILOTFS_SCRIPT_HOST=", AT_SUBMIT,
-    CORES_VARIABLE, BLOCK_JOB_VARIABLE, USERS_BASH_ENV,         PROGRAM_VARIABLE "=",
+    CORES_VARIABLE, BLOCK_JOB_VARIABLE, USERS_BASH_ENV,         PROGRAM_VARIABLE,
     NULL,
 };
 

@@ -149,7 +149,7 @@ static void on_welcome(struct worker_process *worker, const struct welcome *welc
         return;
     }
     if (is_first)
-        loans_open(worker);
+        guests_open(worker);
     outbox_resend(worker);
     captures_resume(worker, false);
 }

@@ -208,7 +208,7 @@ struct inherited_env {
 struct cores {
     bool is_read;
     struct topology topology; /* empty if tasks are not pinned */
-    LIST_HEAD(, loan) loans;
+    LIST_HEAD(, guest) guests;
 };
 
 struct worker_process {
@@ -300,7 +300,7 @@ void scratch_discard(struct worker_process *worker, char *folder);
 /* ---- own_folders.c and cores.c ---- */
 
 void own_folders_discard(struct worker_task *task);
-void loans_open(struct worker_process *worker);  /* once it has its folder */
+void guests_open(struct worker_process *worker); /* once it has its folder */
 void cores_close(struct worker_process *worker); /* once its loop has stopped */
 
 /* ---- slots.c ---- */

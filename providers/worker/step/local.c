@@ -29,9 +29,11 @@ static void node_export(const struct step *step)
     setenv("SLURM_NODEID", "0", 1);
     number_export("SLURM_STEP_TASKS_PER_NODE", step->ranks);
     number_export("SLURM_TASKS_PER_NODE", step->ranks);
-    /* Open MPI 4 would see a step, and look for Slurm's PMI, which one rank has no need of. */
-    if (step->ranks == 1)
-        setenv("OMPI_MCA_schizo", "^slurm", 0);
+    /* By this variable Open MPI 4 would look for Slurm's PMI, which one rank has no need of. */
+    char *open_mpi = step->ranks == 1 ? path_find_program("orted", false) : NULL;
+    if (open_mpi)
+        unsetenv("SLURM_STEP_ID");
+    free(open_mpi);
 }
 
 /* In the words of Slurm's srun, with a line for all the ranks that ended alike. */

@@ -236,7 +236,7 @@ static int cpus_take(struct step *step, struct error *error)
     step->is_exact = step_has(step, "exact") || step_has(step, "exclusive");
     step->overcommits = step_has(step, "overcommit");
     /* An srun within a step would wait for the cpus that this step holds. */
-    step->overlaps = is_launcher || step_has(step, "overlap") || getenv("SLURM_STEP_ID");
+    step->overlaps = is_launcher || step_has(step, "overlap") || getenv("SLURM_STEPID");
     return per_task_take(step, error)
                ?: count_take(step, "cpus-per-task", 1, &step->cpus_per_rank, error)
                ?: count_take(step, "cpus-per-gpu", 1, &step->cpus_per_gpu, error)

@@ -10,7 +10,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#define LOAN_SECONDS 10
+#define ANSWER_SECONDS 10
 
 static __attribute__((noreturn)) PRINTF_LIKE(2) void rank_fail(int code, const char *format, ...)
 {
@@ -151,7 +151,8 @@ static void gpus_bind(const char *how, struct numbers *positions, int rank)
 {
     if (getenv("SLURM_GPUS_ON_NODE"))
         number_export("SLURM_GPUS_ON_NODE", (int64_t)positions->count);
-    int64_t count = *how ? MAX(strtol(strchr(how, ':') + 1, NULL, 10), 1) : 0;
+    int64_t count = *how ? strtol(strchr(how, ':') + 1, NULL, 10) : 0;
+    count = count > 0 ? count : 1;
     if (text_starts(how, "per_task:")) {
         numbers_slice(positions, rank * MIN(count, MAX_GPUS), count);
     } else if (text_starts(how, "single:")) {
@@ -324,20 +325,20 @@ static void variables_restore(void)
 }
 
 /* With no answer the rank is not pinned, and takes its GPUs to be named as on the first node. */
-static void loan_take(void)
+static void guest_register(void)
 {
     const char *mask = strchr(getenv(SRUN_VARIABLE) ?: "", ' ') ?: "";
-    struct loan_request request = { .gpus = strtoull(mask, NULL, 10),
-                                    .slurm_id = (uint32_t)number_in("SLURM_JOB_ID"),
-                                    .cpus =
-                                        getenv(CORES_VARIABLE) ? number_in("PILOTFS_CPUS") : 0 };
+    struct guest_request request = { .gpus = strtoull(mask, NULL, 10),
+                                     .slurm_id = (uint32_t)number_in("SLURM_JOB_ID"),
+                                     .cpus =
+                                         getenv(CORES_VARIABLE) ? number_in("PILOTFS_CPUS") : 0 };
     unsetenv(CORES_VARIABLE);
     struct sockaddr_un address;
-    socklen_t size = loan_address(getenv(BLOCK_JOB_VARIABLE), getenv("SLURMD_NODENAME"), &address);
+    socklen_t size = guest_address(getenv(BLOCK_JOB_VARIABLE), getenv("SLURMD_NODENAME"), &address);
     int fd =
-        socket(AF_UNIX, SOCK_SEQPACKET, 0); /* the program inherits it, and so keeps the loan */
+        socket(AF_UNIX, SOCK_SEQPACKET, 0); /* the program inherits it, and so keeps its cores */
     static char answer[64 * KIB];
-    struct timeval patience = { .tv_sec = LOAN_SECONDS };
+    struct timeval patience = { .tv_sec = ANSWER_SECONDS };
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     bool is_asked = connect(fd, (struct sockaddr *)&address, size) == 0 &&
                     socket_peer_is_own_user(fd) &&
@@ -371,7 +372,7 @@ void rank_main(char **words)
     const char *hosts = getenv("SLURM_JOB_NODELIST") ?: "";
     char *first = xstrndup(hosts, strcspn(hosts, ","));
     if (!text_equal(first, getenv("SLURMD_NODENAME"))) {
-        loan_take();
+        guest_register();
         folders_make();
     }
     free(first);

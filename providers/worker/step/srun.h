@@ -44,16 +44,16 @@ __attribute__((noreturn)) void srun_main(char **argv);
 __attribute__((noreturn)) void sbcast_main(int argc, char **argv);
 __attribute__((noreturn)) void rank_main(char **words);
 
-/* ---- Loans: a rank on another node asks the worker there what is its task's ---- */
+/* ---- Guests: a rank on another node asks the worker there what is its task's ---- */
 
-/* The answer is NAME=value entries, each ended by a NUL. The loan lasts as the connection does. */
-struct loan_request {
+/* The answer is NAME=value entries, each ended by a NUL. It holds for as long as the connection. */
+struct guest_request {
     uint64_t gpus;
     uint32_t slurm_id;
     int32_t cpus; /* 0 if it is not to be pinned */
 };
 
-socklen_t loan_address(const char *block_job_id, const char *host, struct sockaddr_un *address);
+socklen_t guest_address(const char *block_job_id, const char *host, struct sockaddr_un *address);
 bool socket_peer_is_own_user(int fd);
 
 /* ---- Lists such as 0-3,8, as the kernel writes them ---- */

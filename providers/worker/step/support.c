@@ -39,7 +39,7 @@ void numbers_write(const struct numbers *numbers, struct buf *out)
 }
 
 /* The name is abstract, since a rank knows no folder that its node's worker has. */
-socklen_t loan_address(const char *block_job_id, const char *host, struct sockaddr_un *address)
+socklen_t guest_address(const char *block_job_id, const char *host, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
     snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "pilotfs-%u-%s-%s", getuid(),
