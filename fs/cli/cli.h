@@ -6,6 +6,7 @@
 #include "pilotfs/spec.h"
 
 #define EXIT_USAGE 2
+#define DEFAULT_QUEUE ".pilotfs-state" /* of serve and batch */
 
 /* argv[0] is the subcommand's name. Each returns the exit status. */
 int mount_main(int argc, char **argv);
@@ -14,6 +15,7 @@ int unmount_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int submit_main(int argc, char **argv);
 int run_main(int argc, char **argv);
+int batch_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int cat_main(int argc, char **argv);
 int write_main(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct subcommand {
     { "list", "", "list your state directories", list_main },
     { "submit", "QUEUE FILE...", "submit jobs under free names", submit_main },
     { "run", "QUEUE -- CMD", "run a command as a task, and show its output", run_main },
+    { "batch", "FILE...", "run jobs to their end, on the nodes of this batch job", batch_main },
     { "check", "FILE...", "validate job and site files", check_main },
     { "wait", "JOBDIR...", "wait until jobs have ended", wait_main },
     { "ls", "PATH...", "list folders of a queue, with or without a mount", ls_main },

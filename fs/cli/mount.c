@@ -25,8 +25,6 @@
 #define STOP_PATIENCE_MS MINUTE_MS /* a stop may wait for the batch system */
 #define HOLDER_POLL_MS 20
 
-#define DEFAULT_QUEUE ".pilotfs-state"
-
 #define COMMON_OPTIONS                                                                   \
     "  -f, --foreground         stay in the foreground\n"                                \
     "      --if-absent          do nothing, and exit 0, if it is running already\n"      \

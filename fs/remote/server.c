@@ -300,6 +300,7 @@ static int ask_origin(void *context, struct origin *origin, struct error *error)
         .is_shell = told->is_shell,
         .cwd = told->cwd && told->cwd[0] == '/' ? xstrdup(told->cwd) : NULL,
         .is_start_chosen = told->is_start_chosen,
+        .scope = served->client->scope,
     };
     buf_add(&origin->environment, buf_text(&told->environment), told->environment.len);
     return 0;

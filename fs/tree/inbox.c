@@ -221,6 +221,7 @@ static void job_save(struct upload *upload, const char *file_name, struct bytes 
         .changes = changes.count ? &changes : NULL,
         .is_whole = is_whole,
         .is_start_chosen = upload->origin.is_start_chosen,
+        .scope = upload->origin.scope,
         .file_name = pairs_get(&files, ""),
         .siblings = &files,
     };

@@ -31,7 +31,8 @@ struct origin {
     char *program;
     bool is_shell;
     char *cwd;
-    bool is_start_chosen; /* as in struct job_file */
+    bool is_start_chosen;      /* as in struct job_file */
+    struct client_scope scope; /* likewise */
     struct buf environment;
 };
 

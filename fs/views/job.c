@@ -165,6 +165,7 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
     bool is_known = history->has_spec;
     fact_text(facts, "cwd", history->cwd);
     fact_text(facts, "env_from", history->env_from);
+    fact_text(facts, "parent", ctx->job.parent);
     fact_integer(facts, "priority", spec->policy.priority);
     fact_duration(facts, "walltime", nonzero(spec->needs.walltime_ms));
     bool is_laid_out = spec->needs.ranks.count && ctx->job.needs;

@@ -20,7 +20,8 @@ struct reserved {
 
 struct job_info {
     uint32_t id;
-    uint32_t slurm_id; /* of an array, this is also the id of its last task */
+    const char *parent; /* the job whose present run submitted it, or NULL */
+    uint32_t slurm_id;  /* of an array, this is also the id of its last task */
     uint64_t run, previous;
     uint64_t next_previous; /* what previous would be if the job were written again now */
     const char *name;
@@ -111,13 +112,13 @@ void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each
 
 struct parent_info {
     int64_t index;
-    uint32_t depth;
+    uint32_t depth, site_id;
     const char *site;
     bool has_shared_filesystem;
 };
 
 /* Both are false unless that task, or that very attempt, is running. */
-bool core_find_attempt(const struct core *core, const char *name, int64_t index,
+bool core_find_attempt(const struct core *core, uint32_t job_id, int64_t index,
                        struct attempt_id *id);
 bool core_parent(const struct core *core, struct attempt_id id, struct parent_info *info);
 

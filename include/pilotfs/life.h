@@ -118,6 +118,11 @@ static inline bool slurm_id_is_ours(uint64_t id)
     return id >= SLURM_ID_FIRST && id <= SLURM_ID_LAST;
 }
 
+/* Whom a client acts for: a job's tasks on one site, or with both zero, the user. */
+struct client_scope {
+    uint32_t job, site;
+};
+
 struct attempt_id {
     uint64_t run;
     uint32_t task;
@@ -151,7 +156,7 @@ struct outcome {
     bool is_shortage;   /* REASON_START: the node was short of processes, descriptors or memory */
     bool is_output_cut; /* it printed more than max_output */
     bool is_gpu_sampled;
-    int64_t gpu_ms; /* for which its GPUs were busy, as far as samples show */
+    int64_t gpu_ms;      /* for which its GPUs were busy, as far as samples show */
     const char *results; /* as results_tidy gives them, or NULL */
     uint64_t created;    /* bit i: it changed path i of `creates` */
 };

@@ -103,6 +103,7 @@ struct job_file {
     const struct pairs *changes; /* keys that win over the text, or NULL */
     bool is_whole;               /* a renamed draft: closed in the same step */
     bool is_start_chosen;        /* the writer's $PWD is where a user ran it, even if the home */
+    struct client_scope scope;   /* unless it is zero, the job is confined as its writer is */
 
     /* From `pilotfs submit` alone: the NAME of its file, and what its other files have become. */
     const char *file_name;

@@ -109,7 +109,9 @@ struct welcome {
     bool shared_filesystem;
     const char *work_directory; /* or NULL */
     const char *queue;          /* the state directory */
-    struct bytes env;           /* the site's [env]: NAME=value, each ended by a NUL */
+    uint32_t site_id;
+    bool is_relayed;  /* filled in by the hub */
+    struct bytes env; /* the site's [env]: NAME=value, each ended by a NUL */
 };
 
 struct start {
@@ -126,6 +128,7 @@ struct start {
     uint64_t gpus;           /* bit i: the worker's i-th GPU */
     const char *hosts;       /* for several nodes, their names, one a line; else NULL */
     struct bytes ticket;     /* made by the hub; empty unless there are files to stage */
+    struct bytes client_key; /* likewise, for its job and site; empty with a shared file system */
 };
 
 struct output {
@@ -230,17 +233,14 @@ void uplink_close(struct uplink *uplink);
 
 /* ---- A client's end ---- */
 
-/* Whom a client acts for: a job's tasks on one site, or with both zero, the user. */
-struct client_scope {
-    uint32_t job, site;
-};
-
 /* In a state directory, or in a folder that stands for one. */
 #define CREDENTIAL_FILE "link/client"
 
 /* Adds the text of a credential that leads where the worker's own join file does. */
 void uplink_add_credential(const struct uplink *uplink, struct client_scope scope, struct bytes key,
                            struct buf *out);
+
+bool user_key_read(const char *state_directory, struct buf *key); /* appends it. It blocks. */
 
 /* A client's connection. These block. After a failure, all that is left is to close it. */
 struct line;

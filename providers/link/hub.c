@@ -34,6 +34,7 @@ struct peer {
     bool is_kept; /* it is in no list, and its link may have gone */
 
     bool is_worker, shares_files;
+    uint32_t site;
     bool is_format_1; /* of pilotfs 0.1.0, which could not read what is sent to it */
     uint32_t worker;
     UT_hash_handle hh;
@@ -164,6 +165,8 @@ static void peer_greet(struct peer *peer, const struct message *message)
     peer_add_to_list(peer);
     peer->worker = answer.welcome.worker;
     peer->shares_files = answer.welcome.shared_filesystem;
+    peer->site = answer.welcome.site_id;
+    answer.welcome.is_relayed = peer->stream;
     HASH_ADD(hh, link->workers, worker, sizeof peer->worker, peer);
     peer_send(peer, &answer);
     if (!peer->is_format_1)
@@ -360,13 +363,18 @@ static bool peers_start(struct link *link, uint32_t worker, const struct launch 
     if (!peer)
         return false;
     peer_use_launch(peer, launch);
-    struct buf ticket = { 0 };
-    if (!peer->shares_files)
+    struct buf ticket = { 0 }, key = { 0 };
+    if (!peer->shares_files) {
         ticket_issue_for(&link->keys.secret, launch, start->attempt, &start->start, &ticket);
+        link_client_key(link, (struct client_scope){ run_job(start->attempt.run), peer->site },
+                        &key);
+    }
     struct message filled = *start;
     filled.start.launch = launch->id;
     filled.start.ticket = buf_bytes(&ticket);
+    filled.start.client_key = buf_bytes(&key);
     peer_send(peer, &filled);
+    buf_free(&key);
     buf_free(&ticket);
     return true;
 }

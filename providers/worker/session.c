@@ -150,6 +150,7 @@ static void on_welcome(struct worker_process *worker, const struct welcome *welc
     }
     if (is_first)
         guests_open(worker);
+    credentials_renew(worker);
     outbox_resend(worker);
     captures_resume(worker, false);
 }

@@ -66,6 +66,7 @@ static void task_end(struct worker_task *task)
     free((void *)task->start.hosts);
     free((void *)task->start.variables.data);
     free((void *)task->start.ticket.data);
+    free((void *)task->start.client_key.data);
     job_release(task->job);
     task->phase = TASK_ENDED;
     TAILQ_REMOVE(&worker->active, task, active_link);
@@ -182,6 +183,7 @@ static struct start start_copy(const struct start *start)
     struct start copy = *start;
     copy.ticket = bytes_copy(start->ticket);
     copy.variables = bytes_copy(start->variables);
+    copy.client_key = bytes_copy(start->client_key);
     copy.item = xstrdup(start->item);
     copy.hosts = xstrdup(start->hosts);
     return copy;
@@ -241,7 +243,7 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
     if (!failure)
         failure = folders_make(task, &error);
     if (!failure)
-        failure = task_take_outbox(task, &error);
+        failure = task_take_outbox(task, &error) ?: task_write_credential(task, &error);
     if (failure) {
         task_refuse(task, failure, error.text);
         return;

@@ -230,7 +230,8 @@ struct worker_process {
     uint64_t task_count;
     uv_timer_t delay_timer;
 
-    char *scratch; /* the worker's own folder */
+    char *scratch;         /* the worker's own folder */
+    bool has_queue_folder; /* in there, for PILOTFS_QUEUE */
     struct outbox outbox;
     struct slots slots;
     struct cores cores;
@@ -318,6 +319,8 @@ void meter_watch(struct worker_task *task); /* it has started to run */
 /* ---- commands.c, left_files.c and waiting.c: for tasks that submit ---- */
 
 int commands_install(const char *scratch, struct error *error);
+int task_write_credential(const struct worker_task *task, struct error *error);
+void credentials_renew(struct worker_process *worker); /* at each welcome */
 int task_take_outbox(struct worker_task *task, struct error *error);
 const char *task_outbox_path(const struct worker_task *task);
 void task_close_outbox(struct worker_task *task); /* reads it, or fails the task */

@@ -30,14 +30,17 @@ static bool job_is_worth_keeping(const struct job *job)
     return job->started_ms || (state_is_ended(job->state) && job->state != STATE_INVALID);
 }
 
-static bool job_describe(const struct job *job, struct job_info *info)
+static bool job_describe(const struct core *core, const struct job *job, struct job_info *info)
 {
     if (!job)
         return false;
     const struct job *previous = job->extras ? job->extras->previous : NULL;
     const struct shape *shape = job->entry.shape;
+    const struct job *parent =
+        job->extras ? job_of_task(core, job->extras->parent.run, ALL_TASKS) : NULL;
     *info = (struct job_info){
         .id = job->base.id,
+        .parent = parent ? parent->name : NULL,
         .run = job->run,
         .slurm_id = job->slurm_id,
         .writer = job->writer,
@@ -80,22 +83,22 @@ static bool job_describe(const struct job *job, struct job_info *info)
 
 bool core_job(const struct core *core, uint32_t id, struct job_info *info)
 {
-    return job_describe(object_find(&core->jobs, id), info);
+    return job_describe(core, object_find(&core->jobs, id), info);
 }
 
 bool core_job_named(const struct core *core, const char *name, struct job_info *info)
 {
-    return job_describe(job_named(core, name), info);
+    return job_describe(core, job_named(core, name), info);
 }
 
 bool core_job_after(const struct core *core, uint32_t id, struct job_info *info)
 {
-    return job_describe(object_after(&core->jobs, id), info);
+    return job_describe(core, object_after(&core->jobs, id), info);
 }
 
 bool core_run(const struct core *core, uint64_t run, struct job_info *info)
 {
-    return job_describe(job_of_run(core, run), info);
+    return job_describe(core, job_of_run(core, run), info);
 }
 
 bool core_find_slurm_id(const struct core *core, uint32_t slurm_id, uint32_t *job, uint32_t *task)

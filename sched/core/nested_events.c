@@ -1,10 +1,10 @@
 /* Tasks that submit jobs: which task is a job's parent, and whether it now waits for them. */
 #include "sched/core/state/state.h"
 
-bool core_find_attempt(const struct core *core, const char *name, int64_t index,
+bool core_find_attempt(const struct core *core, uint32_t job_id, int64_t index,
                        struct attempt_id *id)
 {
-    const struct job *job = job_named(core, name);
+    const struct job *job = object_find(&core->jobs, job_id);
     uint32_t task = 0;
     if (!job || (job->array && !indexes_find(tasks_indexes(job), index, &task)))
         return false;
@@ -23,6 +23,7 @@ bool core_parent(const struct core *core, struct attempt_id id, struct parent_in
     *info = (struct parent_info){
         .index = indexes_at(tasks_indexes(attempt->job), id.task),
         .depth = attempt->shape->needs.depth,
+        .site_id = block->site->base.id,
         .site = block->site->name,
         .has_shared_filesystem = block->settings->spec.shared_filesystem,
     };

@@ -55,7 +55,11 @@ void parent_load(struct service *service, struct attempt_id id, struct parent_ta
     struct parent_info info;
     struct error error;
     if (!core_parent(service->core, id, &info)) {
-        done(context, error_set(&error, ESRCH, "the task that submits it has ended"), &error);
+        done(context,
+             error_set(&error, EACCES,
+                       "the task that submits it is not running, or has unset PILOTFS_JOB or "
+                       "PILOTFS_INDEX"),
+             &error);
         return;
     }
     *parent = (struct parent_task){
@@ -124,18 +128,24 @@ static void environment_drop_workers(struct buf *environment)
     *environment = kept;
 }
 
-void source_find_parent(const struct service *service, struct source *source,
-                        struct buf *environment)
+/* A credential tells the job and the site, and is believed over the variables. */
+void source_find_parent(const struct service *service, struct client_scope scope,
+                        struct source *source, struct buf *environment)
 {
-    const char *job = environment_variable(environment, "PILOTFS_JOB=");
-    const char *index = job ? environment_variable(environment, "PILOTFS_INDEX=") : NULL;
-    struct parent_info info;
+    const char *name = environment_variable(environment, "PILOTFS_JOB=");
+    const char *index = name ? environment_variable(environment, "PILOTFS_INDEX=") : NULL;
     if (!index)
         return;
-    if (!source->parent.run)
-        core_find_attempt(service->core, job, strtoll(index, NULL, 10), &source->parent);
-    if (core_parent(service->core, source->parent, &info))
+    struct job_info job = { .id = scope.job };
+    struct attempt_id id;
+    struct parent_info info;
+    if ((scope.job || core_job_named(service->core, name, &job)) &&
+        core_find_attempt(service->core, job.id, strtoll(index, NULL, 10), &id) &&
+        core_parent(service->core, id, &info) &&
+        (!scope.job || (info.site_id == scope.site && !info.has_shared_filesystem))) {
+        source->parent = id;
         source->depth = info.depth + 1;
+    }
     environment_drop_workers(environment);
 }
 

@@ -379,8 +379,8 @@ int parent_check_dependencies(const struct parent_task *parent, const struct job
                               struct error *error);
 
 /* If a task wrote the job, notes which, and takes its worker's additions out of environment. */
-void source_find_parent(const struct service *service, struct source *source,
-                        struct buf *environment);
+void source_find_parent(const struct service *service, struct client_scope scope,
+                        struct source *source, struct buf *environment);
 
 void outbox_take_result(struct service *service, uint32_t worker, const struct message *result);
 

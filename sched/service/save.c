@@ -68,6 +68,7 @@ struct job_save {
 
     const struct parent_task
         *parent;                   /* NULL unless it confines the job, or left it in its outbox */
+    struct parent_task *confiner;  /* the same, if it is this save's own */
     const struct left_files *left; /* that outbox, or NULL */
     const struct left_file *left_list;
 
@@ -100,6 +101,9 @@ void save_free(struct job_save *save)
     free(save->file_name);
     pairs_free(&save->siblings);
     buf_free(&save->kept_text);
+    if (save->confiner)
+        parent_free(save->confiner);
+    free(save->confiner);
     free(save);
 }
 
@@ -165,6 +169,10 @@ static void save_propose(struct job_save *save)
 {
     struct service *service = save->request.service;
     save_bind(save, &save->siblings);
+    if (save->verdict && save->confiner) { /* as an invalid job, its keys would stay unchecked */
+        save_committed(save, -EACCES, &save->error);
+        return;
+    }
     save_complete_source(save);
     writes_put_source(store_writes(service->store), &save->source, save_committed, save);
     service_wake(service);
@@ -296,6 +304,29 @@ static int save_number_run(struct job_save *save, struct error *error)
     return status;
 }
 
+static void save_examine(struct job_save *save)
+{
+    bool is_quick = save->source.text.len <= MAX_QUICK_BYTES;
+    if (is_quick)
+        save_parse(save);
+    if (!is_quick || (save->has_spec && save_needs_disk(save)))
+        uv_queue_work(save->request.service->loop, &save->work, save_work, save_worked);
+    else
+        save_propose(save);
+}
+
+static void save_know_confiner(void *context, int status, const struct error *error)
+{
+    struct job_save *save = context;
+    if (status) {
+        save_committed(save, status, error);
+        return;
+    }
+    string_replace(&save->cwd, save->confiner->cwd);
+    save->source.cwd = save->cwd;
+    save_examine(save);
+}
+
 static void save_start(struct job_request *request)
 {
     struct job_save *save = CONTAINER_OF(request, struct job_save, request);
@@ -310,14 +341,10 @@ static void save_start(struct job_request *request)
     }
     HASH_ADD_KEYPTR(hh, service->saves, save->name, strlen(save->name), save);
     save->source.submitted_ms = service_now_ms(service);
-
-    bool is_quick = save->source.text.len <= MAX_QUICK_BYTES;
-    if (is_quick)
-        save_parse(save);
-    if (!is_quick || (save->has_spec && save_needs_disk(save)))
-        uv_queue_work(service->loop, &save->work, save_work, save_worked);
+    if (save->confiner)
+        parent_load(service, save->source.parent, save->confiner, save_know_confiner, save);
     else
-        save_propose(save);
+        save_examine(save);
 }
 
 struct job_save *save_new(struct service *service, const struct job_file *file)
@@ -353,7 +380,9 @@ void service_job_save(struct service *service, const struct job_file *file, serv
     struct job_save *save = save_new(service, file);
     save->request.done = done;
     save->request.context = context;
-    source_find_parent(service, &save->source, &save->environment);
+    source_find_parent(service, file->scope, &save->source, &save->environment);
+    if (file->scope.job)
+        save->parent = save->confiner = xcalloc(1, sizeof *save->confiner);
     save->source.environment = buf_bytes(&save->environment);
     request_add(&save->request);
 }

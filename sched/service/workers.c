@@ -264,6 +264,7 @@ static int worker_hello(void *context, const struct worker_hello *hello, struct 
         .shared_filesystem = worker.site_spec->shared_filesystem,
         .work_directory = worker.site_spec->work_directory,
         .queue = service->state_directory,
+        .site_id = worker.site,
         .env = welcome_env(service, &worker.queue_spec->env),
     };
     return 0;

@@ -138,3 +138,93 @@ def test_a_task_that_works_on_keeps_its_cpu(bare_mount):
                            "touch finished", env={"Q": mount.path})
     assert mount.wait() == "done"
     mount.job("child").done()
+
+
+def test_a_tree_of_tasks_that_run_and_wait_for_tasks_needs_one_cpu(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=1)
+    (mount.work / "step").write_text("""
+        case ${#1} in
+        1) pilotfs submit --wait "$PILOTFS_QUEUE" left.job right.job >/dev/null;;
+        2) pilotfs run "$PILOTFS_QUEUE" -- sh step ${1}0;;
+        3) job=$(echo "command = echo $1 $OMP_NUM_THREADS $(echo $PATH | grep -o /path: | wc -l)" |
+               pilotfs submit "$PILOTFS_QUEUE" -)
+           until [ "$(pilotfs cat "$job/state")" = done ]; do :; done
+           pilotfs cat "$job/stdout";;
+        esac""")
+    (mount.work / "left.job").write_text(spec("sh step 10"))
+    (mount.work / "right.job").write_text(spec("sh step 11"))
+    mount.run("root", "sh step 1")
+    assert (mount.job("left").stdout, mount.job("right").stdout) == ("100 1 1\n", "110 1 1\n")
+    assert mount.job("left").status["parent"] == "root"
+
+
+# ---- A site with no shared file system ----
+
+@pytest.fixture
+def far(bare_mount):
+    bare_mount.add_site("far", shared_filesystem="no", cpus_per_node=2)
+    bare_mount.add_site("near", only_named="yes")
+    for name in ("in/a", "in/b", "secret"):
+        (bare_mount.work / name).parent.mkdir(exist_ok=True)
+        (bare_mount.work / name).write_text(f"{name}\n")
+    return bare_mount
+
+
+def far_script(mount, script):
+    """Runs it as the job `parent`, and gives its lines."""
+    keys = "#PILOTFS stage_in = in/*\n#PILOTFS stage_out = out/*.txt\n"
+    job = mount.put("parent.sh", f"{keys}Q=$PILOTFS_QUEUE; mkdir out; touch out/0.txt\n{script}")
+    return job.done().stdout.splitlines()
+
+
+def test_a_far_task_sees_only_its_own_job_and_what_that_submitted(far):
+    far.run("private", "echo private", site="near")
+    lines = far_script(far, """
+        try() { "$@" >/dev/null 2>&1 && echo "allowed: $*"; }
+        pilotfs run $Q -- sh -c 'pilotfs run $PILOTFS_QUEUE -- printenv PILOTFS_SITE'
+        echo $(pilotfs ls $Q) $(pilotfs ls $Q/jobs | grep -c -e private -e parent)
+        held=$(echo 'command = true' | pilotfs submit $Q - hold=yes)
+        for path in status errors sites/far/join jobs/private/stdout jobs/private.job \\
+                    jobs/parent/env jobs/parent/../../events; do try pilotfs cat $Q/$path; done
+        try pilotfs write $Q/ctl <<<'cancel *'
+        try pilotfs write $Q/jobs/private/ctl <<<redo
+        try pilotfs write $Q/jobs/parent/ctl <<<'set site near'
+        try pilotfs write $held/ctl <<<$'hold\\nset site near'
+        try pilotfs write $held.job <<<'command = true'
+        try pilotfs write $Q/sites/x.site <<<'provider = local'
+        try pilotfs rm $Q/jobs/private.job
+        try pilotfs unmount $Q
+        pilotfs write $held/ctl <<<release && pilotfs wait $held && pilotfs rm $held.job""")
+    assert lines == ["far", "jobs 2"]
+
+
+REFUSED = ["site=near", "site=far,near", "cwd=/", "cwd=in", "stage_in=secret", "stage_in=*",
+           "stage_in=in/[.]x", "stage_out=in/a", "stage_out=out/*", "after=private", "after_any=*",
+           "each_line=in/a"]
+
+
+def test_what_a_far_task_submits_reaches_no_more_than_the_task(far):
+    far.run("private", "true", site="near")
+    lines = far_script(far, f"""
+        set -f
+        for key in {" ".join(REFUSED)}; do
+            echo 'command = true' | pilotfs submit $Q - $key 2>&1
+        done
+        echo 'command = true' | env -u PILOTFS_JOB pilotfs submit $Q - site=near 2>&1
+        pilotfs run $Q stage_in=in/b stage_out=out/1.txt -- sh -c 'mkdir out; cp in/b out/1.txt'
+        printf '%s\\n' a b >$PILOTFS_OUTBOX/list
+        printf '%s\\n' 'command = mkdir out; cp in/$PILOTFS_ITEM out/$PILOTFS_INDEX-left.txt' \\
+            'each_line = list' 'after = parent' 'stage_in = in/*' \\
+            'stage_out = out/{{index}}-left.txt' >$PILOTFS_OUTBOX/left.job""")
+    assert ["no shared file system" in line for line in lines[:-1]] == [True] * len(REFUSED), lines
+    assert "has unset PILOTFS_JOB" in lines[-1]
+    assert far.wait() == "done"
+    assert {path.name: path.read_text() for path in (far.work / "out").iterdir()} == {
+        "0.txt": "", "1.txt": "in/b\n", "1-left.txt": "in/a\n", "2-left.txt": "in/b\n"}
+
+
+def test_the_outbox_of_a_far_task_is_confined_too(far):
+    job = far.submit("parent", leave("a.job", spec("true", stage_in="secret")), stage_in="in")
+    assert job.wait() == "failed"
+    assert "$PILOTFS_OUTBOX/a.job: stage_in: a task on a site with no shared" in job.why
