@@ -19,11 +19,16 @@ def pytest_sessionstart():
 
 
 @pytest.fixture
-def new_mount(tmp_path):
+def mount_class():
+    return Mount
+
+
+@pytest.fixture
+def new_mount(tmp_path, mount_class):
     """Makes mounts that have not started yet, each in a folder of its own."""
     with contextlib.ExitStack() as closing:
-        def make(name="mount"):
-            made = Mount(tmp_path / name)
+        def make(name="mount", kind=mount_class):
+            made = kind(tmp_path / name)
             closing.callback(made.close)
             return made
         yield make

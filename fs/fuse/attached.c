@@ -1,7 +1,7 @@
 /*
  * An attached mount: a process that passes the kernel's requests to the scheduler over the link.
- * While that is away, a reader with an open file waits for it. Other requests wait for a moment, as
- * a restart takes, and then fail with ENOTCONN until it is back.
+ * While that is away, a reader with an open file waits for it as `pilotfs wait` does. Other
+ * requests wait for a moment, as a restart takes. Then they fail with ENOTCONN until it is back.
  */
 #include "fs/fuse/attached.h"
 #include "pilotfs/system.h"
@@ -164,11 +164,11 @@ static bool requests_advance(struct attachment *attachment)
     TAILQ_FOREACH(request, &attachment->requests, in_attachment)
         has_dialled |= !request->is_sent && !has_dialled && attachment_dial(attachment);
     /* Nothing fails for a scheduler that has come back since the last try. */
-    bool is_overdue =
-        (attachment->is_refused || (has_dialled && !attachment->line)) &&
-        clock_read_ms(CLOCK_MONOTONIC) - attachment->away_since_ms >= AWAY_PATIENCE_MS;
+    bool is_away = attachment->is_refused || (has_dialled && !attachment->line);
+    int64_t away_ms = is_away ? clock_read_ms(CLOCK_MONOTONIC) - attachment->away_since_ms : 0;
     TAILQ_FOREACH_SAFE(request, &attachment->requests, in_attachment, next) {
-        if (!request->is_sent && is_overdue && !request_is_of_reader(request))
+        if (!request->is_sent &&
+            away_ms >= (request_is_of_reader(request) ? RESTART_PATIENCE_MS : AWAY_PATIENCE_MS))
             request_fail(request, -ENOTCONN);
         else if (!request->is_sent)
             request_send(request);

@@ -13,7 +13,8 @@ struct remote {
     struct line *line;       /* NULL unless it is connected */
     struct resting *resting; /* in its place, where nothing serves the state directory */
     bool reads_at_rest;
-    uint64_t dials; /* a handle is good while this stays the same */
+    bool is_in_task; /* of this queue. Tasks outlive a restart, and so must their commands. */
+    uint64_t dials;  /* a handle is good while this stays the same */
     uint64_t calls;
     struct reply reply; /* to the last call */
     struct arena arena;
@@ -49,8 +50,8 @@ char *remote_working_directory(const struct remote *remote); /* NULL if no node 
 
 int resting_open(const char *state_directory, struct resting **resting, struct error *error);
 
-/* The reply lasts until the next call. -ENOTCONN if it is a call that would wait. */
-int resting_call(struct resting *resting, struct bytes call, struct bytes *reply);
+/* The reply lasts until the next call. -ENOTCONN if a scheduler has started meanwhile. */
+int resting_call(struct resting *resting, const struct call *call, struct bytes *reply);
 void resting_close(struct resting *resting); /* NULL is fine */
 
 #endif

@@ -27,6 +27,9 @@ int remote_open_at(const char *path, struct remote **opened, char **within, stru
     int status = remote_locate(remote, path, within, error);
     if (status < 0)
         remote_close(remote);
+    else
+        remote->is_in_task = getenv("PILOTFS_OUTBOX") &&
+                             text_equal(getenv("PILOTFS_QUEUE"), remote->state_directory);
     *opened = status < 0 ? NULL : remote;
     return status;
 }
@@ -50,7 +53,9 @@ int remote_open(const char *queue, struct remote **remote, struct error *error)
 static void remote_hang_up(struct remote *remote)
 {
     line_close(remote->line);
+    resting_close(remote->resting);
     remote->line = NULL;
+    remote->resting = NULL;
     remote->dials++;
 }
 
@@ -59,7 +64,6 @@ void remote_close(struct remote *remote)
     if (!remote)
         return;
     remote_hang_up(remote);
-    resting_close(remote->resting);
     reply_free(&remote->reply);
     arena_free(&remote->arena);
     free(remote->root);
@@ -94,7 +98,7 @@ void remote_set_interrupt(struct remote *remote, const volatile sig_atomic_t *fl
 
 void remote_read_at_rest(struct remote *remote)
 {
-    remote->reads_at_rest = true;
+    remote->reads_at_rest = !remote->is_in_task;
 }
 
 bool remote_is_interrupted(const struct remote *remote)
@@ -166,13 +170,11 @@ static int remote_connect(struct remote *remote, struct error *error)
     return remote->line ? 0 : line_dial_queue(remote->state_directory, &remote->line, error);
 }
 
-static int call_send(struct remote *remote, const struct call *call, struct bytes *answer,
-                     struct error *error)
+static int call_send(struct remote *remote, const struct call *call, struct error *error)
 {
     struct buf frame = { 0 };
     call_encode(call, &frame);
-    int status = remote->resting ? resting_call(remote->resting, buf_bytes(&frame), answer)
-                                 : line_send(remote->line, buf_bytes(&frame), error);
+    int status = line_send(remote->line, buf_bytes(&frame), error);
     buf_free(&frame);
     return status;
 }
@@ -188,8 +190,7 @@ static int answer_await(struct remote *remote, uint64_t id, int64_t deadline_ms,
             status = line_receive(remote->line, most_ms, answer, error);
         } else {
             deadline_ms = NEVER_MS;
-            status =
-                call_send(remote, &(struct call){ .id = id, .kind = CALL_INTERRUPT }, NULL, error);
+            status = call_send(remote, &(struct call){ .id = id, .kind = CALL_INTERRUPT }, error);
         }
     }
     return status > 0 ? 0 : status < 0 ? -ECONNRESET : -EINTR;
@@ -203,12 +204,16 @@ static int call_try(struct remote *remote, struct call *call, int64_t deadline_m
     reply_free(reply);
     arena_free(&remote->arena);
     call->id = ++remote->calls;
-    int status = call_send(remote, call, &answer, error) < 0 ? -ENOTCONN : 0;
-    if (status == 0 && !remote->resting)
+    int status;
+    if (remote->resting)
+        status = resting_call(remote->resting, call, &answer);
+    else if (call_send(remote, call, error) < 0)
+        status = -ENOTCONN;
+    else
         status = answer_await(remote, call->id, deadline_ms, &answer, error);
     if (status == 0 && (!reply_decode(answer, reply, &remote->arena) || reply->id != call->id))
         status = error_set(error, ECONNRESET, "it sent a malformed message");
-    if (status == 0 && reply->failure == ENOTCONN)
+    if (status == 0 && reply->failure == ENOTCONN && !remote->resting)
         status = error_set(error, ENOTCONN, "it is stopping");
     if (status < 0)
         remote_hang_up(remote);
@@ -228,6 +233,10 @@ static int reply_status(const struct remote *remote, const struct call *call, st
     const struct reply *reply = &remote->reply;
     if (!reply->failure)
         return 0;
+    if (remote->resting && (reply->failure == EINTR || reply->failure == ENOTCONN)) {
+        absence_explain(remote, error);
+        return -ENOTCONN;
+    }
     if (reply->failure == EINTR)
         return error_set(error, ETIMEDOUT, "the time has run out");
     if (reply->sentence)
@@ -250,6 +259,7 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
         if (status == 0) {
             remote->away_since_ms = 0;
             remote->has_said_away = false;
+            remote->reads_at_rest &= !remote->line; /* what has begun to wait goes on waiting */
             return reply_status(remote, call, error);
         }
         if (status == -EINTR)
@@ -261,8 +271,6 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
             clock_read_ms(CLOCK_MONOTONIC) - began_ms < SECOND_MS)
             continue; /* it may only have been short of descriptors */
         bool is_served = absence_explain(remote, error);
-        if (remote->resting)
-            return -ENOTCONN;
         bool may_rest = remote->reads_at_rest && call_only_reads(call);
         if (may_rest && !is_served) {
             if ((status = resting_open(remote->state_directory, &remote->resting, error)) < 0)
@@ -270,8 +278,10 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
             continue;
         }
         bool may_have_died = may_rest && (dialled == -ECONNREFUSED || dialled == 0);
-        if (!absence_bear(remote, MAX(remote->patience_ms, may_have_died ? LEASE_PATIENCE_MS : 0),
-                          error))
+        int64_t least_ms = remote->is_in_task ? RESTART_PATIENCE_MS
+                           : may_have_died    ? LEASE_PATIENCE_MS
+                                              : 0;
+        if (!absence_bear(remote, MAX(remote->patience_ms, least_ms), error))
             return -ENOTCONN;
         if (clock_read_ms(CLOCK_MONOTONIC) >= deadline_ms)
             return -ETIMEDOUT;

@@ -215,6 +215,7 @@ static void get_end(struct served_call *served)
     buf_drop_front(data, served->reply.failure ? data->len : call->data.len);
     served->reply.is_end = data->len < call->len;
     served->reply.handle = served->file->id;
+    served->reply.grows = tree_file_grows(tree_of(served), served->file->inode);
     if (served->reply.failure || (served->reply.is_end && !(call->flags & CALL_STAYS_OPEN)))
         call_release_file(served);
 }

@@ -146,13 +146,13 @@ static void follow_anew(struct following *following)
 }
 
 /* Only a question about its size lets an open file go on to the output of the next attempt. */
-static int follow_check_size(struct following *following, bool *is_shorter, struct error *error)
+static int follow_ask_size(struct following *following, uint64_t *size, struct error *error)
 {
     struct call call = { .kind = CALL_GET_ATTRIBUTES,
                          .path = following->call.path,
                          .handle = following->call.handle };
     int status = remote_call(following->remote, &call, NEVER_MS, error);
-    *is_shorter = status == 0 && following->remote->reply.attributes.size < following->call.offset;
+    *size = status == 0 ? following->remote->reply.attributes.size : *size;
     return status;
 }
 
@@ -163,16 +163,17 @@ static int follow_to_end(struct following *following, struct error *error)
     for (;;) {
         if (following->dials != remote->dials)
             call->handle = 0;
-        bool reopens = !call->handle && call->offset, is_shorter = false;
+        bool reopens = !call->handle && call->offset;
         call->data = reopens ? buf_bytes(&following->tail) : (struct bytes){ 0 };
         int status = file_drain(remote, call, piece_follow, following, error);
         following->dials = remote->dials;
         following->grows |= remote->reply.grows;
-        if (status == 0)
-            status = follow_check_size(following, &is_shorter, error);
-        if (is_shorter || (reopens && status == -ESTALE))
+        uint64_t size = call->offset;
+        if (status == 0 && following->grows)
+            status = follow_ask_size(following, &size, error);
+        if (size < call->offset || (reopens && status == -ESTALE))
             follow_anew(following);
-        else if (status != -ECONNRESET)
+        else if (size == call->offset && status != -ECONNRESET)
             return status;
     }
 }

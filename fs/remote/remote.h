@@ -29,8 +29,8 @@ const char *remote_root(const struct remote *remote); /* the QUEUE as an absolut
 const char *remote_state_directory(const struct remote *remote);
 
 /*
- * How long a call waits for a scheduler that is away, or NEVER_MS; at first, not at all. A call
- * that waits for over a second says so on stderr.
+ * How long a call waits for a scheduler that is away, or NEVER_MS; at first, not at all, but
+ * in a task of this queue it always does. A call that waits for over a second says so on stderr.
  */
 void remote_set_patience(struct remote *remote, int64_t patience_ms);
 bool remote_is_reached(const struct remote *remote); /* by the last call */

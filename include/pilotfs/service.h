@@ -54,6 +54,11 @@ int service_open(const struct service_options *options, struct service **opened,
 void service_stop(struct service *service, bool cancel, service_done_fn *done, void *context);
 void service_free(struct service *service); /* once uv_run has returned */
 
+/* For views of a state directory that nothing serves. It needs no link and no providers. */
+int service_open_to_read(const struct service_options *options, struct service **opened,
+                         struct error *error);
+void service_end_reading(struct service *service); /* in place of service_stop */
+
 struct service_observer {
     /* The job's state changed, or it was replaced or removed, and that is committed. */
     void (*job_changed)(void *context, uint32_t job);

@@ -147,6 +147,9 @@ struct journal;
  */
 int journal_open(const char *directory, const char *mount_path, struct journal **opened,
                  struct error *error);
+
+/* With no lease, and only for reading. An older format is migrated first, as journal_open does. */
+int journal_open_to_read(const char *directory, struct journal **opened, struct error *error);
 bool journal_is_new(const struct journal *journal); /* nothing has ever been committed */
 
 /* Adds a sentence on the damage that opening it has mended or worked around, if there was any. */
@@ -284,6 +287,7 @@ void store_set_census(struct store *store, const uint64_t jobs[STATE_COUNT]);
 struct state_glance {
     char mount_path[PATH_MAX], host[256]; /* of its present or last holder */
     int pid;
+    uint64_t lease; /* moves whenever the directory is taken */
     bool is_mounted;
     bool is_local; /* pid means something to this process */
     uint64_t jobs[STATE_COUNT];

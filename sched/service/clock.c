@@ -135,7 +135,8 @@ void core_clock_resume(struct service *service)
     clock->lead_ns = lead_measure(clock);
     clock->checked_ms = core_clock_now_ms(clock);
     clock_file_format(clock);
-    clock_file_write(&clock->work);
+    if (service->state != SERVICE_CLOSED)
+        clock_file_write(&clock->work);
 }
 
 void core_clock_free(struct service *service)

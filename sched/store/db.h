@@ -50,6 +50,7 @@ struct db;
 
 enum page_checking {
     PAGES_CHECKED,   /* reading a damaged page fails */
+    PAGES_READ_ONLY, /* the same, and no file can be written */
     PAGES_TOLERATED, /* it is given as it is, so that its sound rows can be saved */
     PAGES_UNCHECKED, /* they have no checksums, as in format 1 */
 };

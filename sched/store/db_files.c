@@ -236,6 +236,15 @@ static const sqlite3_io_methods file_methods = {
     .xDeviceCharacteristics = file_traits,
 };
 
+/* A clean stop leaves no log, and a reader may not make one. */
+static int file_open(const struct db_files *files, const char *path, bool is_log)
+{
+    if (files->checking != PAGES_READ_ONLY)
+        return open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 && errno == ENOENT && is_log ? open("/dev/null", O_RDONLY | O_CLOEXEC) : fd;
+}
+
 static int files_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *base, int flags,
                       int *granted)
 {
@@ -247,7 +256,8 @@ static int files_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *base, in
     *file = (struct db_file){
         .files = CONTAINER_OF(vfs, struct db_files, vfs),
         .path = path,
-        .kept.fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+        .kept.fd =
+            file_open(CONTAINER_OF(vfs, struct db_files, vfs), path, flags & SQLITE_OPEN_WAL),
         .is_log = flags & SQLITE_OPEN_WAL,
     };
     if (file->kept.fd < 0)

@@ -245,6 +245,7 @@ int lease_glance(int directory, struct state_glance *glance)
     memcpy(glance->mount_path, holder.mount_path, sizeof glance->mount_path);
     memcpy(glance->host, holder.host, sizeof glance->host);
     glance->pid = holder.pid;
+    glance->lease = last;
     glance->is_local = holder_is_local(&holder, &self);
     glance->is_mounted = !holder_is_gone(&holder, &self) &&
                          (glance->is_local || holder_silence_ms(&holder) <= LEASE_EXPIRY_MS);
