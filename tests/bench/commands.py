@@ -15,7 +15,7 @@ LISTINGS = 5
 
 
 def shell(text):
-    return subprocess.run(["bash", "-ec", text], check=True, text=True, stdout=subprocess.PIPE).stdout
+    return subprocess.check_output(["bash", "-ec", text], text=True)
 
 
 def submit(n, options=""):
@@ -40,8 +40,8 @@ def held(Peer, n):
     def measurement():
         sbatch = timed(submit, n, "--hold")
         assert shell("squeue -h").count("\n") == n
-        return {"sbatch_ms": 1000 * sbatch / n,
-                "squeue_ms": 1000 * statistics.median(timed(shell, "squeue") for _ in range(LISTINGS))}
+        squeue = statistics.median(timed(shell, "squeue") for _ in range(LISTINGS))
+        return {"sbatch_ms": 1000 * sbatch / n, "squeue_ms": 1000 * squeue}
     return both(Peer, None, measurement)
 
 

@@ -100,8 +100,8 @@ def outputs(commands, unknown):
     for job in SHOWN:
         shown = commands.run(f"scontrol show job -o {job.format(**ids)}").stdout
         pairs = re.findall(r"(\S+?)=(.*?)(?= \S+=|$)", shown.strip())
-        said[job] = {key: plain(value, ids, commands.cwd) for key, value in pairs
-                     if key not in OWN_TO_EACH}
+        said |= {f"{key} of {job}": plain(value, ids, commands.cwd).strip()
+                 for key, value in pairs if key not in OWN_TO_EACH}
     for call in CALLS:
         result = commands.run(call.format(**ids, today=today, common=COMMON), check=False)
         lines = plain(result.stdout, ids, commands.cwd).splitlines()
@@ -118,7 +118,6 @@ def test_the_commands_print_what_slurms_do(centre_mount):
     mount.add_site("here", cpus_per_node=8, memory_per_node="8G")
     slurms = outputs(Commands(mount, is_real=True, cwd=mount.work / "slurm"), "60000000")
     ours = outputs(Commands(mount, cwd=mount.work / "pilotfs"), "4000000000")
-    for job in SHOWN:
-        assert len(ours[job]) > 30
-        slurms[job] = {key: slurms[job].get(key) for key in ours[job]}
-    assert {call: (ours[call], slurms[call]) for call in ours if ours[call] != slurms[call]} == {}
+    assert len(ours) > len(CALLS) + 30 * len(SHOWN)
+    assert not [f"{call}: {ours[call]} != {slurms.get(call)}"
+                for call in ours if ours[call] != slurms.get(call)]

@@ -1,7 +1,7 @@
 """Real workflow tools on a real Slurm, through pilotfs's commands, with the manual's settings.
 
-Each runs many jobs through a few blocks, sees a failure as one, and cancels. A job of Snakemake's or
-R's takes about a second of cpu to start, so they run 200 only with TOOL_JOBS=200.
+Each runs many jobs through a few blocks, sees a failure as one, and cancels. A tool takes up to
+two seconds of cpu to start each job, so they run 200 only with TOOL_JOBS=200.
 """
 import os
 import re
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(2 * PATIENCE)]
 
 
 def recipes(tool):
-    text = re.search(rf"^### {tool}\n(.*?)(?=^### |\Z)", section("slurm.md", "Tools"), re.M | re.S)[1]
+    text = section("slurm.md", "Tools").split(f"### {tool}\n")[1].split("\n### ")[0]
     return re.findall(r"^```\w+\n(.*?)\n```", text, re.M | re.S)
 
 
@@ -68,6 +68,7 @@ rule slow:
 @pytest.mark.parametrize("way", [0, 1], ids=["slurm", "cluster"])
 def test_snakemake(user, way):
     command = recipes("Snakemake")[way]
+    user.env["CI"] = "true"  # Snakemake then pauses for one second, and not ten
     (user.cwd / "Snakefile").write_text(SNAKEFILE % JOBS)
     said = user.refusal(f"{command} --keep-going all", timeout=PATIENCE)
     assert "Error in rule bad" in said and said.count("Finished job") == JOBS, said
@@ -96,7 +97,8 @@ cat(sum(unlist(reduceResultsList(findDone()))))
 
 def test_batchtools(user):
     (user.cwd / "run.R").write_text(BATCHTOOLS % (recipes("batchtools")[0], JOBS))
-    assert user.lines("Rscript run.R", timeout=PATIENCE)[-1] == str(sum(n * n for n in range(JOBS + 1)))
+    total = user.lines("Rscript run.R", timeout=PATIENCE)[-1]
+    assert total == str(sum(n * n for n in range(JOBS + 1)))
     # R keeps an error in the job's result, and exits 0.
     assert tally(user) == {"COMPLETED": JOBS + 1, "CANCELLED": 1}
 

@@ -1,5 +1,6 @@
 """sbatch, squeue and the rest, on a machine with no Slurm or with a mock of it."""
 import os
+import re
 import signal
 
 import pytest
@@ -126,12 +127,13 @@ def test_wait_gives_the_worst_exit_code(slurm):
 
 def test_with_the_scheduler_away_nothing_is_printed(slurm):
     job = started(slurm, command="touch began-$SLURM_JOB_ID; until [ -e go ]; do sleep .05; done")
-    waiter = slurm.mount.spawn(["bash", "-c", f"exec sbatch -W -d {job} --wrap 'exit 3'"], env=slurm.env)
+    waiter = slurm.mount.spawn(["bash", "-c", f"exec sbatch -W -d {job} --wrap 'exit 3'"],
+                               env=slurm.env)
     assert waiter.stdout.readline()
     slurm.mount.kill()
     for line in ("squeue", "squeue -h", f"squeue -j {job},{job}", "sacct", f"sacct -n -j {job}",
-                 f"scancel {job}", "scancel --me", f"scontrol show job {job}", "scontrol show config",
-                 f"scontrol hold {job}", "sbatch --wrap true", "srun true", "sinfo"):
+                 f"scancel {job}", "scancel --me", f"scontrol show job {job}", "sinfo",
+                 f"scontrol hold {job}", "scontrol show config", "sbatch --wrap true", "srun true"):
         assert "the scheduler has stopped" in slurm.refusal(line), line
     assert slurm.lines("scontrol show hostnames n[08-10],x") == ["n08", "n09", "n10", "x"]
     slurm.mount.start()
@@ -196,7 +198,8 @@ def test_each_ending_has_slurms_name(slurm):
         f"sacct -nP -j {done} -o JobID,NodeList,NCPUS,ReqMem,MaxRSS"))
     assert job == [done, mount.job("wrap").status["host"], "2", "1.50G", ""]
     assert step[0] == f"{done}.batch" and step[4][0].isdigit()
-    assert slurm.lines("sacct -Xn -S now+1hour") == slurm.lines("sacct -Xn -E now-1hour -S now-2days") == []
+    assert slurm.lines("sacct -Xn -S now+1hour") == []
+    assert slurm.lines("sacct -Xn -E now-1hour -S now-2days") == []
     names = ",".join(slurm.run("sacct --helpformat").stdout.split())
     header, *values = slurm.lines(f"sacct --parsable --jobs={failed} --format={names}")
     assert dict(zip(header.split("|"), values[0].split("|"), strict=True))["State"] == "FAILED"
@@ -204,7 +207,7 @@ def test_each_ending_has_slurms_name(slurm):
 
 def test_scancel_takes_only_what_is_chosen(slurm):
     running = started(slurm, "-J a")
-    held = [slurm.submit(f"-H {options}") for options in ("-J a", "-J b -A x", "-J c -p long", "-J d")]
+    held = [slurm.submit(f"-H {options}") for options in ("-J a", "-A x", "-p long", "-J d")]
     left = [running, *held]
     for options, cancelled in (("-p ''", None), ("-u someone-else", None), ("-n a -t PD", held[0]),
                                ("--account=x", held[1]), ("-p long -M all", held[2]),
@@ -227,7 +230,7 @@ def test_a_signal_goes_to_the_steps_or_to_the_script(slurm):
     until(lambda: "step" in log.read_text())
     slurm.run(f"scancel -b -s usr1 {job}")
     until(lambda: "script" in log.read_text())
-    assert [word for word in log.read_text().split() if word in ("step", "script")] == ["step", "script"]
+    assert re.findall("(?m)^(?:step|script)$", log.read_text()) == ["step", "script"]
 
 
 def test_scontrol_changes_a_job(slurm):
@@ -276,14 +279,16 @@ def test_what_is_not_ours_goes_to_the_real_slurm(idle, real_calls):
     job = idle.submit("")
     for line in ("squeue -s -j 12", "sacct -j 12.0 -o AveRSS", "scancel -i 12_3", "sinfo -N",
                  "scontrol show job 12", "scontrol hold 12", "scontrol show node n1",
-                 "scontrol update NodeName=n1 State=RESUME", "scontrol ping", "srun --jobid=12 true"):
+                 "scontrol update NodeName=n1 State=RESUME", "scontrol ping",
+                 "srun --jobid=12 true"):
         assert (idle.lines(line), real_calls()) == (["real"], [line])
     for name in ("srun", "sbcast"):
         idle.run(f"SLURM_JOB_ID=12 {name} a b")
         assert real_calls() == [f"{name} a b"]
     assert idle.lines(f"squeue -o %i -j 12,{job}") == ["JOBID", job, "real"]
     assert real_calls() == ["squeue --format=%i --noheader --jobs=12,12"]
-    for line in ("scancel 12", "scancel 12_1", "scontrol requeue 12", "scontrol update JobId=12 Nice=1"):
+    for line in ("scancel 12", "scancel 12_1", "scontrol requeue 12",
+                 "scontrol update Job=12 Nice=1"):
         assert "block" in idle.refusal(f"PILOTFS_BLOCK_JOB_ID=12 {line}")
     idle.run(f"scancel -Q {job} 12; scancel --me")
     assert real_calls() == ["scancel --quiet 12"] and idle.lines("squeue -h") == []
@@ -301,8 +306,8 @@ def test_the_provider_finds_the_real_commands(idle, programs, real_calls):
 
 
 def test_with_no_slurm_the_sites_stand_in_for_it(idle):
-    idle.mount.write("sites/far.site", "provider = command\nsubmit = false\npoll = true\ncancel = true\n"
-                     "account = lab\n[queue long]\nmax_time = 36h\n")
+    idle.mount.add_site("far", "command", submit="false", poll="true", cancel="true", account="lab",
+                        **{"queue long": {"max_time": "36h"}})
     assert idle.lines("sinfo -o %P") == ["PARTITION", "pilotfs*", "long"]
     assert idle.lines('sacctmgr -n -s list user "$USER" format=account%256') == ["lab"]
     assert idle.lines("sshare -U --format Account%256 --noheader") == ["lab"]

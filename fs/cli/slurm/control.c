@@ -36,14 +36,16 @@ static int verb_write(const struct invocation *call, const struct slurm_task *ta
                 is_whole ? task->row->array_id ?: task->id : task->id);
     int status = remote_write(call->remote, path, bytes_of(control->verb), &error);
     free(path);
-    return status < 0 && status != -ENOENT ? slurm_fail(call, "%s", error.text) : EXIT_SUCCESS;
+    if (status == -ENOENT || (status == -EINVAL && control->is_moot_once_ended))
+        return EXIT_SUCCESS;
+    return status < 0 ? slurm_fail(call, "%s", error.text) : EXIT_SUCCESS;
 }
 
 static bool row_passes(const struct job_listing *listing, const struct listed_row *row,
                        const struct control *control)
 {
     struct slurm_task task = listing_task(listing, row, 0);
-    return filter_passes(&control->filter, &task);
+    return control->acts_on >> row->row.state & 1 && filter_passes(&control->filter, &task);
 }
 
 /* The rows from first up to end are those of one job. If it can, the job takes one verb for all. */
@@ -58,7 +60,7 @@ static int job_control(const struct invocation *call, const struct job_listing *
     for (const struct listed_row *row = first; row < end; row++) {
         bool passes = row_passes(listing, row, control);
         is_wanted |= passes;
-        is_whole &= passes || state_is_ended(row->row.state);
+        is_whole &= passes || !(control->acts_on >> row->row.state & 1);
     }
     struct slurm_task task = listing_task(listing, first, 0);
     if (is_whole)

@@ -156,9 +156,15 @@ void filter_free(struct task_filter *filter);
 
 /* ---- control.c ---- */
 
+#define STARTABLE (1U << STATE_WAITING | 1U << STATE_QUEUED)
+#define NOT_STARTED (STARTABLE | 1U << STATE_HELD)
+#define NOT_ENDED (NOT_STARTED | 1U << STATE_RUNNING)
+
 /* A verb for those tasks that pass the filter. */
 struct control {
     const char *verb;
+    uint32_t acts_on; /* a bit for each enum state; a job's verb leaves its other tasks alone */
+    bool is_moot_once_ended; /* so a refusal for that is no failure */
     struct task_filter filter;
     uint32_t states_seen; /* set to those of all the tasks that the id stands for */
     bool is_verbose;      /* without an id, each job is named as scancel -v does */

@@ -64,11 +64,12 @@ static int jobs_cancel(struct invocation *call, const struct strings *ids, int s
                                                          : " steps";
     char *verb =
         signal == SIGKILL ? xstrdup("cancel\n") : xasprintf("signal %d%s\n", signal, scope);
-    struct control control = { .verb = verb };
+    struct control control = { verb, signal == SIGKILL ? NOT_ENDED : 1U << STATE_RUNNING,
+                               .is_moot_once_ended = true };
     int status = filter_make(call, UNENDED_STATES, &control.filter);
     bool is_chosen =
         control.filter.tests.count || option_is_given(call, "me") || option_is_given(call, "state");
-    control.filter.states &= signal == SIGKILL ? UNENDED_STATES : 1U << SLURM_RUNNING;
+
     if (!status && !call->operands.count) {
         control.is_verbose = option_is_given(call, "verbose") && signal == SIGKILL;
         status = is_chosen ? control_apply(call, NULL, &control)

@@ -28,13 +28,14 @@ static char *word_value(char *word)
 
 static const struct job_verb {
     const char *name, *verb;
-    uint32_t acts_on, accepts; /* states */
+    uint32_t acts_on; /* as in struct control */
+    uint32_t accepts; /* of Slurm's states */
 } job_verbs[] = {
-    { "hold", "hold\n", 1U << SLURM_PENDING, UNENDED_STATES },
-    { "uhold", "hold\n", 1U << SLURM_PENDING, UNENDED_STATES },
-    { "release", "release\n", UNENDED_STATES, UNENDED_STATES },
-    { "requeue", "requeue\n", ~(1U << SLURM_PENDING), ~(1U << SLURM_PENDING) },
-    { "requeuehold", "requeue hold\n", ~(1U << SLURM_PENDING), ~(1U << SLURM_PENDING) },
+    { "hold", "hold\n", STARTABLE, UNENDED_STATES },
+    { "uhold", "hold\n", STARTABLE, UNENDED_STATES },
+    { "release", "release\n", 1U << STATE_HELD, UNENDED_STATES },
+    { "requeue", "requeue\n", ~NOT_STARTED, ~(1U << SLURM_PENDING) },
+    { "requeuehold", "requeue hold\n", ~NOT_STARTED, ~(1U << SLURM_PENDING) },
 };
 
 /* An array's last task has the array's id. When that task names itself, it means only itself. */
@@ -49,7 +50,7 @@ static char *id_narrow(const char *id)
 
 static int id_change(struct invocation *call, const char *id, const struct job_verb *verb)
 {
-    struct control control = { .verb = verb->verb, .filter.states = verb->acts_on };
+    struct control control = { verb->verb, verb->acts_on, .filter.states = ALL_STATES };
     char *own = id_narrow(id);
     int status = control_apply(call, own, &control);
     uint32_t seen = control.states_seen;
@@ -156,7 +157,7 @@ static int job_update(struct invocation *call, char *const *words)
     for (; *words && ids[0] && slurm_id_is_ours(strtoull(ids[0], NULL, 10)); words++)
         if (words != id && *words != ids[0])
             status |= update_add(call, *words, &verbs);
-    struct job_verb verb = { "update", buf_text(&verbs), UNENDED_STATES, UNENDED_STATES };
+    struct job_verb verb = { "update", buf_text(&verbs), NOT_ENDED, UNENDED_STATES };
     status = status ?: jobs_change(call, &verb, ids);
     buf_free(&verbs);
     return status;

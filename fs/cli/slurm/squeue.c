@@ -106,14 +106,14 @@ struct queue_column {
     struct buf suffix;
 };
 
-struct sort_key {
+struct queue_order {
     const struct field *field;
     int direction;
 };
 
 struct queue_table {
     VEC(struct queue_column) columns;
-    VEC(struct sort_key) keys;
+    VEC(struct queue_order) keys;
     struct task_filter filter;
     struct job_listing listing;
     struct buf cells[2]; /* for comparing */
@@ -201,7 +201,7 @@ static int keys_read(const struct invocation *call, struct queue_table *table)
     for (const char *at = option_value(call, "sort") ?: ""; *at; at++) {
         const struct field *field = field_find(*at, NULL);
         if (field)
-            *VEC_PUSH(&table->keys) = (struct sort_key){ field, direction };
+            *VEC_PUSH(&table->keys) = (struct queue_order){ field, direction };
         else if (!strchr(",+-", *at))
             return slurm_fail(call, "sorting by %c is not supported by pilotfs", *at);
         direction = *at == '-' ? -1 : 1;

@@ -89,13 +89,13 @@ void value_name(const struct slurm_task *task, struct buf *out)
         buf_puts(out, suffix_text(task->row->suffix));
 }
 
-/* A queue has one user, and only that one can reach it. */
+/* A queue has one user, and only that one can reach it. A static program knows no LDAP. */
 static const char *user_name(void)
 {
     static char name[LOGIN_NAME_MAX];
     if (!*name) {
         const struct passwd *entry = getpwuid(getuid());
-        snprintf(name, sizeof name, "%s", entry ? entry->pw_name : getenv("USER") ?: "nobody");
+        snprintf(name, sizeof name, "%s", entry ? entry->pw_name : getenv("USER") ?: getenv("LOGNAME") ?: "nobody");
     }
     return name;
 }
@@ -115,7 +115,10 @@ void value_group(const struct slurm_task *task, struct buf *out)
     static char name[LOGIN_NAME_MAX];
     if (!*name) {
         const struct group *entry = getgrgid(getgid());
-        snprintf(name, sizeof name, "%s", entry ? entry->gr_name : "nobody");
+        if (entry)
+            snprintf(name, sizeof name, "%s", entry->gr_name);
+        else
+            snprintf(name, sizeof name, "%u", getgid());
     }
     buf_puts(out, name);
 }
