@@ -39,7 +39,8 @@ static bool term_take(const char **at, enum start_term_kind kind, struct start_r
         return false;
     if (text_take(at, "+") && (!digits_take(at, &minutes) || minutes > MAX_DURATION_MS / MINUTE_MS))
         return false;
-    *VEC_PUSH(&rule->terms) = (struct start_term){ kind, (uint32_t)id, index, minutes * MINUTE_MS };
+    *VEC_PUSH(&rule->terms) = (struct start_term){ kind, (uint32_t)id, index,
+                                                   kind == TERM_AFTER ? minutes * MINUTE_MS : 0 };
     return true;
 }
 

@@ -18,11 +18,18 @@ REQUESTS = [
     "-n2 --mem-per-cpu 100", "--mem=100 --mem=200", "-a 1-5", "--array=0-15:4", "-a 1,3,5-7",
     "--array=1-9%2", "-a 3", "-a 1-3,2-4", "-a 5,1", "--array=[1-3]",
     "-A x --mail-type=END -J 'a b'",
+    "--array=1-3,", "-w n[2-3]", "-x n1 -c2", "--nice", "--nice=5",
+    "--hint=nomultithread", "--signal=B:USR1@30", "--signal=10", "-d singleton", "--tmp=0",
+    "-b now+1hour", "-b 16:00", "-b 4:00pm", "-b tomorrow", "-b 2040-01-20T12:34", "-b teatime",
+    "-b 01/20/40", "--comment='a b'", "--ntasks-per-core=1",
 ]
 REFUSALS = [
     "--tiem=5", "-z", "--ntask=2", "--time", "--hold=1", "-t 5m", "-t 5 minutes", "-J 'a",
     "-N 4-2", "-c x", "-n 0", "--mem=lots", "--mem=1 --mem-per-cpu=1", "--array=5-1",
     "--array=a", "--array=1-4:0", "--open-mode=x", "-t 5\r",
+    "--signal=NOPE", "--signal=USR1@x", "--signal=USR1@99999", "-b soon", "-b now+1year",
+    "-b 25:00", "-d afterwards:1", "-d afterok:x", "--exclusive=x", "--tmp=lots",
+    "--mem=1 --mem-per-gpu=1", "--hint=x", "-w n[1", "--cpus-per-gpu=1 -c1 -G1",
 ]
 UNITS = {"d": 1440, "h": 60, "m": 1, "M": 1, "G": 1024}
 

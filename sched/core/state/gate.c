@@ -134,10 +134,20 @@ static int64_t term_start_ms(const struct gate_term *term)
     return has_begun ? (target->started_ms ?: target->ended_ms) + term->asked.delay_ms : NEVER_MS;
 }
 
+/*
+ * What was broken waits again only once the other is about to run. Were it enough that the other
+ * waits, two jobs that depend on each other, by id and by name, would take turns for ever.
+ */
+static enum verdict verdict_on_return(enum start_term_kind kind, enum state state, bool was_broken)
+{
+    return was_broken && state < STATE_QUEUED ? VERDICT_BROKEN : verdict_on_end(kind, state);
+}
+
 static enum verdict term_judge(const struct core *core, const struct gate_term *term)
 {
     const struct job *job = term->gate->job, *target = term->target;
     enum start_term_kind kind = term->asked.kind;
+    bool was_broken = term_stored(term) == VERDICT_BROKEN;
     if (term_stored(term) == VERDICT_MET)
         return VERDICT_MET;
     if (kind == TERM_SINGLETON)
@@ -154,11 +164,10 @@ static enum verdict term_judge(const struct core *core, const struct gate_term *
     if (kind == TERM_AFTER)
         return term_start_ms(term) <= core->now_ms ? VERDICT_MET : VERDICT_PENDING;
     if (term->task != ALL_TASKS)
-        return verdict_on_end(kind,
-                              MIN((enum state)task_get(target, term->task).state, STATE_STALE));
+        return verdict_on_return(kind, task_get(target, term->task).state, was_broken);
     if (kind == TERM_AFTER_CORR && target->array && job->array && target->state != STATE_DONE)
         return VERDICT_BY_TASK;
-    return verdict_on_end(kind, target->state);
+    return verdict_on_return(kind, target->state, was_broken);
 }
 
 /* As last judged. task is only looked at if the verdict differs from task to task. */
@@ -174,8 +183,9 @@ enum verdict term_verdict(const struct gate_term *term, uint32_t task)
     uint32_t theirs;
     bool has_match =
         indexes_find(tasks_indexes(target), indexes_at(tasks_indexes(job), task), &theirs);
-    return verdict_on_end(TERM_AFTER_OK,
-                          has_match ? task_get(target, theirs).state : target->state);
+    return verdict_on_return(TERM_AFTER_OK,
+                             has_match ? task_get(target, theirs).state : target->state,
+                             task_may_return(task_get(job, task)));
 }
 
 enum verdict gate_verdict(const struct core *core, const struct job *job, uint32_t task)
@@ -249,17 +259,22 @@ bool gate_review(struct core *core, struct job *job)
         if (term->asked.kind == TERM_AFTER && term->target && term_stored(term) == VERDICT_PENDING)
             due_by(&due_ms, term_start_ms(term));
     }
-    gate_set_due(core, gate, due_ms);
+    /* This may be a review of one task, so a time that has come is left for gates_tick. */
+    if (gate->due_ms > core->now_ms)
+        gate_set_due(core, gate, due_ms);
     return is_by_task;
 }
 
 /* ---- Changes of the jobs that gates are about ---- */
 
-static void term_notify(struct core *core, const struct gate_term *term)
+static void term_notify(struct core *core, const struct gate_term *term, bool has_new_state)
 {
-    bool awaits_delay = term->asked.delay_ms && term_stored(term) == VERDICT_PENDING;
-    bool has_no_match = term_stored(term) == VERDICT_BY_TASK && state_is_ended(term->target->state);
-    if (term_store(core, term, term_judge(core, term)) || awaits_delay || has_no_match)
+    enum verdict before = term_stored(term);
+    bool has_new_due = term->asked.kind == TERM_AFTER && before == VERDICT_PENDING &&
+                       term_start_ms(term) < term->gate->due_ms;
+    /* A task with no counterpart follows the job as a whole. */
+    bool may_differ = before == VERDICT_BY_TASK && has_new_state;
+    if (term_store(core, term, term_judge(core, term)) || has_new_due || may_differ)
         depend_review_later(core, term->gate->job, ALL_TASKS);
 }
 
@@ -272,10 +287,10 @@ void gates_notify(struct core *core, struct job *job, bool has_new_state)
         namesake_place(core, job->extras->namesake, !state_is_ended(job->state));
     const struct gate_term *term;
     LIST_FOREACH(term, &job->extras->watched_closely, link)
-        term_notify(core, term);
+        term_notify(core, term, has_new_state);
     if (has_new_state)
         LIST_FOREACH(term, &job->extras->watched, link)
-            term_notify(core, term);
+            term_notify(core, term, has_new_state);
 }
 
 void gates_notify_task(struct core *core, const struct job *job, uint32_t task)
@@ -306,7 +321,9 @@ static void term_bind(struct core *core, struct gate_term *term)
     term->target = target;
     bool is_close =
         term->task != ALL_TASKS || asked->kind == TERM_AFTER || asked->kind == TERM_AFTER_CORR;
-    struct extras *extras = job_extras(target);
+    if (!target->extras)
+        edit_extras(core, target);
+    struct extras *extras = target->extras;
     LIST_INSERT_HEAD(is_close ? &extras->watched_closely : &extras->watched, term, link);
 }
 
