@@ -19,6 +19,9 @@ static const char submit[] = SLURM_SAME_CLUSTER
     "unset SBATCH_{WAIT,ARRAY_INX,INPUT,OUTPUT,ERROR,OPEN_MODE,TIMELIMIT,SIGNAL,NO_KILL}\n"
     "unset SBATCH_{REQUEUE,NO_REQUEUE,EXCLUSIVE,OVERCOMMIT,HINT,THREADS_PER_CORE,CPUS_PER_GPU}\n"
     "unset SBATCH_{TRES_PER_TASK,GPUS,GPUS_PER_NODE,GPUS_PER_SOCKET,GPUS_PER_TASK}\n"
+    /* Else the block would be sought for ever, on a cluster that is not there. */
+    "[ -z \"$pilotfs_cluster\" ] || said=$(sinfo -h -s 2>&1) ||\n"
+    "    { echo \"sbatch: fatal: $said\" >&2; exit 1; }\n"
     "sets() { grep -qE -- \"^#SBATCH(.*[[:blank:]])?($1)\" \"$script\"; }\n"
     "! sets '-p|--partition' || unset SBATCH_PARTITION\n"
     "! sets '-A|--account' || unset SBATCH_ACCOUNT\n"

@@ -161,6 +161,8 @@ static const struct phrase errors[] = {
     { "Jobs of account ", KEY("account") }, /* of a limit that allows no job */
     { "no job is allowed by", KEY("qos") },
     { "Invalid wckey", KEY("directives") },
+    { "Invalid generic resource", KEY("directives") },
+    { "known by database", KEY("directives") },
     { "Invalid license", KEY("directives") },
     { "requested reservation", KEY("directives") },
     { "Requested reservation is invalid", KEY("directives") },

@@ -227,6 +227,26 @@ static int folders_make(struct worker_task *task, struct error *error)
     return scratch_make_folder(task->fresh_cwd, error);
 }
 
+/* As under Slurm, --exclusive brings all of the node's GPUs, and memory for all that it brings. */
+static void node_take_whole(struct worker_task *task)
+{
+    const struct sbatch_spec *sbatch = &task->job->launch->spec->sbatch;
+    struct node_size asked = task->size, node = task->worker->site.size;
+    task->size.cpus = node.cpus;
+    if (!slurm_options_find(&sbatch->options, "exclusive"))
+        return;
+    if (node.gpus > asked.gpus) {
+        task->size.gpus = node.gpus;
+        task->start.gpus = UINT64_MAX >> (MAX_GPUS - node.gpus);
+    }
+    if (sbatch->mem_per_cpu_bytes)
+        task->size.memory_bytes = asked.memory_bytes / asked.cpus * node.cpus;
+    else if (asked.gpus && slurm_options_find(&sbatch->options, "mem-per-gpu"))
+        task->size.memory_bytes = asked.memory_bytes / asked.gpus * task->size.gpus;
+    task->size.memory_bytes =
+        MIN(task->size.memory_bytes, MAX(node.memory_bytes, asked.memory_bytes));
+}
+
 void task_begin(struct worker_process *worker, struct attempt_id id, const struct start *start)
 {
     struct worker_task *task = task_new(worker, id, start);
@@ -251,7 +271,7 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
     const struct job_spec *spec = task->job->launch->spec;
     task->size = start->size.cpus ? start->size : needs_size_on(&spec->needs, start_nodes(start));
     if (start->size.cpus ? start->is_whole_node : spec->needs.is_whole_node)
-        task->size.cpus = worker->site.size.cpus;
+        node_take_whole(task);
     output_allow(task, spec->max_output_bytes);
     if (task_is_staged(task, &spec->stage_in))
         staging_begin(task, STAGE_IN);

@@ -73,11 +73,14 @@ static int apply_exclusive(struct sbatch_request *request, const char *value, st
 static int apply_hint(struct sbatch_request *request, const char *value, struct error *error)
 {
     struct bytes rest = bytes_of(value), item;
-    while (list_next(&rest, ",", &item))
-        if (!names_include("compute_bound memory_bound multithread nomultithread", item))
+    while (list_next(&rest, ",", &item)) {
+        if (names_include("compute_bound memory_bound nomultithread", item))
+            request->threads = 1;
+        else if (!names_include("multithread", item))
             return error_set(error, EINVAL,
                              "%s is not compute_bound, memory_bound, multithread or nomultithread",
                              quote_bytes(item).text);
+    }
     return 0;
 }
 

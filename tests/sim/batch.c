@@ -2,6 +2,8 @@
  */
 #include "tests/sim/sim.h"
 
+#include <stdio.h>
+
 #define POLL_MS (20 * SECOND_MS)
 
 struct sim_block *block_with_id(struct sim *sim, uint32_t id)
@@ -87,6 +89,7 @@ static void plan_block(struct cluster *cluster, struct virtual_block *planned,
         .is_watched = true,
         .is_counted = sim->is_settled,
     };
+    snprintf(block->route.text, sizeof block->route.text, "%s", request->queue_spec->name ?: "");
     block->node = block->site->node;
     block->node.cpus = request->ask.cpus ?: block->node.cpus;
     block->node.memory_bytes = request->ask.memory_bytes ?: block->node.memory_bytes;

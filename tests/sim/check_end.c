@@ -25,6 +25,18 @@ static bool jobs_have_ended(struct sim *sim, const struct strings *names)
     return true;
 }
 
+static bool terms_have_ended(struct sim *sim, const struct start_rule *rule, uint32_t own_id)
+{
+    VEC_FOREACH(term, &rule->terms)
+        for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);) {
+            bool may_matter = term->kind == TERM_SINGLETON ? job.slurm_id < own_id
+                                                           : job.slurm_id == term->slurm_id;
+            if (may_matter && (!state_is_ended(job.state) || job.tasks[STATE_STALE]))
+                return false;
+        }
+    return true;
+}
+
 static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t task,
                            struct buf *output)
 {
@@ -33,11 +45,13 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
     core_task(sim->core, job->run, task, &info);
     if (!task_spec(job, task, &spec))
         return;
-    bool may_remain = info.state == STATE_QUEUED    ? !task_can_run(sim, &spec.needs)
-                      : info.state == STATE_WAITING ? !jobs_have_ended(sim, &spec.after) ||
-                                                          !jobs_have_ended(sim, &spec.after_any) ||
-                                                          !jobs_have_ended(sim, &spec.after_each)
-                                                    : state_is_ended(info.state);
+    bool may_remain = info.state == STATE_QUEUED ? !task_can_run(sim, &spec.needs)
+                      : info.state == STATE_WAITING
+                          ? !jobs_have_ended(sim, &spec.after) ||
+                                !jobs_have_ended(sim, &spec.after_any) ||
+                                !jobs_have_ended(sim, &spec.after_each) ||
+                                !terms_have_ended(sim, &spec.start, info.slurm_id)
+                          : state_is_ended(info.state);
     job_spec_free(&spec);
     buf_clear(output);
     core_explain_job(sim->core, sim_now(sim), job->run, task, output);

@@ -75,11 +75,19 @@ static void describe_block(const struct block_info *block, struct buf *text)
                block->nodes, block->tasks_running, block->walltime_ms, block->ends_ms);
 }
 
+/* Its time may come while the mount is away. */
+static bool job_awaits_time(struct sim *sim, uint64_t run)
+{
+    const struct sim_job *job = job_with_run(sim, run);
+    return job && (strstr(job->text, "--begin") || strstr(job->text, "+1"));
+}
+
 static char *describe_jobs(struct sim *sim)
 {
     struct buf text = { 0 };
     for (struct job_info job = { 0 }; core_job_after(sim->core, job.id, &job);)
-        describe_job(sim, &job, &text);
+        if (!job_awaits_time(sim, job.run))
+            describe_job(sim, &job, &text);
     return buf_take(&text);
 }
 

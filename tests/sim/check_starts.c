@@ -50,6 +50,18 @@ static void check_running_limits(struct sim *sim, const struct effect *effect,
         sim_fail(sim, "%d tasks of a job run, %d on one host: past its limit", running, here);
 }
 
+static void check_payer(struct sim *sim, uint32_t worker, const struct route *wanted)
+{
+    struct worker_info info;
+    if (!core_worker(sim->core, worker, &info))
+        return;
+    struct route got =
+        info.queue_spec->routed ? info.queue_spec->routed->route : (struct route){ 0 };
+    if (!text_equal(got.account, wanted->account) || !text_equal(got.qos, wanted->qos) ||
+        (wanted->constraint && !text_equal(got.constraint, wanted->constraint)))
+        sim_fail(sim, "a task starts in a block that was not requested with its route");
+}
+
 void check_start(struct sim *sim, const struct effect *effect, const struct job_spec *spec)
 {
     struct attempt_id id = effect->attempt;
@@ -71,6 +83,7 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
                  job->name);
     if (!site_suits(worker->site, &spec->needs))
         sim_fail(sim, "task %u of %s starts on site %s", id.task, job->name, worker->site->name);
+    check_payer(sim, effect->worker, &spec->needs.route);
     if (is_repeat)
         return;
     if (job->is_halted)
@@ -181,6 +194,7 @@ void check_refusal(struct sim *sim, const struct sim_block *block)
     int refused = 0, alike = 0;
     VEC_FOREACH(other, &sim->blocks) {
         if (!other->is_counted || other->site != block->site ||
+            strcmp(other->route.text, block->route.text) != 0 ||
             !(other->is_final || other->cause == CAUSE_TOO_MANY_CPUS))
             continue;
         refused++;

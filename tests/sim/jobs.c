@@ -33,6 +33,32 @@ static char *job_invent(struct sim *sim)
     return buf_take(&text);
 }
 
+/* The same keys as #PILOTFS lines, up to the first section, and some #SBATCH lines. */
+static char *script_invent(struct sim *sim)
+{
+    char *keys = job_invent(sim), *rest = keys;
+    struct buf text = { 0 };
+    buf_printf(&text, "#SBATCH %s %s\n", PICK(sim, "", "-A one", "-A two", "-q high", "-C new"),
+               PICK(sim, "", "", "-J x", "-J x -d singleton", "--begin=now+90"));
+    struct job_info other;
+    if (core_job_named(sim->core, sim->jobs[sim_below(sim, MAX_SIM_NAMES)].name, &other) &&
+        sim_chance(sim, 50))
+        buf_printf(&text, "#SBATCH -d %s:%" PRIu32 "%s\n",
+                   PICK(sim, "after", "afterany", "afterok", "afternotok", "aftercorr"),
+                   other.slurm_id, PICK(sim, "", "", "_1", "+1"));
+    for (const char *line; (line = strsep(&rest, "\n")) && *line && *line != '[';)
+        if (!text_starts(line, "command"))
+            buf_printf(&text, "#PILOTFS %s\n", line);
+    buf_puts(&text, "work\n");
+    free(keys);
+    return buf_take(&text);
+}
+
+static enum suffix suffix_of(const char *text)
+{
+    return *text == '#' ? SUFFIX_SBATCH : SUFFIX_JOB;
+}
+
 struct sim_job *job_with_run(struct sim *sim, uint64_t run)
 {
     for (int i = 0; i < MAX_SIM_NAMES; i++) {
@@ -55,7 +81,7 @@ bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec)
         pairs_set(&changes, "priority", job->priority);
     if (task != ALL_TASKS && job->tasks[task].cpus)
         pairs_set(&changes, "cpus", job->tasks[task].cpus);
-    int status = job_spec_parse(SUFFIX_JOB, bytes_of(job->text), &changes, spec, &error);
+    int status = job_spec_parse(suffix_of(job->text), bytes_of(job->text), &changes, spec, &error);
     if (!status && task != ALL_TASKS)
         task_needs_fill_in(&spec->needs, spec, &(struct path_facts){ .index = task + 1 }, &error);
     pairs_free(&changes);
@@ -93,12 +119,13 @@ static void job_save_done(void *context, int status, const struct error *error)
 void job_save(struct sim *sim, struct sim_job *job, uint64_t writer)
 {
     job->is_busy = true;
-    job->new_text = job_invent(sim);
+    job->new_text = (sim_chance(sim, 25) ? script_invent : job_invent)(sim);
     job->new_writer = writer;
     job->is_whole = sim_chance(sim, 30);
     struct job_file file = {
         .id = job->run ? run_job(job->run) : service_new_job_id(sim->service),
         .name = job->name,
+        .suffix = suffix_of(job->new_text),
         .text = bytes_of(job->new_text),
         .writer.process = writer,
         .cwd = "/",

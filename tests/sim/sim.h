@@ -79,7 +79,8 @@ struct sim_job {
 struct sim_block {
     uint32_t id;
     struct sim_site *site;
-    uint32_t site_id; /* a site that is removed and written again starts its limits anew */
+    uint32_t site_id;  /* a site that is removed and written again starts its limits anew */
+    struct word route; /* each learns its limits by itself */
     int nodes;
     struct node_size node; /* what it is granted of each */
     enum batch_state state;

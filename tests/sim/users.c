@@ -26,11 +26,11 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
         core_job_verb(mount_core(sim), sim_now(sim), run_job(job->run), task, &verb, &error);
     sim_trace(sim, "%s %s %d: %s", line, job->name, (int)task, status ? error.text : "done");
     job->was_retried |= verb.kind == VERB_RETRY;
-    job->may_run_again |= verb.kind == VERB_REDO;
+    job->may_run_again |= verb.kind == VERB_REDO || verb.kind == VERB_REQUEUE;
     for (struct sim_job *other = sim->jobs; other < sim->jobs + MAX_SIM_NAMES; other++)
         other->may_run_again |= verb.goes_downstream && job_has_dependencies(other);
-    if (!status &&
-        (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY || verb.kind == VERB_REDO)) {
+    if (!status && (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY ||
+                    verb.kind == VERB_REDO || verb.kind == VERB_REQUEUE)) {
         job->is_halted = false;
         disk_then_note(sim, (struct fact){ FACT_UNHALTED, .job = job });
     } else if (!status && task == ALL_TASKS &&
@@ -79,7 +79,7 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
     else if (sim_chance(sim, 50))
         job_verb(sim, job, task,
                  PICK(sim, "cancel", "hold", "release", "release", "retry", "retry", "signal USR1",
-                      "redo", "redo downstream", "accept"));
+                      "redo", "redo downstream", "requeue", "requeue hold", "accept"));
     else if (sim_chance(sim, 3))
         user_redo_stale(sim);
 }

@@ -47,6 +47,7 @@ struct offer {
     const char *host, *arch; /* NULL if not known yet, which no [require] holds against it */
     struct node_size size;
     int nodes;
+    bool is_slice; /* its block asked for only what some tasks take of each node */
     struct time_limits span;
     int64_t time_ms; /* for tasks: less the reserve. NEVER_MS if it has no end. */
     int64_t

@@ -77,6 +77,7 @@ struct offer offer_of_block(const struct block *block, int64_t now_ms)
         .site = block->site,
         .queue = block->queue,
         .queue_name = block->queue_name,
+        .is_slice = block->node_share && block->node_share < 1,
         .nodes = block->nodes - block->nodes_listed,
         .span = block->span,
         .time_ms = time_for_tasks_ms(block->ends_ms, block->queue, now_ms),
@@ -205,6 +206,8 @@ struct veto veto_offer(const struct offer *offer, const struct shape *shape)
     struct veto veto = veto_constraints(offer, shape);
     if (veto.cause)
         return veto;
+    if (shape->needs.is_whole_node && offer->is_slice)
+        return (struct veto){ .cause = VETO_UNAVAILABLE, .name = "only a part of a node" };
     if (shape->needs.nodes > offer->nodes)
         return (struct veto){ VETO_NODES, "nodes", shape->needs.nodes, offer->nodes };
     struct room empty = room_of(offer->size, offer->queue);

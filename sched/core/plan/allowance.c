@@ -48,18 +48,36 @@ static void spending_add_order(struct spending *spending, const struct order *or
         spending->node_ms += order->nodes * order->walltime_ms;
 }
 
-/* Of one queue, or with NULL of the whole site. */
-static struct spending spending_of(const struct site_plan *plan, const struct queue_spec *queue)
+static bool queues_are_one(const struct queue_spec *a, const struct queue_spec *b)
+{
+    return text_equal(a->name, b->name);
+}
+
+/* A routed queue spends from the one that it is like. */
+static bool queues_share_limits(const struct queue_spec *a, const struct queue_spec *b)
+{
+    return text_equal(queue_batch_name(a), queue_batch_name(b));
+}
+
+static struct spending spending_among(const struct site_plan *plan, const struct queue_spec *queue,
+                                      bool (*alike)(const struct queue_spec *,
+                                                    const struct queue_spec *))
 {
     struct spending spending = { 0 };
     const struct block *block;
     TAILQ_FOREACH(block, &plan->site->live, link)
-        if (!queue || text_equal(queue_batch_name(block->queue), queue_batch_name(queue)))
+        if (!queue || alike(block->queue, queue))
             spending_add_block(&spending, block, plan->now_ms);
     VEC_FOREACH(order, &plan->orders)
-        if (!queue || text_equal(queue_batch_name(order->target.queue), queue_batch_name(queue)))
+        if (!queue || alike(order->target.queue, queue))
             spending_add_order(&spending, order);
     return spending;
+}
+
+/* Of one queue, or with NULL of the whole site. */
+static struct spending spending_of(const struct site_plan *plan, const struct queue_spec *queue)
+{
+    return spending_among(plan, queue, queues_are_one);
 }
 
 int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue)
@@ -242,9 +260,10 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
 {
     struct spending site = spending_of(plan, NULL), queue = spending_of(plan, target->queue);
     int64_t site_ms = plan->site->used_node_ms + site.node_ms;
+    struct spending shared = spending_among(plan, target->queue, queues_share_limits);
     const struct queue_memory *spent =
         queue_memory_find(plan->site, queue_batch_name(target->queue));
-    int64_t queue_ms = (spent ? spent->used_node_ms : 0) + queue.node_ms;
+    int64_t queue_ms = (spent ? spent->used_node_ms : 0) + shared.node_ms;
     struct allowance allowance = {
         .blocks = INT32_MAX,
         .nodes = INT32_MAX,
@@ -255,7 +274,7 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
         allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
     allow_at_most(&allowance, blocks_left(target, target->spec->max_blocks, &site),
                   HINDRANCE_MAX_BLOCKS);
-    allow_at_most(&allowance, blocks_left(target, target->queue->max_blocks, &queue),
+    allow_at_most(&allowance, blocks_left(target, target->queue->max_blocks, &shared),
                   HINDRANCE_MAX_BLOCKS);
     for (enum limit_kind kind = LIMIT_USER_CPUS; target->provider->is_batch && kind < LIMIT_KINDS;
          kind++)
