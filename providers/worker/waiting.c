@@ -155,23 +155,27 @@ static void sample_begin(uv_timer_t *timer)
     struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, watcher.timer);
     struct activity_sample *sample = xcalloc(1, sizeof *sample);
     sample->worker = worker;
+    bool is_any_staging = false;
     const struct worker_task *task;
-    TAILQ_FOREACH(task, &worker->active, active_link)
-        if (task->phase == TASK_RUNNING && task->watch.is_on)
+    TAILQ_FOREACH(task, &worker->active, active_link) {
+        is_any_staging |= task->watch.is_on && task->phase == TASK_STAGING_IN;
+        if (task->watch.is_on && task->phase == TASK_RUNNING)
             *VEC_PUSH(&sample->tasks) =
                 (struct activity){ .id = task->id, .shepherd = slot_shepherd(task->slot) };
+    }
     worker->watcher.is_sampling = sample->tasks.count;
-    if (sample->tasks.count)
+    if (sample->tasks.count) {
         uv_queue_work(worker->loop, &sample->work, sample_take, sample_end);
-    else
-        free(sample);
+        return;
+    }
+    free(sample);
+    if (is_any_staging)
+        uv_timer_start(timer, sample_begin, LONGEST_GAP_MS, 0);
 }
 
 void task_watch(struct worker_task *task)
 {
     struct watcher *watcher = &task->worker->watcher;
-    if (task->phase != TASK_RUNNING)
-        return;
     task->watch.is_on = true;
     task->watch.is_told = false;
     watcher->gap_ms = FIRST_GAP_MS;

@@ -1,6 +1,8 @@
 /* The core's invariants. Each count that is kept as things change is here counted anew. */
 #include "sched/core/records/records.h"
 
+#include <fnmatch.h>
+
 static void tasks_check(const struct job *job)
 {
     const struct array *array = job->array;
@@ -74,6 +76,41 @@ static uint64_t job_check_entries(struct job *job)
     return eligible + entry_check(&job->entry, queued, allowed);
 }
 
+static bool job_depends_by_name(const struct core *core, const struct job *job,
+                                const struct job *upstream)
+{
+    VEC(const struct job *) reached = { 0 };
+    bool is_found = job == upstream;
+    *VEC_PUSH(&reached) = job;
+    for (size_t i = 0; i < reached.count; i++) {
+        EDGE_FOREACH(edge, reached.items[i]) {
+            const struct job *target = edge->is_taken ? NULL : edge_target(core, edge);
+            bool is_new = target;
+            VEC_FOREACH(known, &reached)
+                is_new &= *known != target;
+            if (is_new)
+                *VEC_PUSH(&reached) = target;
+            is_found |= target == upstream;
+        }
+    }
+    free(reached.items);
+    return is_found;
+}
+
+/* Until its job starts, a glob has taken just what the manual says, however that came about. */
+static void glob_check(const struct core *core, const struct edge *glob)
+{
+    const struct job *job = glob->job;
+    OBJECT_FOREACH(job, other, &core->jobs) {
+        int taken = 0;
+        DEPENDENT_FOREACH(edge, core, other)
+            taken += edge->is_taken && edge->job == job && &job->extras->edges[edge->glob] == glob;
+        assert(taken == (!fnmatch(glob->awaited->name, other->name, 0) && !job_has_globs(other) &&
+                         !job_depends_by_name(core, other, job)));
+    }
+    assert(glob->verdict == (glob->taken_count ? VERDICT_MET : VERDICT_PENDING));
+}
+
 static void job_check(const struct core *core, const struct job *job)
 {
     assert(!job->is_previous && job_named(core, job->name) == job);
@@ -91,6 +128,8 @@ static void job_check(const struct core *core, const struct job *job)
     uint32_t pending_taken = 0;
     EDGE_FOREACH(edge, job) {
         edge_check(core, edge);
+        if (edge_is_glob(edge) && !job->extras->has_closed_globs)
+            glob_check(core, edge);
         pending_taken += edge->is_taken && edge->verdict == VERDICT_PENDING;
         assert(!edge_is_derived(edge) || edge_target(core, edge));
     }

@@ -159,7 +159,7 @@ static struct worker *worker_admit(struct core *core, struct block *block,
     queue_learn_from(core, worker);
     if (site_is_own_job(block->site))
         allocation_note_join(core, block);
-    if (block->joined == 1)
+    if (block->joined == 1 && !site_is_own_job(block->site))
         block_check(core, block, worker);
     return object_find(&core->workers, id);
 }
@@ -265,7 +265,7 @@ static void worker_catch_up(struct core *core, struct worker *worker,
         if (hello_has(hello, attempt->id)) {
             if (attempt->stop_reason)
                 effect_add_for_attempt(core, EFFECT_STOP, attempt);
-            if (attempt->has_children)
+            if (job_has_submitted(attempt->job))
                 effect_add_for_attempt(core, EFFECT_WATCH, attempt);
         } else if (attempt_may_still_start(attempt, core->now_ms)) {
             attempt_send(core, attempt);

@@ -238,23 +238,32 @@ int parent_check_job(const struct parent_task *parent, const struct job_spec *sp
     return 0;
 }
 
+static int dependency_refuse(const char *name, struct error *error)
+{
+    return error_set(error, EINVAL,
+                     CONFINED "submits only jobs that depend on its own job or on what that has "
+                              "submitted, and %s is neither",
+                     name);
+}
+
 /* Its `why` would tell how any other job is doing. */
 int parent_check_dependencies(const struct parent_task *parent, const struct job_spec *spec,
                               struct error *error)
 {
     const struct core *core = parent->service->core;
+    uint32_t own = run_job(parent->id.run), id, task;
     const struct strings *lists[] = { &spec->after, &spec->after_any, &spec->after_each };
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         VEC_FOREACH(name, lists[i]) {
             struct job_info job;
-            if (core_job_named(core, *name, &job)
-                    ? !core_job_descends(core, job.id, run_job(parent->id.run))
-                    : !strings_has(&parent->batch_names, *name))
-                return error_set(error, EINVAL,
-                                 CONFINED "submits only jobs that depend on its own job or on what "
-                                          "that has submitted, and %s is neither",
-                                 *name);
+            if (core_job_named(core, *name, &job) ? !core_job_descends(core, job.id, own)
+                                                  : !strings_has(&parent->batch_names, *name))
+                return dependency_refuse(*name, error);
         }
     }
+    VEC_FOREACH(term, &spec->start.terms)
+        if (core_find_slurm_id(core, term->slurm_id, &id, &task) &&
+            !core_job_descends(core, id, own))
+            return dependency_refuse("a job of its --dependency", error);
     return 0;
 }

@@ -57,3 +57,12 @@ def test_outside_a_batch_job_it_says_so(bare_mount):
     job = bare_mount.submit("j", "true")
     assert bare_mount.wait() == "stuck"
     until_why(job, "the scheduler runs in no batch job")
+
+
+def test_workers_that_cannot_start_make_it_stuck_with_their_words(new_mount):
+    mount = new_mount()
+    enter_job(mount, "lsf")
+    mount.start("--no-local").add_site("job", "allocation", setup="echo no module; false")
+    job = mount.submit("j", "true")
+    assert mount.wait() == "stuck"
+    until_why(job, "no module")

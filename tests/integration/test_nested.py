@@ -159,6 +159,15 @@ def test_a_tree_of_tasks_that_run_and_wait_for_tasks_needs_one_cpu(bare_mount):
     assert mount.job("left").status["parent"] == "root"
 
 
+def test_sbatch_wait_and_a_later_attempt_that_only_waits_need_one_cpu(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=1)
+    mount.put("outer.sbatch", "#!/bin/sh\nsbatch --wait --wrap 'touch made'; test -e made").done()
+    (mount.work / "child.job").write_text(spec("true"))
+    mount.run("driver", 'if [ $PILOTFS_ATTEMPT = 1 ]; then pilotfs submit "$PILOTFS_QUEUE" child.job '
+                        'priority=-1; false; else pilotfs wait "$PILOTFS_QUEUE/jobs/child"; fi', retries=1)
+
+
 # ---- A site with no shared file system ----
 
 @pytest.fixture

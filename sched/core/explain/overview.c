@@ -48,6 +48,9 @@ size_t core_running_jobs(const struct core *core, uint32_t *jobs, size_t max)
     return count;
 }
 
+/* Its nodes are paid for meanwhile, so whoever waits should hear that its workers do not start. */
+#define MOST_OWN_JOB_FAILURES 2
+
 static bool site_may_run(const struct site *site, const struct shape *shape, int64_t now_ms)
 {
     if (!site_is_usable(site))
@@ -56,6 +59,8 @@ static bool site_may_run(const struct site *site, const struct shape *shape, int
     bool awaits_worker = fit.worker && !fit.worker->is_connected;
     if (site->is_learning || awaits_worker || site_fit_has_worker(&fit))
         return true;
+    if (site_is_own_job(site) && site->failures >= MOST_OWN_JOB_FAILURES)
+        return false;
     if (fit.pending)
         return fit.pending->batch_cause != CAUSE_HELD || fit.pending_count > 1;
     if (fit.miss.cause)

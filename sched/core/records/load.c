@@ -168,6 +168,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         free(record.extras->rerun_through);
         free(record.extras->id_spans.items);
         buf_free(&record.extras->term_verdicts);
+        buf_free(&record.extras->late_jobs);
     }
     if (record.list)
         free(record.list->problem);

@@ -158,19 +158,27 @@ void attempt_send(struct core *core, const struct attempt *attempt)
         effect->start.size = attempt->shape->needs.size;
         effect->start.is_whole_node = attempt->shape->needs.is_whole_node;
     }
+    if (attempt->id.number > 1 &&
+        job_has_submitted(job)) /* it may wait for an earlier one's jobs */
+        effect_add_for_attempt(core, EFFECT_WATCH, attempt);
 }
 
 /* If the task that submitted the job still runs, its worker is to tell when it waits. */
 void job_watch_parent(struct core *core, const struct job *job)
 {
-    if (!job->extras || !job->extras->parent.run)
+    struct job *submitter =
+        job->extras ? job_of_task(core, job->extras->parent.run, ALL_TASKS) : NULL;
+    if (!submitter)
         return;
-    struct attempt *parent = attempt_find(core, job->extras->parent.run, job->extras->parent.task);
-    if (!parent || parent->id.number != job->extras->parent.number)
-        return;
-    parent->has_children = true;
-    if (parent->shares[0].worker->is_connected)
+    job_extras(submitter)->has_submitted = true;
+    const struct attempt *parent = attempt_find(core, submitter->run, job->extras->parent.task);
+    if (parent && parent->shares[0].worker->is_connected)
         effect_add_for_attempt(core, EFFECT_WATCH, parent);
+}
+
+bool job_has_submitted(const struct job *job)
+{
+    return job->extras && job->extras->has_submitted;
 }
 
 /* The attempt stays until its worker answers. What the user asked for overrides a fault. */

@@ -8,6 +8,7 @@
  */
 #include "sched/core/state/state.h"
 
+#include <endian.h>
 #include <fnmatch.h>
 
 #define WILDCARDS "*?[\\"
@@ -22,20 +23,31 @@ bool edge_is_glob(const struct edge *edge)
     for (uint32_t glob = 0; (job)->extras && (glob) < (job)->extras->named_count; (glob)++) \
         if (edge_is_glob(&(job)->extras->edges[glob]))
 
-static bool job_has_globs(const struct job *job)
+bool job_has_globs(const struct job *job)
 {
     GLOB_FOREACH(glob, job)
     return true;
     return false;
 }
 
+static bool job_has_come_late(const struct extras *extras, uint32_t id)
+{
+    bool is_late = id > extras->last_taken_job;
+    for (size_t at = 0; !is_late && at + sizeof id <= extras->late_jobs.len; at += sizeof id) {
+        uint32_t late;
+        memcpy(&late, extras->late_jobs.data + at, sizeof late);
+        is_late = le32toh(late) == id;
+    }
+    return is_late;
+}
+
 static bool glob_matches(const struct job *job, uint32_t glob, const struct job *other)
 {
     const struct extras *extras = job->extras;
     const char *pattern = extras->edges[glob].awaited->name;
-    return (!extras->has_closed_globs || other->base.id <= extras->last_taken_job) &&
-           strncmp(pattern, other->name, strcspn(pattern, WILDCARDS)) == 0 &&
-           fnmatch(pattern, other->name, 0) == 0 && !job_has_globs(other);
+    return strncmp(pattern, other->name, strcspn(pattern, WILDCARDS)) == 0 &&
+           fnmatch(pattern, other->name, 0) == 0 && !job_has_globs(other) &&
+           !(extras->has_closed_globs && job_has_come_late(extras, other->base.id));
 }
 
 static bool globs_match(const struct job *job, const struct job *other)
@@ -99,6 +111,12 @@ static void globs_consider(struct core *core, struct job *job, const struct job 
             glob_drop(core, edge);
         if (edge || is_downstream)
             continue;
+        if (job->extras->has_closed_globs && job->extras->has_globs) {
+            /* It is old, and has only now come to match. The next mount must not take it either. */
+            buf_add(&edit_extras(core, job)->late_jobs, &(uint32_t){ htole32(other->base.id) },
+                    sizeof(uint32_t));
+            return;
+        }
         edge = glob_take(core, job, glob, other->name);
         if (edge->verdict != VERDICT_PENDING || job->extras->pending_taken == 1)
             depend_review_later(core, job, ALL_TASKS);
@@ -134,6 +152,8 @@ static void globs_scan(struct core *core, struct job *job)
     globs_pass_over_downstream(core, job);
     OBJECT_FOREACH(job, other, &core->jobs)
         globs_consider(core, job, other);
+    GLOB_FOREACH(glob, job)
+    glob_count(core, job, glob, 0);
 }
 
 /* ---- What happens to jobs ---- */
@@ -261,6 +281,7 @@ void globs_reopen(struct core *core, struct job *job)
     if (!job->extras->has_closed_globs || !job->extras->starts_anew)
         return;
     edit_extras(core, job)->has_closed_globs = false;
+    buf_free(&edit_extras(core, job)->late_jobs);
     globs_scan(core, job);
 }
 
@@ -281,14 +302,12 @@ void globs_resume(struct core *core, struct job *job)
 {
     if (!job_has_globs(job))
         return;
-    globs_enlist(core, job);
     if (job->started_ms && !job->extras->starts_anew)
         globs_close(core, job);
-    globs_scan(core, job);
+    globs_scan(core, job); /* before it is enlisted, so that even closed globs take */
+    globs_enlist(core, job);
     EDGE_FOREACH(edge, job)
         if (edge_is_derived(edge) && job->extras->has_closed_globs &&
             edge_target(core, edge)->submitted_ms > job->extras->last_taken_ms)
             edge->stored.run = 0;
-    GLOB_FOREACH(glob, job)
-    glob_count(core, job, glob, 0);
 }

@@ -159,6 +159,7 @@ void job_free(struct core *core, struct job *job)
             free(job->extras->rerun_through);
             free(job->extras->id_spans.items);
             buf_free(&job->extras->stored.term_verdicts);
+            buf_free(&job->extras->stored.late_jobs);
         }
         free(job->extras);
         free(job->name);

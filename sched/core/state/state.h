@@ -250,6 +250,7 @@ struct id_entry {
 struct extras {
     struct job *previous;
     struct attempt_id parent; /* that submitted it, or zero */
+    bool has_submitted;       /* it is itself a parent */
     char *problem;
     bool lacks_state; /* damage, or a file that is now refused, has left its tasks unknown */
     char *damage; /* a sentence on what damage to the state directory cost it; see records/load.c */
@@ -271,6 +272,7 @@ struct extras {
         bool has_failed_attempts; /* only of an array */
         bool has_closed_globs;    /* it has started, so they take in no job after these: */
         uint32_t last_taken_job;
+        struct buf late_jobs;  /* nor these: ids of four bytes, little-endian */
         int64_t last_taken_ms; /* when the newest run that they know of was submitted */
     });
 
@@ -387,9 +389,9 @@ struct attempt {
         uint64_t gpus;
         enum stop_reason stop_reason;
     });
-    bool keeps_block;              /* its block is kept for it */
-    bool has_children, is_waiting; /* it has submitted jobs; and is now idle. See match/loan.c. */
-    struct worker_share shares[];  /* one a node; the command runs on the first */
+    bool keeps_block;             /* its block is kept for it */
+    bool is_waiting;              /* it has submitted jobs, and is now idle; see match/loan.c */
+    struct worker_share shares[]; /* one a node; the command runs on the first */
 };
 
 #define ATTEMPT_KEY_BYTES offsetof(struct attempt_id, number)
@@ -927,6 +929,7 @@ bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t t
 
 /* glob.c */
 bool edge_is_glob(const struct edge *edge);
+bool job_has_globs(const struct job *job);
 void globs_forget(struct job *job);
 void globs_note_job(struct core *core, struct job *job);
 void globs_note_leaving(struct core *core, const struct job *job);
@@ -982,6 +985,7 @@ struct attempt *attempt_add(struct core *core, struct job *job, const struct att
 void attempt_remove(struct core *core, struct attempt *attempt);
 void attempt_send(struct core *core, const struct attempt *attempt);
 void job_watch_parent(struct core *core, const struct job *job);
+bool job_has_submitted(const struct job *job);
 void attempt_stop(struct core *core, struct attempt *attempt, enum stop_reason stop_reason);
 bool is_own_ending(enum reason reason);
 struct task task_after_attempt(const struct attempt *attempt, const struct outcome *outcome);
