@@ -115,14 +115,14 @@ static bool items_match_start(struct list_items *a, struct list_items *b)
 }
 
 /* An item, or its first word. Sorting the keys of both lists puts equal ones side by side. */
-struct sort_key {
+struct item_key {
     struct bytes text;
     uint32_t list, number;
 };
 
 static int key_compare(const void *first, const void *second)
 {
-    const struct sort_key *a = first, *b = second;
+    const struct item_key *a = first, *b = second;
     return bytes_compare(a->text, b->text) ?: COMPARE(a->list, b->list) ?: COMPARE(a->number, b->number);
 }
 
@@ -132,7 +132,7 @@ static int key_compare(const void *first, const void *second)
  */
 static struct bytes items_match(struct list_items *lists[2], bool by_first_word)
 {
-    VEC(struct sort_key) keys = { 0 };
+    VEC(struct item_key) keys = { 0 };
     for (uint32_t list = 0; list < 2; list++) {
         for (uint32_t number = 0; number < lists[list]->count; number++) {
             struct bytes text = lists[list]->items[number].text, rest = text;
@@ -140,7 +140,7 @@ static struct bytes items_match(struct list_items *lists[2], bool by_first_word)
                 text = row_key(text);
             else if (by_first_word)
                 list_next(&rest, BLANKS, &text);
-            *VEC_PUSH(&keys) = (struct sort_key){ text, list, number };
+            *VEC_PUSH(&keys) = (struct item_key){ text, list, number };
         }
     }
     if (keys.count)

@@ -13,17 +13,17 @@
 /* ---- Placeholders ---- */
 
 /* A placeholder with its braces, or else text that stands for itself. */
-struct piece {
+struct path_piece {
     bool is_placeholder;
     struct bytes text;
 };
 
-static bool piece_next(const char **rest, struct piece *piece)
+static bool piece_next(const char **rest, struct path_piece *piece)
 {
     const char *at = *rest;
     if (!at || !*at)
         return false;
-    *piece = (struct piece){ .text = { at, 1 } };
+    *piece = (struct path_piece){ .text = { at, 1 } };
     if (text_starts(at, "{{") || text_starts(at, "}}")) {
         *rest += 2;
         return true;
@@ -35,14 +35,14 @@ static bool piece_next(const char **rest, struct piece *piece)
     return true;
 }
 
-static struct bytes piece_name(struct piece piece)
+static struct bytes piece_name(struct path_piece piece)
 {
     return (struct bytes){ piece.text.data + 1, piece.text.len - 2 };
 }
 
 bool placeholder_next(const char **rest, struct bytes *name)
 {
-    for (struct piece piece; piece_next(rest, &piece);) {
+    for (struct path_piece piece; piece_next(rest, &piece);) {
         if (piece.is_placeholder) {
             *name = piece_name(piece);
             return true;
@@ -112,7 +112,7 @@ static char *filled_in(const char *path, enum path_kind kind, const struct path_
     struct buf out = { 0 };
     struct word room;
     size_t count = 0;
-    for (struct piece piece; piece_next(&path, &piece);) {
+    for (struct path_piece piece; piece_next(&path, &piece);) {
         const char *value =
             piece.is_placeholder ? placeholder_value(facts, piece_name(piece), &room) : NULL;
         if (piece.is_placeholder && count++ >= trusted)
@@ -166,7 +166,7 @@ char *path_fill_in(const char *path, enum path_kind kind, const struct path_fact
                    struct error *error)
 {
     char *filled = filled_in(path, kind, facts, SIZE_MAX);
-    struct piece first;
+    struct path_piece first;
     const char *rest = path;
     bool is_whole = piece_next(&rest, &first) && first.is_placeholder && !*rest;
     if (error && (!is_whole || kind == PATH_STAGED_GLOB) &&

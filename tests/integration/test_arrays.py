@@ -40,7 +40,7 @@ def test_the_table_has_a_row_for_each_task(node):
     job = node.put("j.cmds", "true\nexit 7\nkill -9 $$\n")
     assert job.wait() == "failed"
     assert job.read("tasks.tsv").splitlines()[0].split("\t") == \
-        "index state exit reason attempts seconds host item".split()
+        "index state exit reason attempts seconds host item cpu_seconds max_rss_bytes".split()
     table = rows(job)
     assert [(row["state"], row["exit"], row["attempts"], row["item"]) for row in table] == [
         ("done", "0", "1", "true"), ("failed", "7", "1", "exit 7"),

@@ -32,7 +32,8 @@ def test_cells_reach_the_command_and_its_paths_as_text(mount):
     job = mount.run("job", 'printf %s "$PILOTFS_ITEM $note $n"', each_row=table,
                     stdout="logs/{sample}-{n}", grid={"n": "1, 2"})
     assert {path.name: path.read_text() for path in (mount.work / "logs").iterdir()} == {
-        f"{sample}-{n}": f"{sample} {note} {n}" for sample, note in zip("abcd", notes) for n in "12"}
+        f"{sample}-{n}": f"{sample} {note} {n}"
+        for sample, note in zip("abcd", notes) for n in "12"}
     assert column(job, "item") == list("aabbccdd")
     assert [row[2] for row in results(job)[1::2]] == notes
     assert job.task(3).status["item"] == "b"
@@ -153,7 +154,6 @@ esac >"$PILOTFS_RESULT"
         ["4", "4", "failed", "", "", "", "", ""]]
     assert 'line 2 of its $PILOTFS_RESULT is left out: "no pair"' in job.task(2).why
     assert "larger than the limit of 64KiB" in job.task(4).why
-
 
 
 def test_columns_that_come_late_or_are_too_many_leave_no_row_ragged(mount):

@@ -30,8 +30,8 @@ def test_the_tree_has_the_entries_of_the_interface(mount):
     for folder, names in [
         (mount, "README status status.json errors events report.html usage.tsv ctl"
                 " jobs workers blocks sites by-state"),
-        (job, f"{common} stdout stderr exit env tasks.tsv tasks failed"),
-        (job.task(1), f"{common} stdout stderr exit env tasks.tsv attempts"),
+        (job, f"{common} stdout stderr exit env tasks.tsv results.tsv tasks failed"),
+        (job.task(1), f"{common} stdout stderr exit env tasks.tsv results.tsv attempts"),
         (job.task(1) / "attempts/1", "status stdout stderr"),
         (worker, f"{common} log block running"),
         (block, f"{common} log script site workers"),

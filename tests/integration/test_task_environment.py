@@ -19,6 +19,7 @@ def test_a_task_is_told_what_it_is(bare_mount):
     seen = variables(job)
     assert Path(seen.pop("PILOTFS_HOSTFILE")).read_text() == job.status["host"] + "\n"
     assert seen.pop("PILOTFS_QUEUE") == str(bare_mount.state_dir) and seen.pop("PILOTFS_OUTBOX")
+    assert seen.pop("PILOTFS_RESULT")
     assert {name: seen[name] for name in seen if name.startswith(("PILOTFS_", "OMP_"))
             and name not in bare_mount.env} == {
         "PILOTFS_JOB": "my job", "PILOTFS_INDEX": "1", "PILOTFS_ATTEMPT": "1",

@@ -163,7 +163,7 @@ static void a_grid_has_each_combination(void **state)
         { "array = 1-2\n[grid]\na = 1", "EINVAL 2: array and [grid] exclude each other" },
         { "each_row = t\ngrid.s = 1", "EINVAL 1: column s is also a name under [grid]" });
     struct buf large = { 0 };
-    for (char name = 'a'; name <= 'h'; name++)
+    for (int name = 'a'; name <= 'h'; name++)
         buf_printf(&large, "grid.%c = 0,1,2,3,4,5,6,7,8,9\n", name);
     CASES(keys, { large.data, "E2BIG 9: grid.h: a job may have at most 10,000,000 tasks" });
     buf_free(&large);
