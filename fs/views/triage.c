@@ -147,7 +147,8 @@ static int task_fetch(struct triage *triage, struct journal *journal,
 {
     struct task_reading reading = { triage, journal, .task = task };
     struct attempt_id id = { task->run, task->task, task->attempts };
-    int status = item_fetch(journal, task->run, task->task, &reading.item);
+    item_fetch(journal, task->run, task->task, &reading.item); /* or else its index will do */
+    int status = 0;
     for (; status == 0 && id.number && task->attempts - id.number < MOST_ATTEMPTS; id.number--)
         status = journal_reports(journal, id, id, report_note, &reading);
     free(reading.item);

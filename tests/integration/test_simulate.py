@@ -49,7 +49,8 @@ def shapes(found):
 
 def test_one_task_waits_starts_runs_and_its_block_idles_out(forecast):
     found = forecast("--queue-wait", "20m", "--startup", "30s",
-                     a_job=job(walltime="10m"), hpc_site=slurm())
+                     a_job=job(walltime="10m"),
+                     hpc_site=slurm(parallelism=0, idle_timeout="2m", cpus_per_node=32))
     [block] = found["blocks"]
     assert shapes(found) == [(1, 52)]
     assert block["started"] - block["requested"] == 1200
@@ -60,11 +61,12 @@ def test_one_task_waits_starts_runs_and_its_block_idles_out(forecast):
 
 
 def test_the_text_gives_blocks_makespan_and_node_hours(simulate):
-    text = simulate(a_job=job(walltime="2m"), abe_site=spec(**ABE)).stdout
+    text = simulate(a_job=job(walltime="2m"), abe_site=spec(**ABE, idle_timeout="2m")).stdout
     assert re.search(r"^ +1 abe +10 +20 +22m ", text, re.M), text
     assert "tasks:      1 of 1 done\n" in text
     assert "makespan:   3m10s\n" in text
     assert "node-hours: 0.69," in text
+    assert "cpu-hours:  1.39 paid, 0.03 used (2%), 0.03 with plain sbatch\n" in text
     assert max(map(len, text.splitlines())) <= 80
 
 
@@ -119,6 +121,26 @@ def test_a_wait_grows_with_the_cpus_that_are_taken(forecast, options, minutes):
                        a_job=job(walltime="1h", nodes=3, cpus=8),
                        hpc_site=slurm(cpus_per_node=8))["blocks"]
     assert block["started"] - block["requested"] == pytest.approx(minutes * 60)
+
+
+def test_whole_nodes_are_paid_for_in_full_and_so_would_each_sbatch_be(forecast):
+    found = forecast("--whole-nodes", "--startup", "0", a_job=job(walltime="1h", array="1-2"),
+                     hpc_site=slurm(cpus_per_node=2, idle_timeout="36s"))
+    assert [found[f"cpu_hours_{key}"] for key in ("paid", "used", "sbatch")] == \
+        pytest.approx([32 * 1.01, 2, 64])
+
+
+def test_nodes_that_are_given_back_are_not_paid_for(forecast):
+    def paid(provider):
+        found = forecast("--cpus", "1", "--startup", "0", "--task-time", "short=1h",
+                         long_job=job(walltime="10h", priority=1),
+                         short_job=job(walltime="10h", array="1-3"),
+                         hpc_site=spec(provider=provider, max_blocks=1, max_nodes=4, parallelism=0))
+        [block] = found["blocks"]
+        assert block["cpus"] * (block["ended"] - block["started"]) / 3600 == \
+            pytest.approx(found["cpu_hours_paid"])
+        return block["nodes_given_back"], round(found["cpu_hours_paid"])
+    assert (paid("slurm"), paid("pbs")) == ((3, 13), (0, 40))
 
 
 def test_dependencies_nodes_gpus_and_command_lists(forecast):

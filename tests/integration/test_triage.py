@@ -54,6 +54,10 @@ def test_three_causes_with_one_exit_code_and_the_unresolved_first(mount):
     assert [line[:11] for line in causes(job)] == ["Failed: 4 t", "Resolved: 5", "Resolved: 2"]
     assert links(job) == {f"s{n}": f"../tasks/{n}" for n in (17, 27, 37, 47)}
     assert "bad header" in (job / "failed/s37/stderr").read_text()
+    mount.restart()
+    remote = mount.state_dir / "jobs/job/failed"
+    assert mount.pilotfs("cat", remote / "s47/state").stdout == "failed\n"
+    assert mount.pilotfs("ls", remote).stdout.split() == ["s17", "s27", "s37", "s47"]
 
 
 def test_items_in_a_message_and_what_a_stopped_task_printed_do_not_part_a_cause(mount):
