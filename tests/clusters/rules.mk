@@ -1,6 +1,6 @@
 # The workflow tools that Debian lacks. They are kept, since installing them takes a minute.
 TOOLS_FOLDER ?= /var/cache/pilotfs-tests/workflow-tools
-export TOOLS_PYTHON := $(TOOLS_FOLDER)/bin/python
+export TOOLS_FOLDER
 
 $(TOOLS_FOLDER)/installed:
 	@command -v micromamba >/dev/null || { \

@@ -39,7 +39,8 @@ def user(slurm, slurm_mount):
 
 @pytest.fixture
 def python():
-    path = Path(os.environ.get("TOOLS_PYTHON", "/nonexistent"))
+    folder = os.environ.get("TOOLS_FOLDER", "/var/cache/pilotfs-tests/workflow-tools")
+    path = Path(folder, "bin/python")
     assert path.exists(), "`make test-clusters` installs submitit and dask-jobqueue with micromamba"
     return path
 

@@ -119,6 +119,12 @@ def test_what_is_not_supported_is_named(idle):
     assert os.listdir(idle.mount.jobs) == []
 
 
+def test_a_nodefile_is_read_where_sbatch_runs(idle):
+    (idle.cwd / "hosts").write_bytes(b"n1\r\n\r\nn2\r\n")
+    assert idle.lines(f"squeue -h -o %n -j {idle.submit('-F hosts')}") == ["n1,n2"]
+    assert "cannot read missing" in idle.refusal("sbatch -F missing --wrap true")
+
+
 def test_wait_gives_the_worst_exit_code(slurm):
     for options, code in (("--wrap 'exit 4'", 4), ("--wrap 'kill -9 $$'", 1),
                           ("-a 0-3 --wrap 'exit $((SLURM_ARRAY_TASK_ID % 3))'", 2)):
@@ -166,6 +172,10 @@ def test_every_task_of_an_array_has_a_row(idle):
         "30 CA None", "31 CA None", "32 PD Resources")]
     raw = dict(line.split("|") for line in idle.lines(f"sacct -nP -o JobID,JobIDRaw -j {job}"))
     assert len(set(raw.values())) == 8 and raw[f"{job}_32"] == job
+    assert idle.lines("sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State "
+                      "--starttime now-2days --endtime now --name wrap")[:2] == [
+        f"{job}_0|PENDING", f"{job}_3|CANCELLED by {os.getuid()}"]
+    assert idle.lines("squeue --noheader --format=%i -r --clusters=far")[1] == f"{job}_0"
     assert idle.lines(f"squeue -h -o %i -j {raw[job + '_6']},{job}_20") == [f"{job}_20", f"{job}_6"]
 
 

@@ -184,6 +184,11 @@ static int columns_read(struct invocation *call, struct account_table *table)
             status = status ?: columns_add(call, option->value, table);
     if (!table->columns.count)
         columns_add(call, PLAIN_FIELDS, table);
+    /* Snakemake asks this of its whole run, and then looks for the tasks of an array as N_I. */
+    struct field *first = table->columns.items;
+    if (option_is_given(call, "name") && !call->ids_given && table->columns.count == 2 &&
+        first[0].value == value_raw_id && first[1].value == value_state_and_cause)
+        first->value = value_id;
     table->has_last_delimiter = !option_is_given(call, "parsable2");
     if (option_is_given(call, "parsable") || option_is_given(call, "parsable2"))
         table->delimiter = option_value(call, "delimiter") ?: "|";

@@ -61,6 +61,18 @@ static uint32_t hash_program(uint32_t hash, const char *command)
     return hash_number(hash, own);
 }
 
+/* A workflow tool writes a script of its own for each job, but labels those of one step alike. */
+static struct bytes workflow_step_of(const struct sbatch_spec *sbatch)
+{
+    const char *comment = slurm_options_value(&sbatch->options, "comment") ?: "";
+    const char *name = sbatch->job_name ?: "", *wildcards = strstr(comment, "_wildcards");
+    if (text_starts(comment, "rule_"))
+        return (struct bytes){ comment,
+                               wildcards ? (size_t)(wildcards - comment) : strlen(comment) };
+    bool is_a_tools = text_starts(name, "nf-") || text_starts(name, "snakejob");
+    return (struct bytes){ name, is_a_tools ? strcspn(name, "(") : 0 };
+}
+
 uint32_t program_of(const struct submission *submission)
 {
     const struct job_spec *spec = submission->spec;
@@ -71,6 +83,9 @@ uint32_t program_of(const struct submission *submission)
     hash = hash_number(hash, (uint64_t)needs->size.gpus);
     if (spec->command)
         return hash_program(hash, spec->command);
+    struct bytes step = workflow_step_of(&spec->sbatch);
+    if (step.len)
+        return hash_but_digits(hash, step);
     struct bytes text = { submission->text.data, MIN(submission->text.len, SCRIPT_BYTES_COMPARED) };
     bool is_script = text.len && submission->suffix != SUFFIX_CMDS;
     return hash_but_digits(hash, is_script ? text : bytes_of(submission->name));
