@@ -77,7 +77,7 @@ struct offer offer_of_block(const struct block *block, int64_t now_ms)
         .site = block->site,
         .queue = block->queue,
         .queue_name = block->queue_name,
-        .is_slice = block->node_share && block->node_share < 1,
+        .is_slice = block->node_share > 0,
         .nodes = block->nodes - block->nodes_listed,
         .span = block->span,
         .time_ms = time_for_tasks_ms(block->ends_ms, block->queue, now_ms),

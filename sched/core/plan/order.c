@@ -17,7 +17,7 @@ static struct offer order_offer(const struct order *order)
     struct offer offer = target->offer;
     offer.size = target_node_size(target, order->least);
     offer.nodes = order_most_nodes(order);
-    offer.is_slice = target->node_share && target->node_share < 1;
+    offer.is_slice = target->node_share > 0;
     if (order->host)
         offer.host = order->host;
     if (order->walltime_ms != NEVER_MS)
