@@ -154,7 +154,7 @@ static void show_cover(const struct site_plan *plan, const struct demand *demand
 static void show_demand(const struct site_plan *plan, const struct demand *demand, struct buf *out)
 {
     const struct shape *shape = demand->shape;
-    uint64_t tasks = shape->eligible ?: demand->load->upcoming;
+    uint64_t tasks = shape->eligible ?: (uint64_t)demand->load->upcoming.tasks;
     buf_printf(out, "\n%" PRIu64 " %s task%s of %s%s, first of job %s", tasks,
                shape->eligible ? "queued" : "waiting", plural((int64_t)tasks),
                shape->needs.walltime_ms ? "" : "an assumed ",

@@ -189,7 +189,7 @@ static void worker_note_idle(struct core *core, struct worker *worker)
         return;
     worker->idle_since_ms = core->now_ms;
     if (block_is_paid_for(worker->block))
-        plan_later(core);
+        plan_soon(core);
 }
 
 static void worker_fill(struct core *core, struct worker *worker, struct placement *placement)

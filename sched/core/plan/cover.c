@@ -79,8 +79,11 @@ static int bin_compare(const void *first, const void *second)
     const struct bin *a = first, *b = second;
     if (a->is_busy != b->is_busy)
         return COMPARE(b->is_busy, a->is_busy);
-    if (a->offer.time_ms != b->offer.time_ms)
-        return COMPARE(a->offer.time_ms, b->offer.time_ms);
+    /* Slices were sized for the work in the order that they were requested. */
+    int64_t a_ms = a->block->node_share ? 0 : a->offer.time_ms;
+    int64_t b_ms = b->block->node_share ? 0 : b->offer.time_ms;
+    if (a_ms != b_ms)
+        return COMPARE(a_ms, b_ms);
     return COMPARE(a->block->base.id, b->block->base.id);
 }
 

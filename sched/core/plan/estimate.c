@@ -5,8 +5,10 @@
 
 /* Users set a walltime far above the usual length, to be safe from the longest. */
 #define LIMIT_OVER_LENGTH 10
+#define USUAL_SPREAD 0.3
+#define MOST_SPREAD 0.8
 #define ENOUGH_TO_GUESS 10 /* done tasks, before a guess stands in for a walltime */
-#define SURPRISE_FACTOR 8  /* over the longest run so far, while no such task has ended */
+#define SURPRISE_FACTOR 4  /* over the longest run so far, while no such task has ended */
 
 struct evidence {
     UT_hash_handle hh;
@@ -99,7 +101,7 @@ static double evidence_mean_ms(const struct evidence *evidence)
     if (seen->done >= LENGTHS_WEIGHED)
         return seen->mean_ms;
     double most_ms = (double)MAX(seen->longest_ms, evidence->oldest_ms);
-    most_ms *= evidence->running > seen->done ? 1.5 : 1;
+    most_ms *= evidence->running > seen->done ? 3 : 1;
     return fmin(seen->mean_ms + (double)evidence->running_ms / seen->done, most_ms);
 }
 
@@ -108,8 +110,8 @@ static int64_t evidence_guess_ms(const struct evidence *evidence, const struct s
 {
     const struct seen_lengths *seen = &evidence->seen;
     int64_t longest_ms = MAX(MAX(seen->longest_ms, seen->cut_ms), evidence->oldest_ms);
-    bool is_surprising = !seen->done || seen->cut_ms > seen->longest_ms;
-    int64_t guess_ms = MAX(longest_ms * (is_surprising ? SURPRISE_FACTOR : 2), MINUTE_MS);
+
+    int64_t guess_ms = MAX(longest_ms * (seen->done ? 2 : SURPRISE_FACTOR), MINUTE_MS);
     if (!shape->needs.walltime_ms)
         return seen->done || guess_ms > limit_ms ? guess_ms : 0;
     bool is_safe = !seen->cut_ms && seen->done >= MAX(ENOUGH_TO_GUESS, evidence->running);
@@ -129,5 +131,11 @@ struct estimate estimate_of(struct evidence *table, const struct job *job,
         .length_ms = MAX(MIN(length_ms, shape->needs.walltime_ms ?: NEVER_MS), 1),
         .guess_ms = evidence_guess_ms(evidence, shape, limit_ms),
         .is_learned = evidence->seen.done > 0,
+        .was_cut = evidence->seen.cut_ms && !evidence->seen.done,
+        .spread =
+            evidence->seen.done > 1
+                ? fmin((double)evidence->seen.longest_ms / fmax(evidence->seen.mean_ms, 1) - 1,
+                       MOST_SPREAD)
+                : USUAL_SPREAD,
     };
 }

@@ -431,6 +431,10 @@ static struct work work_review(struct core *core)
     }
     struct work work = work_gather(core, core->now_ms);
     core->plan_rest_ms = work_rest_ms(core, &work);
+    if (!work.pieces || !core->linked_since_ms) {
+        core->linked_since_ms = work.pieces ? core->now_ms : 0;
+        core->linked_cpu_ms = 0;
+    }
     if (!work_label(core, &work, true))
         return work;
     work_free(&work);
@@ -456,6 +460,7 @@ void plan_and_request(struct core *core)
         has_blocks |= !TAILQ_EMPTY(&site->site->live);
         site_release(core, &plan, object_find(&core->sites, site->site->base.id));
     }
+    loads_note_fears(&plan, core->now_ms);
     if (has_blocks) /* else nothing is under way, and time changes nothing */
         due_by(&core->due.replan_ms, MAX(plan.next_ms, core->now_ms + core->plan_rest_ms + 1));
     plan_free(&plan);

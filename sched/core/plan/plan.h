@@ -79,6 +79,8 @@ struct estimate {
     int64_t length_ms; /* of a task, on average */
     int64_t guess_ms;  /* as a shape has it */
     bool is_learned;   /* such a task has been done */
+    bool was_cut;      /* none has, and one has outlasted its block */
+    double spread;     /* how far from the average they lie, as a share of it */
 };
 
 /* What a new block of a queue costs in time. */
@@ -86,6 +88,7 @@ struct terms {
     int64_t wait_ms; /* from its request until its workers join */
     int64_t startup_ms;
     double time_weight;
+    int64_t walltime_ms; /* of the blocks that waited so */
 };
 
 /* Some of the queued tasks of one shape. */
@@ -102,16 +105,18 @@ struct load {
     size_t at;
     const struct job *job;     /* the first that is queued, or else one that waits */
     struct heap linked, loose; /* of jobs with and without dependencies either way */
-    uint64_t upcoming;         /* tasks that wait for others */
+    struct heap upcoming;      /* tasks that wait for others */
     double running;            /* loose ones, whose cpus could take another */
     double soon_ms, later_ms;  /* of work that those can do in a stint, and in a wait and a stint */
 
     const struct demand *lead; /* NULL if each task is to get a slot, whatever its length */
     struct terms terms;
     double wanted, worth; /* to be requested, and to be kept if they have been */
-    int64_t span_ms;      /* from their start until the last task starts */
-    int64_t feared_ms;    /* the length that they are for, if none is known */
-    double rounds;        /* of tasks that each will run, if that is sure to be many */
+    double rehearsed_wanted, rehearsed_worth;
+    bool was_cut;      /* as an estimate has it */
+    int64_t span_ms;   /* from their start until the last task starts */
+    int64_t feared_ms; /* the length that they are for, if none is known */
+    double rounds;     /* of tasks that each will run, if that is sure to be many */
 };
 
 /* A job that waits for others, or is waited for. */
@@ -362,7 +367,9 @@ bool work_label(struct core *core, const struct work *work, bool with_guesses);
 double queue_haste(const struct queue_spec *queue); /* 1 by default */
 struct terms terms_of(const struct target *target);
 void terms_learn(struct queue_memory *memory, const struct worker *first);
+int64_t terms_wait_ms(struct terms terms, int64_t walltime_ms);
 int64_t terms_stint_ms(struct terms terms, int64_t length_ms);
+void loads_note_fears(const struct plan *plan, int64_t now_ms);
 void loads_size(const struct core *core, struct plan *plan, int64_t now_ms);
 
 /* rehearse.c */
@@ -379,6 +386,7 @@ void orders_slice(struct site_plan *plan);
 /* release.c */
 void site_note_submissions(const struct core *core, struct site *site);
 bool site_was_fed_before(const struct site *site, int64_t when_ms);
+int64_t site_cpus_held(const struct site *site);
 void site_release(struct core *core, const struct plan *plan, struct site *site);
 
 /* walltime.c */

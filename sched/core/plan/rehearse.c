@@ -67,6 +67,9 @@ struct rehearsal {
     double waste_ms; /* cpu time */
 };
 
+#define RISK_FACTOR \
+    2 /* on the start-up of cpus yet to be requested, which may come at a wrong time */
+
 /* ---- The stage ---- */
 
 static struct pool pool_of_block(const struct block *block, struct terms terms, int64_t now_ms)
@@ -162,7 +165,7 @@ static void rehearsal_add_lines(struct rehearsal *rehearsal)
 {
     LOAD_FOREACH(load, rehearsal->work)
     {
-        if (load->linked.tasks > 0 || load->upcoming)
+        if (load->linked.tasks > 0 || load->upcoming.tasks > 0)
             VEC_PUSH(&rehearsal->lines)->load = load;
     }
     if (rehearsal->lines.count)
@@ -257,7 +260,9 @@ static void pool_take(struct rehearsal *rehearsal, struct pool *pool, struct lin
         int64_t part = MIN(cpus, lot->cpus), idle_ms = now_ms - lot->since_ms;
         bool is_new = lot->is_unused && !pool->is_held;
         bool is_kept = !is_new && idle_ms <= terms.wait_ms;
-        rehearsal->waste_ms += (double)part * (double)(is_kept ? idle_ms : terms.startup_ms);
+        double cost_ms = (double)(is_kept ? idle_ms : terms.startup_ms);
+        rehearsal->waste_ms +=
+            (double)part * cost_ms * (is_kept || (is_new && pool->block) ? 1 : RISK_FACTOR);
         pool->kept += lot->is_unused && is_kept ? part : 0;
         int64_t early_ms = now_ms - MAX(terms.wait_ms, pool->opens_ms);
         if (is_new && early_ms <= terms.startup_ms)
@@ -272,6 +277,15 @@ static void pool_take(struct rehearsal *rehearsal, struct pool *pool, struct lin
     }
 }
 
+/* Where tasks differ, cpus wait for the last of a stage. A job is always off by the same share. */
+static int64_t piece_length_ms(const struct piece *piece)
+{
+    double place = fmod(piece->job->base.id * 0.6180339887, 1);
+    return (int64_t)((double)piece->estimate.length_ms *
+                     (1 + piece->estimate.spread * (2 * place - 1))) +
+           1;
+}
+
 #define ROUNDS_PLAYED 8 /* a long array's tasks are played several in a row */
 
 static void line_start(struct rehearsal *rehearsal, struct line *line, struct pool *pool,
@@ -284,7 +298,7 @@ static void line_start(struct rehearsal *rehearsal, struct line *line, struct po
     int64_t tasks = MIN(MIN(most, progress->ready), allowed);
     if (tasks > 0) {
         int64_t rounds = MAX(progress->ready / (progress->running + tasks) / ROUNDS_PLAYED, 1);
-        int64_t length_ms = piece->estimate.length_ms;
+        int64_t length_ms = tasks == 1 ? piece_length_ms(piece) : piece->estimate.length_ms;
         if (pool)
             pool_take(rehearsal, pool, line, tasks * weight, weight);
         if (pool && pool->founder) {
@@ -418,7 +432,10 @@ static void rehearsal_measure(const struct rehearsal *rehearsal, struct rehearse
         uint32_t tasks =
             tasks_count(piece->job, STATE_QUEUED) + tasks_count(piece->job, STATE_WAITING);
         int64_t length_ms = piece->estimate.length_ms;
-        int64_t end_ms = starts_ms[piece->at] + (tasks ? rehearsal->terms.wait_ms : 0) + length_ms;
+        int64_t end_ms =
+            starts_ms[piece->at] +
+            (tasks ? terms_wait_ms(rehearsal->terms, shape_length_ms(piece->load->shape)) : 0) +
+            length_ms;
         ahead->work_ms += (double)tasks * (double)length_ms * piece->load->shape->needs.size.cpus;
         ahead->sbatch_ms = MAX(ahead->sbatch_ms, end_ms);
         FOLLOWER_FOREACH(follower, work, piece)
@@ -441,6 +458,15 @@ static int64_t rehearsal_most_cpus(const struct rehearsal *rehearsal, const stru
     return MIN(most, PLENTY) ?: PLENTY;
 }
 
+/* Fewer cpus must be asked for longer, and so come later. */
+static int64_t rehearsal_delay_ms(const struct rehearsal *rehearsal)
+{
+    int64_t span_ms = 0;
+    VEC_FOREACH(line, &rehearsal->lines)
+        span_ms = MAX(span_ms, line->span_ms);
+    return terms_wait_ms(rehearsal->terms, 2 * span_ms) - terms_wait_ms(rehearsal->terms, 0);
+}
+
 #define WORSE_WIDTHS_TRIED 3
 
 /* Widths are tried from a fixed ladder, so that one pass does not undo the choice of the last. */
@@ -450,16 +476,22 @@ static int64_t width_below(int64_t width)
     return width <= 1 ? 0 : width > power + power / 2 ? power + power / 2 : power;
 }
 
-static void rehearsal_choose(struct rehearsal *rehearsal, struct plan *plan)
+static void rehearsal_choose(struct rehearsal *rehearsal, const struct core *core,
+                             struct plan *plan, int64_t now_ms)
 {
     struct rehearsed *ahead = &plan->ahead;
     rehearsal_measure(rehearsal, ahead);
-    double price = rehearsal->terms.time_weight * ahead->work_ms / (double)MAX(ahead->sbatch_ms, 1);
+    /* With what is past counted in, the last few tasks are no less urgent than the first. */
+    int64_t past_ms = core->linked_since_ms ? now_ms - core->linked_since_ms : 0;
+    double price = rehearsal->terms.time_weight *
+                   (ahead->work_ms + (past_ms ? core->linked_cpu_ms : 0)) /
+                   (double)MAX(ahead->sbatch_ms + past_ms, 1);
     double least = INFINITY;
     int64_t width = rehearsal_most_cpus(rehearsal, plan), best = width;
     for (int worse = 0; width && worse < WORSE_WIDTHS_TRIED; worse++) {
         rehearsal_run(rehearsal, width);
-        double cost = rehearsal->waste_ms + price * (double)rehearsal->end_ms;
+        double cost = rehearsal->waste_ms +
+                      price * (double)(rehearsal->end_ms + rehearsal_delay_ms(rehearsal));
         if (cost < least) {
             least = cost;
             best = width;
@@ -490,9 +522,11 @@ static void rehearsal_conclude(const struct rehearsal *rehearsal, struct plan *p
         double most = load->lead->target.is_sliced ? INFINITY : load->linked.tasks;
         /* What would run before them may itself be held up, so tasks with no block get one. */
         double least = load->linked.tasks > 0 && !line_has_block(rehearsal, line);
-        load->wanted += fmax(fmin(line->wanted, most), least);
-        load->worth += fmax(fmin(line->worth, most), least);
-        load->span_ms = MAX(load->span_ms, line->span_ms);
+        load->rehearsed_wanted = fmax(fmin(line->wanted, most), least);
+        load->rehearsed_worth = fmax(fmin(line->worth, most), least);
+        /* Any of these cpus may turn out to be of use until the end. */
+        int64_t rest_ms = MIN(rehearsal->end_ms - load->terms.wait_ms, HOUR_MS) / 2;
+        load->span_ms = MAX(load->span_ms, MAX(line->span_ms, rest_ms));
     }
     VEC_FOREACH(pool, &rehearsal->pools)
         if (pool->is_held && pool->kept)
@@ -527,14 +561,12 @@ void rehearse(const struct core *core, struct plan *plan, int64_t now_ms)
     struct rehearsal rehearsal = { .work = &plan->work };
     plan->is_rehearsed = rehearsal_prepare(&rehearsal, core, plan, now_ms);
     if (plan->is_rehearsed) {
-        rehearsal_choose(&rehearsal, plan);
+        rehearsal_choose(&rehearsal, core, plan, now_ms);
         rehearsal_conclude(&rehearsal, plan, now_ms);
     }
     VEC_FOREACH(line, &rehearsal.lines) {
-        if (!plan->is_rehearsed && line->load->lead) {
-            line->load->wanted += line->load->linked.tasks;
-            line->load->worth += line->load->linked.tasks;
-        }
+        if (!plan->is_rehearsed)
+            line->load->rehearsed_wanted = line->load->linked.tasks;
         free(line->weights);
     }
     VEC_FOREACH(pool, &rehearsal.pools)

@@ -4,9 +4,9 @@
  */
 #include "sched/core/plan/plan.h"
 
-#define LEAST_LINGER_MS (10 * SECOND_MS) /* enough for a script to submit what comes next */
-#define LAST_BLOCK_CPU_MS MINUTE_MS      /* that the last block may cost while it lingers */
-#define LINGER_SHARE 10                  /* a block lingers for one part in so many of its life */
+#define LEAST_LINGER_MS (10 * SECOND_MS)   /* enough for a script to submit what comes next */
+#define LAST_BLOCK_CPU_MS (30 * SECOND_MS) /* that the last block may cost while it lingers */
+#define LINGER_SHARE 10                    /* a block lingers for one part in so many of its life */
 #define SOON_AFTER_MS (10 * MINUTE_MS)
 
 /* Jobs that come while blocks run, or soon after, show that not all of the work is known. */
@@ -34,6 +34,15 @@ static int64_t block_cpus_held(const struct block *block)
     const struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link)
         cpus += worker->is_draining ? 0 : worker->size.cpus;
+    return cpus;
+}
+
+int64_t site_cpus_held(const struct site *site)
+{
+    int64_t cpus = 0;
+    const struct block *block;
+    TAILQ_FOREACH(block, &site->live, link)
+        cpus += block_cpus_held(block);
     return cpus;
 }
 
@@ -70,7 +79,7 @@ static int64_t block_cpus_kept(const struct plan *plan, const struct block *bloc
     struct offer offer = offer_of_worker(TAILQ_FIRST(&block->workers), now_ms);
     LOAD_FOREACH(load, &plan->work)
     {
-        bool is_unplanned = load->upcoming && !(load->lead && plan->is_rehearsed);
+        bool is_unplanned = load->upcoming.tasks > 0 && !(load->lead && plan->is_rehearsed);
         bool is_held_up = load->shape->eligible;
         if ((is_unplanned || is_held_up) && block_is_kept_for(block, load->shape) &&
             !veto_offer(&offer, load->shape).cause)
@@ -89,6 +98,12 @@ static bool is_due(struct core *core, int64_t when_ms)
     return when_ms <= core->now_ms;
 }
 
+/* Whether it may outlast idle_timeout for tasks that are on their way. */
+static bool block_waits_for_work(const struct block *block)
+{
+    return block->node_share && !block->queue->sets_idle_timeout;
+}
+
 static void block_give_back_nodes(struct core *core, struct block *block, int64_t kept)
 {
     int64_t free = 0, nodes = 0;
@@ -103,10 +118,11 @@ static void block_give_back_nodes(struct core *core, struct block *block, int64_
             nodes <= block->queue->node_granularity)
             continue;
         bool is_unneeded = free - worker->size.cpus >= kept;
+        if (!is_unneeded &&
+            (kept == INT64_MAX ? block->meant_nodes > 1 : block_waits_for_work(block)))
+            continue;
         int64_t idle_ms = is_unneeded ? linger_ms(block, worker->idle_since_ms, false)
                                       : block->queue->idle_timeout_ms;
-        if (kept == INT64_MAX && block->meant_nodes > 1)
-            continue; /* the next task of several nodes needs them all */
         if (!is_due(core, worker->idle_since_ms + idle_ms))
             continue;
         free -= worker->size.cpus;
@@ -118,6 +134,10 @@ static void block_give_back_nodes(struct core *core, struct block *block, int64_
 static void block_release(struct core *core, const struct plan *plan, struct block *block)
 {
     int64_t kept = block_cpus_kept(plan, block, core->now_ms);
+    if (kept && kept != INT64_MAX && block_waits_for_work(block) && !block->tasks_running) {
+        block->idle_since_ms = core->now_ms;
+        due_by(&core->due.replan_ms, core->now_ms + block->queue->idle_timeout_ms / 2);
+    }
     int64_t idle_ms = block->tasks_running || kept
                           ? NEVER_MS
                           : linger_ms(block, block->idle_since_ms, block_is_last(block));

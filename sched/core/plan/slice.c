@@ -8,6 +8,7 @@
 #include <math.h>
 
 #define MOST_THIN_NODES 64
+#define FEW_SLICES 4
 #define TAIL_SHARE 0.02 /* of a slice's time, that its cpus may spend waiting for each other */
 
 bool queue_is_sliced(const struct target *target)
@@ -156,8 +157,9 @@ static int64_t order_thin_nodes(const struct site_plan *plan, const struct order
 }
 
 /*
- * Each slice gets a block of its own if there are blocks enough. Otherwise blocks are thin, and
- * alike; or where nodes cannot be given back, of graded sizes, so that the large ones can go first.
+ * A first request gets a block for each slice if there are blocks enough. Otherwise blocks are
+ * thin, and alike; or where nodes cannot be given back, of graded sizes, so that the large ones can
+ * go first.
  */
 static void order_divide(struct site_plan *plan, const struct order *whole, int64_t spare_blocks)
 {
@@ -167,7 +169,8 @@ static void order_divide(struct site_plan *plan, const struct order *whole, int6
     int64_t a_slice = (int64_t)fmin(exp(TAIL_SHARE * whole->rounds), (double)a_node);
     int64_t slices = howmany(left, a_slice), blocks = whole->blocks + spare_blocks;
     bool is_graded = slices > blocks && thin_nodes == 1;
-    blocks = MIN(blocks, slices <= blocks ? slices : howmany(slices, thin_nodes));
+    bool is_singly = slices <= blocks && (slices <= FEW_SLICES || TAILQ_EMPTY(&plan->site->live));
+    blocks = MIN(blocks, is_singly ? slices : howmany(slices, thin_nodes));
     for (blocks = MAX(blocks, howmany(left, most)); blocks && left; blocks--) {
         int64_t grains = howmany(left, blocks);
         if (is_graded)

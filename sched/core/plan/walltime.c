@@ -87,15 +87,18 @@ bool demand_is_open_ended(const struct demand *demand)
 #define SCOUT_MS HOUR_MS
 #define LONG_SCOUT_MS (3 * HOUR_MS)
 #define FEW_SCOUTS 8
+#define AFTER_CUT_MS (16 * HOUR_MS)
 
-/* What a small block loses if it is cut short is small, and one for a long wait is worth waiting
- * for. */
+/* The longer that tasks show themselves to be, the less a longer wait matters beside a rerun. */
 static int64_t unbounded_time_ms(const struct demand *demand, int64_t need_ms)
 {
     const struct load *load = demand->load;
     bool is_few = load->loose.unlearned > 0 && load->loose.tasks <= FEW_SCOUTS;
-    bool is_feared = load->feared_ms > need_ms / 5;
-    return MAX(2 * need_ms, is_few || is_feared ? LONG_SCOUT_MS : SCOUT_MS);
+    bool is_feared = load->feared_ms > need_ms / 5 || (load->feared_ms && demand->shape->guess_ms);
+    int64_t least_ms = load->was_cut         ? AFTER_CUT_MS
+                       : is_few || is_feared ? LONG_SCOUT_MS
+                                             : SCOUT_MS;
+    return MAX((load->feared_ms ? 4 : 2) * need_ms, least_ms);
 }
 
 /* The last task must have its time, even if those before it take twice as long as expected. */
@@ -106,8 +109,11 @@ static int64_t work_time_ms(const struct site_plan *plan, const struct demand *d
     if (!site_was_fed_before(plan->site, plan->now_ms))
         spare_ms = MIN(spare_ms, SPARE_MS);
     int64_t before_ms =
-        MAX(SPAN_FACTOR * demand->load->span_ms, MAX(demand->followers_ms, spare_ms));
+        MAX(SPAN_FACTOR * demand->load->span_ms, MAX(demand->followers_ms / 2, spare_ms));
     int64_t time_ms = before_ms + need_ms;
+    /* A shorter block might overtake those that are to show whether it is needed. */
+    time_ms = MAX(time_ms, demand->shape->unlearned.walltime_ms - demand->target.overhead_ms -
+                               shape_margin_ms(demand->shape, &demand->target.offer));
     if (!demand->shape->needs.walltime_ms)
         time_ms = MAX(time_ms, unbounded_time_ms(demand, need_ms));
     return MAX(MIN(time_ms, demand->target.offer.span.open_holds_ms), need_ms);

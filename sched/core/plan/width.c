@@ -9,9 +9,10 @@
 
 /* Until a queue has shown its own. */
 #define ASSUMED_WAIT_MS (10 * MINUTE_MS)
+#define ASSUMED_WALLTIME_MS (20 * MINUTE_MS)
 #define ASSUMED_STARTUP_MS (10 * SECOND_MS)
 
-#define USUAL_TIME_WEIGHT 0.45
+#define USUAL_TIME_WEIGHT 0.6
 #define FULL_START_TASKS 32 /* so many of unknown length are not worth holding back */
 
 double queue_haste(const struct queue_spec *queue)
@@ -26,6 +27,7 @@ struct terms terms_of(const struct target *target)
     return (struct terms){
         .wait_ms = (memory->wait_ms ?: ASSUMED_WAIT_MS) + startup_ms,
         .startup_ms = startup_ms,
+        .walltime_ms = memory->walltime_ms ?: ASSUMED_WALLTIME_MS,
         .time_weight = USUAL_TIME_WEIGHT * queue_haste(target->queue),
     };
 }
@@ -45,6 +47,14 @@ void terms_learn(struct queue_memory *memory, const struct worker *first)
         return;
     memory->wait_ms = shown_again_ms(memory->wait_ms, block->started_ms - block->requested_ms);
     memory->startup_ms = shown_again_ms(memory->startup_ms, block->joined_ms - block->started_ms);
+    memory->walltime_ms = shown_again_ms(memory->walltime_ms, block->walltime_ms);
+}
+
+/* Longer jobs fit fewer gaps, so they are taken to wait longer, but far less than in proportion. */
+int64_t terms_wait_ms(struct terms terms, int64_t walltime_ms)
+{
+    double ratio = (double)(walltime_ms + HOUR_MS) / (double)(terms.walltime_ms + HOUR_MS);
+    return (int64_t)((double)terms.wait_ms * sqrt(ratio));
 }
 
 /* The work that makes one more cpu worth its start-up. */
@@ -76,9 +86,6 @@ static int64_t heap_length_ms(const struct heap *heap)
     return (int64_t)(heap->work_ms / heap->queued);
 }
 
-#define STINT_SLACK 1.25 /* so that a block is not kept for an estimate that is only a little off \
-                          */
-
 /* How much of the queued work the cpus that run such tasks can do, as far as their blocks last. */
 static void loads_count_running(const struct core *core, struct plan *plan, int64_t now_ms)
 {
@@ -98,8 +105,7 @@ static void loads_count_running(const struct core *core, struct plan *plan, int6
             struct offer offer = offer_of_worker(worker, now_ms);
             block = worker->block;
             left_ms = (double)MAX(offer_time_ms(&offer, shape) - shape_need_ms(shape, &offer), 0);
-            stint_ms =
-                STINT_SLACK * (double)terms_stint_ms(load->terms, heap_length_ms(&load->loose));
+            stint_ms = (double)terms_stint_ms(load->terms, heap_length_ms(&load->loose));
         }
         if (worker->is_draining || left_ms <= 0)
             continue;
@@ -109,31 +115,60 @@ static void loads_count_running(const struct core *core, struct plan *plan, int6
     }
 }
 
-#define FIRST_NEWS_MS (30 * SECOND_MS) /* from a block's start until others can be cancelled */
-#define FEAR_STEP 3
+#define FIRST_NEWS_MS (15 * SECOND_MS) /* from a first result until blocks have been cancelled */
+#define PROMPT_MS \
+    (15 * SECOND_MS) /* after a task that runs longer, steps for its followers come too soon */
+#define FIRST_FEAR_MS (2 * SECOND_MS)
+#define FIRST_LOOSE_FEAR_MS (5 * SECOND_MS) /* with no later stage to make up for a slow start */
+#define MANY_BLOCKS 16                      /* with fewer, each step must be a large one */
 
 /*
  * A queued block is cancelled at no cost. One that is requested t after the first starts about t
- * after it, and by then it is known whether tasks take less than t. So as time passes, cpus are
- * requested for ever longer tasks, and only those that are needed start.
+ * after it, and by then it is known whether tasks take less than t. So where no length is known,
+ * cpus are requested for ever longer tasks as time passes, and only those that are needed start.
  */
-static int64_t feared_length_ms(struct plan *plan, const struct load *load, int64_t length_ms,
+static int64_t feared_length_ms(struct plan *plan, struct load *load, int64_t assumed_ms,
                                 int64_t now_ms)
 {
-    const struct block *oldest = TAILQ_FIRST(&load->lead->target.site->live);
-    int64_t since_ms = MAX(load->shape->first->since_ms, oldest ? oldest->requested_ms : now_ms);
+    const struct target *target = &load->lead->target;
+    bool is_gradual = target->is_sliced && target->queue->max_blocks >= MANY_BLOCKS &&
+                      !queue_told_limit(&target->memory, LIMIT_USER_SUBMITTED) &&
+                      assumed_ms < terms_stint_ms(load->terms, assumed_ms);
+    int64_t since_ms = load->shape->unlearned.at_ms ?: now_ms;
+    since_ms += load->shape->eligible ? 0 : PROMPT_MS;
     int64_t limit_ms = load->shape->needs.walltime_ms ?: NEVER_MS;
-    int64_t feared_ms = length_ms;
+    int64_t feared_ms =
+        is_gradual ? MIN(assumed_ms, (load->loose.tasks > 0 ? FIRST_LOOSE_FEAR_MS : FIRST_FEAR_MS))
+                   : assumed_ms;
     while (feared_ms < MIN(limit_ms, terms_stint_ms(load->terms, feared_ms))) {
-        int64_t next_ms = MIN(MAX(feared_ms, SECOND_MS) * FEAR_STEP, limit_ms);
-        int64_t when_ms = since_ms + FIRST_NEWS_MS + next_ms / 2;
+        int64_t next_ms = MIN(is_gradual ? feared_ms * 4 / 3 + 1 : feared_ms * 3, limit_ms);
+        int64_t when_ms = since_ms + load->terms.startup_ms + FIRST_NEWS_MS +
+                          (next_ms > assumed_ms ? next_ms : next_ms / 2);
         if (when_ms > now_ms) {
             due_by(&plan->next_ms, when_ms);
             break;
         }
         feared_ms = next_ms;
     }
-    return feared_ms;
+    return load->feared_ms = feared_ms;
+}
+
+/* Starts and stops the clock of feared_length_ms. */
+void loads_note_fears(const struct plan *plan, int64_t now_ms)
+{
+    LOAD_FOREACH(load, &plan->work)
+    {
+        struct shape *shape = (struct shape *)load->shape;
+        if (!load->feared_ms)
+            shape->unlearned = (struct first_request){ 0 };
+        VEC_FOREACH(site, plan) {
+            const struct demand *demand = &site->demands.items[load->at];
+            if (load->feared_ms && !shape->unlearned.at_ms && demand->covered + demand->ordered > 0)
+                shape->unlearned = (struct first_request){
+                    now_ms, demand->ordered > 0 ? demand_walltime_ms(site, demand) : 0
+                };
+        }
+    }
 }
 
 static double heap_slots(const struct heap *heap, struct terms terms, int64_t length_ms)
@@ -147,8 +182,7 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
     const struct heap *heap = &load->loose;
     int64_t length_ms = heap_length_ms(heap);
     bool is_unlearned = heap->unlearned > heap->tasks / 2;
-    load->feared_ms = is_unlearned ? feared_length_ms(plan, load, length_ms, now_ms) : 0;
-    int64_t sized_ms = MAX(length_ms, load->feared_ms);
+    int64_t sized_ms = is_unlearned ? feared_length_ms(plan, load, length_ms, now_ms) : length_ms;
     int64_t stint_ms = terms_stint_ms(load->terms, sized_ms);
     double slots = heap_slots(heap, load->terms, sized_ms), worth = slots, wanted = slots;
     if (sized_ms < stint_ms) {
@@ -163,37 +197,61 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
         if (site_plan_takes_tasks(site))
             most += (double)demand_most_slots(site, &site->demands.items[load->at]);
     double width = fmax(fmin(load->wanted + load->running, most ?: INFINITY), 1);
-    load->span_ms = MAX((int64_t)fmin(heap->work_ms / width, 1e15) - length_ms, 0);
-    load->rounds = load->linked.tasks > 0 ? 0 : (double)load->span_ms / (double)MAX(sized_ms, 1);
+    if (width == most || load->shape->policy.max_running)
+        sized_ms = MAX(sized_ms, length_ms); /* no more blocks could make up for longer tasks */
+    load->span_ms = MAX((int64_t)fmin(heap->queued * (double)sized_ms / width, 1e15) - sized_ms, 0);
+    load->rounds = load->linked.tasks > 0 ? 0 : (double)load->span_ms / (double)sized_ms;
 }
 
 #define FEW_TASKS 16
 
-static void load_fear_for_linked(struct plan *plan, struct load *load, int64_t now_ms)
+/* When the tasks that run now began. */
+struct starts {
+    int64_t first_ms, last_ms;
+};
+
+static struct starts starts_of(const struct core *core)
 {
-    const struct heap *heap = &load->linked;
-    if (heap->unlearned < FEW_TASKS)
-        return;
-    int64_t length_ms = heap_length_ms(heap);
-    int64_t feared_ms = feared_length_ms(plan, load, length_ms, now_ms);
-    if (feared_ms == length_ms && length_ms < terms_stint_ms(load->terms, length_ms))
-        return;
-    double slots = heap_slots(heap, load->terms, feared_ms) * heap->unlearned / heap->queued;
-    load->feared_ms = MAX(load->feared_ms, feared_ms);
-    load->wanted = fmax(load->wanted, slots);
-    load->worth = fmax(load->worth, slots);
+    struct starts starts = { NEVER_MS, 0 };
+    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next) {
+        starts.first_ms = MIN(starts.first_ms, attempt->started_ms);
+        starts.last_ms = MAX(starts.last_ms, attempt->started_ms);
+    }
+    return starts;
+}
+
+/* The rehearsal has gone by assumed lengths, which may be far too long or too short. */
+static void load_size_linked(struct plan *plan, struct load *load, struct starts starts,
+                             int64_t now_ms)
+{
+    const struct heap *ready = &load->linked, *later = &load->upcoming;
+    struct heap all = { ready->tasks + later->tasks, ready->queued + later->queued,
+                        ready->work_ms + later->work_ms, ready->unlearned + later->unlearned };
+    double wanted = load->rehearsed_wanted, worth = load->rehearsed_worth;
+    bool is_prompt = starts.first_ms > now_ms - PROMPT_MS && load->lead->target.is_sliced;
+    if (all.unlearned > MAX(FEW_TASKS, all.tasks / 2) && (worth > 0 || ready->tasks > 0)) {
+        int64_t assumed_ms = heap_length_ms(&all);
+        bool is_short = assumed_ms < terms_stint_ms(load->terms, assumed_ms);
+        int64_t feared_ms =
+            is_prompt || ready->tasks > 0 ? feared_length_ms(plan, load, assumed_ms, now_ms) : 0;
+        const struct heap *heap = is_prompt && ready->tasks <= 0 && wanted > 0 ? &all : ready;
+        double held =
+            (double)site_cpus_held(load->lead->target.site) / load->shape->needs.size.cpus;
+        if (feared_ms >= assumed_ms)
+            wanted = fmax(wanted, fmin(heap_slots(heap, load->terms, feared_ms), heap->tasks));
+        else if (is_short) {
+            double most =
+                fmax(fmax(heap_slots(&all, load->terms, feared_ms), FULL_START_TASKS) - held,
+                     ready->tasks > 0);
+            wanted = fmin(wanted, most);
+            worth = fmin(worth, most);
+        }
+    }
+    load->wanted += wanted;
+    load->worth += fmax(worth, wanted);
 }
 
 #define LEAST_REVIEW_MS (10 * SECOND_MS)
-
-/* Tasks that go on running turn out longer than they were taken for, with no event to say so. */
-static int64_t review_ms(const struct core *core, int64_t now_ms)
-{
-    int64_t last_start_ms = 0;
-    for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
-        last_start_ms = MAX(last_start_ms, attempt->started_ms);
-    return last_start_ms ? now_ms + MAX((now_ms - last_start_ms) / 8, LEAST_REVIEW_MS) : NEVER_MS;
-}
 
 void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
 {
@@ -205,7 +263,7 @@ void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
             load->terms = terms_of(&load->lead->target);
         else
             load->wanted = load->worth = (double)load->shape->eligible;
-        has_lead |= load->lead && (load->shape->eligible || load->upcoming);
+        has_lead |= load->lead && (load->shape->eligible || load->upcoming.tasks > 0);
     }
     if (!has_lead)
         return;
@@ -214,8 +272,12 @@ void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
     if (load->lead && load->loose.tasks > 0)
         load_size_loose(plan, load, now_ms);
     rehearse(core, plan, now_ms);
+    struct starts starts = starts_of(core);
     LOAD_FOREACH(load, &plan->work)
     if (load->lead)
-        load_fear_for_linked(plan, load, now_ms);
-    due_by(&plan->next_ms, review_ms(core, now_ms));
+        load_size_linked(plan, load, starts, now_ms);
+    /* Tasks that go on running turn out longer than they were taken for, with no event to say so.
+     */
+    if (starts.last_ms)
+        due_by(&plan->next_ms, now_ms + MAX((now_ms - starts.last_ms) / 8, LEAST_REVIEW_MS));
 }

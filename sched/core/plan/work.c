@@ -94,14 +94,12 @@ bool job_is_linked(const struct job *job)
     return job->is_awaited || job_has_edges(job);
 }
 
-static void heap_add(struct heap *heap, const struct queue_entry *entry, struct estimate estimate)
+static void heap_add(struct heap *heap, uint32_t tasks, uint32_t queued, struct estimate estimate)
 {
-    bool is_capped = entry->shape->policy.max_running && entry == &entry->job->entry;
-    double queued = is_capped ? tasks_count(entry->job, STATE_QUEUED) : entry->eligible;
-    heap->tasks += entry->eligible;
+    heap->tasks += tasks;
     heap->queued += queued;
     heap->work_ms += queued * (double)estimate.length_ms;
-    heap->unlearned += estimate.is_learned ? 0 : entry->eligible;
+    heap->unlearned += estimate.is_learned ? 0 : tasks;
 }
 
 static void heap_scale(struct heap *heap, double tasks)
@@ -121,7 +119,10 @@ static int walk_shape(struct walk *walk, struct load *load, int most)
         struct piece *piece =
             is_of_job && job_is_linked(entry->job) ? piece_get(walk, entry->job) : NULL;
         struct estimate estimate = piece ? piece->estimate : walk_estimate(walk, entry);
-        heap_add(piece ? &load->linked : &load->loose, entry, estimate);
+        load->was_cut |= estimate.was_cut;
+        bool is_capped = is_of_job && entry->shape->policy.max_running;
+        heap_add(piece ? &load->linked : &load->loose, entry->eligible,
+                 is_capped ? tasks_count(entry->job, STATE_QUEUED) : entry->eligible, estimate);
         if (is_of_job && !piece)
             *VEC_PUSH(&walk->work->labels) = (struct label){ entry->job, estimate.guess_ms, 0 };
     }
@@ -172,7 +173,8 @@ static void pieces_rank(struct work *work)
         piece->path_ms = MAX(piece->path_ms, (*follower)->path_ms);
         piece->path_ms += piece->estimate.is_learned ? piece->estimate.length_ms
                                                      : shape_length_ms(piece->load->shape);
-        piece->load->upcoming += tasks_count(piece->job, STATE_WAITING);
+        uint32_t waiting = tasks_count(piece->job, STATE_WAITING);
+        heap_add(&piece->load->upcoming, waiting, waiting, piece->estimate);
         *VEC_PUSH(&work->labels) =
             (struct label){ piece->job, piece->estimate.guess_ms, piece->path_ms };
     }

@@ -130,6 +130,7 @@ void lengths_note(struct core *core, const struct attempt *attempt, int64_t elap
                   bool was_cut_short)
 {
     struct site_fields *site = edit_tallies(core, attempt->shares[0].worker).site;
+    core->linked_cpu_ms += (double)elapsed_ms * attempt_cpus(attempt);
     lengths_add(lengths_get(site, attempt->job->program), elapsed_ms, was_cut_short);
     if (attempt->job->array)
         lengths_add(lengths_get(site, array_lengths_id(attempt->job)), elapsed_ms, was_cut_short);
