@@ -378,6 +378,13 @@ static void rehearsal_end_tasks(struct rehearsal *rehearsal, struct ending endin
     }
 }
 
+/* Tasks with needs of their own are sized apart from their job. */
+static uint32_t job_count_ready(const struct job *job)
+{
+    return job->array && job->array->own_entries.count ? job->entry.eligible
+                                                       : tasks_count(job, STATE_QUEUED);
+}
+
 static void rehearsal_reset(struct rehearsal *rehearsal, int64_t width)
 {
     rehearsal->width = width;
@@ -399,7 +406,7 @@ static void rehearsal_reset(struct rehearsal *rehearsal, int64_t width)
         const struct job *job = piece->job;
         struct progress *progress = &rehearsal->progress[piece->at];
         *progress = (struct progress){ .piece = piece,
-                                       .ready = tasks_count(job, STATE_QUEUED),
+                                       .ready = job_count_ready(job),
                                        .awaited = piece->awaited };
         progress->unended =
             progress->ready + tasks_count(job, STATE_RUNNING) + tasks_count(job, STATE_WAITING);

@@ -257,6 +257,8 @@ static void entry_reshape(struct core *core, struct queue_entry *entry, struct s
     other->has_partition = shape->has_partition; /* lengths change none of these */
     other->is_trimmed = shape->is_trimmed;
     other->best_nodes = shape->best_nodes;
+    if (!other->unlearned.at_ms)
+        other->unlearned = shape->unlearned;
     entry_set_shape(core, entry, other);
 }
 

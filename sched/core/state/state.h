@@ -354,6 +354,9 @@ struct shape {
     uint64_t eligible, running;
     uint64_t sequence; /* the queue's, when it last became worth offering to sleepers */
     int64_t last_start_ms;
+    struct first_request {
+        int64_t at_ms, walltime_ms;
+    } unlearned; /* of blocks for it, while no length is known; else zero */
     LIST_HEAD(, reservation) reservations;
 };
 
@@ -584,8 +587,8 @@ struct queue_memory {
     char *host, *arch; /* of the latest worker */
     int64_t used_node_ms;
     VEC(struct lesson) lessons;
-    int64_t wait_ms, startup_ms; /* that its blocks have lately shown, or 0 */
-    bool gives_whole_nodes;      /* to blocks that asked for a small part */
+    int64_t wait_ms, startup_ms, walltime_ms; /* that its blocks have lately had, or 0 */
+    bool gives_whole_nodes;                   /* to blocks that asked for a small part */
 
     /* These are not stored. */
     struct queue_facts *told; /* or NULL; it has no name */
@@ -718,6 +721,8 @@ struct core {
     int64_t plan_by_ms, planned_ms;
     int64_t plan_rest_ms, next_labels_ms; /* more work to plan is planned less often */
     int64_t submitted_ms;                 /* of the last job */
+    int64_t linked_since_ms;              /* when jobs with dependencies last began to be planned */
+    double linked_cpu_ms;                 /* of the tasks that have been done since */
 
     uint64_t version, visit, tickets, victims_examined;
     uint64_t job_counts[STATE_COUNT], task_counts[TASK_STATE_COUNT];
