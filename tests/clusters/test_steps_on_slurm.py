@@ -1,5 +1,4 @@
 """Steps that Slurm's own srun starts, on a Slurm that binds them to cores."""
-import contextlib
 import os
 
 import pytest
@@ -38,7 +37,8 @@ def test_the_ranks_of_two_tasks_share_no_core_and_each_sees_its_own_job(block):
     (block.work / "rank").write_text(
         f"touch $TMPDIR/$SLURM_PROCID; echo $SLURM_PROCID $SLURMD_NODENAME {CPUS} $SLURM_JOB_ID "
         f"${{SLURM_JOB_NODELIST%,*}} $TMPDIR\n{gate.wait}\n")
-    job = block.put("j.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2 -a 1-2\nsrun -o %j-%t.log sh rank\n")
+    job = block.put("j.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2 -a 1-2\n"
+                    "srun -o %j-%t.log sh rank\n")
     logs = until(lambda: sum(bool(log.read_text()) for log in block.work.glob("*.log")) == 4
                  and {log.name: log.read_text().split() for log in block.work.glob("*.log")},
                  job.describe)

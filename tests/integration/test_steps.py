@@ -106,7 +106,8 @@ def test_slurms_commands_stay_pilotfss_whatever_becomes_of_path(node):
 
 def test_sbcast_copies_and_replaces_only_when_told(node):
     job = script(node, "-n 2", "echo a >a; chmod 750 a; sbcast a $TMPDIR/b; stat -c %a $TMPDIR/b\n"
-                 "echo c >a; sbcast a $TMPDIR/b || cat $TMPDIR/b; sbcast -f a $TMPDIR/b; cat $TMPDIR/*")
+                 "echo c >a; sbcast a $TMPDIR/b || cat $TMPDIR/b\n"
+                 "sbcast -f a $TMPDIR/b; cat $TMPDIR/*")
     assert job.done().stdout == "750\na\nc\n"
 
 
@@ -141,7 +142,8 @@ def test_tasks_and_steps_have_cores_of_their_own(bare_mount):
     everywhere = bare_mount.shell(CPUS).stdout
     assert bare_mount.run("free", CPUS, pin="no").stdout == everywhere
     steps = script(bare_mount, f"-n {len(mine)}", f"srun sh -c '{CPUS}' | sort -n | xargs\n"
-                   f"srun -n1 sh -c '{CPUS}'; srun -n1 --cpu-bind=map_cpu:{mine[-1]} sh -c '{CPUS}'\n"
+                   f"srun -n1 sh -c '{CPUS}'\n"
+                   f"srun -n1 --cpu-bind=map_cpu:{mine[-1]} sh -c '{CPUS}'\n"
                    "! srun -n1 --cpu-bind=map_cpu:9999 true", "steps", "hand")
     assert steps.done().stdout == f"{' '.join(mine)}\n{everywhere}{mine[-1]}\n"
 
@@ -160,7 +162,7 @@ def test_only_scratch_folders_of_the_block_are_divided(bare_mount):
     described = bare_mount.command(["pilotfs-worker", "--describe-env"], env=submitter).stdout
     block_worker(bare_mount, PILOTFS_AT_SUBMIT=described, MARK="1", **folders)
     seen = variables(bare_mount.run("j", "touch $PBS_JOBFS/a $FAST/b && env -0"))
-    assert (seen["SCRATCH"], seen.get("MARK"), seen.get("MY_TMP")) == (folders["SCRATCH"], None, None)
+    assert seen["SCRATCH"] == folders["SCRATCH"] and not {"MARK", "MY_TMP"} & set(seen)
     for name in "PBS_JOBFS", "FAST":
         assert os.path.dirname(seen[name]) == folders[name]
         until(lambda: not os.listdir(folders[name]), f"{name} to be emptied")
