@@ -1,6 +1,5 @@
 # An ordinary Makefile, but for SHELL: each line of a recipe becomes a job in $(MOUNT).
-SHELL := ./pilotfs-shell
-export MOUNT
+SHELL = pilotfs run $(MOUNT) -- sh
 
 PARTS := 1.count 2.count 3.count 4.count
 

@@ -3,8 +3,10 @@
 #define FS_FUSE_INTERNAL_H
 
 #include "fs/fuse/fuse.h"
-#include "fs/tree/tree.h"
+#include "fs/remote/calls.h"
+#include "fs/remote/server.h"
 
+#include <bsd/sys/queue.h>
 #include <fuse_lowlevel.h>
 
 /* ---- kernel.c ---- */
@@ -27,6 +29,8 @@ void kernel_free(struct kernel_link *kernel);
 struct mounted_tree {
     struct tree *tree;
     void (*on_stop_order)(struct mounted_tree *mounted, fuse_req_t req, bool cancel);
+    struct server *server;
+    LIST_HEAD(, exchange) exchanges;
 };
 
 extern const struct fuse_lowlevel_ops kernel_ops;
@@ -45,6 +49,11 @@ bool reply_entry(fuse_req_t req, const struct stat *attributes, bool is_fixed);
 bool reply_file(fuse_req_t req, void *file, const struct stat *created, bool needs_flush);
 void reply_pid(fuse_req_t req);
 void reply_stopped(fuse_req_t req, int status, const struct error *error);
+
+/* ---- exchange.c ---- */
+
+void exchange_serve(fuse_req_t req, const struct handle *handle, const struct exchange_piece *in);
+void exchanges_end(struct mounted_tree *mounted, const struct handle *handle); /* NULL: all */
 
 /* ---- process.c: the questions of struct transport, answered from /proc ---- */
 

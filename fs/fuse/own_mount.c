@@ -135,11 +135,11 @@ static void watch_mount_table(struct own_mount *mount, uv_loop_t *loop)
 /* ---- Its part in the session ---- */
 
 static void mount_open(struct session_mount *hooks, struct session *session, uv_loop_t *loop,
-                       struct tree *tree)
+                       struct tree *tree, struct server *server)
 {
     struct own_mount *mount = mount_of(hooks);
     mount->session = session;
-    mount->mounted = (struct mounted_tree){ tree, on_stop_order };
+    mount->mounted = (struct mounted_tree){ tree, on_stop_order, .server = server };
     uv_poll_init(loop, &mount->poll, fuse_session_fd(mount->kernel.fuse));
     mount->poll.data = mount;
     uv_idle_init(loop, &mount->linger);
@@ -155,6 +155,7 @@ static void mount_close(struct session_mount *hooks)
 {
     struct own_mount *mount = mount_of(hooks);
     mount->is_closed = true;
+    exchanges_end(&mount->mounted, NULL);
     uv_close((uv_handle_t *)&mount->poll, NULL);
     uv_close((uv_handle_t *)&mount->linger, NULL);
     uv_close((uv_handle_t *)&mount->table_timer, NULL);

@@ -293,6 +293,7 @@ static void op_fsync(fuse_req_t req, fuse_ino_t inode, int data_only, struct fus
 
 static void op_release(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
 {
+    exchanges_end(fuse_req_userdata(req), handle_of(info));
     tree_release(handle_of(info));
     reply_status(req, 0);
 }
@@ -344,8 +345,10 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t inode, unsigned command, void *a
     } else if (command == IOCTL_STOP && inode == FUSE_ROOT_ID) {
         const struct stop_order *stop = in;
         mounted->on_stop_order(mounted, req, stop->cancel);
+    } else if (command == IOCTL_EXCHANGE && handle_of(info)) {
+        exchange_serve(req, handle_of(info), in);
     } else {
-        fuse_reply_err(req, ENOTTY);
+        fuse_reply_err(req, command == IOCTL_EXCHANGE ? EISDIR : ENOTTY);
     }
 }
 

@@ -12,6 +12,8 @@ struct remote {
     char *root, *state_directory;
     struct line *line;       /* NULL unless it is connected */
     struct resting *resting; /* in its place, where nothing serves the state directory */
+    int exchange_fd;         /* likewise, where only the mount can be reached; else -1 */
+    struct buf exchanged;
     bool reads_at_rest;
     bool is_in_task; /* of this queue. Tasks outlive a restart, and so must their commands. */
     uint64_t dials;  /* a handle is good while this stays the same */
@@ -45,6 +47,12 @@ int64_t follow_pause_ms(int64_t last_ms);
 /* Fills in root and state_directory. */
 int remote_locate(struct remote *remote, const char *path, char **within, struct error *error);
 char *remote_working_directory(const struct remote *remote); /* NULL if no node could use it */
+
+/* ---- exchanging.c ---- */
+
+int exchange_open(const char *mount_path); /* a descriptor, or -1 */
+int exchange_send(int fd, struct bytes frame, struct error *error);
+int exchange_receive(int fd, int64_t timeout_ms, struct buf *frame, struct error *error);
 
 /* ---- resting.c: a state directory that nothing serves, read within this process ---- */
 

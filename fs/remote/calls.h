@@ -10,6 +10,8 @@
 
 #include "fs/tree/tree.h"
 
+#include <sys/ioctl.h>
+
 #define MAX_CALL_BYTES (2 * MIB) /* that one reads or writes */
 #define MAX_CALL_OFFSET (INT64_C(1) << 62)
 #define MAX_LISTED_ENTRIES 4096
@@ -106,6 +108,17 @@ struct reply {
     VEC(struct listed_entry) entries;
     const char *name;
     struct bytes data;
+};
+
+/*
+ * On an open file of the scheduler's own mount, which is then a client until it is closed: gives a
+ * piece of a call, or with no length takes what there is of the reply. It never waits.
+ */
+#define IOCTL_EXCHANGE _IOWR('p', 0xf3, struct exchange_piece)
+
+struct exchange_piece {
+    uint32_t len, is_last;
+    char data[8 * KIB];
 };
 
 void reply_free(struct reply *reply);

@@ -24,6 +24,7 @@ int remote_open_at(const char *path, struct remote **opened, char **within, stru
 {
     struct remote *remote = xcalloc(1, sizeof *remote);
     arena_init(&remote->arena);
+    remote->exchange_fd = -1;
     int status = remote_locate(remote, path, within, error);
     if (status < 0)
         remote_close(remote);
@@ -54,6 +55,9 @@ static void remote_hang_up(struct remote *remote)
 {
     line_close(remote->line);
     resting_close(remote->resting);
+    if (remote->exchange_fd >= 0)
+        close(remote->exchange_fd);
+    remote->exchange_fd = -1;
     remote->line = NULL;
     remote->resting = NULL;
     remote->dials++;
@@ -66,6 +70,7 @@ void remote_close(struct remote *remote)
     remote_hang_up(remote);
     reply_free(&remote->reply);
     arena_free(&remote->arena);
+    buf_free(&remote->exchanged);
     free(remote->root);
     free(remote->state_directory);
     free(remote);
@@ -167,15 +172,31 @@ static int remote_connect(struct remote *remote, struct error *error)
     struct bytes unasked;
     if (remote->line && line_receive(remote->line, 0, &unasked, error) != 0)
         remote_hang_up(remote);
-    return remote->line ? 0 : line_dial_queue(remote->state_directory, &remote->line, error);
+    if (remote->line || remote->exchange_fd >= 0)
+        return 0;
+    int status = line_dial_queue(remote->state_directory, &remote->line, error);
+    if (status < 0)
+        remote->exchange_fd = exchange_open(remote->root);
+    return remote->exchange_fd >= 0 ? 0 : status;
 }
 
 static int call_send(struct remote *remote, const struct call *call, struct error *error)
 {
     struct buf frame = { 0 };
     call_encode(call, &frame);
-    int status = line_send(remote->line, buf_bytes(&frame), error);
+    int status = remote->line ? line_send(remote->line, buf_bytes(&frame), error)
+                              : exchange_send(remote->exchange_fd, buf_bytes(&frame), error);
     buf_free(&frame);
+    return status;
+}
+
+static int answer_receive(struct remote *remote, int64_t timeout_ms, struct bytes *answer,
+                          struct error *error)
+{
+    if (remote->line)
+        return line_receive(remote->line, timeout_ms, answer, error);
+    int status = exchange_receive(remote->exchange_fd, timeout_ms, &remote->exchanged, error);
+    *answer = buf_bytes(&remote->exchanged);
     return status;
 }
 
@@ -187,7 +208,7 @@ static int answer_await(struct remote *remote, uint64_t id, int64_t deadline_ms,
         int64_t left_ms = deadline_ms - clock_read_ms(CLOCK_MONOTONIC);
         if (left_ms > 0) {
             int64_t most_ms = remote->interrupt ? MIN(left_ms, LOOK_AT_FLAG_MS) : left_ms;
-            status = line_receive(remote->line, most_ms, answer, error);
+            status = answer_receive(remote, most_ms, answer, error);
         } else {
             deadline_ms = NEVER_MS;
             status = call_send(remote, &(struct call){ .id = id, .kind = CALL_INTERRUPT }, error);
@@ -259,7 +280,8 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
         if (status == 0) {
             remote->away_since_ms = 0;
             remote->has_said_away = false;
-            remote->reads_at_rest &= !remote->line; /* what has begun to wait goes on waiting */
+            remote->reads_at_rest &=
+                remote->resting != NULL; /* what has begun to wait goes on waiting */
             return reply_status(remote, call, error);
         }
         if (status == -EINTR)

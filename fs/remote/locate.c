@@ -49,7 +49,8 @@ bool state_is_at(const char *path)
 
 static bool path_stays_in_mount(const char *walked, const char *rest)
 {
-    if (!pairs_get(mounts_here(), walked))
+    /* Only the tree knows where ".." leads after one of its links. */
+    if (!pairs_get(mounts_here(), walked) && !(strstr(rest, "..") && state_is_at(walked)))
         return false;
     char *whole = xasprintf("%s/%s", walked, rest);
     bool stays = path_in_mount(whole, walked);
@@ -132,7 +133,8 @@ int remote_locate(struct remote *remote, const char *path, char **within, struct
         string_replace(&remote->root, resolved);
         remote->state_directory = state_above(remote->root, finders[i]);
         const char *rest = resolved + strlen(remote->root);
-        string_replace(within, rest + (*rest == '/'));
+        if (remote->state_directory && *rest)
+            string_replace(within, rest + 1);
     }
     buf_free(&walked);
     free(absolute);

@@ -189,7 +189,7 @@ int remote_run(struct remote *remote, const struct remote_job *submission)
 {
     struct running running = {
         .remote = remote,
-        .streams = { { STDOUT_FILENO, "stdout" }, { STDERR_FILENO, "stderr" } },
+        .streams = { { STDOUT_FILENO, "stdout", 0 }, { STDERR_FILENO, "stderr", 0 } },
     };
     for (size_t i = 0; i < COUNT_OF(ending_signals); i++) {
         struct sigaction before;

@@ -245,7 +245,7 @@ static bool on_opened(void *context, struct handle *handle, const struct stat *c
         .held = served->held,
         .writes = needs_flush,
         .call_count = 1,
-        .opener = { served->call.caller.thread, served->call.caller.process },
+        .opener = { .thread = served->call.caller.thread, .process = served->call.caller.process },
         .folder = served->target.st_ino,
     };
     served->held = (struct inodes){ 0 };

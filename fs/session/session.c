@@ -8,7 +8,6 @@
  *   abandoned  one of the last two took too long: the state is synced, and the process exits.
  */
 #include "fs/session/session.h"
-#include "fs/remote/server.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
@@ -195,7 +194,7 @@ static void session_start(struct session *session)
     server_listen(session->server);
     if (session->options->mount)
         session->options->mount->open(session->options->mount, session, &session->loop,
-                                      session->tree);
+                                      session->tree, session->server);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
         session->signals[i].data = session;

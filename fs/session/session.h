@@ -3,14 +3,14 @@
 #ifndef FS_SESSION_SESSION_H
 #define FS_SESSION_SESSION_H
 
-#include "fs/tree/tree.h"
+#include "fs/remote/server.h"
 
 struct session;
 
 /* A transport beside the link. Each is called once, in this order; but only end is sure to be. */
 struct session_mount {
     void (*open)(struct session_mount *mount, struct session *session, uv_loop_t *loop,
-                 struct tree *tree);
+                 struct tree *tree, struct server *server);
     void (*start)(struct session_mount *mount);      /* to take requests */
     void (*serve_last)(struct session_mount *mount); /* those that are on their way */
     void (*close)(struct session_mount *mount);      /* to take no more, and close its handles */

@@ -6,6 +6,7 @@
 #include "providers/link/message.h"
 #include "providers/link/socket.h"
 #include "providers/stage/stage.h"
+#include "schema/client.h"
 #include "schema/wire.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -60,7 +61,8 @@ static void fuzz_stranger(struct bytes input)
     struct channel channel;
     struct buf answer = { 0 };
     struct error error;
-    channel_init(&channel, CHANNEL_ENCRYPTED, false, &key, &answer);
+    channel_init(&channel, input.len % 2 ? CHANNEL_PLAIN : CHANNEL_ENCRYPTED, false, &key, &answer);
+    channel.secret = &key;
     int result = channel_receive(&channel, input, &answer, &error);
     assert(answer.len == 0 && channel.phase == CHANNEL_AWAITS_GREETING);
     assert(result < 0 || input.len < CHANNEL_OPENING_BYTES);
@@ -105,12 +107,20 @@ static void fuzz_staging(struct bytes input)
         ticket_free(&ticket);
 }
 
+static void fuzz_credential(struct bytes input)
+{
+    struct credential credential = { 0 };
+    credential_decode(input, &credential, &arena);
+    strings_free(&credential.addresses);
+}
+
 static void fuzz_join_file(struct bytes input)
 {
     struct join join, again;
     struct buf first = { 0 }, second = { 0 };
     struct error error;
     int port;
+    fuzz_credential(input);
     if (join_parse(input, &join, &error) < 0)
         return;
     free(address_split(join.addresses.items[0], &port));

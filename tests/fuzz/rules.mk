@@ -21,6 +21,11 @@ $(BUILD)/libparsers.a: $(call objects,$(filter sched/base/% sched/spec/% provide
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/libparsers.a
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
 
+# Calls are given to a whole scheduler, but for its mount.
+$(BUILD)/fuzz_calls: $(BUILD)/obj/tests/fuzz/fuzz_calls.o $(SHARED_OBJECTS) \
+	$(call objects,$(call sources,fs/views fs/tree fs/remote))
+	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
+
 fuzz-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
 	@$< -timeout=30 -artifact_prefix=$<- $(FUZZ_FLAGS) $(BUILD)/corpus/$* \

@@ -35,13 +35,14 @@ def test_gpus(bare_mount):
 def test_make_runs_each_recipe_as_a_job(mount):
     assert run_example(mount, "make") == ["4203 primes up to 40000"]
     assert mount.site("local").status["tasks_run"] == 5
-    assert os.listdir(mount.jobs) == []
+    assert len(os.listdir(mount / "by-state/done")) == 5
 
 
 def test_make_reports_a_recipe_that_fails(mount):
-    result = mount.command([EXAMPLES / "make/pilotfs-shell", "-c", "echo no >&2; exit 3"],
-                           env={**mount.env, "MOUNT": str(mount)}, check=False)
-    assert (result.returncode, result.stderr) == (3, "no\n")
+    (mount.work / "fails.mk").write_text("fails:\n\t@echo no >&2; exit 3\n")
+    result = mount.command(["make", "-f", EXAMPLES / "make/Makefile", "-f", "fails.mk", "fails",
+                            f"MOUNT={mount}"], check=False)
+    assert result.returncode == 2 and re.fullmatch(r"no\n.* Error 3\n", result.stderr)
     assert len(os.listdir(mount / "by-state/failed")) == 1
 
 

@@ -26,6 +26,13 @@ def page(name):
                   REPOSITORY / f"docs/man/{name}.1")
 
 
+def completions(*words):
+    script = """. "$0"; PATH=$1:$PATH; shift
+        COMP_WORDS=(pilotfs "$@") COMP_CWORD=$#
+        _pilotfs pilotfs "${@: -1}"; echo "${COMPREPLY[@]}" """
+    return output("bash", "-c", script, REPOSITORY / "docs/completion.bash", BUILD, *words).split()
+
+
 def test_each_command_has_a_section_with_its_options():
     text = page("pilotfs").partition("\nCOMMANDS\n")[2].partition("\nFILES\n")[0]
     _, *parts = re.split(r"^   ([a-z-]+)$", text, flags=re.M)
@@ -46,8 +53,9 @@ def test_the_workers_page_has_its_options():
     (["check", "s"], []),
 ])
 def test_completion(words, expected):
-    script = """. "$0"; PATH=$1:$PATH; shift
-        COMP_WORDS=(pilotfs "$@") COMP_CWORD=$#
-        _pilotfs pilotfs "${@: -1}"; echo "${COMPREPLY[@]}" """
-    assert output("bash", "-c", script, REPOSITORY / "docs/completion.bash", BUILD,
-                  *words).split() == expected
+    assert completions(*words) == expected
+
+
+def test_completion_of_paths_in_a_state_directory(bare_mount):
+    assert completions("cat", f"{bare_mount.state_dir}/stat") == \
+        [f"{bare_mount.state_dir}/{name}" for name in ("status", "status.json")]
