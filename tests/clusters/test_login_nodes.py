@@ -64,6 +64,16 @@ def test_a_user_submits_follows_reads_why_and_cancels(first, second, tools):
     follower.wait(DEADLINE)
 
 
+def test_slurms_commands_work_there(slurm, first, second):
+    said = first.command([*second, "bash", "-ec", f"""cd {first.work}
+        eval "$(pilotfs slurm-env $Q)"
+        scancel $(sbatch --parsable -H -J unwanted --wrap true)
+        srun -t 5 echo ran
+        squeue -h -t all -o '%j %T'"""]).stdout
+    assert said.splitlines() == ["ran", "unwanted CANCELLED", "echo COMPLETED"]
+    assert len(slurm.submitted()) == 1
+
+
 def test_make_runs_through_pilotfs_run_and_a_restart(slurm, first, second):
     shutil.copytree(EXAMPLES / "make", first.work / "make")
     first.site("hpc").ctl("pause")
