@@ -8,10 +8,10 @@ DOCS = REPOSITORY / "docs"
 EXAMPLES = REPOSITORY / "examples"
 
 
-def run_example(mount, name):
+def run_example(mount, name, **options):
     """The lines that its `run` prints, from a copy of its folder."""
     folder = shutil.copytree(EXAMPLES / name, mount.work / name)
-    return mount.command(["./run", mount], cwd=folder).stdout.splitlines()
+    return mount.command(["./run", mount], cwd=folder, **options).stdout.splitlines()
 
 
 def section(page, heading):

@@ -135,8 +135,10 @@ static bool output_has_begun_anew(const struct view_context *ctx, const struct o
                                   const struct snapshot *older)
 {
     const struct output_view *before = older->own;
-    bool is_last_replaced = !ctx->subject.attempt && older->size > before->joined_size &&
-                            task_of(ctx, before->last.task).attempts != before->last.number;
+    struct task_info last = task_of(ctx, before->last.task);
+    bool is_last_replaced =
+        !ctx->subject.attempt && older->size > before->joined_size &&
+        (last.first_attempt > before->last.number || last.attempts < before->last.number);
     return before->is_outdated || before->is_torn || chosen->joined_tasks < before->joined_tasks ||
            is_last_replaced;
 }

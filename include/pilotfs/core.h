@@ -111,6 +111,7 @@ struct effect {
         struct {
             int64_t index;
             uint32_t slurm_id, slurm_array_id;
+            uint32_t continuations;
             int64_t walltime_ms;   /* 0: none. Less than the job's if it was trimmed to fit. */
             int64_t begun_ms;      /* when the job was submitted, or all of it last started over */
             uint64_t gpus;         /* bit i: the worker's i-th GPU; the same on every node */
@@ -123,6 +124,7 @@ struct effect {
             int signal;
             enum signal_scope scope;
         };
+        bool lets_checkpoint;
         bool repeated; /* the mount restarted: the block may exist already, so look it up first */
         struct {
             uint64_t followed_run, ticket;

@@ -74,6 +74,8 @@ void core_list_followers(const struct core *core, uint64_t run, list_fn *each, v
 
 struct attempt_info {
     struct attempt_id id;
+    uint32_t continuations;
+    int64_t used_ms; /* by the attempts that it continues */
     int64_t started_ms;
     uint32_t worker; /* of its first node */
     int cpus, nodes;
@@ -81,6 +83,7 @@ struct attempt_info {
 
 struct task_info {
     int64_t index;
+    uint32_t first_attempt; /* of those that continue one another, up to the latest */
     uint32_t slurm_id;
     enum state state;
     enum reason reason;

@@ -29,11 +29,12 @@ enum reason {
     REASON_LOST,
     REASON_DEPENDENCY,
     REASON_USER,
-    REASON_ACCEPTED, /* done, because the user took a stale or failed result as it is */
-    REASON_OUTBOX,   /* its command succeeded, but what it left to be submitted is refused */
-    REASON_OUTPUT,   /* a path of `creates` is missing or old, or its results are too large */
+    REASON_ACCEPTED,   /* done, because the user took a stale or failed result as it is */
+    REASON_OUTBOX,     /* its command succeeded, but what it left to be submitted is refused */
+    REASON_OUTPUT,     /* a path of `creates` is missing or old, or its results are too large */
+    REASON_CHECKPOINT, /* it saved its work, to go on in another attempt */
 };
-#define REASON_COUNT (REASON_OUTPUT + 1)
+#define REASON_COUNT (REASON_CHECKPOINT + 1)
 
 enum worker_state {
     WORKER_IDLE,
@@ -138,6 +139,8 @@ static inline bool attempt_id_equal(struct attempt_id a, struct attempt_id b)
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 #define EXIT_SIGNAL_BASE 128
+
+#define EXIT_CONTINUE 75 /* with `checkpoint`: it has saved its work, and is not finished */
 
 /* What a worker measures of an attempt, and what adds up from those. */
 struct usage {

@@ -120,6 +120,7 @@ struct needs {
     struct strings sites, queues; /* empty: any */
     char *partition; /* from #SBATCH: as queues, but a batch system is asked for one that no site
                         has */
+    int64_t checkpoint_ms; /* 0 unless it may go on in another block; then as in its process_spec */
     struct route route;
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
@@ -135,6 +136,7 @@ struct node_size needs_size_on(const struct needs *needs, int nodes);
 struct policy {
     int priority, retries;
     int max_failures, max_running; /* 0: no limit */
+    int max_continuations;
     bool rerun, preemptible;
 };
 
@@ -280,7 +282,7 @@ struct start_rule {
 /* The keys that are about a task's processes. They reach its shepherd as they are. */
 struct process_spec {
     int64_t grace_ms;
-    struct warning warning;
+    struct warning warning, checkpoint;
 };
 
 struct job_spec {

@@ -99,6 +99,12 @@ void writes_begin_attempt(struct writes *writes, struct attempt_id id);
  * Bytes that are there already are dropped, so repeats are harmless; those that a power cut took
  * are taken again. Reading bytes that are missing or damaged fails with -EIO.
  */
+/*
+ * An attempt that continues another is not begun, and gives this as its number: it adds to the
+ * output of the last that was begun, which is also what is read for it.
+ */
+#define LATEST_OUTPUT UINT32_MAX
+
 void writes_put_output(struct writes *writes, struct attempt_id id, enum stream stream,
                        uint64_t offset, struct bytes data);
 

@@ -98,8 +98,9 @@ enum message_kind {
 
     MESSAGE_WATCH,   /* attempt, from the mount: it has submitted a job, so send WAITING */
     MESSAGE_WAITING, /* attempt, is_waiting, from the worker: at each change */
+    MESSAGE_LEAVING, /* from a worker whose tasks are saving their work: send it no more */
 };
-#define MESSAGE_KIND_COUNT (MESSAGE_WAITING + 1)
+#define MESSAGE_KIND_COUNT (MESSAGE_LEAVING + 1)
 
 struct welcome {
     uint32_t worker, block;
@@ -118,6 +119,8 @@ struct start {
     uint64_t launch;
     int64_t index;
     uint32_t slurm_id, slurm_array_id; /* the task's, and its job's */
+    uint32_t continuations;  /* checkpoints that the task has made since it last began anew */
+    uint64_t output_from[2]; /* with those, the offsets at which stdout and stderr go on */
     const char *item;        /* the line of a command list or each_line, or a row's first cell */
     struct bytes variables;  /* as in path_facts */
     struct node_size size;   /* if its needs are not the launch's; else zero */
@@ -179,7 +182,10 @@ struct message {
             int signal;
             enum signal_scope scope;
         };
-        bool cuts_output; /* the mount cannot store it, so the result must not wait behind it */
+        struct {
+            bool cuts_output; /* the mount cannot store it, so the result must not wait behind it */
+            bool lets_checkpoint; /* a task with `checkpoint` first gets its signal, and its time */
+        };
         struct {
             uint64_t call;
             struct bytes body;

@@ -186,7 +186,7 @@ static void replay_hand_on(struct link *link, struct message message)
 {
     struct spool_replay *replay = &link->collector->replay;
     if (message.kind == MESSAGE_RESULT && replay->stage_failure &&
-        message.outcome.reason == REASON_NONE) {
+        (message.outcome.reason == REASON_NONE || message.outcome.reason == REASON_CHECKPOINT)) {
         message.outcome.reason = REASON_STAGE;
         message.outcome.exit = EXIT_FAILURE;
         message.outcome.detail = replay->stage_failure;

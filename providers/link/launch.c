@@ -162,6 +162,7 @@ void ticket_issue_for(const struct crypto_key *secret, const struct launch *laun
                                  .submitted_ms = launch->submitted_ms,
                                  .begun_ms = launch->begun_ms,
                                  .keeps_shared = launch->spec->sbatch.append,
+                                 .continues = start->continuations > 0,
                                  .directory = paths.cwd,
                                  .stage_in = paths.stage_in,
                                  .stage_out = paths.stage_out };

@@ -316,7 +316,9 @@ static int result_send(struct stage_client *client, const struct staged_file *fi
 static int stage_out(struct stage_client *client, const struct ticket *ticket)
 {
     struct file_walk walk = { .direction = STAGE_OUT, .directory = client->request->folder };
-    int result = walk_run(&walk, &ticket->stage_out, client->error);
+    walk.optional = client->request->is_partial ? &ticket->stage_out : NULL;
+    int result =
+        walk_run(&walk, walk.optional ? &(struct strings){ 0 } : &ticket->stage_out, client->error);
     for (size_t i = 0; i < walk.files.count && result == 0; i++)
         if (S_ISREG(walk.files.items[i].mode))
             result = result_send(client, &walk.files.items[i], i);
@@ -339,7 +341,7 @@ int stage_run(const struct stage_request *request, struct stage_cache *cache, st
     int result = -ERESTART;
     for (int starts = 0; starts < MAX_STARTS && result == -ERESTART; starts++) {
         if (request->direction == STAGE_IN)
-            result = ticket.stage_in.count ? stage_in(&client) : 0;
+            result = ticket.stage_in.count || ticket.continues ? stage_in(&client) : 0;
         else
             result = ticket.stage_out.count ? stage_out(&client, &ticket) : 0;
     }

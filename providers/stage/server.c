@@ -482,12 +482,30 @@ static struct crypto_key input_seal(const struct stage_order *order,
     return seal;
 }
 
+/* A pattern of stage_out may also match other tasks' results, and output files that all share. */
+static bool is_anothers_result(const struct ticket *ticket, const struct staged_file *file)
+{
+    struct task_mark mark = { 0 };
+    if (!S_ISREG(file->mode) || walk_could_name(&ticket->stage_in, file->name))
+        return false;
+    return walk_could_name(&ticket->shared, file->name) ||
+           (getxattr(file->source, MARK_NAME, mark.text, sizeof mark.text - 1) > 0 &&
+            strcmp(mark.text, mark_of(ticket).text) != 0);
+}
+
 static int inputs_list(const struct stage_order *order, struct file_walk *walk, struct buf *seals,
                        struct error *error)
 {
-    int result = walk_run(walk, &order->ticket.stage_in, error);
+    const struct ticket *ticket = &order->ticket;
+    walk->optional = ticket->continues ? &ticket->stage_out : NULL;
+    int result = walk_run(walk, &ticket->stage_in, error);
     if (result < 0)
         return result;
+    size_t kept = 0;
+    VEC_FOREACH(input, &walk->files)
+        if (!ticket->continues || !is_anothers_result(ticket, input))
+            walk->files.items[kept++] = *input;
+    walk->files.count = kept;
     buf_reserve(seals, walk->files.count * TAG_BYTES);
     VEC_FOREACH(input, &walk->files) {
         struct crypto_key seal = input_seal(order, input);

@@ -45,6 +45,7 @@ struct ticket {
     struct strings stage_in, stage_out; /* with their placeholders filled in */
     struct strings shared; /* globs of the job's shared output files, which are added to */
     bool keeps_shared;     /* what earlier runs wrote to them stays */
+    bool continues;        /* what its earlier attempts staged out is staged in */
 };
 
 void ticket_seal(const struct ticket *ticket, const struct crypto_key *secret, struct buf *out);
@@ -110,8 +111,9 @@ enum stage_direction {
 
 struct file_walk {
     enum stage_direction direction;
-    const char *directory;  /* where the patterns start */
-    const char *mount_path; /* never entered; may be NULL */
+    const char *directory;          /* where the patterns start */
+    const char *mount_path;         /* never entered; may be NULL */
+    const struct strings *optional; /* more patterns, which may match nothing; or NULL */
 
     struct staged_files files; /* by name, so each folder comes before what it holds */
     struct strings texts;      /* that files point to */
@@ -164,6 +166,7 @@ struct stage_request {
     struct bytes ticket; /* from START */
     const char *folder;  /* where the task runs */
     const char *cache;   /* STAGE_IN: the worker's own folder for inputs; it removes it at exit */
+    bool is_partial;     /* STAGE_OUT: it is a checkpoint, so results may be missing */
 };
 
 /* The inputs that a worker has been sent. Any thread may use it. */

@@ -34,6 +34,7 @@ struct transfer {
     struct transfers *all;
     pthread_t thread;
     enum stage_direction direction;
+    bool is_partial;
     struct buf ticket;
     char *folder, *cache;
     stage_done_fn *done;
@@ -86,7 +87,7 @@ static void *transfer_run(void *argument)
     struct transfer *transfer = argument;
     struct transfers *all = transfer->all;
     struct stage_request request = { transfer->direction, buf_bytes(&transfer->ticket),
-                                     transfer->folder, transfer->cache };
+                                     transfer->folder, transfer->cache, transfer->is_partial };
     int result = stage_run(&request, all->cache, transfer_call, transfer, &transfer->error);
     pthread_mutex_lock(&all->lock);
     transfer->result = result;
@@ -192,6 +193,7 @@ struct transfer *transfers_add(struct transfers *all, const struct stage_request
     *transfer = (struct transfer){
         .all = all,
         .direction = request->direction,
+        .is_partial = request->is_partial,
         .folder = xstrdup(request->folder),
         .cache = xstrdup(request->cache),
         .done = done,

@@ -244,6 +244,10 @@ int walk_run(struct file_walk *walk, const struct strings *patterns, struct erro
     int result = 0;
     for (size_t i = 0; i < patterns->count && result == 0; i++)
         result = walk_add_pattern(walk, patterns->items[i], error);
+    for (size_t i = 0; walk->optional && i < walk->optional->count && result == 0; i++) {
+        result = walk_add_pattern(walk, walk->optional->items[i], error);
+        result = result == -ENOENT ? 0 : result;
+    }
     for (size_t i = 0; i < walk->files.count && result == 0; i++)
         if (S_ISDIR(walk->files.items[i].mode))
             result = walk_add_children(walk, walk->files.items[i], error);

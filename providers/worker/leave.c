@@ -221,6 +221,15 @@ void leave_review(struct worker_process *worker)
         uv_idle_start(&leave->review, on_review);
 }
 
+static bool any_task_may_checkpoint(const struct worker_process *worker)
+{
+    const struct worker_task *task;
+    TAILQ_FOREACH(task, &worker->active, active_link)
+        if (task->job->launch->spec->process.checkpoint.signal)
+            return true;
+    return false;
+}
+
 void leave_begin(struct worker_process *worker, enum departure how)
 {
     struct leave *leave = &worker->leave;
@@ -229,7 +238,9 @@ void leave_begin(struct worker_process *worker, enum departure how)
         return;
     leave->phase = LEAVE_ENDING;
     leave->how = how;
-    tasks_end(worker, ORDER_STOP);
+    if (worker->is_joined && any_task_may_checkpoint(worker))
+        uplink_send(worker->uplink, &(struct message){ .kind = MESSAGE_LEAVING });
+    tasks_end(worker, how == DEPARTURE_KILLED ? ORDER_CHECKPOINT : ORDER_STOP);
     if (!leave->is_refused)
         uv_timer_start(&leave->interim_timer, on_interim_timeout,
                        worker->is_joined ? INTERIM_PATIENCE_MS : 0, 0);

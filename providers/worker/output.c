@@ -24,10 +24,11 @@ struct output_chunk {
     char data[];
 };
 
-void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals)
+void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals, uint64_t from)
 {
     *backlog = (struct output_backlog){ .totals = totals, .file = -1 };
     TAILQ_INIT(&backlog->chunks);
+    backlog->acked = backlog->sent = backlog->end = from;
 }
 
 static int64_t chunk_memory_bytes(const struct output_chunk *chunk)

@@ -277,15 +277,26 @@ void process_tree_refuse(struct process_tree *tree, int failure, const struct er
 
 #define TRAP_SETTING_MS (10 * SECOND_MS)
 
-/* One that is due from the start, which Slurm sends within half a minute, waits for its trap. */
-static void warning_set(struct process_tree *tree, const struct recipe *recipe)
+static void due_choose(struct process_tree *tree)
 {
-    if (!recipe->time_ms || recipe->time_ms == NEVER_MS)
-        return;
-    int64_t after_ms = recipe->time_ms - recipe->process.warning.before_ms;
-    tree->warning = recipe->process.warning;
-    tree->due_ms =
-        tree->started_ms + (after_ms > 0 ? after_ms : MIN(TRAP_SETTING_MS, recipe->time_ms / 2));
+    tree->due_ms = MIN(MIN(tree->warn_ms, tree->ask_ms), tree->stop_ms);
+}
+
+static void times_set(struct process_tree *tree, const struct recipe *recipe)
+{
+    const struct process_spec *process = &recipe->process;
+    int64_t walltime_ms = recipe->walltime_ms ?: NEVER_MS, block_ms = recipe->time_ms ?: NEVER_MS;
+    int64_t time_ms = MIN(walltime_ms, block_ms), after_ms = time_ms - process->warning.before_ms;
+    tree->warn_ms = tree->ask_ms = NEVER_MS;
+    /* A warning that is due at once, which Slurm sends within half a minute, waits for its trap. */
+    if (process->warning.signal && time_ms != NEVER_MS)
+        tree->warn_ms =
+            tree->started_ms + (after_ms > 0 ? after_ms : MIN(TRAP_SETTING_MS, time_ms / 2));
+    /* In a short block, half of the time is for work, or the task would never get further. */
+    if (process->checkpoint.signal && block_ms < walltime_ms)
+        tree->ask_ms =
+            tree->started_ms + MAX(block_ms - process->checkpoint.before_ms, block_ms / 2);
+    due_choose(tree);
 }
 
 void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
@@ -301,13 +312,14 @@ void process_tree_start(struct process_tree *tree, const struct recipe *recipe,
         .phase = TREE_RUNNING,
         .leader = leader,
         .started_ms = started_ms,
-        .grace_ms = recipe->process.grace_ms,
+
         .stop_ms = recipe->walltime_ms ? started_ms + recipe->walltime_ms : NEVER_MS,
+        .process = recipe->process,
+        .stop_reason = REASON_TIMEOUT,
         .failure = tree->failure,
         .end.kind = NOTICE_END,
     };
-    tree->due_ms = tree->stop_ms;
-    warning_set(tree, recipe);
+    times_set(tree, recipe);
 }
 
 static struct process_list members_read(void)
@@ -394,7 +406,7 @@ static void reason_note(struct process_tree *tree, enum reason reason)
 static size_t grace_begin(struct process_tree *tree)
 {
     tree->phase = TREE_STOPPING;
-    tree->due_ms = now_ms() + tree->grace_ms;
+    tree->due_ms = now_ms() + tree->process.grace_ms;
     struct process_list members = members_read();
     size_t count = members.count;
     /* If Slurm has sent both, a second SIGTERM would hit what the first one's trap started. */
@@ -410,6 +422,29 @@ void process_tree_stop(struct process_tree *tree, enum reason reason)
     reason_note(tree, reason);
     if (tree->phase < TREE_STOPPING)
         grace_begin(tree);
+}
+
+static void checkpoint_ask(struct process_tree *tree)
+{
+    if (!tree->was_asked)
+        process_tree_signal(tree, tree->process.checkpoint.signal, SIGNAL_TO_ALL);
+    tree->was_asked = true;
+    tree->ask_ms = NEVER_MS;
+}
+
+void process_tree_checkpoint(struct process_tree *tree, enum reason reason)
+{
+    if (!tree->process.checkpoint.signal || tree->phase != TREE_RUNNING) {
+        process_tree_stop(tree, reason);
+        return;
+    }
+    checkpoint_ask(tree);
+    int64_t stop_ms = now_ms() + tree->process.checkpoint.before_ms;
+    if (stop_ms < tree->stop_ms) {
+        tree->stop_ms = stop_ms;
+        tree->stop_reason = reason;
+    }
+    due_choose(tree);
 }
 
 void process_tree_kill(struct process_tree *tree, enum reason reason)
@@ -452,6 +487,23 @@ static void leader_explain(struct process_tree *tree, int status)
                   "batch job runs out of memory");
 }
 
+/* It may have saved its work only at SIGTERM. That does not excuse too much time or memory. */
+static void checkpoint_judge(struct process_tree *tree)
+{
+    struct outcome *outcome = &tree->end.outcome;
+    int signal = tree->process.checkpoint.signal;
+    if (!signal || outcome->reason == REASON_TIMEOUT || outcome->reason == REASON_MEMORY ||
+        tree->failure->code)
+        return;
+    if (outcome->exit == EXIT_CONTINUE || (!outcome->exit && tree->was_asked))
+        outcome->reason = REASON_CHECKPOINT;
+    else if (tree->was_asked && tree->phase == TREE_RUNNING &&
+             outcome->exit == EXIT_SIGNAL_BASE + signal)
+        error_set(&tree->end.detail, 0,
+                  "it died of the signal for its checkpoint, which it must catch, and so must any "
+                  "shell that runs it");
+}
+
 static void leader_end(struct process_tree *tree, int status)
 {
     struct outcome *outcome = &tree->end.outcome;
@@ -459,9 +511,11 @@ static void leader_end(struct process_tree *tree, int status)
     tree->leader = 0;
     outcome->elapsed_ms = ended_ms - tree->started_ms;
     outcome->exit = exit_code_of(status);
+    if (tree->phase == TREE_RUNNING)
+        leader_explain(tree, status);
+    checkpoint_judge(tree);
     if (tree->phase != TREE_RUNNING)
         return;
-    leader_explain(tree, status);
     tree->phase = TREE_LINGERING;
     tree->due_ms = ended_ms + LINGER_MS;
 }
@@ -511,11 +565,19 @@ static void unkillable_abandon(struct process_tree *tree)
     tree->phase = TREE_GONE;
 }
 
-static void warning_send(struct process_tree *tree)
+static void running_tick(struct process_tree *tree)
 {
-    process_tree_signal(tree, tree->warning.signal, tree->warning.scope);
-    tree->warning.signal = 0;
-    tree->due_ms = tree->stop_ms;
+    if (tree->due_ms == tree->stop_ms) {
+        process_tree_stop(tree, tree->stop_reason);
+        return;
+    }
+    if (tree->due_ms == tree->ask_ms) {
+        checkpoint_ask(tree);
+    } else {
+        process_tree_signal(tree, tree->process.warning.signal, tree->process.warning.scope);
+        tree->warn_ms = NEVER_MS;
+    }
+    due_choose(tree);
 }
 
 void process_tree_tick(struct process_tree *tree)
@@ -524,10 +586,7 @@ void process_tree_tick(struct process_tree *tree)
     case TREE_GONE:
         break;
     case TREE_RUNNING:
-        if (tree->warning.signal)
-            warning_send(tree);
-        else
-            process_tree_stop(tree, REASON_TIMEOUT);
+        running_tick(tree);
         break;
     case TREE_LINGERING:
         leftovers_stop(tree);

@@ -250,6 +250,8 @@ static void identity_export(struct recipe_draft *draft)
     draft_export(draft, "PILOTFS_JOB=%s", launch->job);
     draft_export(draft, "PILOTFS_INDEX=%" PRId64, task->start.index);
     draft_export(draft, "PILOTFS_ATTEMPT=%" PRIu32, task->id.number);
+    if (launch->spec->process.checkpoint.signal)
+        draft_export(draft, "PILOTFS_CONTINUATION=%" PRIu32, task->start.continuations);
     draft_export(draft, "PILOTFS_SITE=%s", task->worker->site.site);
     draft_export(draft, "PILOTFS_CPUS=%d", cpus);
     if (task->start.item && launch->suffix != SUFFIX_CMDS)
@@ -273,8 +275,8 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     struct worker_process *worker = task->worker;
     draft->recipe.walltime_ms = task->start.walltime_ms;
     draft->recipe.process = draft_spec(draft)->process;
-    if (draft->recipe.process.warning.signal)
-        draft->recipe.time_ms = limit_min(leave_task_time_ms(task), task->start.walltime_ms);
+    if (draft->recipe.process.warning.signal || draft->recipe.process.checkpoint.signal)
+        draft->recipe.time_ms = leave_task_time_ms(task);
     files_prepare(draft);
 
     environment_inherit(&draft->recipe.env, &worker->inherited, &worker->site, task->job->launch);
@@ -283,6 +285,7 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     identity_export(draft);
     commands_export(draft);
     int failure = share_prepare(draft, error);
+    draft->recipe.append |= task->start.continuations > 0;
     if (task->fresh_cwd)
         outputs_rescue(draft);
     failure = failure ?: command_prepare(draft, error);

@@ -228,7 +228,7 @@ static void on_message(void *context, const struct message *message)
         if (task && message->cuts_output)
             task_cut_output(task);
         if (task)
-            task_stop(task, ORDER_STOP, REASON_USER);
+            task_stop(task, message->lets_checkpoint ? ORDER_CHECKPOINT : ORDER_STOP, REASON_USER);
         else
             unknown_task_stop(worker, message->attempt);
         break;
@@ -266,6 +266,7 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_LOG:
     case MESSAGE_BYE:
     case MESSAGE_NODE_TAKEN:
+    case MESSAGE_LEAVING:
     case MESSAGE_WAITING:
     case MESSAGE_STAGE_CALL:
     case MESSAGE_STAGE_REPLY:

@@ -228,7 +228,7 @@ static void shared_outputs_close(struct shepherd *shepherd)
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         if (shared_output_close(&shepherd->outputs[stream], &end->detail) == 0)
             continue;
-        if (end->outcome.reason == REASON_NONE)
+        if (end->outcome.reason == REASON_NONE || end->outcome.reason == REASON_CHECKPOINT)
             end->outcome.reason = REASON_EXIT;
         end->outcome.exit = MAX(end->outcome.exit, 1);
     }
@@ -314,6 +314,11 @@ static void order_obey(struct shepherd *shepherd, struct shepherd_order order, c
         sigterm_await(shepherd);
         if (tree->phase != TREE_GONE)
             process_tree_stop(tree, (enum reason)order.value);
+        break;
+    case ORDER_CHECKPOINT:
+        sigterm_await(shepherd);
+        if (tree->phase != TREE_GONE)
+            process_tree_checkpoint(tree, (enum reason)order.value);
         break;
     case ORDER_KILL:
         process_tree_kill(tree, (enum reason)order.value);

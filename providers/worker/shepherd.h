@@ -51,17 +51,19 @@ struct recipe {
     struct bytes affinity; /* a cpu_set_t, unless it is empty */
     struct bytes limits;   /* each a struct task_limit */
     mode_t umask;
-    int64_t time_ms; /* with a warning: until SIGTERM, by walltime or its block; else 0 */
+    int64_t
+        time_ms; /* until its block's end brings SIGTERM; 0 if it never does, or is not needed */
 };
 
 #define SIGNAL_SCOPE_STEP 256
 
 /* From the worker. One that comes after its task has ended is ignored. */
 enum order_kind {
-    ORDER_RUN,    /* value bytes of a packed recipe follow */
-    ORDER_SIGNAL, /* value is the signal, plus its scope times SIGNAL_SCOPE_STEP */
-    ORDER_STOP,   /* SIGTERM, grace, SIGKILL; value is the enum reason to report */
-    ORDER_KILL,   /* likewise, with no grace */
+    ORDER_RUN,        /* value bytes of a packed recipe follow */
+    ORDER_SIGNAL,     /* value is the signal, plus its scope times SIGNAL_SCOPE_STEP */
+    ORDER_STOP,       /* SIGTERM, grace, SIGKILL; value is the enum reason to report */
+    ORDER_KILL,       /* likewise, with no grace */
+    ORDER_CHECKPOINT, /* as ORDER_STOP, once a task with `checkpoint` has had its signal and time */
 };
 
 struct shepherd_order {
@@ -126,12 +128,14 @@ enum tree_phase {
 struct process_tree {
     enum tree_phase phase;
     pid_t leader; /* 0 once reaped */
-    int64_t started_ms, grace_ms;
-    int64_t due_ms;                /* when to call process_tree_tick, or NEVER_MS */
-    int64_t stop_ms;               /* when its walltime is up, or NEVER_MS */
-    struct warning warning;        /* if it is yet to be sent, that is what is due */
-    int64_t killed_ms;             /* when TREE_KILLING began */
-    bool had_sigcont, had_sigterm; /* the shepherd itself, while this task ran */
+    int64_t started_ms;
+    int64_t due_ms; /* when to call process_tree_tick, or NEVER_MS */
+    struct process_spec process;
+    int64_t warn_ms, ask_ms, stop_ms; /* for its warning, its checkpoint and SIGTERM; or NEVER_MS */
+    enum reason stop_reason;          /* to give at stop_ms */
+    bool was_asked;                   /* for a checkpoint */
+    int64_t killed_ms;                /* when TREE_KILLING began */
+    bool had_sigcont, had_sigterm;    /* the shepherd itself, while this task ran */
     int64_t cpu_us;
     uint64_t sent_signals;         /* bit n - 1: signal n was passed on */
     struct spawn_failure *failure; /* shared with the child */
@@ -145,6 +149,7 @@ void process_tree_refuse(struct process_tree *tree, int failure, const struct er
 void process_tree_signal(struct process_tree *tree, int signal, enum signal_scope scope);
 void process_tree_stop(struct process_tree *tree, enum reason reason);
 void process_tree_kill(struct process_tree *tree, enum reason reason);
+void process_tree_checkpoint(struct process_tree *tree, enum reason reason);
 void process_tree_reap(struct process_tree *tree);
 void process_tree_tick(struct process_tree *tree);
 

@@ -146,10 +146,16 @@ static void on_staged(void *context, int result, const char *failure)
         task_end(task);
 }
 
+static bool task_has_checkpoint(const struct worker_task *task)
+{
+    return task->outcome.reason == REASON_CHECKPOINT;
+}
+
 static void staging_begin(struct worker_task *task, enum stage_direction direction)
 {
     char *cache = xasprintf("%s/inputs", task->worker->scratch);
-    struct stage_request request = { direction, task->start.ticket, task->fresh_cwd, cache };
+    struct stage_request request = { direction, task->start.ticket, task->fresh_cwd, cache,
+                                     task_has_checkpoint(task) };
     task->phase = direction == STAGE_IN ? TASK_STAGING_IN : TASK_STAGING_OUT;
     task->transfer =
         transfers_add(uplink_transfers(task->worker->uplink), &request, on_staged, task);
@@ -164,7 +170,8 @@ static bool task_is_staged(const struct worker_task *task, const struct strings 
 
 int task_spool_files(const struct worker_task *task, struct spool *spool, struct error *error)
 {
-    struct stage_request request = { STAGE_OUT, task->start.ticket, task->fresh_cwd, NULL };
+    struct stage_request request = { STAGE_OUT, task->start.ticket, task->fresh_cwd, NULL,
+                                     task_has_checkpoint(task) };
     return task->phase == TASK_STAGING_OUT ? spool_add_stage_out(spool, &request, error) : 0;
 }
 
@@ -207,7 +214,7 @@ static struct worker_task *task_new(struct worker_process *worker, struct attemp
                                   .job = job_hold(worker, start->launch),
                                   .start = start_copy(start) };
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
-        backlog_init(&task->backlogs[stream], &worker->outbox.totals);
+        backlog_init(&task->backlogs[stream], &worker->outbox.totals, start->output_from[stream]);
     HASH_ADD(hh, worker->tasks, id, sizeof id, task);
     TAILQ_INSERT_TAIL(&worker->active, task, active_link);
     return task;
@@ -273,7 +280,8 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
     if (start->size.cpus ? start->is_whole_node : spec->needs.is_whole_node)
         node_take_whole(task);
     output_allow(task, spec->max_output_bytes);
-    if (task_is_staged(task, &spec->stage_in))
+    if (task_is_staged(task, &spec->stage_in) ||
+        (start->continuations && task_is_staged(task, &task->paths.stage_out)))
         staging_begin(task, STAGE_IN);
     else
         task_run(task);
@@ -283,7 +291,8 @@ void task_begin(struct worker_process *worker, struct attempt_id id, const struc
 
 static void task_conclude(struct worker_task *task)
 {
-    bool succeeded = task->outcome.reason == REASON_NONE && !task->is_dropped;
+    bool succeeded =
+        (task->outcome.reason == REASON_NONE || task_has_checkpoint(task)) && !task->is_dropped;
     if (succeeded && task_is_staged(task, &task->paths.stage_out))
         staging_begin(task, STAGE_OUT);
     else
@@ -489,7 +498,8 @@ void task_stop(struct worker_task *task, enum order_kind how, enum reason reason
     switch (task->phase) {
     case TASK_STAGING_IN:
     case TASK_STAGING_OUT:
-        task_fail(task, reason, EXIT_SIGNAL_BASE + SIGTERM, NULL);
+        if (how != ORDER_CHECKPOINT || !task_has_checkpoint(task))
+            task_fail(task, reason, EXIT_SIGNAL_BASE + SIGTERM, NULL);
         break;
     case TASK_RUNNING:
         slot_order(task->slot, how, reason);

@@ -335,7 +335,7 @@ void gpu_meter_finish(struct worker_task *task);    /* fills in its outcome */
 
 /* ---- output.c ---- */
 
-void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals);
+void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals, uint64_t from);
 void capture_begin(struct worker_task *task, int stream, int pipe);
 void captures_finish(struct worker_task *task);
 

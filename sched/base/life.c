@@ -14,12 +14,19 @@ const char *state_name(enum state state)
 const char *reason_name(enum reason reason)
 {
     static const char *const names[REASON_COUNT] = {
-        [REASON_EXIT] = "exit",       [REASON_SIGNAL] = "signal",
-        [REASON_TIMEOUT] = "timeout", [REASON_MEMORY] = "memory",
-        [REASON_START] = "start",     [REASON_STAGE] = "stage",
-        [REASON_LOST] = "lost",       [REASON_DEPENDENCY] = "dependency",
-        [REASON_USER] = "user",       [REASON_ACCEPTED] = "accepted",
-        [REASON_OUTBOX] = "outbox",   [REASON_OUTPUT] = "output",
+        [REASON_EXIT] = "exit",
+        [REASON_SIGNAL] = "signal",
+        [REASON_TIMEOUT] = "timeout",
+        [REASON_MEMORY] = "memory",
+        [REASON_START] = "start",
+        [REASON_STAGE] = "stage",
+        [REASON_LOST] = "lost",
+        [REASON_DEPENDENCY] = "dependency",
+        [REASON_USER] = "user",
+        [REASON_ACCEPTED] = "accepted",
+        [REASON_OUTBOX] = "outbox",
+        [REASON_OUTPUT] = "output",
+        [REASON_CHECKPOINT] = "checkpoint",
     };
     return names[reason];
 }

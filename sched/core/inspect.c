@@ -119,6 +119,7 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
     *info = (struct task_info){
         .index = indexes_at(tasks_indexes(job), position),
         .slurm_id = slurm_id_of(job, position),
+        .first_attempt = progress_of(job, position).first_attempt,
         .state = task.state,
         .reason = task.state == STATE_RUNNING ? REASON_NONE : task.reason,
         .attempts = task.attempts,
@@ -155,6 +156,8 @@ static struct attempt_info attempt_info_of(const struct attempt *attempt)
 {
     return (struct attempt_info){
         .id = attempt->id,
+        .continuations = progress_of(attempt->job, attempt->id.task).continuations,
+        .used_ms = progress_of(attempt->job, attempt->id.task).used_ms,
         .started_ms = attempt->started_ms,
         .worker = attempt->shares[0].worker->base.id,
         .cpus = attempt_cpus(attempt),

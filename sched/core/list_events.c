@@ -15,6 +15,7 @@ static void task_relist(struct core *core, struct job *job, uint32_t position,
 {
     struct attempt *attempt = attempt_find(core, job->run, position);
     struct task task = task_get(job, position);
+    progress_forget(core, job, position, 1);
     if (attempt) {
         attempt_stop(core, attempt, stop_reason);
         edit_attempt(core, attempt)->stop_reason =

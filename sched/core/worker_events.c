@@ -264,7 +264,8 @@ static void worker_catch_up(struct core *core, struct worker *worker,
             continue;
         if (hello_has(hello, attempt->id)) {
             if (attempt->stop_reason)
-                effect_add_for_attempt(core, EFFECT_STOP, attempt);
+                effect_add_for_attempt(core, EFFECT_STOP, attempt)->lets_checkpoint =
+                    attempt->stop_reason == STOP_PREEMPT;
             if (job_has_submitted(attempt->job))
                 effect_add_for_attempt(core, EFFECT_WATCH, attempt);
         } else if (attempt_may_still_start(attempt, core->now_ms)) {

@@ -176,6 +176,7 @@ static void order_send(struct service *service, const struct effect *effect, enu
         order.scope = effect->scope;
     } else if (kind == MESSAGE_STOP) {
         order.cuts_output = service->trouble != NULL;
+        order.lets_checkpoint = effect->lets_checkpoint;
     }
     service->link_ops->send(service->link, effect->worker, &order);
 }
@@ -198,6 +199,8 @@ static void start_send(struct service *service, const struct pending_effect *pen
         .start.index = effect->start.index,
         .start.slurm_id = effect->start.slurm_id,
         .start.slurm_array_id = effect->start.slurm_array_id,
+        .start.continuations = effect->start.continuations,
+        .start.output_from = { pending->inputs.output_from[0], pending->inputs.output_from[1] },
         .start.item = pending->inputs.task.facts.item,
         .start.variables = pending->inputs.task.facts.variables,
         .start.size = effect->start.size,
@@ -280,6 +283,10 @@ static int commit_read_launches(void *context, struct journal *journal)
         launch_load(pending->launch, journal);
         launch_read_task(pending->launch, journal, pending->effect.attempt,
                          pending->effect.start.failures, &pending->inputs);
+        for (enum stream stream = STREAM_STDOUT;
+             pending->effect.start.continuations && stream <= STREAM_STDERR; stream++)
+            journal_output_size(journal, pending->effect.attempt, stream,
+                                &pending->inputs.output_from[stream == STREAM_STDERR]);
     }
     return 0;
 }
@@ -342,6 +349,8 @@ static void start_prepare(struct service *service, struct pending_effect *pendin
         return;
     service->next_commit->has_starts = true;
     pending->launch = launch_hold(service, id.run, id.task, pending->effect.start.begun_ms);
+    if (pending->effect.start.continuations)
+        return; /* its output goes on from that of the attempt before */
     writes_begin_attempt(store_writes(service->store), id);
     if (id.number > 1 && service->observer.task_restarted)
         service->observer.task_restarted(service->observer.context, id);

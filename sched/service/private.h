@@ -187,6 +187,7 @@ struct task_inputs {
     bool has_line;
     uint64_t created; /* these two are as in struct start, but on the core's clock */
     int64_t unseen_since_ms;
+    uint64_t output_from[2];
 };
 
 /* failures is as in EFFECT_START. */

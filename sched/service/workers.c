@@ -309,8 +309,12 @@ static bool worker_is_current(void *context, uint32_t worker, struct attempt_id 
 static void worker_output(struct service *service, uint32_t worker, const struct message *message)
 {
     const struct output *output = &message->output;
+    struct attempt_id id = message->attempt;
+    struct attempt_info attempt;
+    if (core_attempt(service->core, id.run, id.task, &attempt) && attempt.continuations)
+        id.number = LATEST_OUTPUT;
     if (worker_is_current(service, worker, message->attempt))
-        writes_put_output(store_writes(service->store), message->attempt,
+        writes_put_output(store_writes(service->store), id,
                           output->stream == STDERR_FILENO ? STREAM_STDERR : STREAM_STDOUT,
                           output->offset, output->data);
     acks_add(service, (struct ack){ MESSAGE_OUTPUT_ACK, worker, message->attempt, output->stream,
@@ -371,6 +375,10 @@ static void worker_message(void *context, uint32_t worker, const struct message 
                            message->is_waiting);
     } else if (message->kind == MESSAGE_LOG) {
         worker_log_add(service, worker, message->text);
+    } else if (message->kind == MESSAGE_LEAVING) {
+        struct error unused;
+        core_worker_verb(service_edit_core(service), service_now_ms(service), worker,
+                         &(struct verb){ .kind = VERB_DRAIN }, &unused);
     } else if (message->kind == MESSAGE_NODE_TAKEN) {
         worker_tell_node_taken(service, worker, message->text);
     } else if (message->kind == MESSAGE_BYE) {

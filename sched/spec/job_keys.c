@@ -2,6 +2,7 @@
 #include "sched/spec/keys.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,33 @@ static int parse_array(const char *value, void *target, struct error *error)
     struct job_spec *spec = target;
     spec->is_array = true;
     return indexes_parse(value, &spec->indexes, &spec->policy.max_running, error);
+}
+
+#define DEFAULT_CHECKPOINT_TIME "5m"
+
+/* "SIG[@TIME]", or "none". */
+static int parse_checkpoint(const char *value, void *target, struct error *error)
+{
+    struct job_spec *spec = target;
+    struct warning checkpoint = { 0 };
+    char *text = xstrdup(value), *time = text;
+    const char *name = text_trim(strsep(&time, "@"));
+    int rc = 0;
+    if (time || !names_include("none no", bytes_of(name))) {
+        checkpoint.signal = signal_number(name);
+        if (!checkpoint.signal || checkpoint.signal == SIGKILL || checkpoint.signal == SIGSTOP)
+            rc = error_set(error, EINVAL,
+                           "%s is not a signal that can be caught and a time, as in USR1@5m",
+                           quote(value).text);
+        else
+            rc = duration_parse(time ? text_trim(time) : DEFAULT_CHECKPOINT_TIME, false,
+                                &checkpoint.before_ms, error);
+        checkpoint.before_ms = MAX(checkpoint.before_ms, 1);
+    }
+    free(text);
+    spec->process.checkpoint = checkpoint;
+    spec->needs.checkpoint_ms = checkpoint.before_ms;
+    return rc;
 }
 
 static int check_shell(const char *text, struct error *error)
@@ -72,6 +100,10 @@ static const struct spec_key keys[] = {
     { KEY("retries", KEY_INTEGER, policy.retries), .max = MAX_RETRIES, .mistakes = "retry" },
     { KEY("max_failures", KEY_INTEGER, policy.max_failures), .min = 1, .max = MAX_TASKS,
       .may_be_none = true },
+    { KEY("checkpoint", KEY_CUSTOM, process.checkpoint), .parse = parse_checkpoint,
+      .mistakes = "signal" },
+    { KEY("max_continuations", KEY_INTEGER, policy.max_continuations), .fallback = "100",
+      .max = 100000 },
     { KEY("rerun", KEY_FLAG, policy.rerun), .fallback = "yes", .mistakes = "requeue" },
     { KEY("priority", KEY_INTEGER, policy.priority), .min = -1e9, .max = 1e9, .mistakes = "nice" },
     { KEY("preemptible", KEY_FLAG, policy.preemptible) },

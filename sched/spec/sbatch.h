@@ -46,6 +46,7 @@ struct sbatch_meaning {
 };
 
 /* sbatch_options.c */
+extern const struct sbatch_meaning sbatch_meanings[]; /* it ends with one that has no name */
 const struct sbatch_meaning *sbatch_meaning_of(const char *name);
 
 /* sbatch_needs.c: turns what was asked into the needs of the job. */

@@ -310,7 +310,7 @@ static int apply_later(struct sbatch_request *request, const char *value, struct
 #define IN_SCRIPT "start the container within the script"
 #define REMOVE "remove it"
 
-static const struct sbatch_meaning meanings[] = {
+const struct sbatch_meaning sbatch_meanings[] = {
     { "account", apply_route, FIELD(needs.route.account) },
     { "array", apply_array, FIXED },
     { "begin", apply_date, FIELD(start.begin), FIXED },
@@ -412,13 +412,14 @@ static const struct sbatch_meaning meanings[] = {
     { "usage", .instead = REMOVE },
     { "version", .instead = REMOVE },
     { "wrap", .instead = "put the command in the script" },
+    { 0 },
 };
 
 const struct sbatch_meaning *sbatch_meaning_of(const char *name)
 {
     static const struct sbatch_meaning other = { OF_BLOCK };
-    for (size_t i = 0; i < COUNT_OF(meanings); i++)
-        if (meanings[i].name[0] == name[0] && strcmp(meanings[i].name, name) == 0)
-            return &meanings[i];
+    for (const struct sbatch_meaning *each = sbatch_meanings; each->name; each++)
+        if (each->name[0] == name[0] && strcmp(each->name, name) == 0)
+            return each;
     return &other;
 }

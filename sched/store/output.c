@@ -161,6 +161,15 @@ static struct chunk_sequence latest_sequence(struct journal *journal, uint64_t r
     return (struct chunk_sequence){ { run, task, (uint32_t)MAX(number, 1) }, (int)stream };
 }
 
+static struct chunk_sequence output_sequence(struct journal *journal, struct attempt_id id,
+                                             enum stream stream)
+{
+    if (id.number > 1)
+        id.number =
+            MIN(id.number, latest_sequence(journal, id.run, id.task, stream).attempt.number);
+    return (struct chunk_sequence){ id, (int)stream };
+}
+
 static void total_add(struct journal *journal, struct chunk_sequence latest, int64_t bytes)
 {
     if (!bytes)
@@ -206,7 +215,9 @@ static void output_put(struct journal *journal, const struct store_write *write,
     if (!journal_has_run(journal, write->id.run))
         return;
     struct chunk_sequence sequence = { write->id, (int)write->output.stream };
-    bool is_latest = attempt_make_latest(journal, write->id);
+    if (write->id.number == LATEST_OUTPUT)
+        sequence = output_sequence(journal, write->id, write->output.stream);
+    bool is_latest = attempt_make_latest(journal, sequence.attempt);
     int64_t grew = chunks_append(journal, sequence, write->output.offset, data);
     if (is_latest)
         total_add(journal, sequence, grew);
@@ -242,14 +253,14 @@ int journal_output_size(struct journal *journal, struct attempt_id id, enum stre
                         uint64_t *size)
 {
     output_check_stored(journal, id.run);
-    *size = chunks_size(journal, (struct chunk_sequence){ id, (int)stream });
+    *size = chunks_size(journal, output_sequence(journal, id, stream));
     return db_status(&journal->db);
 }
 
 int journal_read_output(struct journal *journal, struct attempt_id id, enum stream stream,
                         uint64_t offset, size_t len, struct buf *out)
 {
-    chunks_read(journal, (struct chunk_sequence){ id, (int)stream }, offset, len, out);
+    chunks_read(journal, output_sequence(journal, id, stream), offset, len, out);
     return db_status(&journal->db);
 }
 

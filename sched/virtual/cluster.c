@@ -223,18 +223,39 @@ static void link_collect(struct link *link, link_done_fn *done, void *argument)
     done(argument);
 }
 
+/* When the worker will ask for a checkpoint, from now; NEVER_MS if it will not. */
+static int64_t checkpoint_after_ms(const struct cluster *cluster, uint32_t id, uint64_t run)
+{
+    const struct core *core = service_core(cluster->service);
+    struct job_info job;
+    struct worker_info worker;
+    if (!core_run(core, run, &job) || !job.needs || !job.needs->checkpoint_ms ||
+        !core_worker(core, id, &worker) || worker.ends_ms == NEVER_MS)
+        return NEVER_MS;
+    int64_t left_ms = worker.ends_ms - cluster->now_ms;
+    return MAX(left_ms - job.needs->checkpoint_ms, left_ms / 2);
+}
+
 static bool worker_start(struct link *link, uint32_t worker, const struct launch *launch,
                          const struct message *start)
 {
     struct cluster *cluster = (struct cluster *)link;
     int64_t needed_ms = cluster->hooks.task_ms(cluster, worker, start);
     int64_t allowed_ms = start->start.walltime_ms ?: NEVER_MS;
+    int64_t asked_ms = checkpoint_after_ms(cluster, worker, start->attempt.run);
+    struct attempt_info attempt;
+    if (start->start.continuations && needed_ms != NEVER_MS &&
+        core_attempt(service_core(cluster->service), start->attempt.run, start->attempt.task,
+                     &attempt))
+        needed_ms = MAX(needed_ms - attempt.used_ms, 1);
     struct cluster_event end = { .kind = ATTEMPT_ENDS,
                                  worker,
                                  start->attempt,
-                                 needed_ms > allowed_ms ? REASON_TIMEOUT : REASON_NONE };
+                                 asked_ms < MIN(needed_ms, allowed_ms) ? REASON_CHECKPOINT
+                                 : needed_ms > allowed_ms              ? REASON_TIMEOUT
+                                                                       : REASON_NONE };
     if (needed_ms != NEVER_MS)
-        schedule(cluster, end, MIN(needed_ms, allowed_ms));
+        schedule(cluster, end, MIN(MIN(needed_ms, allowed_ms), asked_ms));
     return true;
 }
 

@@ -62,8 +62,12 @@ static void check_task_end(struct sim *sim, const struct sim_job *job, uint32_t 
         return;
     struct attempt_id id = { job->run, task, info.attempts };
     buf_clear(output);
-    if (journal_read_output(sim->disk.journal, id, STREAM_STDOUT, 0, 99, output) ||
-        strcmp(buf_text(output), output_of(id).text) != 0 || !job->tasks[task].is_done)
+    struct word own = output_of(id);
+    bool is_read = !journal_read_output(sim->disk.journal, id, STREAM_STDOUT, 0, 9999, output);
+    /* That of the attempts which it continues comes first. */
+    size_t skipped =
+        strstr(job->text, "checkpoint") ? output->len - MIN(output->len, strlen(own.text)) : 0;
+    if (!is_read || strcmp(buf_text(output) + skipped, own.text) != 0 || !job->tasks[task].is_done)
         sim_fail(sim, "task %u of %s is done without its output or history", task, job->name);
 }
 

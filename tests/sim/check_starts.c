@@ -11,7 +11,8 @@ bool site_suits(const struct sim_site *site, const struct needs *needs)
     return (!needs->sites.count || strings_has(&needs->sites, site->name)) &&
            (!rack || !strcmp(rack, site->rack)) && needs->size.cpus <= site->node.cpus &&
            needs->size.gpus <= site->node.gpus && needs->nodes <= site->max_nodes &&
-           needs->walltime_ms <= site->max_time_ms && !site->demands_key &&
+           (needs->walltime_ms <= site->max_time_ms || needs->checkpoint_ms) &&
+           !site->demands_key &&
            (!site->block_cpus || needs->size.cpus * needs->nodes <= site->block_cpus);
 }
 
@@ -72,12 +73,20 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         return; /* it has been taken back already */
     bool is_repeat = attempt.started_ms != sim_now(sim);
     int64_t left_ms = worker->ends_ms - sim_now(sim) - (is_repeat ? 0 : RESERVE_MS);
-    if (effect->start.walltime_ms > MAX(left_ms, 0))
+    bool is_split = spec->needs.checkpoint_ms;
+    if (is_split && spec->needs.walltime_ms &&
+        effect->start.walltime_ms != MAX(spec->needs.walltime_ms - attempt.used_ms, 1) &&
+        !is_repeat)
+        sim_fail(sim, "task %u of %s does not get what is left of its walltime", id.task,
+                 job->name);
+    if (attempt.continuations > (uint32_t)spec->policy.max_continuations)
+        sim_fail(sim, "task %u of %s is continued too often", id.task, job->name);
+    if (!is_split && effect->start.walltime_ms > MAX(left_ms, 0))
         sim_fail(sim, "task %u of %s needs %s, and starts on %s with %s", id.task, job->name,
                  duration_word(effect->start.walltime_ms).text, worker->host,
                  duration_word(MAX(left_ms, 0)).text);
     int64_t wanted_ms = spec->needs.walltime_ms;
-    if (!is_repeat && effect->start.walltime_ms != wanted_ms &&
+    if (!is_repeat && !is_split && effect->start.walltime_ms != wanted_ms &&
         2 * wanted_ms < worker->site->max_time_ms)
         sim_fail(sim, "task %u of %s is trimmed, though its site could hold it", id.task,
                  job->name);

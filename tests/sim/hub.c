@@ -26,7 +26,8 @@ void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct ex
         kept->heard_in = disk_next_commit(sim);
     struct word text = output_of(id);
     struct message output = { MESSAGE_OUTPUT, id,
-                              .output = { STDOUT_FILENO, .data = bytes_of(text.text) } };
+                              .output = { STDOUT_FILENO, execution->output_from,
+                                          .data = bytes_of(text.text) } };
     sim->cluster.link_events->message(sim->service, worker->id, &output);
     cluster_say_result(&sim->cluster, worker->id, id, execution->outcome);
     if (is_stale && !core_attempt(sim->core, id.run, id.task, &attempt))
@@ -173,6 +174,7 @@ static bool hub_start(struct link *link, uint32_t id, const struct launch *launc
     if (!worker || !mount_is_heard(sim))
         return false;
     order.execution.gpus = start->start.gpus;
+    order.execution.output_from = start->start.output_from[0];
     snprintf(order.execution.hosts, sizeof order.execution.hosts, "%s", start->start.hosts ?: "");
     worker_send(sim, worker, order);
     return true;

@@ -22,6 +22,7 @@ static char *job_invent(struct sim *sim)
         buf_puts(&text, PICK(sim, "\n", "\n", "\n", "%2\n", "\nmax_failures = 2\n"));
     }
     buf_puts(&text, PICK(sim, "", "", "retries = 1\n", "rerun = no\n", "preemptible = yes\n"));
+    buf_puts(&text, PICK(sim, "", "", "", "checkpoint = USR1@10s\nmax_continuations = 3\n"));
     buf_puts(&text, PICK(sim, "", "", "", "priority = 5\n", "priority = -1\n", "hold = yes\n"));
     if (sim_chance(sim, 15))
         buf_printf(&text, "site = s%d\n", (int)sim_below(sim, sim->site_count));

@@ -28,8 +28,11 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
         .is_whole_node = spec.needs.is_whole_node,
         .outcome.elapsed_ms = elapsed_ms >> sim_below(sim, 4),
     };
+    bool may_save = spec.needs.checkpoint_ms;
     job_spec_free(&spec);
-    if (sim_chance(sim, 8))
+    if (may_save && sim_chance(sim, 50))
+        execution.outcome.reason = REASON_CHECKPOINT;
+    else if (sim_chance(sim, 8))
         execution.outcome = (struct outcome){ REASON_EXIT, 1, .elapsed_ms = 100 };
     else if (limit_ms && sim_chance(sim, 2))
         execution.outcome = (struct outcome){ REASON_TIMEOUT, 143, .elapsed_ms = limit_ms };

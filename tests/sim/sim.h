@@ -101,6 +101,7 @@ struct execution {
     int gpu_parts;
     bool is_whole_node;
     char hosts[64];
+    uint64_t output_from;
     int64_t ends_ms;
     struct outcome outcome;
     bool has_ended;

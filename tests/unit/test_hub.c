@@ -369,7 +369,7 @@ static void transfers_wait_for_the_next_mount(void **state)
     tree_put("task/.made", "");
     ticket_get(rig, "command = x\nstage_in = in\n");
     link_ops.close(rig->link);
-    struct stage_request request = { STAGE_IN, buf_bytes(&rig->ticket), "task", "cache" };
+    struct stage_request request = { STAGE_IN, buf_bytes(&rig->ticket), "task", "cache", false };
     for (int i = 0; i < 9; i++)
         transfer_cancel(transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig));
     transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig);
@@ -387,7 +387,7 @@ static void a_stale_attempt_stages_nothing(void **state)
     tree_put("task/out", "late");
     ticket_get(rig, "command = x\nstage_out = out\n");
     rig->is_stale = true;
-    struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL };
+    struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL, false };
     transfers_add(uplink_transfers(rig->uplink), &request, on_staged, rig);
     await_word(rig, "given up");
     assert_folder_holds(".", "link task ");
@@ -462,7 +462,7 @@ static void a_spool_is_kept_if_the_mount_is_stopping_but_not_if_it_is_stale(void
 static void spool_results(struct rig *rig)
 {
     struct error error;
-    struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL };
+    struct stage_request request = { STAGE_OUT, buf_bytes(&rig->ticket), "task", NULL, false };
     struct spool *spool = spool_begin(1);
     assert_int_equal(spool_add_stage_out(spool, &request, &error), 0);
     spool_finish(spool);

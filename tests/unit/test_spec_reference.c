@@ -54,7 +54,7 @@ static void every_site_key_is_documented(void **state)
 
 static void every_honoured_option_is_documented(void **state)
 {
-    for (const struct sbatch_option *option = sbatch_options; option->name; option++)
+    for (const struct sbatch_meaning *option = sbatch_meanings; option->name; option++)
         if (option->apply)
             free(page_cell("docs/jobs.md", "--", bytes_of(option->name), ""));
 }

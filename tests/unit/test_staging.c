@@ -88,7 +88,7 @@ static const char *stage(struct rig *rig, enum stage_direction direction, const 
 {
     struct buf ticket = { 0 };
     rig_issue(rig, direction, patterns, &ticket);
-    struct stage_request request = { direction, buf_bytes(&ticket), "task", "cache" };
+    struct stage_request request = { direction, buf_bytes(&ticket), "task", "cache", false };
     int result = stage_run(&request, rig->cache, rig_call, rig, &rig->error);
     buf_free(&ticket);
     return result < 0 ? rig->error.text : "";

@@ -224,6 +224,9 @@ static void failure_clause(struct buf *out, struct task task)
     case REASON_OUTPUT:
         buf_puts(out, "it exited with 0, but did not leave what it should");
         break;
+    case REASON_CHECKPOINT:
+        buf_puts(out, "it was still not finished after its max_continuations");
+        break;
     case REASON_LOST:
         loss_clause(out, task);
         break;
@@ -241,7 +244,10 @@ static void explain_remedy(const struct job *job, uint32_t position, struct buf 
 {
     const struct shape *shape = entry_of_task(job, position)->shape;
     enum reason reason = task_get(job, position).reason;
-    if (reason == REASON_TIMEOUT && shape->is_trimmed)
+    if (reason == REASON_CHECKPOINT)
+        say(out, "its max_continuations is %d; `set max_continuations N` in its ctl changes that",
+            shape->policy.max_continuations);
+    else if (reason == REASON_TIMEOUT && shape->is_trimmed && !shape->needs.checkpoint_ms)
         say(out, "its walltime of %s was trimmed to fit the longest block that a site allows",
             duration_word(shape->needs.walltime_ms).text);
     else if (reason == REASON_TIMEOUT)
@@ -447,7 +453,7 @@ static void explain_attempt(const struct attempt *attempt, int64_t now_ms, const
         worker->base.id, worker->block->base.id, worker->block->site->name);
     if (attempt->is_waiting)
         say(out, "it has submitted jobs and is idle, so they may use its cpus");
-    if (attempt->walltime_ms < asked_ms)
+    if (attempt->walltime_ms < asked_ms && !attempt->shape->needs.checkpoint_ms)
         say(out, "its walltime of %s was trimmed to %s to fit its block",
             duration_word(asked_ms).text, duration_word(attempt->walltime_ms).text);
     if (attempt->stop_reason)
@@ -490,6 +496,10 @@ static void explain_task(const struct core *core, int64_t now_ms, const struct j
     }
     if (entry->shape)
         explain_setbacks(task, entry->shape, out);
+    struct task_progress progress = progress_of(job, position);
+    if (progress.continuations)
+        say(out, "it goes on from checkpoint %" PRIu32 ", after %s of work", progress.continuations,
+            duration_word(progress.used_ms).text);
 }
 
 static void explain_counts(const struct job *job, struct buf *out)

@@ -10,6 +10,11 @@ static void explain_trimming(const struct site_fit *fit, const struct shape *sha
     int64_t need_ms = shape_limit_ms(shape, &target->offer);
     if (need_ms >= shape->needs.walltime_ms)
         return;
+    if (shape->needs.checkpoint_ms) {
+        say(out, "on site %s a block lasts %s at most, so it goes on by checkpoints",
+            fit->site->name, duration_word(target->longest_ms).text);
+        return;
+    }
     size_t start = out->len;
     buf_printf(out,
                "on site %s its walltime of %s is trimmed to %s: a block lasts %s at most, "

@@ -27,6 +27,12 @@ static void attempt_start(struct core *core, struct queue_entry *entry,
     fields.walltime_ms = MAX(MIN(shape->needs.walltime_ms, offer_time_ms(&offer, shape)),
                              shape_limit_ms(shape, &offer));
     fields.expected_end_ms = core->now_ms + (fields.walltime_ms ?: shape_need_ms(shape, &offer));
+    /* Its worker asks it to save its work in time, so it has all that is left of its walltime. */
+    if (shape->needs.checkpoint_ms && shape->needs.walltime_ms) {
+        fields.walltime_ms = MAX(shape->needs.walltime_ms - progress_of(job, position).used_ms, 1);
+        fields.expected_end_ms =
+            core->now_ms + MIN(fields.walltime_ms, offer_time_ms(&offer, shape));
+    }
     struct attempt *attempt = attempt_add(core, job, &fields, shape_keep(shape), workers);
     shape->last_start_ms = core->now_ms;
     job_note_start(core, job);

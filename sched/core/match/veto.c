@@ -160,7 +160,9 @@ int64_t shape_limit_ms(const struct shape *shape, const struct offer *offer)
 {
     const struct time_limits *span = &offer->span;
     int64_t walltime_ms = shape->needs.walltime_ms;
-    if (walltime_ms && shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
+    bool may_be_cut =
+        shape->needs.checkpoint_ms || (shape->is_trimmed && walltime_ms <= span->limit_ms);
+    if (walltime_ms && may_be_cut && span->holds_ms > 0)
         return MIN(walltime_ms, span->holds_ms - shape_margin_ms(shape, offer));
     return walltime_ms;
 }
@@ -177,6 +179,7 @@ int64_t shape_need_ms(const struct shape *shape, const struct offer *offer)
     int64_t margin_ms = shape_margin_ms(shape, offer);
     int64_t guess_ms =
         MAX(shape->estimate_ms, shape->guess_ms) ?: offer->queue->default_walltime_ms;
+    guess_ms = MAX(guess_ms, 2 * shape->needs.checkpoint_ms);
     if (shape_allows_no_guess(shape))
         guess_ms = MAX(guess_ms, offer->fresh_ms - margin_ms);
     return MAX(MIN(guess_ms, offer->span.open_holds_ms - margin_ms), 1);
@@ -215,6 +218,9 @@ struct veto veto_offer(const struct offer *offer, const struct shape *shape)
     if (veto.cause)
         return (struct veto){ VETO_TOO_SMALL, veto.name, veto.need, veto.have };
     int64_t need_ms = shape_need_ms(shape, offer), time_ms = offer_time_ms(offer, shape);
+    /* What a worker has left is not wasted on a task that can go on elsewhere. */
+    if (shape->needs.checkpoint_ms && offer->host)
+        need_ms = MIN(need_ms, MAX(need_ms / 4, 2 * shape->needs.checkpoint_ms));
     if (need_ms > time_ms)
         return (struct veto){ VETO_TIME, "time", need_ms, MAX(time_ms, 0) };
     return none;

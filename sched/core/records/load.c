@@ -167,6 +167,7 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
         free(record.extras->rerun_job);
         free(record.extras->rerun_through);
         free(record.extras->id_spans.items);
+        free(record.extras->progress.items);
         buf_free(&record.extras->term_verdicts);
         buf_free(&record.extras->late_jobs);
     }

@@ -152,6 +152,7 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->start.gpus = attempt->gpus;
     effect->start.slurm_id = slurm_id_of(job, attempt->id.task);
     effect->start.slurm_array_id = job->slurm_id;
+    effect->start.continuations = progress_of(job, attempt->id.task).continuations;
     effect->start.hosts = attempt_hosts(core, attempt);
     effect->start.failures = task_get(job, attempt->id.task).failures;
     if (class_of_task(job, attempt->id.task)) {
@@ -185,8 +186,11 @@ bool job_has_submitted(const struct job *job)
 void attempt_stop(struct core *core, struct attempt *attempt, enum stop_reason stop_reason)
 {
     assert(stop_reason != STOP_NONE);
-    if (attempt->stop_reason == STOP_NONE)
-        effect_add_for_attempt(core, EFFECT_STOP, attempt);
+    bool may_be_saving =
+        attempt->stop_reason == STOP_PREEMPT && attempt->shape->needs.checkpoint_ms;
+    if (attempt->stop_reason == STOP_NONE || (may_be_saving && stop_reason != STOP_PREEMPT))
+        effect_add_for_attempt(core, EFFECT_STOP, attempt)->lets_checkpoint =
+            stop_reason == STOP_PREEMPT;
     bool is_asked = stop_reason == STOP_CANCEL || stop_reason >= STOP_RESTART;
     if (attempt->stop_reason == STOP_NONE || (is_asked && attempt->stop_reason != STOP_DROP))
         edit_attempt(core, attempt)->stop_reason = stop_reason;
@@ -213,7 +217,7 @@ static void pace_note_done(struct core *core, const struct attempt *attempt)
 
 bool is_own_ending(enum reason reason)
 {
-    return reason != REASON_USER && reason != REASON_LOST;
+    return reason != REASON_USER && reason != REASON_LOST && reason != REASON_CHECKPOINT;
 }
 
 static struct task task_after_loss(const struct attempt *attempt, struct task task, int exit)
@@ -253,6 +257,8 @@ struct task task_after_attempt(const struct attempt *attempt, const struct outco
         return task_ended(task, STATE_STALE, REASON_DEPENDENCY, 0);
     if (outcome->reason == REASON_NONE)
         return task_ended(task, STATE_DONE, REASON_NONE, 0);
+    if (outcome->reason == REASON_CHECKPOINT && attempt->stop_reason != STOP_CANCEL)
+        return task_after_checkpoint(attempt);
     if (is_own_ending(outcome->reason) && attempt->stop_reason != STOP_PEER_LOST &&
         !outcome->is_shortage)
         return attempt->stop_reason == STOP_CANCEL
@@ -297,6 +303,11 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
     if (report.state == STATE_DONE)
         return report;
     report.outcome.exit = MAX(outcome->exit, 1);
+    if (outcome->reason == REASON_CHECKPOINT && attempt->stop_reason != STOP_CANCEL) {
+        report.state = task_after_attempt(attempt, outcome).state == STATE_FAILED ? STATE_FAILED
+                                                                                  : STATE_CANCELLED;
+        return report;
+    }
     if (is_own_ending(outcome->reason) && attempt->stop_reason != STOP_PEER_LOST)
         return report;
     report.preempted = attempt->stop_reason == STOP_PREEMPT;
@@ -394,17 +405,24 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     struct attempt_report report = attempt_describe(core, attempt, outcome);
     struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
     effect->report = report;
-    const char *reason = report.preempted ? NULL : reason_name(report.outcome.reason);
+    bool is_continued = report.outcome.reason == REASON_CHECKPOINT && report.state != STATE_FAILED;
+    const char *reason =
+        report.preempted || is_continued ? NULL : reason_name(report.outcome.reason);
     log_job(core, attempt->job, report.id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
-            report.preempted ? "preempted" : state_name(report.state), report.id.number,
-            report.outcome.exit, reason ? " reason=" : "", reason ? reason : "");
+            report.preempted ? "preempted"
+            : is_continued   ? "continued"
+                             : state_name(report.state),
+            report.id.number, report.outcome.exit, reason ? " reason=" : "", reason ? reason : "");
     report_tally(core, worker, &report, fault);
     if (task.state == STATE_DONE)
         pace_note_done(core, attempt);
     else if (task.state == STATE_FAILED)
         summary_note_failure(core, attempt->id, task);
-    bool was_cut_short = report.outcome.reason == REASON_LOST &&
-                         block_is_over(worker->block, report.ended_ms + attempt->shape->grace_ms);
+    int64_t early_ms = attempt->shape->grace_ms +
+                       (is_continued ? attempt->shape->needs.checkpoint_ms + MINUTE_MS : 0);
+    bool was_cut_short = (report.outcome.reason == REASON_LOST || is_continued) &&
+                         block_is_over(worker->block, report.ended_ms + early_ms);
+    progress_note(core, attempt, &report);
     job_tally_attempt(core, attempt, &report);
     if (was_cut_short || report.state == STATE_DONE)
         lengths_note(core, attempt, report.ended_ms - report.started_ms, was_cut_short);

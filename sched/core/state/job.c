@@ -158,6 +158,7 @@ void job_free(struct core *core, struct job *job)
             free(job->extras->rerun_job);
             free(job->extras->rerun_through);
             free(job->extras->id_spans.items);
+            free(job->extras->progress.items);
             buf_free(&job->extras->stored.term_verdicts);
             buf_free(&job->extras->stored.late_jobs);
         }

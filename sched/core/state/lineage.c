@@ -105,6 +105,7 @@ static void edge_outdate(struct core *core, struct lineage_walk *walk, const str
         list_unsettle(core, job);
     }
     if (has_begun) {
+        progress_forget(core, job, task, 1);
         if ((is_own || walk->writer == EVERY_WRITER) && !job->was_cancelled)
             job_restart(core, job, task);
         else

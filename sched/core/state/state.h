@@ -202,6 +202,12 @@ struct list {
     bool is_checking, has_been_reader, was_copied;
 };
 
+/* Of a task that has made a checkpoint since it last began anew. */
+struct task_progress {
+    uint32_t task, first_attempt, continuations;
+    int64_t used_ms; /* of its walltime */
+};
+
 /* One thing that a script's --dependency names. Its verdict is in its job's term_verdicts. */
 struct gate_term {
     LIST_ENTRY(gate_term) link;
@@ -265,6 +271,7 @@ struct extras {
         char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
         bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
         struct buf term_verdicts;           /* a byte for each; those that it lacks are pending */
+        VEC(struct task_progress) progress; /* by task */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
         int64_t unmeasured_cpu_ms, reserved_gpu_ms, most_memory_bytes; /* see reserved.c */
@@ -887,6 +894,13 @@ uint32_t slurm_ids_take(struct core *core, uint32_t count);
 void slurm_ids_attach(struct core *core, struct job *job);
 void slurm_ids_grow(struct core *core, struct job *job, uint32_t added);
 void slurm_ids_restore(struct core *core);
+
+/* progress.c */
+struct task_progress progress_of(const struct job *job, uint32_t task);
+void progress_forget(struct core *core, struct job *job, uint32_t first, uint32_t count);
+void progress_note(struct core *core, const struct attempt *attempt,
+                   const struct attempt_report *report);
+struct task task_after_checkpoint(const struct attempt *attempt);
 
 /* gate.c */
 struct gate *job_gate(const struct job *job);

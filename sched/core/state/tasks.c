@@ -99,6 +99,9 @@ static void tasks_account(struct core *core, struct job *job, uint32_t task, int
         job->epoch++;
         lineage_note_rerun(core, job, task, (uint32_t)count);
     }
+    if (state_is_ended(from.state) ? !state_is_ended(to.state)
+                                   : state_is_ended(to.state) && job->array)
+        progress_forget(core, job, task, (uint32_t)count);
     struct array *array = job->array;
     if (!array)
         return;
