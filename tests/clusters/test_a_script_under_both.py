@@ -9,6 +9,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from harness import until
 from servers import FIRST_PORT, HERE, Server
 
@@ -39,6 +41,7 @@ BLURS = [
     (r"\b(child |logj-|log-|result-|slurm-|bcast\.)\d+", r"\1ID"),
     (r"\bn(\d|\[[\d,-]+\])(,n\d)*", "HOSTS"),
     (r"\b(after|at) \d+s", r"\1 SECONDS"),
+    (r"requeue rc=0\n", ""),  # the job may be ended before it says so
     (r" from /\S+", " from FOLDER"),
     (r"\A\d+\nok\n", "ok\n"),
     (r"(?m)(?<=job_gpus=)[01]$", "ONE"),
@@ -91,23 +94,29 @@ def outcome(folder):
     return sorted((blurred(path.name), content(path)) for path in folder.iterdir())
 
 
-def test_scripts_mean_what_they_mean_under_sbatch(new_mount):
-    with contextlib.closing(ScriptsSlurm()) as slurm:
-        mount = new_mount()
-        mount.extra_env = {**slurm.env, "MARK": "1"}
-        mount.start("--no-local").add_site("hpc", "slurm", poll_interval="1s", idle_timeout="2s",
-                                           resources={"nvme": 100})
-        scripts = list(SCRIPTS)
-        for number, options in enumerate(itertools.product(SIZES, EXTRAS)):
-            scripts.append(mount.home / f"variables-{number}.sbatch")
-            scripts[-1].write_text(SHOW.format(*options))
-        submit_all(mount, scripts, "slurm", "true")
-        submit_all(mount, scripts, "ours", 'eval "$(pilotfs slurm-env "$Q")"')
-        folders = list(mount.work.glob("*/*"))
-        until(lambda: all((folder / "exit").exists() for folder in folders),
-              lambda: f"{[folder for folder in folders if not (folder / 'exit').exists()]} of "
-              + mount.describe(), timeout=240)
-        slurms, ours = ({folder.name: outcome(folder) for folder in (mount.work / side).iterdir()}
-                        for side in ("slurm", "ours"))
-        assert len(slurms["job-id-in-steps"]) == 8 and ("exit", ["0"]) in slurms["signal"]
-        assert ours == slurms
+@pytest.fixture
+def slurm():
+    """It must outlast the mount, which cancels its blocks."""
+    with contextlib.closing(ScriptsSlurm()) as server:
+        yield server
+
+
+def test_scripts_mean_what_they_mean_under_sbatch(slurm, new_mount):
+    mount = new_mount()
+    mount.extra_env = {**slurm.env, "MARK": "1"}
+    mount.start("--no-local").add_site("hpc", "slurm", poll_interval="1s", idle_timeout="2s",
+                                       resources={"nvme": 100})
+    scripts = list(SCRIPTS)
+    for number, options in enumerate(itertools.product(SIZES, EXTRAS)):
+        scripts.append(mount.home / f"variables-{number}.sbatch")
+        scripts[-1].write_text(SHOW.format(*options))
+    submit_all(mount, scripts, "slurm", "true")
+    submit_all(mount, scripts, "ours", 'eval "$(pilotfs slurm-env "$Q")"')
+    folders = list(mount.work.glob("*/*"))
+    until(lambda: all((folder / "exit").exists() for folder in folders),
+          lambda: f"{[folder for folder in folders if not (folder / 'exit').exists()]} of "
+          + mount.describe(), timeout=240)
+    slurms, ours = ({folder.name: outcome(folder) for folder in (mount.work / side).iterdir()}
+                    for side in ("slurm", "ours"))
+    assert len(slurms["job-id-in-steps"]) == 8 and ("exit", ["0"]) in slurms["signal"]
+    assert ours == slurms
