@@ -11,7 +11,7 @@
 
 #define ABOUT_PATHS                                                                      \
     "A PATH starts with a mount's path or a state directory, such as q/jobs/a/why. No\n" \
-    "mount is needed, and the scheduler may be on another host.\n"
+    "mount is needed, and the scheduler may be on another host. Globs work too.\n"
 
 static const char ls_usage[] =
     "Usage: pilotfs ls PATH...\n"
@@ -44,40 +44,51 @@ struct file_command {
     bool reads_at_rest, has_flag, has_several, has_listed;
     struct remote *remote;
     const char *operand;
+    bool is_match; /* the operand is one that a glob has given */
     struct buf input;
+    int exit_status;
 };
 
-static int operand_act(struct file_command *command, struct error *error)
+static int operand_act(struct file_command *command)
 {
+    struct error error;
     struct remote *remote;
     char *within;
-    int status = remote_open_at(command->operand, &remote, &within, error);
-    if (status < 0)
+    int status = remote_open_at(command->operand, &remote, &within, &error);
+    if (status < 0) {
+        command->exit_status = command_fail("%s", error.text);
         return status;
+    }
     bool is_same = command->remote && text_equal(remote_root(command->remote), remote_root(remote));
     remote_close(is_same ? remote : command->remote);
     command->remote = is_same ? command->remote : remote;
     if (command->reads_at_rest)
         remote_read_at_rest(command->remote);
-    status = command->act(command, within, error);
+    struct strings paths = { 0 };
+    remote_expand(command->remote, within, &paths);
+    command->has_several |= paths.count > 1;
+    const char *operand = command->operand;
+    for (size_t i = 0; i < paths.count && status != -ENOTCONN; i++) {
+        char *match = xasprintf("%s/%s", remote_root(command->remote), paths.items[i]);
+        command->is_match = !text_equal(paths.items[i], within);
+        command->operand = command->is_match ? match : operand;
+        status = command->act(command, paths.items[i], &error);
+        if (status < 0)
+            command->exit_status = command_fail("%s", error.text);
+        free(match);
+    }
+    strings_free(&paths);
     free(within);
     return status;
 }
 
 static int operands_act(struct file_command *command, char **operands)
 {
-    int exit_status = EXIT_SUCCESS;
     command->has_several = operands[1];
-    for (; (command->operand = *operands); operands++) {
-        struct error error;
-        int status = operand_act(command, &error);
-        if (status < 0)
-            exit_status = command_fail("%s", error.text);
-        if (status == -ENOTCONN)
-            break;
-    }
+    while ((command->operand = *operands++) && operand_act(command) != -ENOTCONN)
+        continue;
     remote_close(command->remote);
-    return exit_status;
+    return command->exit_status;
 }
 
 /* For a command with one flag, -f. Returns an exit status, or -1 to go on. */
@@ -95,17 +106,6 @@ static int flag_parse(struct file_command *command, const char *name, const char
 
 /* ---- ls ---- */
 
-static void name_keep(void *names, const char *name, enum entry_type type)
-{
-    if (name[0] != '.')
-        strings_add(names, name);
-}
-
-static int names_compare(const void *a, const void *b)
-{
-    return strverscmp(*(char *const *)a, *(char *const *)b);
-}
-
 static int path_list(struct file_command *command, const char *within, struct error *error)
 {
     struct strings names = { 0 };
@@ -114,15 +114,12 @@ static int path_list(struct file_command *command, const char *within, struct er
     if (status == 0 && type != ENTRY_FOLDER)
         strings_add(&names, command->operand);
     else if (status == 0)
-        status = remote_list(command->remote, within, name_keep, &names, error);
+        status = remote_names(command->remote, within, "*", &names, error);
     if (status == 0 && type == ENTRY_FOLDER && command->has_several)
         printf("%s%s:\n", command->has_listed ? "\n" : "", command->operand);
     command->has_listed |= status == 0;
-    if (status == 0 && names.count) {
-        qsort(names.items, names.count, sizeof *names.items, names_compare);
-        VEC_FOREACH(name, &names)
-            puts(*name);
-    }
+    for (size_t i = 0; status == 0 && i < names.count; i++)
+        puts(names.items[i]);
     strings_free(&names);
     return status;
 }
@@ -183,7 +180,8 @@ static int path_remove(struct file_command *command, const char *within, struct 
     if (status == 0 && remote_type(command->remote, within, &type, error) == 0)
         return error_set(error, EPERM, "%s goes only with the whole of its job or site",
                          command->operand);
-    return status == -ENOENT && command->has_flag ? 0 : status;
+    /* A glob matches both the folder and the file of a job, and they go together. */
+    return status == -ENOENT && (command->has_flag || command->is_match) ? 0 : status;
 }
 
 int rm_main(int argc, char **argv)

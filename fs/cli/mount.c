@@ -399,6 +399,9 @@ static int serve(struct mounting *mounting)
     if (status == -EBUSY && mounting->if_absent &&
         scheduler_is_running(mounting->state_directory, true))
         return EXIT_SUCCESS;
+    if (status == -EBUSY && mounting->has_fuse &&
+        scheduler_is_running(mounting->state_directory, true))
+        return command_fail("%s; `pilotfs mount --attach` mounts that one here", error.text);
     return status < 0 ? command_fail("%s", error.text) : EXIT_SUCCESS;
 }
 

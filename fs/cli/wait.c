@@ -14,6 +14,7 @@
 #define EXIT_TIMED_OUT 124 /* as timeout(1) has it */
 #define BAR_PAUSE_MS 500
 #define BAR_WIDTH 20
+#define NOT_A_JOB "%s is not a job of a mount"
 #define CLEAR_LINE "\r\033[K"
 
 static const char usage[] =
@@ -170,17 +171,10 @@ static int folder_check(struct awaited_folder *folder, struct error *error)
 }
 
 /* A mistyped name is told at once. jobs/x* gives each job twice in a row: folder, then file. */
-static int add_folder(struct waiting *waiting, const char *operand, int64_t patience_ms)
+static int add_folder(struct waiting *waiting, struct awaited_folder folder, const char *operand)
 {
-    struct awaited_folder folder = { .shown = xstrdup(operand) };
     struct error error;
-    int status = remote_open_at(operand, &folder.remote, &folder.within, &error);
-    if (status == 0) {
-        folder.remote = remote_share(waiting, folder.remote);
-        remote_set_patience(folder.remote, patience_ms);
-        status = folder_check(&folder, &error);
-        remote_set_patience(folder.remote, RESTART_PATIENCE_MS);
-    }
+    int status = folder_check(&folder, &error);
     size_t count = waiting->folders.count;
     if (status == 0 &&
         !(count && text_equal(waiting->folders.items[count - 1].shown, folder.shown))) {
@@ -190,9 +184,38 @@ static int add_folder(struct waiting *waiting, const char *operand, int64_t pati
     free(folder.within);
     free(folder.shown);
     if (status == -ENOENT || status == -ENOTDIR)
-        command_fail("%s is not a job of a mount", operand);
+        command_fail(NOT_A_JOB, operand);
     else if (status < 0)
         command_fail("%s", error.text);
+    return status;
+}
+
+static int add_operand(struct waiting *waiting, const char *operand, int64_t patience_ms)
+{
+    struct remote *remote;
+    char *within;
+    struct error error;
+    int status = remote_open_at(operand, &remote, &within, &error);
+    if (status < 0) {
+        command_fail(NOT_A_JOB, operand);
+        return status;
+    }
+    remote = remote_share(waiting, remote);
+    remote_set_patience(remote, patience_ms);
+    struct strings paths = { 0 };
+    remote_expand(remote, within, &paths);
+    VEC_FOREACH(path, &paths) {
+        char *shown = text_equal(*path, within) ? xstrdup(operand)
+                                                : xasprintf("%s/%s", remote_root(remote), *path);
+        if (status < 0)
+            free(shown);
+        else
+            status = add_folder(waiting, (struct awaited_folder){ remote, xstrdup(*path), shown },
+                                operand);
+    }
+    remote_set_patience(remote, RESTART_PATIENCE_MS);
+    strings_free(&paths);
+    free(within);
     return status;
 }
 
@@ -206,7 +229,7 @@ int jobs_await(char **directories, size_t count, int64_t timeout_ms, int64_t pat
     waiting.next_bar_ms = waiting.started_ms + BAR_PAUSE_MS / 5;
     bool are_found = true;
     for (size_t i = 0, is_away = false; i < count && !is_away; i++) {
-        int found = add_folder(&waiting, directories[i], patience_ms);
+        int found = add_operand(&waiting, directories[i], patience_ms);
         are_found &= found == 0;
         is_away = found == -ENOTCONN;
     }

@@ -267,6 +267,18 @@ static int reply_status(const struct remote *remote, const struct call *call, st
                      *name ? "/" : "", name, strerror(reply->failure));
 }
 
+/* After a try that did not reach the scheduler. Gives 0 if there is to be another. */
+static int absence_meet(struct remote *remote, bool may_rest, bool may_have_died,
+                        struct error *error)
+{
+    if (!absence_explain(remote, error) && may_rest)
+        return resting_open(remote->state_directory, &remote->resting, error);
+    int64_t least_ms = remote->is_in_task ? RESTART_PATIENCE_MS : 0;
+    if (may_rest && may_have_died)
+        least_ms = LEASE_PATIENCE_MS;
+    return absence_bear(remote, MAX(remote->patience_ms, least_ms), error) ? 0 : -ENOTCONN;
+}
+
 int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, struct error *error)
 {
     int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC);
@@ -280,8 +292,8 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
         if (status == 0) {
             remote->away_since_ms = 0;
             remote->has_said_away = false;
-            remote->reads_at_rest &=
-                remote->resting != NULL; /* what has begun to wait goes on waiting */
+            /* What has begun to wait for a scheduler goes on waiting for one. */
+            remote->reads_at_rest &= remote->resting != NULL;
             return reply_status(remote, call, error);
         }
         if (status == -EINTR)
@@ -292,20 +304,12 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
         if (is_first && status == -ECONNRESET && remote_away_ms(remote) == 0 &&
             clock_read_ms(CLOCK_MONOTONIC) - began_ms < SECOND_MS)
             continue; /* it may only have been short of descriptors */
-        bool is_served = absence_explain(remote, error);
-        bool may_rest = remote->reads_at_rest && call_only_reads(call);
-        if (may_rest && !is_served) {
-            if ((status = resting_open(remote->state_directory, &remote->resting, error)) < 0)
-                return status;
-            continue;
-        }
-        bool may_have_died = may_rest && (dialled == -ECONNREFUSED || dialled == 0);
-        int64_t least_ms = remote->is_in_task ? RESTART_PATIENCE_MS
-                           : may_have_died    ? LEASE_PATIENCE_MS
-                                              : 0;
-        if (!absence_bear(remote, MAX(remote->patience_ms, least_ms), error))
-            return -ENOTCONN;
-        if (clock_read_ms(CLOCK_MONOTONIC) >= deadline_ms)
+        bool may_have_died = status == -ENOTCONN && dialled != -ENOENT && dialled != -EACCES;
+        status = absence_meet(remote, remote->reads_at_rest && call_only_reads(call), may_have_died,
+                              error);
+        if (status < 0)
+            return status;
+        if (!remote->resting && clock_read_ms(CLOCK_MONOTONIC) >= deadline_ms)
             return -ETIMEDOUT;
     }
     return error_set(error, EINTR, "interrupted");

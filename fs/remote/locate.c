@@ -126,7 +126,9 @@ int remote_locate(struct remote *remote, const char *path, char **within, struct
     const char *resolved = buf_text(&walked), *source = pairs_get(mounts_here(), resolved);
     if (source) {
         remote->root = xstrdup(resolved);
-        remote->state_directory = *source == '/' ? xstrdup(source) : state_of_mount_path(resolved);
+        /* The C library leaves the kernel's escape for "#" as it is. */
+        bool is_usable = *source == '/' && !strstr(source, "\\043");
+        remote->state_directory = is_usable ? xstrdup(source) : state_of_mount_path(resolved);
     }
     char *(*const finders[])(const char *) = { state_itself, state_of_mount_path };
     for (size_t i = 0; i < COUNT_OF(finders) && !source && !remote->state_directory; i++) {

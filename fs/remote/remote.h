@@ -60,6 +60,14 @@ typedef void remote_entry_fn(void *context, const char *name, enum entry_type ty
 int remote_list(struct remote *remote, const char *path, remote_entry_fn *each, void *context,
                 struct error *error);
 
+/* Fills an empty list with the names in a folder that match a glob, numbers in their order. */
+int remote_names(struct remote *remote, const char *path, const char *glob, struct strings *names,
+                 struct error *error);
+
+/* Fills one with the paths that match, as a shell would in a mount: in order, or else the pattern
+ * itself. */
+void remote_expand(struct remote *remote, const char *pattern, struct strings *paths);
+
 /* Appends a file from offset to its end, all from one snapshot. */
 int remote_read(struct remote *remote, const char *path, uint64_t offset, struct buf *out,
                 struct error *error);

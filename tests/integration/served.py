@@ -1,4 +1,4 @@
-"""Schedulers with no mount of their own: one that is only served, and one with a mount attached."""
+"""Schedulers with no mount of their own: one only served, and one with a mount attached."""
 import os
 import signal
 

@@ -28,7 +28,7 @@ def files_of(folder):
 
 
 def test_the_commands_show_what_a_mount_shows(new_mount):
-    own = new_mount("own", Mount).start()
+    own = new_mount("own, #1", Mount).start()
     job = own.run("a b", "seq 200000; echo no >&2", array="1-11")
     (own.work / "link").symlink_to(job.path)
     for root in own.path, own.state_dir:
@@ -68,7 +68,8 @@ def test_a_campaign_needs_no_mount(mount):
     mount.pilotfs("wait", mount.state_dir)
     assert mount.cat("jobs/total/stdout") == f"1\n0027\n{mount.work}\n"
     assert mount.cat("jobs/stdin-2/stdout") + mount.cat("jobs/big/stdout") == "a b\nlast\n"
-    mount.shell("pilotfs rm $Q/jobs/total/ $Q/jobs/stdin-2.sh $Q/jobs/big; pilotfs rm -f $Q/jobs/x")
+    assert mount.shell("pilotfs wait $Q/jobs/*; pilotfs cat $Q/jobs/[bs]*/exit").stdout == "0\n" * 3
+    mount.shell("pilotfs rm $Q/jobs/total/ $Q/jobs/stdin-2.sh $Q/jobs/b*; pilotfs rm -f $Q/jobs/x")
     assert mount.ls("jobs") == ["stdin", "stdin.job"]
     assert mount.pilotfs("list").stdout.splitlines()[1].split()[::2][:2] == ["-", "served"]
 
