@@ -3,6 +3,7 @@
 #include "pilotfs/system.h"
 #include "schema/calls.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -25,6 +26,7 @@ static void inode_drop(struct attachment *attachment, struct known_inode *known,
 {
     while (known && (known->holds -= times) == 0) {
         struct known_inode *folder = known->folder;
+        assert(attachment->inodes);
         HASH_DEL(attachment->inodes, known);
         free(known->name);
         free(known);

@@ -220,7 +220,7 @@ static int answer_await(struct remote *remote, uint64_t id, int64_t deadline_ms,
 static int call_try(struct remote *remote, struct call *call, int64_t deadline_ms,
                     struct error *error)
 {
-    struct bytes answer;
+    struct bytes answer = { 0 };
     struct reply *reply = &remote->reply;
     reply_free(reply);
     arena_free(&remote->arena);

@@ -86,7 +86,8 @@ static char *path_walk_to_mount(const char *path, struct buf *walked)
         free(joined);
         free(next);
     }
-    char *left = xstrdup(rest);
+    char *tidy = path_tidy(rest), *left = xstrdup(strstr(rest, "..") && tidy[1] ? rest : tidy + 1);
+    free(tidy);
     free(whole);
     return left;
 }
