@@ -43,6 +43,10 @@ static void job_print(const char *path, const struct job_spec *job)
         printf(", on each of %d nodes", job->needs.nodes);
     if (job->needs.walltime_ms)
         printf(", walltime %s", duration_word(job->needs.walltime_ms).text);
+    if (job->needs.ranges[RANGED_MEMORY].most)
+        printf(", memory up to %s", size_word(job->needs.ranges[RANGED_MEMORY].most).text);
+    if (job->needs.ranges[RANGED_WALLTIME].most)
+        printf(", walltime up to %s", duration_word(job->needs.ranges[RANGED_WALLTIME].most).text);
     printf("\n");
     VEC_FOREACH(note, &job->notes)
         printf("%s: note: %s\n", path, *note);

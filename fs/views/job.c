@@ -167,7 +167,10 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
     fact_text(facts, "env_from", history->env_from);
     fact_text(facts, "parent", ctx->job.parent);
     fact_integer(facts, "priority", spec->policy.priority);
-    fact_duration(facts, "walltime", nonzero(spec->needs.walltime_ms));
+    const struct needs *grown = is_known && needs_have_range(&spec->needs)
+                                    ? core_task_needs(ctx->core, ctx->job.run, view_task(ctx))
+                                    : NULL;
+    fact_duration(facts, "walltime", nonzero((grown ?: &spec->needs)->walltime_ms));
     bool is_laid_out = spec->needs.ranks.count && ctx->job.needs;
     int nodes = is_laid_out ? ctx->job.needs->nodes : MAX(spec->needs.nodes, 1);
     struct node_size size = needs_size_on(&spec->needs, nodes);
@@ -177,7 +180,7 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
         fact_text(facts, "cpus", "all");
     else
         fact_count(facts, "cpus", is_known ? size.cpus : UNKNOWN);
-    fact_size(facts, "memory", is_known ? size.memory_bytes : UNKNOWN);
+    fact_size(facts, "memory", is_known ? (grown ? grown->size : size).memory_bytes : UNKNOWN);
     if (spec->needs.gpu_parts)
         fact_real(facts, "gpus", (double)spec->needs.gpu_parts / GPU_PARTS);
     else

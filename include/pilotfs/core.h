@@ -118,7 +118,8 @@ struct effect {
             const char *hosts;     /* for several nodes, their names, one a line; else NULL */
             struct node_size size; /* if its needs are not the job's; else zero */
             bool is_whole_node;    /* likewise */
-            uint32_t failures;     /* of the attempts that have led to this one */
+            bool has_memory_range;
+            uint32_t failures; /* of the attempts that have led to this one */
         } start;
         struct {
             int signal;

@@ -92,6 +92,9 @@ struct task_info {
 };
 
 bool core_task(const struct core *core, uint64_t run, uint32_t task, struct task_info *info);
+
+/* What its next attempt would get. NULL if its job is not valid. */
+const struct needs *core_task_needs(const struct core *core, uint64_t run, uint32_t task);
 struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task);
 uint32_t core_first_unended_task(const struct core *core, uint64_t run); /* else task_count */
 

@@ -109,6 +109,17 @@ void route_describe(const struct route *route, const char *partition,
 
 struct word gpu_share_word(int parts); /* 1/4, 0.4 */
 
+/* The needs that may be LOW..HIGH. */
+enum ranged_need {
+    RANGED_MEMORY,
+    RANGED_WALLTIME,
+    RANGED_COUNT
+};
+
+struct need_range {
+    int64_t least, most; /* both 0 unless the need is a range */
+};
+
 /* What a task asks of a worker. */
 struct needs {
     int64_t walltime_ms; /* 0: none */
@@ -125,9 +136,20 @@ struct needs {
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */
     struct amounts limit;
+    struct need_range ranges[RANGED_COUNT]; /* the need itself is what a task gets for now */
     uint32_t
         depth; /* how many running tasks stood above it when it was submitted; no key sets it */
 };
+
+static inline int64_t needs_amount(const struct needs *needs, enum ranged_need need)
+{
+    return need == RANGED_MEMORY ? needs->size.memory_bytes : needs->walltime_ms;
+}
+
+static inline bool needs_have_range(const struct needs *needs)
+{
+    return needs->ranges[RANGED_MEMORY].most || needs->ranges[RANGED_WALLTIME].most;
+}
 
 /* What the task needs on each node, if it has that many. */
 struct node_size needs_size_on(const struct needs *needs, int nodes);

@@ -125,6 +125,7 @@ struct start {
     struct bytes variables;  /* as in path_facts */
     struct node_size size;   /* if its needs are not the launch's; else zero */
     bool is_whole_node;      /* likewise */
+    bool has_memory_range;
     uint64_t created;        /* by earlier attempts of this run of the task, as in an outcome */
     int64_t unseen_since_ms; /* when the first of those began that gave no outcome; or 0 */
     int64_t walltime_ms;     /* 0: none */

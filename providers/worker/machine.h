@@ -8,6 +8,7 @@
 #include "pilotfs/life.h"
 #include "providers/worker/step/srun.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/types.h>
 
@@ -73,10 +74,14 @@ struct worker_node {
     struct node_size size;
     unsigned cpus_online;    /* of the whole machine */
     int64_t group_processes; /* the most processes and threads that its cgroup allows; 0: any */
+    char oom_kills_path[PATH_MAX]; /* or "" */
     struct granted_gpus gpus;
     struct numbers own_threads; /* if it is in a batch block and shares none of them; ascending */
     mode_t umask;
 };
+
+/* How many processes of its cgroup the kernel has killed for memory; negative if unknown. */
+int64_t node_oom_kills(const struct worker_node *node);
 
 /* What the command line says, which wins over what is detected. */
 struct node_options {

@@ -115,3 +115,23 @@ void meter_watch(struct worker_task *task)
     if (!meter->is_sampling && !is_due_sooner)
         uv_timer_start(&meter->timer, sample_begin, delay_ms, 0);
 }
+
+/*
+ * A batch system's cgroup may run out before a sample shows it. The kernel's victim may be any of a
+ * task's processes, so any failure counts. That is a guess, which is made only where it lets a task
+ * go on with more.
+ */
+void meter_note_kills(struct worker_task *task)
+{
+    task->oom_kills = task->start.has_memory_range ? node_oom_kills(&task->worker->node) : -1;
+}
+
+void meter_blame_kills(struct worker_task *task)
+{
+    enum reason reason = task->outcome.reason;
+    if (task->oom_kills < 0 || (reason != REASON_EXIT && reason != REASON_SIGNAL) ||
+        node_oom_kills(&task->worker->node) <= task->oom_kills)
+        return;
+    task->outcome.reason = REASON_MEMORY;
+    task_explain(task, "while it ran, its block ran out of memory and the kernel killed a process");
+}

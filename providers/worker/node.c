@@ -40,34 +40,70 @@ static int64_t group_cpus(const char *folder)
     return period ? (quota + period - 1) / period : 0;
 }
 
-/* A group is bound by the limits of all above it. */
-static int64_t ancestry_limit(const char *controllers, const char *group,
-                              int64_t (*limit_of)(const char *folder))
+typedef void group_fn(const char *folder, void *context);
+
+static void ancestry_walk(const char *controllers, const char *group, group_fn *each, void *context)
 {
     char *folder = xasprintf("/sys/fs/cgroup/%s%s/", controllers, group);
     const char *top = folder + strlen("/sys/fs/cgroup");
-    int64_t limit = 0;
     for (char *slash; (slash = strrchr(top, '/'));) {
         *slash = '\0';
-        limit = limit_min(limit, limit_of(folder));
+        each(folder, context);
     }
     free(folder);
-    return limit;
 }
 
-static int64_t cgroup_limit(int64_t (*limit_of)(const char *folder))
+/* Each group of this process, and then those above it. */
+static void cgroups_walk(group_fn *each, void *context)
 {
     char text[4 * KIB];
-    int64_t limit = 0;
     if (!setting_read("/proc/self/cgroup", text, sizeof text))
-        return 0;
+        return;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
         const char *controllers = strsep(&line, ":");
         if (line)
-            limit = limit_min(limit, ancestry_limit(controllers, line, limit_of));
+            ancestry_walk(controllers, line, each, context);
     }
-    return limit;
+}
+
+struct limit_search {
+    int64_t (*limit_of)(const char *folder);
+    int64_t limit;
+};
+
+static void group_note_limit(const char *folder, void *context)
+{
+    struct limit_search *search = context;
+    search->limit = limit_min(search->limit, search->limit_of(folder));
+}
+
+/* A group is bound by the limits of all above it. */
+static int64_t cgroup_limit(int64_t (*limit_of)(const char *folder))
+{
+    struct limit_search search = { .limit_of = limit_of };
+    cgroups_walk(group_note_limit, &search);
+    return search.limit;
+}
+
+/* Both files, of cgroup v2 and v1, have a line "oom_kill COUNT". */
+static void group_note_kills(const char *folder, void *context)
+{
+    static const char *const names[] = { "memory.events", "memory.oom_control" };
+    char *path = context;
+    for (size_t i = 0; i < COUNT_OF(names) && !*path; i++) {
+        snprintf(path, PATH_MAX, "%s/%s", folder, names[i]);
+        if (access(path, R_OK) < 0)
+            *path = '\0';
+    }
+}
+
+int64_t node_oom_kills(const struct worker_node *node)
+{
+    char text[512];
+    file_head_read(node->oom_kills_path, text, sizeof text);
+    const char *line = strstr(text, "\noom_kill ");
+    return line ? number_of(line + strlen("\noom_kill ")) : -1;
 }
 
 static int64_t group_processes(const char *folder)
@@ -267,6 +303,7 @@ void node_detect(struct worker_node *node, const struct node_options *options)
         limit_min(granted_memory_bytes(node->host, node->size.cpus),
                   limit_min((int64_t)uv_get_total_memory(), cgroup_limit(group_memory_bytes)));
     node->group_processes = cgroup_limit(group_processes);
+    cgroups_walk(group_note_kills, node->oom_kills_path);
     gpus_detect(&node->gpus);
     node->size.gpus = (int)node->gpus.names.count;
 }

@@ -111,6 +111,7 @@ static void task_run(struct worker_task *task)
     struct recipe_draft draft = { .task = task };
     struct error error;
     task->phase = TASK_RUNNING;
+    meter_note_kills(task);
     int failure = draft_prepare(&draft, &error);
     bool is_mistaken = !failure && unset_check(&draft, &error) < 0;
     if (!failure && !is_mistaken)
@@ -465,6 +466,7 @@ void task_exited(struct worker_task *task, const struct shepherd_notice *end)
     task->slot = NULL;
     captures_finish(task);
     outcome_take(task, end);
+    meter_blame_kills(task);
     results_take(task);
     task_close_outbox(task);
     enum reason reason = task->outcome.reason;

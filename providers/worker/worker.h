@@ -115,6 +115,7 @@ struct worker_task {
     bool is_asking;     /* TASK_DELAYED lasts until Slurm has answered, too */
     int64_t stop_at_ms; /* so that its grace ends by the deadline; 0 if there is no such time */
     int64_t peak_bytes; /* of its whole tree, when sampled */
+    int64_t oom_kills;  /* on its node when it began, if its memory is a range */
     double gpu_load_sum;
     int gpu_samples;
 
@@ -315,6 +316,10 @@ pid_t slot_shepherd(const struct slot *slot);
 /* ---- meter.c ---- */
 
 void meter_watch(struct worker_task *task); /* it has started to run */
+
+/* Before it starts, and with its outcome. */
+void meter_note_kills(struct worker_task *task);
+void meter_blame_kills(struct worker_task *task);
 
 /* ---- commands.c, left_files.c and waiting.c: for tasks that submit ---- */
 

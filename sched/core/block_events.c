@@ -1,5 +1,5 @@
 /* What providers and users tell of blocks. */
-#include "sched/core/plan/plan.h"
+#include "sched/core/needs.h"
 
 #include <errno.h>
 
@@ -24,6 +24,8 @@ static void block_note_gone(struct core *core, struct block *block, bool is_expl
     struct worker *worker;
     while ((worker = TAILQ_FIRST(&block->workers)))
         worker_depart(core, worker, DEPARTURE_KILLED);
+    if (block->batch_cause == CAUSE_OUT_OF_MEMORY)
+        block_grow_lost_tasks(core, block);
     if (!block_state_is_ended(block->state))
         block_end_without_workers(core, block);
     if (is_explained)

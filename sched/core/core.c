@@ -1,4 +1,5 @@
 /* The core as a whole: its start and stop, and the order in which it settles after events. */
+#include "sched/core/needs.h"
 #include "sched/core/records/records.h"
 
 struct core *core_new(void)
@@ -96,6 +97,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
 static void job_resume(struct core *core, struct job *job)
 {
     job->announced = job->state;
+    job_resume_needs(core, job);
     gate_bind(core, job);
     pairings_restore(core, job);
     job_watch_parent(core, job);

@@ -129,6 +129,12 @@ bool core_task(const struct core *core, uint64_t run, uint32_t position, struct 
     return true;
 }
 
+const struct needs *core_task_needs(const struct core *core, uint64_t run, uint32_t task)
+{
+    const struct job *job = job_of_run(core, run);
+    return job && job->entry.shape ? &entry_of_task(job, task)->shape->needs : NULL;
+}
+
 struct attempt_id core_next_attempt(const struct core *core, uint64_t run, uint32_t task)
 {
     return (struct attempt_id){ run, task, task_get(job_of_run(core, run), task).attempts + 1 };

@@ -3,7 +3,7 @@
  * fails task after task pauses, but only until another has failed one of them too, so a mistake in
  * a job still fails at once.
  */
-#include "sched/core/plan/plan.h"
+#include "sched/core/needs.h"
 
 /* A match on a host must skip each retry that avoids that host, so their number is bounded. */
 #define MAX_RETRIES_STEERED 1000
@@ -160,7 +160,10 @@ static struct task task_after_weighing(struct core *core, const struct attempt *
 {
     bool is_judged = is_own_ending(outcome->reason) &&
                      (attempt->stop_reason == STOP_NONE || attempt->stop_reason == STOP_PREEMPT);
-    if (is_judged && fault_is_excused(core, attempt, fault, outcome))
+    if (is_judged && outcome->reason == REASON_NONE)
+        attempt_teach_needs(core, attempt, outcome);
+    if (is_judged && (fault_is_excused(core, attempt, fault, outcome) ||
+                      attempt_grow(core, attempt, outcome->reason)))
         return task_pending(attempt->job, task_get(attempt->job, attempt->id.task));
     struct task task = task_after_attempt(attempt, outcome);
     if (is_judged && !state_is_ended(task.state))

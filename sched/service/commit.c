@@ -204,6 +204,7 @@ static void start_send(struct service *service, const struct pending_effect *pen
         .start.item = pending->inputs.task.facts.item,
         .start.variables = pending->inputs.task.facts.variables,
         .start.size = effect->start.size,
+        .start.has_memory_range = effect->start.has_memory_range,
         .start.is_whole_node = effect->start.is_whole_node,
         .start.created = pending->inputs.created,
         .start.unseen_since_ms = service_wall_ms(service, pending->inputs.unseen_since_ms),

@@ -230,7 +230,7 @@ static void run_note_created(struct journal *journal, struct attempt_id id, uint
         const struct attempt_report *report = &reports.items[--reports.count];
         if (report->outcome.reason == REASON_LOST)
             inputs->unseen_since_ms = report->started_ms;
-        else if (!report->preempted &&
+        else if (!report->preempted && !report->has_grown &&
                  (report->outcome.reason != REASON_CHECKPOINT || report->state == STATE_FAILED) &&
                  (report->state != STATE_FAILED || !failures--))
             break;

@@ -68,13 +68,17 @@ static int check_staged_path(const char *path, struct error *error)
 #define KEY(key_name, key_type, field) \
     .name = (key_name), .type = (key_type), .offset = offsetof(struct job_spec, field)
 
+#define RANGE(need) .range_offset = offsetof(struct job_spec, needs.ranges[need])
+
 static const struct spec_key keys[] = {
     { KEY("command", KEY_SHELL_TEXT, command), .mistakes = "cmd run exec executable script" },
-    { KEY("walltime", KEY_DURATION, needs.walltime_ms), .aliases = "maxwalltime", .min = 1,
-      .may_be_none = true, .mistakes = "time timeout time_limit max_time runtime" },
+    { KEY("walltime", KEY_DURATION, needs.walltime_ms), RANGE(RANGED_WALLTIME),
+      .aliases = "maxwalltime", .min = 1, .may_be_none = true,
+      .mistakes = "time timeout time_limit max_time runtime" },
     { KEY("cpus", KEY_CUSTOM, needs.size.cpus), .fallback = "1", .parse = cpus_key_parse,
       .mistakes = "cores threads cpus_per_task" },
-    { KEY("memory", KEY_SIZE, needs.size.memory_bytes), .min = MIB, .mistakes = "mem ram" },
+    { KEY("memory", KEY_SIZE, needs.size.memory_bytes), RANGE(RANGED_MEMORY), .min = MIB,
+      .mistakes = "mem ram" },
     { KEY("gpus", KEY_CUSTOM, needs.size.gpus), .parse = gpus_key_parse, .mistakes = "gres" },
     { KEY("pin", KEY_FLAG, pin), .fallback = "yes", .mistakes = "bind cpu_bind affinity" },
     { KEY("nodes", KEY_INTEGER, needs.nodes), .fallback = "1", .min = 1, .max = MAX_NODES },

@@ -239,6 +239,49 @@ static int store_size(const struct spec_key *key, const char *value, int64_t *fi
     return rc;
 }
 
+static int store_measure(const struct spec_key *key, const char *value, int64_t *field,
+                         struct error *error)
+{
+    return (key->type == KEY_SIZE ? store_size : store_duration)(key, value, field, error);
+}
+
+static bool text_is_bare_number(const char *text)
+{
+    return !text[strspn(text, DIGITS ".")];
+}
+
+static int range_parse(const struct spec_key *key, const char *low, const char *high,
+                       struct need_range *range, struct error *error)
+{
+    if (!*low || !*high || *high == '.' || text_is_bare_number(low) != text_is_bare_number(high))
+        return error_set(error, EINVAL, "expected LOW..HIGH with a unit on each, as in %s",
+                         key->type == KEY_SIZE ? "4G..32G" : "10m..4h");
+    int rc = store_measure(key, low, &range->least, error)
+                 ?: store_measure(key, high, &range->most, error);
+    if (rc == 0 && (!range->least || range->most < range->least))
+        return error_set(error, EINVAL, "a range must go up from more than 0 to a limit");
+    return rc;
+}
+
+static int store_measure_or_range(const struct spec_key *key, const char *value, void *target,
+                                  struct error *error)
+{
+    int64_t *field = (void *)((char *)target + key->offset);
+    if (!key->range_offset)
+        return store_measure(key, value, field, error);
+    struct need_range *range = (void *)((char *)target + key->range_offset);
+    *range = (struct need_range){ 0 };
+    const char *dots = strstr(value, "..");
+    if (!dots)
+        return store_measure(key, value, field, error);
+    char *low = xstrndup(value, (size_t)(dots - value)), *high = xstrdup(dots + 2);
+    int rc = range_parse(key, text_trim(low), text_trim(high), range, error);
+    *field = range->least;
+    free(low);
+    free(high);
+    return rc;
+}
+
 static int store_text(const struct spec_key *key, const char *value, char **field,
                       struct error *error)
 {
@@ -302,9 +345,8 @@ static int store(const struct spec_key *key, const char *entry, const char *valu
     case KEY_REAL:
         return store_real(key, value, field, error);
     case KEY_DURATION:
-        return store_duration(key, value, field, error);
     case KEY_SIZE:
-        return store_size(key, value, field, error);
+        return store_measure_or_range(key, value, target, error);
     case KEY_TEXT:
     case KEY_SHELL_TEXT:
         return store_text(key, value, field, error);

@@ -31,6 +31,7 @@ struct spec_key {
     const char *aliases;  /* accepted too; blanks between */
     const char *mistakes; /* not accepted, but this is the key to suggest for them */
     size_t offset;
+    size_t range_offset;  /* of a struct need_range, if a size or duration may be LOW..HIGH */
     const char *fallback; /* the default, as a user would write it */
     double min, max;
     int (*parse)(const char *value, void *target, struct error *error);

@@ -170,7 +170,7 @@ void ranks_yield_to_keys(struct needs *needs)
     struct ranks *ranks = &needs->ranks;
     struct node_size asked = needs_size_on(needs, 1);
     bool has_own_cpus = needs->size.cpus != asked.cpus;
-    if (needs->size.memory_bytes != asked.memory_bytes)
+    if (needs->size.memory_bytes != asked.memory_bytes || needs->ranges[RANGED_MEMORY].most)
         ranks->memory_bytes = 0;
     if (needs->size.gpus != asked.gpus)
         ranks->gpus = ranks->gpus_each = 0;

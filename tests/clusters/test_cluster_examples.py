@@ -1,8 +1,12 @@
 """The examples that need a cluster, and the manual's first campaign, on Slurm."""
+import contextlib
+import csv
+import itertools
 import re
 
 from harness import until
 from manual import DOCS, run_example
+from servers import FIRST_PORT, Server
 
 
 def test_mpi(slurm_mount):
@@ -56,3 +60,31 @@ def test_sample_sheet_runs_exactly_what_each_change_calls_for(slurm_mount):
                            "regions: 2", "genotype: 2 2 2", "merge: 2"]
     assert lines[14:17] == ["sample\tvariants", "liver\t2", "heart\t2"]
     assert slurm_mount.site("hpc").status["tasks_run"] == 21 + 13
+
+
+class TwoGpuSlurm(Server):
+    kind = "slurm"
+
+    def __init__(self):
+        super().__init__(PORT=FIRST_PORT + 55, NODES=1, CPUS=6, GPUS=2)
+
+
+def test_trainings_share_gpus_and_grow(new_mount):
+    with contextlib.closing(TwoGpuSlurm()) as slurm:
+        mount = new_mount()
+        mount.extra_env = dict(slurm.env)
+        mount.start("--no-local").add_site("hpc", "slurm")
+        lines = [line for line in run_example(mount, "trainings") if line != "done"]
+        events = [line.split()[3] for line in mount.job("train").read("events").splitlines()
+                  if " task " in line]
+        mount.unmount("--cancel")
+    rows = list(csv.DictReader(lines, delimiter="\t"))
+    assert [(row["width"], row["lr"], row["seed"], row["state"]) for row in rows] == list(
+        itertools.product(["8", "64"], ["0.3", "0.1", "0.03", "0.01"], "123", ["done"]))
+    for row in rows:
+        weight = int(row["seed"]) * (1 - 2 * float(row["lr"])) ** 10
+        assert abs(float(row["loss"]) - weight ** 2 - 1 / int(row["width"])) < 1e-4
+    assert {row["gpu"] for row in rows} == {"0", "1"}
+    changes = {"started": 1, "done": -1, "failed": -1, "grown": 0}
+    assert max(itertools.accumulate(changes[event] for event in events)) == 4
+    assert events.count("grown") == events.count("failed") > 0

@@ -10,10 +10,10 @@ static char *job_invent(struct sim *sim)
     struct buf text = { 0 };
     buf_puts(&text, sim_chance(sim, 3) ? "commnad = work\n" : "command = work\n");
     buf_puts(&text, PICK(sim, "", "", "walltime = 1m\n", "walltime = 1m\n", "walltime = 5m\n",
-                         "walltime = 20m\n", "walltime = 1h\n"));
-    buf_puts(&text,
-             PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
-                  "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n", "gpus = 0.5\n", "cpus = all\n"));
+                         "walltime = 20m\n", "walltime = 1m..7m\n", "walltime = 1h\n"));
+    buf_puts(&text, PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
+                         "memory = 1G..3G\n", "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n",
+                         "gpus = 0.5\n", "cpus = all\n"));
     if (!strstr(text.data, "cpus") && !strstr(text.data, "nodes") && sim_chance(sim, 10)) {
         buf_puts(&text,
                  PICK(sim, "cpus = {index}\narray = 1-3\n", "cpus = {index}\narray = 1-3%2\n"));
@@ -85,6 +85,17 @@ bool task_spec(const struct sim_job *job, uint32_t task, struct job_spec *spec)
     int status = job_spec_parse(suffix_of(job->text), bytes_of(job->text), &changes, spec, &error);
     if (!status && task != ALL_TASKS)
         task_needs_fill_in(&spec->needs, spec, &(struct path_facts){ .index = task + 1 }, &error);
+    const struct needs *grown = status ? NULL : core_task_needs(the_sim->core, job->run, task);
+    for (enum ranged_need need = 0; grown && need < RANGED_COUNT; need++) {
+        struct need_range range = spec->needs.ranges[need];
+        int64_t amount = needs_amount(grown, need);
+        if (!range.most)
+            continue;
+        if (amount < range.least || amount > range.most)
+            sim_fail(the_sim, "a task of %s has grown out of its range", job->name);
+        *(need == RANGED_MEMORY ? &spec->needs.size.memory_bytes : &spec->needs.walltime_ms) =
+            amount;
+    }
     pairs_free(&changes);
     return !status;
 }

@@ -23,18 +23,21 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
     int64_t elapsed_ms = sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS);
     struct execution execution = {
         .id = effect->attempt,
-        .size = spec.needs.size,
+        .size = effect->start.has_memory_range ? effect->start.size : spec.needs.size,
         .gpu_parts = spec.needs.gpu_parts,
         .is_whole_node = spec.needs.is_whole_node,
         .outcome.elapsed_ms = elapsed_ms >> sim_below(sim, 4),
     };
     bool may_save = spec.needs.checkpoint_ms;
+    bool has_time_range = spec.needs.ranges[RANGED_WALLTIME].most;
     job_spec_free(&spec);
     if (may_save && sim_chance(sim, 50))
         execution.outcome.reason = REASON_CHECKPOINT;
     else if (sim_chance(sim, 8))
         execution.outcome = (struct outcome){ REASON_EXIT, 1, .elapsed_ms = 100 };
-    else if (limit_ms && sim_chance(sim, 2))
+    else if (effect->start.has_memory_range && sim_chance(sim, 40))
+        execution.outcome = (struct outcome){ REASON_MEMORY, 137, .elapsed_ms = elapsed_ms };
+    else if (limit_ms && sim_chance(sim, has_time_range ? 40 : 2))
         execution.outcome = (struct outcome){ REASON_TIMEOUT, 143, .elapsed_ms = limit_ms };
     return execution;
 }

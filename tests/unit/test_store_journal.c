@@ -97,18 +97,17 @@ static void a_report_comes_back_whole(void **state)
 {
     struct scratch *scratch = *state;
     struct attempt_report report = {
-        { run_first(1), 5, 1 },
-        STATE_FAILED,
-        true,
-        { REASON_MEMORY, 137, 1, { 2, 8 * GIB }, "too big", false, false },
-        3,
-        4,
-        6,
-        7,
-        8,
-        9,
-        "abe",
-        NULL,
+        .id = { run_first(1), 5, 1 },
+        .state = STATE_FAILED,
+        .preempted = true,
+        .outcome = { REASON_MEMORY, 137, 1, { 2, 8 * GIB }, .detail = "too big" },
+        .started_ms = 3,
+        .ended_ms = 4,
+        .worker = 6,
+        .block = 7,
+        .cpus = 8,
+        .nodes = 9,
+        .site = "abe",
     };
     scratch_open(scratch);
     put_plain(scratch, run_first(1), 0);

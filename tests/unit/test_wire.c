@@ -165,7 +165,8 @@ static void a_job_name_is_not_filled_in_again(void **state)
     };
     struct task_paths paths;
     struct error error;
-    assert_int_equal(task_paths_fill_in(&paths, &launch, 12, NULL, &error), 0);
+    assert_int_equal(task_paths_fill_in(&paths, &launch, &(struct start){ .index = 12 }, &error),
+                     0);
     assert_string_equal(paths.outputs[0], "{{index}}/12{x}{");
     assert_string_equal(paths.cwd, "/{{job}/{index}");
     task_paths_free(&paths);

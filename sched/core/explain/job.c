@@ -240,14 +240,45 @@ static void failure_clause(struct buf *out, struct task task)
     }
 }
 
+static const char *const ranged_keys[RANGED_COUNT] = {
+    [RANGED_MEMORY] = "memory", [RANGED_WALLTIME] = "walltime"
+};
+
+static struct word ranged_word(enum ranged_need need, int64_t amount)
+{
+    return need == RANGED_MEMORY ? size_word(amount) : duration_word(amount);
+}
+
+static void explain_growth(const struct needs *needs, struct buf *out)
+{
+    for (enum ranged_need need = 0; need < RANGED_COUNT; need++) {
+        struct need_range range = needs->ranges[need];
+        if (range.most && needs_amount(needs, need) > range.least)
+            say(out,
+                "its %s of %s..%s has grown to %s, since less was not enough; that uses no retries",
+                ranged_keys[need], ranged_word(need, range.least).text,
+                ranged_word(need, range.most).text,
+                ranged_word(need, needs_amount(needs, need)).text);
+    }
+}
+
 static void explain_remedy(const struct job *job, uint32_t position, struct buf *out)
 {
     const struct shape *shape = entry_of_task(job, position)->shape;
     enum reason reason = task_get(job, position).reason;
-    if (reason == REASON_CHECKPOINT)
+    enum ranged_need need = reason == REASON_MEMORY ? RANGED_MEMORY : RANGED_WALLTIME;
+    bool is_trimmed = shape->is_trimmed && !shape->needs.checkpoint_ms;
+    int64_t most = shape->needs.ranges[need].most;
+    if ((reason == REASON_MEMORY || (reason == REASON_TIMEOUT && !is_trimmed)) && most &&
+        needs_amount(&shape->needs, need) == most)
+        say(out,
+            "its %s has grown to %s, the top of its range; `set %s LOW..HIGH` in its ctl raises "
+            "that",
+            ranged_keys[need], ranged_word(need, most).text, ranged_keys[need]);
+    else if (reason == REASON_CHECKPOINT)
         say(out, "its max_continuations is %d; `set max_continuations N` in its ctl changes that",
             shape->policy.max_continuations);
-    else if (reason == REASON_TIMEOUT && shape->is_trimmed && !shape->needs.checkpoint_ms)
+    else if (reason == REASON_TIMEOUT && is_trimmed)
         say(out, "its walltime of %s was trimmed to fit the longest block that a site allows",
             duration_word(shape->needs.walltime_ms).text);
     else if (reason == REASON_TIMEOUT)
@@ -398,6 +429,7 @@ static void explain_setbacks(struct task task, const struct shape *shape, struct
     if (task.failures)
         say(out, "it has failed before, and uses retry %d of %d", (int)task.failures,
             shape->policy.retries);
+    explain_growth(&shape->needs, out);
     if (task.losses)
         say(out, "it has lost its worker %d time%s, which uses no retries", (int)task.losses,
             plural(task.losses));

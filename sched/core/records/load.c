@@ -178,16 +178,12 @@ static bool run_load(struct core *core, struct record_loading *loading, struct j
     return is_sound && (job->entry.shape || job->state == STATE_HELD || state_is_ended(job->state));
 }
 
-static bool page_load(struct core *core, struct record_loading *loading, struct job *job)
+static bool page_take(struct core *core, struct job *job, uint32_t page,
+                      const struct page_record *record)
 {
-    struct page_record record = { 0 };
-    uint32_t page = loading->record->part;
-    if (!job->array || page >= howmany(job->array->size, PAGE_TASKS) ||
-        !page_record_decode(loading->record->value, &record, &loading->arena))
-        return false;
     uint32_t size = page_size(job->array, page), task = page * PAGE_TASKS, end = task + size;
-    for (size_t i = 0; i < record.count; i++) {
-        struct task_range range = record.ranges[i];
+    for (size_t i = 0; i < record->count; i++) {
+        struct task_range range = record->ranges[i];
         if (!range.count || range.count > end - task)
             return false;
         if (range.count == size)
@@ -197,8 +193,22 @@ static bool page_load(struct core *core, struct record_loading *loading, struct 
                 task_put(core, job, task + each, range.task);
         task += range.count;
     }
+    VEC_FOREACH(own, &record->grown)
+        if (own->task < size && job->entry.shape && !job->is_previous)
+            task_set_grown(core, job, page * PAGE_TASKS + own->task, own->grown);
     job_refresh(core, job);
     return task == end;
+}
+
+static bool page_load(struct core *core, struct record_loading *loading, struct job *job)
+{
+    struct page_record record = { 0 };
+    uint32_t page = loading->record->part;
+    bool is_sound = job->array && page < howmany(job->array->size, PAGE_TASKS) &&
+                    page_record_decode(loading->record->value, &record, &loading->arena) &&
+                    page_take(core, job, page, &record);
+    free(record.grown.items);
+    return is_sound;
 }
 
 static bool worker_load(struct core *core, struct record_loading *loading, uint64_t id)

@@ -30,9 +30,15 @@ struct task_range {
     struct task task;
 };
 
+struct grown_task {
+    uint32_t task; /* within its page */
+    struct grown grown;
+};
+
 struct page_record {
     struct task_range *ranges;
     size_t count;
+    VEC(struct grown_task) grown;
 };
 
 /* An attempt carries its shape, because its job's may have been changed since it started. */

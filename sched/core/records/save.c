@@ -44,12 +44,13 @@ static void run_save(const struct job *job, struct buf *out)
     free(record.kept.items);
 }
 
-static void page_save(const struct array *array, uint32_t number, struct buf *out)
+static void page_save(const struct job *job, uint32_t number, struct buf *out)
 {
+    const struct array *array = job->array;
     const struct page *page = &array->pages[number];
     uint32_t size = page_size(array, number);
     struct task_range ranges[PAGE_TASKS];
-    struct page_record record = { ranges, 0 };
+    struct page_record record = { .ranges = ranges };
     if (!page->tasks)
         ranges[record.count++] = (struct task_range){ size, page->same };
     for (uint32_t first = 0, end = 1; page->tasks && first < size; first = end++) {
@@ -57,7 +58,13 @@ static void page_save(const struct array *array, uint32_t number, struct buf *ou
             end++;
         ranges[record.count++] = (struct task_range){ end - first, page->tasks[first] };
     }
+    for (uint32_t task = 0; page->has_grown && task < size; task++) {
+        const struct task_class *class = class_of_task(job, number * PAGE_TASKS + task);
+        if (class && grown_is_any(class->grown))
+            *VEC_PUSH(&record.grown) = (struct grown_task){ task, class->grown };
+    }
     page_record_encode(&record, out);
+    free(record.grown.items);
 }
 
 /* Repeated fields may be joined, so each attempt is encoded as a record of its own. */
@@ -112,7 +119,7 @@ bool *record_encode(struct core *core, struct record_key key, struct buf *out)
         return &job->base.is_dirty;
     }
     if (key.kind == RECORD_PAGE && (job = job_of_run(core, key.key))) {
-        page_save(job->array, key.part, out);
+        page_save(job, key.part, out);
         return &job->array->pages[key.part].is_dirty;
     }
     if (key.kind == RECORD_WORKER && (worker = object_find(&core->workers, id))) {

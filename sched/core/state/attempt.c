@@ -155,7 +155,8 @@ void attempt_send(struct core *core, const struct attempt *attempt)
     effect->start.continuations = progress_of(job, attempt->id.task).continuations;
     effect->start.hosts = attempt_hosts(core, attempt);
     effect->start.failures = task_get(job, attempt->id.task).failures;
-    if (class_of_task(job, attempt->id.task)) {
+    effect->start.has_memory_range = attempt->shape->needs.ranges[RANGED_MEMORY].most;
+    if (effect->start.has_memory_range || class_of_task(job, attempt->id.task)) {
         effect->start.size = attempt->shape->needs.size;
         effect->start.is_whole_node = attempt->shape->needs.is_whole_node;
     }
@@ -403,6 +404,10 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
 {
     struct worker *worker = attempt->shares[0].worker;
     struct attempt_report report = attempt_describe(core, attempt, outcome);
+    report.has_grown = (outcome->reason == REASON_MEMORY || outcome->reason == REASON_TIMEOUT) &&
+                       report.state == STATE_FAILED && !state_is_ended(task.state) &&
+                       task.failures == task_get(attempt->job, attempt->id.task).failures &&
+                       (attempt->stop_reason == STOP_NONE || attempt->stop_reason == STOP_PREEMPT);
     struct effect *effect = effect_add_for_attempt(core, EFFECT_REPORT, attempt);
     effect->report = report;
     bool is_continued = report.outcome.reason == REASON_CHECKPOINT && report.state != STATE_FAILED;
@@ -413,7 +418,7 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
             : is_continued   ? "continued"
                              : state_name(report.state),
             report.id.number, report.outcome.exit, reason ? " reason=" : "", reason ? reason : "");
-    report_tally(core, worker, &report, fault);
+    report_tally(core, worker, &report, report.has_grown ? FAULT_NONE : fault);
     if (task.state == STATE_DONE)
         pace_note_done(core, attempt);
     else if (task.state == STATE_FAILED)

@@ -1,11 +1,11 @@
 /*
  * Tasks of one array whose needs differ. A class is some of them, with an entry in the queue and so
  * a shape of its own; tasks in no class have the job's. A task's class follows from its position,
- * by the table that the job's placeholders give, unless the task has been moved to another. So a
+ * by the table that the job's placeholders give, unless the task has one to itself. So a
  * grid costs no memory for each task, and a change costs the same however many classes there are.
  *
- * None of this is stored: whoever moves a task does so again after a restart. Give a new class a
- * shape with entry_set_shape, and follow each change with job_refresh.
+ * Only what a task has grown to is stored; the rest follows from the keys. Follow each change with
+ * job_refresh.
  */
 #include "sched/core/state/state.h"
 
@@ -46,7 +46,7 @@ struct task_class *class_of_task(const struct job *job, uint32_t task)
     return number == NO_CLASS ? NULL : classes->listed.items[number];
 }
 
-struct task_class *class_add(struct job *job, uint32_t task)
+static struct task_class *class_add(struct job *job, uint32_t task)
 {
     struct task_class *class = xmalloc(sizeof *class);
     *class = (struct task_class){ .entry = { .job = job, .task = task },
@@ -80,20 +80,35 @@ void classes_note_queued(struct job *job, uint32_t first, uint32_t count, bool a
     }
 }
 
-/* It stays there whatever its job's table says. NULL gives it the job's own shape. */
-void task_move_to_class(struct job *job, uint32_t task, struct task_class *class)
+static void task_move_to_class(struct job *job, uint32_t task, struct task_class *class)
 {
     struct classes *classes = job_classes(job);
     uint32_t is_queued = task_get(job, task).state == STATE_QUEUED;
     classes_note_queued(job, task, is_queued, false);
-    struct moved_task *moved = moved_find(classes, task);
-    if (!moved) {
-        moved = xmalloc(sizeof *moved);
-        moved->task = task;
-        HASH_ADD(hh, classes->moved, task, sizeof task, moved);
-    }
-    moved->class = class;
+    struct moved_task *moved = xmalloc(sizeof *moved);
+    *moved = (struct moved_task){ .task = task, .class = class };
+    HASH_ADD(hh, classes->moved, task, sizeof task, moved);
     classes_note_queued(job, task, is_queued, true);
+}
+
+/* A class of that task alone. A new one has the shape that the task had. */
+struct task_class *task_own_class(struct core *core, struct job *job, uint32_t task)
+{
+    struct task_class *class = class_of_task(job, task);
+    if (class && class->entry.task == task)
+        return class;
+    struct shape *shape = shape_keep(entry_of_task(job, task)->shape);
+    class = class_add(job, task);
+    class->follows_job = true;
+    entry_set_shape(core, &class->entry, shape);
+    task_move_to_class(job, task, class);
+    return class;
+}
+
+void task_set_grown(struct core *core, struct job *job, uint32_t task, struct grown grown)
+{
+    task_own_class(core, job, task)->grown = grown;
+    edit_page(core, job, task / PAGE_TASKS)->has_grown = true;
 }
 
 static void classes_note_all_queued(struct job *job, bool are_queued)

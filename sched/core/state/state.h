@@ -59,7 +59,7 @@ struct page {
     struct task *tasks; /* NULL if every one is `same` */
     struct task same;
     uint16_t queued, unended;
-    bool is_dirty;
+    bool is_dirty, has_grown;
 };
 
 /* A job's place in the queue, or that of a class of its tasks. */
@@ -72,6 +72,16 @@ struct queue_entry {
     uint32_t eligible; /* tasks that may start now; it is in its shape's queue unless 0 */
 };
 
+/* How much of each range to ask for, as far as the range allows. 0 is its least. See growth.c. */
+struct grown {
+    int64_t amounts[RANGED_COUNT];
+};
+
+static inline bool grown_is_any(struct grown grown)
+{
+    return grown.amounts[RANGED_MEMORY] || grown.amounts[RANGED_WALLTIME];
+}
+
 /* Tasks of an array that have needs of their own. See classes.c. */
 struct task_class {
     struct queue_entry entry;
@@ -79,6 +89,8 @@ struct task_class {
     uint32_t queued;      /* how many of its tasks are */
     uint32_t queued_from; /* none before this one is */
     unsigned varied;      /* for one task: the needs that still come from its placeholders */
+    struct grown grown;   /* for one task; stored with its page */
+    bool follows_job;     /* for one task: it has no keys of its own */
     bool has_changed;     /* its entry has yet to follow */
 };
 
@@ -105,6 +117,7 @@ struct array {
     uint64_t attempts, preemptions;
     struct lengths lengths;
     VEC(struct queue_entry *) own_entries; /* of all its classes */
+    uint32_t small_in_a_row[RANGED_COUNT]; /* done tasks that needed much less than they got */
     struct classes *classes;               /* NULL until it has one */
     unsigned varied;                       /* the needs that are placeholders */
 };
@@ -274,6 +287,7 @@ struct extras {
         VEC(struct task_progress) progress; /* by task */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+        struct grown start;                 /* what its tasks start from */
         int64_t unmeasured_cpu_ms, reserved_gpu_ms, most_memory_bytes; /* see reserved.c */
         int64_t sampled_gpu_ms, busy_gpu_ms;
         bool has_failed_attempts; /* only of an array */
@@ -855,10 +869,10 @@ uint32_t entry_next_task(const struct queue_entry *entry);
 /* classes.c */
 struct task_class *class_of_entry(const struct queue_entry *entry);     /* NULL for the job's own */
 struct task_class *class_of_task(const struct job *job, uint32_t task); /* likewise */
-struct task_class *class_add(struct job *job,
-                             uint32_t task); /* or ALL_TASKS; it has no shape yet */
 void class_note_change(struct task_class *class);
-void task_move_to_class(struct job *job, uint32_t task, struct task_class *class);
+struct task_class *task_own_class(struct core *core, struct job *job, uint32_t task);
+void task_set_grown(struct core *core, struct job *job, uint32_t task, struct grown grown);
+
 void classes_set_table(struct core *core, struct job *job, const struct task_classes *table);
 void classes_note_queued(struct job *job, uint32_t first, uint32_t count, bool are_queued);
 void classes_free(struct core *core, struct job *job);
