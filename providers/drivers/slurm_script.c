@@ -16,7 +16,7 @@ struct node_choice {
     struct buf unfit;    /* those, with commas */
     bool some_are_small; /* in memory, of those that Slurm might give */
     int most_threads, fewest_threads;
-    int most_gpus, fewest_cpus;
+    int most_gpus, fewest_gpus, fewest_cpus;
     int64_t least_memory_bytes, most_memory_bytes;
     bool memory_is_cut; /* on any node of the partition, which is how Slurm judges --mem=0 */
 };
@@ -57,6 +57,7 @@ static struct node_choice choose(const struct slurm_queue *queue,
         choice.fewest_threads = (int)least_set(choice.fewest_threads, nodes->threads);
         choice.fewest_cpus = (int)least_set(choice.fewest_cpus, size->cpus);
         choice.most_gpus = MAX(choice.most_gpus, size->gpus);
+        choice.fewest_gpus = (int)least_set(choice.fewest_gpus, size->gpus);
         choice.least_memory_bytes = least_set(choice.least_memory_bytes, size->memory_bytes);
         choice.most_memory_bytes = MAX(choice.most_memory_bytes, size->memory_bytes);
     }
@@ -224,6 +225,9 @@ static int ask_nodes(struct pilot_script *script, const struct slurm_queue *queu
     int cpus = cpus_by_number(queue, request, &choice);
     ask_cpus(script, &choice, cpus);
     ask_memory(script, queue, &choice, !cpus);
+    /* Whole nodes come with all their GPUs, but the workers' step has only those asked for. */
+    if (gpus && !cpus && !request->ask.gpus && request->nodes > 1)
+        gpus = MAX(gpus, choice.fewest_gpus);
     ask_gres(script, queue, gpus);
     bool spares_unfit = choice.unfit.len && (choice.spares_gpus || !cpus);
     if (!excluded || !strchr(excluded, '/')) /* else it names a file */

@@ -35,7 +35,8 @@ def test_each_script_runs_in_a_block_of_its_own_route(centre, centre_mount):
     slips = {"-A nobody": "Invalid account", "-A open -p nowhere": "nvalid partition",
              "-A open -C none": "Invalid feature", "-A open -q none": "Invalid qos",
              "-A open --gres=nvme:1": "Invalid generic resource", "-M nowhere": "nowhere"}
-    refused = {words: script(mount, f"slip{n}", each) for n, (each, words) in enumerate(slips.items())}
+    refused = {words: script(mount, f"slip{n}", each)
+               for n, (each, words) in enumerate(slips.items())}
     jobs = {options: script(mount, f"j{n}", options) for n, options in enumerate(wanted)}
     for options, job in jobs.items():
         shown = block_job(centre, mount, job)

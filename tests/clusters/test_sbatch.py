@@ -110,7 +110,7 @@ RUNS = {
     "threads": ("-o %x.out -J 'a b' -c2 --mem=100", SHARE),
     "ranks": ("-o ranks -N2 --ntasks-per-node=2 --mem-per-cpu=100",
               SHARE + "; srun sh -c 'echo rank $SLURM_PROCID of $SLURM_NTASKS' | sort"),
-    "spread": ("-o spread -n4 --mem-per-cpu=100", SHARE + "; srun echo rank"),
+    "spread": ("-o spread -n2 -c2 --mem-per-cpu=100", SHARE + "; srun echo rank"),
     "array": ("-o array-%3a -a 2-6:2", ARRAY),
     "ids": ("-o id-%A-%a-%j -a 7",
             'mv "id-$SLURM_ARRAY_JOB_ID-7-$SLURM_JOB_ID" ids && echo named by its ids'),

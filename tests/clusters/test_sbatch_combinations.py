@@ -10,7 +10,8 @@ from servers import FIRST_PORT, Server
 
 LAYOUTS = ["", "-n1 -c2", "-N1 -n2", "-N2", "-N2 --ntasks-per-node=2", "-N2 -n2 -c2",
            "-N1 --exclusive"]
-GPUS = ["", "--gres=gpu:1", "--gpus-per-node=2", "--gpus-per-task=1", "--gres=gpu:1 --cpus-per-gpu=2"]
+GPUS = ["", "--gres=gpu:1", "--gpus-per-node=2", "--gpus-per-task=1",
+        "--gres=gpu:1 --cpus-per-gpu=2"]
 MEMORY = ["", "--mem=100", "--mem-per-cpu=50", "--mem-per-gpu=70"]
 OTHERS = ["", "--hint=nomultithread", "--nice=5", "--comment=x --no-requeue", "-p long",
           "-d singleton", "--signal=B:USR1@5", "--begin=now", "-x n4", "--array=3,", "--export=NIL"]
@@ -48,8 +49,9 @@ def results(mount, name, setting):
     def run(command, **options):
         return mount.shell(f"{setting}; {command}", cwd=folder, **options)
     for number, options in enumerate(combinations()):
-        (folder / f"{number}.sh").write_text(f"#!/bin/bash\n#SBATCH -t 2 -o %x.out {options}\n{BODY}")
-        ids[options] = number, run(f"sbatch --parsable {number}.sh {number % 3}", check=False).stdout
+        name = f"{number}.sh"
+        (folder / name).write_text(f"#!/bin/bash\n#SBATCH -t 2 -o %x.out {options}\n{BODY}")
+        ids[options] = number, run(f"sbatch --parsable {name} {number % 3}", check=False).stdout
     until(lambda: not run("squeue -h").stdout, lambda: run("squeue").stdout, timeout=120)
     return {options: [re.search(r" ExitCode=\S+", run(f"scontrol show job {job}").stdout)[0],
                       *(folder / f"{number}.sh.out").read_text().split()] if job else None
@@ -64,7 +66,7 @@ def test_combinations_give_the_same_variables_and_exit_codes(new_mount):
         mount.start("--no-local")
         real = results(mount, "slurm", ":")
         assert sum(map(bool, real.values())) > 30
-        mount.add_site("hpc", "slurm", poll_interval="1s", idle_timeout="1s")
+        mount.add_site("hpc", "slurm", poll_interval="1s", idle_timeout="1s", node_granularity=2)
         ours = results(mount, "pilotfs", 'eval "$(pilotfs slurm-env $Q)"')
         mount.unmount("--cancel")
     differences = {options: set(real[options] or ()) ^ set(ours[options] or ()) for options in real}

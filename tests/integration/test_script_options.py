@@ -44,9 +44,9 @@ def test_a_list_that_grows_keeps_its_ids(mount):
 
 def test_the_warning_reaches_the_script_or_its_steps(bare_mount):
     bare_mount.add_site("here", cpus_per_node=2)
-    body = ("#PILOTFS walltime = 60s\ntrap 'echo script; kill $!; exit' USR1\n"
+    body = ("#PILOTFS walltime = 60s\ntrap 'echo script; kill $!; exit 0' USR1\n"
             "srun bash -c 'trap \"echo step; kill \\$!; exit 0\" USR1; sleep 99 & wait' & wait")
-    jobs = {"script": script(bare_mount, "b", "--signal=B:USR1@58", body.replace("exit'", "exit 0'")),
+    jobs = {"script": script(bare_mount, "b", "--signal=B:USR1@58", body),
             "step": script(bare_mount, "s", "--signal=SIGUSR1@58", body)}
     assert {name: job.done().stdout for name, job in jobs.items()} == \
         {"script": "script\n", "step": "step\n"}
