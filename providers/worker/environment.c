@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define BEFORE_SETUP "PILOTFS_BEFORE_SETUP"
 #define AT_SUBMIT "PILOTFS_AT_SUBMIT"
 #define LOGIN_SECONDS 8
 
@@ -182,6 +181,7 @@ void environment_describe(struct buf *out)
         buf_printf(out, "%s ", description);
         free(description);
     }
+    limits_describe(out);
 }
 
 /* A shell always has some variables. */

@@ -21,6 +21,28 @@ unsigned limits_named(const char *list)
     return named;
 }
 
+void limits_describe(struct buf *out)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    buf_printf(out, "UMASK:%u ", mask);
+    for (size_t i = 0; i < PASSED_LIMIT_COUNT; i++) {
+        struct rlimit limit;
+        getrlimit(passed_limits[i].resource, &limit);
+        buf_printf(out, "%s:%lld ", passed_limits[i].name, (long long)limit.rlim_cur);
+    }
+}
+
+/* As with variables, what the site's setup has changed wins over the writer's. */
+static bool setting_find(const struct launch *launch, const char *name, int64_t own, int64_t *value)
+{
+    char *label = xasprintf(" %s:", name);
+    const char *before = strstr(getenv(BEFORE_SETUP) ?: "", label);
+    bool is_setups = before && strtoll(before + strlen(label), NULL, 10) != own;
+    free(label);
+    return !is_setups && writer_setting_find(launch->writer_env, name, value);
+}
+
 static unsigned limits_that_pass(const struct worker_process *worker, const struct job_spec *spec)
 {
     const struct slurm_option *option = slurm_options_find(&spec->sbatch.options, "propagate");
@@ -41,17 +63,17 @@ static void limits_choose(struct worker_job *job, const struct worker_process *w
     if (!launch->spec->sbatch.wanted &&
         !(worker->site.shared_filesystem && launch->spec->inherit_env))
         return;
-    if (writer_setting_find(launch->writer_env, "UMASK", &value))
+    if (setting_find(launch, "UMASK", job->umask, &value))
         job->umask = (mode_t)value & ACCESSPERMS;
     unsigned passing = limits_that_pass(worker, launch->spec);
     for (size_t i = 0; i < PASSED_LIMIT_COUNT; i++) {
         struct task_limit limit = { passed_limits[i].resource, worker->slots.task_files };
-        if (!(passing >> i & 1) ||
-            !writer_setting_find(launch->writer_env, passed_limits[i].name, &value))
-            continue;
         if (limit.resource != RLIMIT_NOFILE)
             getrlimit(limit.resource, &limit.value);
         rlim_t own = limit.value.rlim_cur;
+        if (!(passing >> i & 1) ||
+            !setting_find(launch, passed_limits[i].name, (int64_t)own, &value))
+            continue;
         limit.value.rlim_cur = MIN((rlim_t)value, limit.value.rlim_max);
         if (limit.value.rlim_cur != own)
             buf_add(&job->limits, &limit, sizeof limit);

@@ -4,6 +4,9 @@
 
 #include "providers/worker/worker.h"
 
+/* From a block's script: what environment_describe gave before the site's setup. */
+#define BEFORE_SETUP "PILOTFS_BEFORE_SETUP"
+
 /* A recipe in the making. Start with only task set. */
 struct recipe_draft {
     struct worker_task *task;
@@ -60,6 +63,7 @@ int share_prepare(struct recipe_draft *draft, struct error *error);
 /* ---- Its parts, each in the file of that name ---- */
 
 void cores_prepare(struct recipe_draft *draft);
+void limits_describe(struct buf *out); /* the process's own, as words with no "=" */
 void limits_prepare(struct recipe_draft *draft);
 int own_folders_prepare(struct recipe_draft *draft, struct error *error);
 void slurm_job_prepare(struct recipe_draft *draft, const struct task_share *share);

@@ -62,7 +62,7 @@ class ScriptsSlurm(Server):
                           f"echo export SLURM_TMPDIR={self.local}/$SLURM_JOB_ID\n"
                           f"echo export TMPDIR={long}\n")
         prolog.chmod(0o755)
-        super().__init__(PORT=FIRST_PORT + 60, NODES=9, CPUS=4, GPUS=2, NVME=100,
+        super().__init__(PORT=FIRST_PORT + 20, NODES=9, CPUS=4, GPUS=2, NVME=100,
                          REQUEUE_SECONDS=30,
                          EXTRA_CONF=f"TaskProlog={prolog}\nPartitionName=bigmem Nodes=ALL")
 

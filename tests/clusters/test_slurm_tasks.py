@@ -17,7 +17,7 @@ class GpuSlurm(Server):
     kind = "slurm"
 
     def __init__(self):
-        super().__init__(PORT=FIRST_PORT + 50, NODES=1, CPUS=4, GPUS=3)
+        super().__init__(PORT=FIRST_PORT + 14, NODES=1, CPUS=4, GPUS=3)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ class BindingSlurm(Server):
     kind = "slurm"
 
     def __init__(self):
-        super().__init__(PORT=FIRST_PORT + 80, NODES=2, CPUS=os.cpu_count(), EXTRA_CONF=(
+        super().__init__(PORT=FIRST_PORT + 17, NODES=2, CPUS=os.cpu_count(), EXTRA_CONF=(
             "TaskPlugin=task/affinity\nPropagateResourceLimitsExcept=STACK"))
 
 

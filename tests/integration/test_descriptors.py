@@ -142,7 +142,7 @@ def test_many_sites_take_turns_at_their_commands(new_mount):
 def test_tasks_get_the_limit_that_the_mount_was_given(new_mount):
     mount = new_mount().start(prefix=["prlimit", "--nofile=100:2000"])
     assert resource.prlimit(mount.pid, resource.RLIMIT_NOFILE) == (2000, 2000)
-    assert mount.run("a", "ulimit -Sn; ulimit -Hn").stdout == "100\n2000\n"
+    assert mount.run("a", "ulimit -Sn; ulimit -Hn", inherit_env="no").stdout == "100\n2000\n"
 
 
 def test_a_limit_too_low_to_work_with_is_refused(new_mount):

@@ -124,6 +124,13 @@ def test_the_writers_umask_limits_and_srun_settings_pass(mount):
     assert not mount.job("c").done().stdout.startswith("0000")
 
 
+def test_what_a_sites_setup_changes_wins_over_the_writers(bare_mount):
+    bare_mount.add_site("here", setup="umask 007; ulimit -Ss 5432")
+    bare_mount.shell("umask 077; ulimit -Ss 4321; ulimit -Sn 765\n"
+                     "echo 'command = umask; ulimit -Ss; ulimit -Sn' >$Q/jobs/j.job")
+    assert bare_mount.job("j").done().stdout == "0007\n5432\n765\n"
+
+
 # ---- In a batch block ----
 
 def block_worker(mount, *options, **env):
