@@ -223,9 +223,31 @@ static void job_retry(struct batch *batch, const char *name)
     json_decref(status);
 }
 
-static void name_add(void *names, const char *name, enum entry_type type)
+struct job_names {
+    struct strings jobs, folders;
+    const char *prefix;
+};
+
+static void name_add(void *context, const char *name, enum entry_type type)
 {
-    strings_add(names, name);
+    struct job_names *names = context;
+    *VEC_PUSH(type == ENTRY_FOLDER ? &names->folders : &names->jobs) =
+        xasprintf("%s%s", names->prefix, name);
+}
+
+static int jobs_list(struct batch *batch, enum state state, struct job_names *names)
+{
+    int status = 0;
+    for (size_t i = 0; i <= names->folders.count && status == 0; i++) {
+        char *prefix = i ? xasprintf("%s/", names->folders.items[i - 1]) : xstrdup("");
+        char *path = xasprintf("by-state/%s/%s", state_name(state), prefix);
+        names->prefix = prefix;
+        status = remote_list(batch->remote, path, name_add, names, &batch->error);
+        free(path);
+        free(prefix);
+    }
+    strings_free(&names->folders);
+    return status;
 }
 
 /* The job of our files that it is, or that submitted it, directly or not; or NULL. Free it. */
@@ -243,20 +265,17 @@ static char *job_origin(struct batch *batch, const char *name)
 /* Each job of ours that is not done, with its origin. Earlier runs may have left others. */
 static int jobs_find_undone(struct batch *batch, struct pairs *jobs)
 {
-    struct strings names = { 0 };
+    struct job_names names = { 0 };
     int status = 0;
-    for (enum state state = STATE_COUNT; state-- > 0 && status == 0;) {
-        char *folder = xasprintf("by-state/%s", state_name(state));
+    for (enum state state = STATE_COUNT; state-- > 0 && status == 0;)
         if (state != STATE_DONE)
-            status = remote_list(batch->remote, folder, name_add, &names, &batch->error);
-        free(folder);
-    }
-    VEC_FOREACH(name, &names) {
+            status = jobs_list(batch, state, &names);
+    VEC_FOREACH(name, &names.jobs) {
         char *origin = job_origin(batch, *name);
         if (origin)
             *VEC_PUSH(jobs) = (struct pair){ xstrdup(*name), origin };
     }
-    strings_free(&names);
+    strings_free(&names.jobs);
     return status;
 }
 

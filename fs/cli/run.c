@@ -45,11 +45,15 @@ static int command_run(const char *queue, struct pairs *changes, char **words)
     struct remote *remote;
     struct error error;
     int status = EXIT_FAILURE;
-    if (remote_open(queue, &remote, &error) < 0)
+    char *folder;
+    int failure = remote_open_for_jobs(queue, &remote, &folder, &error);
+    submission.folder = folder;
+    if (failure)
         command_fail("%s", error.text);
     else if (job_is_one_task(submission.text, changes))
         status = remote_run(remote, &submission);
     remote_close(remote);
+    free(folder);
     buf_free(&text);
     free(command);
     return status;

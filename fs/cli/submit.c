@@ -35,6 +35,7 @@ struct submit_file {
 
 struct submitting {
     const char *directory;
+    char *folder; /* that it names, or NULL */
     VEC(struct submit_file) files;
     VEC(struct submit_file *) order; /* each after those that it depends on */
     struct submit_file **by_name;
@@ -217,8 +218,10 @@ static int submit_file(const struct submitting *submitting, struct submit_file *
         if (sibling)
             pairs_set(&siblings, *name, basename((*sibling)->folder));
     }
-    struct remote_job submission = { file->name, file->suffix, buf_bytes(&file->text),
-                                     &submitting->changes, .siblings = &siblings };
+    struct remote_job submission = {
+        file->name,           file->suffix,          buf_bytes(&file->text),
+        &submitting->changes, .siblings = &siblings, .folder = submitting->folder
+    };
     struct error error;
     char *name;
     status = remote_submit(submitting->remote, &submission, &name, &error);
@@ -263,7 +266,8 @@ static int submit_files(const struct submitting *submitting)
 static int submit(struct submitting *submitting)
 {
     struct error error;
-    if (remote_open(submitting->directory, &submitting->remote, &error) < 0)
+    if (remote_open_for_jobs(submitting->directory, &submitting->remote, &submitting->folder,
+                             &error) < 0)
         return command_fail("%s", error.text);
     bool all_valid = true;
     VEC_FOREACH(file, &submitting->files)
@@ -288,6 +292,7 @@ int submit_main(int argc, char **argv)
     free(submitting.files.items);
     free(submitting.order.items);
     free(submitting.by_name);
+    free(submitting.folder);
     pairs_free(&submitting.changes);
     remote_close(submitting.remote);
     return status;

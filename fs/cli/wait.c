@@ -21,7 +21,7 @@ static const char usage[] =
     "Usage: pilotfs wait [--timeout DURATION] JOBDIR...\n"
     "\n"
     "Waits until the jobs have ended, with a progress bar on a terminal, and names those\n"
-    "that are not done. JOBDIR may also be a job's file, a task, or a whole QUEUE.\n"
+    "that are not done. JOBDIR may also be a job's file, a task, a folder or a whole QUEUE.\n"
     "It carries on over a restart of the scheduler.\n"
     "Exits 0 if all are done, 124 at the timeout, and 1 otherwise.\n"
     "\n"

@@ -299,6 +299,7 @@ void request_answer(struct forwarded *request, const struct reply *reply)
         [CALL_READ] = answer_read,
         [CALL_WRITE] = answer_write,
         [CALL_RENAME] = answer_rename,
+        [CALL_MAKE_FOLDER] = answer_lookup,
     };
     if (reply->failure || !answers[request->call.kind])
         fuse_reply_err(request->req, reply->failure);
@@ -482,7 +483,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 
 static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-    request_forward(request_new(req, CALL_MAKE_SPECIAL, parent, name, NULL));
+    request_forward(request_new(req, CALL_MAKE_FOLDER, parent, name, NULL));
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)

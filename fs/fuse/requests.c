@@ -317,7 +317,11 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 
 static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-    reply_status(req, tree_refuse_special(tree_of(req), parent, name));
+    int status = tree_make_folder(tree_of(req), parent, name);
+    if (status < 0)
+        reply_status(req, status);
+    else
+        op_lookup(req, parent, name);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)

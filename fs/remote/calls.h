@@ -46,9 +46,10 @@ enum call_kind {
     CALL_PUT,
     CALL_SUBMIT, /* the same, with suffix and changes -> name, slurm_id */
 
-    CALL_ASK, /* data, a slurm_question -> data, a slurm_answer */
+    CALL_ASK,         /* data, a slurm_question -> data, a slurm_answer */
+    CALL_MAKE_FOLDER, /* path, name -> attributes */
 };
-#define CALL_KIND_COUNT (CALL_ASK + 1)
+#define CALL_KIND_COUNT (CALL_MAKE_FOLDER + 1)
 
 /* Those of open(2) differ between architectures. */
 enum {

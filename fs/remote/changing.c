@@ -81,6 +81,19 @@ static char *path_split(const char *path, const char **name)
     return folder;
 }
 
+/* No command makes a folder, so the first job that is put in one does. */
+static int put_making_folder(struct remote *remote, struct call *call, struct error *error)
+{
+    const char *folder = job_own_name(call->path);
+    struct call first = *call,
+                making = { .kind = CALL_MAKE_FOLDER, .path = "jobs", .name = folder };
+    int status = put_once(remote, &first, error);
+    if (status != -ENOENT || !text_starts(call->path, "jobs/") || strchr(folder, '/'))
+        return status;
+    status = remote_call(remote, &making, NEVER_MS, error);
+    return status < 0 && status != -EEXIST ? status : put_once(remote, call, error);
+}
+
 int remote_write(struct remote *remote, const char *path, struct bytes text, struct error *error)
 {
     struct call call = { .kind = CALL_PUT, .data = text };
@@ -90,7 +103,8 @@ int remote_write(struct remote *remote, const char *path, struct bytes text, str
     bool is_ctl = strcmp(call.name, "ctl") == 0;
     if (!is_ctl)
         caller_of_self(remote, NULL, NULL, &call.caller);
-    int status = is_ctl ? put_pieces(remote, &call, error) : put_once(remote, &call, error);
+    int status =
+        is_ctl ? put_pieces(remote, &call, error) : put_making_folder(remote, &call, error);
     origin_free(&call.caller.origin);
     free(folder);
     return status;
@@ -125,6 +139,29 @@ static void error_drop_place(struct error *error, const char *suffix)
     free(mark);
 }
 
+int remote_open_for_jobs(const char *path, struct remote **remote, char **folder,
+                         struct error *error)
+{
+    *folder = NULL;
+    int status = remote_open(path, remote, error);
+    struct error unused;
+    char *within = NULL;
+    if (status == 0 || remote_open_at(path, remote, &within, &unused) < 0)
+        return status;
+    const char *name;
+    char *parent = path_split(within, &name);
+    bool is_folder = text_equal(parent, "jobs"), is_jobs = !*parent && text_equal(name, "jobs");
+    if (is_folder)
+        *folder = xasprintf("jobs/%s", name);
+    free(parent);
+    free(within);
+    if (is_folder || is_jobs)
+        return 0;
+    remote_close(*remote);
+    *remote = NULL;
+    return status;
+}
+
 int remote_submit(struct remote *remote, const struct remote_job *submission, char **name,
                   struct error *error)
 {
@@ -137,7 +174,7 @@ int remote_submit(struct remote *remote, const struct remote_job *submission, ch
         change_pack(&packed, CHANGE_FILE_MARK, sibling->name, sibling->value);
     struct call call = {
         .kind = CALL_SUBMIT,
-        .path = "jobs",
+        .path = submission->folder ?: "jobs",
         .name = submission->name,
         .suffix = submission->suffix,
         .changes = buf_bytes(&packed),
@@ -145,7 +182,7 @@ int remote_submit(struct remote *remote, const struct remote_job *submission, ch
     };
     caller_of_self(remote, submission->environment, submission->program, &call.caller);
     int status = submission->text.len
-                     ? put_once(remote, &call, error)
+                     ? put_making_folder(remote, &call, error)
                      : error_set(error, EINVAL, "the file is empty, so it submits nothing");
     if (status < 0)
         error_drop_place(error, submission->suffix);

@@ -150,6 +150,17 @@ static void serve_make_special(struct served_call *served)
                   tree_refuse_special(tree_of(served), served->target.st_ino, served->call.name));
 }
 
+static void serve_make_folder(struct served_call *served)
+{
+    if (!call_walk_to_folder(served))
+        return;
+    int status = tree_make_folder(tree_of(served), served->target.st_ino, served->call.name);
+    if (status < 0)
+        call_fail(served, status);
+    else
+        serve_lookup(served);
+}
+
 /* ---- Open files ---- */
 
 static int open_flags(const struct call *call)
@@ -268,6 +279,7 @@ void call_start(struct served_call *served)
         [CALL_PUT] = put_start,
         [CALL_SUBMIT] = put_start,
         [CALL_ASK] = serve_ask,
+        [CALL_MAKE_FOLDER] = serve_make_folder,
     };
     if (starts[served->call.kind])
         starts[served->call.kind](served);

@@ -112,12 +112,17 @@ void file_abandon(struct served_call *served)
 
 static void put_renamed(struct served_call *served)
 {
-    struct job_info job;
     if (served->reply.failure)
         put_close(served);
-    else if (served->name &&
-             core_job_named(service_core(server_of(served)->service), served->name, &job))
+    if (served->reply.failure || !served->name)
+        return;
+    const char *folder = job_own_name(served->call.path); /* of "jobs/FOLDER" */
+    char *name = folder == served->call.path ? xstrdup(served->name)
+                                             : xasprintf("%s/%s", folder, served->name);
+    struct job_info job;
+    if (core_job_named(service_core(server_of(served)->service), name, &job))
         reply_with_job(served, &job);
+    free(name);
 }
 
 static void put_rename(struct served_call *served)

@@ -23,6 +23,10 @@ struct line;
 /* Neither dials. The second takes a path in a QUEUE, and gives the part within it, to be freed. */
 int remote_open(const char *queue, struct remote **remote, struct error *error);
 int remote_open_at(const char *path, struct remote **remote, char **within, struct error *error);
+
+/* For a QUEUE, or a folder in its jobs/. *folder is as in struct remote_job, and is to be freed. */
+int remote_open_for_jobs(const char *path, struct remote **remote, char **folder,
+                         struct error *error);
 void remote_close(struct remote *remote); /* NULL is fine */
 
 const char *remote_root(const struct remote *remote); /* the QUEUE as an absolute path */
@@ -105,6 +109,7 @@ struct remote_job {
     char *const *environment;     /* in place of this process's, or NULL */
     const char *program;          /* what `env_from` names; NULL for "pilotfs" */
     uint32_t *slurm_id;           /* gets the job's, unless it is NULL */
+    const char *folder;           /* "jobs/FOLDER", which is made if need be; or NULL */
 };
 
 /*

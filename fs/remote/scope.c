@@ -12,33 +12,60 @@
 
 #define JOBS "jobs"
 
-/* The id of the job whose folder or file has that name, or 0. */
-static uint32_t job_of_entry(const struct served_call *served, const char *name, size_t len)
+static const struct core *core_of(const struct served_call *served)
 {
-    const struct core *core = service_core(served->client->server->service);
+    return service_core(served->client->server->service);
+}
+
+/* The job that a path within jobs/ leads to or into, or 0. */
+static uint32_t job_at(const struct served_call *served, const char *path)
+{
+    struct folder_info folder;
     struct job_info job;
     enum suffix suffix;
     struct error unused;
-    char *entry = xstrndup(name, len);
-    bool is_found = core_job_named(core, entry, &job);
+    char *entry = xstrndup(path, strcspn(path, "/"));
+    size_t len = strlen(entry);
+    if (path[len] && core_folder_named(core_of(served), entry, &folder)) {
+        free(entry);
+        entry = xstrndup(path, len + 1 + strcspn(path + len + 1, "/"));
+    }
+    bool is_found = core_job_named(core_of(served), entry, &job);
     int stem_length = is_found ? 0 : job_file_name_parse(entry, &suffix, &unused);
     if (stem_length > 0) {
         entry[stem_length] = '\0';
-        is_found = core_job_named(core, entry, &job) && job.suffix == suffix;
+        is_found = core_job_named(core_of(served), entry, &job) && job.suffix == suffix;
     }
     free(entry);
     return is_found ? job.id : 0;
 }
 
+/* Of the entry of the folder at served->path, which is jobs/ or within it. */
+static uint32_t job_of_entry(const struct served_call *served, const char *name)
+{
+    char *path = xasprintf("%s/%s", served->path.data, name);
+    uint32_t job = job_at(served, path + strlen(JOBS "/"));
+    free(path);
+    return job;
+}
+
+static bool is_own_folder(const struct served_call *served, const char *name)
+{
+    struct job_info own;
+    return core_job(core_of(served), served->client->scope.job, &own) && *name &&
+           job_folder_length(own.name) == strlen(name) && text_starts(own.name, name);
+}
+
+/* The writer's variables never go to such a site. */
 bool scope_shows(const struct served_call *served, const char *name)
 {
-    const char *folder = buf_text(&served->path);
-    if (!*folder)
+    if (!served->path.len)
         return text_equal(name, JOBS);
-    if (!text_equal(folder, JOBS))
-        return !text_equal(name, "env"); /* the writer's variables never go to such a site */
-    return core_job_descends(service_core(served->client->server->service),
-                             job_of_entry(served, name, strlen(name)), served->client->scope.job);
+    if (text_equal(served->path.data, JOBS) && is_own_folder(served, name))
+        return true;
+    return !text_equal(name, "env") &&
+           core_job_descends(core_of(served), job_of_entry(served, name),
+                             served->client->scope.job);
 }
 
 static bool scope_refuse(struct served_call *served)
@@ -79,16 +106,15 @@ static bool change_is_allowed(const struct served_call *served)
     const struct call *call = &served->call;
     const char *folder = buf_text(&served->path);
     uint32_t own = served->client->scope.job;
+    bool holds_jobs = text_equal(folder, JOBS) || (text_starts(folder, JOBS "/") &&
+                                                   is_own_folder(served, job_own_name(folder)));
     if (call->kind == CALL_SUBMIT)
-        return text_equal(folder, JOBS);
+        return holds_jobs;
+    uint32_t job = *folder ? job_of_entry(served, call->name) : 0;
     if (call->kind == CALL_REMOVE)
-        return text_equal(folder, JOBS) &&
-               job_of_entry(served, call->name, strlen(call->name)) != own;
-    if (!text_starts(folder, JOBS "/") || !text_equal(call->name, "ctl") || call->handle ||
-        call->flags & CALL_HAS_MORE)
-        return false;
-    const char *name = folder + strlen(JOBS "/");
-    return verbs_are_allowed(call->data, job_of_entry(served, name, strcspn(name, "/")) == own);
+        return holds_jobs && job && job != own;
+    return !holds_jobs && job && text_equal(call->name, "ctl") && !call->handle &&
+           !(call->flags & CALL_HAS_MORE) && verbs_are_allowed(call->data, job == own);
 }
 
 bool scope_admit(struct served_call *served)

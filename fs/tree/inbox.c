@@ -12,7 +12,7 @@
 
 struct inbox *inbox_at(struct tree *tree, enum node_id node)
 {
-    if (node == NODE_JOBS || node == NODE_JOB_FILE)
+    if (node == NODE_JOBS || node == NODE_FOLDER || node == NODE_JOB_FILE)
         return &tree->jobs;
     return node == NODE_SITES || node == NODE_SITE_FILE ? &tree->sites : NULL;
 }
@@ -52,7 +52,7 @@ bool inbox_stored_folder(struct inbox *inbox, const char *name, struct stored_fi
 
 bool inbox_stored_with_id(struct inbox *inbox, uint32_t id, struct stored_file *stored)
 {
-    return inbox->ops->after(inbox->tree, id - 1, stored) && stored->id == id;
+    return inbox->ops->with_id(inbox->tree, id, stored);
 }
 
 size_t inbox_max_bytes(const struct inbox *inbox, const char *file_name)
@@ -83,17 +83,21 @@ int inbox_refuse_size(struct inbox *inbox, const char *file_name)
 
 int inbox_admit(struct inbox *inbox, const char *file_name)
 {
-    if (strcmp(file_name, VIM_PROBE) == 0)
+    if (strcmp(job_own_name(file_name), VIM_PROBE) == 0)
         return -EINVAL;
-    if (strlen(file_name) > NAME_MAX)
+    if (strlen(job_own_name(file_name)) > NAME_MAX)
         return -ENAMETOOLONG;
     if (file_name_is_draft(file_name))
         return 0;
     struct file_name name;
     struct error error = { 0 };
     int len = name_of_file(inbox, file_name, &name, &error);
-    if (len < 0)
-        return tree_refuse(inbox->tree, inbox->ops->folder, file_name, len, &error);
+    int status = len < 0 ? len : job_name_check(name.text, &error);
+    if (status < 0)
+        return tree_refuse(inbox->tree, inbox->ops->folder, file_name, status, &error);
+    struct folder_info folder;
+    if (inbox->ops == &job_inbox_ops && core_folder_named(inbox->tree->core, name.text, &folder))
+        return inbox_refuse(inbox, file_name, EEXIST, "a folder has the name %s", name.text);
     struct stored_file stored;
     if (!inbox->ops->named(inbox->tree, name.text, &stored)) {
         if (upload_named(inbox, name.text) || inbox_stored_file(inbox, name.text, &stored))
@@ -129,16 +133,6 @@ bool inbox_find(struct tree *tree, const struct tree_path *folder, const char *n
     return true;
 }
 
-/* An upload over a stored file is listed as that. */
-static const struct upload *new_upload_after(struct inbox *inbox, uint32_t id)
-{
-    struct stored_file stored;
-    const struct upload *upload = upload_after(inbox, id);
-    while (upload && inbox_stored_file(inbox, upload->name, &stored))
-        upload = upload_after(inbox, upload->id);
-    return upload;
-}
-
 /* A file's cookie is twice its id, and its folder's the next, so an upload keeps its position. */
 bool inbox_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                        struct dir_entry *entry)
@@ -147,7 +141,7 @@ bool inbox_entry_after(struct tree *tree, const struct tree_path *folder, uint64
     const struct inbox_ops *ops = inbox->ops;
     struct stored_file stored;
     bool has_stored = ops->after(tree, cookie ? (cookie - 1) / 2 : 0, &stored);
-    const struct upload *upload = new_upload_after(inbox, cookie / 2);
+    const struct upload *upload = new_upload_after(inbox, 0, cookie / 2);
     if (upload && (!has_stored || upload->id < stored.id))
         return entry_give(entry, 2 * (uint64_t)upload->id, upload_path(upload), "%s", upload->name);
     if (!has_stored)
@@ -183,7 +177,13 @@ static bool job_named(struct tree *tree, const char *name, struct stored_file *s
 static bool job_after(struct tree *tree, uint32_t id, struct stored_file *stored)
 {
     struct job_info job;
-    return core_job_after(tree->core, id, &job) && job_describe(&job, stored);
+    return core_job_in_after(tree->core, 0, id, &job) && job_describe(&job, stored);
+}
+
+static bool job_with_id(struct tree *tree, uint32_t id, struct stored_file *stored)
+{
+    struct job_info job;
+    return core_job(tree->core, id, &job) && job_describe(&job, stored);
 }
 
 /* A job that is written over keeps its id. A new one takes its upload's, and so its inode. */
@@ -268,6 +268,7 @@ const struct inbox_ops job_inbox_ops = {
     .parse_name = job_parse_name,
     .named = job_named,
     .after = job_after,
+    .with_id = job_with_id,
     .new_id = service_new_job_id,
     .save = job_save,
     .close = job_close,
@@ -303,6 +304,11 @@ static bool site_after(struct tree *tree, uint32_t id, struct stored_file *store
     struct site_info site;
     return core_site_after(tree->core, service_now_ms(tree->service), id, &site) &&
            site_describe(&site, stored);
+}
+
+static bool site_with_id(struct tree *tree, uint32_t id, struct stored_file *stored)
+{
+    return site_after(tree, id - 1, stored) && stored->id == id;
 }
 
 static struct site_source source_of(const struct upload *upload, const char *file_name,
@@ -352,6 +358,7 @@ const struct inbox_ops site_inbox_ops = {
     .parse_name = site_parse_name,
     .named = site_named,
     .after = site_after,
+    .with_id = site_with_id,
     .new_id = service_new_site_id,
     .save = site_save,
     .close = site_close,

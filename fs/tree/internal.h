@@ -44,6 +44,8 @@ enum node_id {
     NODE_BLOCK_LINK,
     NODE_FAILED,
     NODE_FAILED_LINK,
+    NODE_FOLDER,
+    NODE_STATE_FOLDER,
 };
 
 enum node_type {
@@ -66,7 +68,7 @@ struct tree_path {
 struct dir_entry {
     uint64_t cookie;
     struct tree_path path;
-    char name[NAME_MAX + 32];
+    char name[2 * NAME_MAX + 32];
 };
 
 /* Fills in the entry, and gives true. */
@@ -104,6 +106,8 @@ bool path_describe(const struct service *service, const struct tree_path *path,
                    struct path_info *info);
 bool folder_find(struct tree *tree, const struct tree_path *folder, const char *name,
                  struct tree_path *path);
+bool folder_find_fixed(struct tree *tree, const struct tree_path *folder, const char *name,
+                       struct tree_path *path);
 bool folder_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                         struct dir_entry *entry);
 
@@ -213,6 +217,10 @@ struct tree {
     struct failed_names failed_names;
 
     struct inbox jobs, sites;
+    struct clearing {
+        int64_t thread;
+        uint32_t folder;
+    } clearing; /* see folder_note_clearing */
     size_t upload_bytes;
     int pending_ops; /* reads and uploads under way, which the service must outlive */
     bool is_cut_off; /* the files still open were not closed by their writers */
@@ -355,7 +363,7 @@ struct stored_file {
 };
 
 struct file_name {
-    char text[NAME_MAX + 1];
+    char text[2 * (NAME_MAX + 1)]; /* with its folder */
 };
 
 struct file_name stored_file_name(const struct stored_file *stored);
@@ -369,7 +377,8 @@ struct inbox_ops {
 
     int (*parse_name)(const char *file_name, struct error *error); /* NAME's length; 0: none */
     bool (*named)(struct tree *tree, const char *name, struct stored_file *stored);
-    bool (*after)(struct tree *tree, uint32_t id, struct stored_file *stored);
+    bool (*after)(struct tree *tree, uint32_t id, struct stored_file *stored); /* in no folder */
+    bool (*with_id)(struct tree *tree, uint32_t id, struct stored_file *stored);
     uint32_t (*new_id)(struct service *service);
 
     /* Saves text as file_name. Unless it is whole, it takes effect only with close. */
@@ -406,6 +415,27 @@ int inbox_refuse_size(struct inbox *inbox, const char *file_name);
 /* See service_job_make_way. Call it before admitting a request to overwrite or remove the file. */
 void inbox_make_way(struct inbox *inbox, const char *file_name, struct tree_request *req);
 bool job_is_being_replaced(struct tree *tree, const struct job_info *job);
+
+/* ---- folders.c ---- */
+
+/* The name that the inbox has for an entry, to be freed. NULL if the folder has been removed. */
+char *entry_name_in(const struct tree *tree, const struct tree_path *folder, const char *name);
+const struct upload *new_upload_after(struct inbox *inbox, uint32_t folder, uint32_t id);
+
+bool jobs_entry_after(struct tree *tree, const struct tree_path *jobs, uint64_t cookie,
+                      struct dir_entry *entry);
+bool folder_job_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
+                            struct dir_entry *entry);
+bool jobs_find(struct tree *tree, const struct tree_path *folder, const char *name,
+               struct tree_path *path);
+bool state_entry_after(struct tree *tree, const struct tree_path *listed, uint64_t cookie,
+                       struct dir_entry *entry);
+bool state_entry_find(struct tree *tree, const struct tree_path *listed, const char *name,
+                      struct tree_path *path);
+
+int folder_remove_if_empty(struct tree *tree, const struct folder_info *folder);
+void folder_note_clearing(const struct tree_request *req);
+bool folder_is_being_cleared(const struct tree_request *req);
 
 /* ---- upload.c ---- */
 

@@ -27,7 +27,11 @@ int tree_refuse_special(struct tree *tree, uint64_t inode, const char *name)
     struct inbox *inbox = inbox_at(tree, folder.node);
     if (!inbox)
         return refuse_change(tree, &folder, name);
-    return inbox_refuse(inbox, name, EPERM, "only plain files can be made here; copy the file in");
+    char *whole = entry_name_in(tree, &folder, name);
+    int status = inbox_refuse(inbox, whole ?: name, EPERM,
+                              "only plain files can be made here; copy the file in");
+    free(whole);
+    return status;
 }
 
 /* ---- unlink and rmdir ---- */
@@ -71,11 +75,34 @@ static int remove_entry(struct tree *tree, const struct tree_path *folder, const
     return refuse_change(tree, folder, name);
 }
 
+/* name is the inbox's. */
+static int remove_in_jobs(struct tree_request *req, const char *name)
+{
+    struct tree *tree = req->tree;
+    struct folder_info folder;
+    struct tree_path own;
+    struct stored_file stored;
+    if (core_folder_named(tree->core, name, &folder))
+        return folder_remove_if_empty(tree, &folder);
+    if (folder_find_fixed(tree, &req->path, job_own_name(name), &own)) {
+        folder_note_clearing(req);
+        return 0;
+    }
+    if (folder_is_being_cleared(req) && inbox_stored_folder(&tree->jobs, name, &stored) &&
+        stored.is_replaceable)
+        return 0;
+    inbox_make_way(&tree->jobs, name, req);
+    return remove_entry(tree, &req->path, name);
+}
+
 void tree_remove(struct tree_request *req, const char *name)
 {
-    if (req->path.node == NODE_JOBS)
-        inbox_make_way(&req->tree->jobs, name, req);
-    answer_status(req, remove_entry(req->tree, &req->path, name));
+    char *whole = entry_name_in(req->tree, &req->path, name);
+    bool is_in_jobs = req->path.node == NODE_JOBS || req->path.node == NODE_FOLDER;
+    answer_status(req, !whole       ? -ENOENT
+                       : is_in_jobs ? remove_in_jobs(req, whole)
+                                    : remove_entry(req->tree, &req->path, name));
+    free(whole);
 }
 
 /* ---- rename ---- */
@@ -155,28 +182,62 @@ static void rename_folder(struct tree_request *req, struct inbox *inbox,
     free(new_file);
 }
 
+/* Both names are the inbox's. */
+static void rename_within(struct tree_request *req, struct inbox *inbox, const char *name,
+                          const char *new_name)
+{
+    struct stored_file stored;
+    if (inbox_stored_folder(inbox, name, &stored))
+        rename_folder(req, inbox, &stored, new_name);
+    else
+        rename_file(req, inbox, name, new_name);
+}
+
+/* mv would copy these entry by entry, and a job's folder cannot be made so. */
+static int check_move(struct tree_request *req, struct inbox *inbox, const char *name, bool leaves)
+{
+    struct tree_path path;
+    if (!folder_find(req->tree, &req->path, job_own_name(name), &path))
+        return -ENOENT;
+    if (path.object.kind == OBJECT_FOLDER)
+        return inbox_refuse(inbox, name, EPERM, "a folder and its own files cannot be renamed");
+    if (leaves && path.node == NODE_JOB)
+        return inbox_refuse(inbox, name, EPERM, "move its file instead, which submits it anew");
+    return leaves ? -EXDEV : 0;
+}
+
 void tree_rename(struct tree_request *req, const char *name, uint64_t new_inode,
                  const char *new_name)
 {
     struct tree *tree = req->tree;
     struct tree_path new_folder = inode_path(tree, new_inode);
     struct inbox *inbox = inbox_at(tree, req->path.node);
-    struct stored_file stored;
-    if (!inbox)
-        answer_status(req, refuse_change(tree, &req->path, name));
+    char *whole = entry_name_in(tree, &req->path, name);
+    char *new_whole = entry_name_in(tree, &new_folder, new_name);
+    int status;
+    if (!whole || !new_whole)
+        status = -ENOENT;
+    else if (!inbox)
+        status = refuse_change(tree, &req->path, name);
     else if (!inbox_at(tree, new_folder.node))
-        answer_status(req, refuse_change(tree, &new_folder, new_name));
-    else if (req->inode != new_inode)
-        answer_status(req, -EXDEV);
-    else if (inbox_stored_folder(inbox, name, &stored))
-        rename_folder(req, inbox, &stored, new_name);
+        status = refuse_change(tree, &new_folder, new_name);
     else
-        rename_file(req, inbox, name, new_name);
+        status = check_move(req, inbox, whole, req->inode != new_inode);
+    if (status < 0)
+        answer_status(req, status);
+    else
+        rename_within(req, inbox, whole, new_whole);
+    free(whole);
+    free(new_whole);
 }
 
 bool tree_name_is_taken(struct tree *tree, uint64_t inode, const char *name)
 {
     struct tree_path folder = inode_path(tree, inode), path;
     const struct inbox *inbox = inbox_at(tree, folder.node);
-    return folder_find(tree, &folder, name, &path) || (inbox && inbox_is_renaming(inbox, name));
+    char *whole = entry_name_in(tree, &folder, name);
+    bool is_taken = folder_find(tree, &folder, name, &path) ||
+                    (inbox && whole && inbox_is_renaming(inbox, whole));
+    free(whole);
+    return is_taken;
 }

@@ -164,7 +164,9 @@ static bool running_after(struct tree *tree, const struct tree_path *folder, uin
         return false;
     struct tree_path path = { NODE_TASK_LINK,
                               .object = { OBJECT_TASK, job.id, search.found.task } };
-    return entry_give(entry, search.least, path, "%s.%" PRId64, job.name, task.index);
+    size_t len = job_folder_length(job.name);
+    return entry_give(entry, search.least, path, "%.*s%s%s.%" PRId64, (int)len, job.name,
+                      len ? ":" : "", job_own_name(job.name), task.index);
 }
 
 /* ---- by-state/ ---- */
@@ -177,39 +179,13 @@ static bool state_after(struct tree *tree, const struct tree_path *folder, uint6
                       state_name(cookie));
 }
 
-static bool state_job_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
-                            struct dir_entry *entry)
-{
-    if (cookie == 0) {
-        struct summary summary;
-        core_summary(tree->core, &summary);
-        if (summary.jobs[folder->object.id] == 0)
-            return false;
-    }
-    for (struct job_info job = { .id = cookie }; core_job_after(tree->core, job.id, &job);)
-        if (job.state == folder->object.id)
-            return entry_give(entry, job.id, path_of(NODE_JOB_LINK, OBJECT_JOB, job.id), "%s",
-                              job.name);
-    return false;
-}
-
-static bool state_job_find(struct tree *tree, const struct tree_path *folder, const char *name,
-                           struct tree_path *path)
-{
-    struct job_info job;
-    if (!core_job_named(tree->core, name, &job))
-        return false;
-    *path = path_of(NODE_JOB_LINK, OBJECT_JOB, job.id);
-    return job.state == folder->object.id;
-}
-
 /* ---- Where links lead ---- */
 
 static void target_job(const struct service *service, const struct tree_path *link, struct buf *out)
 {
     struct job_info job;
     if (core_job(service_core(service), link->object.id, &job))
-        buf_printf(out, "../../jobs/%s", job.name);
+        buf_printf(out, "%s../../jobs/%s", job_folder_length(job.name) ? "../" : "", job.name);
 }
 
 static void target_task(const struct service *service, const struct tree_path *link,
@@ -254,7 +230,7 @@ static void target_site_of_block(const struct service *service, const struct tre
 
 static const struct tree_node nodes[] = {
     [NODE_ROOT] = { .type = TYPE_FOLDER },
-    [NODE_JOBS] = { "jobs", IN(ROOT), TYPE_FOLDER, .listing = { inbox_entry_after, inbox_find } },
+    [NODE_JOBS] = { "jobs", IN(ROOT), TYPE_FOLDER, .listing = { jobs_entry_after, jobs_find } },
     [NODE_JOB] = { .type = TYPE_FOLDER },
     [NODE_PREVIOUS] = { "previous", IN(JOB), .type = TYPE_FOLDER },
     [NODE_TASKS] = { "tasks", IN_RUN, TYPE_FOLDER, .listing = { task_after, task_find } },
@@ -277,7 +253,7 @@ static const struct tree_node nodes[] = {
                            .listing = { block_after, find_numbered } },
     [NODE_BY_STATE] = { "by-state", IN(ROOT), TYPE_FOLDER,
                         .listing = { state_after, find_by_listing } },
-    [NODE_STATE] = { .type = TYPE_FOLDER, .listing = { state_job_after, state_job_find } },
+    [NODE_STATE] = { .type = TYPE_FOLDER, .listing = { state_entry_after, state_entry_find } },
     [NODE_JOB_FILE] = { .type = TYPE_SOURCE, .view = VIEW_SOURCE },
     [NODE_SITE_FILE] = { .type = TYPE_SOURCE, .view = VIEW_SOURCE },
     [NODE_JOB_LINK] = { .type = TYPE_LINK, .target = target_job },
@@ -286,17 +262,20 @@ static const struct tree_node nodes[] = {
     [NODE_BLOCK_LINK] = { .type = TYPE_LINK, .target = target_numbered },
     [NODE_FAILED] = { "failed", IN_RUN, TYPE_FOLDER, .listing = { failed_after, failed_find } },
     [NODE_FAILED_LINK] = { .type = TYPE_LINK, .target = failed_target },
+    [NODE_FOLDER] = { .type = TYPE_FOLDER, .listing = { folder_job_entry_after, jobs_find } },
+    [NODE_STATE_FOLDER] = { .type = TYPE_FOLDER,
+                            .listing = { state_entry_after, state_entry_find } },
     { "block", IN(WORKER), TYPE_LINK, .target = target_block_of_worker },
     { "site", IN(BLOCK), TYPE_LINK, .target = target_site_of_block },
     { "README", IN(ROOT), TYPE_VIEW, .view = VIEW_README },
     { "state", IN_OBJECT, TYPE_VIEW, .view = VIEW_STATE },
-    { "status", IN_ANY | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STATUS },
-    { "status.json", IN_ANY, TYPE_VIEW, .view = VIEW_STATUS_JSON },
+    { "status", IN_ANY | IN(FOLDER) | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STATUS },
+    { "status.json", IN_ANY | IN(FOLDER), TYPE_VIEW, .view = VIEW_STATUS_JSON },
     { "why", IN_OBJECT, TYPE_VIEW, .view = VIEW_WHY },
     { "errors", IN(ROOT), TYPE_VIEW, .view = VIEW_ERRORS },
     { "events", IN_ANY, TYPE_VIEW, .view = VIEW_EVENTS },
     { "report.html", IN(ROOT), TYPE_VIEW, .view = VIEW_REPORT_HTML },
-    { "usage.tsv", IN(ROOT), TYPE_VIEW, .view = VIEW_USAGE_TSV },
+    { "usage.tsv", IN(ROOT) | IN(FOLDER), TYPE_VIEW, .view = VIEW_USAGE_TSV },
     { "stdout", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDOUT },
     { "stderr", IN_WORK | IN(ATTEMPT), TYPE_VIEW, .view = VIEW_STDERR },
     { "exit", IN_WORK, TYPE_VIEW, .view = VIEW_EXIT },
@@ -307,8 +286,8 @@ static const struct tree_node nodes[] = {
     { "script", IN(BLOCK), TYPE_VIEW, .view = VIEW_SCRIPT },
     { "plan", IN(SITE), TYPE_VIEW, .view = VIEW_PLAN },
     { "join", IN(SITE), TYPE_VIEW, .view = VIEW_JOIN },
-    { "ctl", IN_ANY, TYPE_CTL, .view = VIEW_CTL },
-    { "wait", IN(ROOT) | IN_WORK, .type = TYPE_WAIT },
+    { "ctl", IN_ANY | IN(FOLDER), TYPE_CTL, .view = VIEW_CTL },
+    { "wait", IN(ROOT) | IN(FOLDER) | IN_WORK, .type = TYPE_WAIT },
 };
 _Static_assert(COUNT_OF(nodes) <= 1 << NODE_BITS, "every node needs inode numbers");
 
@@ -348,9 +327,12 @@ bool path_describe(const struct service *service, const struct tree_path *path,
     struct worker_info worker;
     struct block_info block;
     struct site_info site;
+    struct folder_info folder;
     switch (path->object.kind) {
     case OBJECT_ROOT:
         break;
+    case OBJECT_FOLDER:
+        return core_folder(core, id, &folder);
     case OBJECT_JOB:
     case OBJECT_TASK:
         return describe_job(core, path, info);
@@ -389,29 +371,43 @@ static bool fixed_child(struct tree *tree, const struct tree_path *folder, enum 
     return path_describe(tree->service, path, &info);
 }
 
-bool folder_find(struct tree *tree, const struct tree_path *folder, const char *name,
-                 struct tree_path *path)
+/* Only a folder of jobs has both fixed entries and a listing. */
+static bool folder_has_fixed(const struct tree_path *folder)
 {
-    const struct listing *listing = &path_node(folder)->listing;
-    if (listing->after)
-        return listing->find(tree, folder, name, path);
-    for (size_t node = 0; node < COUNT_OF(nodes); node++)
+    return !path_node(folder)->listing.after || folder->node == NODE_FOLDER;
+}
+
+bool folder_find_fixed(struct tree *tree, const struct tree_path *folder, const char *name,
+                       struct tree_path *path)
+{
+    for (size_t node = 0; node < COUNT_OF(nodes) && folder_has_fixed(folder); node++)
         if (nodes[node].name && strcmp(nodes[node].name, name) == 0 &&
             fixed_child(tree, folder, node, path))
             return true;
     return false;
 }
 
+bool folder_find(struct tree *tree, const struct tree_path *folder, const char *name,
+                 struct tree_path *path)
+{
+    const struct listing *listing = &path_node(folder)->listing;
+    return folder_find_fixed(tree, folder, name, path) ||
+           (listing->find && listing->find(tree, folder, name, path));
+}
+
 bool folder_entry_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                         struct dir_entry *entry)
 {
-    const struct listing *listing = &path_node(folder)->listing;
-    if (listing->after)
-        return listing->after(tree, folder, cookie, entry);
+    uint64_t fixed_cookies = folder_has_fixed(folder) ? COUNT_OF(nodes) : 0;
     /* `wait` is not listed, so that grep -r, tar and cat * never hang. */
     struct tree_path path;
-    for (uint64_t node = cookie + 1; node < COUNT_OF(nodes); node++)
+    for (uint64_t node = cookie + 1; node < fixed_cookies; node++)
         if (nodes[node].type != TYPE_WAIT && fixed_child(tree, folder, node, &path))
             return entry_give(entry, node, path, "%s", nodes[node].name);
-    return false;
+    const struct listing *listing = &path_node(folder)->listing;
+    if (!listing->after ||
+        !listing->after(tree, folder, MAX(cookie, fixed_cookies) - fixed_cookies, entry))
+        return false;
+    entry->cookie += fixed_cookies;
+    return true;
 }

@@ -84,7 +84,10 @@ bool tree_lacks_names(struct tree *tree, uint64_t folder, const char *name, uint
 void tree_fetch_names(struct tree *tree, uint64_t folder, void (*again)(void *context),
                       void *context);
 
-/* Nobody can make a folder, a link or a device. Gives the status, and says why in `errors`. */
+/* A folder can be made only in jobs/. Look it up afterwards. */
+int tree_make_folder(struct tree *tree, uint64_t parent, const char *name);
+
+/* Nobody can make a link or a device. Gives the status, and says why in `errors`. */
 int tree_refuse_special(struct tree *tree, uint64_t folder, const char *name);
 
 /*

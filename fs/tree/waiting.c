@@ -8,6 +8,7 @@
 struct wait_file {
     struct handle handle;
     struct word answer; /* empty until it is known, and then kept for short reads */
+    struct folder_watch watch;
 };
 
 static const char *const outlook_words[] = {
@@ -16,10 +17,13 @@ static const char *const outlook_words[] = {
 };
 
 /* Gives NULL while there is more to wait for. The path must exist. */
-static const char *ending_word(struct tree *tree, const struct tree_path *path, uint64_t run)
+static const char *ending_word(struct tree *tree, const struct tree_path *path, uint64_t run,
+                               struct folder_watch *watch)
 {
     if (path->object.kind == OBJECT_ROOT)
         return outlook_words[service_outlook(tree->service)];
+    if (path->object.kind == OBJECT_FOLDER)
+        return outlook_words[service_folder_outlook(tree->service, path->object.id, watch)];
     struct job_info job;
     core_run(tree->core, run, &job);
     if (job.is_being_written || (!path->is_previous && job_is_being_replaced(tree, &job)))
@@ -45,7 +49,7 @@ static void waiter_check(struct tree_request *req)
             waiter_fail(req, -ENOENT);
             return;
         }
-        const char *word = ending_word(req->tree, &req->path, info.subject.run);
+        const char *word = ending_word(req->tree, &req->path, info.subject.run, &file->watch);
         if (!word)
             return;
         snprintf(file->answer.text, sizeof file->answer.text, "%s\n", word);

@@ -156,13 +156,17 @@ static int check_create(struct inbox *inbox, const char *name)
 void tree_create(struct tree_request *req, const char *name, mode_t mode, int flags)
 {
     struct inbox *inbox = inbox_at(req->tree, req->path.node);
-    int status = inbox ? check_create(inbox, name) : refuse_change(req->tree, &req->path, name);
-    if (status < 0) {
+    char *whole = entry_name_in(req->tree, &req->path, name);
+    int status = !whole  ? -ENOENT
+                 : inbox ? check_create(inbox, whole)
+                         : refuse_change(req->tree, &req->path, name);
+    struct upload *upload = status < 0 ? NULL : upload_new(inbox, whole, mode);
+    free(whole);
+    if (!upload) {
         answer_status(req, status);
         return;
     }
     stat_snapshot_drop_other(req);
-    struct upload *upload = upload_new(inbox, name, mode);
     struct tree_path path = upload_path(upload);
     struct stat attributes;
     path_attributes(req->tree, &path, &attributes);

@@ -40,6 +40,7 @@ struct view_context {
     union {
         struct summary summary;
         struct job_info job; /* also of a task */
+        struct folder_info folder;
         struct worker_info worker;
         struct block_info block;
         struct site_info site;
@@ -176,7 +177,7 @@ typedef void facts_fn(const struct view_context *ctx, struct facts *facts);
 typedef void take_fn(const struct view_context *ctx, struct snapshot *snapshot);
 
 show_fn dashboard_show;
-facts_fn root_facts, worker_facts, block_facts, site_facts;
+facts_fn root_facts, folder_facts, worker_facts, block_facts, site_facts;
 take_fn job_take, output_take, job_source_take, task_table_take, result_table_take, report_take,
     usage_take;
 

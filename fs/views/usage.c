@@ -42,10 +42,10 @@ static void bytes_add(struct buf *out, int64_t bytes)
         buf_printf(out, "%" PRId64, bytes);
 }
 
-static void row_add(const struct job_info *job, struct buf *out)
+static void row_add(const struct job_info *job, const char *name, struct buf *out)
 {
     struct job_usage usage = job_usage_of(job);
-    table_add_cell(out, bytes_of(job->name), CELL_EXACT);
+    table_add_cell(out, bytes_of(name), CELL_EXACT);
     buf_printf(out, "\t%s\t%" PRIu32, state_name(job->state), job->task_count - job->dropped);
     hours_add(out, usage.cpu_reserved_ms);
     hours_add(out, usage.cpu_used_ms);
@@ -67,12 +67,15 @@ static void slice_add(void *context, int status, const struct error *error)
     struct snapshot *snapshot = walk->snapshot;
     const struct core *core = service_core(snapshot->views->service);
     struct job_info job;
-    for (int count = 0; core_job_after(core, walk->last_job, &job); walk->last_job = job.id) {
+    uint32_t folder = snapshot->subject.kind == OBJECT_FOLDER ? snapshot->subject.id : 0;
+    for (int count = 0; folder ? core_job_in_after(core, folder, walk->last_job, &job)
+                               : core_job_after(core, walk->last_job, &job);
+         walk->last_job = job.id) {
         if (count++ == SLICE_JOBS) {
             views_yield(snapshot->views, slice_add, walk);
             return;
         }
-        row_add(&job, &snapshot->text);
+        row_add(&job, folder ? job_own_name(job.name) : job.name, &snapshot->text);
     }
     free(walk);
     snapshot_finish(snapshot, 0);

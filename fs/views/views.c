@@ -22,6 +22,8 @@ bool view_context_find(struct views *views, struct subject subject, struct view_
     case OBJECT_ROOT:
         core_summary(ctx->core, &ctx->summary);
         break;
+    case OBJECT_FOLDER:
+        return core_folder(ctx->core, subject.id, &ctx->folder);
     case OBJECT_JOB:
     case OBJECT_TASK:
         if (!core_run(ctx->core, subject.run, &ctx->job))
@@ -183,6 +185,7 @@ static void log_take(const struct view_context *ctx, struct snapshot *snapshot)
 #define WORKER KIND(OBJECT_WORKER)
 #define BLOCK KIND(OBJECT_BLOCK)
 #define SITE KIND(OBJECT_SITE)
+#define FOLDER KIND(OBJECT_FOLDER)
 #define ANY (ROOT | JOB_OR_TASK | WORKER | BLOCK | SITE)
 
 static const struct view_maker {
@@ -199,11 +202,12 @@ static const struct view_maker {
     { VIEW_STATUS, WORKER, .facts = worker_facts },
     { VIEW_STATUS, BLOCK, .facts = block_facts },
     { VIEW_STATUS, SITE, .facts = site_facts },
+    { VIEW_STATUS, FOLDER, .facts = folder_facts },
     { VIEW_STATUS_JSON, ROOT, .facts = root_facts },
     { VIEW_WHY, JOB_OR_TASK, .take = job_take },
     { VIEW_WHY, WORKER | BLOCK | SITE, .show = why_show },
     { VIEW_EVENTS, ANY, .take = log_take },
-    { VIEW_CTL, ANY, .show = verbs_show, .is_steady = true },
+    { VIEW_CTL, ANY | FOLDER, .show = verbs_show, .is_steady = true },
     { VIEW_STDOUT, JOB_OR_TASK, .take = output_take },
     { VIEW_STDERR, JOB_OR_TASK, .take = output_take },
     { VIEW_EXIT, JOB_OR_TASK, .take = job_take, .is_steady = true },
@@ -220,7 +224,7 @@ static const struct view_maker {
     { VIEW_README, ROOT, .show = readme_show, .is_steady = true },
     { VIEW_ERRORS, ROOT, .take = log_take },
     { VIEW_REPORT_HTML, ROOT, .take = report_take },
-    { VIEW_USAGE_TSV, ROOT, .take = usage_take },
+    { VIEW_USAGE_TSV, ROOT | FOLDER, .take = usage_take },
 };
 
 struct views *views_new(struct service *service)

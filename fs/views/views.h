@@ -41,7 +41,7 @@ enum view {
     VIEW_README,      /* root */
     VIEW_ERRORS,      /* root */
     VIEW_REPORT_HTML, /* root */
-    VIEW_USAGE_TSV,   /* root */
+    VIEW_USAGE_TSV,   /* root, folder */
 };
 
 /* Free it after the service has stopped, when no callback is owed and no snapshot is held. */

@@ -37,6 +37,7 @@ enum record_kind {
     RECORD_PAGE,
     RECORD_WORKER,
     RECORD_ATTEMPTS,
+    RECORD_FOLDER,
 };
 
 struct record {
@@ -227,8 +228,12 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t job);
  */
 void core_job_make_way(struct core *core, uint32_t job, uint64_t writer);
 
-/* `redo` at the root, with no glob. */
-int core_redo_stale(struct core *core, int64_t now_ms, struct error *error);
+/* `redo` with no glob: in a folder, or with 0 at the root. */
+int core_redo_stale(struct core *core, int64_t now_ms, uint32_t folder, struct error *error);
+
+/* Ask first that the name is free, or that the folder is empty. */
+void core_folder_make(struct core *core, int64_t now_ms, const char *name);
+void core_folder_remove(struct core *core, int64_t now_ms, uint32_t folder);
 
 /* cancel, hold, release, retry, redo, requeue, accept or signal, for ALL_TASKS or one. */
 int core_job_verb(struct core *core, int64_t now_ms, uint32_t job, uint32_t task,

@@ -114,6 +114,21 @@ bool core_worker_has_attempt(const struct core *core, uint32_t worker, struct at
 typedef void attempt_fn(void *context, const struct attempt_info *attempt);
 void core_worker_attempts(const struct core *core, uint32_t id, attempt_fn *each, void *context);
 
+/* ---- Folders ---- */
+
+struct folder_info {
+    uint32_t id; /* no job has the same */
+    const char *name;
+};
+
+bool core_folder(const struct core *core, uint32_t id, struct folder_info *info);
+bool core_folder_named(const struct core *core, const char *name, struct folder_info *info);
+bool core_folder_after(const struct core *core, uint32_t id, struct folder_info *info);
+
+/* As core_job_after, among the jobs of a folder, or with 0 those of none. */
+bool core_job_in_after(const struct core *core, uint32_t folder, uint32_t id,
+                       struct job_info *info);
+
 /* ---- Tasks that submit ---- */
 
 struct parent_info {
@@ -257,6 +272,10 @@ enum outlook {
     OUTLOOK_STALE
 };
 enum outlook core_outlook(const struct core *core, int64_t now_ms);
+
+/* The same for a folder. *busy_job starts as 0, and makes the next call quick. */
+enum outlook core_folder_outlook(const struct core *core, int64_t now_ms, uint32_t folder,
+                                 uint32_t *busy_job);
 
 /*
  * Sentences, one a line, appended to out. For an ended task they give its state and reason; the

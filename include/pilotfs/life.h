@@ -68,7 +68,8 @@ enum object_kind {
     OBJECT_TASK,
     OBJECT_WORKER,
     OBJECT_BLOCK,
-    OBJECT_SITE
+    OBJECT_SITE,
+    OBJECT_FOLDER
 };
 
 const char *state_name(enum state state);

@@ -138,6 +138,20 @@ int service_job_rename(struct service *service, uint32_t id, const char *name);
 int service_job_remove(struct service *service, uint32_t id);
 void service_job_set_file(struct service *service, uint32_t job, struct file_facts file);
 
+/* ---- Folders. These too take effect at once, and write a refusal to `errors`. ---- */
+
+int service_folder_make(struct service *service, const char *name);
+int service_folder_remove(struct service *service, uint32_t id);
+
+/* A waiter's own, and zero at first. */
+struct folder_watch {
+    uint32_t busy_job;
+    uint64_t commit;
+};
+
+enum outlook service_folder_outlook(const struct service *service, uint32_t id,
+                                    struct folder_watch *watch);
+
 /* ---- Sites ---- */
 
 uint32_t service_new_site_id(struct service *service);

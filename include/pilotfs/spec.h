@@ -36,6 +36,16 @@ bool file_name_is_draft(const char *file_name);
 int job_file_name_parse(const char *file_name, enum suffix *suffix, struct error *error);
 int site_file_name_parse(const char *file_name, bool *is_swift_xml, struct error *error);
 
+/* ---- Folders ---- */
+
+size_t job_folder_length(const char *name); /* 0 unless it is FOLDER/NAME */
+const char *job_own_name(const char *name);
+char *job_name_beside(const char *other, const char *own_name); /* in its folder; to be freed */
+
+int folder_name_check(const char *name, struct error *error);
+int job_name_check(const char *name, struct error *error);
+int folder_script_check(struct bytes script, struct error *error); /* of a .sh: 0 or -EPERM */
+
 /* ---- Values ---- */
 
 int duration_parse(const char *text, bool bare_is_minutes, int64_t *ms, struct error *error);
@@ -401,6 +411,9 @@ struct item_reader {
 bool item_reader_next(struct item_reader *reader, struct bytes *item);
 
 bool job_spec_has_dependencies(const struct job_spec *spec);
+
+/* Turns its dependencies, as the job of that name wrote them, into whole names. */
+void job_spec_resolve(struct job_spec *spec, const char *job);
 bool job_spec_depends_on(const struct job_spec *spec, const char *name);
 
 /* ---- The parameters of one task ---- */

@@ -178,7 +178,8 @@ static struct sbatch_facts facts_gather(struct recipe_draft *draft)
     const struct job_spec *spec = launch->spec;
     const char *name = spec->sbatch.job_name;
     if (!name)
-        name = draft_keep(draft, xasprintf("%s%s", launch->job, suffix_text(launch->suffix)));
+        name = draft_keep(
+            draft, xasprintf("%s%s", job_own_name(launch->job), suffix_text(launch->suffix)));
     return (struct sbatch_facts){ .job_id = task->start.slurm_id,
                                   .array_job_id = task->start.slurm_array_id,
                                   .index = spec->is_array ? task->start.index : -1,

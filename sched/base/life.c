@@ -68,6 +68,7 @@ const char *object_kind_name(enum object_kind kind)
     static const char *const names[] = {
         [OBJECT_ROOT] = "mount",    [OBJECT_JOB] = "job",     [OBJECT_TASK] = "task",
         [OBJECT_WORKER] = "worker", [OBJECT_BLOCK] = "block", [OBJECT_SITE] = "site",
+        [OBJECT_FOLDER] = "folder",
     };
     return names[kind];
 }

@@ -105,8 +105,8 @@ static void glob_check(const struct core *core, const struct edge *glob)
         int taken = 0;
         DEPENDENT_FOREACH(edge, core, other)
             taken += edge->is_taken && edge->job == job && &job->extras->edges[edge->glob] == glob;
-        assert(taken == (!fnmatch(glob->awaited->name, other->name, 0) && !job_has_globs(other) &&
-                         !job_depends_by_name(core, other, job)));
+        assert(taken == (!fnmatch(glob->awaited->name, other->name, FNM_PATHNAME) &&
+                         !job_has_globs(other) && !job_depends_by_name(core, other, job)));
     }
     assert(glob->verdict == (glob->taken_count ? VERDICT_MET : VERDICT_PENDING));
 }
@@ -115,6 +115,9 @@ static void job_check(const struct core *core, const struct job *job)
 {
     assert(!job->is_previous && job_named(core, job->name) == job);
     assert(job->state == job_derive_state(job));
+    const struct folder *folder = folder_of_job(core, job);
+    assert(!job_folder_length(job->name) ||
+           (folder && object_find(&folder->members, job->base.id)));
     tasks_check(job);
     uint32_t running = 0;
     const struct attempt *attempt;
@@ -315,6 +318,7 @@ void core_check_restored(const struct core *live, const struct core *restored)
     assert(!live->dirty.count);
     record_check(live, restored, (struct record_key){ RECORD_COUNTERS, 0, 0 });
     objects_check(live, restored, RECORD_SETTINGS, &live->settings, &restored->settings);
+    objects_check(live, restored, RECORD_FOLDER, &live->folders, &restored->folders);
     objects_check(live, restored, RECORD_SITE, &live->sites, &restored->sites);
     objects_check(live, restored, RECORD_BLOCK, &live->blocks, &restored->blocks);
     objects_check(live, restored, RECORD_WORKER, &live->workers, &restored->workers);

@@ -22,6 +22,8 @@ void core_free(struct core *core)
     faults_free(core);
     while (!RB_EMPTY(&core->jobs))
         job_discard(core, (struct job *)RB_ROOT(&core->jobs));
+    while (!RB_EMPTY(&core->folders))
+        folder_forget(core, (struct folder *)RB_ROOT(&core->folders));
     while (!RB_EMPTY(&core->workers))
         worker_forget(core, (struct worker *)RB_ROOT(&core->workers));
     while (!RB_EMPTY(&core->blocks))
@@ -136,8 +138,10 @@ void core_resume(struct core *core, int64_t now_ms)
             site_ask_provider(core, site);
     OBJECT_FOREACH(block, block, &core->blocks)
         block_resume(core, block);
-    OBJECT_FOREACH(job, job, &core->jobs)
+    OBJECT_FOREACH(job, job, &core->jobs) {
+        job_enter_folder(core, job);
         globs_resume(core, job);
+    }
     OBJECT_FOREACH(job, job, &core->jobs)
         job_resume(core, job);
     sites_changed(core);

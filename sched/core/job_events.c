@@ -17,6 +17,7 @@ static void job_take_name(struct core *core, struct job *job, const char *name)
 {
     string_replace(&job->name, name);
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
+    job_enter_folder(core, job);
     depend_notify(core, job->name, job);
     lineage_note_run(core, job);
     globs_note_job(core, job);
@@ -123,6 +124,7 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
     if (!job)
         return;
     depend_conclude(core, job);
+    job_leave_folder(core, job);
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);
     job_take_name(core, job, name);
@@ -286,18 +288,21 @@ static int job_redo(struct core *core, struct job *job, uint32_t task, bool goes
     return 0;
 }
 
-int core_redo_stale(struct core *core, int64_t now_ms, struct error *error)
+int core_redo_stale(struct core *core, int64_t now_ms, uint32_t folder_id, struct error *error)
 {
     core_begin_event(core, now_ms);
     lineage_spread(core, 0);
-    uint64_t count = 0;
+    const struct folder *folder = object_find(&core->folders, folder_id);
+    uint64_t count = 0, before;
     /* What had been accepted, or had followed a stale job by after_any, turns stale only now. */
     do {
+        before = count;
         OBJECT_FOREACH(job, job, &core->jobs)
-            if (job_has_edges(job))
+            if (job_has_edges(job) &&
+                (!folder_id || (folder && folder_of_job(core, job) == folder)))
                 count += tasks_redo(core, job, ALL_TASKS, task_redo_stale);
         lineage_spread(core, 0);
-    } while (core->task_counts[STATE_STALE]);
+    } while (core->task_counts[STATE_STALE] && count > before);
     return count ? 0 : error_set(error, EINVAL, "nothing is stale; to redo what is done, name it");
 }
 

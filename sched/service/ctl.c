@@ -65,6 +65,7 @@ struct glob_match {
 struct glob_verb {
     struct service *service;
     const struct verb *verb;
+    struct strings globs; /* the verb's, with the folder that they were written in */
     service_done_fn *done;
     void *context;
 
@@ -86,7 +87,7 @@ static bool globs_has_named(const struct glob_verb *glob_verb, uint32_t job)
 /* A job's own name always means that job, even if it holds a bracket or a star. */
 static void globs_add_named(struct glob_verb *glob_verb, struct strings *patterns)
 {
-    VEC_FOREACH(glob, &glob_verb->verb->globs) {
+    VEC_FOREACH(glob, &glob_verb->globs) {
         struct job_info job;
         if (!core_job_named(glob_verb->service->core, *glob, &job)) {
             strings_add(patterns, *glob);
@@ -98,6 +99,7 @@ static void globs_add_named(struct glob_verb *glob_verb, struct strings *pattern
     }
 }
 
+/* As with `rm -r`, a glob that matches a folder means all of its jobs. */
 static int globs_add_matching(struct glob_verb *glob_verb, const struct strings *patterns)
 {
     bool *has_matched = xcalloc(patterns->count, sizeof *has_matched);
@@ -105,7 +107,7 @@ static int globs_add_matching(struct glob_verb *glob_verb, const struct strings 
     while (core_job_after(glob_verb->service->core, job.id, &job)) {
         bool matches = false;
         for (size_t i = 0; i < patterns->count; i++)
-            if (fnmatch(patterns->items[i], job.name, 0) == 0)
+            if (fnmatch(patterns->items[i], job.name, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
                 matches = has_matched[i] = true;
         if (matches && !globs_has_named(glob_verb, job.id))
             *VEC_PUSH(&glob_verb->jobs) =
@@ -124,6 +126,7 @@ static void globs_end(struct glob_verb *glob_verb)
     bool has_failed = glob_verb->must_fail || !glob_verb->has_succeeded;
     glob_verb->done(glob_verb->context, has_failed ? glob_verb->status : 0, &glob_verb->error);
     free(glob_verb->jobs.items);
+    strings_free(&glob_verb->globs);
     free(glob_verb);
 }
 
@@ -177,12 +180,14 @@ static void globs_slice(void *context, int status, const struct error *error)
     globs_release(glob_verb);
 }
 
-static void verb_run_on_globs(struct service *service, const struct verb *verb,
+static void verb_run_on_globs(struct service *service, const char *folder, const struct verb *verb,
                               service_done_fn *done, void *context)
 {
     struct glob_verb *glob_verb = xmalloc(sizeof *glob_verb);
     *glob_verb =
         (struct glob_verb){ .service = service, .verb = verb, .done = done, .context = context };
+    VEC_FOREACH(glob, &verb->globs)
+        *VEC_PUSH(&glob_verb->globs) = xasprintf("%s%s%s", folder, *folder ? "/" : "", *glob);
     struct strings patterns = { 0 };
     globs_add_named(glob_verb, &patterns);
     if (patterns.count)
@@ -202,14 +207,20 @@ static void verb_run(struct service *service, struct object object, const struct
 {
     int64_t now_ms = service_now_ms(service);
     struct error error;
+    struct folder_info folder = { .name = "" };
     int status = 0;
     switch (object.kind) {
     case OBJECT_ROOT:
-        if (!verb->globs.count) {
-            status = core_redo_stale(service->core, now_ms, &error);
+    case OBJECT_FOLDER:
+        if (object.kind == OBJECT_FOLDER && !core_folder(service->core, object.id, &folder)) {
+            status = error_set(&error, ENOENT, "the folder has been removed");
             break;
         }
-        verb_run_on_globs(service, verb, done, context);
+        if (!verb->globs.count) {
+            status = core_redo_stale(service->core, now_ms, folder.id, &error);
+            break;
+        }
+        verb_run_on_globs(service, folder.name, verb, done, context);
         return;
     case OBJECT_JOB:
         verb_run_on_job(service, object.id, ALL_TASKS, verb, done, context);
@@ -252,8 +263,13 @@ static char *ctl_path(const struct service *service, struct object object)
     struct job_info job;
     struct task_info task;
     struct site_info site;
+    struct folder_info folder;
     switch (object.kind) {
     case OBJECT_ROOT:
+        break;
+    case OBJECT_FOLDER:
+        if (core_folder(service->core, object.id, &folder))
+            buf_printf(&path, "jobs/%s/", folder.name);
         break;
     case OBJECT_JOB:
     case OBJECT_TASK:

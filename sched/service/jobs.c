@@ -104,7 +104,10 @@ int job_check_name_free(const struct service *service, const char *name, struct 
     struct job_info other;
     if (core_job_named(service->core, name, &other) || save_has_name(service, name))
         return error_set(error, EEXIST, "there is a job named %s already", name);
-    return 0;
+    struct folder_info folder;
+    if (core_folder_named(service->core, name, &folder))
+        return error_set(error, EEXIST, "there is a folder named %s already", name);
+    return job_name_check(name, error);
 }
 
 int job_find(const struct service *service, uint32_t id, struct job_info *job, struct error *error)

@@ -23,7 +23,7 @@ struct held_result {
     struct left_files left; /* owns all of it */
     struct parent_task parent;
     VEC(struct job_save *) saves;
-    struct strings file_names, stems; /* of each of those */
+    struct strings file_names, stems; /* of each of those; a stem has the parent's folder */
     char *problem;
     uv_work_t work;
 };
@@ -61,11 +61,13 @@ static int held_add_job(struct held_result *held, const struct left_file *left, 
                         int stem_length, struct error *error)
 {
     const struct parent_task *parent = &held->parent;
-    char *stem = *VEC_PUSH(&held->stems) = xstrndup(left->name, (size_t)stem_length);
+    char *own_name = xstrndup(left->name, (size_t)stem_length);
+    char *stem = *VEC_PUSH(&held->stems) = job_name_beside(parent->launch.job, own_name);
+    free(own_name);
     strings_add(&held->file_names, left->name);
     struct job_file file = {
         .name = stem,
-        .file_name = stem,
+        .file_name = job_own_name(stem),
         .suffix = suffix,
         .text = left->text,
         .file = { .size = (uint32_t)left->text.len, .mode = 0600 },

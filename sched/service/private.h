@@ -151,6 +151,7 @@ void core_clock_free(struct service *service);
 
 void turns_begin(struct service *service);
 void turns_end(struct service *service);
+bool service_is_at_rest(const struct service *service); /* all that the core knows is committed */
 
 /* Call it after telling the core anything, or adding to the store's writes. */
 void service_wake(struct service *service);

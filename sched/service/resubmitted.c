@@ -83,6 +83,7 @@ static const char *newest_job_from(const struct service *service, const char *na
     return newest.name;
 }
 
+/* They are whole names, and are written so that they mean the same from any folder. */
 int dependencies_store(const char *key, const struct strings *names, struct pairs *changes,
                        struct error *error)
 {
@@ -92,7 +93,8 @@ int dependencies_store(const char *key, const struct strings *names, struct pair
         char quote = strchr(*name, '"') ? '\'' : '"';
         if (strchr(*name, quote))
             status = error_set(error, EINVAL, "%s: a list cannot hold the name %s", key, *name);
-        buf_printf(&list, "%s%c%s%c", list.len ? ", " : "", quote, *name, quote);
+        buf_printf(&list, "%s%c%s%s%c", list.len ? ", " : "", quote,
+                   job_folder_length(*name) ? "" : "../", *name, quote);
     }
     pairs_set(changes, key, buf_text(&list));
     buf_free(&list);

@@ -169,8 +169,9 @@ static void save_propose(struct job_save *save)
 {
     struct service *service = save->request.service;
     save_bind(save, &save->siblings);
-    if (save->verdict && save->confiner) { /* as an invalid job, its keys would stay unchecked */
-        save_committed(save, -EACCES, &save->error);
+    /* A helper script is no job, and as an invalid job a confined one would keep unchecked keys. */
+    if (save->verdict == -EPERM || (save->verdict && save->confiner)) {
+        save_committed(save, save->confiner ? -EACCES : -EPERM, &save->error);
         return;
     }
     save_complete_source(save);
@@ -212,6 +213,8 @@ static void save_parse(struct job_save *save)
 {
     if (save->source.suffix == SUFFIX_CMDS)
         save->verdict = refused_list_check(save->source.text, &save->error);
+    if (save->source.suffix == SUFFIX_SH && job_folder_length(save->name))
+        save->verdict = folder_script_check(save->source.text, &save->error);
     if (!save->verdict)
         save->verdict = source_parse_as(&save->source, NULL, true, &save->spec, &save->error);
     save->has_spec = !save->verdict;
@@ -355,9 +358,13 @@ struct job_save *save_new(struct service *service, const struct job_file *file)
     save->name = xstrdup(file->name);
     save->program = xstrdup(file->writer.program);
     save->cwd = xstrdup(file->cwd);
-    save->file_name = xstrdup(file->file_name);
+    save->file_name = file->file_name ? job_name_beside(file->name, file->file_name) : NULL;
     save->is_start_chosen = file->is_start_chosen;
-    pairs_set_all(&save->siblings, file->siblings);
+    if (file->siblings)
+        VEC_FOREACH(sibling, file->siblings)
+            *VEC_PUSH(&save->siblings) =
+                (struct pair){ job_name_beside(file->name, sibling->name),
+                               job_name_beside(file->name, sibling->value) };
     buf_add(&save->environment, file->environment.data, file->environment.len);
     save->source = (struct source){
         .name = save->name,
@@ -368,7 +375,7 @@ struct job_save *save_new(struct service *service, const struct job_file *file)
         .text = file->text,
         .environment = buf_bytes(&save->environment),
         .is_whole = file->is_whole,
-        .submitted_as = text_equal(file->file_name, file->name) ? NULL : save->file_name,
+        .submitted_as = text_equal(save->file_name, file->name) ? NULL : save->file_name,
     };
     pairs_set_all(&save->source.changes, file->changes);
     return save;

@@ -17,8 +17,10 @@ int source_parse_as(const struct source *source, const struct pairs *task_change
     int status = (is_new ? job_spec_parse : job_spec_parse_stored)(source->suffix, source->text,
                                                                    &changes, spec, error);
     pairs_free(&changes);
-    if (!status)
+    if (!status) {
         spec->needs.depth = source->depth;
+        job_spec_resolve(spec, source->name ?: "");
+    }
     if (!status && source->item_count)
         job_spec_set_item_count(spec, source->item_count);
     return status;

@@ -81,7 +81,7 @@ void timer_stop(struct service *service, struct timer *timer)
 
 /* ---- Turns ---- */
 
-static bool service_is_at_rest(const struct service *service)
+bool service_is_at_rest(const struct service *service)
 {
     return !service->needs_turn && STAILQ_EMPTY(&service->commits);
 }

@@ -50,13 +50,6 @@ static int check_shell(const char *text, struct error *error)
     return rc;
 }
 
-static int check_job_name(const char *name, struct error *error)
-{
-    if (strchr(name, '/'))
-        return error_set(error, EINVAL, "%s is a path; give the name of the job", quote(name).text);
-    return 0;
-}
-
 static int check_staged_path(const char *path, struct error *error)
 {
     if (path_climbs(path))
@@ -96,10 +89,10 @@ static const struct spec_key keys[] = {
     { KEY("each_row", KEY_TEXT, each_row), .is_fixed = true, .mistakes = "table csv tsv rows" },
     { KEY("creates", KEY_LIST, creates), .is_path = true, .is_fixed = true,
       .mistakes = "outputs produces makes" },
-    { KEY("after", KEY_LIST, after), .check = check_job_name, .is_fixed = true,
+    { KEY("after", KEY_LIST, after), .check = dependency_check, .is_fixed = true,
       .mistakes = "afterok depends depends_on dependency" },
-    { KEY("after_any", KEY_LIST, after_any), .check = check_job_name, .is_fixed = true },
-    { KEY("after_each", KEY_LIST, after_each), .check = check_job_name, .is_fixed = true,
+    { KEY("after_any", KEY_LIST, after_any), .check = dependency_check, .is_fixed = true },
+    { KEY("after_each", KEY_LIST, after_each), .check = dependency_check, .is_fixed = true,
       .mistakes = "aftercorr" },
     { KEY("retries", KEY_INTEGER, policy.retries), .max = MAX_RETRIES, .mistakes = "retry" },
     { KEY("max_failures", KEY_INTEGER, policy.max_failures), .min = 1, .max = MAX_TASKS,

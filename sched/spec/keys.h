@@ -132,4 +132,6 @@ int gpus_key_parse(const char *value, void *target, struct error *error);
 int job_key_check_value(const char *name, const char *value, struct error *error);
 int site_key_check_value(const struct spec_key *key, const char *value, struct error *error);
 
+int dependency_check(const char *written, struct error *error);
+
 #endif

@@ -14,6 +14,24 @@ const char *suffix_text(enum suffix suffix)
     return texts[suffix];
 }
 
+/* A job in a folder is named FOLDER/NAME. Folders do not nest. */
+size_t job_folder_length(const char *name)
+{
+    const char *slash = strchr(name, '/');
+    return slash ? (size_t)(slash - name) : 0;
+}
+
+const char *job_own_name(const char *name)
+{
+    const char *slash = strchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+char *job_name_beside(const char *other, const char *own_name)
+{
+    return xasprintf("%.*s%s", (int)(job_own_name(other) - other), other, own_name);
+}
+
 /* The length of what comes before suffix, or 0. */
 static int stem_length(const char *file_name, const char *suffix)
 {
@@ -36,6 +54,7 @@ static bool is_sed_temporary(const char *file_name)
 bool file_name_is_draft(const char *file_name)
 {
     static const char *const endings[] = { "~", ".tmp", ".part", ".filepart" };
+    file_name = job_own_name(file_name);
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (stem_length(file_name, endings[i]))
             return true;

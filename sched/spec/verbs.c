@@ -157,7 +157,10 @@ static const struct verb_form {
 
 void verbs_describe(enum object_kind object, struct buf *out)
 {
-    const char *globs = object == OBJECT_ROOT ? " GLOB..." : "";
+    const char *globs = object == OBJECT_ROOT     ? " GLOB..."
+                        : object == OBJECT_FOLDER ? " [GLOB...]"
+                                                  : "";
+    object = object == OBJECT_FOLDER ? OBJECT_ROOT : object;
     for (const struct verb_form *form = forms; form < forms + COUNT_OF(forms); form++) {
         if (!(form->objects & ON(object)))
             continue;
@@ -186,13 +189,17 @@ static int form_find(enum object_kind object, struct bytes name, const struct ve
     return rc;
 }
 
-static int form_read(const struct verb_form *form, bool at_root, struct bytes rest,
+static int form_read(const struct verb_form *form, enum object_kind object, struct bytes rest,
                      struct verb *verb, struct error *error)
 {
+    bool at_root = object == OBJECT_ROOT || object == OBJECT_FOLDER;
     verb->kind = form->kind;
     int rc = form->take ? form->take(&rest, at_root, verb, error) : 0;
     if (rc == 0)
         rc = words_split_as(rest, DIALECT_GLOB, &verb->globs, error);
+    if (object == OBJECT_FOLDER && !verb->globs.count && verb->kind != VERB_REDO &&
+        verb->kind != VERB_REMOVE)
+        strings_add(&verb->globs, "*");
     if (rc == 0 && at_root && !verb->globs.count && verb->kind != VERB_REDO)
         return error_set(error, EINVAL, "name the jobs, as in: %s%s sweep-*", form->name,
                          form->arguments);
@@ -212,9 +219,9 @@ int verb_parse(enum object_kind object, struct bytes line, struct verb *verb, st
     const struct verb_form *form;
     if (lines_next(&lines, &line))
         list_next(&line, BLANKS, &name);
-    int rc = form_find(object, name, &form, error);
+    int rc = form_find(object == OBJECT_FOLDER ? OBJECT_ROOT : object, name, &form, error);
     if (form)
-        rc = form_read(form, object == OBJECT_ROOT, line, verb, error);
+        rc = form_read(form, object, line, verb, error);
     if (rc < 0)
         verb_free(verb);
     return rc;

@@ -21,6 +21,11 @@ def test_two_sites(slurm_mount):
     assert sum(taken.values()) == 40
 
 
+def test_projects(slurm_mount):
+    slurm_mount.add_site("hpc", "slurm")
+    assert run_example(slurm_mount, "projects") == ["done", "done", "odd.sum:2500", "even.sum:2550"]
+
+
 def session(page):
     """Each command of its console blocks, with its here-document, and the lines shown after it."""
     blocks = re.findall(r"^```console\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)

@@ -53,7 +53,8 @@ def test_tasks_fit_the_slurm_jobs_time_and_may_span_its_nodes(slurm, new_mount):
     mount.extra_env = dict(slurm.env)
     (mount.work / "whole.job").write_text(spec("true", walltime="2m"))
     (mount.work / "long.job").write_text(spec("true", walltime="1h"))
-    (mount.work / "ranks.sbatch").write_text("#!/bin/sh\n#SBATCH -N2\nsrun printenv SLURMD_NODENAME")
+    (mount.work / "ranks.sbatch").write_text(
+        "#!/bin/sh\n#SBATCH -N2\nsrun printenv SLURMD_NODENAME")
     result = mount.command(
         ["salloc", "-N2", "--ntasks-per-node=2", "-t2", PILOTFS, "batch", "--listen", "127.0.0.1",
          "whole.job", "long.job", "ranks.sbatch"], check=False)

@@ -164,8 +164,9 @@ def test_sbatch_wait_and_a_later_attempt_that_only_waits_need_one_cpu(bare_mount
     mount.add_site("here", cpus_per_node=1)
     mount.put("outer.sbatch", "#!/bin/sh\nsbatch --wait --wrap 'touch made'; test -e made").done()
     (mount.work / "child.job").write_text(spec("true"))
-    mount.run("driver", 'if [ $PILOTFS_ATTEMPT = 1 ]; then pilotfs submit "$PILOTFS_QUEUE" child.job '
-                        'priority=-1; false; else pilotfs wait "$PILOTFS_QUEUE/jobs/child"; fi', retries=1)
+    mount.run("driver", 'Q=$PILOTFS_QUEUE; if [ $PILOTFS_ATTEMPT = 1 ]; '
+                        'then pilotfs submit "$Q" child.job priority=-1; false; '
+                        'else pilotfs wait "$Q/jobs/child"; fi', retries=1)
 
 
 # ---- A site with no shared file system ----

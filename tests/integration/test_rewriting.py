@@ -119,8 +119,8 @@ def test_a_job_can_be_moved_out(mount):
 def test_nothing_else_can_be_made_or_changed(mount):
     job = mount.run("a", "echo kept")
     new = mount.jobs / "b.job"
-    for change in [new.mkdir, lambda: new.symlink_to("a.job"), lambda: os.mkfifo(new),
-                   lambda: os.link(mount.jobs / "a.job", new)]:
+    for change in [(mount / "sites/b").mkdir, lambda: new.symlink_to("a.job"),
+                   lambda: os.mkfifo(new), lambda: os.link(mount.jobs / "a.job", new)]:
         with refused(errno.EPERM):
             change()
     for path in ["a.job", "status", "workers/x", "by-state/done/x", "jobs/a/stdout", "jobs/a/x"]:

@@ -54,7 +54,7 @@ static void user_redo_stale(struct sim *sim)
     }
     for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++)
         job->may_run_again |= job_has_dependencies(job);
-    core_redo_stale(mount_core(sim), sim_now(sim), &error);
+    core_redo_stale(mount_core(sim), sim_now(sim), 0, &error);
 }
 
 static void user_act_on_job(struct sim *sim, struct sim_job *job)

@@ -143,7 +143,7 @@ static void mistakes_get_a_line_and_a_cause(void **state)
           { "grace = 10", "EINVAL 2: grace: \"10\" needs a unit" },
           { "hold = maybe", "EINVAL 2: hold: \"maybe\" is neither yes nor no" },
           { "hold = -1", "EINVAL 2: hold" }, { "shell = 'bash", "EINVAL 2: shell: a ' quote" },
-          { "after = jobs/a", "EINVAL 2: after: \"jobs/a\" is a path" },
+          { "after = q/jobs/a", "EINVAL 2: after: \"q/jobs/a\" is a path" },
           { "stage_out = a/../..", "EINVAL 2: stage_out: \"a/../..\" is outside" },
           { "stage_in = /etc", "EINVAL 2: stage_in: \"/etc\" is outside" },
           { "args = a", "EINVAL 2: args is only for a script" },

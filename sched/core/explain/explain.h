@@ -37,6 +37,7 @@ void throttle_clause(struct buf *out, const struct site *site);
 void worker_veto_clause(struct buf *out, const struct worker *worker, const struct shape *shape,
                         struct veto veto);
 void no_site_clause(struct buf *out, const struct site_fit *best, const struct shape *shape);
+bool shape_may_run(const struct core *core, const struct shape *shape, int64_t now_ms);
 void only_named_clause(struct buf *out, const struct site *site);
 void explain_pause(const struct site *site, struct buf *out);
 void backoff_clause(struct buf *out, const struct site *site, int64_t now_ms);

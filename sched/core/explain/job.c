@@ -48,13 +48,18 @@ static void awaited_task_clause(struct buf *out, const struct job *target,
 }
 
 /* Any name may come later, so a likely slip can only be pointed out. */
-static const char *name_hint(const char *name)
+static const char *name_hint(const struct core *core, const char *name)
 {
     enum suffix suffix;
     struct error unused;
     if (job_file_name_parse(name, &suffix, &unused) > 0)
         return " (a job's name is its file's, without the suffix)";
 
+    const char *own_name = job_own_name(name);
+    if (folder_named(core, own_name, strlen(own_name)))
+        return " (FOLDER/* means the jobs of a folder)";
+    if (own_name != name && job_named(core, own_name))
+        return " (../NAME means a job outside any folder)";
     return strchr(name, ' ') ? " (commas separate names, and blanks do not)" : "";
 }
 
@@ -64,9 +69,9 @@ static void awaited_clause(struct buf *out, const struct core *core,
     const char *name = dependency.edge->awaited->name;
     const struct job *target = job_named(core, name);
     if (edge_is_glob(dependency.edge))
-        buf_printf(out, "jobs that match %s, and there is none yet%s", name, name_hint(name));
+        buf_printf(out, "jobs that match %s, and there is none yet%s", name, name_hint(core, name));
     else if (!target && dependency.edge->verdict == VERDICT_PENDING)
-        buf_printf(out, "job %s, which has not been submitted%s", name, name_hint(name));
+        buf_printf(out, "job %s, which has not been submitted%s", name, name_hint(core, name));
     else if (!target)
         buf_printf(out, "job %s, which did not succeed and has been removed", name);
     else if (dependency.edge->verdict == VERDICT_BY_TASK)

@@ -70,12 +70,19 @@ static bool site_may_run(const struct site *site, const struct shape *shape, int
     return !is_exhausted || !TAILQ_EMPTY(&site->live); /* an idle block makes way */
 }
 
+bool shape_may_run(const struct core *core, const struct shape *shape, int64_t now_ms)
+{
+    OBJECT_FOREACH(site, site, &core->sites)
+        if (site_may_run(site, shape, now_ms))
+            return true;
+    return false;
+}
+
 static bool queue_may_run(const struct core *core, int64_t now_ms)
 {
     QUEUE_FOREACH(shape, core)
-        OBJECT_FOREACH(site, site, &core->sites)
-            if (site_may_run(site, shape, now_ms))
-                return true;
+        if (shape_may_run(core, shape, now_ms))
+            return true;
     return false;
 }
 

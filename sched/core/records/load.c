@@ -42,6 +42,17 @@ static bool id_count(struct core *core, uint64_t id, uint32_t *last_id)
     return true;
 }
 
+static bool folder_load(struct core *core, struct record_loading *loading, uint64_t id)
+{
+    struct folder_record record = { 0 };
+    bool is_sound = folder_record_decode(loading->record->value, &record, &loading->arena) &&
+                    !folder_named(core, record.name, strlen(record.name)) &&
+                    id_count(core, id, &core->stored.last_job);
+    if (is_sound)
+        folder_add(core, (uint32_t)id, record.name, strlen(record.name));
+    return is_sound;
+}
+
 static bool settings_load(struct core *core, struct record_loading *loading, uint64_t id)
 {
     struct settings_record record = { 0 };
@@ -330,6 +341,8 @@ static bool record_load(struct core *core, struct record_loading *loading)
         return counters_load(core, loading);
     case RECORD_SETTINGS:
         return settings_load(core, loading, record->key);
+    case RECORD_FOLDER:
+        return folder_load(core, loading, record->key);
     case RECORD_SITE:
         return site_load(core, loading, record->key);
     case RECORD_BLOCK:
@@ -351,6 +364,7 @@ int core_restore(struct core *core, const struct record *record, struct error *e
         [RECORD_COUNTERS] = "counters", [RECORD_SETTINGS] = "site text",
         [RECORD_SITE] = "site",         [RECORD_BLOCK] = "block",
         [RECORD_WORKER] = "worker",     [RECORD_ATTEMPTS] = "the tasks of worker",
+        [RECORD_FOLDER] = "folder",
     };
     struct record_loading loading;
     loading.record = record;

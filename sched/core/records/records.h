@@ -15,6 +15,10 @@ struct site_record {
     VEC(struct host_fields) hosts; /* those that have been set aside */
 };
 
+struct folder_record {
+    const char *name;
+};
+
 struct run_record {
     struct job_fields job;
     int64_t estimate_ms;

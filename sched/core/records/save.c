@@ -106,6 +106,11 @@ bool *record_encode(struct core *core, struct record_key key, struct buf *out)
         settings_save(settings, out);
         return &settings->base.is_dirty;
     }
+    struct folder *folder;
+    if (key.kind == RECORD_FOLDER && (folder = object_find(&core->folders, id))) {
+        folder_record_encode(&(struct folder_record){ folder->name }, out);
+        return &folder->base.is_dirty;
+    }
     if (key.kind == RECORD_SITE && (site = object_find(&core->sites, id))) {
         site_save(site, out);
         return &site->base.is_dirty;

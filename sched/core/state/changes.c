@@ -32,10 +32,11 @@ RB_GENERATE(objects, object_base, node, object_compare)
 /* A job is left out, since its records are by run, and come and go with the run in the store. */
 static void object_changed(struct core *core, struct objects *objects, struct object_base *object)
 {
-    enum record_kind kind = objects == &core->workers  ? RECORD_WORKER
-                            : objects == &core->blocks ? RECORD_BLOCK
-                            : objects == &core->sites  ? RECORD_SITE
-                                                       : RECORD_SETTINGS;
+    enum record_kind kind = objects == &core->workers   ? RECORD_WORKER
+                            : objects == &core->blocks  ? RECORD_BLOCK
+                            : objects == &core->sites   ? RECORD_SITE
+                            : objects == &core->folders ? RECORD_FOLDER
+                                                        : RECORD_SETTINGS;
     object->has_new_tally = false;
     if (objects != &core->jobs)
         record_changed(core, &object->is_dirty, kind, object->id, 0);

@@ -46,7 +46,7 @@ static bool glob_matches(const struct job *job, uint32_t glob, const struct job 
     const struct extras *extras = job->extras;
     const char *pattern = extras->edges[glob].awaited->name;
     return strncmp(pattern, other->name, strcspn(pattern, WILDCARDS)) == 0 &&
-           fnmatch(pattern, other->name, 0) == 0 && !job_has_globs(other) &&
+           fnmatch(pattern, other->name, FNM_PATHNAME) == 0 && !job_has_globs(other) &&
            !(extras->has_closed_globs && job_has_come_late(extras, other->base.id));
 }
 

@@ -188,6 +188,7 @@ void job_unlist(struct core *core, struct job *job)
     job_set_phase(core, job, PHASE_CLOSED);
     core->job_counts[job->state]--;
     object_remove(core, &core->jobs, &job->base);
+    job_leave_folder(core, job);
     HASH_DEL(core->jobs_by_name, job);
     job->is_previous = true;
     job->is_awaited = false;

@@ -351,6 +351,13 @@ struct job {
     bool is_whole : 1, is_awaited : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
 };
 
+struct folder {
+    struct object_base base;
+    UT_hash_handle hh; /* by name */
+    char *name;
+    struct objects members; /* bare ids, so that a job outside any folder carries nothing */
+};
+
 /* What tasks that are matched alike have in common. There is one for each distinct key. */
 struct shape {
     UT_hash_handle hh;
@@ -704,12 +711,13 @@ struct core {
     bool is_restoring, is_stopping, is_outdating;
     struct job *restoring_next; /* whose record is likely to come next; only for core_restore */
 
-    struct objects jobs, workers, blocks, sites, settings;
+    struct objects jobs, folders, workers, blocks, sites, settings;
     STORED(counters_record, {
         uint32_t last_job, last_worker, last_block, last_site, last_settings, last_slurm_id;
     });
     bool has_dirty_counters;
     struct job *jobs_by_name;
+    struct folder *folders_by_name;
     VEC(struct id_entry) id_index; /* see slurm_ids.c */
     struct namesakes *namesakes;
     RB_HEAD(timed_gates, gate) timed_gates;
@@ -959,6 +967,15 @@ bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t
                      uint32_t *theirs);
 bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs, uint32_t nth,
                    uint32_t *own);
+
+/* folder.c */
+struct folder *folder_named(const struct core *core, const char *name, size_t len);
+struct folder *folder_of_job(const struct core *core, const struct job *job);
+struct folder *folder_add(struct core *core, uint32_t id, const char *name, size_t len);
+void folder_forget(struct core *core, struct folder *folder);
+void job_enter_folder(struct core *core, const struct job *job);
+void job_leave_folder(struct core *core, const struct job *job);
+struct job *folder_job_after(const struct core *core, const struct folder *folder, uint32_t id);
 
 /* glob.c */
 bool edge_is_glob(const struct edge *edge);
