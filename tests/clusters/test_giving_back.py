@@ -1,7 +1,7 @@
 """A Slurm block of several nodes gives back those whose workers have left, and runs on."""
 import pytest
 
-from harness import until
+from harness import is_alive, until
 from puppets import Gate
 from servers import wrap
 
@@ -28,6 +28,12 @@ def nodes_of(centre):
     return set(centre.run("scontrol", "show", "hostnames", *centre.squeue("%N")).split())
 
 
+def restart(mount):
+    """A worker whose task ends before it has rejoined would leave."""
+    mount.restart()
+    until(lambda: all(worker.status["connected"] for worker in mount.workers()), mount.describe)
+
+
 def test_nodes_go_back_and_the_rest_run_on(centre, centre_mount):
     job, gate, block, workers = start_four_nodes(centre, centre_mount)
     [script_host] = centre.squeue("%B")
@@ -38,7 +44,7 @@ def test_nodes_go_back_and_the_rest_run_on(centre, centre_mount):
     assert nodes_of(centre) == {script_host, kept}
     assert "it has given back 2 of its 4 nodes" in block.why
 
-    centre_mount.restart()
+    restart(centre_mount)
     gate.open()
     assert job.done().status["attempts"] == 4
     pair = centre_mount.run("pair", "srun printenv SLURMD_NODENAME", nodes=2, cpus=2)
@@ -71,9 +77,21 @@ def test_the_scripts_node_stays_and_a_refusal_is_told_and_tried_again(centre, ce
     until(lambda: "Not by this centre" in block.why, block.describe)
     assert nodes_of(centre) == set(workers) and block.status["nodes_given_back"] == 0
 
-    centre_mount.restart()
+    restart(centre_mount)
     refuse.unlink()
     until(lambda: block.status["nodes_given_back"] == 1, block.describe)
     assert nodes_of(centre) == set(workers) - {other} and "Not by" not in block.why
     gate.open()
     assert job.done().status["attempts"] == 4
+
+
+def test_a_node_whose_worker_left_while_no_mount_ran_goes_back(centre, centre_mount):
+    job, gate, block, workers = start_four_nodes(centre, centre_mount)
+    other = min(set(workers) - set(centre.squeue("%B")))
+    pid = workers[other].status["pid"]
+    centre_mount.unmount()
+    (centre_mount.work / f"end.{other}").touch()
+    until(lambda: not is_alive(pid), "the idle worker to leave")
+    centre_mount.start()
+    until(lambda: block.status["nodes_given_back"] == 1, block.describe)
+    assert nodes_of(centre) == set(workers) - {other} and job.status["tasks_running"] == 3

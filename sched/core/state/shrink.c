@@ -37,20 +37,22 @@ bool worker_may_be_given_back(const struct worker *worker, int64_t now_ms)
            queue_can_shrink(block->site, block->settings, block->queue, now_ms);
 }
 
-static bool block_goes_on(const struct block *block)
+static bool block_goes_on_without(const struct worker *leaving)
 {
+    const struct block *block = leaving->block;
     const struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link)
-        if (!worker->is_dismissed)
+        if (worker != leaving && !worker->is_dismissed)
             return !block->is_cancelling;
     return false;
 }
 
-/* As it departs. A worker that was not told to go may be back, or its node may be gone already. */
-void worker_return_node(struct core *core, const struct worker *worker)
+/* As it departs. One that was killed or fell silent unbidden may be back, or have lost its node. */
+void worker_return_node(struct core *core, const struct worker *worker, enum departure how)
 {
     struct block *block = worker->block;
-    if (!worker->is_returnable || !worker->is_dismissed || !block_goes_on(block) ||
+    bool is_for_good = worker->is_dismissed || how == DEPARTURE_FINISHED;
+    if (!worker->is_returnable || !is_for_good || !block_goes_on_without(worker) ||
         block->nodes_listed + 1 >= block->nodes ||
         !queue_allows_shrinking(block->site, block->settings, block->queue))
         return;

@@ -1112,7 +1112,7 @@ int block_nodes_held(const struct block *block);
 bool queue_can_shrink(const struct site *site, const struct settings *settings,
                       const struct queue_spec *queue, int64_t now_ms);
 bool worker_may_be_given_back(const struct worker *worker, int64_t now_ms); /* by worker_drain */
-void worker_return_node(struct core *core, const struct worker *worker);
+void worker_return_node(struct core *core, const struct worker *worker, enum departure how);
 void block_note_shrink(struct core *core, struct block *block, int nodes, const char *refusal);
 
 /* cost.c */

@@ -168,7 +168,7 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
     worker_release_shares(core, worker, how);
     log_id(core, OBJECT_WORKER, worker->base.id, "%s", is_expected ? "left" : "lost");
     if (is_expected) {
-        worker_return_node(core, worker);
+        worker_return_node(core, worker, how);
         worker_forget(core, worker);
         return;
     }
