@@ -195,6 +195,20 @@ static int job_hold(struct core *core, struct job *job, uint32_t task, struct er
     return 0;
 }
 
+/* For those that `requeue hold` is still stopping. Whether there are any. */
+static bool attempts_release(struct core *core, struct job *job, uint32_t task)
+{
+    bool has_any = false;
+    struct attempt *attempt;
+    LIST_FOREACH(attempt, &job->attempts, link) {
+        if (attempt_is_of(attempt, task) && attempt->stop_reason == STOP_REQUEUE_HELD) {
+            attempt_stop(core, attempt, STOP_REQUEUE);
+            has_any = true;
+        }
+    }
+    return has_any;
+}
+
 static int job_release(struct core *core, struct job *job, uint32_t task, struct error *error)
 {
     if (list_holds(job) && task != ALL_TASKS)
@@ -206,6 +220,7 @@ static int job_release(struct core *core, struct job *job, uint32_t task, struct
         list_settle(core, job);
     if (was_held)
         edit_job(core, job)->is_held = false;
+    was_held |= attempts_release(core, job, task);
     if (job->phase != PHASE_CLOSED) {
         job_submit(core, job);
     } else if (!tasks_map(core, job, task, task_released, NULL) && !was_held) {

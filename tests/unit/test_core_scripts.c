@@ -301,6 +301,10 @@ static void a_requeued_task_runs_again_however_it_ends(void **state)
     assert_state(rig, "A", STATE_HELD);
     assert_state(rig, "B", STATE_WAITING);
     rig_job_verb(rig, "A", "release");
+    rig_job_verb(rig, "A", "requeue hold");
+    rig_job_verb(rig, "A", "release");
+    task_end(rig, "A", 0, REASON_USER);
+    assert_state(rig, "A", STATE_RUNNING);
     rig_job_verb(rig, "A", "requeue");
     rig_job_verb(rig, "A", "cancel");
     task_end(rig, "A", 0, REASON_USER);

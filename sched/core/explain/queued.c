@@ -11,8 +11,8 @@ static void explain_trimming(const struct site_fit *fit, const struct shape *sha
     if (need_ms >= shape->needs.walltime_ms)
         return;
     if (shape->needs.checkpoint_ms) {
-        say(out, "on site %s a block lasts %s at most, so it goes on by checkpoints",
-            fit->site->name, duration_word(target->longest_ms).text);
+        say(out, "on site %s its blocks last %s, so it goes on by checkpoints", fit->site->name,
+            duration_word(target->open_ms).text);
         return;
     }
     size_t start = out->len;

@@ -147,7 +147,8 @@ bool offer_attribute_is_unknown(const struct offer *offer, const struct shape *s
 int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer)
 {
     int64_t margin_ms = shape->grace_ms + KILL_AND_REPORT_MS - offer->queue->reserve_ms;
-    int64_t holds_ms = shape->needs.walltime_ms ? offer->span.holds_ms : offer->span.open_holds_ms;
+    bool is_open = !shape->needs.walltime_ms || shape->needs.checkpoint_ms;
+    int64_t holds_ms = is_open ? offer->span.open_holds_ms : offer->span.holds_ms;
     return MAX(margin_ms < holds_ms ? margin_ms : holds_ms / 2, 0);
 }
 
@@ -160,9 +161,10 @@ int64_t shape_limit_ms(const struct shape *shape, const struct offer *offer)
 {
     const struct time_limits *span = &offer->span;
     int64_t walltime_ms = shape->needs.walltime_ms;
-    bool may_be_cut =
-        shape->needs.checkpoint_ms || (shape->is_trimmed && walltime_ms <= span->limit_ms);
-    if (walltime_ms && may_be_cut && span->holds_ms > 0)
+    /* One that can go on elsewhere need not find out just how long a block may be. */
+    if (walltime_ms && shape->needs.checkpoint_ms && span->open_holds_ms > 0)
+        return MIN(walltime_ms, span->open_holds_ms - shape_margin_ms(shape, offer));
+    if (walltime_ms && shape->is_trimmed && walltime_ms <= span->limit_ms && span->holds_ms > 0)
         return MIN(walltime_ms, span->holds_ms - shape_margin_ms(shape, offer));
     return walltime_ms;
 }
