@@ -37,9 +37,9 @@ static void awaited_task_clause(struct buf *out, const struct job *target,
         enum state state = task_get(target, theirs).state;
         buf_printf(out, "task %" PRId64 " of job %s, which %s%s %s",
                    indexes_at(tasks_indexes(target), theirs), target->name,
-                   !edge_pairs_by_item(dependency.edge) ? ""
-                   : pairing->pairs.axes.count          ? "has the same parameters and "
-                                                        : "has the same item and ",
+                   !edge_pairs_by_item(dependency.edge)   ? ""
+                   : pairing && pairing->pairs.axes.count ? "has the same parameters and "
+                                                          : "has the same item and ",
                    state_phrase(state), state_name(state));
     } else {
         buf_printf(out, "task %" PRId64 " of job %s, which that job does not have",
