@@ -117,6 +117,8 @@ struct service {
     /* workers.c and blocks.c */
     struct tracked_worker *tracked_workers;
     size_t tracked_before_sweep;
+    struct timer spool_timer;
+    int64_t spool_pause_ms;
     struct descriptor_shortage {
         struct error cause;
         int64_t shown_until_ms, quiet_until_ms;

@@ -13,6 +13,7 @@
 
 #define MAX_WORKER_LOG_BYTES (16 * KIB)
 #define SHORTAGE_SHOWN_MS (5 * MINUTE_MS)
+#define FIRST_SPOOL_PAUSE_MS (2 * SECOND_MS)
 
 /* Only a worker that has been away or has logged a line has one. */
 struct tracked_worker {
@@ -69,6 +70,7 @@ static struct tracked_worker *tracked_get(struct service *service, uint32_t work
 
 void workers_close(struct service *service)
 {
+    timer_stop(service, &service->spool_timer);
     while (service->tracked_workers)
         tracked_free(service, service->tracked_workers->worker);
 }
@@ -120,12 +122,39 @@ static void absence_end(struct service *service, uint32_t worker)
     tracked->is_overdue = false;
 }
 
+static bool any_worker_is_away(const struct service *service)
+{
+    struct worker_info worker = { 0 };
+    while (core_worker_after(service->core, worker.id, &worker))
+        if (worker.state != WORKER_LOST && !worker.is_connected)
+            return true;
+    return false;
+}
+
+static timer_fn spools_look_again;
+
+static void spools_look_later(void *context)
+{
+    struct service *service = context;
+    service->spool_pause_ms = MAX(2 * service->spool_pause_ms, FIRST_SPOOL_PAUSE_MS);
+    if (service->state != SERVICE_CLOSED && any_worker_is_away(service))
+        timer_start(service, &service->spool_timer, spools_look_again, service->spool_pause_ms);
+}
+
+static void spools_look_again(struct service *service, struct timer *timer)
+{
+    if (any_worker_is_away(service))
+        service->link_ops->collect(service->link, spools_look_later, service);
+}
+
+/* One that has yet to hear of this mount may still leave, after the spools were first read. */
 void workers_resume(struct service *service)
 {
     struct worker_info worker = { 0 };
     while (core_worker_after(service->core, worker.id, &worker))
         if (worker.state != WORKER_LOST)
             absence_begin(service, &worker, 0);
+    spools_look_later(service);
 }
 
 /* ---- Logs ---- */

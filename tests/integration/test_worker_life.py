@@ -141,6 +141,23 @@ def test_a_worker_with_no_mount_finishes_spools_and_leaves(bare_mount, how):
     assert (bare_mount.work / "runs").read_text() == "ran\n"
 
 
+def test_a_spool_that_comes_just_after_a_remount_is_not_left_waiting(bare_mount):
+    bare_mount.add_site("hand", "passive", worker_timeout="1h")
+    gate, aside = Gate(bare_mount), bare_mount.home / "aside"
+    worker = HandWorker(bare_mount, "--spool", aside)
+    job = bare_mount.submit("j", f"echo before; {gate.wait}; echo after")
+    until_output(job, "before\n")
+    bare_mount.unmount()
+    gate.open()
+    assert worker.exit_status() == 0
+    bare_mount.start()
+    assert job.state == "running"
+    [spool] = aside.iterdir()
+    (bare_mount.state_dir / "link/spool").mkdir(exist_ok=True)
+    spool.rename(bare_mount.state_dir / "link/spool" / spool.name)
+    assert (job.done().stdout, job.status["attempts"]) == ("before\nafter\n", 1)
+
+
 @pytest.mark.parametrize("ending", ["in time", "killed"])
 def test_a_worker_that_is_ended_with_no_mount_spools_what_it_has(bare_mount, ending):
     """It gives its tasks their grace all the same, which SIGKILL may cut short."""
