@@ -460,7 +460,7 @@ void plan_and_request(struct core *core)
         has_blocks |= !TAILQ_EMPTY(&site->site->live);
         site_release(core, &plan, object_find(&core->sites, site->site->base.id));
     }
-    loads_note_fears(&plan, core->now_ms);
+    loads_note_fears(core, &plan);
     if (has_blocks) /* else nothing is under way, and time changes nothing */
         due_by(&core->due.replan_ms, MAX(plan.next_ms, core->now_ms + core->plan_rest_ms + 1));
     plan_free(&plan);

@@ -369,7 +369,7 @@ struct terms terms_of(const struct target *target);
 void terms_learn(struct queue_memory *memory, const struct worker *first);
 int64_t terms_wait_ms(struct terms terms, int64_t walltime_ms);
 int64_t terms_stint_ms(struct terms terms, int64_t length_ms);
-void loads_note_fears(const struct plan *plan, int64_t now_ms);
+void loads_note_fears(struct core *core, const struct plan *plan);
 void loads_size(const struct core *core, struct plan *plan, int64_t now_ms);
 
 /* rehearse.c */

@@ -129,8 +129,6 @@ static void order_cut(struct order *order, int64_t grains_a_node)
 {
     struct node_size size = size_times(order->grain, grains_a_node);
     order->target = target_cut(&order->target, size, order->unit_nodes, order->meant_ms);
-    if (size.cpus == order->target.ask.cpus)
-        order->least = size;
 }
 
 /* More blocks mean more nodes, so not where nodes are what counts, or limits may be hidden. */

@@ -112,8 +112,9 @@ static int64_t work_time_ms(const struct site_plan *plan, const struct demand *d
         MAX(SPAN_FACTOR * demand->load->span_ms, MAX(demand->followers_ms / 2, spare_ms));
     int64_t time_ms = before_ms + need_ms;
     /* A shorter block might overtake those that are to show whether it is needed. */
-    time_ms = MAX(time_ms, demand->shape->unlearned.walltime_ms - demand->target.overhead_ms -
-                               shape_margin_ms(demand->shape, &demand->target.offer));
+    if (demand->load->feared_ms)
+        time_ms = MAX(time_ms, demand->shape->unlearned.walltime_ms - demand->target.overhead_ms -
+                                   shape_margin_ms(demand->shape, &demand->target.offer));
     if (!demand->shape->needs.walltime_ms)
         time_ms = MAX(time_ms, unbounded_time_ms(demand, need_ms));
     return MAX(MIN(time_ms, demand->target.offer.span.open_holds_ms), need_ms);

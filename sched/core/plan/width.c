@@ -95,11 +95,13 @@ static void loads_count_running(const struct core *core, struct plan *plan, int6
     double left_ms = 0, stint_ms = 0;
     for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next) {
         const struct worker *worker = attempt->shares[0].worker;
-        if (attempt->job->entry.shape != shape) {
-            load = work_load(&plan->work, shape = attempt->job->entry.shape);
+        const struct queue_entry *entry = entry_of_task(attempt->job, attempt->id.task);
+        if (entry->shape != shape) {
+            load = work_load(&plan->work, shape = entry->shape);
             block = NULL;
         }
-        if (!load || !load->lead || load->loose.tasks <= 0 || job_is_linked(attempt->job))
+        if (!load || !load->lead || load->loose.tasks <= 0 ||
+            (entry == &attempt->job->entry && job_is_linked(attempt->job)))
             continue;
         if (worker->block != block) {
             struct offer offer = offer_of_worker(worker, now_ms);
@@ -154,18 +156,19 @@ static int64_t feared_length_ms(struct plan *plan, struct load *load, int64_t as
 }
 
 /* Starts and stops the clock of feared_length_ms. */
-void loads_note_fears(const struct plan *plan, int64_t now_ms)
+void loads_note_fears(struct core *core, const struct plan *plan)
 {
-    LOAD_FOREACH(load, &plan->work)
-    {
-        struct shape *shape = (struct shape *)load->shape;
-        if (!load->feared_ms)
+    for (struct shape *shape = core->shapes; shape; shape = shape->hh.next) {
+        const struct load *load = work_load(&plan->work, shape);
+        if (!load || !load->feared_ms) {
             shape->unlearned = (struct first_request){ 0 };
+            continue;
+        }
         VEC_FOREACH(site, plan) {
             const struct demand *demand = &site->demands.items[load->at];
-            if (load->feared_ms && !shape->unlearned.at_ms && demand->covered + demand->ordered > 0)
+            if (!shape->unlearned.at_ms && demand->covered + demand->ordered > 0)
                 shape->unlearned = (struct first_request){
-                    now_ms, demand->ordered > 0 ? demand_walltime_ms(site, demand) : 0
+                    core->now_ms, demand->ordered > 0 ? demand_walltime_ms(site, demand) : 0
                 };
         }
     }
@@ -176,12 +179,20 @@ static double heap_slots(const struct heap *heap, struct terms terms, int64_t le
     return heap->queued * fmin((double)length_ms / (double)terms_stint_ms(terms, length_ms), 1);
 }
 
+#define SURE_OVERFLOW \
+    4 /* times what limits allow, so that even far shorter tasks would fill that */
+
 /* For tasks that neither wait for others nor are waited for, the best width has a closed form. */
 static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms)
 {
     const struct heap *heap = &load->loose;
     int64_t length_ms = heap_length_ms(heap);
-    bool is_unlearned = heap->unlearned > heap->tasks / 2;
+    double most = 0;
+    VEC_FOREACH(site, plan)
+        if (site_plan_takes_tasks(site))
+            most += (double)demand_most_slots(site, &site->demands.items[load->at]);
+    double overflow = most ? heap_slots(heap, load->terms, length_ms) / most : 0;
+    bool is_unlearned = heap->unlearned > heap->tasks / 2 && overflow < SURE_OVERFLOW;
     int64_t sized_ms = is_unlearned ? feared_length_ms(plan, load, length_ms, now_ms) : length_ms;
     int64_t stint_ms = terms_stint_ms(load->terms, sized_ms);
     double slots = heap_slots(heap, load->terms, sized_ms), worth = slots, wanted = slots;
@@ -192,12 +203,8 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
     double least = fmin(heap->unlearned, FULL_START_TASKS - load->running);
     load->worth = fmin(fmax(fmax(worth, least), 0), heap->tasks);
     load->wanted = fmin(fmax(fmax(wanted, least), 0), heap->tasks);
-    double most = 0;
-    VEC_FOREACH(site, plan)
-        if (site_plan_takes_tasks(site))
-            most += (double)demand_most_slots(site, &site->demands.items[load->at]);
     double width = fmax(fmin(load->wanted + load->running, most ?: INFINITY), 1);
-    if (width == most || load->shape->policy.max_running)
+    if (overflow >= 1 || load->shape->policy.max_running)
         sized_ms = MAX(sized_ms, length_ms); /* no more blocks could make up for longer tasks */
     load->span_ms = MAX((int64_t)fmin(heap->queued * (double)sized_ms / width, 1e15) - sized_ms, 0);
     load->rounds = load->linked.tasks > 0 ? 0 : (double)load->span_ms / (double)sized_ms;
@@ -278,6 +285,7 @@ void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
         load_size_linked(plan, load, starts, now_ms);
     /* Tasks that go on running turn out longer than they were taken for, with no event to say so.
      */
+    int64_t least_ms = LEAST_REVIEW_MS + 2 * (int64_t)HASH_COUNT(core->attempts);
     if (starts.last_ms)
-        due_by(&plan->next_ms, now_ms + MAX((now_ms - starts.last_ms) / 8, LEAST_REVIEW_MS));
+        due_by(&plan->next_ms, now_ms + MAX((now_ms - starts.last_ms) / 8, least_ms));
 }
