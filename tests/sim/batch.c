@@ -29,6 +29,7 @@ static void describe_site(struct cluster *cluster, uint32_t id)
     if (!site)
         return;
     struct queue_facts queue = { .name = "batch", .is_default = true, .node = site->node };
+    queue.sharing = site->shares_nodes ? SHARING_BY_CPU : SHARING_UNKNOWN;
     if (!site->hides_limits) {
         queue.limits[LIMIT_TIME].value = site->max_time_ms;
         queue.limits[LIMIT_NODES].value = site->max_nodes;

@@ -73,6 +73,10 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         return; /* it has been taken back already */
     bool is_repeat = attempt.started_ms != sim_now(sim);
     int64_t left_ms = worker->ends_ms - sim_now(sim) - (is_repeat ? 0 : RESERVE_MS);
+    /* Only a task that may run again starts on a guess, and only where blocks are cheap. */
+    struct worker_info info;
+    bool may_be_guess = spec->policy.rerun && core_worker(sim->core, effect->worker, &info) &&
+                        site_with_id(sim, info.site)->shares_nodes && left_ms >= MINUTE_MS;
     bool is_split = spec->needs.checkpoint_ms;
     if (is_split && spec->needs.walltime_ms &&
         effect->start.walltime_ms != MAX(spec->needs.walltime_ms - attempt.used_ms, 1) &&
@@ -81,7 +85,7 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
                  job->name);
     if (attempt.continuations > (uint32_t)spec->policy.max_continuations)
         sim_fail(sim, "task %u of %s is continued too often", id.task, job->name);
-    if (!is_split && effect->start.walltime_ms > MAX(left_ms, 0))
+    if (!is_split && effect->start.walltime_ms > MAX(left_ms, 0) && !may_be_guess)
         sim_fail(sim, "task %u of %s needs %s, and starts on %s with %s", id.task, job->name,
                  duration_word(effect->start.walltime_ms).text, worker->host,
                  duration_word(MAX(left_ms, 0)).text);
@@ -207,12 +211,19 @@ void check_refusal(struct sim *sim, const struct sim_block *block)
             !(other->is_final || other->cause == CAUSE_TOO_MANY_CPUS))
             continue;
         refused++;
+        /* One that was cancelled before the mount could hear of it has taught nothing. */
+        struct block_info info;
+        if (core_block(sim->core, other->id, &info) && info.state == BLOCK_CANCELLED)
+            continue;
         alike += other->is_final && other->nodes == block->nodes &&
                  other->walltime_ms == block->walltime_ms && other->node.cpus == block->node.cpus &&
                  other->node.memory_bytes == block->node.memory_bytes;
     }
     /* A demand may be only of blocks with GPUs, so those without try once more. */
-    if (alike > block->site->max_blocks * (1 + block->site->demands_key) ||
+    /* Slices that were refused together say nothing of one task that needs as many nodes. */
+    int retries =
+        block->site->shares_nodes && block->nodes > 1 && block->cause == CAUSE_TOO_MANY_CPUS;
+    if (alike > block->site->max_blocks * (1 + block->site->demands_key) + retries ||
         refused > MAX_REFUSED_ROUNDS)
         sim_fail(sim, "block %u is refused after %d others, %d of them alike", block->id,
                  refused - 1, alike - 1);

@@ -40,6 +40,7 @@ struct sim_site {
     bool hides_limits;     /* nor does that: it only refuses what is beyond them */
     bool refuses_late;     /* it accepts such a block, and leaves it queued for ever */
     bool demands_key;      /* that the file lacks, so it refuses everything */
+    bool shares_nodes;     /* and says so, so that blocks ask for parts of them */
     int block_cpus;        /* the most that a block may have, or 0 */
     struct closure closure;
 };

@@ -17,6 +17,7 @@ static void site_invent(struct sim *sim, struct sim_site *site)
     site->is_queue_limited = sim_chance(sim, 45);
     site->hides_limits = site->is_queue_limited && sim_chance(sim, 60);
     site->refuses_late = sim_chance(sim, 50);
+    site->shares_nodes = site->is_queue_limited && sim_chance(sim, 60);
     site->demands_key = sim_chance(sim, 4);
     if (site->is_queue_limited && site->granularity == 1 && sim_chance(sim, 40))
         site->block_cpus = 1 + (int)sim_below(sim, 3);

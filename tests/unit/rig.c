@@ -54,6 +54,9 @@ static void start_workers(struct rig *rig, uint32_t id, int64_t startup_ms)
 {
     struct virtual_block block = *cluster_block(&rig->cluster, id);
     block.node = rig->node;
+    struct node_size ask = rig_block_info(rig, id).ask;
+    if (rig->grants_parts && ask.cpus)
+        block.node = ask;
     block.ends_ms = rig->now_ms + block.walltime_ms - startup_ms;
     cluster_join_workers(&rig->cluster, &block);
 }

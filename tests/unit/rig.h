@@ -29,6 +29,7 @@ struct rig {
     struct queue_facts facts; /* what batch systems tell; nothing unless is_default */
     const char *prompt_site;  /* its blocks start at once; the others' wait for rig_start_block */
     int64_t task_ms;          /* how long a task takes; 0: until the test ends it */
+    bool grants_parts;        /* a block that asks for part of a node gets only that */
     bool is_deaf;             /* workers act on no order to stop a task or to leave */
 
     /* What has happened. */

@@ -253,6 +253,25 @@ static void cpus_are_requested_ahead_of_a_wide_stage(void **state)
     assert_in_range(asked(rig).cpus, 100, 102);
 }
 
+static void nothing_is_requested_for_followers_of_a_task_that_cannot_run(void **state)
+{
+    struct rig *rig = centre(state, SLURM);
+    rig_job(rig, "huge", "walltime = 1m\ncpus = 999");
+    rig_job(rig, "next", "walltime = 1m\nafter = huge");
+    rig_job(rig, "other", "walltime = 1h");
+    rig_pass(rig, HOUR_MS);
+    assert_int_equal(rig->blocks, 1);
+}
+
+static void whole_nodes_are_asked_for_less_time_once_lengths_are_known(void **state)
+{
+    struct rig *rig = centre(state, SLURM "cpus_per_node = 128\nmax_time = 48h");
+    learn_length(rig, "array = 1-10", MINUTE_MS);
+    assert_int_equal(rig_block_info(rig, 1).walltime_ms, 2 * DAY_MS);
+    rig_job(rig, "work", "array = 1-100");
+    assert_string_equal(rig_requests(rig), "hpc 1x62m");
+}
+
 static void idle_blocks_go_at_once_but_for_the_last(void **state)
 {
     struct rig *rig = centre(state, SLURM);
@@ -338,6 +357,8 @@ int main(void)
         RIG_TEST(without_a_walltime_it_starts_only_on_a_fresh_longest_block),
         RIG_TEST(the_critical_path_starts_first),
         RIG_TEST(cpus_are_requested_ahead_of_a_wide_stage),
+        RIG_TEST(nothing_is_requested_for_followers_of_a_task_that_cannot_run),
+        RIG_TEST(whole_nodes_are_asked_for_less_time_once_lengths_are_known),
         RIG_TEST(idle_blocks_go_at_once_but_for_the_last),
         RIG_TEST(blocks_linger_for_a_user_who_goes_on_submitting),
         RIG_TEST(tasks_go_to_the_small_block_so_that_the_large_one_empties),

@@ -131,6 +131,7 @@ struct estimate estimate_of(struct evidence *table, const struct job *job,
         .length_ms = MAX(MIN(length_ms, shape->needs.walltime_ms ?: NEVER_MS), 1),
         .guess_ms = evidence_guess_ms(evidence, shape, limit_ms),
         .is_learned = evidence->seen.done > 0,
+        .is_sure = evidence->seen.done >= ENOUGH_TO_GUESS && !evidence->seen.cut_ms,
         .was_cut = evidence->seen.cut_ms && !evidence->seen.done,
         .spread =
             evidence->seen.done > 1

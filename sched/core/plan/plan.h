@@ -79,6 +79,7 @@ struct estimate {
     int64_t length_ms; /* of a task, on average */
     int64_t guess_ms;  /* as a shape has it */
     bool is_learned;   /* such a task has been done */
+    bool is_sure;      /* many have */
     bool was_cut;      /* none has, and one has outlasted its block */
     double spread;     /* how far from the average they lie, as a share of it */
 };
@@ -114,6 +115,7 @@ struct load {
     double wanted, worth; /* to be requested, and to be kept if they have been */
     double rehearsed_wanted, rehearsed_worth;
     bool was_cut;      /* as an estimate has it */
+    bool is_bounded;   /* no task of all the work ahead is of unknown length */
     int64_t span_ms;   /* from their start until the last task starts */
     int64_t feared_ms; /* the length that they are for, if none is known */
     double rounds;     /* of tasks that each will run, if that is sure to be many */
@@ -140,6 +142,7 @@ struct work {
     struct piece *pieces;
     VEC(struct piece *) followers, sorted; /* the latter: each after those that it waits for */
     VEC(struct label) labels;
+    bool has_unbounded; /* tasks with no walltime, and no length that is sure */
 };
 
 #define LOAD_FOREACH(item, work) \

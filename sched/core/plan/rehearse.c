@@ -18,7 +18,7 @@ struct lot {
 };
 
 /* The cpus of one block, or those that could be requested for one load. Times count from now. */
-struct pool {
+struct cpu_pool {
     const struct block *block;
     struct load *founder; /* if there is no block */
     struct offer offer;
@@ -31,7 +31,7 @@ struct pool {
 
 struct ending {
     int64_t at_ms, cpus;
-    struct pool *pool; /* NULL if the tasks run on a site that does not go by the work */
+    struct cpu_pool *pool; /* NULL if the tasks run on a site that does not go by the work */
     const struct piece *piece;
     uint32_t tasks, running;
 };
@@ -44,7 +44,7 @@ struct progress {
 };
 
 /* A load's tasks that are ready, and what they have had of cpus that are yet to come. */
-struct line {
+struct ready_line {
     struct load *load;
     struct progress *first, *last;
     int *weights; /* the cpus that a task takes of each pool, or 0 if it cannot run there */
@@ -55,9 +55,9 @@ struct line {
 struct rehearsal {
     const struct work *work;
     struct terms terms;
-    VEC(struct pool) pools;
-    VEC(struct line) lines; /* in the order that matching would try them */
-    struct line **lines_by_load;
+    VEC(struct cpu_pool) pools;
+    VEC(struct ready_line) lines; /* in the order that matching would try them */
+    struct ready_line **lines_by_load;
     VEC(struct ending) running;
 
     /* Of one run. */
@@ -72,9 +72,9 @@ struct rehearsal {
 
 /* ---- The stage ---- */
 
-static struct pool pool_of_block(const struct block *block, struct terms terms, int64_t now_ms)
+static struct cpu_pool pool_of_block(const struct block *block, struct terms terms, int64_t now_ms)
 {
-    struct pool pool = { .block = block, .is_held = !block_awaits_nodes(block, now_ms) };
+    struct cpu_pool pool = { .block = block, .is_held = !block_awaits_nodes(block, now_ms) };
     const struct worker *worker;
     TAILQ_FOREACH(worker, &block->workers, block_link) {
         if (worker->is_draining || worker->host->aside_until_ms)
@@ -95,7 +95,7 @@ static struct pool pool_of_block(const struct block *block, struct terms terms, 
 
 static int pool_compare(const void *first, const void *second)
 {
-    const struct pool *a = first, *b = second;
+    const struct cpu_pool *a = first, *b = second;
     if (a->is_held != b->is_held)
         return COMPARE(b->is_held, a->is_held);
     if (a->is_held && a->offer.size.cpus != b->offer.size.cpus)
@@ -103,10 +103,22 @@ static int pool_compare(const void *first, const void *second)
     return COMPARE(a->block->base.id, b->block->base.id);
 }
 
-static struct pool pool_of_load(struct load *load)
+static bool load_is_shut_out(const struct load *load, int64_t now_ms)
 {
     const struct target *target = &load->lead->target;
-    struct pool pool = { .founder = load, .offer = target->offer, .cpus = PLENTY };
+    if (!TAILQ_EMPTY(&target->site->live))
+        return false;
+    enum hindrance hindrance = target_hindrance(target, load->shape, now_ms);
+    return hindrance == HINDRANCE_BUDGET || hindrance == HINDRANCE_BACKOFF ||
+           hindrance == HINDRANCE_MAX_BLOCKS;
+}
+
+static struct cpu_pool pool_of_load(struct load *load, int64_t now_ms)
+{
+    const struct target *target = &load->lead->target;
+    struct cpu_pool pool = { .founder = load,
+                             .offer = target->offer,
+                             .cpus = load_is_shut_out(load, now_ms) ? 0 : PLENTY };
     pool.offer.size = target_node_size(target, load->shape->needs.size);
     pool.opens_ms = load->terms.wait_ms;
     pool.time_ms = NEVER_MS;
@@ -126,20 +138,21 @@ static void rehearsal_add_pools(struct rehearsal *rehearsal, const struct plan *
         TAILQ_FOREACH(block, &site->site->live, link) {
             if (block->state >= BLOCK_DRAINING || block->is_probe || !site_plan_takes_tasks(site))
                 continue;
-            struct pool pool = pool_of_block(block, rehearsal->terms, now_ms);
+            struct cpu_pool pool = pool_of_block(block, rehearsal->terms, now_ms);
             if (pool.offer.site)
                 *VEC_PUSH(&rehearsal->pools) = pool;
         }
     }
     if (rehearsal->pools.count)
-        qsort(rehearsal->pools.items, rehearsal->pools.count, sizeof(struct pool), pool_compare);
+        qsort(rehearsal->pools.items, rehearsal->pools.count, sizeof(struct cpu_pool),
+              pool_compare);
     VEC_FOREACH(line, &rehearsal->lines)
         if (line->load->lead)
-            *VEC_PUSH(&rehearsal->pools) = pool_of_load(line->load);
+            *VEC_PUSH(&rehearsal->pools) = pool_of_load(line->load, now_ms);
 }
 
 /* Matching has offered an idle block to every queued task, so those have cause to avoid it. */
-static int pool_weight(const struct pool *pool, const struct load *load)
+static int pool_weight(const struct cpu_pool *pool, const struct load *load)
 {
     const struct shape *shape = load->shape;
     if (veto_offer(&pool->offer, shape).cause)
@@ -156,8 +169,8 @@ static int pool_weight(const struct pool *pool, const struct load *load)
 
 static int line_compare(const void *first, const void *second)
 {
-    const struct load *a = ((const struct line *)first)->load;
-    const struct load *b = ((const struct line *)second)->load;
+    const struct load *a = ((const struct ready_line *)first)->load;
+    const struct load *b = ((const struct ready_line *)second)->load;
     return shape_compare_rank(a->shape, b->shape) ?: COMPARE(a->at, b->at);
 }
 
@@ -169,8 +182,10 @@ static void rehearsal_add_lines(struct rehearsal *rehearsal)
             VEC_PUSH(&rehearsal->lines)->load = load;
     }
     if (rehearsal->lines.count)
-        qsort(rehearsal->lines.items, rehearsal->lines.count, sizeof(struct line), line_compare);
-    rehearsal->lines_by_load = xcalloc(HASH_COUNT(rehearsal->work->loads), sizeof(struct line *));
+        qsort(rehearsal->lines.items, rehearsal->lines.count, sizeof(struct ready_line),
+              line_compare);
+    rehearsal->lines_by_load =
+        xcalloc(HASH_COUNT(rehearsal->work->loads), sizeof(struct ready_line *));
     VEC_FOREACH(line, &rehearsal->lines) {
         rehearsal->lines_by_load[line->load->at] = line;
         if (!rehearsal->terms.wait_ms)
@@ -178,7 +193,7 @@ static void rehearsal_add_lines(struct rehearsal *rehearsal)
     }
 }
 
-static struct pool *rehearsal_pool(const struct rehearsal *rehearsal, const struct block *block)
+static struct cpu_pool *rehearsal_pool(const struct rehearsal *rehearsal, const struct block *block)
 {
     VEC_FOREACH(pool, &rehearsal->pools)
         if (pool->block == block)
@@ -237,10 +252,14 @@ static struct ending agenda_take(struct rehearsal *rehearsal)
     return first;
 }
 
+/* There is no telling when a job begins that is not sized here, so nothing is requested for its
+ * followers. */
 static void progress_line_up(struct rehearsal *rehearsal, struct progress *progress)
 {
-    struct line *line = rehearsal->lines_by_load[progress->piece->load->at];
-    if (!progress->ready || progress->is_in_line || !line)
+    const struct piece *piece = progress->piece;
+    struct ready_line *line = rehearsal->lines_by_load[piece->load->at];
+    if (!progress->ready || progress->is_in_line || !line ||
+        (!piece->load->lead && LIST_EMPTY(&piece->job->attempts)))
         return;
     progress->is_in_line = true;
     progress->next = NULL;
@@ -249,7 +268,7 @@ static void progress_line_up(struct rehearsal *rehearsal, struct progress *progr
 }
 
 /* Cpus that would idle for longer than a wait in the queue are let go, and asked for again. */
-static void pool_take(struct rehearsal *rehearsal, struct pool *pool, struct line *line,
+static void pool_take(struct rehearsal *rehearsal, struct cpu_pool *pool, struct ready_line *line,
                       int64_t cpus, int weight)
 {
     struct terms terms = rehearsal->terms;
@@ -288,7 +307,7 @@ static int64_t piece_length_ms(const struct piece *piece)
 
 #define ROUNDS_PLAYED 8 /* a long array's tasks are played several in a row */
 
-static void line_start(struct rehearsal *rehearsal, struct line *line, struct pool *pool,
+static void line_start(struct rehearsal *rehearsal, struct ready_line *line, struct cpu_pool *pool,
                        int64_t most, int weight)
 {
     struct progress *progress = line->first;
@@ -302,7 +321,7 @@ static void line_start(struct rehearsal *rehearsal, struct line *line, struct po
         if (pool)
             pool_take(rehearsal, pool, line, tasks * weight, weight);
         if (pool && pool->founder) {
-            struct line *founder = rehearsal->lines_by_load[pool->founder->at];
+            struct ready_line *founder = rehearsal->lines_by_load[pool->founder->at];
             founder->span_ms = rehearsal->now_ms + (rounds - 1) * length_ms - pool->opens_ms;
         }
         progress->ready -= (uint32_t)(tasks * rounds);
@@ -317,10 +336,10 @@ static void line_start(struct rehearsal *rehearsal, struct line *line, struct po
 }
 
 /* With used_only, on cpus that cost no start-up. */
-static void line_fill(struct rehearsal *rehearsal, struct line *line, bool used_only)
+static void line_fill(struct rehearsal *rehearsal, struct ready_line *line, bool used_only)
 {
     for (size_t at = 0; at < rehearsal->pools.count && line->first; at++) {
-        struct pool *pool = &rehearsal->pools.items[at];
+        struct cpu_pool *pool = &rehearsal->pools.items[at];
         int weight = line->weights[at];
         if (!weight || pool->free < weight || pool->opens_ms > rehearsal->now_ms)
             continue;
@@ -392,7 +411,7 @@ static void rehearsal_reset(struct rehearsal *rehearsal, int64_t width)
     rehearsal->waste_ms = 0;
     rehearsal->next_request_ms = NEVER_MS;
     VEC_FOREACH(line, &rehearsal->lines)
-        *line = (struct line){ .load = line->load, .weights = line->weights };
+        *line = (struct ready_line){ .load = line->load, .weights = line->weights };
     VEC_FOREACH(pool, &rehearsal->pools) {
         pool->free = pool->cpus;
         pool->kept = 0;
@@ -511,7 +530,7 @@ static void rehearsal_choose(struct rehearsal *rehearsal, const struct core *cor
     ahead->end_ms = rehearsal->end_ms;
 }
 
-static bool line_has_block(const struct rehearsal *rehearsal, const struct line *line)
+static bool line_has_block(const struct rehearsal *rehearsal, const struct ready_line *line)
 {
     for (size_t at = 0; at < rehearsal->pools.count; at++)
         if (line->weights[at] && rehearsal->pools.items[at].block)

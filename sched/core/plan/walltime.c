@@ -72,14 +72,21 @@ bool demand_goes_by_work(const struct demand *demand)
            demand->load->lead;
 }
 
-/* Whole nodes cost too much to risk their tasks' being cut short. */
+/* A whole node costs too much to risk a rerun of tasks of unknown length, but for a site in haste.
+ */
 bool demand_is_open_ended(const struct demand *demand)
 {
     const struct shape *shape = demand->shape;
-    return !shape || shape_allows_no_guess(shape) ||
-           (!shape->needs.walltime_ms && !demand_goes_by_work(demand));
+    if (!shape || shape_allows_no_guess(shape))
+        return true;
+    if (shape->needs.walltime_ms || demand_goes_by_work(demand))
+        return false;
+    const struct queue_spec *queue = demand->target.queue;
+    return !demand->load->lead || queue->sets_overallocation ||
+           !(demand->load->is_bounded || queue_haste(queue) > 1);
 }
 
+#define WHOLE_NODE_FACTOR 8 /* over the time that a task without a walltime is taken to need */
 #define SPAN_FACTOR 2
 #define SPARE_MS (2 * MINUTE_MS) /* for tasks that were not foreseen */
 
@@ -136,7 +143,12 @@ static int64_t demand_wanted_ms(const struct site_plan *plan, const struct deman
     int64_t work_ms = demand_rounds(plan, demand) * need_ms + demand->followers_ms;
     if (!target->queue->sets_overallocation)
         work_ms = MAX(work_ms, SPAN_FACTOR * demand->load->span_ms + need_ms);
+    if (!demand->shape->needs.walltime_ms)
+        work_ms =
+            MAX(work_ms, MAX(WHOLE_NODE_FACTOR * need_ms, unbounded_time_ms(demand, need_ms)));
     work_ms = MIN(work_ms, target->offer.span.open_holds_ms);
+    if (!demand->shape->needs.walltime_ms)
+        formula_ms = need_ms;
     return target_round_walltime_ms(target, MAX(formula_ms, work_ms) + overhead_ms);
 }
 

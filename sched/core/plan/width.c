@@ -179,6 +179,7 @@ static double heap_slots(const struct heap *heap, struct terms terms, int64_t le
     return heap->queued * fmin((double)length_ms / (double)terms_stint_ms(terms, length_ms), 1);
 }
 
+#define MOST_ALLOWED_FOR_MS (3 * HOUR_MS)
 #define SURE_OVERFLOW \
     4 /* times what limits allow, so that even far shorter tasks would fill that */
 
@@ -208,6 +209,12 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
         sized_ms = MAX(sized_ms, length_ms); /* no more blocks could make up for longer tasks */
     load->span_ms = MAX((int64_t)fmin(heap->queued * (double)sized_ms / width, 1e15) - sized_ms, 0);
     load->rounds = load->linked.tasks > 0 ? 0 : (double)load->span_ms / (double)sized_ms;
+    if (overflow >= 1 && heap->unlearned > 0 && load->lead->target.is_sliced) {
+        /* Nor could a block be replaced until it has ended, so it allows for their whole walltime.
+         */
+        double longest_ms = heap->queued * (double)load->shape->needs.walltime_ms / width;
+        load->span_ms = MAX(load->span_ms, (int64_t)fmin(longest_ms, MOST_ALLOWED_FOR_MS) / 2);
+    }
 }
 
 #define FEW_TASKS 16
@@ -266,6 +273,7 @@ void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
     LOAD_FOREACH(load, &plan->work)
     {
         load->lead = load_lead(plan, load);
+        load->is_bounded = !plan->work.has_unbounded;
         if (load->lead)
             load->terms = terms_of(&load->lead->target);
         else

@@ -48,7 +48,10 @@ struct piece *work_piece(const struct work *work, const struct job *job)
 
 static struct estimate walk_estimate(const struct walk *walk, const struct queue_entry *entry)
 {
-    return estimate_of(walk->evidence, entry->job, entry->shape, walk->default_walltime_ms);
+    struct estimate estimate =
+        estimate_of(walk->evidence, entry->job, entry->shape, walk->default_walltime_ms);
+    walk->work->has_unbounded |= !estimate.is_sure && !entry->shape->needs.walltime_ms;
+    return estimate;
 }
 
 /* How many of its dependencies it still waits for. */

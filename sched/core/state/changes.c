@@ -224,7 +224,10 @@ void plan_soon(struct core *core)
 /* Something has happened that may leave a block unneeded. */
 void plan_later(struct core *core)
 {
-    due_by(&core->due.replan_ms, MAX(core->now_ms + SECOND_MS, plan_earliest_ms(core)));
+    int64_t rested_ms = plan_earliest_ms(core) + 3 * core->plan_rest_ms;
+    if (core->plan_rest_ms) /* a pass then looks at every running task */
+        rested_ms += 2 * (int64_t)HASH_COUNT(core->attempts);
+    due_by(&core->due.replan_ms, MAX(core->now_ms + SECOND_MS, rested_ms));
 }
 
 #define PREEMPT_PAUSE_MS 100
