@@ -21,6 +21,8 @@ struct answering {
     struct slurm_answer answer;
     struct arena arena; /* the question, and the strings of the answer */
     struct bytes last_labels;
+    const struct needs *judged; /* the last for which the sites were looked at */
+    bool fits_no_site;
     size_t looks, label_bytes;
     int64_t wall_lead_ms;
     struct slurm_row *next_row, *end_row; /* that the history being read is for */
@@ -57,6 +59,15 @@ static const char *partition_keep(struct answering *answering, const struct need
     return kept;
 }
 
+static bool job_fits_no_site(struct answering *answering, const struct job_info *job)
+{
+    if (answering->judged != job->needs)
+        answering->fits_no_site =
+            core_job_fits_no_site(answering->core, service_now_ms(answering->service), job->run);
+    answering->judged = job->needs;
+    return answering->fits_no_site;
+}
+
 /* What the rows of a job have in common. */
 static struct slurm_row row_of_job(struct answering *answering, const struct job_info *job)
 {
@@ -73,6 +84,7 @@ static struct slurm_row row_of_job(struct answering *answering, const struct job
     row.size = needs_size_on(job->needs, MAX(row.nodes, 1));
     row.walltime_ms = job->needs->walltime_ms;
     row.partition = partition_keep(answering, job->needs);
+    row.fits_no_site = job->tasks[STATE_QUEUED] && job_fits_no_site(answering, job);
     row.priority = job->policy->priority;
     row.rerun = job->policy->rerun;
     row.max_running = job->policy->max_running;
@@ -154,7 +166,6 @@ static bool page_is_full(const struct answering *answering)
 static void tasks_add(struct answering *answering, const struct job_info *job, uint32_t first,
                       uint32_t end)
 {
-
     int64_t since_ms = answering->question.ended_since_ms;
     answering->looks++;
     if ((state_is_ended(job->state) && wall_ms(answering, job->ended_ms) < since_ms) ||

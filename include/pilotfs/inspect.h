@@ -295,6 +295,9 @@ struct named_tasks core_tasks_to_name(const struct core *core, uint64_t run, uin
 void core_explain_named(const struct core *core, int64_t now_ms, uint64_t run, uint32_t task,
                         const struct named_tasks *named, struct buf *out);
 
+/* Of a job with queued tasks: whether there are sites, and none could ever run it. */
+bool core_job_fits_no_site(const struct core *core, int64_t now_ms, uint64_t run);
+
 void core_explain_worker(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
 void core_explain_block(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);
 void core_explain_site(const struct core *core, int64_t now_ms, uint32_t id, struct buf *out);

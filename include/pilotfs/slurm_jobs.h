@@ -50,6 +50,7 @@ struct slurm_row {
     int exit;
     uint32_t attempts;
     bool is_throttled; /* its job has max_running tasks running */
+    bool fits_no_site;
     int64_t submitted_ms, started_ms, ended_ms;
     const char *hosts; /* with commas between */
     struct usage usage;

@@ -366,6 +366,15 @@ static void bash_start_restore(struct words *env, const struct launch *launch)
         env_put(env, theirs - strlen("BASH_ENV=")); /* with which the longer name ends */
 }
 
+/* A name such as SLURM_LOGS is its user's own, unless the writer may have it from a job. */
+static bool is_users_slurm_variable(const struct words *env, const struct launch *launch,
+                                    const char *entry)
+{
+    return launch->spec->sbatch.wanted && text_starts(entry, "SLURM_") &&
+           !text_starts(entry, "SLURM_JOB") && !is_among(entry, of_the_pilot) &&
+           !env_get(env, entry) && !writer_value(launch, "SLURM_JOB_ID=");
+}
+
 static void writer_add(struct words *env, const struct inherited_env *inherited,
                        const struct launch *launch, bool gives_all)
 {
@@ -376,7 +385,7 @@ static void writer_add(struct words *env, const struct inherited_env *inherited,
             continue;
         if (is_among(entry, of_the_node)) {
             if (gives_settings &&
-                (is_among(entry, for_any_srun) ||
+                (is_among(entry, for_any_srun) || is_users_slurm_variable(env, launch, entry) ||
                  (is_among(entry, for_a_first_srun) && !writer_value(launch, "SLURM_JOB_ID="))))
                 env_put(env, entry);
         } else if (env_get(&inherited->centre, entry)) {

@@ -10,7 +10,9 @@ static int parse_array(const char *value, void *target, struct error *error)
 {
     struct job_spec *spec = target;
     spec->is_array = true;
-    return indexes_parse(value, &spec->indexes, &spec->policy.max_running, error);
+    int most = 0, rc = indexes_parse(value, &spec->indexes, &most, error);
+    spec->policy.max_running = most ?: spec->policy.max_running;
+    return rc;
 }
 
 #define DEFAULT_CHECKPOINT_TIME "5m"
@@ -95,6 +97,8 @@ static const struct spec_key keys[] = {
     { KEY("after_each", KEY_LIST, after_each), .check = dependency_check, .is_fixed = true,
       .mistakes = "aftercorr" },
     { KEY("retries", KEY_INTEGER, policy.retries), .max = MAX_RETRIES, .mistakes = "retry" },
+    { KEY("max_running", KEY_INTEGER, policy.max_running), .min = 1, .max = MAX_TASKS,
+      .may_be_none = true },
     { KEY("max_failures", KEY_INTEGER, policy.max_failures), .min = 1, .max = MAX_TASKS,
       .may_be_none = true },
     { KEY("checkpoint", KEY_CUSTOM, process.checkpoint), .parse = parse_checkpoint,

@@ -36,6 +36,8 @@ CALLS = [
     "squeue -j {ok}", "squeue -j {running_long}", "squeue -j {array}_4", "squeue -j {unknown}",
     "squeue -j {unknown},{unknown}", "squeue -r", "squeue -r -t all", "squeue -r -l",
     "squeue -t all -o '%A|%F|%K|%a|%q|%k|%m|%N|%Z|%U|%g|%c|%y|%f|%v|%w|%x|%n' -j " + NOT_ARRAY,
+    "squeue -j {held} -o '%d|%H|%I|%J'", "squeue -j {held} -O gres",
+    "scontrol write batch_script {ok} saved",
     "squeue -h -j {running_long} -o 'a %5j|%.5j|%.20j|%.2l|%9T|%.3m'",
     "squeue -j {running_long} -O 'name:.8|,state:,username:.3x,numtasks,cpus-per-task:4,requeue'",
     "squeue -t all -j {ok},{bad},{killed} -O name,exit_code,restartcnt,stdin",

@@ -2,6 +2,7 @@
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -94,7 +95,7 @@ REFUSALS = [
     ("squeue --steps", "--steps"),
     ("squeue -hs", "-s"),
     ("squeue -o '%i %.5z'", "%.5z"),
-    ("squeue -O JobID,Sockets", "Sockets"),
+    ("squeue -O JobID,Reboot", "Reboot"),
     ("squeue -t sleepy", "sleepy"),
     ("squeue -j x", "Invalid job id: x"),
     ("sacct -o JobID,AveRSS", "AveRSS"),
@@ -106,6 +107,9 @@ REFUSALS = [
     (f"scancel -s FOO {UNKNOWN}", "FOO"),
     (f"scancel {UNKNOWN}_[1-99999999999]", "Invalid job id"),
     ("scancel 12", "12 is not pilotfs's"),
+    (f"scancel {UNKNOWN}.0", "is a step"),
+    ("sbatch --export-file=missing --wrap true", "cannot read missing"),
+    (f"scontrol write batch_script {UNKNOWN}", "Invalid job id"),
     (f"scontrol suspend {UNKNOWN}", "suspend"),
     (f"scontrol update JobId={UNKNOWN} Shared=1", "Shared"),
     (f"scontrol update JobId={UNKNOWN} Comment=$'a\\ncancel'", "one line"),
@@ -258,6 +262,53 @@ def test_scontrol_changes_a_job(slurm):
     assert (slurm.cwd / "log").read_text() == "ran\nran\n"
     assert " Restarts=1 " in slurm.run(f"scontrol show jobid -dd {job} -o").stdout
     assert "Invalid job id" in slurm.refusal(f"scontrol requeue {UNKNOWN}")
+
+
+def test_an_arrays_throttle_can_be_changed(slurm):
+    job = slurm.submit("-a 1-4%1", WAITS)
+    for most, running in ((1, 1), (3, 3), (2, 3), (0, 4)):
+        slurm.run(f"scontrol update JobId={job} ArrayTaskThrottle={most}")
+        slurm.until(job, *["RUNNING"] * running, *["PENDING"] * (4 - running))
+    assert slurm.lines(f"scontrol show job {job}")[0].split()[2] == "ArrayTaskId=4"
+    slurm.run(f"scancel '{job}_*'")
+    slurm.until_empty()
+
+
+def test_a_running_job_is_not_said_to_have_a_new_limit(slurm):
+    job = started(slurm, "-t 5")
+    assert "is running" in slurm.refusal(f"scontrol update JobId={job} TimeLimit=60")
+    slurm.run(f"scontrol update JobId={job} Comment=new Name=other")
+
+
+def test_a_job_that_no_site_can_run_says_so(slurm):
+    started(slurm, "-c4")
+    jobs = [slurm.submit(options) for options in ("-c4", "-c5", "-c4")]
+    assert slurm.lines(f"squeue -h -S i -o %r -j {','.join(jobs)}") == [
+        "Resources", "BadConstraints", "Resources"]
+
+
+def test_a_script_can_save_itself(slurm):
+    script = ("#!/bin/sh\nscontrol write batch_script $SLURM_JOB_ID -\n"
+              "scontrol write batch_script $SLURM_JOB_ID >/dev/null\n")
+    job = slurm.lines("sbatch -W --parsable", input=script)[0]
+    assert [(slurm.cwd / f"slurm-{job}.{end}").read_text() for end in ("out", "sh")] == [script] * 2
+
+
+def test_a_script_gets_the_variables_that_sbatch_passes(slurm):
+    (slurm.cwd / "some").write_bytes(b"A=1\0B=two\nlines")
+    for before, options, shown in (("C=3 SLURM_LOGS=x", "", "||3|x"),
+                                   ("SLURM_JOB_ID=12 SLURM_LOGS=x", "", "|||"),
+                                   ("C=3", "--export-file=some", "1|two\nlines||"),
+                                   ("C=3", "--export-file=7 7<some", "1|two\nlines||"),
+                                   ("C=3", "--export-file=/dev/null", "|||")):
+        slurm.run(f"{before} sbatch -W -o log {options} --wrap 'echo \"$A|$B|$C|$SLURM_LOGS\"'")
+        assert (slurm.cwd / "log").read_text() == shown + "\n"
+
+
+def test_srun_waits_for_a_pipeline_but_not_for_its_callers_input(slurm):
+    silent = slurm.mount.spawn(["srun", "echo", "ran"], env=slurm.env, stdin=subprocess.PIPE)
+    assert slurm.lines("(sleep 2; echo late) | srun cat") == ["late"]
+    assert (silent.wait(60), silent.stdout.read()) == (0, "ran\n")
 
 
 def test_a_task_has_the_commands_and_requeues_only_itself(slurm):

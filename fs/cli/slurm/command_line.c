@@ -122,6 +122,8 @@ static bool id_read(struct invocation *call, const char *word)
         strings_add(&call->foreign_ids, word);
         return !*rest || strchr("_.+", *rest);
     }
+    if (text_equal(rest, "_*"))
+        rest += 2;
     if (text_starts(rest, "_["))
         return ranges_read(call, (uint32_t)id, rest + 2);
     if (*rest == '_' && (rest++, !number_take(&rest, &index)))

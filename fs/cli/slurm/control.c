@@ -13,7 +13,10 @@ int ids_sort(struct invocation *call, char *const *words, struct strings *own)
     }
     VEC_FOREACH(id, &ids) {
         size_t foreign = call->foreign_ids.count;
-        if (!ids_read(call, *id))
+        if (slurm_id_is_ours(strtoull(*id, NULL, 10)) && strchr(*id, '.'))
+            status = slurm_fail(
+                call, "%s is a step, which is not supported by pilotfs: signal its srun", *id);
+        else if (!ids_read(call, *id))
             status = slurm_fail(call, "Invalid job id %s", *id);
         else if (call->foreign_ids.count == foreign)
             strings_add(own, *id);

@@ -31,8 +31,16 @@ char *tree_name_for(const char *job_name)
     return name;
 }
 
-static int script_submit(struct invocation *call, const char *job_name, struct bytes script,
-                         const struct pairs *changes, char **job, uint32_t *id)
+struct batch_script {
+    struct buf text;
+    const char *label; /* for messages, and the job's name unless it is given one */
+    struct pairs changes;
+    struct slurm_options own;
+    struct strings environment; /* from --export-file; empty for this process's own */
+};
+
+static int script_submit(struct invocation *call, const char *job_name,
+                         const struct batch_script *script, char **job, uint32_t *id)
 {
     if (queue_open(call) != EXIT_SUCCESS)
         return EXIT_FAILURE;
@@ -40,8 +48,9 @@ static int script_submit(struct invocation *call, const char *job_name, struct b
     struct remote_job submission = {
         .name = name,
         .suffix = suffix_text(SUFFIX_SBATCH),
-        .text = script,
-        .changes = changes,
+        .text = buf_bytes(&script->text),
+        .changes = &script->changes,
+        .environment = script->environment.items,
         .program = call->name,
         .slurm_id = id,
     };
@@ -84,13 +93,6 @@ static int job_await(struct invocation *call, const char *job, uint32_t id)
 }
 
 /* ---- The script ---- */
-
-struct batch_script {
-    struct buf text;
-    const char *label; /* for messages, and the job's name unless it is given one */
-    struct pairs changes;
-    struct slurm_options own;
-};
 
 static int script_read(const struct invocation *call, char *const *words,
                        struct batch_script *script)
@@ -173,6 +175,29 @@ static int nodefile_read(struct invocation *call)
     return status;
 }
 
+/* Its entries, with a NUL between them, take the place of this process's variables. */
+static int export_file_read(struct invocation *call, struct strings *environment)
+{
+    const char *path = option_value(call, "export-file");
+    if (!path)
+        return EXIT_SUCCESS;
+    struct buf text = { 0 };
+    char *end;
+    long fd = strtol(path, &end, 10);
+    int status = !*end && fd > STDERR_FILENO && fd <= INT_MAX
+                     ? disk_read_rest((int)fd, MAX_SPEC_BYTES, &text)
+                     : disk_read_file(path, MAX_SPEC_BYTES, &text);
+    if (status < 0)
+        status = slurm_fail(call, "--export-file: cannot read %s: %s", path, strerror(-status));
+    strings_add(environment, "");
+    for (size_t at = 0; at < text.len; at += strlen(text.data + at) + 1)
+        if (text.data[at] != '=')
+            strings_add(environment, text.data + at);
+    slurm_options_drop(&call->options, "export-file");
+    buf_free(&text);
+    return status;
+}
+
 static void options_record(const struct invocation *call, struct pairs *changes)
 {
     char *joined = slurm_options_join(&call->options);
@@ -241,8 +266,8 @@ static int script_send(struct invocation *call, const struct batch_script *scrip
     }
     char *job = NULL;
     uint32_t id;
-    int status = script_submit(call, spec->sbatch.job_name ?: basename(script->label),
-                               buf_bytes(&script->text), &script->changes, &job, &id);
+    int status =
+        script_submit(call, spec->sbatch.job_name ?: basename(script->label), script, &job, &id);
     if (!status)
         id_print(script, spec, id);
     if (!status && slurm_options_find(&script->own, "wait"))
@@ -262,7 +287,8 @@ int sbatch_run(struct invocation *call)
         return EXIT_SUCCESS;
     struct batch_script script = { 0 };
     struct job_spec spec;
-    int status = nodefile_read(call) ?: script_take(call, call->argv + 1 + used, &script);
+    int status = nodefile_read(call) ?: export_file_read(call, &script.environment);
+    status = status ?: script_take(call, call->argv + 1 + used, &script);
     status = status ?: script_check(call, &script, &spec);
     if (!status) {
         status = script_send(call, &script, &spec);
@@ -271,5 +297,6 @@ int sbatch_run(struct invocation *call)
     buf_free(&script.text);
     pairs_free(&script.changes);
     slurm_options_free(&script.own);
+    strings_free(&script.environment);
     return status;
 }

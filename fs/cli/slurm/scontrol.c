@@ -28,14 +28,15 @@ static char *word_value(char *word)
 
 static const struct job_verb {
     const char *name, *verb;
-    uint32_t acts_on; /* as in struct control */
-    uint32_t accepts; /* of Slurm's states */
+    uint32_t acts_on;         /* as in struct control */
+    uint32_t accepts;         /* of Slurm's states */
+    bool is_for_next_attempt; /* so a task that runs is not changed, and that must not go unsaid */
 } job_verbs[] = {
-    { "hold", "hold\n", STARTABLE, UNENDED_STATES },
-    { "uhold", "hold\n", STARTABLE, UNENDED_STATES },
-    { "release", "release\n", 1U << STATE_HELD, UNENDED_STATES },
-    { "requeue", "requeue\n", ~NOT_STARTED, ~(1U << SLURM_PENDING) },
-    { "requeuehold", "requeue hold\n", ~NOT_STARTED, ~(1U << SLURM_PENDING) },
+    { "hold", "hold\n", STARTABLE, .accepts = UNENDED_STATES },
+    { "uhold", "hold\n", STARTABLE, .accepts = UNENDED_STATES },
+    { "release", "release\n", 1U << STATE_HELD, .accepts = UNENDED_STATES },
+    { "requeue", "requeue\n", ~NOT_STARTED, .accepts = ~(1U << SLURM_PENDING) },
+    { "requeuehold", "requeue hold\n", ~NOT_STARTED, .accepts = ~(1U << SLURM_PENDING) },
 };
 
 /* An array's last task has the array's id. When that task names itself, it means only itself. */
@@ -55,6 +56,9 @@ static int id_change(struct invocation *call, const char *id, const struct job_v
     int status = control_apply(call, own, &control);
     uint32_t seen = control.states_seen;
     free(own);
+    if (!status && verb->is_for_next_attempt && seen & 1U << SLURM_RUNNING)
+        return slurm_fail(call,
+                          "job %s is running, and the change holds only for what starts later", id);
     if (status || seen & verb->accepts)
         return status;
     fprintf(stderr, "%s for job %s\n",
@@ -122,19 +126,21 @@ static const char *const updates[][2] = {
     { "TimeLimit", "time" },
 };
 
-static int update_add(const struct invocation *call, char *word, struct buf *verbs)
+static int update_add(const struct invocation *call, char *word, struct buf *verbs,
+                      bool *is_for_next_attempt)
 {
     const char *value = word_value(word);
     if (value == word || strpbrk(value, "\r\n"))
         return slurm_fail(call, "update takes NAME=VALUE, on one line, and not %s", word);
     if (word_is(word, "ArrayTaskThrottle", 6)) {
-        buf_printf(verbs, "set max_running=%s\n", value);
+        buf_printf(verbs, "set max_running=%s\n", text_equal(value, "0") ? "none" : value);
         return EXIT_SUCCESS;
     }
     for (size_t i = 0; i < COUNT_OF(updates); i++) {
         if (word_is(word, updates[i][0], MIN(strlen(updates[i][0]), 5)) &&
             !(word_is(word, "MinMemory", 1) || word_is(word, "Num", 1))) {
             buf_printf(verbs, "set --%s=%s\n", updates[i][1], value);
+            *is_for_next_attempt |= !strstr("comment job-name nice", updates[i][1]);
             return EXIT_SUCCESS;
         }
     }
@@ -153,13 +159,55 @@ static int job_update(struct invocation *call, char *const *words)
     if (ids[0] == *id)
         ids[0] = id[1];
     struct buf verbs = { 0 };
+    bool is_for_next_attempt = false;
     int status = EXIT_SUCCESS;
     for (; *words && ids[0] && slurm_id_is_ours(strtoull(ids[0], NULL, 10)); words++)
         if (words != id && *words != ids[0])
-            status |= update_add(call, *words, &verbs);
-    struct job_verb verb = { "update", buf_text(&verbs), NOT_ENDED, UNENDED_STATES };
+            status |= update_add(call, *words, &verbs, &is_for_next_attempt);
+    struct job_verb verb = { "update", buf_text(&verbs), NOT_ENDED, UNENDED_STATES,
+                             is_for_next_attempt };
     status = status ?: jobs_change(call, &verb, ids);
     buf_free(&verbs);
+    return status;
+}
+
+/* ---- write ---- */
+
+static int script_save(struct invocation *call, const struct slurm_row *row, const char *file)
+{
+    char *source = xasprintf("jobs/%s%s", row->job, suffix_text(row->suffix));
+    struct buf script = { 0 };
+    struct error error;
+    int status = remote_read(call->remote, source, 0, &script, &error);
+    bool is_stdout = text_equal(file, "-");
+    FILE *out = status < 0 ? NULL : is_stdout ? stdout : fopen(file, "we");
+    if (status < 0)
+        status = slurm_fail(call, "%s", error.text);
+    else if (!out || (fwrite(buf_text(&script), 1, script.len, out) < script.len) |
+                         (!is_stdout && fclose(out) != 0))
+        status = slurm_fail(call, "cannot write %s: %m", file);
+    else if (!is_stdout)
+        printf("batch script for job %" PRIu32 " written to %s\n", row->id, file);
+    buf_free(&script);
+    free(source);
+    return status;
+}
+
+/* "ID [FILE]" */
+static int script_write(struct invocation *call, char *const *words)
+{
+    if (!*words || !ids_read(call, *words) || call->ids_given != 1)
+        return slurm_fail(call, "write batch_script takes one job's id");
+    if (call->foreign_ids.count)
+        return real_become_or_fail(call, "that id");
+    struct job_listing listing;
+    char *file = words[1] ? xstrdup(words[1]) : xasprintf("slurm-%s.sh", *words);
+    int status = listing_fetch(call, &listing);
+    if (!status)
+        status = listing.rows.count ? script_save(call, &listing.rows.items[0].row, file)
+                                    : slurm_fail(call, "Invalid job id specified");
+    listing_free(&listing);
+    free(file);
     return status;
 }
 
@@ -217,6 +265,8 @@ int scontrol_run(struct invocation *call)
         return show(call, words + 1);
     if (word_is(*words, "update", 1))
         return job_update(call, words + 1);
+    if (word_is(*words, "write", 5) && word_is(words[1], "batch_script", 5))
+        return script_write(call, words + 2);
     for (size_t i = 0; i < COUNT_OF(job_verbs); i++)
         if (word_is(*words, job_verbs[i].name, 4))
             return jobs_change(call, &job_verbs[i], words + 1);

@@ -155,10 +155,15 @@ int job_show(struct invocation *call)
               call->ids_given ? stderr : stdout);
         status = call->ids_given ? EXIT_FAILURE : EXIT_SUCCESS;
     }
-    VEC_FOREACH(row, &listing.rows) {
-        for (uint32_t offset = 0; offset <= row->row.more && !status; offset++) {
-            struct slurm_task task = listing_task(&listing, row, offset);
-            task_show(call, &task);
+    /* The last task of an array has the array's id. As in Slurm it comes first, so it finds itself.
+     */
+    for (int is_first_pass = 1; is_first_pass >= 0 && !status; is_first_pass--) {
+        VEC_FOREACH(row, &listing.rows) {
+            for (uint32_t offset = 0; offset <= row->row.more; offset++) {
+                struct slurm_task task = listing_task(&listing, row, offset);
+                if ((call->ids_given && task.id == row->row.array_id) == is_first_pass)
+                    task_show(call, &task);
+            }
         }
     }
     listing_free(&listing);

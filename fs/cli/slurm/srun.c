@@ -4,7 +4,9 @@
  */
 #include "fs/cli/slurm/internal.h"
 
+#include <dirent.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_INPUT_BYTES (200 * KIB) /* as octal escapes, it fits in a script */
@@ -94,6 +96,26 @@ static void options_share(const struct invocation *call, char *const *program,
     buf_free(&arguments);
 }
 
+/*
+ * Whether the input is a pipe that was made for this command, as in `a | srun b`. One that the
+ * caller holds too, to write to or because it is its own input, may never end.
+ */
+static bool input_will_end(void)
+{
+    struct stat own, theirs;
+    if (fstat(STDIN_FILENO, &own) < 0 || !S_ISFIFO(own.st_mode))
+        return false;
+    DIR *fds = opendir(proc_path(getppid(), "fd").text);
+    if (!fds)
+        return false;
+    bool is_shared = false;
+    for (const struct dirent *fd; !is_shared && (fd = readdir(fds));)
+        is_shared = fstatat(dirfd(fds), fd->d_name, &theirs, 0) == 0 &&
+                    theirs.st_dev == own.st_dev && theirs.st_ino == own.st_ino;
+    closedir(fds);
+    return !is_shared;
+}
+
 /* A job cannot read this process's input as it comes, so it is given all of it beforehand. */
 static int script_make(const struct invocation *call, struct buf *script)
 {
@@ -101,10 +123,10 @@ static int script_make(const struct invocation *call, struct buf *script)
     struct buf input = { 0 };
     int status = 0;
     if (!option_is_given(call, "input") && !isatty(STDIN_FILENO)) {
-        if (poll(&waiting, 1, INPUT_PATIENCE_MS) == 0)
+        if (poll(&waiting, 1, INPUT_PATIENCE_MS) == 0 && !input_will_end())
             fputs("srun: warning: no input has come, and none that comes later is passed on\n",
                   stderr);
-        else if (waiting.revents & POLLIN)
+        else if (!waiting.revents || waiting.revents & POLLIN)
             status = disk_read_rest(STDIN_FILENO, MAX_INPUT_BYTES, &input);
     }
     buf_puts(script, input.len ? "#!/bin/sh\nprintf '" : "#!/bin/sh\n");

@@ -164,6 +164,8 @@ static const char *reason_of(const struct slurm_task *task)
         return "BeginTime";
     if (row->state == STATE_WAITING)
         return "Dependency";
+    if (row->state == STATE_QUEUED && row->fits_no_site)
+        return "BadConstraints";
     if (row->state == STATE_QUEUED)
         return row->is_throttled ? "JobArrayTaskLimit" : "Resources";
     if (slurm_state_of(row) == SLURM_COMPLETED)

@@ -110,6 +110,13 @@ static void explain_reservation(const struct shape *shape, struct buf *out)
             worker);
 }
 
+bool core_job_fits_no_site(const struct core *core, int64_t now_ms, uint64_t run)
+{
+    const struct job *job = job_of_run(core, run);
+    struct site_fit best = site_fit_best(core, &job->entry, now_ms);
+    return best.site && !site_fit_is_open(&best);
+}
+
 void explain_entry(const struct core *core, int64_t now_ms, const struct queue_entry *entry,
                    struct buf *out)
 {
