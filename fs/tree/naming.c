@@ -223,10 +223,10 @@ void tree_rename(struct tree_request *req, const char *name, uint64_t new_inode,
         status = refuse_change(tree, &new_folder, new_name);
     else
         status = check_move(req, inbox, whole, req->inode != new_inode);
-    if (status < 0)
-        answer_status(req, status);
-    else
+    if (inbox && status == 0)
         rename_within(req, inbox, whole, new_whole);
+    else
+        answer_status(req, status);
     free(whole);
     free(new_whole);
 }

@@ -1,9 +1,9 @@
-"""pilotfs batch inside real batch jobs, and tasks that submit from behind a relay."""
+"""pilotfs batch inside real batch jobs, and tasks that submit from clusters and behind a relay."""
 import re
 
 import pytest
 
-from harness import PILOTFS, spec, until
+from harness import PILOTFS, kill, spec, until
 
 NO_FUSE = "unshare --mount sh -c 'mount --bind /dev/null /dev/fuse && exec \"$@\"' sh"
 
@@ -62,6 +62,42 @@ def test_tasks_fit_the_slurm_jobs_time_and_may_span_its_nodes(slurm, new_mount):
     assert re.search(r"long: .*needs 1h; site allocation has 1m\S* left", result.stderr, re.S)
     ranks = mount.pilotfs("cat", ".pilotfs-state/jobs/ranks/stdout").stdout.split()
     assert len(set(ranks)) == 2
+
+
+@pytest.mark.heavy
+def test_a_search_ten_deep_runs_each_task_to_one_result_under_kills(slurm, slurm_mount):
+    mount = slurm_mount
+    site = mount.add_site("hpc", "slurm", max_blocks=2, idle_timeout="2s", poll_interval="1s")
+    (mount.work / "step").write_text("""
+        echo "node $1"; sleep 0.01
+        [ ${#1} = 10 ] || for side in 0 1; do
+            echo "command = sh step $1$side" >"$PILOTFS_OUTBOX/node$side.job"
+        done""")
+
+    def submitted():
+        return sum(mount.status["jobs"].values())
+
+    def working():
+        return [worker for worker in mount.workers() if worker.state != "lost"]
+
+    mount.submit("root", "sh step 1")
+    for number in range(20):
+        goal = min(submitted() + 20, 1023)
+        until(lambda: submitted() >= goal and working(), mount.describe)
+        if number % 3 == 2:
+            worker = working()[-1]
+            pid = worker.status["pid"]
+            assert pid in mount.processes()
+            kill(pid)
+            worker.until("lost")
+            site.ctl("resume")
+        else:
+            mount.kill()
+            mount.start()
+    assert mount.wait(120) == "done"
+    results = mount.shell("cat $Q/jobs/*/stdout").stdout.splitlines()
+    assert sorted(results) == sorted(f"node {number:b}" for number in range(1, 1024))
+    slurm.until_empty()
 
 
 @pytest.mark.xdist_group("gridengine")

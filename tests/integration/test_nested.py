@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from harness import kill, spec, until
+from harness import spec, until
 from puppets import Gate
 from workloads import until_why
 
@@ -71,33 +71,6 @@ def test_an_outbox_comes_through_a_spool(mount):
     assert mount.start().wait() == "done"
     assert job_names(mount) == ["child", "parent"]
     assert mount.job("parent").status["attempts"] == 1
-
-
-@pytest.mark.heavy
-def test_a_search_ten_deep_runs_each_task_to_one_result_under_kills(bare_mount):
-    mount = bare_mount
-    site = mount.add_site("here", cpus_per_node=4)
-    (mount.work / "step").write_text("""
-        echo "node $1"; sleep 0.01
-        [ ${#1} = 10 ] || for side in 0 1; do
-            echo "command = sh step $1$side" >"$PILOTFS_OUTBOX/node$side.job"
-        done""")
-    mount.submit("root", "sh step 1")
-    for number in range(20):
-        goal = min(len(job_names(mount)) + 20, 1023)
-        until(lambda: len(job_names(mount)) >= goal and mount.workers(), mount.describe)
-        if number % 3 == 2:
-            worker = mount.workers()[-1].status
-            assert worker["pid"] in mount.processes()
-            kill(worker["pid"])
-            mount.blocks()[-1].until("failed")
-            site.ctl("resume")
-        else:
-            mount.kill()
-            mount.start()
-    assert mount.wait() == "done"
-    results = mount.shell("cat $Q/jobs/*/stdout").stdout.splitlines()
-    assert sorted(results) == sorted(f"node {number:b}" for number in range(1, 1024))
 
 
 # ---- Waiting ----
