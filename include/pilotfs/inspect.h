@@ -197,6 +197,7 @@ struct block_info {
     int64_t busy_cpu_ms;               /* cpus times milliseconds, over ended attempts */
     const char *returned_hosts;        /* nodes to give back, with commas; it only grows */
     int nodes_listed, nodes_returned;  /* how many it names, and how many of them have gone */
+    int meant_nodes;                   /* the fewest that would have done */
     const struct site_spec *site_spec; /* the settings that it was made with */
     const struct queue_spec *queue_spec;
 };

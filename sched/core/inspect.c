@@ -297,6 +297,7 @@ static bool block_describe(const struct block *block, struct block_info *info)
         .tasks_run = block->tasks_run,
         .busy_cpu_ms = block->busy_cpu_ms,
         .nodes_listed = block->nodes_listed,
+        .meant_nodes = block->meant_nodes,
         .nodes_returned = block->nodes_returned,
         .returned_hosts = block->returned_hosts,
         .site_spec = &block->settings->spec,

@@ -215,15 +215,16 @@ void check_refusal(struct sim *sim, const struct sim_block *block)
         struct block_info info;
         if (core_block(sim->core, other->id, &info) && info.state == BLOCK_CANCELLED)
             continue;
-        alike += other->is_final && other->nodes == block->nodes &&
-                 other->walltime_ms == block->walltime_ms && other->node.cpus == block->node.cpus &&
+        /* Slices for several tasks may be refused where one task that needs as many nodes is not.
+         */
+        alike += other->is_final &&
+                 (other->meant_nodes == block->meant_nodes || !block->site->shares_nodes) &&
+                 other->nodes == block->nodes && other->walltime_ms == block->walltime_ms &&
+                 other->node.cpus == block->node.cpus &&
                  other->node.memory_bytes == block->node.memory_bytes;
     }
     /* A demand may be only of blocks with GPUs, so those without try once more. */
-    /* Slices that were refused together say nothing of one task that needs as many nodes. */
-    int retries =
-        block->site->shares_nodes && block->nodes > 1 && block->cause == CAUSE_TOO_MANY_CPUS;
-    if (alike > block->site->max_blocks * (1 + block->site->demands_key) + retries ||
+    if (alike > block->site->max_blocks * (1 + block->site->demands_key) ||
         refused > MAX_REFUSED_ROUNDS)
         sim_fail(sim, "block %u is refused after %d others, %d of them alike", block->id,
                  refused - 1, alike - 1);

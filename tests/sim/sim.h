@@ -92,6 +92,7 @@ struct sim_block {
     bool is_cancelled; /* so it goes in this very instant */
     bool is_watched;   /* this mount has submitted, adopted or cancelled it */
     int64_t used_ms;   /* until its last task began: between polls, the mount cannot know of more */
+    int meant_nodes;
 };
 
 /* Its node is part of the attempt from START until its result. */
