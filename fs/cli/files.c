@@ -33,15 +33,17 @@ static const char write_usage[] =
     "\n" ABOUT_PATHS;
 
 static const char rm_usage[] =
-    "Usage: pilotfs rm [-f] PATH...\n"
+    "Usage: pilotfs rm [-f] [-r] PATH...\n"
     "\n"
     "Removes jobs that have ended, sites and drafts, by file or folder.\n"
     "\n" ABOUT_PATHS "\n"
-    "  -f, --force   pass over what is not there\n";
+    "  -f, --force       pass over what is not there\n"
+    "  -r, --recursive   remove a folder of jobs with the jobs in it\n";
 
 struct file_command {
     int (*act)(struct file_command *command, const char *within, struct error *error);
-    bool reads_at_rest, has_flag, has_several, has_listed;
+    bool reads_at_rest, has_several, has_listed;
+    bool follows, is_forced, is_recursive;
     struct remote *remote;
     const char *operand;
     bool is_match; /* the operand is one that a glob has given */
@@ -91,16 +93,10 @@ static int operands_act(struct file_command *command, char **operands)
     return command->exit_status;
 }
 
-/* For a command with one flag, -f. Returns an exit status, or -1 to go on. */
-static int flag_parse(struct file_command *command, const char *name, const char *usage, int argc,
-                      char **argv)
+/* Returns an exit status, or -1 to go on. */
+static int no_flag_parse(const char *usage, int argc, char **argv)
 {
-    const struct option options[] = { { "help", no_argument, NULL, 'h' },
-                                      { name, no_argument, NULL, 'f' },
-                                      { 0 } };
-    int option;
-    while ((option = getopt_long(argc, argv, name ? "fh" : "h", options, NULL)) == 'f')
-        command->has_flag = true;
+    int option = command_help_option(argc, argv);
     return option != -1 || optind == argc ? command_usage(usage, option) : -1;
 }
 
@@ -127,7 +123,7 @@ static int path_list(struct file_command *command, const char *within, struct er
 int ls_main(int argc, char **argv)
 {
     struct file_command command = { path_list, .reads_at_rest = true };
-    int status = flag_parse(&command, NULL, ls_usage, argc, argv);
+    int status = no_flag_parse(ls_usage, argc, argv);
     return status < 0 ? operands_act(&command, argv + optind) : status;
 }
 
@@ -137,10 +133,14 @@ static int path_print(struct file_command *command, const char *within, struct e
 {
     struct remote *remote = command->remote;
     int fd = STDOUT_FILENO;
-    if (!command->has_flag && !text_equal(basename(within), "wait"))
+    if (!command->follows && !text_equal(basename(within), "wait"))
         return remote_stream(remote, within, 0, piece_print, &fd, error);
     enum entry_type type;
     int status = remote_type(remote, within, &type, error);
+    char *folder = xstrndup(within, MAX(basename(within) - within - 1, 0));
+    if (status == 0 && text_equal(basename(within), "wait"))
+        status = remote_check_awaited(remote, folder, error);
+    free(folder);
     remote_set_patience(remote, RESTART_PATIENCE_MS);
     return status ?: remote_follow(remote, within, piece_print, &fd, error);
 }
@@ -148,8 +148,14 @@ static int path_print(struct file_command *command, const char *within, struct e
 int cat_main(int argc, char **argv)
 {
     struct file_command command = { path_print, .reads_at_rest = true };
-    int status = flag_parse(&command, "follow", cat_usage, argc, argv);
-    return status < 0 ? operands_act(&command, argv + optind) : status;
+    static const struct option options[] = { { "follow", no_argument, NULL, 'f' },
+                                             { "help", no_argument, NULL, 'h' },
+                                             { 0 } };
+    int option;
+    while ((option = getopt_long(argc, argv, "fh", options, NULL)) == 'f')
+        command.follows = true;
+    return option != -1 || optind == argc ? command_usage(cat_usage, option)
+                                          : operands_act(&command, argv + optind);
 }
 
 /* ---- write and rm ---- */
@@ -162,7 +168,7 @@ static int path_write(struct file_command *command, const char *within, struct e
 int write_main(int argc, char **argv)
 {
     struct file_command command = { .act = path_write };
-    int status = flag_parse(&command, NULL, write_usage, argc, argv);
+    int status = no_flag_parse(write_usage, argc, argv);
     if (status >= 0)
         return status;
     status = disk_read_rest(STDIN_FILENO, MAX_LIST_BYTES, &command.input);
@@ -172,21 +178,51 @@ int write_main(int argc, char **argv)
     return status;
 }
 
+/* A job's folder goes with its file. */
+static int folder_empty(struct remote *remote, const char *folder, struct error *error)
+{
+    struct strings names = { 0 };
+    int status = remote_names(remote, folder, "*", &names, error);
+    VEC_FOREACH(name, &names) {
+        enum suffix suffix;
+        struct error unused;
+        char *path = xasprintf("%s/%s", folder, *name);
+        if (status == 0 && job_file_name_parse(*name, &suffix, &unused) > 0)
+            status = remote_remove(remote, path, error);
+        free(path);
+    }
+    strings_free(&names);
+    return status;
+}
+
 static int path_remove(struct file_command *command, const char *within, struct error *error)
 {
+    if (!*within)
+        return error_set(error, EPERM, "%s is a whole queue; `pilotfs unmount` stops it",
+                         command->operand);
     int status = remote_remove(command->remote, within, error);
+    if (status == -ENOTEMPTY && command->is_recursive)
+        status = folder_empty(command->remote, within, error)
+                     ?: remote_remove(command->remote, within, error);
     /* For the sake of rm -r, the tree pretends to remove what is in the folder of an ended job. */
     enum entry_type type;
     if (status == 0 && remote_type(command->remote, within, &type, error) == 0)
         return error_set(error, EPERM, "%s goes only with the whole of its job or site",
                          command->operand);
     /* A glob matches both the folder and the file of a job, and they go together. */
-    return status == -ENOENT && (command->has_flag || command->is_match) ? 0 : status;
+    return status == -ENOENT && (command->is_forced || command->is_match) ? 0 : status;
 }
 
 int rm_main(int argc, char **argv)
 {
     struct file_command command = { .act = path_remove };
-    int status = flag_parse(&command, "force", rm_usage, argc, argv);
-    return status < 0 ? operands_act(&command, argv + optind) : status;
+    static const struct option options[] = { { "force", no_argument, NULL, 'f' },
+                                             { "recursive", no_argument, NULL, 'r' },
+                                             { "help", no_argument, NULL, 'h' },
+                                             { 0 } };
+    int option;
+    while ((option = getopt_long(argc, argv, "frh", options, NULL)) == 'f' || option == 'r')
+        *(option == 'f' ? &command.is_forced : &command.is_recursive) = true;
+    return option != -1 || optind == argc ? command_usage(rm_usage, option)
+                                          : operands_act(&command, argv + optind);
 }

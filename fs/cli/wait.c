@@ -167,7 +167,7 @@ static int folder_check(struct awaited_folder *folder, struct error *error)
     char *path = xasprintf("%s/wait", folder->within);
     status = status ?: remote_type(folder->remote, path, &type, error);
     free(path);
-    return status;
+    return status ?: remote_check_awaited(folder->remote, folder->within, error);
 }
 
 /* A mistyped name is told at once. jobs/x* gives each job twice in a row: folder, then file. */

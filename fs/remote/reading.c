@@ -100,6 +100,24 @@ int remote_read(struct remote *remote, const char *path, uint64_t offset, struct
     return remote_stream(remote, path, offset, piece_keep, out, error);
 }
 
+int remote_check_awaited(const struct remote *remote, const char *folder, struct error *error)
+{
+    if (!remote->is_in_task)
+        return 0;
+    char *own =
+        xasprintf("/jobs/%s/tasks/%s/", getenv("PILOTFS_JOB") ?: "", getenv("PILOTFS_INDEX") ?: "");
+    char *awaited = xasprintf("/%s%s", folder, *folder ? "/" : "");
+    bool holds_task = text_starts(own, awaited);
+    free(awaited);
+    free(own);
+    if (!holds_task)
+        return 0;
+    return error_set(error, EDEADLK,
+                     "%s%s%s cannot end while this task waits for it; wait for the jobs that "
+                     "`pilotfs submit` has printed, or give that --wait",
+                     remote->root, *folder ? "/" : "", folder);
+}
+
 int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
                 struct error *error)
 {

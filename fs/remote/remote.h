@@ -91,6 +91,9 @@ int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take
 int remote_ask(struct remote *remote, struct bytes question, struct buf *answer,
                struct error *error);
 
+/* Fails if this process is part of a task that FOLDER/wait waits for. */
+int remote_check_awaited(const struct remote *remote, const char *folder, struct error *error);
+
 /* Gives the word in FOLDER/wait, such as "done", or -ETIMEDOUT. timeout_ms may be NEVER_MS. */
 int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
                 struct error *error);

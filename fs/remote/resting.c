@@ -4,6 +4,7 @@
  */
 #include "fs/remote/asking.h"
 #include "fs/remote/server.h"
+#include "pilotfs/provider.h"
 #include "schema/calls.h"
 
 #include <errno.h>
@@ -49,6 +50,7 @@ int resting_open(const char *state_directory, struct resting **opened, struct er
         .loop = &resting->loop,
         .state_directory = state_directory,
         .mount_path = resting->glance.mount_path,
+        .providers = &provider_ops,
     };
     int status = state_glance(state_directory, &resting->glance, error);
     status = status ?: service_open_to_read(&options, &resting->service, error);

@@ -3,6 +3,7 @@
  * attempt, where it only grows, so it is neither cut nor doubled over a restart.
  */
 #include "fs/remote/asking.h"
+#include "pilotfs/life.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
@@ -30,10 +31,13 @@ struct running {
     struct remote *remote;
     char *folder;
     struct streamed streams[2];
-    int64_t attempt; /* whose output is being shown */
-    bool has_ended, has_told_why;
+    int64_t attempt;   /* whose folder has the output that is being shown */
+    int64_t judged;    /* how many have ended and left the task to another */
+    bool is_continued; /* from a checkpoint, so later attempts add to that folder */
+    bool has_begun, has_ended, has_told_why;
     bool needs_no_why; /* its exit status says it all */
     int exit;
+    int failure; /* the exit status if it cannot be followed to its end */
     struct error error;
 };
 
@@ -102,6 +106,43 @@ static int output_show(struct running *running)
     return status;
 }
 
+/* Of a `status` file, to be freed. */
+static char *fact_find(const struct buf *status, const char *key)
+{
+    char *start = xasprintf("\n%s = ", key);
+    const char *line = strstr(buf_text(status), start), *value = line ? line + strlen(start) : "";
+    free(start);
+    return xstrndup(value, strcspn(value, "\n"));
+}
+
+/* Fails unless the output can go on with the next attempt. */
+static int attempt_judge(struct running *running, int64_t number)
+{
+    struct buf text = { 0 };
+    char *name = xasprintf("tasks/1/attempts/%" PRId64 "/status", number);
+    int status = job_read(running, name, &text);
+    char *reason = fact_find(&text, "reason"), *exit = fact_find(&text, "exit");
+    bool goes_on = text_equal(reason, reason_name(REASON_CHECKPOINT));
+    bool has_exited = text_equal(reason, reason_name(REASON_EXIT));
+    running->is_continued |= goes_on;
+    if (status == 0 && !goes_on && !running->is_continued && !bytes_shown(running)) {
+        running->attempt = number + 1;
+    } else if (status == 0 && !goes_on && (status = output_show(running)) == 0) {
+        running->failure =
+            has_exited ? (int)MAX(strtol(exit, NULL, 10), EXIT_FAILURE) : EXIT_FAILURE;
+        status = error_set(&running->error, ECANCELED,
+                           "attempt %" PRId64 " of %s/%s %s after its output had begun, so the "
+                           "command is not run again",
+                           number, remote_root(running->remote), running->folder,
+                           has_exited ? "failed" : "was lost");
+    }
+    free(reason);
+    free(exit);
+    free(name);
+    buf_free(&text);
+    return status;
+}
+
 /* The state is read first, so the output that follows the end is all of it. */
 static int task_look(struct running *running)
 {
@@ -117,17 +158,11 @@ static int task_look(struct running *running)
     running->needs_no_why = !running->exit || text_equal(reason, "exit");
     json_decref(facts);
     buf_free(&text);
-    if (!bytes_shown(running))
-        running->attempt = is_running || running->has_ended ? attempts : 0;
-    if (status == 0 && running->attempt)
-        status = output_show(running);
-    if (status == 0 && bytes_shown(running) &&
-        (attempts != running->attempt || !(is_running || running->has_ended)))
-        return error_set(&running->error, ECANCELED,
-                         "attempt %" PRId64 " of %s/%s failed or was lost after some of its output "
-                         "had been shown, so the command is not run again",
-                         running->attempt, remote_root(running->remote), running->folder);
-    return status;
+    running->has_begun |= attempts > 0;
+    bool has_latest = is_running || running->has_ended;
+    while (status == 0 && running->judged < attempts - has_latest)
+        status = attempt_judge(running, ++running->judged);
+    return status == 0 && running->attempt <= attempts ? output_show(running) : status;
 }
 
 /* ---- Waiting and cancelling ---- */
@@ -143,7 +178,7 @@ static int task_follow(struct running *running)
         if (status == 0 || status == -ETIMEDOUT)
             status = task_look(running);
         pause_ms = follow_pause_ms(bytes_shown(running) > shown ? 0 : pause_ms);
-        if (status == 0 && !running->attempt && !running->has_ended && !running->has_told_why &&
+        if (status == 0 && !running->has_begun && !running->has_ended && !running->has_told_why &&
             clock_read_ms(CLOCK_MONOTONIC) - began_ms >= TELL_WHY_AFTER_MS && isatty(STDERR_FILENO))
             why_tell(running);
     }
@@ -182,13 +217,15 @@ static int task_await(struct running *running)
         failure_say("%s", running->error.text);
     if (status != -ENOENT && task_cancel(running) && status == -EINTR)
         task_follow(running); /* for its last words, and so that it has ended when this has */
-    return EXIT_FAILURE;
+    return running->failure;
 }
 
 int remote_run(struct remote *remote, const struct remote_job *submission)
 {
     struct running running = {
         .remote = remote,
+        .attempt = 1,
+        .failure = EXIT_FAILURE,
         .streams = { { STDOUT_FILENO, "stdout", 0 }, { STDERR_FILENO, "stderr", 0 } },
     };
     for (size_t i = 0; i < COUNT_OF(ending_signals); i++) {

@@ -23,6 +23,7 @@ struct job_info {
     const char *parent; /* the job whose present run submitted it, or NULL */
     uint32_t slurm_id;  /* of an array, this is also the id of its last task */
     uint64_t run, previous;
+    uint64_t list_digest;   /* of its list's file, as that was when the job took it; or 0 */
     uint64_t next_previous; /* what previous would be if the job were written again now */
     const char *name;
     enum suffix suffix;

@@ -92,6 +92,9 @@ struct provider_ops {
     void (*read_log)(struct providers *providers, uint32_t block, provider_text_fn *give,
                      void *context);
 
+    /* Either of those, with no providers open. It blocks, and gives 0 or a negative errno. */
+    int (*read_unserved)(const char *state_dir, uint32_t block, bool is_script, struct buf *text);
+
     /* Whether this process runs in a batch job, for the provider `allocation`. It may be NULL. */
     bool (*has_allocation)(void);
 };

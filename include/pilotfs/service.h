@@ -58,6 +58,7 @@ void service_free(struct service *service); /* once uv_run has returned */
 int service_open_to_read(const struct service_options *options, struct service **opened,
                          struct error *error);
 void service_end_reading(struct service *service); /* in place of service_stop */
+bool service_only_reads(const struct service *service);
 
 struct service_observer {
     /* The job's state changed, or it was replaced or removed, and that is committed. */

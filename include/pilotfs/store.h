@@ -154,7 +154,7 @@ struct journal;
 int journal_open(const char *directory, const char *mount_path, struct journal **opened,
                  struct error *error);
 
-/* With no lease, and only for reading. An older format is migrated first, as journal_open does. */
+/* With no lease, and only for reading. An older format is migrated in a temporary copy. */
 int journal_open_to_read(const char *directory, struct journal **opened, struct error *error);
 bool journal_is_new(const struct journal *journal); /* nothing has ever been committed */
 

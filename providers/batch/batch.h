@@ -208,6 +208,7 @@ void pilot_finish(struct pilot *pilot, struct block_news news); /* tells BATCH_G
 
 /* ---- files.c ---- */
 
+#define BLOCKS_FOLDER "blocks" /* in the state directory */
 #define MAX_LOG_BYTES (64 * KIB)
 
 /* Only copies of remote files are saved. They are only shown, so a failure needs no answer. */
@@ -218,6 +219,8 @@ void block_files_read_script(struct providers *providers, uint32_t block, provid
                              void *context);
 void block_files_read_log(struct providers *providers, uint32_t block, provider_text_fn *give,
                           void *context);
+int block_files_read_unserved(const char *state_dir, uint32_t block, bool is_script,
+                              struct buf *text);
 
 /* ---- script.c ---- */
 

@@ -10,35 +10,46 @@ struct block_file_work {
     struct work_item item;
     char *path; /* but for saving, without a suffix */
     struct buf text;
+    bool is_script; /* else the log is read */
     int status;
     provider_text_fn *give;
     void *context;
 };
 
 /* Adds the last max_bytes of one of the block's files, if it exists. */
-static void read_end(struct work_item *item, const char *suffix, int64_t max_bytes)
+static int read_end(const char *stem, const char *suffix, int64_t max_bytes, struct buf *text)
 {
-    struct block_file_work *work = CONTAINER_OF(item, struct block_file_work, item);
-    char *path = xasprintf("%s%s", work->path, suffix);
+    char *path = xasprintf("%s%s", stem, suffix);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     int64_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END), len = MIN(size, max_bytes);
-    int status = size < 0 ? -errno : disk_read_at(fd, (size_t)len, size - len, &work->text);
-    if (status < 0 && status != -ENOENT)
-        work->status = status;
+    int status = size < 0 ? -errno : disk_read_at(fd, (size_t)len, size - len, text);
     if (fd >= 0)
         close(fd);
     free(path);
+    return status == -ENOENT ? 0 : MIN(status, 0);
 }
 
-static void read_script(struct work_item *item)
+static int text_read(const char *stem, bool is_script, struct buf *text)
 {
-    read_end(item, ".sh", 2 * MAX_SPEC_BYTES);
+    if (is_script)
+        return read_end(stem, ".sh", 2 * MAX_SPEC_BYTES, text);
+    return read_end(stem, ".out", MAX_LOG_BYTES, text)
+               ?: read_end(stem, ".log", MAX_LOG_BYTES, text);
 }
 
-static void read_log(struct work_item *item)
+int block_files_read_unserved(const char *state_dir, uint32_t block, bool is_script,
+                              struct buf *text)
 {
-    read_end(item, ".out", MAX_LOG_BYTES);
-    read_end(item, ".log", MAX_LOG_BYTES);
+    char *stem = xasprintf("%s/" BLOCKS_FOLDER "/%u", state_dir, block);
+    int status = text_read(stem, is_script, text);
+    free(stem);
+    return status;
+}
+
+static void read_text(struct work_item *item)
+{
+    struct block_file_work *work = CONTAINER_OF(item, struct block_file_work, item);
+    work->status = text_read(work->path, work->is_script, &work->text);
 }
 
 static void save(struct work_item *item)
@@ -100,13 +111,15 @@ void block_files_remove(struct providers *providers, uint32_t block)
 void block_files_read_script(struct providers *providers, uint32_t block, provider_text_fn *give,
                              void *context)
 {
-    struct block_file_work work = { .item.work = read_script, .give = give, .context = context };
+    struct block_file_work work = {
+        .item.work = read_text, .is_script = true, .give = give, .context = context
+    };
     work_start(providers, block, "", work);
 }
 
 void block_files_read_log(struct providers *providers, uint32_t block, provider_text_fn *give,
                           void *context)
 {
-    struct block_file_work work = { .item.work = read_log, .give = give, .context = context };
+    struct block_file_work work = { .item.work = read_text, .give = give, .context = context };
     work_start(providers, block, "", work);
 }

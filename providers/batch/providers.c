@@ -85,7 +85,7 @@ static int providers_open(uv_loop_t *loop, const struct provider_options *option
         .context = context,
         .file_queue = work_queue_open(loop),
         .worker_fd = -1,
-        .folder = xasprintf("%s/blocks", options->state_dir),
+        .folder = xasprintf("%s/" BLOCKS_FOLDER, options->state_dir),
     };
     TAILQ_INIT(&providers->sites);
     int status = load_tag(providers);
@@ -247,5 +247,6 @@ const struct provider_ops provider_ops = {
     .poll_soon = providers_poll_soon,
     .read_script = block_files_read_script,
     .read_log = block_files_read_log,
+    .read_unserved = block_files_read_unserved,
     .has_allocation = allocation_exists,
 };

@@ -42,6 +42,7 @@ static bool job_describe(const struct core *core, const struct job *job, struct 
         .id = job->base.id,
         .parent = parent ? parent->name : NULL,
         .run = job->run,
+        .list_digest = job_list(job) ? job_list(job)->digest : 0,
         .slurm_id = job->slurm_id,
         .writer = job->writer,
         .previous = previous ? previous->run : 0,

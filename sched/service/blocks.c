@@ -126,10 +126,22 @@ void blocks_close(struct service *service)
     free(service->busy_cancels.items);
 }
 
+static void block_file_read_unserved(const struct service *service, uint32_t block,
+                                     enum block_file which, service_read_fn *give, void *context)
+{
+    struct buf text = { 0 };
+    int status = service->provider_ops->read_unserved(service->state_directory, block,
+                                                      which == BLOCK_FILE_SCRIPT, &text);
+    give(context, status, buf_bytes(&text));
+    buf_free(&text);
+}
+
 void service_read_block_file(struct service *service, uint32_t block, enum block_file which,
                              service_read_fn *give, void *context)
 {
-    if (service->state == SERVICE_CLOSED)
+    if (service->only_reads)
+        block_file_read_unserved(service, block, which, give, context);
+    else if (service->state == SERVICE_CLOSED)
         give(context, -ENOTCONN, bytes_of(""));
     else if (which == BLOCK_FILE_SCRIPT)
         service->provider_ops->read_script(service->providers, block, give, context);

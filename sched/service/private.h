@@ -45,6 +45,7 @@ struct service {
     uv_loop_t *loop;
     char *mount_path, *state_directory;
     enum service_state state;
+    bool only_reads; /* in a process that is no scheduler */
     struct service_observer observer;
     struct core *core;
 

@@ -11,6 +11,7 @@ int service_open_to_read(const struct service_options *options, struct service *
         return status;
     struct service *service = service_new(options);
     service->state = SERVICE_CLOSED;
+    service->only_reads = true;
     status = service_restore(service, journal, error);
     if (status) {
         struct error lesser;
@@ -28,4 +29,9 @@ int service_open_to_read(const struct service_options *options, struct service *
 void service_end_reading(struct service *service)
 {
     store_stop(service->store, NULL, NULL);
+}
+
+bool service_only_reads(const struct service *service)
+{
+    return service->only_reads;
 }

@@ -92,7 +92,7 @@ def test_each_refusal_names_its_cause(mount):
         (["cat", state / "status/x"], "", "Not a directory"),
         (["ls", state / "jobs/c"], "", "No such file"),
         (["ls", mount.work], "", "no state directory"),
-        (["submit", state / "jobs", "-"], spec("true"), "is not a queue"),
+        (["submit", state / "sites", "-"], spec("true"), "is not a queue"),
         (["submit", state, "-"], "", "is empty"),
         (["serve", mount.home], "", "holds other files"),
         (["serve", state], "", "is in use"),
@@ -125,11 +125,15 @@ def test_a_state_that_nothing_serves_is_read_and_not_changed(mount, stop):
     output = mount.cat("jobs/a/stdout")
     mount.send("blocks/1/ctl", "cancel")
     until(lambda: list(mount.processes()) == [mount.pid], "the worker to leave")
+    script = mount.cat("blocks/1/script")
     getattr(mount, stop)()
+    (mount.state_dir / "blocks/1.log").write_text("last words\n")
     before, state = files_of(mount.state_dir), mount.state_dir
     result = mount.pilotfs("cat", state / "jobs/a/stdout", state / "jobs/a/wait")
     assert result.stdout == output + "done\n" and "no scheduler serves" in result.stderr
     assert mount.ls("by-state/held") == ["held"]
+    assert mount.cat("blocks/1/script") == script != ""
+    assert mount.cat("blocks/1/log").endswith("last words\n")
     for arguments in (["cat", state / "jobs/held/wait"], ["cat", "-f", state / "jobs/held/stdout"],
                       ["write", state / "ctl"], ["rm", state / "jobs/a"], ["submit", state, "-"],
                       ["wait", state / "jobs/held"]):
@@ -141,11 +145,17 @@ def test_a_state_that_nothing_serves_is_read_and_not_changed(mount, stop):
     mount.start()  # which a reader does not hold up
 
 
-def test_a_released_state_directory_is_read(new_mount):
+@pytest.mark.parametrize("name", ["format-1", "format-1-busy"])
+def test_a_released_state_directory_is_read_and_stays_as_it_is(new_mount, name):
     queue = new_mount()
-    shutil.copytree(REPOSITORY / "tests/states/format-1", queue.state_dir)
-    at_rest = queue.ls("jobs")
-    assert at_rest and at_rest == queue.start().ls("jobs")
+    queue.extra_env = {"TMPDIR": str(queue.work)}
+    shutil.copytree(REPOSITORY / "tests/states" / name, queue.state_dir)
+    before = files_of(queue.state_dir)
+    names, output = queue.ls("jobs"), queue.cat("by-state/done/*/stdout")
+    assert files_of(queue.state_dir) == before and not os.listdir(queue.work)
+    if name == "format-1":
+        assert (names, output) == (queue.start().ls("jobs"), queue.cat("by-state/done/*/stdout"))
+    assert names and output
 
 
 @pytest.mark.parametrize("stop", ["kill", "unmount"])
@@ -224,6 +234,44 @@ def test_run_takes_a_lost_attempt_again_only_if_it_has_shown_nothing(mount, has_
         mount.until_shows("jobs/run/status", "attempts = 2")
         mount.open_gate()
         assert (run.stdout.read(), run.wait(DEADLINE)) == ("late\n", 0)
+
+
+@pytest.mark.parametrize("first", ["", "echo early"], ids=["silent", "printing"])
+def test_run_follows_a_task_from_checkpoint_to_checkpoint(mount, first):
+    result = mount.pilotfs("run", mount.state_dir, "checkpoint=USR1@1s", "--", "sh", "-c",
+                           f"{first}\ntest $PILOTFS_ATTEMPT = 3 || exit 75; echo late")
+    assert result.stdout == ("early\n" * 3 if first else "") + "late\n"
+
+
+def test_run_exits_as_the_attempt_that_it_has_shown(mount):
+    run = mount.spawn([PILOTFS, "run", mount.state_dir, "retries=1", "--", "sh", "-c",
+                       f"echo early; {GATE}; echo late; exit 7"], stderr=subprocess.DEVNULL)
+    assert run.stdout.readline() == "early\n"
+    mount.open_gate()
+    assert (run.stdout.read(), run.wait(DEADLINE)) == ("late\n", 7)
+
+
+def test_a_task_is_told_that_it_would_wait_for_itself(mount):
+    result = mount.pilotfs("run", mount.state_dir / "jobs/p", "--", "sh", "-c", """
+        cd $PILOTFS_QUEUE
+        for each in . jobs/p jobs/p/run jobs/p/run/tasks/1; do
+            pilotfs wait $each || pilotfs cat $each/wait
+        done""", check=False)
+    assert result.stderr.count("cannot end while this task waits for it") == 8
+
+
+def test_a_task_has_the_limits_of_the_command_that_submits_it(mount):
+    assert mount.shell("""ulimit -S -n 333 -s 4000; umask 077
+        pilotfs run $Q -- sh -c 'ulimit -n; ulimit -s; umask'""").stdout == "333\n4000\n0077\n"
+
+
+def test_rm_r_removes_a_folder_with_its_jobs(mount):
+    for name in "p/a", "p/b", "c":
+        mount.send(f"jobs/{name}.job", spec("true"))
+    mount.pilotfs("wait", mount.state_dir)
+    assert "holds jobs" in failure(mount, "rm", mount.state_dir / "jobs/p")
+    mount.shell("pilotfs rm -rf $Q/jobs/p $Q/jobs/c")
+    assert mount.ls("jobs") == []
 
 
 def test_submissions_at_once_each_get_a_name_and_leave_no_draft(mount):

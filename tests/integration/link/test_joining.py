@@ -34,11 +34,10 @@ def closed_port():
         yield address_of(holder)
 
 
-def test_no_port_is_open_until_a_site_needs_one(mount):
-    mount.run("here", "true")
-    assert listening_ports(mount.pid) == []
+def test_clients_and_workers_share_one_port(mount):
+    ports = listening_ports(mount.pid)
     join = JoinFile.of(mount.add_site("lab", "passive"))
-    assert listening_ports(mount.pid) == [join.port]
+    assert listening_ports(mount.pid) == ports == [join.port]
 
 
 def test_a_passive_site_waits_for_a_worker_and_then_uses_it(bare_mount, join, node):
