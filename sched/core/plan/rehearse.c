@@ -493,6 +493,7 @@ static int64_t rehearsal_delay_ms(const struct rehearsal *rehearsal)
     return terms_wait_ms(rehearsal->terms, 2 * span_ms) - terms_wait_ms(rehearsal->terms, 0);
 }
 
+#define SQUARE_FACTOR 1.3 /* on the square of the time, which stands in for the time itself */
 #define WORSE_WIDTHS_TRIED 3
 
 /* Widths are tried from a fixed ladder, so that one pass does not undo the choice of the last. */
@@ -516,8 +517,10 @@ static void rehearsal_choose(struct rehearsal *rehearsal, const struct core *cor
     int64_t width = rehearsal_most_cpus(rehearsal, plan), best = width;
     for (int worse = 0; width && worse < WORSE_WIDTHS_TRIED; worse++) {
         rehearsal_run(rehearsal, width);
-        double cost = rehearsal->waste_ms +
-                      price * (double)(rehearsal->end_ms + rehearsal_delay_ms(rehearsal));
+        /* Time counts for less, the further ahead of one batch job a task the work is anyway. */
+        double taken_ms = (double)(past_ms + rehearsal->end_ms + rehearsal_delay_ms(rehearsal));
+        double cost = rehearsal->waste_ms + SQUARE_FACTOR * price * taken_ms * taken_ms /
+                                                (double)MAX(ahead->sbatch_ms + past_ms, 1);
         if (cost < least) {
             least = cost;
             best = width;

@@ -94,6 +94,8 @@ bool demand_is_open_ended(const struct demand *demand)
 #define SCOUT_MS HOUR_MS
 #define LONG_SCOUT_MS (3 * HOUR_MS)
 #define FEW_SCOUTS 8
+#define BEHIND_SCOUTS_MS (8 * HOUR_MS) /* for an array, which no later stage hurries */
+#define SCOUTED_MS (20 * SECOND_MS)    /* the feared length, up to which the cpus are scouts */
 #define AFTER_CUT_MS (16 * HOUR_MS)
 
 /* The longer that tasks show themselves to be, the less a longer wait matters beside a rerun. */
@@ -105,6 +107,9 @@ static int64_t unbounded_time_ms(const struct demand *demand, int64_t need_ms)
     int64_t least_ms = load->was_cut         ? AFTER_CUT_MS
                        : is_few || is_feared ? LONG_SCOUT_MS
                                              : SCOUT_MS;
+    if (load->loose.tasks > FEW_SCOUTS && load->feared_ms > SCOUTED_MS &&
+        demand->shape->unlearned.at_ms)
+        least_ms = MAX(least_ms, BEHIND_SCOUTS_MS);
     return MAX((load->feared_ms ? 4 : 2) * need_ms, least_ms);
 }
 
@@ -114,7 +119,7 @@ static int64_t work_time_ms(const struct site_plan *plan, const struct demand *d
 {
     int64_t spare_ms = formula_ms - need_ms;
     if (!site_was_fed_before(plan->site, plan->now_ms))
-        spare_ms = MIN(spare_ms, SPARE_MS);
+        spare_ms = MIN(spare_ms, MAX(SPARE_MS, need_ms / 2));
     int64_t before_ms =
         MAX(SPAN_FACTOR * demand->load->span_ms, MAX(demand->followers_ms / 2, spare_ms));
     int64_t time_ms = before_ms + need_ms;

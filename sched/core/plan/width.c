@@ -120,7 +120,7 @@ static void loads_count_running(const struct core *core, struct plan *plan, int6
 #define FIRST_NEWS_MS (15 * SECOND_MS) /* from a first result until blocks have been cancelled */
 #define PROMPT_MS \
     (15 * SECOND_MS) /* after a task that runs longer, steps for its followers come too soon */
-#define FIRST_FEAR_MS (2 * SECOND_MS)
+#define FIRST_FEAR_MS SECOND_MS
 #define FIRST_LOOSE_FEAR_MS (5 * SECOND_MS) /* with no later stage to make up for a slow start */
 #define MANY_BLOCKS 16                      /* with fewer, each step must be a large one */
 
@@ -204,7 +204,8 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
     double least = fmin(heap->unlearned, FULL_START_TASKS - load->running);
     load->worth = fmin(fmax(fmax(worth, least), 0), heap->tasks);
     load->wanted = fmin(fmax(fmax(wanted, least), 0), heap->tasks);
-    double width = fmax(fmin(load->wanted + load->running, most ?: INFINITY), 1);
+    double width =
+        overflow >= 1 ? most : fmax(fmin(load->wanted + load->running, most ?: INFINITY), 1);
     if (overflow >= 1 || load->shape->policy.max_running)
         sized_ms = MAX(sized_ms, length_ms); /* no more blocks could make up for longer tasks */
     load->span_ms = MAX((int64_t)fmin(heap->queued * (double)sized_ms / width, 1e15) - sized_ms, 0);
@@ -217,7 +218,7 @@ static void load_size_loose(struct plan *plan, struct load *load, int64_t now_ms
     }
 }
 
-#define FEW_TASKS 16
+#define FEW_TASKS 6
 
 /* When the tasks that run now began. */
 struct starts {
@@ -234,9 +235,27 @@ static struct starts starts_of(const struct core *core)
     return starts;
 }
 
+#define SCOUTS_SHARE 0.005
+
+/* How many cpus to start for tasks that may be tiny: their start-up is a trifle of the long tasks'
+ * work. */
+static double work_scouts(const struct work *work)
+{
+    double scouts = 0;
+    LOAD_FOREACH(load, work)
+    {
+        const struct heap *heap = &load->upcoming;
+        if (load->lead && heap->queued > 0 &&
+            heap_length_ms(heap) >= terms_stint_ms(load->terms, heap_length_ms(heap)))
+            scouts += SCOUTS_SHARE * heap->work_ms * load->shape->needs.size.cpus /
+                      (double)load->terms.startup_ms;
+    }
+    return fmin(fmax(scouts, FEW_TASKS), FULL_START_TASKS);
+}
+
 /* The rehearsal has gone by assumed lengths, which may be far too long or too short. */
 static void load_size_linked(struct plan *plan, struct load *load, struct starts starts,
-                             int64_t now_ms)
+                             double scouts, int64_t now_ms)
 {
     const struct heap *ready = &load->linked, *later = &load->upcoming;
     struct heap all = { ready->tasks + later->tasks, ready->queued + later->queued,
@@ -254,9 +273,8 @@ static void load_size_linked(struct plan *plan, struct load *load, struct starts
         if (feared_ms >= assumed_ms)
             wanted = fmax(wanted, fmin(heap_slots(heap, load->terms, feared_ms), heap->tasks));
         else if (is_short) {
-            double most =
-                fmax(fmax(heap_slots(&all, load->terms, feared_ms), FULL_START_TASKS) - held,
-                     ready->tasks > 0);
+            double most = fmax(fmax(heap_slots(&all, load->terms, feared_ms), scouts) - held,
+                               ready->tasks > 0);
             wanted = fmin(wanted, most);
             worth = fmin(worth, most);
         }
@@ -288,9 +306,10 @@ void loads_size(const struct core *core, struct plan *plan, int64_t now_ms)
         load_size_loose(plan, load, now_ms);
     rehearse(core, plan, now_ms);
     struct starts starts = starts_of(core);
+    double scouts = work_scouts(&plan->work);
     LOAD_FOREACH(load, &plan->work)
     if (load->lead)
-        load_size_linked(plan, load, starts, now_ms);
+        load_size_linked(plan, load, starts, scouts, now_ms);
     /* Tasks that go on running turn out longer than they were taken for, with no event to say so.
      */
     int64_t least_ms = LEAST_REVIEW_MS + 2 * (int64_t)HASH_COUNT(core->attempts);
