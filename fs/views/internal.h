@@ -145,9 +145,6 @@ bool text_is_utf8(struct bytes text);
 /* As buf_add_escaped; and in text that is not UTF-8, every byte above 127 is \xNN too. */
 void text_add_escaped(struct buf *out, struct bytes text);
 
-/* The length of as much of text as fits in that many bytes, in whole characters. */
-size_t text_cut_len(struct bytes text, size_t most_bytes);
-
 /* Escaped, and padded or cut to fill that many columns of a terminal. */
 void text_add_cell(struct buf *out, const char *text, int columns);
 

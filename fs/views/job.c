@@ -239,8 +239,10 @@ static void attempt_explain(const struct view_context *ctx, const struct history
         buf_printf(out, " and failed (reason %s, code %d)", reason_name(last->outcome.reason),
                    last->outcome.exit);
     buf_puts(out, ".\n");
-    if (last->outcome.detail)
-        buf_printf(out, "%s\n", last->outcome.detail);
+    if (last->outcome.detail) {
+        text_add_escaped(out, bytes_of(last->outcome.detail));
+        buf_puts(out, "\n");
+    }
     if (history->last_error_line.len) {
         buf_puts(out, "Its stderr ends: ");
         text_add_escaped(out, buf_bytes(&history->last_error_line));

@@ -116,6 +116,7 @@ struct page_rows {
     struct task_row items[PAGE_TASKS];
     size_t texts_at[PAGE_TASKS]; /* where each one's host and results are in texts */
     struct buf texts;
+    struct buf results; /* of the attempts of one task that ended in a checkpoint */
     uint32_t written, wanted;
 };
 
@@ -166,12 +167,34 @@ static bool report_has_results_of(const struct attempt_report *report, const str
     return state_is_ended(task->state) && task->state != STATE_INVALID;
 }
 
+/* A task's attempts come in order. One that goes on from a checkpoint keeps the results up to it.
+ */
+static void results_gather(struct page_rows *rows, const struct attempt_report *report,
+                           bool is_shown)
+{
+    if (!report->continues)
+        buf_clear(&rows->results);
+    if (!report->outcome.results || (!is_shown && report->outcome.reason != REASON_CHECKPOINT))
+        return;
+    bool has_earlier = rows->results.len;
+    buf_puts(&rows->results, report->outcome.results);
+    if (!has_earlier)
+        return;
+    struct buf latest = { 0 };
+    struct error unused; /* both are tidy already */
+    results_tidy(buf_bytes(&rows->results), &latest, &unused);
+    buf_free(&rows->results);
+    rows->results = latest;
+}
+
 /* Attempts that have ended since the page was frozen are passed over. */
 static int report_note(void *context, const struct attempt_report *report)
 {
     struct page_rows *rows = context;
     uint32_t number = report->id.task - rows->page->first;
     struct task_row *row = &rows->items[number];
+    if (rows->table->format->wants_results)
+        results_gather(rows, report, report->id.number == row->task.attempts);
     if (report->id.number != row->task.attempts || row->task.state == STATE_RUNNING)
         return 0;
     bool has_results =
@@ -180,7 +203,7 @@ static int report_note(void *context, const struct attempt_report *report)
     row->exit = report->outcome.exit;
     row->usage = report->outcome.usage;
     row_set_attempt(rows, row, report->outcome.elapsed_ms, report->host,
-                    has_results ? report->outcome.results : NULL);
+                    has_results ? buf_text(&rows->results) : NULL);
     if (rows->texts.len < PAGE_BYTES || rows->rendering->reading)
         return 0;
     rows->wanted = number + 1;
@@ -236,6 +259,7 @@ static int page_render(void *context, struct journal *journal)
     status = rows_write(rows, journal);
     page->used = status ? 0 : rows->written;
     buf_free(&rows->texts);
+    buf_free(&rows->results);
     free(rows);
     return status;
 }

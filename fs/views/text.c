@@ -31,14 +31,6 @@ void text_add_escaped(struct buf *out, struct bytes text)
         byte_add_escaped(out, &text.data[i], is_utf8);
 }
 
-size_t text_cut_len(struct bytes text, size_t most_bytes)
-{
-    size_t len = MIN(text.len, most_bytes);
-    while (len && len < text.len && (text.data[len] & 0xc0) == 0x80)
-        len--;
-    return len;
-}
-
 static bool text_is_ascii(const char *text)
 {
     while (*text && isascii(*text))

@@ -1,5 +1,6 @@
 /* Finds the tasks that have failed, reads how, and counts them by cause. */
 #include "fs/views/triage.h"
+#include "pilotfs/failure_message.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,7 +9,6 @@
 #define MOST_TASKS 10000 /* that are failed now, and as many again that have been */
 #define MOST_ATTEMPTS 8
 #define SLICE_TASKS 256
-#define TAIL_BYTES 1000
 #define SHOWN_CAUSES 5
 
 /* ---- The tasks, on the loop ---- */
@@ -60,16 +60,18 @@ static int message_fetch(struct journal *journal, const struct attempt_report *r
                          struct buf *tail, char **message)
 {
     enum reason reason = report->outcome.reason;
-    int status = output_tail_fetch(journal, report->id, STREAM_STDERR, TAIL_BYTES, tail);
+    int status = output_tail_fetch(journal, report->id, STREAM_STDERR, FAILURE_TAIL_BYTES, tail);
     if (reason == REASON_TIMEOUT || reason == REASON_MEMORY || reason == REASON_LOST)
         return status;
-    if (reason != REASON_EXIT && reason != REASON_SIGNAL && report->outcome.detail) {
-        *message = xstrdup(report->outcome.detail);
+    const char *detail = report->outcome.detail;
+    if (detail && (!tail->len || (reason != REASON_EXIT && reason != REASON_SIGNAL))) {
+        *message =
+            xstrdup(detail + (text_starts(detail, FAILURE_IN_FILE) ? strlen(FAILURE_IN_FILE) : 0));
         return status;
     }
     bool is_merged = !tail->len; /* into its stdout, perhaps */
     if (is_merged && status == 0)
-        status = output_tail_fetch(journal, report->id, STREAM_STDOUT, TAIL_BYTES, tail);
+        status = output_tail_fetch(journal, report->id, STREAM_STDOUT, FAILURE_TAIL_BYTES, tail);
     *message = failure_message_pick(buf_text(tail), reason == REASON_EXIT && !is_merged);
     if (is_merged && !*message)
         buf_clear(tail);

@@ -62,15 +62,4 @@ int triage_fetch(struct triage *triage, struct journal *journal);
 void triage_explain(const struct triage *triage, const struct job_info *job, struct buf *out);
 void triage_free(struct triage *triage);
 
-/* ---- failure_message.c ---- */
-
-/*
- * The last line of some output, after one just before it that tells of an error. If neither does,
- * NULL unless any will do.
- */
-char *failure_message_pick(const char *tail, bool any_will_do);
-
-/* Adds what the message has in common with those of other items. item may be NULL. */
-void failure_message_add_pattern(struct buf *out, const char *message, const char *item);
-
 #endif

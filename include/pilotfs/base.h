@@ -75,6 +75,7 @@ struct bytes {
 };
 
 struct bytes bytes_of(const char *text);
+size_t text_cut_len(struct bytes text, size_t most_bytes); /* what fits, in whole characters */
 
 /* A growing buffer; zero is empty. Once anything has been added, data[len] is NUL. */
 struct buf {

@@ -171,6 +171,7 @@ struct attempt_report {
     enum state state; /* STATE_DONE, STATE_FAILED or STATE_CANCELLED */
     bool preempted;
     bool has_grown; /* it ran out of a range, so its task went on with more */
+    bool continues; /* it went on from a checkpoint */
     struct outcome outcome;
     int64_t started_ms, ended_ms;
     uint32_t worker, block;

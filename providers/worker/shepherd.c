@@ -37,7 +37,7 @@ struct shared_output {
 };
 
 /* /dev/stdout and the like would be the shepherd's own, which may be a plain file. */
-static bool path_is_special(const char *path)
+bool path_is_special(const char *path)
 {
     struct stat facts;
     return text_starts(path, "/dev/std") || text_starts(path, "/dev/fd/") ||
@@ -104,7 +104,7 @@ static bool shared_outputs_have_one_file(const struct shared_output *a,
 }
 
 /* Takes all that is in the pipe now. */
-static void shared_output_read(struct shared_output *output, int pipe)
+static void shared_output_read(struct shared_output *output, int pipe, struct output_end *end)
 {
     struct buf *line = &output->line;
     int waiting = 0;
@@ -114,6 +114,7 @@ static void shared_output_read(struct shared_output *output, int pipe)
     if (got <= 0)
         return;
     buf_grew(line, (size_t)got);
+    output_end_note(end, (struct bytes){ fresh, (size_t)got });
     const char *newline = memrchr(fresh, '\n', (size_t)got);
     if (newline)
         shared_output_write(output, (size_t)(newline + 1 - line->data));
@@ -140,6 +141,7 @@ struct shepherd {
     struct buf orders;
     struct process_tree tree;
     struct creations creations;
+    struct last_words last_words;
     bool has_task;
 };
 
@@ -178,7 +180,7 @@ static void outputs_hand_over(struct shepherd *shepherd)
             continue;
         struct shared_output *output = &shepherd->outputs[stream];
         if (output->path) {
-            shared_output_read(output, watch->fd);
+            shared_output_read(output, watch->fd, &shepherd->last_words.streams[stream]);
             if (output->failure && shepherd->tree.phase == TREE_RUNNING)
                 process_tree_stop(&shepherd->tree, REASON_EXIT);
         } else {
@@ -253,6 +255,7 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
         failure = shared_outputs_open(shepherd, &recipe, &error);
     if (!failure)
         failure = pipes_open(shepherd, &recipe, &error);
+    last_words_watch(&shepherd->last_words, &recipe);
     if (failure)
         process_tree_refuse(&shepherd->tree, failure, &error);
     else
@@ -267,6 +270,7 @@ static void task_finish(struct shepherd *shepherd)
         outputs_hand_over(shepherd);
     shared_outputs_close(shepherd);
     creations_check(&shepherd->creations, &shepherd->tree.end);
+    last_words_tell(&shepherd->last_words, &shepherd->tree.end);
     notice_send(&shepherd->tree.end, -1);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         fd_close(&shepherd->watches[WATCH_OUTPUT + stream].fd);

@@ -103,6 +103,24 @@ struct creations {
 void creations_watch(struct creations *creations, const struct recipe *recipe);
 void creations_check(struct creations *creations, struct shepherd_notice *end);
 
+/* ---- Within a shepherd: how output that goes to files ends ---- */
+
+struct output_end {
+    char *path;  /* if the task writes the file itself */
+    off_t start; /* what lies before this is not the attempt's */
+    struct buf text;
+};
+
+struct last_words {
+    struct output_end streams[OUTPUT_COUNT];
+};
+
+/* Before the task starts, and after it has ended. The second empties words again. */
+void last_words_watch(struct last_words *words, const struct recipe *recipe);
+void last_words_tell(struct last_words *words, struct shepherd_notice *end);
+void output_end_note(struct output_end *end, struct bytes text); /* on its way to a shared file */
+bool path_is_special(const char *path);                          /* a device or a named pipe */
+
 /* ---- Within a shepherd: its task's processes ---- */
 
 /* Where a shell is found even if the task's PATH has none. */

@@ -19,6 +19,14 @@ bool text_starts(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+size_t text_cut_len(struct bytes text, size_t most_bytes)
+{
+    size_t len = MIN(text.len, most_bytes);
+    while (len && len < text.len && (text.data[len] & 0xc0) == 0x80)
+        len--;
+    return len;
+}
+
 char *text_trim(char *text)
 {
     text += strspn(text, SPACES);

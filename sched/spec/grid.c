@@ -46,11 +46,34 @@ static bool job_spec_varies_by(const struct job_spec *spec, const char *name)
     return false;
 }
 
+/* Lists in other notations would give other values than were meant, and tasks that end done. */
+static int axis_check_notation(struct bytes values, struct error *error)
+{
+    char *text = xstrndup(values.data, values.len);
+    size_t last = values.len - 1;
+    bool is_bracketed = strchr(text, ',') && strchr("[({", *text) &&
+                        strcspn(text + 1, "[({])}") + 1 == last && strchr("])}", text[last]);
+    char *between, *end;
+    (void)strtod(text + (*text == '{'), &between);
+    between -= between > text && text_starts(between - 1, ".."); /* 1. is a number */
+    size_t gap = text_starts(between, "..") ? 2 : *between == '-' ? 1 : strspn(between, "; \t");
+    (void)strtod(between + gap, &end);
+    bool is_series = !strchr(text, ',') && between > text + (*text == '{') && gap &&
+                     end > between + gap && strchr("; \t}", *end);
+    free(text);
+    if (is_bracketed || is_series)
+        return error_set(error, EINVAL,
+                         "list each value, with commas between and no brackets around; for one "
+                         "value that reads %s, put it in quotes",
+                         quote_bytes(values).text);
+    return 0;
+}
+
 static int axis_parse(struct job_spec *spec, const struct pair *line, struct error *error)
 {
     struct grid_axis *axis = VEC_PUSH(&spec->grid);
     axis->name = xstrdup(line->name);
-    struct bytes rest = value_without_comment(bytes_of(line->value)), value;
+    struct bytes values = value_without_comment(bytes_of(line->value)), rest = values, value;
     while (list_next_quoted(&rest, ",", &value)) {
         value = bytes_unquote(value);
         *VEC_PUSH(&axis->values) = xstrndup(value.data, value.len);
@@ -65,7 +88,7 @@ static int axis_parse(struct job_spec *spec, const struct pair *line, struct err
         *VEC_PUSH(&spec->notes) =
             xasprintf("%s is under [grid], so it is only a variable.", axis->name);
     }
-    return variable_check_free(spec, axis->name, error) ?: axis_check_distinct(axis, error);
+    return variable_check_free(spec, axis->name, error) ?: axis_check_notation(values, error) ?: axis_check_distinct(axis, error);
 }
 
 static int settings_line_of_entry(const struct key_settings *settings, const char *entry)

@@ -5,6 +5,7 @@
 #include "sched/spec/parameters.h"
 
 #include <csv.h>
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -177,9 +178,12 @@ static char separator_choose(const struct table *table, struct lines lines)
 static bool record_is_title(const struct table *table, const struct csv_sample *sample, size_t at)
 {
     const struct csv_record *record = &sample->items[at];
-    if (text_starts(record->cells.items[0], "# "))
-        return true;
     size_t next = sample_next_filled(sample, at + 1), wide = next;
+    /* numpy writes a header as a comment. */
+    if (text_starts(record->cells.items[0], "# "))
+        return next == sample->count || record->filled < 2 || !record_is_read(table, record) ||
+               record->cells.count != sample->items[next].cells.count ||
+               record_is_read(table, &sample->items[next]);
     while (wide < sample->count && sample->items[wide].filled < 2)
         wide++;
     if (wide == sample->count || record_is_read(table, record))
@@ -187,12 +191,23 @@ static bool record_is_title(const struct table *table, const struct csv_sample *
     return record->filled == 1 || (next > at + 1 && sample->items[next].filled > record->filled);
 }
 
-/* A later record with names that the job reads, if it is set apart from the first; else first. */
+static bool record_has_number(const struct csv_record *record)
+{
+    VEC_FOREACH(cell, &record->cells)
+        if (isdigit((unsigned char)**cell))
+            return true;
+    return false;
+}
+
+/*
+ * A later record with names that the job reads, if it is set apart from the first or that cannot be
+ * a header; else first.
+ */
 static size_t header_find_by_names(const struct table *table, const struct csv_sample *sample,
                                    size_t first)
 {
     const struct csv_record *records = sample->items;
-    bool is_apart = records[first].filled == 1;
+    bool is_apart = records[first].filled == 1 || record_has_number(&records[first]);
     for (size_t at = first; at < MIN(sample->count, first + MAX_TITLE_RECORDS); at++) {
         is_apart |= !records[at].filled;
         if (record_is_read(table, &records[at]))
@@ -285,8 +300,12 @@ static int row_check(const struct csv_record *header, const struct csv_record *r
     bool is_ragged = columns_given < header->filled;
     for (size_t i = 0; i < count && !is_ragged; i++) {
         if (i < headed && !*header->cells.items[i] && *record->cells.items[i])
-            return error_set(error, EINVAL, "column %zu has no name in the header, on line %d",
-                             i + 1, header->line);
+            return error_set(error, EINVAL,
+                             "column %zu has no name in the header, on line %d: name it%s", i + 1,
+                             header->line,
+                             i ? ""
+                               : ", or save the table without row names, by index=False in pandas "
+                                 "or row.names=FALSE in R");
         is_ragged = i >= headed && *record->cells.items[i];
     }
     if (is_ragged)

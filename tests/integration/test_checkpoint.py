@@ -29,6 +29,16 @@ def test_output_goes_on_where_it_stopped(mount):
     assert mount.submit("plain", "exit 75").wait() == "failed"
 
 
+def test_results_up_to_a_checkpoint_stay_until_it_starts_afresh(mount):
+    job = mount.run(
+        "j", "exec >$PILOTFS_RESULT; case $PILOTFS_INDEX.$PILOTFS_ATTEMPT in "
+        "1.1) echo loss=9; echo steps=5; exit 75;; 1.2) echo unsaved=1; exit 1;; "
+        "1.3) echo loss=3; exit 75;; esac", checkpoint="USR1@1m", array="1-2", retries=1)
+    assert job.read("results.tsv") == "index\tstate\tloss\tsteps\n1\tdone\t3\t5\n2\tdone\t\t\n"
+    job.ctl("redo")
+    assert job.done().read("results.tsv") == "index\tstate\n1\tdone\n2\tdone\n"
+
+
 def test_a_reader_follows_it_through_its_attempts(mount):
     gate = Gate(mount)
     job = mount.submit("j", f"{gate.wait}; {THRICE}", checkpoint="USR1@1m").until("running")

@@ -113,3 +113,26 @@ def test_thousands_of_failures(mount):
     assert len(links(job)) == 1500
     assert causes(job) == \
         ["Failed: 1500 tasks (item0, item1, item2 and 1497 more) with exit code 1."]
+
+
+@pytest.mark.parametrize("keys", [
+    {"stderr": "logs/{item}.err"}, {"stderr": "all.err"},
+    {"stdout": "{item}.log", "stderr": "{item}.log"}, {"stdout": "all.log", "stderr": "all.log"},
+])
+def test_output_that_goes_to_a_file_tells_causes_apart_too(mount, keys):
+    (mount.work / "causes").write_text(CAUSES)
+    job = submit_list(mount, "seq 999 >&2; . ./causes",
+                      ["s17", "s13", "s27", "fine"], **keys)
+    assert job.wait() == "failed"
+    assert [re.sub(r"\d{3,}|(?<=line )\d+|(?<=')\d+", "N", line) for line in causes(job)] == [
+        "Failed: 2 tasks (s17, s27) with exit code 1: ValueError: bad header in /data/s17.fq, "
+        "line N",
+        "Failed: 1 task (s13) with exit code 1: Error in load('N') : no reference for s13"]
+    assert "its output file ends: ValueError" in job.task(3).why
+
+
+def test_what_an_earlier_attempt_left_in_a_file_is_no_message(mount):
+    job = mount.submit("job", "[ $PILOTFS_ATTEMPT = 2 ] || { echo error >&2; exit 75; }; false",
+                       stderr="log", checkpoint="USR1@1m")
+    assert (job.wait(), (mount.work / "log").read_text()) == ("failed", "error\n")
+    assert "error" not in job.why

@@ -289,6 +289,7 @@ static struct attempt_report attempt_describe(struct core *core, const struct at
     struct attempt_report report = {
         .id = attempt->id,
         .state = outcome->reason == REASON_NONE ? STATE_DONE : STATE_FAILED,
+        .continues = progress_of(attempt->job, attempt->id.task).continuations > 0,
         .outcome = *outcome,
         .started_ms = attempt->started_ms,
         .ended_ms = MIN(attempt->started_ms + outcome->elapsed_ms, core->now_ms),

@@ -1,5 +1,5 @@
 /* Finds the line in which a task tells why it failed, and what that shares with other tasks'. */
-#include "fs/views/triage.h"
+#include "pilotfs/failure_message.h"
 
 #include <ctype.h>
 #include <stdlib.h>
