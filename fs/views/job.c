@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -166,6 +167,9 @@ static void request_facts_add(const struct view_context *ctx, const struct histo
     fact_text(facts, "cwd", history->cwd);
     fact_text(facts, "env_from", history->env_from);
     fact_text(facts, "parent", ctx->job.parent);
+    struct word digest;
+    snprintf(digest.text, sizeof digest.text, "%016" PRIx64, ctx->job.list_digest);
+    fact_text(facts, "list_digest", ctx->job.list_digest ? digest.text : NULL);
     fact_integer(facts, "priority", spec->policy.priority);
     const struct needs *grown = is_known && needs_have_range(&spec->needs)
                                     ? core_task_needs(ctx->core, ctx->job.run, view_task(ctx))

@@ -108,7 +108,7 @@ void summary_facts(const struct view_context *ctx, struct facts *facts)
         workers[state] = worker_state_name(state);
     for (int state = 0; state < BLOCK_STATE_COUNT; state++)
         blocks[state] = block_state_name(state);
-    fact_count(facts, "pid", getpid());
+    fact_count(facts, "pid", service_only_reads(ctx->service) ? UNKNOWN : getpid());
     fact_counts(facts, "jobs", states, ctx->summary.jobs, STATE_COUNT);
     fact_counts(facts, "tasks", states, ctx->summary.tasks, STATE_COUNT);
     fact_counts(facts, "workers", workers, ctx->summary.workers, WORKER_STATE_COUNT);
