@@ -58,6 +58,9 @@ char *slurm_options_join(const struct slurm_options *options); /* all, quoted as
 /* The partition and the cluster of a job that names none. */
 #define SLURM_NO_NAME "pilotfs"
 
+/* What --version prints: the Slurm whose output pilotfs copies. Tools parse the number. */
+#define SLURM_VERSION_LINE "slurm 22.05.8"
+
 /* ---- Values ---- */
 
 int slurm_time_parse(const char *text, int64_t *ms, struct error *error);      /* 0: no limit */

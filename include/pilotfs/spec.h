@@ -72,10 +72,10 @@ bool indexes_find(const struct indexes *indexes, int64_t index, uint32_t *task);
 
 /* ---- Jobs ---- */
 
-/* The processes of a script that says how many it has, and not on how many nodes. */
+/* The processes, or else the GPUs, of a script that counts those and not its nodes. */
 struct ranks {
     int count;            /* 0: the number of nodes is fixed */
-    int cpus;             /* of each */
+    int cpus;             /* of each; 0: cpus are asked for by the node */
     int64_t memory_bytes; /* of each; 0: memory is asked for by the node */
     int gpus;             /* over all; 0: GPUs are asked for by the node */
     int gpus_each;        /* 0 unless each has GPUs of its own */

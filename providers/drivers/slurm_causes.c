@@ -198,6 +198,14 @@ static struct batch_verdict judge_named_limit(const char *words)
     return verdict;
 }
 
+/* How a submit filter refuses. If it does so for what one script names, others may still pass. */
+static const struct phrase by_a_filter[] = {
+    { "failed: Unspecified error", KEY("directives") },
+    { "failed: Access/permission denied", KEY("directives") },
+    { "cli_filter", KEY("directives") },
+    { 0 },
+};
+
 static bool says_one_of(const char *line, const char *choices_with_bars)
 {
     char *copy = xstrdup(choices_with_bars), *rest = copy;
@@ -265,6 +273,8 @@ struct batch_verdict slurm_judge_refusal(const char *words, const struct block_r
         verdict = phrases_judge(errors, words);
     if (!verdict.cause)
         verdict = judge_filter(words);
+    if (!verdict.cause && request->routed.count)
+        verdict = phrases_judge(by_a_filter, words);
     if (text_equal(verdict.key, "constraint") && request_overrides(request, "-C --constraint"))
         verdict.key = "directives";
     return blame_directives(verdict, request);

@@ -58,10 +58,29 @@ static int nodes_needed(const struct sbatch_request *request)
                : 1;
 }
 
+/* With --gpus and no count of tasks or nodes, it is the GPUs that are spread over the nodes. */
+static struct ranks gpus_as_ranks(const struct sbatch_request *request)
+{
+    const struct sbatch_spec *sbatch = &request->spec->sbatch;
+    bool has_own_cpus = request->cpus_per_gpu && (sbatch->ntasks_per_node || request->least_cpus);
+    if (request->gpus_in_all < 2 || request->gpus_per_node || request->gpus_per_task ||
+        has_own_cpus)
+        return (struct ranks){ 0 };
+    double bytes = (double)sbatch->mem_per_cpu_bytes * request->cpus_per_gpu +
+                   (double)request->mem_per_gpu_bytes;
+    return (struct ranks){ .count = request->gpus_in_all,
+                           .cpus = request->cpus_per_gpu,
+                           .memory_bytes = (int64_t)MIN(bytes, MAX_SIZE_BYTES + 1.0),
+                           .gpus = request->gpus_in_all,
+                           .gpus_each = 1 };
+}
+
 /* Of a script that leaves the number of nodes open. The count is 0 for any other. */
 static struct ranks ranks_of(const struct sbatch_request *request)
 {
     const struct sbatch_spec *sbatch = &request->spec->sbatch;
+    if (!sbatch->ntasks && !request->nodes)
+        return gpus_as_ranks(request);
     bool is_by_node =
         request->least_cpus || request->overcommits ||
         (request->gpus_per_node && (request->cpus_per_gpu || request->mem_per_gpu_bytes));
@@ -99,12 +118,12 @@ static int size_settle(struct sbatch_request *request, struct error *error)
         return error_set(error, EINVAL, "#SBATCH --ntasks is more than --nodes can hold");
     if (!gpus && (request->cpus_per_gpu || request->mem_per_gpu_bytes || request->ntasks_per_gpu))
         return error_set(error, EINVAL, "#SBATCH asks for something for each GPU, but for no GPU");
-    if (cpus > MAX_CPUS || gpus > MAX_GPUS * (ranks.gpus ? MIN(tasks, MAX_NODES) : 1) ||
+    if (cpus > MAX_CPUS || gpus > MAX_GPUS * (ranks.gpus ? MIN(ranks.count, MAX_NODES) : 1) ||
         nodes > MAX_NODES || nodes * tasks > MAX_TASKS || bytes > MAX_SIZE_BYTES)
         return error_set(error, EINVAL,
                          "#SBATCH asks for more than %d nodes, or %d cpus, %d GPUs or %s on one",
                          MAX_NODES, MAX_CPUS, MAX_GPUS, size_word(MAX_SIZE_BYTES).text);
-    if (!sbatch->ntasks)
+    if (!sbatch->ntasks && !ranks.count)
         sbatch->ntasks = nodes * sbatch->ntasks_per_node;
     needs->size.cpus = (int)cpus;
     needs->size.gpus = (int)gpus;
@@ -153,7 +172,7 @@ struct node_size needs_size_on(const struct needs *needs, int nodes)
     const struct ranks *ranks = &needs->ranks;
     struct node_size size = needs->size;
     int per_node = howmany(ranks->count, nodes);
-    if (ranks->count)
+    if (ranks->cpus)
         size.cpus = per_node * ranks->cpus;
     if (ranks->memory_bytes)
         size.memory_bytes = per_node * ranks->memory_bytes;

@@ -63,7 +63,7 @@ class ScriptsSlurm(Server):
                           f"echo export TMPDIR={long}\n")
         prolog.chmod(0o755)
         super().__init__(PORT=FIRST_PORT + 20, NODES=9, CPUS=4, GPUS=2, NVME=100,
-                         REQUEUE_SECONDS=30,
+                         REQUEUE_SECONDS=30, GPU_TYPES="a100 v100",
                          EXTRA_CONF=f"TaskProlog={prolog}\nPartitionName=bigmem Nodes=ALL")
 
     def close(self):

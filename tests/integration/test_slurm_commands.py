@@ -322,6 +322,13 @@ def test_a_task_has_the_commands_and_requeues_only_itself(slurm):
         "RUNNING\n", "RUNNING\nRUNNING\n", "child\n"]
 
 
+def test_a_task_that_requeues_itself_is_told_that_it_has(slurm):
+    job = slurm.submit("-a 1-4 -o log --open-mode=append", """trap : TERM
+        [ "$SLURM_RESTART_COUNT" = 10 ] || { scontrol requeue $SLURM_JOB_ID; echo $?; }""")
+    slurm.until(job, *["COMPLETED"] * 4)
+    assert (slurm.cwd / "log").read_text() == "0\n" * 40
+
+
 def test_srun_outside_a_job_is_a_job(slurm):
     result = slurm.run("srun -n2 -l -t 3 -J two sh -c 'echo $SLURM_NTASKS; echo e >&2; exit 5'",
                        check=False)

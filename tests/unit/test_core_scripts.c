@@ -97,6 +97,28 @@ static void a_refused_account_holds_up_no_other_task(void **state)
     assert_true(route_is_empty(block_route(rig, 2)));
 }
 
+static void gpus_alone_take_the_fewest_nodes(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "hpc", SLURM "cpus_per_node = 8\ngpus_per_node = 4\n");
+    static const struct {
+        const char *options;
+        int nodes, cpus, gpus;
+    } cases[] = { { "-G4", 1, 1, 4 },
+                  { "-G8 -c2", 2, 2, 4 },
+                  { "-G8 --ntasks-per-node=4", 2, 4, 4 },
+                  { "-G4 --cpus-per-gpu=4", 2, 8, 2 },
+                  { "-G8 -n1", 1, 1, 8 } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *name = (char[]){ (char)('a' + i), 0 };
+        rig_script(rig, name, cases[i].options);
+        const struct needs *needs = rig_job_info(rig, name).needs;
+        assert_int_equal(needs->nodes, cases[i].nodes);
+        assert_int_equal(needs->size.cpus, cases[i].cpus);
+        assert_int_equal(needs->size.gpus, cases[i].gpus);
+    }
+}
+
 static void routes_share_the_limits_of_their_queue(void **state)
 {
     struct rig *rig = *state;
@@ -319,6 +341,7 @@ int main(void)
         RIG_TEST(any_task_fills_a_gap_on_special_nodes),
         RIG_TEST(a_site_that_has_the_account_is_the_only_one_asked),
         RIG_TEST(a_refused_account_holds_up_no_other_task),
+        RIG_TEST(gpus_alone_take_the_fewest_nodes),
         RIG_TEST(routes_share_the_limits_of_their_queue),
         RIG_TEST(what_a_batch_system_cannot_be_asked_for_is_not_dropped),
         RIG_TEST(a_resource_of_a_whole_block_serves_one_task_at_a_time),

@@ -305,6 +305,18 @@ static void a_refusal_tells_the_cause_or_the_key(void **state)
     }
 }
 
+static void a_filters_refusal_of_a_route_is_final_in_any_words(void **state)
+{
+    struct block_request request = { 0 };
+    slurm_options_add(&request.routed, "account", "spent");
+    assert_true(slurm_driver.judge_refusal("No. | submission failed: Unspecified error", &request)
+                    .is_final);
+    assert_false(
+        slurm_driver.judge_refusal("submission failed: Zero Bytes were transmitted", &request)
+            .is_final);
+    slurm_options_free(&request.routed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -316,6 +328,7 @@ int main(void)
         cmocka_unit_test(requests_become_directives),
         cmocka_unit_test(a_poll_tells_the_cause_and_whether_it_is_final),
         cmocka_unit_test(a_refusal_tells_the_cause_or_the_key),
+        cmocka_unit_test(a_filters_refusal_of_a_route_is_final_in_any_words),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -56,7 +56,7 @@ static void gpus_bring_ranks_cpus_and_memory(void **state)
     CASES(options,
           { "-N2 --ntasks-per-node=2 --gpus-per-task=2",
             "cpus=2 gpus=4 nodes=2 ntasks=4 per_node=2" },
-          { "-G2 --cpus-per-gpu=3 --mem-per-gpu=1G", "cpus=6 mib=2048 gpus=2" },
+          { "-G2 --cpus-per-gpu=3 --mem-per-gpu=1G", "cpus=6 mib=2048 gpus=2 ranks=2" },
           { "-N1 -G4 --gpus-per-task=2", "cpus=2 gpus=4 ntasks=2" },
           { "-N1 --gres=gpu:2 --ntasks-per-gpu=3", "cpus=6 gpus=2 ntasks=6" },
           { "-N1 -n6 --ntasks-per-gpu=3", "cpus=6 gpus=2 ntasks=6" },

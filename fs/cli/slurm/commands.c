@@ -50,7 +50,7 @@ bool help_show(const struct invocation *call)
         printf("Usage: %s %s\n\nThis is pilotfs's %s. Its manual's page slurm.md tells more.\n",
                call->name, call->usage, call->name);
     else if (option_is_given(call, "version"))
-        puts("slurm 22.05.8"); /* whose output these commands copy; tools parse the number */
+        puts(SLURM_VERSION_LINE);
     else
         return false;
     return true;

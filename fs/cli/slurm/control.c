@@ -1,6 +1,8 @@
 /* Turns Slurm's ids into the ctl files of jobs and tasks, and writes a verb to each. */
 #include "fs/cli/slurm/internal.h"
 
+#include <signal.h>
+
 int ids_sort(struct invocation *call, char *const *words, struct strings *own)
 {
     struct strings ids = { 0 };
@@ -34,6 +36,10 @@ static int verb_write(const struct invocation *call, const struct slurm_task *ta
                      ? xasprintf("jobs/%s/ctl", job)
                      : xasprintf("jobs/%s/tasks/%" PRId64 "/ctl", job, task->index);
     struct error error;
+    /* A task that requeues itself may get SIGTERM before the answer, and take that for a failure.
+     */
+    if (text_equal(job, getenv("PILOTFS_JOB")))
+        signal(SIGTERM, SIG_IGN);
     if (control->is_verbose)
         fprintf(stderr, "%s: Terminating job %" PRIu32 "\n", call->name,
                 is_whole ? task->row->array_id ?: task->id : task->id);

@@ -116,7 +116,10 @@ static void question_answer(const struct step *step, char **argv)
     char *srun = getenv(BLOCK_JOB_VARIABLE) ? path_find_program(SRUN_NAME, false) : NULL;
     if (srun)
         execv(srun, argv);
-    dprintf(STDOUT_FILENO, "pilotfs " PILOTFS_VERSION ": srun [OPTION...] PROGRAM [ARG...]\n");
+    dprintf(STDOUT_FILENO, "%s\n",
+            step_has(step, "version") ? SLURM_VERSION_LINE
+                                      : "pilotfs " PILOTFS_VERSION
+                                        ": srun [OPTION...] PROGRAM [ARG...]");
     _exit(0);
 }
 

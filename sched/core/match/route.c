@@ -157,7 +157,7 @@ static void site_provide(struct core *core, struct site *site, uint32_t base, co
     const struct queue_spec *like = &settings->spec.queues.items[base ? base - 1 : 0];
     bool lacks_gres = !queue_has_part(like, needs, ROUTE_GRES);
     bool is_unshared = lacks_gres || (needs->route.is_unshared && queue_can_ask(like, "options"));
-    int cpus = is_unshared && !needs->ranks.count && !needs->is_whole_node ? needs->size.cpus : 0;
+    int cpus = is_unshared && !needs->ranks.cpus && !needs->is_whole_node ? needs->size.cpus : 0;
     if (route_lack(like, needs) || settings->spec.queues.count >= MAX_QUEUES)
         return;
     VEC_FOREACH(queue, &settings->spec.queues)

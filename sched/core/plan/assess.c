@@ -12,7 +12,7 @@ static struct needs needs_on(const struct needs *needs, int nodes)
 /* How many nodes of that size the ranks fill. */
 static int ranks_nodes(const struct ranks *ranks, struct node_size node)
 {
-    int64_t per_node = node.cpus / ranks->cpus;
+    int64_t per_node = ranks->cpus ? node.cpus / ranks->cpus : ranks->count;
     if (ranks->memory_bytes)
         per_node = MIN(per_node, node.memory_bytes / ranks->memory_bytes);
     if (ranks->gpus_each)

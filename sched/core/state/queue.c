@@ -27,7 +27,8 @@ static bool needs_are_sound(const struct needs *needs)
     VEC_FOREACH(rule, &needs->require)
         if (!rule->name || !rule->value)
             return false;
-    return needs->nodes > 0 && needs->size.cpus > 0 && (!needs->ranks.count || needs->ranks.cpus) &&
+    return needs->nodes > 0 && needs->size.cpus > 0 &&
+           (!needs->ranks.count || needs->ranks.cpus || needs->ranks.gpus_each) &&
            amounts_have_names(&needs->resources) && amounts_have_names(&needs->limit);
 }
 
