@@ -7,6 +7,7 @@
 #include "pilotfs/system.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <jansson.h>
@@ -18,7 +19,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
-#include <xxhash.h>
 
 #define START_POLL_MS 10
 #define FIRST_PROGRESS_MS SECOND_MS
@@ -42,6 +42,9 @@ struct batch_file {
     const char *path;
     struct loaded loaded;
     struct buf text;
+    bool runs_anew;  /* its job is there, and is about to run again from its start */
+    bool is_new;     /* it has no job yet */
+    bool is_on_path; /* of a search through dependencies */
 };
 
 struct batch {
@@ -98,20 +101,60 @@ static int files_add(struct batch *batch, char **paths)
     return status;
 }
 
-static bool batch_has_file(const struct batch *batch, const char *name)
+static struct batch_file *file_named(const struct batch *batch, const char *name)
 {
     struct batch_file key = { .loaded.job_name = (char *)name };
     return bsearch(&key, batch->files.items, batch->files.count, sizeof key, file_compare);
 }
 
-static bool file_has_globs(const struct batch_file *file)
+/* NULL past the last. */
+static const char *file_dependency(const struct batch_file *file, size_t number)
 {
     const struct job_spec *job = &file->loaded.job;
     const struct strings *lists[] = { &job->after, &job->after_any, &job->after_each };
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        VEC_FOREACH(name, lists[i])
-            if (strpbrk(*name, "*?["))
-                return true;
+    for (size_t i = 0; i < COUNT_OF(lists); number -= lists[i++]->count)
+        if (number < lists[i]->count)
+            return lists[i]->items[number];
+    return NULL;
+}
+
+static bool file_has_globs(const struct batch_file *file)
+{
+    const char *name;
+    for (size_t i = 0; (name = file_dependency(file, i)); i++)
+        if (strpbrk(name, "*?["))
+            return true;
+    return false;
+}
+
+static bool file_search_upstream(const struct batch *batch, struct batch_file *file,
+                                 const struct batch_file *wanted)
+{
+    if (!file || file == wanted || file->is_on_path)
+        return file == wanted;
+    file->is_on_path = true;
+    const char *name;
+    for (size_t i = 0; (name = file_dependency(file, i)); i++)
+        if (file_search_upstream(batch, file_named(batch, name), wanted))
+            return true;
+    return false;
+}
+
+/* By name, directly or not. */
+static bool file_depends_on(const struct batch *batch, struct batch_file *file,
+                            const struct batch_file *other)
+{
+    VEC_FOREACH(each, &batch->files)
+        each->is_on_path = false;
+    return file_search_upstream(batch, file, other);
+}
+
+static bool file_globs_match(const struct batch_file *file, const struct batch_file *other)
+{
+    const char *glob;
+    for (size_t i = 0; (glob = file_dependency(file, i)); i++)
+        if (fnmatch(glob, other->loaded.job_name, FNM_PATHNAME) == 0)
+            return !file_has_globs(other);
     return false;
 }
 
@@ -137,7 +180,14 @@ static int scheduler_run(struct batch *batch)
     setpgid(0, 0);
     signal(SIGTTOU, SIG_IGN);
     optind = 0;
-    return serve_main((int)batch->serve_words.count, batch->serve_words.items);
+    struct renewal renewal = { 0 };
+    VEC_FOREACH(file, &batch->files)
+        strings_add(&renewal.jobs, file->loaded.job_name);
+    environment_pack(environ, &renewal.environment);
+    int status = serve_renewing((int)batch->serve_words.count, batch->serve_words.items, &renewal);
+    strings_free(&renewal.jobs);
+    buf_free(&renewal.environment);
+    return status;
 }
 
 /* Another scheduler may hold the state directory, and then ours fails, and says why. */
@@ -205,11 +255,21 @@ static json_t *job_status(struct batch *batch, const char *name)
     return status;
 }
 
+static const char *status_text(const json_t *status, const char *key)
+{
+    return json_string_value(json_object_get(status, key));
+}
+
+static bool status_counts(const json_t *status, const char *key)
+{
+    return json_number_value(json_object_get(status, key)) > 0;
+}
+
 /* A text of its status, to be freed; or NULL. */
 static char *job_fact(struct batch *batch, const char *name, const char *key)
 {
     json_t *status = job_status(batch, name);
-    char *value = xstrdup(json_string_value(json_object_get(status, key)));
+    char *value = xstrdup(status_text(status, key));
     json_decref(status);
     return value;
 }
@@ -217,8 +277,7 @@ static char *job_fact(struct batch *batch, const char *name, const char *key)
 static void job_retry(struct batch *batch, const char *name)
 {
     json_t *status = job_status(batch, name);
-    if (json_number_value(json_object_get(status, "tasks_failed")) ||
-        json_number_value(json_object_get(status, "tasks_cancelled")))
+    if (status_counts(status, "tasks_failed") || status_counts(status, "tasks_cancelled"))
         job_write(batch, name, "/ctl", bytes_of("retry\n"));
     json_decref(status);
 }
@@ -254,7 +313,7 @@ static int jobs_list(struct batch *batch, enum state state, struct job_names *na
 static char *job_origin(struct batch *batch, const char *name)
 {
     char *origin = xstrdup(name);
-    while (origin && !batch_has_file(batch, origin)) {
+    while (origin && !file_named(batch, origin)) {
         char *parent = job_fact(batch, origin, "parent");
         free(origin);
         origin = parent;
@@ -262,13 +321,13 @@ static char *job_origin(struct batch *batch, const char *name)
     return origin;
 }
 
-/* Each job of ours that is not done, with its origin. Earlier runs may have left others. */
-static int jobs_find_undone(struct batch *batch, struct pairs *jobs)
+/* Each job of ours, with its origin. Earlier runs may have left others. */
+static int jobs_find(struct batch *batch, bool with_done, struct pairs *jobs)
 {
     struct job_names names = { 0 };
     int status = 0;
     for (enum state state = STATE_COUNT; state-- > 0 && status == 0;)
-        if (state != STATE_DONE)
+        if (state != STATE_DONE || with_done)
             status = jobs_list(batch, state, &names);
     VEC_FOREACH(name, &names.jobs) {
         char *origin = job_origin(batch, *name);
@@ -289,57 +348,33 @@ static int job_cancel_and_await(struct batch *batch, const char *name)
     return status;
 }
 
-/* ---- What has changed since the last run ---- */
-
-static char *list_record_path(const struct batch *batch, const struct batch_file *file)
+/*
+ * A job that runs anew submits anew. What its old run had submitted would pass for results, and
+ * would keep the names that other jobs depend on.
+ */
+static int old_children_remove(struct batch *batch)
 {
-    return xasprintf("%s/batch/%s", batch->state, file->loaded.job_name);
-}
-
-static struct word list_hash(const char *path)
-{
-    struct buf text = { 0 };
-    struct word hash;
-    disk_read_file(path, MAX_LIST_BYTES, &text);
-    snprintf(hash.text, sizeof hash.text, "%016" PRIx64,
-             (uint64_t)XXH3_64bits(text.data, text.len));
-    buf_free(&text);
-    return hash;
-}
-
-/* A list that a dependency wrote before the job started is the one that the job has. */
-static bool list_has_changed(struct batch *batch, const struct batch_file *file, struct word hash)
-{
-    char *path = list_record_path(batch, file);
-    struct buf before = { 0 };
-    disk_read_file(path, sizeof hash, &before);
-    bool has_changed = !text_equal(buf_text(&before), hash.text);
-    if (has_changed && job_spec_has_dependencies(&file->loaded.job)) {
-        char *started = job_fact(batch, file->loaded.job_name, "started");
-        struct stat facts;
-        /* Its dependents may well have cleared it away. */
-        has_changed = !started || (stat(file->loaded.job.each_line, &facts) == 0 &&
-                                   strcmp(time_word(facts.st_ctim.tv_sec * SECOND_MS +
-                                                    facts.st_ctim.tv_nsec / MILLISECOND_NS)
-                                              .text,
-                                          started) > 0);
-        free(started);
+    bool is_needed = false;
+    VEC_FOREACH(file, &batch->files)
+        is_needed |= file->runs_anew;
+    struct pairs jobs = { 0 };
+    int status = is_needed ? jobs_find(batch, true, &jobs) : 0;
+    for (int removes = false; removes <= true; removes++) {
+        VEC_FOREACH(job, &jobs) {
+            if (status < 0 || text_equal(job->name, job->value) ||
+                !file_named(batch, job->value)->runs_anew)
+                continue;
+            char *folder = xasprintf("jobs/%s", job->name);
+            status = removes ? remote_remove(batch->remote, folder, &batch->error)
+                             : job_cancel_and_await(batch, job->name);
+            free(folder);
+        }
     }
-    buf_free(&before);
-    free(path);
-    return has_changed;
-}
-
-static int list_record(struct batch *batch, const struct batch_file *file, struct word hash)
-{
-    char *folder = xasprintf("%s/batch", batch->state), *path = list_record_path(batch, file);
-    int status = disk_make_dirs(folder, S_IRWXU) ?: disk_replace_file(path, bytes_of(hash.text));
-    if (status < 0)
-        error_set(&batch->error, -status, "%s: %s", path, strerror(-status));
-    free(path);
-    free(folder);
+    pairs_free(&jobs);
     return status;
 }
+
+/* ---- What has changed since the last run ---- */
 
 static bool text_has_changed(struct batch *batch, const struct batch_file *file)
 {
@@ -352,54 +387,110 @@ static bool text_has_changed(struct batch *batch, const struct batch_file *file)
     return has_changed;
 }
 
-/* What its old run had submitted is of no more use either. */
-static int file_submit(struct batch *batch, const struct batch_file *file, bool replaces,
-                       const struct pairs *undone)
+/* One that is missing has yet to be written by a dependency, or has been cleared away since. */
+static bool list_has_changed(const struct batch_file *file, const json_t *status)
+{
+    const char *path = file->loaded.job.each_line;
+    struct buf text = { 0 };
+    bool has_changed = path && disk_read_file(path, MAX_LIST_BYTES, &text) == 0 &&
+                       list_digest(buf_bytes(&text)) !=
+                           strtoull(status_text(status, "list_digest") ?: "", NULL, 16);
+    buf_free(&text);
+    return has_changed;
+}
+
+/* As in a copy of a project, whose jobs must not go on in the original. */
+static bool directory_has_changed(const struct batch_file *file, const json_t *status)
+{
+    struct stat wanted, used;
+    return stat(file->loaded.job.cwd ?: ".", &wanted) == 0 &&
+           (stat(status_text(status, "cwd") ?: ".", &used) < 0 || used.st_ino != wanted.st_ino ||
+            used.st_dev != wanted.st_dev);
+}
+
+/* A glob takes in no job that comes after its own has started. Times sort as text. */
+static bool globs_have_changed(struct batch *batch, const struct batch_file *file,
+                               const json_t *status)
+{
+    const char *started = status_text(status, "started");
+    bool have_changed = false;
+    VEC_FOREACH(other, &batch->files) {
+        if (!started || have_changed || !file_globs_match(file, other))
+            continue;
+        char *submitted = job_fact(batch, other->loaded.job_name, "submitted");
+        have_changed = strcmp(submitted ?: "", started) > 0 && !file_depends_on(batch, other, file);
+        free(submitted);
+    }
+    return have_changed;
+}
+
+static void file_compare_with_job(struct batch *batch, struct batch_file *file)
+{
+    json_t *status = job_status(batch, file->loaded.job_name);
+    file->is_new = !status;
+    file->runs_anew =
+        status && (text_equal(status_text(status, "state"), state_name(STATE_INVALID)) ||
+                   text_has_changed(batch, file) || list_has_changed(file, status) ||
+                   directory_has_changed(file, status) ||
+                   (file_has_globs(file) && globs_have_changed(batch, file, status)));
+    json_decref(status);
+}
+
+static int file_submit(struct batch *batch, const struct batch_file *file)
 {
     const char *name = file->loaded.job_name, *suffix = suffix_text(file->loaded.suffix);
     int status = 0;
-    VEC_FOREACH(job, undone)
-        if (status == 0 && replaces && text_equal(job->value, name))
-            status = job_cancel_and_await(batch, job->name);
-    if (status == 0 && replaces)
-        status = job_cancel_and_await(batch, name);
-    for (enum suffix other = 0; other < SUFFIX_COUNT && status == 0 && replaces; other++) {
+    for (enum suffix other = 0; other < SUFFIX_COUNT && status == 0 && file->runs_anew; other++) {
         char *path = xasprintf("jobs/%s%s", name, suffix_text(other));
         if (other != file->loaded.suffix)
             status = remote_remove(batch->remote, path, &batch->error);
         status = status == -ENOENT ? 0 : status;
         free(path);
     }
-    if (status == 0 && replaces)
+    if (status == 0 && file->runs_anew)
         printf("%s runs anew\n", name);
     return status ?: job_write(batch, name, suffix, buf_bytes(&file->text));
 }
 
-static int file_bring_up_to_date(struct batch *batch, const struct batch_file *file,
-                                 const struct pairs *undone)
+static int files_bring_up_to_date(struct batch *batch, bool have_globs)
 {
-    const char *list = file->loaded.job.each_line;
-    struct word hash = list ? list_hash(list) : (struct word){ "" };
-    char *state = job_fact(batch, file->loaded.job_name, "state");
+    VEC_FOREACH(file, &batch->files) {
+        file->is_new = file->runs_anew = false;
+        if (file_has_globs(file) == have_globs)
+            file_compare_with_job(batch, file);
+    }
     int status = 0;
-    if (!state || text_equal(state, state_name(STATE_INVALID)) || text_has_changed(batch, file) ||
-        (list && list_has_changed(batch, file, hash)))
-        status = file_submit(batch, file, state, undone);
-    free(state);
-    return status == 0 && list ? list_record(batch, file, hash) : status;
+    VEC_FOREACH(file, &batch->files)
+        if (status == 0 && file->runs_anew)
+            status = job_cancel_and_await(batch, file->loaded.job_name);
+    status = status ?: old_children_remove(batch);
+    VEC_FOREACH(file, &batch->files)
+        if (status == 0 && (file->is_new || file->runs_anew))
+            status = file_submit(batch, file);
+    return status;
+}
+
+/* Gives 1 if any job was stale. `redo` is refused when none is. */
+static int stale_jobs_redo(struct batch *batch)
+{
+    VEC_FOREACH(file, &batch->files) {
+        json_t *status = job_status(batch, file->loaded.job_name);
+        file->runs_anew =
+            status_counts(status, "tasks_stale") && !status_counts(status, "tasks_done");
+        json_decref(status);
+    }
+    struct error unused;
+    return old_children_remove(batch)
+               ?: remote_write(batch->remote, "ctl", bytes_of("redo\n"), &unused) == 0;
 }
 
 /* Jobs with globs come last, so that none starts before all that it should take in is there. */
 static int jobs_bring_up_to_date(struct batch *batch)
 {
     struct pairs undone = { 0 };
-    int status = jobs_find_undone(batch, &undone);
-    for (int has_globs = false; has_globs <= true; has_globs++)
-        VEC_FOREACH(file, &batch->files)
-            if (status == 0 && file_has_globs(file) == has_globs)
-                status = file_bring_up_to_date(batch, file, &undone);
-    pairs_free(&undone);
-    status = status ?: jobs_find_undone(batch, &undone);
+    int status = files_bring_up_to_date(batch, false) ?: files_bring_up_to_date(batch, true);
+    int redone = status ?: stale_jobs_redo(batch);
+    status = MIN(redone, 0) ?: jobs_find(batch, false, &undone);
     VEC_FOREACH(job, &undone)
         job_retry(batch, job->name);
     pairs_free(&undone);
@@ -422,21 +513,16 @@ static void progress_show(struct batch *batch, char **shown)
     buf_free(&status);
 }
 
-/*
- * What was running on an older result turns stale only later, so `redo` is tried again at the end.
- * It is refused when nothing is stale.
- */
+/* What was running on an older result turns stale only later, so that is redone at the end. */
 static int jobs_run(struct batch *batch)
 {
     char *shown = NULL;
     struct word ending;
-    struct error unused;
-    remote_write(batch->remote, "ctl", bytes_of("redo\n"), &unused);
     int status = -ETIMEDOUT;
     for (int64_t gap_ms = FIRST_PROGRESS_MS; status == -ETIMEDOUT;
          gap_ms = MIN(gap_ms + gap_ms / 2, LONGEST_PROGRESS_MS)) {
         status = remote_wait(batch->remote, "", gap_ms, &ending, &batch->error);
-        if (status == 0 && remote_write(batch->remote, "ctl", bytes_of("redo\n"), &unused) == 0)
+        if (status == 0 && (status = stale_jobs_redo(batch)) > 0)
             status = -ETIMEDOUT;
         if (status == 0 || status == -ETIMEDOUT)
             progress_show(batch, &shown);
@@ -448,7 +534,7 @@ static int jobs_run(struct batch *batch)
 static int jobs_judge(struct batch *batch)
 {
     struct pairs undone = { 0 };
-    int status = jobs_find_undone(batch, &undone) ?: (int)MIN(undone.count, 1);
+    int status = jobs_find(batch, false, &undone) ?: (int)MIN(undone.count, 1);
     for (size_t i = 0; i < MIN(undone.count, MAX_JOBS_EXPLAINED); i++) {
         struct buf why = { 0 };
         job_read(batch, undone.items[i].name, "/why", &why);

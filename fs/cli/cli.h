@@ -59,6 +59,8 @@ void loaded_free(struct loaded *loaded);
 
 /* ---- mount.c ---- */
 
+int serve_renewing(int argc, char **argv, const struct renewal *renewal); /* as serve_main */
+
 /* What stands for the mount path of a scheduler that has no mount, within its state directory. */
 #define SERVED_PATH_END "/serve"
 bool glance_is_of_serve(const struct state_glance *glance, const char *directory);

@@ -463,10 +463,13 @@ static int mount_on(struct mounting *mounting, const char *directory)
     return status;
 }
 
-static int scheduler_main(int argc, char **argv, bool has_fuse)
+static int scheduler_main(int argc, char **argv, bool has_fuse, const struct renewal *renewal)
 {
     struct mounting mounting = {
-        .options.service = { .with_local = true, .link = &link_ops, .providers = &provider_ops },
+        .options.service = { .with_local = true,
+                             .link = &link_ops,
+                             .providers = &provider_ops,
+                             .renewal = renewal },
         .options.ready = on_ready,
         .options.context = &mounting,
         .has_fuse = has_fuse,
@@ -481,10 +484,15 @@ static int scheduler_main(int argc, char **argv, bool has_fuse)
 
 int mount_main(int argc, char **argv)
 {
-    return scheduler_main(argc, argv, true);
+    return scheduler_main(argc, argv, true, NULL);
 }
 
 int serve_main(int argc, char **argv)
 {
-    return scheduler_main(argc, argv, false);
+    return serve_renewing(argc, argv, NULL);
+}
+
+int serve_renewing(int argc, char **argv, const struct renewal *renewal)
+{
+    return scheduler_main(argc, argv, false, renewal);
 }

@@ -12,6 +12,16 @@
 #define REPEAT_PATIENCE_MS MINUTE_MS
 #define REPEAT_PAUSE_MS 20
 
+void environment_pack(char *const *variables, struct buf *out)
+{
+    for (char *const *entry = variables; entry && *entry; entry++)
+        buf_add(out, *entry, strlen(*entry) + 1);
+    /* An empty entry tells `env -i` from a writer whose environment is not known. */
+    if (!out->len)
+        buf_add(out, "", 1);
+    writer_settings_add(0, out);
+}
+
 static void caller_of_self(const struct remote *remote, char *const *environment,
                            const char *program, struct caller *caller)
 {
@@ -20,12 +30,7 @@ static void caller_of_self(const struct remote *remote, char *const *environment
         .origin = { .program = xstrdup(program ?: "pilotfs"),
                     .cwd = remote_working_directory(remote) },
     };
-    for (char *const *entry = environment ?: environ; entry && *entry; entry++)
-        buf_add(&caller->origin.environment, *entry, strlen(*entry) + 1);
-    /* An empty entry tells `env -i` from a writer whose environment is not known. */
-    if (!caller->origin.environment.len)
-        buf_add(&caller->origin.environment, "", 1);
-    writer_settings_add(0, &caller->origin.environment);
+    environment_pack(environment ?: environ, &caller->origin.environment);
     while (getrandom(&caller->number, sizeof caller->number, 0) < 0 && errno == EINTR)
         continue;
 }

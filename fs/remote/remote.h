@@ -100,6 +100,9 @@ int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, s
 
 /* ---- Changing. A job gets this process's directory, environment, umask and limits. ---- */
 
+/* Fills out with the variables, and this process's umask and limits, as a job keeps them. */
+void environment_pack(char *const *variables, struct buf *out);
+
 /* Verbs to a ctl, or the whole of a job file or site file. */
 int remote_write(struct remote *remote, const char *path, struct bytes text, struct error *error);
 int remote_remove(struct remote *remote, const char *path, struct error *error);

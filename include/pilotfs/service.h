@@ -30,6 +30,12 @@ struct object {
 
 /* ---- Start and stop ---- */
 
+/* Stored jobs that are to go on with another environment, as in the next of two batch jobs. */
+struct renewal {
+    struct strings jobs;
+    struct buf environment; /* as a writer's */
+};
+
 struct service_options {
     uv_loop_t *loop;
     const char *state_directory; /* absolute; made if it does not exist */
@@ -39,6 +45,7 @@ struct service_options {
     const char *advertise;       /* HOST, or NULL */
     const struct link_ops *link;
     const struct provider_ops *providers;
+    const struct renewal *renewal; /* may be NULL */
     const int64_t *virtual_now_ms; /* see "Virtual time"; NULL for the real clock */
 };
 

@@ -171,6 +171,13 @@ int journal_close(struct journal *journal, struct error *error);
 int journal_commit(struct journal *journal, const struct writes *writes);
 int journal_sync(struct journal *journal);
 
+/* In one commit, each run that has the same environment as its origin gets this one instead. */
+struct heir {
+    uint64_t run, origin; /* which may be the same */
+};
+int journal_renew_environment(struct journal *journal, const struct heir *heirs, size_t count,
+                              struct bytes environment);
+
 /* Gives back a slice of the space of what was removed. Returns 1 while there is more to do. */
 int journal_tidy(struct journal *journal);
 

@@ -105,8 +105,10 @@ static void path_add_without_workers(struct buf *out, const char *entry, struct 
 }
 
 /* What its worker added would be wrong on another node, or with other cpus. */
-static void environment_drop_workers(struct buf *environment)
+void environment_drop_workers(struct buf *environment)
 {
+    if (!environment_variable(environment, "PILOTFS_INDEX="))
+        return;
     const char *cpus = environment_variable(environment, "PILOTFS_CPUS=");
     const char *outbox = environment_variable(environment, "PILOTFS_OUTBOX=") ?: "";
     struct bytes scratch = { outbox,

@@ -204,6 +204,11 @@ int launch_get(struct service *service, struct cached_launch *cached,
 void launches_forget_job(struct service *service, uint32_t job);
 void launches_free(struct service *service);
 
+/* ---- renewal.c ---- */
+
+int renewal_apply(struct service *service, struct journal *journal, const struct renewal *renewal,
+                  struct error *error);
+
 /* ---- list_file.c ---- */
 
 struct each_line_file {
@@ -382,6 +387,9 @@ int parent_check_job(const struct parent_task *parent, const struct job_spec *sp
                      bool has_own_list, struct error *error);
 int parent_check_dependencies(const struct parent_task *parent, const struct job_spec *spec,
                               struct error *error);
+
+/* If it is a task's. */
+void environment_drop_workers(struct buf *environment);
 
 /* If a task wrote the job, notes which, and takes its worker's additions out of environment. */
 void source_find_parent(const struct service *service, struct client_scope scope,

@@ -142,6 +142,8 @@ int service_open(const struct service_options *options, struct service **opened,
     struct service *service = service_new(options);
     if (journal)
         status = service_restore(service, journal, error);
+    if (!status && options->renewal)
+        status = renewal_apply(service, journal, options->renewal, error);
     if (!status)
         status = service_connect(service, options, error);
     if (status) {

@@ -138,6 +138,33 @@ static int64_t environment_put(struct journal *journal, struct bytes data)
     return journal->environment_id;
 }
 
+static void heir_renew(struct db *db, struct heir heir, int64_t environment)
+{
+    const struct cell *cells = CELLS(NUMBER(heir.run), NUMBER(heir.origin), NUMBER(environment));
+    if (db_run(db,
+               "UPDATE sources SET environment = ?3 WHERE run = ?1"
+               " AND environment = (SELECT environment FROM sources WHERE run = ?2)",
+               cells))
+        db_run(db, RESUM_SOURCES " WHERE run = ?", CELLS(NUMBER(heir.run)));
+}
+
+int journal_renew_environment(struct journal *journal, const struct heir *heirs, size_t count,
+                              struct bytes environment)
+{
+    journal_begin(journal);
+    int64_t id = environment_put(journal, environment);
+    for (int is_origin = false; is_origin <= true; is_origin++)
+        for (size_t i = 0; i < count; i++)
+            if ((heirs[i].run == heirs[i].origin) == is_origin)
+                heir_renew(&journal->db, heirs[i], id);
+    db_run(&journal->db,
+           "DELETE FROM environments"
+           " WHERE NOT EXISTS (SELECT 1 FROM sources WHERE environment = environments.id)",
+           NULL);
+    journal->environment_id = 0;
+    return journal_end(journal);
+}
+
 void journal_put_source_row(struct journal *journal, const struct source *source,
                             int64_t environment, struct bytes text, struct bytes facts)
 {

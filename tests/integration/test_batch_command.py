@@ -68,6 +68,64 @@ def test_what_tasks_submit_counts_and_what_another_run_left_does_not(folder):
     assert folder.run() == ["child"]
 
 
+def test_a_list_is_known_by_its_lines_and_not_by_its_times(folder):
+    for name, text in ("two", "1\n2\n"), ("three", "1\n2\n3\n"):
+        (folder.work / name).write_text(text)
+    (folder.work / "items").symlink_to("two")
+    folder.add("a")
+    folder.add("b", each_line="items", after="a")
+    assert folder.run() == ["a", "b1", "b2"]
+    (folder.work / "two").write_text("1\r\n2\r\n")
+    assert folder.run() == []
+    folder.mount.shell("ln -sf three items")
+    assert folder.run() == ["b1", "b2", "b3"]
+
+
+def test_a_job_that_runs_anew_takes_what_it_had_submitted_with_it(folder):
+    folder.add("child", "cp value result")
+    (folder.work / "child.job").rename(folder.work / "child.txt")
+    folder.add("a", "echo 1 >value")
+    folder.add("parent", "cp child.txt $PILOTFS_OUTBOX/child.job", after="a")
+    folder.add("total", "cat result", after="child")
+    assert folder.run() == ["a", "child", "parent", "total"]
+    folder.add("parent", "cp ./child.txt $PILOTFS_OUTBOX/child.job", after="a")
+    assert folder.run() == ["child", "parent", "total"]
+    folder.add("a", "echo 2 >value")
+    assert folder.run() == ["a", "child", "parent", "total"]
+    assert folder.mount.pilotfs("cat", ".pilotfs-state/jobs/total/stdout").stdout == "2\n"
+
+
+def test_a_new_file_reruns_the_glob_that_it_belongs_to(folder):
+    folder.add("part1")
+    folder.add("total", after="part*")
+    assert folder.run() == ["part1", "total"]
+    folder.add("other")
+    folder.add("party", after="total")
+    assert folder.run() == ["other", "party"]
+    folder.add("part2")
+    assert folder.run() == ["part2", "party", "total"]
+    assert folder.run() == []
+
+
+def test_what_is_left_has_the_environment_of_the_new_run(folder):
+    (folder.work / "child.txt").write_text(spec("echo child$V >>ran; test $V = 2"))
+    folder.add("a", "echo v$V >>ran; test $V = $PILOTFS_INDEX", array="1-2")
+    folder.add("parent", 'cp child.txt $PILOTFS_OUTBOX/child.job; '
+                         'V=own pilotfs submit "$PILOTFS_QUEUE" - <child.txt')
+    folder.mount.extra_env = {"V": "1"}
+    assert folder.run(code=1) == ["a", "a", "child1", "childown", "parent", "v1", "v1"]
+    folder.mount.extra_env = {"V": "2"}
+    assert folder.run(code=1) == ["a", "child2", "childown", "v2"]
+
+
+def test_a_copy_of_a_project_does_not_run_in_the_original(folder):
+    folder.add("a", "test -e mended")
+    assert folder.run(code=1) == ["a"]
+    folder.mount.shell("cp -a . ../copy; cd ../copy; touch mended")
+    folder.mount.command([*BATCH, "a.job"], cwd=folder.work / "../copy")
+    assert (folder.work / "ran").read_text() == "a\n"
+
+
 def test_a_bad_file_or_a_stuck_job_ends_it_with_the_cause(folder):
     folder.add("a")
     folder.add("b", cpus="many")
