@@ -336,6 +336,19 @@ static void a_queue_that_gives_whole_nodes_after_all_is_asked_for_those(void **s
     assert_int_equal(rig_block_info(rig, 2).ask.cpus, 0);
 }
 
+static void the_last_slice_holds_tasks_that_must_wait_their_turn_in_it(void **state)
+{
+    struct rig *rig = centre(state, SLURM "max_blocks = 1\nmax_nodes = 2");
+    rig_job(rig, "thin", "nodes = 2\ngpus = 4\nwalltime = 10m");
+    rig_job(rig, "thick", "nodes = 2\ngpus = 4\ncpus = 8\nwalltime = 10m");
+    assert_int_equal(asked(rig).cpus, 16);
+    start_all(rig);
+    end_all(rig);
+    assert_int_equal(rig_job_info(rig, "thin").state, STATE_DONE);
+    assert_int_equal(rig_job_info(rig, "thick").state, STATE_DONE);
+    assert_int_equal(rig->blocks, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -363,6 +376,7 @@ int main(void)
         RIG_TEST(blocks_linger_for_a_user_who_goes_on_submitting),
         RIG_TEST(tasks_go_to_the_small_block_so_that_the_large_one_empties),
         RIG_TEST(thrift_trades_cpus_against_time),
+        RIG_TEST(the_last_slice_holds_tasks_that_must_wait_their_turn_in_it),
         RIG_TEST(a_queue_that_gives_whole_nodes_after_all_is_asked_for_those),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

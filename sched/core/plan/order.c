@@ -149,6 +149,9 @@ static bool order_more(struct site_plan *plan, struct demand *demand, double tas
     order_note_shape(order, demand->shape);
     size_t before = demand->order;
     demand->order = order->target.is_sliced ? (size_t)(order - plan->orders.items) + 1 : 0;
+    /* Its slices must hold these tasks, even if it has no room for one at first. */
+    if (demand->order && order->nodes)
+        order_note_slots(order, demand, 0);
     if (order->nodes && demand->order && demand->order != before)
         return true;
     int nodes =
