@@ -73,6 +73,10 @@ bool core_list(const struct core *core, uint64_t run, struct list_info *info);
 typedef void list_fn(void *context, const struct list_info *list);
 void core_list_followers(const struct core *core, uint64_t run, list_fn *each, void *context);
 
+/* Such a program does not rewrite a list between two job files, nor means anything by their order.
+ */
+bool program_only_copies(const char *program);
+
 struct attempt_info {
     struct attempt_id id;
     uint32_t continuations;

@@ -13,13 +13,15 @@ struct creation {
 
 struct created_path {
     UT_hash_handle hh;
-    LIST_HEAD(, creation) creations; /* newest first */
+    LIST_HEAD(, creation) creations, readings; /* newest first */
     char text[];
 };
 
+/* A job that creates paths, or that was copied in and reads its list with nothing to wait for. */
 struct creator {
     UT_hash_handle hh;
     uint32_t job;
+    uint64_t writer;
     size_t count;
     struct creation creations[];
 };
@@ -33,7 +35,8 @@ static struct created_path *path_find(const struct service *service, const char 
     return path;
 }
 
-static void creation_add(struct service *service, struct creator *creator, const char *text)
+static void creation_add(struct service *service, struct creator *creator, const char *text,
+                         bool is_read)
 {
     struct created_path *path = path_find(service, text);
     if (!path) {
@@ -45,7 +48,7 @@ static void creation_add(struct service *service, struct creator *creator, const
     }
     struct creation *creation = &creator->creations[creator->count++];
     *creation = (struct creation){ .path = path, .job = creator->job };
-    LIST_INSERT_HEAD(&path->creations, creation, others);
+    LIST_INSERT_HEAD(is_read ? &path->readings : &path->creations, creation, others);
 }
 
 void creators_forget_job(struct service *service, uint32_t job)
@@ -57,7 +60,7 @@ void creators_forget_job(struct service *service, uint32_t job)
     for (size_t i = 0; i < creator->count; i++) {
         struct created_path *path = creator->creations[i].path;
         LIST_REMOVE(&creator->creations[i], others);
-        if (!LIST_EMPTY(&path->creations))
+        if (!LIST_EMPTY(&path->creations) || !LIST_EMPTY(&path->readings))
             continue;
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table has it */
         HASH_DEL(service->created_paths, path);
@@ -67,16 +70,13 @@ void creators_forget_job(struct service *service, uint32_t job)
     free(creator);
 }
 
-void creators_note(struct service *service, const struct source *source,
-                   const struct job_spec *spec)
+/* Those that are the same for all its tasks. */
+static struct strings paths_created(const struct service *service, const struct source *source,
+                                    const struct job_spec *spec)
 {
-    creators_forget_job(service, run_job(source->run));
-    if (!spec || !spec->creates.count || !path_is_fixed(spec->cwd))
-        return;
-    struct creator *creator =
-        xcalloc(1, sizeof *creator + spec->creates.count * sizeof *creator->creations);
-    creator->job = run_job(source->run);
-    HASH_ADD(hh, service->creators, job, sizeof creator->job, creator);
+    struct strings paths = { 0 };
+    if (!spec->creates.count || !path_is_fixed(spec->cwd))
+        return paths;
     struct path_facts facts = { .job = source->name };
     char *cwd = spec->cwd ? path_fill_in(spec->cwd, PATH_FILE, &facts, NULL) : NULL;
     char *directory = source_directory(service, source, cwd);
@@ -84,13 +84,65 @@ void creators_note(struct service *service, const struct source *source,
         if (!path_is_fixed(*pattern))
             continue;
         char *filled = path_fill_in(*pattern, PATH_FILE, &facts, NULL);
-        char *absolute = path_from(directory, filled, service->mount_path);
-        creation_add(service, creator, absolute);
-        free(absolute);
+        *VEC_PUSH(&paths) = path_from(directory, filled, service->mount_path);
         free(filled);
     }
     free(directory);
     free(cwd);
+    return paths;
+}
+
+void creators_note(struct service *service, const struct source *source,
+                   const struct job_spec *spec, const char *list_path)
+{
+    creators_forget_job(service, run_job(source->run));
+    if (!spec)
+        return;
+    struct strings paths = paths_created(service, source, spec);
+    bool reads = list_path && !job_spec_has_dependencies(spec) &&
+                 program_only_copies(source->writer.program);
+    if (!paths.count && !reads)
+        return;
+    struct creator *creator =
+        xcalloc(1, sizeof *creator + (paths.count + reads) * sizeof *creator->creations);
+    creator->job = run_job(source->run);
+    creator->writer = source->writer.process;
+    HASH_ADD(hh, service->creators, job, sizeof creator->job, creator);
+    VEC_FOREACH(path, &paths)
+        creation_add(service, creator, *path, false);
+    if (reads)
+        creation_add(service, creator, list_path, true);
+    strings_free(&paths);
+}
+
+/* The newest job that took the file as its list at once, if this writer copied that in too. */
+static bool early_reader_find(const struct service *service, const struct source *source,
+                              const char *text, struct job_info *job)
+{
+    const struct created_path *path = path_find(service, text);
+    const struct creation *reading = path ? LIST_FIRST(&path->readings) : NULL;
+    struct creator *reader = NULL;
+    if (reading && reading->job != run_job(source->run))
+        HASH_FIND(hh, service->creators, &reading->job, sizeof reading->job, reader);
+    return reader && reader->writer == source->writer.process &&
+           core_job(service->core, reader->job, job);
+}
+
+int creator_check_order(const struct service *service, const struct source *source,
+                        const struct job_spec *spec, struct error *error)
+{
+    struct strings paths = paths_created(service, source, spec);
+    struct job_info reader;
+    int status = 0;
+    for (size_t i = 0; i < paths.count && !status; i++)
+        if (early_reader_find(service, source, paths.items[i], &reader) &&
+            !job_spec_depends_on(spec, reader.name))
+            status = error_set(error, EINVAL,
+                               "creates: job %s came just before this one, and has read the old %s "
+                               "as its list: name this job in its after, and submit both again",
+                               reader.name, paths.items[i]);
+    strings_free(&paths);
+    return status;
 }
 
 void creators_free(struct service *service)

@@ -241,7 +241,7 @@ int list_file_adopt(const struct service *service, struct source *source, struct
 /* ---- creators.c ---- */
 
 void creators_note(struct service *service, const struct source *source,
-                   const struct job_spec *spec); /* spec may be NULL */
+                   const struct job_spec *spec, const char *list_path); /* spec may be NULL */
 void creators_forget_job(struct service *service, uint32_t job);
 void creators_free(struct service *service);
 
@@ -251,6 +251,10 @@ bool creator_choose(const struct service *service, const char *path, uint32_t re
 
 /* The run that was the last to create path, if no other was at it at the same time; else 0. */
 uint64_t creator_last(const struct service *service, const char *path);
+
+/* Refuses a job that creates the list of one that the same command has submitted too early. */
+int creator_check_order(const struct service *service, const struct source *source,
+                        const struct job_spec *spec, struct error *error);
 
 /* ---- parameters.c: on the store's thread ---- */
 

@@ -155,7 +155,8 @@ static void save_complete_source(struct job_save *save)
     struct source *source = &save->source;
     if (!save->verdict)
         save->verdict =
-            list_file_adopt(service, source, &save->spec, &save->each_line, &save->error);
+            creator_check_order(service, source, &save->spec, &save->error)
+                ?: list_file_adopt(service, source, &save->spec, &save->each_line, &save->error);
     if (save->verdict) {
         char *file_name = xasprintf("%s%s", save->name, suffix_text(source->suffix));
         source->problem = save->problem = problem_text(file_name, &save->error);

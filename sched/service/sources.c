@@ -86,7 +86,7 @@ void source_submit(struct service *service, const struct source *source,
     struct buf labels = { 0 };
     labels_encode(service, source, spec, &labels);
     labels_keep(service, run_job(source->run), &labels);
-    creators_note(service, source, submission.spec);
+    creators_note(service, source, submission.spec, list_path);
     core_job_put(service->core, service_now_ms(service), &submission);
     free(list_path);
 }

@@ -5,7 +5,7 @@ import io
 import pytest
 
 from harness import kill, memory_bytes, refused, spec, until
-from puppets import Gate
+from puppets import Gate, hog
 from workloads import column, copy_in, until_running, until_states, until_why, verb_refused
 
 
@@ -259,3 +259,22 @@ def test_a_created_list_is_not_in_doubt_when_its_readers_saw_different_ones(moun
     late = copy_in(mount, "late", "echo $PILOTFS_ITEM", each_line="parts", after="slow")
     gate.open()
     assert early.done().stdout == late.done().stdout == "new\n"
+
+
+def test_a_copy_that_brings_a_lists_creator_too_late_does_not_pass_for_done(mount):
+    (mount.work / "parts").write_text("old\n")
+    (mount.work / "split.job").write_text(spec("echo new >parts", creates="parts"))
+    (mount.work / "work.job").write_text(spec("echo $PILOTFS_ITEM", each_line="parts"))
+    (mount.jobs / "p").mkdir()
+    assert mount.shell("cp work.job split.job $Q/jobs/p/", check=False).returncode
+    assert "job p/work came just before this one" in mount.job("p/split").why
+    mount.job("p/work").wait()
+    mount.shell("cp split.job work.job $Q/jobs/p/")
+    assert mount.job("p/work").done().stdout == "new\n"
+
+
+def test_tasks_tsv_ends_with_what_each_task_used(mount):
+    spin = hog(30, "sum(1 for _ in iter(lambda: time.process_time() < 0.2, False))")
+    job = mount.run("job", f"[ $n = idle ] || {spin}", grid={"n": "idle, busy"})
+    assert [float(cell) >= 0.19 for cell in column(job, "cpu_seconds")] == [False, True]
+    assert int(column(job, "max_rss_bytes")[1]) > 30 << 20

@@ -138,6 +138,32 @@ static void a_gpu_is_found_by_its_number_or_its_uuid(void **state)
     topology_free(&node);
 }
 
+static void graphics_on_the_board_take_no_gpus_number(void **state)
+{
+    struct topology node = topology_of("proliant", "0-23", 12, (char *[]){ "0", "1", "2", NULL });
+    assert_gets(&node, 2, 2, "1,3,13,15", NULL);
+    assert_gets(&node, 2, 1, "0,2,12,14", NULL);
+    assert_gets(&node, 5, 4, "4-5,7,9,11,16-17,19,21,23", NULL);
+    topology_free(&node);
+}
+
+static void a_cache_over_two_memories_keeps_a_task_in_one_and_else_on_the_socket(void **state)
+{
+    struct topology node = topology_of("sub-numa", "0-79", 40, NULL);
+    assert_gets(&node, 3, 0, "0,4,8,40,44,48", NULL);
+    assert_gets(&node, 11, 0, "2,6,10,12,14,18,22,26,30,34,38,42,46,50,52,54,58,62,66,70,74,78",
+                NULL);
+    topology_free(&node);
+}
+
+static void cores_of_four_threads_are_near_gpus_in_other_pci_domains(void **state)
+{
+    struct topology node = topology_of("power9", "0-15,88-103", 8, (char *[]){ "2", "3", NULL });
+    assert_gets(&node, 2, 2, "88-95", NULL);
+    assert_gets(&node, 1, 1, "0-3", NULL);
+    topology_free(&node);
+}
+
 int main(void)
 {
     machines = realpath("tests/unit/machines", NULL);
@@ -148,6 +174,9 @@ int main(void)
         cmocka_unit_test(a_task_shares_a_cache_if_it_can_and_else_a_memory),
         cmocka_unit_test(a_task_is_near_its_gpus),
         cmocka_unit_test(a_gpu_is_found_by_its_number_or_its_uuid),
+        cmocka_unit_test(graphics_on_the_board_take_no_gpus_number),
+        cmocka_unit_test(a_cache_over_two_memories_keeps_a_task_in_one_and_else_on_the_socket),
+        cmocka_unit_test(cores_of_four_threads_are_near_gpus_in_other_pci_domains),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,8 +20,7 @@ struct list *job_list(const struct job *job)
     return job->extras ? job->extras->list : NULL;
 }
 
-/* These programs do not rewrite a list between copying two job files. */
-static bool program_only_copies(const char *program)
+bool program_only_copies(const char *program)
 {
     static const char *const copiers[] = { "cp", "mv", "install", "rsync", "tar", "pilotfs" };
     for (size_t i = 0; i < COUNT_OF(copiers); i++)
