@@ -334,6 +334,15 @@ static struct process_list members_read(void)
     return members;
 }
 
+/* A parent comes before its children. */
+static bool is_below_srun(const struct process_list *members, const struct process *process)
+{
+    for (const struct process *other = members->items; other < process; other++)
+        if (other->pid == process->parent)
+            return other->is_srun;
+    return false;
+}
+
 /* The leader's group is signalled as one, which no fork can outrun; the others one by one. */
 static void members_signal(const struct process_tree *tree, const struct process_list *members,
                            int signal)
@@ -342,7 +351,8 @@ static void members_signal(const struct process_tree *tree, const struct process
     if (has_group)
         kill(-tree->leader, signal);
     VEC_FOREACH(process, members)
-        if (!has_group || process->group != tree->leader)
+        if ((!has_group || process->group != tree->leader) &&
+            !(process->is_srun && signal_kills_ranks(signal) && is_below_srun(members, process)))
             process_signal(process, signal);
 }
 
@@ -369,13 +379,9 @@ static void members_kill(const struct process_tree *tree, const struct process_l
 /* The first srun of each step passes on a signal that is queued. Those below it are its own. */
 static void steps_signal(const struct process_list *members, int signal)
 {
-    VEC_FOREACH(process, members) {
-        bool is_first = process->is_srun;
-        for (const struct process *other = members->items; is_first && other < process; other++)
-            is_first = other->pid != process->parent || !other->is_srun;
-        if (is_first)
+    VEC_FOREACH(process, members)
+        if (process->is_srun && !is_below_srun(members, process))
             sigqueue(process->pid, signal, (union sigval){ 0 });
-    }
 }
 
 void process_tree_signal(struct process_tree *tree, int signal, enum signal_scope scope)

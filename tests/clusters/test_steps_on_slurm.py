@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from harness import REPOSITORY, until
+from harness import REPOSITORY, is_alive, until
 from puppets import Gate
 from servers import FIRST_PORT, Server
 
@@ -63,6 +63,19 @@ def test_any_signal_for_steps_reaches_their_ranks(block):
     until(lambda: job.stdout.count("ready") == 2, job.describe)
     job.ctl("signal TERM steps")
     assert job.done().stdout.count("saved") == 2
+
+
+def test_ranks_have_the_grace_and_no_more(block):
+    (block.work / "rank").write_text(
+        "trap 'sleep 0.5; touch saved-$SLURM_PROCID' TERM\n"
+        "echo $$ >pid-$SLURM_PROCID; echo ready; while :; do sleep 0.1; done\n")
+    job = block.put("j.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2\n#PILOTFS grace = 5s\n"
+                    "srun sh rank\n")
+    until(lambda: job.stdout.count("ready") == 2, job.describe)
+    job.ctl("cancel")
+    assert job.wait() == "cancelled"
+    assert len(list(block.work.glob("saved-*"))) == 2
+    until(lambda: not any(is_alive(int(path.read_text())) for path in block.work.glob("pid-*")))
 
 
 def test_an_mpi_program_with_no_pmi_fails(block):

@@ -343,6 +343,13 @@ def test_srun_outside_a_job_is_a_job(slurm):
     slurm.until_empty()
 
 
+def test_srun_in_a_task_goes_by_the_job_that_its_variables_name(slurm, real_calls):
+    slurm.submit("-W -n2 -o log", """env -u SLURM_NTASKS srun echo rank
+        env -u SLURM_JOB_ID srun -J apart echo apart; SLURM_JOB_ID=12 srun a""")
+    assert (slurm.cwd / "log").read_text().split() == ["rank", "rank", "apart", "real"]
+    assert real_calls() == ["srun a"] and slurm.mount.job("apart").state == "done"
+
+
 def test_what_is_not_ours_goes_to_the_real_slurm(idle, real_calls):
     job = idle.submit("")
     for line in ("squeue -s -j 12", "sacct -j 12.0 -o AveRSS", "scancel -i 12_3", "sinfo -N",

@@ -349,6 +349,22 @@ static void the_last_slice_holds_tasks_that_must_wait_their_turn_in_it(void **st
     assert_int_equal(rig->blocks, 1);
 }
 
+static void a_slice_makes_no_way_for_tasks_that_could_not_share_the_next(void **state)
+{
+    static const char *const kinds[] = { "gpus = 1\nwalltime = 10m", "nodes = 2\nwalltime = 10m",
+                                         "walltime = 10m\npriority = 1", "walltime = 5h" };
+    struct rig *rig = centre(state, SLURM "max_blocks = 1");
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        uint32_t before = rig->blocks;
+        rig_job(rig, (char[]){ (char)('a' + i), 0 }, kinds[i]);
+        if (!i)
+            rig_job(rig, "many", "array = 1-100\nwalltime = 2h");
+        rig_pass(rig, MINUTE_MS);
+        assert_in_range(rig->blocks - before, 0, 2);
+    }
+    assert_true(rig->blocks > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -377,6 +393,7 @@ int main(void)
         RIG_TEST(tasks_go_to_the_small_block_so_that_the_large_one_empties),
         RIG_TEST(thrift_trades_cpus_against_time),
         RIG_TEST(the_last_slice_holds_tasks_that_must_wait_their_turn_in_it),
+        RIG_TEST(a_slice_makes_no_way_for_tasks_that_could_not_share_the_next),
         RIG_TEST(a_queue_that_gives_whole_nodes_after_all_is_asked_for_those),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -95,7 +95,7 @@ static void layout_complete(struct step *step, const struct step_task *task)
         step->ranks = product(step->ranks_per_gpu,
                               step->gpus ?: product(step->gpus_per_node ?: task->gpus, nodes));
     if (!step->ranks && (size_t)nodes >= task->hosts.count)
-        step->ranks = number_in("SLURM_NTASKS");
+        step->ranks = number_in("SLURM_NTASKS") ?: number_in("SLURM_NPROCS");
     if (!step->ranks)
         step->ranks = product(MAX(number_in("SLURM_NTASKS_PER_NODE"), 1), nodes);
     if (step->ranks_per_node && !step->nodes && !named)

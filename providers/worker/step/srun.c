@@ -128,6 +128,10 @@ void srun_main(char **argv)
     struct step step;
     struct step_task task;
     struct error error;
+    /* Without the task's id this is no step of it, but a job of its own, or a step of a real one.
+     */
+    if (!slurm_id_is_ours(strtoull(getenv("SLURM_JOB_ID") ?: "", NULL, 10)))
+        execvp("pilotfs", argv);
     if (step_parse(&step, argv, &error) < 0)
         srun_fail(EXIT_BAD_OPTION, &error);
     question_answer(&step, argv);

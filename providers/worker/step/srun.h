@@ -6,12 +6,19 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
 #define SRUN_NAME "srun"
 #define SBCAST_NAME "sbcast"
+
+/* At these Slurm's srun kills its ranks, so it is spared them, and ours has Slurm send them. */
+static inline bool signal_kills_ranks(int signal)
+{
+    return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+}
 
 /* ---- What a task's variables tell its srun ---- */
 

@@ -140,6 +140,7 @@ struct step_watch {
     children;
     int64_t time_ms, straggler_ms; /* 0: none */
     bool kills_on_failure, has_timed_out;
+    bool had_sigterm;          /* from the shepherd, which repeats it as it kills */
     const char *signal_script; /* if set, sh sends a job's signal with this; $1 is its number */
     sigset_t old_mask;
 };

@@ -43,25 +43,29 @@ static void children_signal(const struct step_watch *watch, int signal)
             kill(watch->signal_script ? child->pid : -child->pid, signal);
 }
 
-/* A shepherd, and Slurm, signal every process of a task; the shepherd queues one for steps alone.
- */
-static bool has_reached_children(const siginfo_t *info)
+static bool is_sent_by(const siginfo_t *info, const char *program)
 {
     struct buf name = { 0 };
     proc_read_file(info->si_pid, "comm", &name);
-    bool is_to_all =
-        info->si_code != SI_QUEUE && variable_is_among(buf_text(&name), "pilotfs-sheph slurmstepd");
+    bool is = info->si_code != SI_QUEUE && text_starts(buf_text(&name), program);
     buf_free(&name);
-    return is_to_all;
+    return is;
 }
 
-static void signal_pass(const struct step_watch *watch, const siginfo_t *info)
+/* A shepherd, and Slurm, signal every process of a task; the shepherd queues one for steps alone.
+ */
+static void signal_pass(struct step_watch *watch, const siginfo_t *info)
 {
     int signal = info->si_signo;
-    if (signal == SIGPIPE || has_reached_children(info))
+    if (signal == SIGPIPE || is_sent_by(info, "slurmstepd"))
         return;
+    bool is_to_all = is_sent_by(info, "pilotfs-sheph");
+    if (is_to_all && (!watch->signal_script || !signal_kills_ranks(signal) ||
+                      (signal == SIGTERM && watch->had_sigterm)))
+        return;
+    watch->had_sigterm |= is_to_all && signal == SIGTERM;
     /* Slurm's srun passes on only these two. At most others it kills its ranks. */
-    if (!watch->signal_script || info->si_code != SI_QUEUE || signal == SIGUSR1 ||
+    if (!watch->signal_script || (info->si_code != SI_QUEUE && !is_to_all) || signal == SIGUSR1 ||
         signal == SIGUSR2) {
         children_signal(watch, signal);
     } else if (fork() == 0) {

@@ -296,6 +296,15 @@ static const struct demand *demand_kept_out(const struct site_plan *plan, enum h
     return NULL;
 }
 
+/* Otherwise its own tasks would ask for its like again, and so on without end. */
+static bool block_could_be_shared(const struct block *block, const struct demand *demand)
+{
+    const struct shape *shape = demand->shape;
+    return block->queue == demand->target.queue && !block->least.gpus == !shape->needs.size.gpus &&
+           block->meant_nodes == target_unit_nodes(&demand->target, shape) &&
+           block->walltime_ms >= least_walltime_ms(&demand->target, shape);
+}
+
 /* Where the number of blocks is what binds, one that is far smaller than is lacking makes way. */
 static void site_outgrow_block(struct core *core, struct site *site, const struct demand *demand)
 {
@@ -308,7 +317,7 @@ static void site_outgrow_block(struct core *core, struct site *site, const struc
         double cpus = block_nodes_held(block) * block->ask.cpus;
         bool is_small = block->node_share && block->node_share * block_nodes_held(block) <= 0.5;
         double loss = block->joined ? 4 * cpus : cpus; /* a queued one loses only its place */
-        if (is_small && loss <= fmin(lack, least)) {
+        if (is_small && loss <= fmin(lack, least) && block_could_be_shared(block, demand)) {
             least = loss;
             smallest = block;
         }
