@@ -23,7 +23,7 @@ ADDITIONS = [
     ("include/pilotfs/spec.h", r"struct process_spec \{[^}]*", "int64_t nap_ms;"),
     ("sched/spec/job_keys.c", r'KEY\("grace".*\n', '{ KEY("nap", KEY_DURATION, process.nap_ms) },'),
     ("include/schema/wire.proto", r"message ProcessSpec \{[^}]*", "optional sint64 nap_ms = 99;"),
-    ("providers/worker/process_tree.c", r"\.grace_ms = recipe->process.grace_ms,\n[^;]*;",
+    ("providers/worker/process_tree.c", r"times_set\(tree, recipe\);",
      "usleep(recipe->process.nap_ms * 1000);"),
     ("include/pilotfs/wire.h", r"struct welcome \{[^}]*", "const char *motto;"),
     ("include/schema/wire.proto", r"message Welcome \{[^}]*", "optional string motto = 99;"),
