@@ -40,8 +40,7 @@ static int64_t amount_after(struct core *core, const struct shape *like, enum ra
                             int64_t had)
 {
     int64_t twice = MIN(2 * had, like->needs.ranges[need].most), low = had, high = twice;
-    if ((need == RANGED_WALLTIME && like->needs.checkpoint_ms) ||
-        amount_fits_a_site(core, like, need, twice))
+    if (amount_fits_a_site(core, like, need, twice))
         return twice;
     for (int step = 0; step < FIT_STEPS; step++) {
         int64_t middle = MAX((low + high) / 2 / units[need] * units[need], low);

@@ -8,6 +8,9 @@ void needs_grow(struct needs *needs, struct grown grown)
     };
     for (enum ranged_need need = 0; need < RANGED_COUNT; need++) {
         struct need_range range = needs->ranges[need];
+        /* It need not fit in a block, and each step up would cost the work since the last save. */
+        if (need == RANGED_WALLTIME && needs->checkpoint_ms)
+            range.least = range.most;
         if (range.most)
             *amounts[need] = MIN(MAX(grown.amounts[need], range.least), range.most);
     }

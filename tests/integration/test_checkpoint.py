@@ -6,6 +6,7 @@ import pytest
 
 from harness import kill, refused, until
 from puppets import Gate
+from workloads import column
 
 SAYS = "echo out $PILOTFS_CONTINUATION; echo err $PILOTFS_CONTINUATION >&2"
 THRICE = f"{SAYS}; [ $PILOTFS_CONTINUATION = 2 ] || exit 75"
@@ -61,6 +62,13 @@ def test_continuations_and_walltime_are_counted_across_a_crash(mount):
     slow = mount.submit("slow", "sleep 0.3; exit 75", checkpoint="USR1@1m", walltime="1s")
     assert (slow.wait(), slow.status["reason"]) == ("failed", "timeout")
     assert slow.status["attempts"] <= 4
+
+
+@pytest.mark.parametrize("keys", [{}, {"array": "1"}, {"grid": {"time": "10ms..1h"}}])
+def test_a_range_of_walltime_cuts_off_no_work(mount, keys):
+    job = mount.run("j", f"sleep 0.1; {THRICE}", checkpoint="USR1@1m",
+                    walltime="{time}" if "grid" in keys else "10ms..1h", **keys)
+    assert column(job, "attempts") == ["3"]
 
 
 def test_the_signal_comes_before_the_end_of_a_block(bare_mount):
