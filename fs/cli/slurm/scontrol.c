@@ -173,20 +173,29 @@ static int job_update(struct invocation *call, char *const *words)
 
 /* ---- write ---- */
 
+/* In place, since it may be a device or a link. */
+static bool file_write(const char *path, const struct buf *text)
+{
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return false;
+    bool is_whole = fwrite(buf_text(text), 1, text->len, file) == text->len;
+    return fclose(file) == 0 && is_whole;
+}
+
 static int script_save(struct invocation *call, const struct slurm_row *row, const char *file)
 {
     char *source = xasprintf("jobs/%s%s", row->job, suffix_text(row->suffix));
     struct buf script = { 0 };
     struct error error;
     int status = remote_read(call->remote, source, 0, &script, &error);
-    bool is_stdout = text_equal(file, "-");
-    FILE *out = status < 0 ? NULL : is_stdout ? stdout : fopen(file, "we");
     if (status < 0)
         status = slurm_fail(call, "%s", error.text);
-    else if (!out || (fwrite(buf_text(&script), 1, script.len, out) < script.len) |
-                         (!is_stdout && fclose(out) != 0))
+    else if (text_equal(file, "-"))
+        fwrite(buf_text(&script), 1, script.len, stdout);
+    else if (!file_write(file, &script))
         status = slurm_fail(call, "cannot write %s: %m", file);
-    else if (!is_stdout)
+    else
         printf("batch script for job %" PRIu32 " written to %s\n", row->id, file);
     buf_free(&script);
     free(source);
