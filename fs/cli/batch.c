@@ -245,11 +245,14 @@ static int job_write(struct batch *batch, const char *name, const char *end, str
     return status;
 }
 
-/* NULL if there is no such job. */
+/* Of the root, if name is NULL. NULL if there is no such job. */
 static json_t *job_status(struct batch *batch, const char *name)
 {
     struct buf text = { 0 };
-    job_read(batch, name, "/status.json", &text);
+    if (name)
+        job_read(batch, name, "/status.json", &text);
+    else
+        remote_read(batch->remote, "status.json", 0, &text, &batch->error);
     json_t *status = json_loads(buf_text(&text), JSON_DECODE_INT_AS_REAL, NULL);
     buf_free(&text);
     return status;
@@ -470,9 +473,14 @@ static int files_bring_up_to_date(struct batch *batch, bool have_globs)
     return status;
 }
 
-/* Gives 1 if any job was stale. `redo` is refused when none is. */
+/* Gives 1 if it has made any run again. */
 static int stale_jobs_redo(struct batch *batch)
 {
+    json_t *root = job_status(batch, NULL);
+    bool has_stale = status_counts(json_object_get(root, "tasks"), "stale");
+    json_decref(root);
+    if (!has_stale)
+        return 0;
     VEC_FOREACH(file, &batch->files) {
         json_t *status = job_status(batch, file->loaded.job_name);
         file->runs_anew =

@@ -1,10 +1,15 @@
 """pilotfs batch inside real batch jobs, and tasks that submit from clusters and behind a relay."""
+import contextlib
 import re
+import shutil
+import subprocess
 
 import pytest
 
 from harness import PILOTFS, kill, spec, until
+from servers import PROCESS, shell
 
+NET = f"10.80.{PROCESS}"
 NO_FUSE = "unshare --mount sh -c 'mount --bind /dev/null /dev/fuse && exec \"$@\"' sh"
 
 
@@ -23,14 +28,41 @@ def ran(work, word):
     return sorted(re.findall(rf"{word} (\S+)", path.read_text() if path.exists() else ""))
 
 
+@pytest.fixture
+def apart(tmp_path):
+    """A folder with an srun whose steps have a network for each node, which leads to NET.1."""
+    folder = tmp_path / "apart"
+    folder.mkdir()
+    (folder / "srun").write_text(f"""#!/bin/bash
+        options=()
+        while [[ $1 = -* ]]; do options+=("$1"); shift; done
+        exec {shutil.which("srun")} "${{options[@]}}" \\
+            sh -c 'exec nsenter --net={folder}/$SLURMD_NODENAME "$@"' sh "$@"\n""")
+    (folder / "srun").chmod(0o755)
+    with contextlib.ExitStack() as holders:
+        for number in range(3):
+            holder = holders.enter_context(subprocess.Popen(
+                ["unshare", "--net", "sh", "-c", "echo && exec cat"],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            assert holder.stdout.readline()
+            (folder / f"n{number + 1}").symlink_to(f"/proc/{holder.pid}/ns/net")
+            device, here = f"apart{PROCESS}-{number}", f"{NET}.{4 * number + 1}"
+            shell(f"ip link add {device} type veth peer name eth0 netns {holder.pid}\n"
+                  f"ip address add {here}/30 dev {device}; ip link set {device} up")
+            holders.callback(shell, f"ip link delete {device}")
+            shell(f"ip address add {NET}.{4 * number + 2}/30 dev eth0; ip link set eth0 up\n"
+                  f"ip route add default via {here}", ["nsenter", "--net", f"--target={holder.pid}"])
+        yield folder
+
+
 @pytest.mark.parametrize("signal", [(), ("--full", "--signal=KILL")], ids=["cancelled", "killed"])
-def test_a_pipeline_in_one_slurm_job_goes_on_in_the_next(slurm, new_mount, signal):
+def test_a_pipeline_in_one_slurm_job_goes_on_in_the_next(slurm, apart, new_mount, signal):
     mount = new_mount()
     mount.extra_env = dict(slurm.env)
     work = mount.work
-    write_pipeline(work, "$SLURMD_NODENAME")
-    sbatch = ["sbatch", "--parsable", "-N3", "--exclusive", "-t5", "--wrap",
-              f"{NO_FUSE} pilotfs batch --listen 127.0.0.1 *.job"]
+    write_pipeline(work, "$(readlink /proc/self/ns/net)")
+    sbatch = ["sbatch", "--parsable", "-N3", "-wn[1-3]", "--exclusive", "-t5", "--wrap",
+              f"PATH={apart}:$PATH {NO_FUSE} pilotfs batch --listen {NET}.1 *.job"]
     job = mount.command(sbatch).stdout.strip()
 
     def is_halfway():

@@ -54,6 +54,7 @@ def test_run_again_it_does_what_is_left_and_what_has_changed(folder):
     assert folder.run() == ["a", "b1", "b3", "cy", "end"]
     assert folder.run() == []
     assert folder.mount.pilotfs("cat", ".pilotfs-state/jobs/c/stdout").stdout == "result\n"
+    assert folder.mount.pilotfs("cat", ".pilotfs-state/errors").stdout == ""
 
 
 def test_what_tasks_submit_counts_and_what_another_run_left_does_not(folder):
