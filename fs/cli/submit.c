@@ -24,13 +24,21 @@ static const char usage[] =
     "      --wait               then wait for them, as `pilotfs wait` does\n"
     "      --timeout DURATION   wait, but no longer than this\n";
 
+/* In this order, so that a glob's job does not start before all that it takes in is there. */
+enum glob_role {
+    NO_GLOB,
+    FOLLOWS_GLOB,
+    HAS_GLOB,
+};
+
 struct submit_file {
     const char *path, *suffix;
     char *name;
     struct buf text; /* of stdin; a file is read when its turn comes */
     struct strings dependencies;
     bool is_on_path, is_in_order; /* while the order is worked out */
-    char *folder;                 /* of the job, once it has one */
+    enum glob_role role;
+    char *folder; /* of the job, once it has one */
 };
 
 struct submitting {
@@ -71,6 +79,15 @@ char *words_quoted(char **words)
     return buf_take(&text);
 }
 
+/* Before the queue, whose path may have "=" in it too. */
+static bool operand_is_key(const char *operand)
+{
+    char *first = xstrndup(operand, strcspn(operand, "/"));
+    bool is_key = strchr(first, '=') && access(first, F_OK) < 0;
+    free(first);
+    return is_key;
+}
+
 /* A file may have "=" in its name, and a value may end as the name of a job file does. */
 static bool operand_is_file(const struct submitting *submitting, const char *operand)
 {
@@ -96,9 +113,9 @@ static int parse_options(struct submitting *submitting, int argc, char **argv)
             return EXIT_USAGE;
         if (option != OPERAND)
             submitting->waits = true;
-        else if (!submitting->directory)
+        else if (!submitting->directory && !operand_is_key(optarg))
             submitting->directory = optarg;
-        else if (operand_is_file(submitting, optarg))
+        else if (submitting->directory && operand_is_file(submitting, optarg))
             VEC_PUSH(&submitting->files)->path = optarg;
         else if (!setting_add(&submitting->changes, optarg))
             return EXIT_USAGE;
@@ -149,6 +166,10 @@ static int order_add(struct submitting *submitting, struct submit_file *file)
                                 file->path, *name);
         if (sibling && order_add(submitting, *sibling) != EXIT_SUCCESS)
             return EXIT_FAILURE;
+        if (!sibling && strpbrk(*name, "*?["))
+            file->role = HAS_GLOB;
+        else if (sibling && (*sibling)->role != NO_GLOB)
+            file->role = MAX(file->role, FOLLOWS_GLOB);
     }
     file->is_in_order = true;
     *VEC_PUSH(&submitting->order) = file;
@@ -166,6 +187,14 @@ static int order_files(struct submitting *submitting)
     VEC_FOREACH(file, &submitting->files)
         if (order_add(submitting, file) != EXIT_SUCCESS)
             return EXIT_FAILURE;
+    /* Once more, now that their roles are known. */
+    submitting->order.count = 0;
+    VEC_FOREACH(file, &submitting->files)
+        file->is_on_path = file->is_in_order = false;
+    for (enum glob_role role = NO_GLOB; role <= HAS_GLOB; role++)
+        VEC_FOREACH(file, &submitting->files)
+            if (file->role == role)
+                order_add(submitting, file);
     return EXIT_SUCCESS;
 }
 

@@ -109,7 +109,8 @@ def test_if_absent_starts_one_scheduler_however_many_ask(new_mount):
     assert [(each.communicate(timeout=DEADLINE)[0], each.returncode) for each in askers] == \
         [("", 0)] * 4
     (queue.pid,) = queue.processes()
-    queue.pilotfs("mount", "--if-absent", "--state", queue.state_dir, queue.path)
+    queue.pilotfs("mount", "--if-absent", "--listen", "127.0.0.1", "--state", queue.state_dir,
+                  queue.path)
     queue.kill()
     queue.command(ask)
     (queue.pid,) = queue.processes()
@@ -131,6 +132,7 @@ def test_a_state_that_nothing_serves_is_read_and_not_changed(mount, stop):
     before, state = files_of(mount.state_dir), mount.state_dir
     result = mount.pilotfs("cat", state / "jobs/a/stdout", state / "jobs/a/wait")
     assert result.stdout == output + "done\n" and "no scheduler serves" in result.stderr
+    assert '"pid": null' in mount.cat("status.json")
     assert mount.ls("by-state/held") == ["held"]
     assert mount.cat("blocks/1/script") == script != ""
     assert mount.cat("blocks/1/log").endswith("last words\n")
@@ -272,6 +274,16 @@ def test_rm_r_removes_a_folder_with_its_jobs(mount):
     assert "holds jobs" in failure(mount, "rm", mount.state_dir / "jobs/p")
     mount.shell("pilotfs rm -rf $Q/jobs/p $Q/jobs/c")
     assert mount.ls("jobs") == []
+
+
+def test_a_glob_takes_in_the_files_of_its_command_in_any_order(mount):
+    mount.send("jobs/part0.job", spec("touch made0"))
+    mount.pilotfs("wait", mount.state_dir)
+    for name, text in {"last": spec("true", after="total"), "part1": spec("touch made1"),
+                       "total": spec("echo made*", after="part*")}.items():
+        (mount.work / f"{name}.job").write_text(text)
+    mount.shell("pilotfs submit --wait priority=1 $Q last.job total.job part1.job")
+    assert mount.cat("jobs/total/stdout") == "made0 made1\n"
 
 
 def test_submissions_at_once_each_get_a_name_and_leave_no_draft(mount):

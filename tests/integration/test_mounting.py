@@ -12,7 +12,7 @@ import pytest
 from harness import DEADLINE, PILOTFS, REPOSITORY, WORKER, Mount, is_alive, is_mounted, spec, until
 
 OPENING_EXAMPLE = r"""
-pilotfs mount "$PWD/me/q"
+pilotfs mount --listen 127.0.0.1 "$PWD/me/q"
 trap 'pilotfs unmount "$PWD/me/q"' EXIT
 printf 'command = echo hello\n' > hello.job
 cp hello.job me/q/jobs/
@@ -241,7 +241,8 @@ def test_a_second_mount_is_refused_naming_the_first(mount):
 
 def test_of_mounts_that_start_together_one_wins(new_mount):
     mount = new_mount()
-    said = mount.shell("for n in {1..6}; do pilotfs mount $Q & done; wait").stderr
+    said = mount.shell(
+        "for n in {1..6}; do pilotfs mount --listen 127.0.0.1 $Q & done; wait").stderr
     mount.pid = mount.status["pid"]
     assert said == f"pilotfs: {mount} is mounted already\n" * 5
     mount.run("a", "true")
@@ -274,7 +275,7 @@ def test_the_mount_outlives_its_shell_and_holds_nothing_of_it(new_mount):
 
 def test_in_the_foreground_it_heeds_ctrl_c_and_nohup(new_mount):
     mount = new_mount()
-    process = mount.spawn(["nohup", PILOTFS, "mount", "-f", mount])
+    process = mount.spawn(["nohup", PILOTFS, "mount", "--listen", "127.0.0.1", "-f", mount])
     until(lambda: is_mounted(mount.path))
     assert mount.status["pid"] == process.pid
     process.send_signal(signal.SIGHUP)
@@ -332,7 +333,7 @@ def test_each_mount_path_has_a_state_directory_that_list_shows(mount):
 
     mount.run("a", "true")
     mount.shell("""for q in one/q two/q; do
-                       pilotfs mount --no-local $q
+                       pilotfs mount --listen 127.0.0.1 --no-local $q
                        test $q = two/q || echo 'command = true' >$q/jobs/a.job
                        pilotfs unmount $q
                    done""")
