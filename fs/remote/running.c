@@ -123,18 +123,19 @@ static int attempt_judge(struct running *running, int64_t number)
     int status = job_read(running, name, &text);
     char *reason = fact_find(&text, "reason"), *exit = fact_find(&text, "exit");
     bool goes_on = text_equal(reason, reason_name(REASON_CHECKPOINT));
-    bool has_exited = text_equal(reason, reason_name(REASON_EXIT));
+    bool has_failed = *reason && *exit && !text_equal(reason, reason_name(REASON_LOST));
     running->is_continued |= goes_on;
     if (status == 0 && !goes_on && !running->is_continued && !bytes_shown(running)) {
         running->attempt = number + 1;
     } else if (status == 0 && !goes_on && (status = output_show(running)) == 0) {
         running->failure =
-            has_exited ? (int)MAX(strtol(exit, NULL, 10), EXIT_FAILURE) : EXIT_FAILURE;
+            has_failed ? (int)MAX(strtol(exit, NULL, 10), EXIT_FAILURE) : EXIT_FAILURE;
         status = error_set(&running->error, ECANCELED,
-                           "attempt %" PRId64 " of %s/%s %s after its output had begun, so the "
+                           "attempt %" PRId64 " of %s/%s %s%s after its output had begun, so the "
                            "command is not run again",
                            number, remote_root(running->remote), running->folder,
-                           has_exited ? "failed" : "was lost");
+                           has_failed ? "failed with the reason " : "was lost",
+                           has_failed ? reason : "");
     }
     free(reason);
     free(exit);

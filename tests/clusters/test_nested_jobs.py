@@ -51,7 +51,8 @@ def apart(tmp_path):
                   f"ip address add {here}/30 dev {device}; ip link set {device} up")
             holders.callback(shell, f"ip link delete {device}")
             shell(f"ip address add {NET}.{4 * number + 2}/30 dev eth0; ip link set eth0 up\n"
-                  f"ip route add default via {here}", ["nsenter", "--net", f"--target={holder.pid}"])
+                  f"ip route add default via {here}",
+                  ["nsenter", "--net", f"--target={holder.pid}"])
         yield folder
 
 

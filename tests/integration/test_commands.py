@@ -201,6 +201,8 @@ def test_run_is_as_the_command_would_be(mount):
     assert run("--", "sh", "-c", "kill -9 $$")[0] == 137
     for words, code, cause in [(["--", "no-such"], 127, b"not found"),
                                (["walltime=50ms", "--", "sleep", "9"], 143, b"walltime"),
+                               (["walltime=300ms..9s", "--", "sh", "-c", "echo; sleep 5"], 143,
+                                b"timeout"),
                                (["array=1-2", "--", "true"], 1, b"one task"),
                                (["cpu=x", "--", "true"], 1, b"cpu"),
                                (["true"], 2, b"Usage"), (["--"], 2, b"Usage")]:
