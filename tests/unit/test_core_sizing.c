@@ -368,7 +368,7 @@ static void the_plan_of_a_paused_site_shows_its_arithmetic(void **state)
     rig_site(rig, "abe", ABE);
     rig_site_verb(rig, "abe", "pause");
     rig_job(rig, "work", "walltime = 2m\narray = 1-100");
-    assert_says(rig_plan(rig, "abe"), "  10 nodes, 22 min\n");
+    assert_says(rig_plan(rig, "abe"), "  10 nodes, 22 min\n    and 3 more like it\n");
     assert_says(rig_plan(rig, "abe"), "10 * 2m + 1m start-up + 1m reserve");
     assert_says(rig_plan(rig, "abe"), "ceil(100 * 1 * 10^-0.1) = 80");
     assert_string_equal(rig_requests(rig), "");

@@ -12,23 +12,51 @@ static void show_queue(const struct target *target, struct buf *out)
     routed_clause(out, target->queue);
 }
 
-static void show_order(const struct order *order, struct buf *out)
+static void show_block(const struct order *order, int nodes, struct buf *out)
 {
-    for (int blocks = order->blocks, left = order->nodes; blocks; blocks--) {
-        int nodes = order_block_nodes(order, blocks, left);
-        left -= nodes;
-        buf_printf(out, "  %d node%s", nodes, plural(nodes));
-        if (!size_equal(order->target.ask, order->target.queue->node)) {
-            buf_puts(out, " of ");
-            size_clause(out, target_node_size(&order->target, order->least));
-        }
-        if (order->walltime_ms != NEVER_MS)
-            buf_printf(out, ", %" PRId64 " min", howmany(order->walltime_ms, MINUTE_MS));
-        show_queue(&order->target, out);
-        if (order->host)
-            buf_printf(out, " on %s", order->host);
-        buf_puts(out, order->is_probe ? ", as a probe\n" : "\n");
+    buf_printf(out, "  %d node%s", nodes, plural(nodes));
+    if (!size_equal(order->target.ask, order->target.queue->node)) {
+        buf_puts(out, " of ");
+        size_clause(out, target_node_size(&order->target, order->least));
     }
+    if (order->walltime_ms != NEVER_MS)
+        buf_printf(out, ", %" PRId64 " min", howmany(order->walltime_ms, MINUTE_MS));
+    show_queue(&order->target, out);
+    if (order->host)
+        buf_printf(out, " on %s", order->host);
+    buf_puts(out, order->is_probe ? ", as a probe\n" : "\n");
+}
+
+static void show_repeats(int repeats, struct buf *out)
+{
+    if (repeats)
+        buf_printf(out, "    and %d more like it\n", repeats);
+}
+
+static void show_orders(const struct site_plan *plan, struct buf *out)
+{
+    struct buf line = { 0 }, last = { 0 };
+    int repeats = 0;
+    VEC_FOREACH(order, &plan->orders) {
+        for (int blocks = order->blocks, left = order->nodes; blocks; blocks--) {
+            int nodes = order_block_nodes(order, blocks, left);
+            left -= nodes;
+            buf_clear(&line);
+            show_block(order, nodes, &line);
+            if (text_equal(line.data, last.data)) {
+                repeats++;
+                continue;
+            }
+            show_repeats(repeats, out);
+            repeats = 0;
+            buf_puts(out, line.data);
+            buf_clear(&last);
+            buf_puts(&last, line.data);
+        }
+    }
+    show_repeats(repeats, out);
+    buf_free(&line);
+    buf_free(&last);
 }
 
 static void show_formula(const struct queue_spec *queue, int64_t need_ms, int64_t rounds,
@@ -135,8 +163,10 @@ static void show_cpus(const struct demand *demand, struct buf *out)
 
 static void show_cover(const struct site_plan *plan, const struct demand *demand, struct buf *out)
 {
-    buf_printf(out, "  Its blocks cover %.0f of them, and the request above %.0f.\n",
-               floor(demand->covered), ceil(demand->ordered));
+    buf_printf(out, "  Its blocks cover %.0f of them", floor(demand->covered));
+    if (plan->orders.count)
+        buf_printf(out, ", and the request above %.0f", ceil(demand->ordered));
+    buf_puts(out, ".\n");
     if (demand->covered + demand->ordered >= demand->load->wanted - 1e-6)
         return;
     struct allowance allowance = allowance_of(plan, &demand->target, demand->shape);
@@ -155,9 +185,9 @@ static void show_demand(const struct site_plan *plan, const struct demand *deman
 {
     const struct shape *shape = demand->shape;
     uint64_t tasks = shape->eligible ?: (uint64_t)demand->load->upcoming.tasks;
-    buf_printf(out, "\n%" PRIu64 " %s task%s of %s%s, first of job %s", tasks,
+    buf_printf(out, "\n%" PRIu64 " %s task%s %s %s, first of job %s", tasks,
                shape->eligible ? "queued" : "waiting", plural((int64_t)tasks),
-               shape->needs.walltime_ms ? "" : "an assumed ",
+               shape->needs.walltime_ms ? "of" : "without a walltime, allowed",
                duration_word(shape_limit_ms(shape, &demand->target.offer)
                                  ?: shape_need_ms(shape, &demand->target.offer))
                    .text,
@@ -170,8 +200,11 @@ static void show_demand(const struct site_plan *plan, const struct demand *deman
     buf_puts(out, ":\n");
     if (demand->load->lead)
         show_length(demand->load, out);
-    show_walltime(plan, demand, out);
-    show_cpus(demand, out);
+    /* What the batch system answers may change all of the arithmetic. */
+    if (!plan->site->is_learning) {
+        show_walltime(plan, demand, out);
+        show_cpus(demand, out);
+    }
     show_cover(plan, demand, out);
 }
 
@@ -213,8 +246,7 @@ static void show_site_plan(const struct plan *whole, const struct site_plan *pla
                : state == SITE_BACKOFF ? " if it were not backing off"
                                        : " now");
     buf_puts(out, plan->orders.count ? ":\n" : ".\n");
-    VEC_FOREACH(order, &plan->orders)
-        show_order(order, out);
+    show_orders(plan, out);
     show_terms(whole, plan, out);
     size_t count = 0;
     VEC_FOREACH(demand, &plan->demands)
