@@ -247,16 +247,17 @@ static void allow_with_caution(struct allowance *allowance, const struct site_pl
 
 /* Unless the site sets max_blocks, small blocks do not keep it from the nodes that it would have.
  */
-static int blocks_left(const struct target *target, int most, const struct spending *spending)
+static int blocks_left(const struct target *target, int most, const struct spending *spending,
+                       bool are_small)
 {
     if (target->queue->sets_max_blocks)
         return most - spending->blocks;
-    return MIN((int)floor(most - spending->worth + 1e-9),
-               most * SMALL_BLOCKS_EACH - spending->blocks);
+    int small = most * SMALL_BLOCKS_EACH - spending->blocks;
+    return are_small ? small : MIN((int)floor(most - spending->worth + 1e-9), small);
 }
 
-struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
-                              const struct shape *shape)
+static struct allowance allowance_for(const struct site_plan *plan, const struct target *target,
+                                      const struct shape *shape, bool are_small)
 {
     struct spending site = spending_of(plan, NULL), queue = spending_of(plan, target->queue);
     int64_t site_ms = plan->site->used_node_ms + site.node_ms;
@@ -272,9 +273,9 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
     };
     if (allowance.node_ms / target_unit_nodes(target, shape) < least_walltime_ms(target, shape))
         allow_at_most(&allowance, 0, HINDRANCE_BUDGET);
-    allow_at_most(&allowance, blocks_left(target, target->spec->max_blocks, &site),
+    allow_at_most(&allowance, blocks_left(target, target->spec->max_blocks, &site, are_small),
                   HINDRANCE_MAX_BLOCKS);
-    allow_at_most(&allowance, blocks_left(target, target->queue->max_blocks, &shared),
+    allow_at_most(&allowance, blocks_left(target, target->queue->max_blocks, &shared, are_small),
                   HINDRANCE_MAX_BLOCKS);
     for (enum limit_kind kind = LIMIT_USER_CPUS; target->provider->is_batch && kind < LIMIT_KINDS;
          kind++)
@@ -283,6 +284,18 @@ struct allowance allowance_of(const struct site_plan *plan, const struct target 
         allow_at_most(&allowance, 0, HINDRANCE_NO_HOST);
     allow_with_caution(&allowance, plan, target, shape, &site, &queue);
     return allowance;
+}
+
+struct allowance allowance_of(const struct site_plan *plan, const struct target *target,
+                              const struct shape *shape)
+{
+    return allowance_for(plan, target, shape, false);
+}
+
+/* How many more blocks there may be, if they only divide what has been ordered. */
+int small_blocks_allowed(const struct site_plan *plan, const struct target *target)
+{
+    return allowance_for(plan, target, NULL, true).blocks;
 }
 
 /* The most tasks of a shape that the site's limits would ever let run at once; 0 if not known. */

@@ -324,6 +324,7 @@ bool retrial_is_possible(const struct core *core, const struct retrial *retrial,
 void retrials_review(struct core *core);
 
 /* allowance.c */
+int small_blocks_allowed(const struct site_plan *plan, const struct target *target);
 int blocks_standing(const struct site_plan *plan, const struct queue_spec *queue);
 struct site_plan site_plan_of(const struct site *site, int64_t now_ms);
 char *host_pick(const struct site_plan *plan, const struct shape *shape, size_t *position);

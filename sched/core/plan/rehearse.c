@@ -23,6 +23,7 @@ struct cpu_pool {
     struct load *founder; /* if there is no block */
     struct offer offer;
     int64_t cpus, opens_ms, time_ms;
+    int64_t idle_ms; /* that its idle nodes have been paid for already */
     bool is_held;
 
     VEC(struct lot) lots; /* the latest last */
@@ -64,7 +65,9 @@ struct rehearsal {
     VEC(struct ending) agenda;
     struct progress *progress;
     int64_t width, busy, peak, now_ms, end_ms, next_request_ms;
-    double waste_ms; /* cpu time */
+    double waste_ms;   /* cpu time */
+    double price;      /* of time, in cpus */
+    int64_t free_cpus; /* that are held now */
 };
 
 #define RISK_FACTOR \
@@ -81,6 +84,8 @@ static struct cpu_pool pool_of_block(const struct block *block, struct terms ter
             continue;
         pool.offer = offer_of_worker(worker, now_ms);
         pool.cpus += worker->free.size.cpus;
+        if (!worker->tasks_running && worker->idle_since_ms)
+            pool.idle_ms = MAX(pool.idle_ms, now_ms - worker->idle_since_ms);
     }
     if (!pool.is_held) {
         pool.offer = offer_of_missing_nodes(block, now_ms);
@@ -267,7 +272,7 @@ static void progress_line_up(struct rehearsal *rehearsal, struct progress *progr
     line->last = progress;
 }
 
-/* Cpus that would idle for longer than a wait in the queue are let go, and asked for again. */
+/* Cpus are let go, and asked for again, where their idling would cost more than a wait. */
 static void pool_take(struct rehearsal *rehearsal, struct cpu_pool *pool, struct ready_line *line,
                       int64_t cpus, int weight)
 {
@@ -278,7 +283,11 @@ static void pool_take(struct rehearsal *rehearsal, struct cpu_pool *pool, struct
         struct lot *lot = &pool->lots.items[pool->lots.count - 1];
         int64_t part = MIN(cpus, lot->cpus), idle_ms = now_ms - lot->since_ms;
         bool is_new = lot->is_unused && !pool->is_held;
-        bool is_kept = !is_new && idle_ms <= terms.wait_ms;
+        double keep_ms =
+            (double)terms.wait_ms *
+            fmin(rehearsal->price / (double)MIN(rehearsal->width, rehearsal->free_cpus + 1), 1);
+        bool is_kept = !is_new && (idle_ms <= terms.startup_ms ||
+                                   idle_ms + (lot->is_unused ? pool->idle_ms : 0) <= keep_ms);
         double cost_ms = (double)(is_kept ? idle_ms : terms.startup_ms);
         rehearsal->waste_ms +=
             (double)part * cost_ms * (is_kept || (is_new && pool->block) ? 1 : RISK_FACTOR);
@@ -513,6 +522,10 @@ static void rehearsal_choose(struct rehearsal *rehearsal, const struct core *cor
     double price = rehearsal->terms.time_weight *
                    (ahead->work_ms + (past_ms ? core->linked_cpu_ms : 0)) /
                    (double)MAX(ahead->sbatch_ms + past_ms, 1);
+    rehearsal->price = price;
+    VEC_FOREACH(pool, &rehearsal->pools)
+        if (pool->is_held)
+            rehearsal->free_cpus += pool->cpus;
     double least = INFINITY;
     int64_t width = rehearsal_most_cpus(rehearsal, plan), best = width;
     for (int worse = 0; width && worse < WORSE_WIDTHS_TRIED; worse++) {

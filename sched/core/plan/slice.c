@@ -9,6 +9,8 @@
 
 #define MOST_THIN_NODES 64
 #define FEW_SLICES 4
+#define MOST_SINGLY 48 /* slices of one request that get a block each */
+#define LONG_TASK_MS (5 * MINUTE_MS)
 #define TAIL_SHARE 0.02 /* of a slice's time, that its cpus may spend waiting for each other */
 
 bool queue_is_sliced(const struct target *target)
@@ -167,7 +169,8 @@ static void order_divide(struct site_plan *plan, const struct order *whole, int6
     int64_t a_slice = (int64_t)fmin(exp(TAIL_SHARE * whole->rounds), (double)a_node);
     int64_t slices = howmany(left, a_slice), blocks = whole->blocks + spare_blocks;
     bool is_graded = slices > blocks && thin_nodes == 1;
-    bool is_singly = slices <= blocks && (slices <= FEW_SLICES || TAILQ_EMPTY(&plan->site->live));
+    bool is_singly =
+        slices <= MIN(blocks, TAILQ_EMPTY(&plan->site->live) ? MOST_SINGLY : FEW_SLICES);
     blocks = MIN(blocks, is_singly ? slices : howmany(slices, thin_nodes));
     for (blocks = MAX(blocks, howmany(left, most)); blocks && left; blocks--) {
         int64_t grains = howmany(left, blocks);
@@ -185,12 +188,18 @@ static void order_divide(struct site_plan *plan, const struct order *whole, int6
     }
 }
 
-/* Some blocks are left for what comes later. */
+/*
+ * Some blocks are left for what comes later. Short tasks gain little by many small ones. Nor may
+ * the parts of blocks of several nodes count as more blocks than are allowed.
+ */
 static int64_t order_spare_blocks(const struct site_plan *plan, const struct order *order)
 {
     const struct target *target = &order->target;
-    int free = MIN(allowance_of(plan, target, NULL).blocks,
-                   target->queue->max_blocks - blocks_standing(plan, target->queue));
+    int free = allowance_of(plan, target, NULL).blocks;
+    if (order->meant_ms >= LONG_TASK_MS && order->nodes - order->blocks <= free)
+        free = small_blocks_allowed(plan, target);
+    else
+        free = MIN(free, target->queue->max_blocks - blocks_standing(plan, target->queue));
     return MAX(free, 0) * 2 / 3;
 }
 
