@@ -141,7 +141,7 @@ def test_a_block_is_shortened_for_a_reservation_of_only_the_nodes_that_it_may_us
 
 def test_a_whole_node_is_its_cores_and_all_its_memory(centre, login):
     mount = login(max_blocks=1, env={"SBATCH_MEM_PER_CPU": "10", "SBATCH_EXCLUSIVE": "user"})
-    mount.run("plain", "true")
+    mount.run("plain", "true", cpus="all")
     [worker] = mount.workers()
     assert centre.squeue("%C %m") == ["4 0"]
     assert (worker.status["cpus"], worker.status["memory"]) == (2, min(8000 << 20, host_memory()))
@@ -170,7 +170,7 @@ def test_a_mixed_partition_gives_the_node_that_a_task_needs_or_none(centre, logi
 
 
 def test_work_without_gpus_leaves_them_to_others(centre, login):
-    mount = login(queue="any", max_blocks=4)
+    mount = login(queue="any", max_blocks=4, max_nodes=1)
     mount.submit("plain", Gate(mount).wait, array="1-8", walltime="10h")
     until(lambda: sorted(centre.squeue("%T")) == ["PENDING"] + ["RUNNING"] * 3, mount.describe)
     assert "g2" not in centre.squeue("%N")

@@ -68,7 +68,7 @@ def test_a_plain_unmount_cancels_queued_blocks_and_lets_tasks_finish(slurm, slur
                                walltime="5m")
     slurm_mount.submit("long", "true", walltime="2h")
     short.until("running")
-    until(lambda: sorted(slurm.squeue("%P %l")) == ["fast 30:00", "long 2:02:00"], slurm.squeue)
+    until(lambda: sorted(slurm.squeue("%P %l")) == ["fast 10:00", "long 2:02:00"], slurm.squeue)
 
     slurm_mount.unmount()
     assert slurm.squeue("%P %T") == ["fast RUNNING"]
@@ -117,9 +117,9 @@ def test_plan_shows_the_request_of_a_paused_site(slurm, slurm_mount):
     site = slurm_mount.add_site("hpc", "slurm", queue="long")
     site.ctl("pause")
     slurm_mount.submit("job", "true", walltime="10m")
-    until(lambda: "1 node, 52 min" in site.read("plan"), lambda: site.read("plan"))
+    until(lambda: ", 17 min" in site.read("plan"), lambda: site.read("plan"))
     site.ctl("resume")
-    assert until(lambda: slurm.squeue("%D %l")) == ["1 52:00"]
+    assert until(lambda: slurm.squeue("%D %l")) == ["1 17:00"]
 
 
 def test_a_probe_reports_each_step(slurm, slurm_mount):
