@@ -30,3 +30,18 @@ def test_the_targets_are_met_as_the_manual_says(work):
     assert [str(target) for target in (*targets_of(rows), on_whole_nodes)
             if not target.is_met] == [], table
     assert table in (REPOSITORY / "docs/simulate.md").read_text(), table
+
+
+@pytest.mark.parametrize("size, median", [(30, "1h"), (3000, "5m")])
+def test_arrays_of_other_sizes_meet_the_targets(size, median):
+    row = planner.array_row(size, median)
+    assert [str(target) for target in planner.array_targets([row]) if not target.is_met] == []
+
+
+@pytest.mark.parametrize("has_walltimes", [True, False])
+def test_many_cpus_do_not_idle_behind_one_task_of_unknown_length(has_walltimes):
+    task = functools.partial(workflows.Task, cpus=1)
+    tasks = [task(kind="index", seconds=1200, parents=()),
+             *[task(kind="align", seconds=12, parents=(0,))] * 1000]
+    row = planner.workflow_row("index", tasks, has_walltimes)
+    assert row.share >= 0.65 and row.makespan <= 1.25, row
