@@ -113,7 +113,7 @@ def test_a_limit_that_was_lowered_is_read_again(slurm, slurm_mount):
     until(lambda: "allows 30m" in job.why, job.describe)
     slurm.run("scontrol", "update", "PartitionName=fast", "MaxTime=20")
     try:
-        job.ctl("set walltime 10m")
+        job.ctl("set walltime 15m")
         job.done()
         assert slurm.squeue("%l") == ["20:00"]
         assert "20m a block (MaxTime of partition fast)" in site.read("plan")
