@@ -240,5 +240,7 @@ def test_a_million_tasks_on_a_hundred_thousand_cpus(forecast):
                      a_job=job(walltime="10m", array="1-1000000"),
                      hpc_site=slurm(max_blocks=20, max_nodes=50))
     assert found["tasks_done"] == 1_000_000
-    assert sum(block["cpus"] for block in found["blocks"][:20]) == 100_000
+    assert [block["nodes"] for block in found["blocks"]] == [50] * 20
+    # A block's cpus are its mean, and some nodes go back before the last task ends.
+    assert 99_000 < sum(block["cpus"] for block in found["blocks"]) <= 100_000
     assert found["makespan"] < 1.25 * 10 * 450
