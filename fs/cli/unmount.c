@@ -95,11 +95,11 @@ static int stop_by_link(const char *queue, bool cancel)
         state_glance(remote_state_directory(remote), &glance, &error) == 0 && glance.is_local;
     int process = is_local ? (int)syscall(SYS_pidfd_open, glance.pid, 0) : -1;
     int status = remote_stop(remote, cancel, &error);
+    remote_close(remote); /* the scheduler waits for its last client to leave */
     if (process >= 0) {
         poll(&(struct pollfd){ process, POLLIN, 0 }, 1, status == -ENOTCONN ? 0 : EXIT_PATIENCE_MS);
         close(process);
     }
-    remote_close(remote);
     if (status == -ENOTCONN && !glance.is_mounted)
         return command_fail("pilotfs is not mounted on %s, and does not serve it; `pilotfs list` "
                             "shows where it is",
