@@ -10,9 +10,11 @@ pytest.register_assert_rewrite("harness")
 from harness import Mount  # noqa: E402
 
 
-def pytest_sessionstart():
-    # A shell's `&` ignores SIGINT, and every command that a test starts would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+def pytest_sessionstart(session):
+    # A shell's `&` ignores SIGINT, and every command that a test starts would inherit that. xdist's
+    # processes start after this, and may not run in their main thread, which alone can change it.
+    if not hasattr(session.config, "workerinput"):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise pytest.UsageError("these tests need real mounts, and you cannot open /dev/fuse;"
                                 " docs/install.md says what to do")
