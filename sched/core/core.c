@@ -103,6 +103,7 @@ static void job_resume(struct core *core, struct job *job)
     gate_bind(core, job);
     pairings_restore(core, job);
     job_watch_parent(core, job);
+    depend_pass_on_depth(core, job);
     if (job->phase == PHASE_WRITING && job->entry.shape && !job->is_whole) {
         job_set_phase(core, job, PHASE_MOUNT_DIED);
         job_refresh(core, job);

@@ -142,6 +142,36 @@ def test_sbatch_wait_and_a_later_attempt_that_only_waits_need_one_cpu(bare_mount
                         'else pilotfs wait "$Q/jobs/child"; fi', retries=1)
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_what_a_nested_job_depends_on_gets_its_loan(bare_mount, restarts):
+    mount, gate = bare_mount, Gate(bare_mount)
+    mount.add_site("here", cpus_per_node=1)
+    (mount.work / "child.job").write_text(spec("true", after="middle"))
+    parent = mount.submit("parent", f'pilotfs submit "$PILOTFS_QUEUE" child.job; {gate.wait}')
+    until(lambda: (mount.jobs / "child").exists(), parent.describe)
+    bystander = mount.submit("bystander", "true")
+    first = mount.submit("first", "true", array="1-2", hold="yes")
+    mount.submit("middle", "true", after="first")
+    if restarts:
+        mount.restart()
+    first.ctl("release")
+    mount.job("child").done()
+    assert (parent.state, bystander.state) == ("running", "queued")
+    gate.open()
+    bystander.done()
+
+
+def test_a_draining_worker_runs_what_its_tasks_wait_for(bare_mount):
+    mount, gate = bare_mount, Gate(bare_mount)
+    mount.add_site("here", cpus_per_node=1, max_blocks=1)
+    parent = mount.submit("parent", f'{gate.wait}; pilotfs run "$PILOTFS_QUEUE" -- echo ran')
+    parent.until("running")
+    [worker] = mount.workers()
+    worker.ctl("drain")
+    gate.open()
+    assert parent.done().stdout == "ran\n"
+
+
 # ---- A site with no shared file system ----
 
 @pytest.fixture

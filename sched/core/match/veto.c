@@ -228,11 +228,13 @@ struct veto veto_offer(const struct offer *offer, const struct shape *shape)
     return none;
 }
 
-static const char *worker_unavailability(const struct worker *worker, int64_t now_ms)
+static const char *worker_unavailability(const struct worker *worker, const struct shape *shape,
+                                         int64_t now_ms)
 {
     if (!worker->is_connected)
         return "not connected";
-    if (worker->is_draining)
+    /* Its tasks can end only once what they wait for has run. */
+    if (worker->is_draining && (worker->is_dismissed || !worker_loan(worker, shape)))
         return "draining";
     if (worker_may_have_ranks(worker))
         return "back after being lost, and may still run ranks of a task that is being stopped";
@@ -247,7 +249,7 @@ struct veto veto_worker(const struct worker *worker, const struct shape *shape, 
 {
     struct offer offer = offer_of_worker(worker, now_ms);
     struct veto veto = veto_offer(&offer, shape);
-    const char *condition = worker_unavailability(worker, now_ms);
+    const char *condition = worker_unavailability(worker, shape, now_ms);
     if (condition && (!veto.cause || veto.cause > VETO_UNAVAILABLE))
         return (struct veto){ .cause = VETO_UNAVAILABLE, .name = condition };
     return veto;

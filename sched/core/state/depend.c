@@ -393,6 +393,29 @@ static struct task task_unqueued(const struct job *job, struct task task, const 
     return task;
 }
 
+/* A task that waits for this job waits for all that is upstream, which so gets the same loans. */
+void depend_pass_on_depth(struct core *core, struct job *job)
+{
+    uint32_t depth = job->entry.shape ? job->entry.shape->needs.depth : 0;
+    if (!depth)
+        return;
+    VEC(struct job *) reached = { 0 };
+    *VEC_PUSH(&reached) = job;
+    while (reached.count) {
+        job = reached.items[--reached.count];
+        EDGE_FOREACH(edge, job) {
+            struct job *target = edge->verdict == VERDICT_MET ? NULL : edge_target(core, edge);
+            if (target && job_deepen(core, target, depth))
+                *VEC_PUSH(&reached) = target;
+        }
+        const struct gate *gate = job_gate(job);
+        for (size_t i = 0; gate && i < gate->count; i++)
+            if (gate->terms[i].target && job_deepen(core, gate->terms[i].target, depth))
+                *VEC_PUSH(&reached) = gate->terms[i].target;
+    }
+    free(reached.items);
+}
+
 static void job_review(struct core *core, struct job *job, uint32_t task)
 {
     if (job->phase != PHASE_CLOSED || (tasks_count(job, STATE_INVALID) && cycle_check(core, job)))
@@ -413,6 +436,8 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
     }
     free(result.followed.items);
     job_refresh(core, job);
+    if (task == ALL_TASKS)
+        depend_pass_on_depth(core, job);
 }
 
 /*

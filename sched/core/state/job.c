@@ -264,7 +264,7 @@ static void entry_reshape(struct core *core, struct queue_entry *entry, struct s
     entry_set_shape(core, entry, other);
 }
 
-/* The key differs from its own only in the lengths. Follow it with queue_refresh_job. */
+/* The key differs from its own only in lengths or depth. Follow it with queue_refresh_job. */
 void job_reshape(struct core *core, struct job *job, struct shape_key key)
 {
     entry_reshape(core, &job->entry, key);
@@ -286,6 +286,26 @@ void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms)
     if (entry_set_estimate(core, &job->entry, estimate_ms) && job->array)
         VEC_FOREACH(own, &job->array->own_entries)
             entry_set_estimate(core, *own, estimate_ms);
+}
+
+static void entry_set_depth(struct core *core, struct queue_entry *entry, uint32_t depth)
+{
+    struct shape_key key = entry->shape->stored;
+    key.needs.depth = depth;
+    entry_reshape(core, entry, key);
+}
+
+/* Whether it was less deep, and has tasks still to end. */
+bool job_deepen(struct core *core, struct job *job, uint32_t depth)
+{
+    if (!job->entry.shape || job->entry.shape->needs.depth >= depth || state_is_ended(job->state))
+        return false;
+    entry_set_depth(core, &job->entry, depth);
+    if (job->array)
+        VEC_FOREACH(own, &job->array->own_entries)
+            entry_set_depth(core, *own, depth);
+    queue_refresh_job(core, job);
+    return true;
 }
 
 bool attempt_is_of(const struct attempt *attempt, uint32_t task)

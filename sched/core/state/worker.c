@@ -128,6 +128,8 @@ void worker_drain(struct core *core, struct worker *worker)
         log_id(core, OBJECT_WORKER, worker->base.id, "draining");
     edit_worker(core, worker)->is_draining = worker->block->has_draining_worker = true;
     worker_stop_matching(core, worker);
+    if (worker->lenders)
+        worker_wake(core, worker);
     worker_review(core, worker);
 }
 
