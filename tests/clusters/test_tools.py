@@ -87,10 +87,12 @@ reg = makeRegistry("registry", conf.file = NA)
 %s
 work = function(n) if (n == 0) stop("on purpose") else if (n < 0) Sys.sleep(600) else n * n
 batchMap(work, n = c(-1, 0, seq_len(%d)))
-submitJobs(1:2)
-submitJobs(data.frame(job.id = findNotSubmitted()$job.id, chunk = 1),
+submitJobs(2)
+submitJobs(data.frame(job.id = findJobs(n > 0)$job.id, chunk = 1),
            resources = list(chunks.as.arrayjobs = TRUE))
 stopifnot(!waitForJobs(findJobs(n >= 0)), findErrors()$job.id == 2, nrow(findExpired()) == 0)
+submitJobs(1)
+while (!nrow(findRunning())) Sys.sleep(0.1)
 stopifnot(findRunning()$job.id == 1, killJobs(1)$killed)
 cat(sum(unlist(reduceResultsList(findDone()))))
 """
