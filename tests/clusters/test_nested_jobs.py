@@ -10,6 +10,8 @@ from harness import PILOTFS, kill, spec, until
 from servers import PROCESS, shell
 
 NET = f"10.80.{PROCESS}"
+# Other tests set the first nodes down under a job, and Slurm may then keep them from a later one.
+NODES = ["n7", "n8", "n9"]
 NO_FUSE = "unshare --mount sh -c 'mount --bind /dev/null /dev/fuse && exec \"$@\"' sh"
 
 
@@ -45,7 +47,7 @@ def apart(tmp_path):
                 ["unshare", "--net", "sh", "-c", "echo && exec cat"],
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             assert holder.stdout.readline()
-            (folder / f"n{number + 1}").symlink_to(f"/proc/{holder.pid}/ns/net")
+            (folder / NODES[number]).symlink_to(f"/proc/{holder.pid}/ns/net")
             device, here = f"apart{PROCESS}-{number}", f"{NET}.{4 * number + 1}"
             shell(f"ip link add {device} type veth peer name eth0 netns {holder.pid}\n"
                   f"ip address add {here}/30 dev {device}; ip link set {device} up")
@@ -62,7 +64,8 @@ def test_a_pipeline_in_one_slurm_job_goes_on_in_the_next(slurm, apart, new_mount
     mount.extra_env = dict(slurm.env)
     work = mount.work
     write_pipeline(work, "$(readlink /proc/self/ns/net)")
-    sbatch = ["sbatch", "--parsable", "-N3", "-wn[1-3]", "--exclusive", "-t5", "--wrap",
+    sbatch = ["sbatch", "--parsable", "-N3", "-w", ",".join(NODES), "--exclusive", "-t5",
+              "--wrap",
               f"PATH={apart}:$PATH {NO_FUSE} pilotfs batch --listen {NET}.1 *.job"]
     job = mount.command(sbatch).stdout.strip()
 
