@@ -59,9 +59,12 @@ static void two_schedulers(void **state)
         rig_job(busy, name, "");
         rig_end_attempt(busy, 0, REASON_NONE);
         rig_pass(other, 0);
+        struct job_info job = rig_job_info(busy, name);
+        assert_int_equal(job.state, STATE_DONE);
+        /* The check after each event walks every job, so keeping them would be quadratic. */
+        core_job_remove(busy->core, busy->now_ms, job.id);
         free(name);
     }
-    assert_int_equal(rig_summary(busy).jobs[STATE_DONE], 10000);
     assert_int_equal(rig_worker_info(other, 1).wakeups, wakeups);
     rig_tear_down((void **)&other);
 }
