@@ -179,7 +179,7 @@ class Mount(Folder):
             MARK: str(self.home),
         }
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
-            env[name] = f"{env.get(name, '')}:log_path={self.home}/sanitizer"
+            env[name] = f"{env.get(name, '')}:log_path='{self.home}/sanitizer'"
         return {**env, **self.extra_env}
 
     def describe(self):

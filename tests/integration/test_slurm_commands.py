@@ -323,7 +323,9 @@ def test_a_task_has_the_commands_and_requeues_only_itself(slurm):
 
 
 def test_a_task_that_requeues_itself_is_told_that_it_has(slurm):
+    # The leak check at a program's exit hangs if the task is signalled meanwhile.
     job = slurm.submit("-a 1-4 -o log --open-mode=append", """trap : TERM
+        export ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
         [ "$SLURM_RESTART_COUNT" = 10 ] || { scontrol requeue $SLURM_JOB_ID; echo $?; }""")
     slurm.until(job, *["COMPLETED"] * 4)
     assert (slurm.cwd / "log").read_text() == "0\n" * 40
