@@ -84,7 +84,7 @@ struct failure_streak {
 
 /* route.c */
 struct veto veto_route(const struct offer *offer, const struct shape *shape);
-bool sites_have_queue(const struct core *core, const char *names);
+bool sites_have_queue(const struct core *core, const char *names); /* "a,b": any of them */
 const char *route_lack(const struct queue_spec *queue, const struct needs *needs);
 void routes_provide(struct core *core, const struct shape *shape);
 void routes_provide_all(struct core *core);

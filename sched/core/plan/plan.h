@@ -303,7 +303,6 @@ int target_unit_nodes(const struct target *target, const struct shape *shape);
 int target_block_nodes(const struct target *target, int unit_nodes);
 bool target_has_block(const struct target *target, const struct block *block);
 int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
-/* "a,b": any of them */
 
 /* assess.c */
 struct shape *shape_assessed(const struct core *core, struct shape *shape);
