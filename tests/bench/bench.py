@@ -4,19 +4,21 @@ Every figure comes from a run of its own under `isolate`. A target that is misse
 no failure: the exit status is 1 only if a measurement could not be made.
 """
 import argparse
+import importlib
 import os
-import re
 import shutil
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-SLOTS = 8
+from rows import CPUS, HERE, SLOTS, Bench, at_least, at_most, has_slurm, show
+
 HEARTBEAT_SECONDS = 15  # with the default worker_timeout
-CPUS = len(os.sched_getaffinity(0))
-FIGURE = re.compile(r"(?m)^(\w+) (-?\d\S*)$")  # some peers print warnings among them
+
+# Each is a file here with rows of its own, whose main program makes their measurements.
+TOPICS = """
+    commands
+""".split()
 
 
 def installed_peers():
@@ -35,53 +37,6 @@ def installed_peers():
     return peers
 
 
-class Bench:
-    def __init__(self, scale, repeats, peers):
-        self.scale, self.repeats = scale, repeats
-        self.peers = peers
-        self.drivers = {"pilotfs": [sys.executable, HERE / "own.py"],
-                        "commands": [sys.executable, HERE / "commands.py"],
-                        "xargs": [sys.executable, HERE / "peer_pipe.py", "xargs"],
-                        "posix_spawn": ["bench-spawn"], **self.peers}
-        self.tasks = self.size(3000)
-
-    def size(self, full, least=20):
-        return max(least, round(full * self.scale))
-
-    def run_once(self, driver, *arguments):
-        command = [HERE / "isolate", Path(os.environ["PILOTFS_BUILD"]) / "bench-scratch",
-                   *self.drivers[driver], *map(str, arguments)]
-        said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return {name: float(value) for name, value in FIGURE.findall(said)}
-
-    def run(self, *measurements):
-        """The median of each figure of each. They take turns, so that all meet the same noise."""
-        rounds = [[self.run_once(*each) for each in measurements] for _ in range(self.repeats)]
-        return [{name: statistics.median(run[name] for run in runs) for name in runs[0]}
-                for runs in zip(*rounds)]
-
-    def show_peers(self, unit, name, *arguments, without=()):
-        """Shows one run of each of the other schedulers."""
-        for driver in self.peers:
-            if driver not in without:
-                show(driver, self.run_once(driver, name, *arguments)[name], unit)
-
-    def compare(self, unit, name, *arguments):
-        """Shows one measurement of every scheduler, and gives pilotfs's over xargs's."""
-        own, xargs = self.run(("pilotfs", name, *arguments), ("xargs", name, *arguments))
-        show("pilotfs", own[name], unit)
-        show("xargs", xargs[name], unit)
-        self.show_peers(unit, name, *arguments)
-        return own[name] / xargs[name]
-
-    def rate_beside_xargs(self, limit, *measurement, slots=SLOTS):
-        own, xargs = self.run(("pilotfs", *measurement), ("xargs", "throughput", self.tasks, slots))
-        show("pilotfs", own["throughput"], "tasks/s")
-        show("xargs", xargs["throughput"], "tasks/s")
-        at_least("pilotfs / xargs", own["throughput"] / xargs["throughput"], "times", limit)
-        return own
-
-
 def cpu_ticks():
     """Those that a hypervisor withheld from this machine, and those that it used."""
     user, nice, system, _, _, irq, softirq, stolen = map(
@@ -93,19 +48,6 @@ def show_theft(before):
     stolen, used = (now - then for now, then in zip(cpu_ticks(), before))
     if stolen > used / 20:
         show("(withheld by the hypervisor)", 100 * stolen / (stolen + used), "% of the CPU time")
-
-
-def show(label, value, unit, verdict=""):
-    figure = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    print(f"  {label:<32}{figure:>10} {unit:<12}{verdict}".rstrip(), flush=True)
-
-
-def at_least(label, value, unit, limit):
-    show(label, value, unit, f"{'met' if value >= limit else 'MISSED'}: at least {limit}")
-
-
-def at_most(label, value, unit, limit):
-    show(label, value, unit, f"{'met' if value <= limit else 'MISSED'}: at most {limit}")
 
 
 def throughput(bench):
@@ -214,13 +156,6 @@ def output(bench):
     at_most("  / with a quarter of it", found["peak_mb"] / quarter["peak_mb"], "times", 1.25)
 
 
-def has_slurm():
-    found = shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin")
-    if not found:
-        print("  not measured: `make test-clusters` installs Slurm")
-    return found
-
-
 def slurm(bench):
     """200 tasks on a private Slurm of 10 nodes"""
     if not has_slurm():
@@ -228,20 +163,6 @@ def slurm(bench):
     found = bench.run_once("pilotfs", "slurm", bench.size(200, 4))
     show("one sbatch a task", found["plain_seconds"], "s")
     show("pilotfs", found["seconds"], "s")
-
-
-def commands(bench):
-    """pilotfs's sbatch and squeue beside that Slurm's: 10,000 held jobs, and 1,000 short scripts"""
-    if not has_slurm():
-        return
-    found = {**bench.run_once("commands", "held", bench.size(10000)),
-             **bench.run_once("commands", "scripts", bench.size(1000, 4))}
-    for label, name, unit, limit in (("an sbatch", "sbatch_ms", "ms", 2),
-                                     ("a squeue of all", "squeue_ms", "ms", 2),
-                                     ("the scripts", "seconds", "s", 10)):
-        show(f"{label}, Slurm", found[f"plain_{name}"], unit)
-        show(f"{label}, pilotfs", found[name], unit)
-        at_least("Slurm / pilotfs", found[f"plain_{name}"] / found[name], "times", limit)
 
 
 def planner(bench):
@@ -253,9 +174,15 @@ def planner(bench):
                     *filter(None, [folder])], check=True)
 
 
+def topic_rows():
+    """Their measurements use the tests' modules, as they do under `isolate`."""
+    sys.path += [str(HERE.parent), str(HERE.parent / "clusters")]
+    return [row for topic in TOPICS for row in importlib.import_module(topic).ROWS]
+
+
 ROWS = {row.__name__: row for row in (throughput, default, tcp, files, accept, roundtrip, busy, cpu,
-                                      array, queued, queue, workers, idle, output, slurm, commands,
-                                      planner)}
+                                      array, queued, queue, workers, idle, output, slurm,
+                                      *topic_rows(), planner)}
 
 
 def main():
@@ -264,7 +191,11 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--repeats", type=int, default=3, help="runs that a median is taken of")
     parser.add_argument("--no-peers", action="store_true", help="compare with xargs alone")
+    parser.add_argument("--list", action="store_true", help="print the names of the rows")
     options = parser.parse_args()
+    if options.list:
+        print(*ROWS)
+        return 0
     for name in options.rows:
         if name not in ROWS:
             parser.error(f"there is no row {name}, only: {' '.join(ROWS)}")

@@ -8,6 +8,7 @@ from pathlib import Path
 import measure
 from measure import timed
 from own import Pilotfs
+from rows import at_least, has_slurm, show
 from servers import Slurm
 
 SCRIPT = "#!/bin/sh\n#SBATCH -t 1 -o /dev/null\ntrue\n"
@@ -58,6 +59,22 @@ def scripts(Peer, n):
         return {"seconds": seconds}
     return both(Peer, "provider = slurm\nmax_blocks = 10\n", measurement)
 
+
+def commands(bench):
+    """pilotfs's sbatch and squeue beside that Slurm's: 10,000 held jobs, and 1,000 short scripts"""
+    if not has_slurm():
+        return
+    found = {**bench.run_once("commands", "held", bench.size(10000)),
+             **bench.run_once("commands", "scripts", bench.size(1000, 4))}
+    for label, name, unit, limit in (("an sbatch", "sbatch_ms", "ms", 2),
+                                     ("a squeue of all", "squeue_ms", "ms", 2),
+                                     ("the scripts", "seconds", "s", 10)):
+        show(f"{label}, Slurm", found[f"plain_{name}"], unit)
+        show(f"{label}, pilotfs", found[name], unit)
+        at_least("Slurm / pilotfs", found[f"plain_{name}"] / found[name], "times", limit)
+
+
+ROWS = (commands,)
 
 if __name__ == "__main__":
     measure.main(Pilotfs, held, scripts)

@@ -15,7 +15,7 @@ from harness import until
 from measure import TRUE, task, timed
 from servers import Slurm
 
-DISK = Path(os.environ["DISK"])
+DISK = Path(os.environ.get("DISK", "."))  # `isolate` sets it
 TRUE_JOB = f"command = {TRUE[0]}\n"
 WRITERS = 8  # that fill a long queue
 PASSIVE = "provider = passive\nmax_blocks = 100000\nidle_timeout = 1h\n"
