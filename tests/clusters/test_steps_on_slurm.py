@@ -58,8 +58,9 @@ def test_a_plain_task_is_no_more_the_block_than_a_script_is(block):
 
 
 def test_any_signal_for_steps_reaches_their_ranks(block):
-    job = block.put("j.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2\nsrun sh -c "
-                    "'trap \"echo saved; exit 0\" TERM; echo ready; while sleep 0.1; do :; done'\n")
+    """Slurm signals a rank's children first, so the loop must outlive its sleep."""
+    job = block.put("j.sbatch", "#!/bin/bash\n#SBATCH -t 5 -N 2\nsrun sh -c 'trap "
+                    "\"echo saved; exit 0\" TERM; echo ready; while :; do sleep 0.1; done'\n")
     until(lambda: job.stdout.count("ready") == 2, job.describe)
     job.ctl("signal TERM steps")
     assert job.done().stdout.count("saved") == 2
