@@ -33,15 +33,8 @@ static const struct task_names *names_of(const struct tree *tree, const struct j
 /* The first of them from that task on. */
 static const struct task_name *names_from(const struct task_names *names, uint64_t task)
 {
-    size_t low = 0, high = names->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (names->items[middle].task < task)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < names->count ? &names->items[low] : NULL;
+    size_t at = VEC_POSITION(names, task, task);
+    return at < names->count ? &names->items[at] : NULL;
 }
 
 bool failed_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,

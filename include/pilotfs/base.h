@@ -109,6 +109,19 @@ void buf_free(struct buf *buf);
 #define VEC_FOREACH(item, vec)                           \
     for (__typeof__(*(vec)->items) *item = (vec)->items; \
          item && item < (vec)->items + (vec)->count; item++)
+/* In a vector that is sorted by `member`: the position of the first item with `key` or more. */
+#define VEC_POSITION(vec, member, key)                \
+    ({                                                \
+        size_t low_ = 0, high_ = (vec)->count;        \
+        while (low_ < high_) {                        \
+            size_t middle_ = (low_ + high_) / 2;      \
+            if ((vec)->items[middle_].member < (key)) \
+                low_ = middle_ + 1;                   \
+            else                                      \
+                high_ = middle_;                      \
+        }                                             \
+        low_;                                         \
+    })
 void *vec_push(void *items, size_t *count, size_t *cap, size_t size)
     __attribute__((returns_nonnull));
 

@@ -71,16 +71,9 @@ void processes_free(struct process_list *list)
 
 static void children_add(const struct process_list *all, pid_t parent, struct process_list *tree)
 {
-    size_t low = 0, high = all->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (all->items[middle].parent < parent)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (; low < all->count && all->items[low].parent == parent; low++)
-        *VEC_PUSH(tree) = all->items[low];
+    for (size_t i = VEC_POSITION(all, parent, parent);
+         i < all->count && all->items[i].parent == parent; i++)
+        *VEC_PUSH(tree) = all->items[i];
 }
 
 void processes_add_descendants(const struct process_list *all, pid_t root,

@@ -7,15 +7,7 @@
 /* The position of the first entry for that task or a later one. */
 static size_t progress_position(const struct extras *extras, uint64_t task)
 {
-    size_t low = 0, high = extras->progress.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (extras->progress.items[middle].task < task)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return VEC_POSITION(&extras->progress, task, task);
 }
 
 struct task_progress progress_of(const struct job *job, uint32_t task)

@@ -48,15 +48,7 @@ static uint32_t job_ids_from(const struct job *job, uint32_t id, uint32_t *task)
 /* The position of the first entry above id. */
 static size_t index_above(const struct core *core, uint32_t id)
 {
-    size_t low = 0, high = core->id_index.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (core->id_index.items[middle].first > id)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    return VEC_POSITION(&core->id_index, first, (uint64_t)id + 1);
 }
 
 static uint32_t entry_size(const struct core *core, const struct id_entry *entry)
