@@ -135,6 +135,14 @@ struct spawn_failure {
     struct error error;
 };
 
+/*
+ * Returns the pid of the leader of a new process group, or a negative errno. pipes are the write
+ * ends for the streams that are captured. A process that cannot become the task exits, and leaves
+ * the cause in *failure.
+ */
+pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT],
+                 struct spawn_failure *failure);
+
 enum tree_phase {
     TREE_GONE,
     TREE_RUNNING,
