@@ -1,4 +1,4 @@
-# Builds pilotfs and pilotfs-worker into $(BUILD). `make help` lists the other targets.
+# Builds the programs into $(BUILD). `make help` lists the other targets.
 VERSION := 0.1.0
 PREFIX ?= /usr/local
 # Of the shells, only bash expands the ~ in `make PREFIX=~/.local`.
@@ -37,7 +37,7 @@ GENERATED := $(BUILD)/generated
 SCHEMA := $(patsubst include/%.proto,$(GENERATED)/%,$(wildcard include/schema/*.proto))
 SHARED_OBJECTS := $(call objects,$(SHARED_SOURCES)) $(SCHEMA:=.o) $(SCHEMA:=.pb-c.o)
 ARCHIVE := $(BUILD)/libpilotfs.a
-PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker $(BUILD)/pilotfs-static
+PROGRAMS := $(BUILD)/pilotfs $(BUILD)/pilotfs-worker $(BUILD)/pilotfs-scheduler
 
 # Not through the archive, where two functions of one name would go unnoticed.
 MOUNT_INPUTS := $(call objects,$(FS_SOURCES)) $(SHARED_OBJECTS)
@@ -72,7 +72,7 @@ $(ARCHIVE): $(SHARED_OBJECTS)
 	@rm -f $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/pilotfs: $(MOUNT_INPUTS)
+$(BUILD)/pilotfs-scheduler: $(MOUNT_INPUTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(MOUNT_LIBS)
 
 demo: ## mount in a temporary folder, run a few jobs, and unmount

@@ -3,7 +3,8 @@ LINT_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang-format clang-tidy flake8 
 # Apart from $(BUILD), where an object that was built with warnings would not be built again.
 LINT_BUILD ?= $(BUILD)/lint
 LINT_FOLDERS := .ci .dist docs examples fs include providers sched tests
-PRODUCT_SOURCES := $(FS_SOURCES) $(SHARED_SOURCES) $(WORKER_SOURCES) $(STATIC_SOURCES)
+PRODUCT_SOURCES := $(FS_SOURCES) $(SHARED_SOURCES) $(WORKER_SOURCES) $(STATIC_SOURCES) \
+	$(HAND_OVER_SOURCE)
 
 # scripts PATTERN: the files whose first line matches.
 scripts = $(shell find $(LINT_FOLDERS) -type f -not -path 'tests/fuzz/seeds/*' -not -name '*.pyc' \

@@ -2,6 +2,7 @@
 # SHARED_LIBC=1 leaves glibc out, for nodes that look up host names by NIS or LDAP alone.
 WORKER_LIBRARIES := libuv libsodium libprotobuf-c
 STATIC_SOURCES := .dist/static_lookup.c
+HAND_OVER_SOURCE := .dist/hand_over.c
 SYSTEM_LIBS := -ldl -lm -pthread
 ifneq ($(findstring -fsanitize,$(CFLAGS)),)
 SHARED_LIBC := 1
@@ -40,7 +41,9 @@ $(BUILD)/pilotfs-worker: $(call objects,$(STATIC_SOURCES)) $(WORKER_INPUTS)
 	$(if $(WORKER_LACKS),@echo '$@ is not static: that needs $(WORKER_LACKS).' \
 	    'Nodes need the libraries that ldd lists for it; see docs/install.md.' >&2)
 
-# The pilotfs that tasks get, on nodes that may have none of its libraries.
-$(BUILD)/pilotfs-static: $(BUILD)/pilotfs $(call objects,$(STATIC_SOURCES))
-	$(if $(SHARED_LIBC)$(call lacking,$(LIBRARIES) libcsv),cp $< $@, \
-	    $(call link-static,$(LIBRARIES) libcsv,-s,$(call objects,$(STATIC_SOURCES)) $(MOUNT_INPUTS)))
+# Commands start soonest if they are static, and tasks run them on nodes that may lack libraries.
+COMMAND_INPUTS := $(call objects,$(STATIC_SOURCES) $(HAND_OVER_SOURCE)) $(MOUNT_INPUTS)
+
+$(BUILD)/pilotfs: $(BUILD)/pilotfs-scheduler $(COMMAND_INPUTS)
+	$(if $(SHARED_LIBC)$(call lacking,$(LIBRARIES) libcsv),install $< $@, \
+	    $(call link-static,$(LIBRARIES) libcsv,-s,$(COMMAND_INPUTS)))

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -475,6 +476,7 @@ static int scheduler_main(int argc, char **argv, bool has_fuse, const struct ren
         .has_fuse = has_fuse,
         .turn_fd = -1,
     };
+    prctl(PR_SET_NAME, "pilotfs"); /* for pgrep and top, whatever the program's file is called */
     int status = parse_options(&mounting, argc, argv);
     if (status < 0)
         status = mount_on(&mounting, argv[optind]);

@@ -41,7 +41,8 @@ static int command_run(const char *queue, struct pairs *changes, char **words)
     buf_puts(&text, "# pilotfs run: ");
     buf_add_escaped(&text, (struct bytes){ command, MIN(strlen(command), KIB) });
     buf_puts(&text, "\n");
-    struct remote_job submission = { "run", ".job", buf_bytes(&text), .changes = changes };
+    struct remote_job submission = { "run", ".job", buf_bytes(&text), .changes = changes,
+                                     .is_followed = true };
     struct remote *remote;
     struct error error;
     int status = EXIT_FAILURE;

@@ -39,8 +39,21 @@ bool remote_is_interrupted(const struct remote *remote);
 
 /* ---- reading.c ---- */
 
-/* The next pause between two looks at a file that has not grown. 0 gives the shortest. */
-int64_t follow_pause_ms(int64_t last_ms);
+/* Between two looks at a job's output. It starts as zeros. */
+struct lookout {
+    int64_t woken_ms, rest_ms;
+    bool has_ended;
+    struct word ending;
+    bool is_quiet; /* there has been no output since the last wait, or since the submission */
+    bool is_stuck; /* the job will get no further with no help */
+};
+
+/*
+ * Waits until the job or task has ended or may have more output, and half a second at most.
+ * was_news tells whether the look after the last wait found any.
+ */
+int output_await(struct remote *remote, const char *folder, struct lookout *lookout, bool was_news,
+                 struct error *error);
 
 /* ---- locate.c ---- */
 

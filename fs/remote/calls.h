@@ -61,6 +61,13 @@ enum {
     CALL_STAYS_OPEN = 1 << 5,
     CALL_HAS_MORE = 1 << 6,
     CALL_IS_REPEAT = 1 << 7, /* it may have been carried out: look for its caller's number */
+
+    /*
+     * The connection watches the job that this submits, or whose `wait` it gets, in place of any
+     * other. Such a get is interrupted if the job has had output since the last one, or may have.
+     * -> is_quiet if it has had none, is_stuck
+     */
+    CALL_WATCHES = 1 << 8,
 };
 
 /* The answers to the questions of struct transport, which cannot be asked from afar. */
@@ -105,7 +112,7 @@ struct reply {
     struct attributes attributes;
     uint64_t handle;
     uint32_t len, slurm_id;
-    bool is_fixed, needs_flush, grows, is_end;
+    bool is_fixed, needs_flush, grows, is_end, is_quiet, is_stuck;
     VEC(struct listed_entry) entries;
     const char *name;
     struct bytes data;

@@ -182,6 +182,7 @@ int remote_submit(struct remote *remote, const struct remote_job *submission, ch
         .path = submission->folder ?: "jobs",
         .name = submission->name,
         .suffix = submission->suffix,
+        .flags = submission->is_followed ? CALL_WATCHES : 0,
         .changes = buf_bytes(&packed),
         .data = submission->text,
     };

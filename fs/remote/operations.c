@@ -227,6 +227,8 @@ static void get_end(struct served_call *served)
     served->reply.is_end = data->len < call->len;
     served->reply.handle = served->file->id;
     served->reply.grows = tree_file_grows(tree_of(served), served->file->inode);
+    if (call->flags & CALL_WATCHES)
+        watch_after_get(served);
     if (served->reply.failure || (served->reply.is_end && !(call->flags & CALL_STAYS_OPEN)))
         call_release_file(served);
 }
@@ -234,6 +236,8 @@ static void get_end(struct served_call *served)
 static void get_read(struct served_call *served)
 {
     const struct call *call = &served->call;
+    if (call->flags & CALL_WATCHES)
+        watch_before_get(served);
     if (!served->reply.failure)
         tree_read(ask_of_target(served, get_end), served->file->handle,
                   call->offset - call->data.len, call->len + call->data.len);

@@ -120,8 +120,11 @@ static void put_renamed(struct served_call *served)
     char *name = folder == served->call.path ? xstrdup(served->name)
                                              : xasprintf("%s/%s", folder, served->name);
     struct job_info job;
-    if (core_job_named(service_core(server_of(served)->service), name, &job))
+    if (core_job_named(service_core(server_of(served)->service), name, &job)) {
         reply_with_job(served, &job);
+        if (served->call.flags & CALL_WATCHES && !job.attempts)
+            watch_begin(served->client, job.id);
+    }
     free(name);
 }
 

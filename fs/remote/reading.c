@@ -1,5 +1,6 @@
 /* What a command reads: folders, files, files that grow, and the ends of jobs. */
 #include "fs/remote/asking.h"
+#include "pilotfs/system.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -7,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define LEAST_PAUSE_MS 10
+#define MOST_PAUSE_MS 500
 
 static enum entry_type type_of(mode_t mode)
 {
@@ -118,11 +122,13 @@ int remote_check_awaited(const struct remote *remote, const char *folder, struct
                      remote->root, *folder ? "/" : "", folder);
 }
 
-int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
-                struct error *error)
+static int wait_get(struct remote *remote, const char *folder, uint32_t flags, int64_t timeout_ms,
+                    struct word *ending, struct error *error)
 {
     char *path = xasprintf("%s%swait", folder, *folder ? "/" : "");
-    struct call call = { .kind = CALL_GET, .path = path, .len = sizeof ending->text };
+    struct call call = {
+        .kind = CALL_GET, .path = path, .len = sizeof ending->text, .flags = flags
+    };
     int status = remote_call(remote, &call, timeout_ms, error);
     struct bytes word = status == 0 && remote->reply.data.len ? remote->reply.data : bytes_of("\n");
     snprintf(ending->text, sizeof ending->text, "%.*s", (int)word.len - 1, word.data);
@@ -130,11 +136,39 @@ int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, s
     return status;
 }
 
+int remote_wait(struct remote *remote, const char *folder, int64_t timeout_ms, struct word *ending,
+                struct error *error)
+{
+    return wait_get(remote, folder, 0, timeout_ms, ending, error);
+}
+
 /* ---- Following ---- */
 
-int64_t follow_pause_ms(int64_t last_ms)
+static int64_t pause_after_ms(int64_t last_ms, bool was_news)
 {
-    return MIN(MAX(2 * last_ms, 10), 500);
+    return was_news ? LEAST_PAUSE_MS : MIN(MAX(2 * last_ms, LEAST_PAUSE_MS), MOST_PAUSE_MS);
+}
+
+/*
+ * After it has been woken it rests, so that a flood is read in large pieces. The rests grow while
+ * what wakes it is the output of the job's other tasks.
+ */
+int output_await(struct remote *remote, const char *folder, struct lookout *lookout, bool was_news,
+                 struct error *error)
+{
+    lookout->rest_ms = lookout->woken_ms ? pause_after_ms(lookout->rest_ms, was_news) : 0;
+    int64_t left_ms = lookout->woken_ms + lookout->rest_ms - clock_read_ms(CLOCK_MONOTONIC);
+    int status =
+        left_ms > 0 ? remote_wait(remote, folder, left_ms, &lookout->ending, error) : -ETIMEDOUT;
+    bool watches = status == -ETIMEDOUT;
+    if (watches)
+        status = wait_get(remote, folder, CALL_WATCHES, MOST_PAUSE_MS, &lookout->ending, error);
+    bool is_answered = watches && remote_is_reached(remote);
+    lookout->has_ended = status == 0;
+    lookout->is_quiet = is_answered && remote->reply.is_quiet;
+    lookout->is_stuck = is_answered && remote->reply.is_stuck;
+    lookout->woken_ms = lookout->is_quiet ? 0 : clock_read_ms(CLOCK_MONOTONIC);
+    return status == -ETIMEDOUT ? 0 : status;
 }
 
 struct following {
@@ -219,14 +253,19 @@ int remote_follow(struct remote *remote, const char *path, remote_piece_fn *take
         .context = context,
     };
     char *folder = folder_to_await(path);
+    bool is_output = text_equal(basename(path), "stdout") || text_equal(basename(path), "stderr");
     int status = follow_to_end(&following, error);
-    bool has_ended = !following.grows;
-    for (int64_t pause_ms = 0; status == 0 && !has_ended;) {
-        pause_ms = follow_pause_ms(following.has_news ? 0 : pause_ms);
+    struct lookout lookout = { .has_ended = !following.grows };
+    for (int64_t pause_ms = 0; status == 0 && !lookout.has_ended;) {
+        pause_ms = pause_after_ms(pause_ms, following.has_news);
+        if (!folder)
+            status = -ENOENT;
+        else if (is_output)
+            status = output_await(remote, folder, &lookout, following.has_news, error);
+        else
+            lookout.has_ended =
+                !(status = remote_wait(remote, folder, pause_ms, &lookout.ending, error));
         following.has_news = false;
-        struct word ending;
-        status = folder ? remote_wait(remote, folder, pause_ms, &ending, error) : -ENOENT;
-        has_ended = status == 0;
         if (status == -ENOENT)
             poll(NULL, 0, (int)pause_ms);
         if (status == 0 || status == -ENOENT || status == -ETIMEDOUT)

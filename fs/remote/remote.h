@@ -116,6 +116,7 @@ struct remote_job {
     const char *program;          /* what `env_from` names; NULL for "pilotfs" */
     uint32_t *slurm_id;           /* gets the job's, unless it is NULL */
     const char *folder;           /* "jobs/FOLDER", which is made if need be; or NULL */
+    bool is_followed;             /* its output is about to be read as it comes */
 };
 
 /*

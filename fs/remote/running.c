@@ -34,7 +34,7 @@ struct running {
     int64_t attempt;   /* whose folder has the output that is being shown */
     int64_t judged;    /* how many have ended and left the task to another */
     bool is_continued; /* from a checkpoint, so later attempts add to that folder */
-    bool has_begun, has_ended, has_told_why;
+    bool has_begun, may_have_output, has_ended, has_told_why;
     bool needs_no_why; /* its exit status says it all */
     int exit;
     int failure; /* the exit status if it cannot be followed to its end */
@@ -163,24 +163,37 @@ static int task_look(struct running *running)
     bool has_latest = is_running || running->has_ended;
     while (status == 0 && running->judged < attempts - has_latest)
         status = attempt_judge(running, ++running->judged);
-    return status == 0 && running->attempt <= attempts ? output_show(running) : status;
+    return status == 0 && running->may_have_output && running->attempt <= attempts
+               ? output_show(running)
+               : status;
 }
 
 /* ---- Waiting and cancelling ---- */
 
+/* A wait that will end by itself is explained only on a terminal, as make may start hundreds. */
+static bool why_is_due(const struct running *running, bool is_stuck, int64_t waited_ms)
+{
+    if (running->has_ended || running->has_told_why)
+        return false;
+    return is_stuck ||
+           (!running->has_begun && waited_ms >= TELL_WHY_AFTER_MS && isatty(STDERR_FILENO));
+}
+
 static int task_follow(struct running *running)
 {
-    int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC), pause_ms = follow_pause_ms(0);
+    int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC);
+    struct lookout lookout = { 0 };
     int status = 0;
     while (status == 0 && !running->has_ended) {
-        struct word ending;
-        uint64_t shown = bytes_shown(running);
-        status = remote_wait(running->remote, running->folder, pause_ms, &ending, &running->error);
-        if (status == 0 || status == -ETIMEDOUT)
+
+        status = output_await(running->remote, running->folder, &lookout, true, &running->error);
+        running->may_have_output |= !lookout.is_quiet;
+        if (!running->may_have_output && text_equal(lookout.ending.text, state_name(STATE_DONE)))
+            running->has_ended = running->needs_no_why = true;
+        else if (status == 0)
             status = task_look(running);
-        pause_ms = follow_pause_ms(bytes_shown(running) > shown ? 0 : pause_ms);
-        if (status == 0 && !running->has_begun && !running->has_ended && !running->has_told_why &&
-            clock_read_ms(CLOCK_MONOTONIC) - began_ms >= TELL_WHY_AFTER_MS && isatty(STDERR_FILENO))
+        if (status == 0 &&
+            why_is_due(running, lookout.is_stuck, clock_read_ms(CLOCK_MONOTONIC) - began_ms))
             why_tell(running);
     }
     return status;

@@ -17,29 +17,6 @@ static const struct core *core_of(const struct served_call *served)
     return service_core(served->client->server->service);
 }
 
-/* The job that a path within jobs/ leads to or into, or 0. */
-static uint32_t job_at(const struct served_call *served, const char *path)
-{
-    struct folder_info folder;
-    struct job_info job;
-    enum suffix suffix;
-    struct error unused;
-    char *entry = xstrndup(path, strcspn(path, "/"));
-    size_t len = strlen(entry);
-    if (path[len] && core_folder_named(core_of(served), entry, &folder)) {
-        free(entry);
-        entry = xstrndup(path, len + 1 + strcspn(path + len + 1, "/"));
-    }
-    bool is_found = core_job_named(core_of(served), entry, &job);
-    int stem_length = is_found ? 0 : job_file_name_parse(entry, &suffix, &unused);
-    if (stem_length > 0) {
-        entry[stem_length] = '\0';
-        is_found = core_job_named(core_of(served), entry, &job) && job.suffix == suffix;
-    }
-    free(entry);
-    return is_found ? job.id : 0;
-}
-
 /* Of the entry of the folder at served->path, which is jobs/ or within it. */
 static uint32_t job_of_entry(const struct served_call *served, const char *name)
 {

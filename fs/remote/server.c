@@ -121,14 +121,24 @@ static void call_run(struct served_call *served)
         call_end(served);
 }
 
-static void on_steps_due(uv_idle_t *stepper)
+static void steps_take(struct server *server)
 {
-    struct server *server = CONTAINER_OF(stepper, struct server, stepper);
     for (struct served_call *served; (served = TAILQ_FIRST(&server->answered));) {
         TAILQ_REMOVE(&server->answered, served, in_answered);
         call_run(served);
     }
-    uv_idle_stop(stepper);
+    uv_idle_stop(&server->stepper);
+    uv_check_stop(&server->early_stepper);
+}
+
+static void on_steps_due(uv_idle_t *stepper)
+{
+    steps_take(CONTAINER_OF(stepper, struct server, stepper));
+}
+
+static void on_polled(uv_check_t *stepper)
+{
+    steps_take(CONTAINER_OF(stepper, struct server, early_stepper));
 }
 
 static void call_go_on(struct served_call *served)
@@ -140,6 +150,7 @@ static void call_go_on(struct served_call *served)
         return;
     TAILQ_INSERT_TAIL(&server->answered, served, in_answered);
     uv_idle_start(&server->stepper, on_steps_due);
+    uv_check_start(&server->early_stepper, on_polled);
 }
 
 static void on_names_fetched(void *context)
@@ -186,7 +197,7 @@ bool call_refuse(struct served_call *served, int code, const char *format, ...)
     return false;
 }
 
-static void call_interrupt(struct served_call *served)
+void call_interrupt(struct served_call *served)
 {
     served->is_interrupted = true;
     if (served->parked)
@@ -361,6 +372,7 @@ static void client_wind_down(struct client *client)
     }
     if (client->send || client->call_count)
         return;
+    watch_end(client);
     LIST_REMOVE(client, in_server);
     free(client);
 }
@@ -471,6 +483,8 @@ struct server *server_new(uv_loop_t *loop, struct service *service, struct tree 
     };
     TAILQ_INIT(&server->answered);
     uv_idle_init(loop, &server->stepper);
+    uv_check_init(loop, &server->early_stepper);
+    service_observe_output(service, watches_tell, server);
     return server;
 }
 
@@ -490,6 +504,8 @@ bool server_is_busy(const struct server *server)
 void server_close(struct server *server)
 {
     uv_close((uv_handle_t *)&server->stepper, NULL);
+    uv_close((uv_handle_t *)&server->early_stepper, NULL);
+    service_observe_output(server->service, NULL, NULL);
 }
 
 void server_answer_stop(struct server *server, int status, const struct error *error)

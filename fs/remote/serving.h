@@ -23,6 +23,8 @@ struct server {
     bool is_draining;
     TAILQ_HEAD(, served_call) answered; /* by the tree, and due for their next step */
     uv_idle_t stepper;
+    uv_check_t early_stepper; /* so that replies go out before the service takes its turn */
+    struct watched_job *watched;
     uint64_t repeats[256]; /* the numbers of the latest repeated calls */
     size_t repeat_count;
 };
@@ -40,6 +42,10 @@ struct client {
     struct client_file *files;
     uint64_t files_opened;
     uint64_t stop_call; /* the id of its order to stop, or 0 */
+
+    struct watched_job *watched; /* or NULL */
+    LIST_ENTRY(client) in_watchers;
+    bool has_news; /* of that job's output */
 };
 
 /* Inodes that have been looked up, and are to be forgotten. */
@@ -101,6 +107,7 @@ bool call_refuse(struct served_call *served, int code, const char *format, ...) 
 bool call_lacks_names(struct served_call *served, const char *name, uint64_t cookie);
 
 void call_release_file(struct served_call *served);
+void call_interrupt(struct served_call *served);
 struct attributes attributes_from(const struct stat *facts);
 
 /* ---- walk.c ---- */
@@ -111,12 +118,22 @@ bool call_walk_to_folder(struct served_call *served); /* and checks the call's n
 bool call_look_up(struct served_call *served, const char *name, bool *is_fixed);
 bool name_is_plain(const char *name);
 
+uint32_t job_at(const struct served_call *served, const char *path); /* a path within jobs/; or 0 */
+
 /* ---- operations.c and putting.c: the first step of each kind of call ---- */
 
 void call_start(struct served_call *served);
 void put_start(struct served_call *served);
 void file_abandon(struct served_call *served); /* closes it as a writer that is killed does */
 bool call_has_file(struct served_call *served, bool writes);
+
+/* ---- watching.c: CALL_WATCHES ---- */
+
+void watch_begin(struct client *client, uint32_t job); /* one that has had no output yet */
+void watch_end(struct client *client);
+void watch_before_get(struct served_call *served);
+void watch_after_get(struct served_call *served);
+output_added_fn watches_tell;
 
 /* ---- scope.c: what a client that is not the user may do. The user's calls never come here. ----
  */

@@ -1,5 +1,6 @@
 /* Follows a call's path through the tree, with the checks that the kernel makes for a mount. */
 #include "fs/remote/serving.h"
+#include "pilotfs/spec.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -110,4 +111,27 @@ bool call_walk_to_folder(struct served_call *served)
     if (!S_ISDIR(served->target.st_mode))
         return call_fail(served, -ENOTDIR);
     return name_is_plain(served->call.name) || call_fail(served, -EINVAL);
+}
+
+uint32_t job_at(const struct served_call *served, const char *path)
+{
+    const struct core *core = service_core(served->client->server->service);
+    struct folder_info folder;
+    struct job_info job;
+    enum suffix suffix;
+    struct error unused;
+    char *entry = xstrndup(path, strcspn(path, "/"));
+    size_t len = strlen(entry);
+    if (path[len] && core_folder_named(core, entry, &folder)) {
+        free(entry);
+        entry = xstrndup(path, len + 1 + strcspn(path + len + 1, "/"));
+    }
+    bool is_found = core_job_named(core, entry, &job);
+    int stem_length = is_found ? 0 : job_file_name_parse(entry, &suffix, &unused);
+    if (stem_length > 0) {
+        entry[stem_length] = '\0';
+        is_found = core_job_named(core, entry, &job) && job.suffix == suffix;
+    }
+    free(entry);
+    return is_found ? job.id : 0;
 }

@@ -283,6 +283,9 @@ enum outlook core_outlook(const struct core *core, int64_t now_ms);
 enum outlook core_folder_outlook(const struct core *core, int64_t now_ms, uint32_t folder,
                                  uint32_t *busy_job);
 
+/* Whether a job that has not ended will get no further with no help. */
+bool core_job_is_stuck(const struct core *core, int64_t now_ms, uint32_t job);
+
 /*
  * Sentences, one a line, appended to out. For an ended task they give its state and reason; the
  * attempt's own detail is in the history. The bottleneck is one sentence.

@@ -83,6 +83,10 @@ struct service_observer {
 
 void service_observe(struct service *service, const struct service_observer *observer);
 
+/* Tells of each piece of a job's output. A read that begins after the call finds it. */
+typedef void output_added_fn(void *context, uint32_t job);
+void service_observe_output(struct service *service, output_added_fn *added, void *context);
+
 /*
  * Calls done once every change made so far is committed, and with sync, once it would survive a
  * power cut. While the disk fails it gives that errno; the changes are kept and tried again.

@@ -285,8 +285,7 @@ int spool_commit(struct spool *spool, struct error *error);
 
 /* ---- The program that a worker gives to its tasks ---- */
 
-#define STATIC_PROGRAM_NAME "pilotfs-static" /* installed beside the worker */
-#define PROGRAM_VARIABLE "PILOTFS_PROGRAM"   /* from a block's script, where it has been copied */
+#define PROGRAM_VARIABLE "PILOTFS_PROGRAM" /* from a block's script, where it has been copied */
 
 /* ---- The relay ---- */
 

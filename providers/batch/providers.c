@@ -43,7 +43,7 @@ static void load_worker(struct providers *providers)
     size_t len = sizeof self;
     uv_exepath(self, &len);
     char *own = xstrdup(self), *folder = dirname(self);
-    providers->program_path = xasprintf("%s/" STATIC_PROGRAM_NAME, folder);
+    providers->program_path = xasprintf("%s/pilotfs", folder);
     if (access(providers->program_path, X_OK) < 0)
         string_replace(&providers->program_path, own);
     free(own);

@@ -15,17 +15,12 @@
 /* A block's script names it where it was copied. Otherwise it was installed with the worker. */
 static char *program_find(void)
 {
-    static const char *const names[] = { STATIC_PROGRAM_NAME, "pilotfs" };
     char self[PATH_MAX] = "";
     size_t size = sizeof self;
     uv_exepath(self, &size);
-    const char *folder = dirname(self);
-    char *path = xstrdup(getenv(PROGRAM_VARIABLE));
-    for (size_t i = 0; i < COUNT_OF(names) && (!path || access(path, X_OK) < 0); i++) {
-        free(path);
-        path = xasprintf("%s/%s", folder, names[i]);
-    }
-    return path;
+    const char *copied = getenv(PROGRAM_VARIABLE);
+    return copied && access(copied, X_OK) == 0 ? xstrdup(copied)
+                                               : xasprintf("%s/pilotfs", dirname(self));
 }
 
 /* If the node has none, the link leads nowhere, and a search of PATH goes on past it. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 const struct passed_limit passed_limits[PASSED_LIMIT_COUNT] = {
     { "AS", RLIMIT_AS },         { "CORE", RLIMIT_CORE },   { "CPU", RLIMIT_CPU },
@@ -13,13 +13,25 @@ const struct passed_limit passed_limits[PASSED_LIMIT_COUNT] = {
     { "STACK", RLIMIT_STACK },
 };
 
-void writer_settings_add(pid_t pid, struct buf *environment)
+/* Only a command asks about itself, and it has no other thread that could see the mask change. */
+static long umask_of(pid_t pid)
 {
+    if (!pid) {
+        mode_t own = umask(0);
+        umask(own);
+        return own;
+    }
     struct buf status = { 0 };
-    proc_read_file(pid ?: getpid(), "status", &status);
+    proc_read_file(pid, "status", &status);
     const char *line = strstr(buf_text(&status), "\nUmask:");
     long mask = line ? strtol(strchr(line, ':') + 1, NULL, 8) : 0;
     buf_free(&status);
+    return mask;
+}
+
+void writer_settings_add(pid_t pid, struct buf *environment)
+{
+    long mask = umask_of(pid);
     if (environment->len && environment->data[environment->len - 1])
         buf_add(environment, "", 1);
     buf_puts(environment, "=");

@@ -68,6 +68,9 @@ static void core_schedule(struct core *core)
     }
     if (take_if_due(core, &core->due.plan_ms) || take_if_due(core, &core->due.replan_ms))
         plan_and_request(core);
+    else if (core->is_head_start_due)
+        plan_head_start(core);
+    core->is_head_start_due = false;
 }
 
 int64_t core_settle(struct core *core, int64_t now_ms)

@@ -47,6 +47,8 @@ struct service {
     enum service_state state;
     bool only_reads; /* in a process that is no scheduler */
     struct service_observer observer;
+    output_added_fn *output_added; /* or NULL */
+    void *output_context;
     struct core *core;
 
     /* All that it meets the outside through. */

@@ -200,6 +200,12 @@ static void stop_synced(void *service, int status, const struct error *error)
     service_close(service);
 }
 
+void service_observe_output(struct service *service, output_added_fn *added, void *context)
+{
+    service->output_added = added;
+    service->output_context = context;
+}
+
 void service_tell_settled(struct service *service)
 {
     if (service->observer.settled)

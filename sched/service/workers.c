@@ -349,6 +349,8 @@ static void worker_output(struct service *service, uint32_t worker, const struct
     acks_add(service, (struct ack){ MESSAGE_OUTPUT_ACK, worker, message->attempt, output->stream,
                                     output->offset + output->data.len });
     commit_expect(service);
+    if (service->output_added)
+        service->output_added(service->output_context, run_job(id.run));
 }
 
 void worker_take_result(struct service *service, uint32_t worker, struct attempt_id id,

@@ -1,4 +1,4 @@
-"""pilotfs's sbatch and squeue beside those of a private Slurm, each called from a shell's loop."""
+"""Commands in a shell's loop: beside /bin/true, and beside those of a private Slurm."""
 import os
 import statistics
 import subprocess
@@ -7,20 +7,49 @@ from pathlib import Path
 
 import measure
 from measure import timed
-from own import Pilotfs
-from rows import at_least, has_slurm, show
+from own import TRUE_JOB, Pilotfs
+from rows import CPUS, at_least, at_most, has_slurm, show
 from servers import Slurm
 
 SCRIPT = "#!/bin/sh\n#SBATCH -t 1 -o /dev/null\ntrue\n"
 LISTINGS = 5
+TURNS = 5
 
 
 def shell(text):
     return subprocess.check_output(["bash", "-ec", text], text=True)
 
 
+def loop(n, command):
+    shell(f"for ((i = 0; i < {n}; i++)); do {command}; done")
+
+
 def submit(n, options=""):
-    shell(f"for ((i = 0; i < {n}; i++)); do sbatch {options} job.sh; done")
+    loop(n, f"sbatch {options} job.sh")
+
+
+def beside_true(n, command):
+    """Milliseconds a call. The two loops take turns, so that both meet the same noise."""
+    turns = [[timed(loop, n // TURNS, each) for each in (command, "/bin/true")]
+             for _ in range(TURNS)]
+    own, plain = (1000 * sum(seconds) / n for seconds in zip(*turns))
+    return {"ms": own, "plain_ms": plain}
+
+
+def submits(Peer, n):
+    """The jobs stay queued, so that their tasks take no cpu from the loop."""
+    mount = Peer(0)
+    Path("a.job").write_text(TRUE_JOB)
+    found = beside_true(n, f"pilotfs submit {mount.root} a.job")
+    mount.await_jobs("queued", n // TURNS * TURNS)
+    return found
+
+
+def runs(Peer, n, slots):
+    mount = measure.warm(Peer, slots)
+    found = beside_true(n, f"pilotfs run {mount.root} -- /bin/true")
+    mount.await_jobs("done", 1 + n // TURNS * TURNS)
+    return found
 
 
 def both(Peer, site, measurement):
@@ -47,11 +76,15 @@ def held(Peer, n):
 
 
 def scripts(Peer, n):
-    """From the first sbatch to the last end, with pilotfs's wait for its blocks included."""
+    """From the first sbatch to the last end, with pilotfs's wait for its blocks included.
+
+    The pause between two looks at the queue is a hundredth of the time so far.
+    """
     def run():
+        start = time.perf_counter()
         submit(n)
         while shell("squeue -h -o %i"):
-            time.sleep(0.1)
+            time.sleep((time.perf_counter() - start) / 100)
 
     def measurement():
         seconds = timed(run)
@@ -74,7 +107,23 @@ def commands(bench):
         at_least("Slurm / pilotfs", found[f"plain_{name}"] / found[name], "times", limit)
 
 
-ROWS = (commands,)
+def submitting(bench):
+    """A shell's loop of 1,000 `pilotfs submit`, beside one of /bin/true"""
+    found, = bench.run(("commands", "submits", bench.size(1000)))
+    show("pilotfs submit", 1000 / found["ms"], "a second")
+    show("/bin/true", 1000 / found["plain_ms"], "a second")
+    at_least("submit / true", found["plain_ms"] / found["ms"], "times", 0.5)
+
+
+def running(bench):
+    """A shell's loop of 500 `pilotfs run` of /bin/true on a warm worker, beside one of /bin/true"""
+    found, = bench.run(("commands", "runs", bench.size(500), CPUS))
+    show("pilotfs run", found["ms"], "ms")
+    show("directly", found["plain_ms"], "ms")
+    at_most("run / directly", found["ms"] / found["plain_ms"], "times", 4)
+
+
+ROWS = (submitting, running, commands)
 
 if __name__ == "__main__":
-    measure.main(Pilotfs, held, scripts)
+    measure.main(Pilotfs, submits, runs, held, scripts)

@@ -8,7 +8,7 @@ $(BUILD)/stepped-clock.so: tests/clock/stepped.c
 # A static worker preloads nothing, and a mount takes the worker that is beside it.
 TEST_TOOLS += $(BUILD)/preloadable/pilotfs $(BUILD)/preloadable/pilotfs-worker
 
-$(BUILD)/preloadable/pilotfs: $(BUILD)/pilotfs
+$(BUILD)/preloadable/pilotfs: $(BUILD)/pilotfs-scheduler
 	install -D $< $@
 
 $(BUILD)/preloadable/pilotfs-worker: $(WORKER_INPUTS)

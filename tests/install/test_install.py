@@ -106,7 +106,12 @@ def test_make_install_and_uninstall(clone, user):
     where = [f"DESTDIR={user.home}", "PREFIX=~/usr", "HOME=/opt"]  # no shell has expanded the ~
     make(clone, "install", *where)
     user.runs_a_job_with(user.home / "opt/usr")
-    assert "no dynamic section" in run("readelf", "-d", user.home / "opt/usr/bin/pilotfs-worker")
+    for program in ("pilotfs", "pilotfs-worker"):
+        assert "no dynamic section" in run("readelf", "-d", user.home / "opt/usr/bin" / program)
+    scheduler = user.shell(user.home / "opt/usr", """pilotfs serve --listen 127.0.0.1 served >&2
+        cd /proc/$(pilotfs cat served/status | sed -n 's/^pid = //p')
+        basename "$(readlink exe)"; cat comm; pilotfs unmount ~/served >&2""")
+    assert scheduler.stdout == "pilotfs-scheduler\npilotfs\n", scheduler.stderr
     make(clone, "uninstall", *where)
     assert not [path for path in (user.home / "opt").rglob("*") if not path.is_dir()]
 

@@ -121,24 +121,11 @@ static int link_put(const char *folder, const char *name, const char *program, s
     return status;
 }
 
-/* Loading libraries is most of what an sbatch costs, so the links lead to the static program. */
-static char *program_find(void)
-{
-    char *own = realpath("/proc/self/exe", NULL);
-    if (!own)
-        return NULL;
-    char *beside = xasprintf("%.*s" STATIC_PROGRAM_NAME, (int)(basename(own) - own), own);
-    if (access(beside, X_OK) == 0)
-        string_replace(&own, beside);
-    free(beside);
-    return own;
-}
-
 static int links_put(const char *state, struct error *error)
 {
     if (strchr(state, ':'))
         return error_set(error, EINVAL, "%s has a colon in it, so it cannot be on the PATH", state);
-    char *program = program_find();
+    char *program = realpath("/proc/self/exe", NULL);
     if (!program)
         return error_set(error, errno, "cannot find this program's own file: %m");
     int status = 0;

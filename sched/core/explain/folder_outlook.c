@@ -29,6 +29,14 @@ static bool job_is_active(const struct job *job, void *argument)
     return entry_may_run(test, &job->entry);
 }
 
+bool core_job_is_stuck(const struct core *core, int64_t now_ms, uint32_t id)
+{
+    const struct job *job = object_find(&core->jobs, id);
+    struct activity_test test = { core, now_ms };
+    return job && !state_is_ended(job->state) && !job_is_active(job, &test) &&
+           !upstream_any((struct core *)core, job, job_is_active, &test);
+}
+
 /* What it awaits in its own folder is looked at in its own turn. */
 static bool job_awaits_active_outsider(const struct job *job, struct activity_test *test)
 {

@@ -228,7 +228,7 @@ struct block *block_new(struct core *core, const struct target *target)
 
 #define BETWEEN_PASSES_MS (5 * SECOND_MS)
 
-static void order_request(struct core *core, struct site *site, const struct order *order)
+void order_request(struct core *core, struct site *site, const struct order *order)
 {
     for (int blocks = order->blocks, nodes = order->nodes; blocks; blocks--) {
         struct block *block = block_new(core, &order->target);

@@ -417,6 +417,11 @@ struct plan plan_make(const struct core *core, int64_t now_ms, const struct site
 void plan_free(struct plan *plan);
 struct block *block_new(struct core *core, const struct target *target);
 void plan_and_request(struct core *core);
+void order_request(struct core *core, struct site *site, const struct order *order);
+
+/* ---- head_start.c ---- */
+
+void plan_head_start(struct core *core); /* during a burst of submissions */
 
 /* allocation.c */
 void allocation_fill_target(struct target *target);

@@ -196,6 +196,7 @@ void due_by(int64_t *due_ms, int64_t when_ms)
 /* A batch system's blocks are sized once for a burst of submissions, not once for each file. */
 #define QUIET_MS 200
 #define LONGEST_BURST_MS (2 * SECOND_MS)
+#define FIRST_LOOK_MS 20
 
 bool sites_have_batch(const struct core *core)
 {
@@ -215,8 +216,14 @@ static int64_t plan_earliest_ms(const struct core *core)
 /* Something has happened that may call for a block. */
 void plan_soon(struct core *core)
 {
-    if (core->due.plan_ms == NEVER_MS)
+    if (core->due.plan_ms == NEVER_MS) {
         core->plan_by_ms = core->now_ms + LONGEST_BURST_MS;
+        core->head_start_ms = MAX(core->now_ms + FIRST_LOOK_MS, plan_earliest_ms(core));
+    } else if (core->now_ms >= core->head_start_ms) {
+        int64_t lasted_ms = core->now_ms - (core->plan_by_ms - LONGEST_BURST_MS);
+        core->head_start_ms = core->now_ms + lasted_ms / 2;
+        core->is_head_start_due = true;
+    }
     int64_t quiet_ms = core->now_ms + (sites_have_batch(core) ? QUIET_MS : 0);
     core->due.plan_ms = MAX(MIN(quiet_ms, core->plan_by_ms), plan_earliest_ms(core));
 }

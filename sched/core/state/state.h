@@ -748,6 +748,8 @@ struct core {
         int64_t tick_ms, plan_ms, replan_ms, preempt_ms, tally_ms, fault_ms;
     } due;
     int64_t plan_by_ms, planned_ms;
+    int64_t head_start_ms; /* from when a burst that still goes on is worth another look */
+    bool is_head_start_due;
     int64_t plan_rest_ms, next_labels_ms; /* more work to plan is planned less often */
     int64_t submitted_ms;                 /* of the last job */
     int64_t linked_since_ms;              /* when jobs with dependencies last began to be planned */
