@@ -3,32 +3,62 @@
 
 #include "schema/store.h"
 
+static bool page_has(const struct list_page *page, uint64_t run, uint32_t line)
+{
+    return page->run == run && line >= page->first && line - page->first < page->lines.count;
+}
+
+/* Tasks start in a row, so the last page is remembered. Returns whether the list has that line. */
+static bool page_load(struct journal *journal, uint64_t run, uint32_t line)
+{
+    struct list_page *page = &journal->page;
+    if (page_has(page, run, line))
+        return true;
+    struct rows rows = db_select(
+        &journal->db,
+        "SELECT task, start, length, line, suffix FROM sources CROSS JOIN items USING (run)"
+        " WHERE run = ? AND task <= ? ORDER BY task DESC LIMIT 1",
+        CELLS(NUMBER(run), NUMBER(line)));
+    if (rows_next(&rows)) {
+        size_t len = (size_t)rows_number(&rows, 2);
+        buf_clear(&page->text);
+        chunks_read(journal, list_sequence(run), (uint64_t)rows_number(&rows, 1), len, &page->text);
+        if (page->text.len != len)
+            journal_lacks(journal, "a piece of a list");
+        page->run = journal->db.status ? 0 : run;
+        page->first = (uint32_t)rows_number(&rows, 0);
+        page->lines.count = 0;
+        struct item_reader reader = { buf_bytes(&page->text), rows_number(&rows, 4) == SUFFIX_CMDS,
+                                      (int)rows_number(&rows, 3) };
+        for (struct bytes item; item_reader_next(&reader, &item);)
+            *VEC_PUSH(&page->lines) = item;
+    }
+    rows_end(&rows);
+    return page_has(page, run, line);
+}
+
+/* The first line of the next page, which after damage need not follow the last; or end. */
+static uint32_t page_after(struct journal *journal, uint64_t run, uint32_t line, uint32_t end)
+{
+    return (uint32_t)db_number(
+        &journal->db, "SELECT ifnull(min(task), ?3) FROM items WHERE run = ?1 AND task > ?2",
+        CELLS(NUMBER(run), NUMBER(line), NUMBER(end)));
+}
+
 static int lines_walk(struct journal *journal, uint64_t run, uint32_t first, uint32_t end,
                       item_fn *each, void *context)
 {
-    struct rows pages = db_select(
-        &journal->db,
-        "SELECT task, start, length, line, suffix FROM sources CROSS JOIN items USING (run)"
-        " WHERE run = ?1 AND task < ?3"
-        " AND task >= (SELECT max(task) FROM items WHERE run = ?1 AND task <= ?2) ORDER BY task",
-        CELLS(NUMBER(run), NUMBER(first), NUMBER(end)));
-    struct buf text = { 0 };
+    const struct list_page *page = &journal->page;
     int result = 0;
-    while (!result && rows_next(&pages)) {
-        buf_clear(&text);
-        chunks_read(journal, list_sequence(run), (uint64_t)rows_number(&pages, 1),
-                    (size_t)rows_number(&pages, 2), &text);
-        if (text.len != (size_t)rows_number(&pages, 2))
-            journal_lacks(journal, "a piece of a list");
-        struct item_reader reader = { buf_bytes(&text), rows_number(&pages, 4) == SUFFIX_CMDS,
-                                      (int)rows_number(&pages, 3) };
-        struct bytes line;
-        for (uint32_t at = (uint32_t)rows_number(&pages, 0);
-             !result && !journal->db.status && at < end && item_reader_next(&reader, &line); at++)
-            result = at < first ? 0 : each(context, at, line);
+    for (uint32_t at = first; !result && !journal->db.status && at < end;) {
+        if (page_load(journal, run, at)) {
+            result = each(context, at, page->lines.items[at - page->first]);
+            at++;
+        } else {
+            at = page_after(journal, run, at, end);
+        }
     }
-    buf_free(&text);
-    return rows_finish(&pages, result);
+    return db_status(&journal->db) ?: result;
 }
 
 static int line_add(void *out, uint32_t position, struct bytes line)

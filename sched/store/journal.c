@@ -50,6 +50,24 @@ static int journal_load(struct journal *journal, const char *path, const char *m
     return db_status(db);
 }
 
+struct journal journal_blank(void)
+{
+    return (struct journal){
+        .directory = -1,
+        .packs = { .directory = -1, .last.fd = -1 },
+        .reports.table = BATCHES_OF_REPORTS,
+        .heads.table = BATCHES_OF_HEADS,
+    };
+}
+
+void journal_forget_runs(struct journal *journal)
+{
+    journal->live_run = journal->bookmark.run = journal->page.run = 0;
+    journal->group = (struct task_group){ 0 };
+    batch_close(&journal->reports);
+    batch_close(&journal->heads);
+}
+
 static void journal_free(struct journal *journal, bool checkpoint)
 {
     packs_close(&journal->packs);
@@ -59,6 +77,10 @@ static void journal_free(struct journal *journal, bool checkpoint)
         close(journal->directory);
     buf_free(&journal->environment);
     buf_free(&journal->chunk);
+    journal_forget_runs(journal);
+    buf_free(&journal->page.text);
+    free(journal->page.lines.items);
+    free(journal->task_writes.items);
     free(journal->path);
     free(journal);
 }
@@ -90,11 +112,8 @@ int journal_open(const char *directory, const char *mount_path, struct journal *
                  struct error *error)
 {
     struct journal *journal = xmalloc(sizeof *journal);
-    *journal = (struct journal){
-        .directory = -1,
-        .packs = { .directory = -1, .last.fd = -1 },
-        .is_untidy = true,
-    };
+    *journal = journal_blank();
+    journal->is_untidy = true;
     int status = journal_load(journal, directory, mount_path, error);
     if (status == -EBADMSG)
         error_offer_salvage(error, journal->path);
@@ -205,7 +224,7 @@ int journal_end(struct journal *journal)
         packs_end_transaction(&journal->packs);
     int status = journal_write_status(journal);
     if (status) {
-        journal->live_run = journal->bookmark.run = 0;
+        journal_forget_runs(journal);
         journal->environment_id = 0;
     } else {
         journal->has_committed = journal->is_unsynced = journal->is_ahead = true;

@@ -4,6 +4,7 @@
 
 #include "pilotfs/store.h"
 #include "pilotfs/system.h"
+#include "sched/store/batches.h"
 #include "sched/store/db.h"
 
 #define DATABASE "journal.db"
@@ -91,6 +92,22 @@ struct bookmark {
     uint64_t offset;
 };
 
+/* A group of tasks. Most have neither, so that asking once spares each task its queries. */
+struct task_group {
+    uint64_t run; /* 0: none */
+    uint32_t first;
+    bool has_chunks, has_retries;
+    int64_t grew[2]; /* what totals has yet to be told, by stream */
+};
+
+/* A page of a list, cut into its lines. */
+struct list_page {
+    uint64_t run; /* 0: none */
+    uint32_t first;
+    struct buf text;
+    VEC(struct bytes) lines;
+};
+
 struct journal {
     char *path;
     int directory;
@@ -120,11 +137,16 @@ struct journal {
     const struct writes *unstored;
     int unstored_code;
 
+    VEC(struct task_write) task_writes; /* of the commit in hand: see writes.c */
+
     /* Caches, each of which saves a query. A failed transaction empties them. */
     uint64_t live_run;
     uint64_t measured_run; /* whose tasks_per_item this is; or 0 */
     uint32_t tasks_per_item;
     struct bookmark bookmark;
+    struct task_group group;
+    struct list_page page;
+    struct batch reports, heads;
     struct buf environment;
     int64_t environment_id;
 
@@ -133,6 +155,8 @@ struct journal {
     uint64_t chunk_sum;
 };
 
+struct journal journal_blank(void);
+void journal_forget_runs(struct journal *journal); /* empties the caches of what they own */
 void journal_begin(struct journal *journal);
 int journal_end(struct journal *journal);
 int journal_renew_lease(struct journal *journal);
@@ -147,7 +171,8 @@ struct store_write {
     /* NULL once it has been dropped. */
     void (*apply)(struct journal *journal, const struct store_write *write, struct bytes bytes);
     struct attempt_id id;
-    size_t end; /* of its bytes, which follow those of the write before */
+    size_t end;      /* of its bytes, which follow those of the write before */
+    bool is_of_task; /* it keeps its order only among those of its task */
     union {
         struct source *source; /* owned, with its name; its other strings are in the bytes */
         struct record record;
@@ -173,6 +198,7 @@ struct proposal {
 void writes_add(struct writes *writes, struct store_write write); /* after adding its bytes */
 void writes_move(struct writes *to, struct writes *from); /* to the end; from is left empty */
 void writes_apply(const struct writes *writes, struct journal *journal);
+void journal_apply_task_writes(struct journal *journal); /* before a run comes or goes */
 
 /* ---- format.c ---- */
 
@@ -242,6 +268,7 @@ struct chunk_sequence {
 
 #define STREAM_LIST (-1)
 #define GROUP_TASKS 256
+#define LAST_ATTEMPT ((struct attempt_id){ UINT64_MAX, UINT32_MAX, UINT32_MAX })
 #define MAX_CHUNK_BYTES (64 * KIB) /* a read checks each chunk that it touches as a whole */
 
 /* Returns by how much the sequence grew. */
@@ -250,6 +277,10 @@ int64_t chunks_append(struct journal *journal, struct chunk_sequence sequence, u
 void chunks_read(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                  size_t len, struct buf *out);
 void writes_drop_output(struct writes *writes, uint32_t job);
+void output_flush(struct journal *journal);
+
+/* Makes a chunk of each head, so that SQL alone can see all output. */
+void heads_dissolve(struct journal *journal);
 
 /* ---- removal.c ---- */
 

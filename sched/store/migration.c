@@ -416,9 +416,10 @@ static bool source_migrate(struct journal *journal, const struct cell *row)
     return true;
 }
 
-static bool attempt_migrate(struct db *db, const struct cell *row)
+static bool attempt_migrate(struct journal *journal, const struct cell *row)
 {
-    if ((uint64_t)row[3].number >= STATE_COUNT || (uint64_t)row[5].number >= REASON_COUNT)
+    if (row[0].number < 0 || (uint64_t)row[3].number >= STATE_COUNT ||
+        (uint64_t)row[5].number >= REASON_COUNT)
         return false;
     struct attempt_report report = {
         .state = (enum state)row[3].number,
@@ -439,7 +440,9 @@ static bool attempt_migrate(struct db *db, const struct cell *row)
     };
     struct buf value = { 0 };
     attempt_report_encode(&report, &value);
-    db_put(db, "attempts", CELLS(row[0], row[1], row[2], BLOB(buf_bytes(&value))));
+    struct attempt_id id = { (uint64_t)row[0].number, (uint32_t)row[1].number,
+                             (uint32_t)row[2].number };
+    batch_put(&journal->db, &journal->reports, id, buf_bytes(&value));
     buf_free(&value);
     return true;
 }
@@ -502,7 +505,7 @@ bool migration_put(struct journal *journal, const char *table, const struct cell
     if (!strcmp(table, "sources"))
         return source_migrate(journal, row);
     if (!strcmp(table, "attempts"))
-        return attempt_migrate(db, row);
+        return attempt_migrate(journal, row);
     if (!strcmp(table, "changes"))
         return keyed_value_migrate(db, table, row, changed_keys);
     if (!strcmp(table, "logs"))

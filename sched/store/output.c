@@ -1,14 +1,18 @@
 /*
  * Captured output, by attempt and joined over a run's tasks. It is kept as chunks, as lists are:
- * small ones in their row, large ones in a pack. The table retries says which attempt of a task is
- * its latest, and totals adds up the latest attempts of each group of tasks, so that a size or a
- * seek looks at the tasks of one group only.
+ * small ones in their row, large ones in a pack. A small first piece, which is all that most tasks
+ * print, is instead a head, and shares a batch with its neighbours'. The table retries says which
+ * attempt of a task is its latest, and totals adds up the latest attempts of each group of tasks,
+ * so that a size or a seek looks at the tasks of one group only.
  */
 #include "sched/store/journal.h"
 
 #include <xxhash.h>
 
 #define INLINE_BYTES 512
+
+/* A list in a pack costs its submission a sync. */
+#define INLINE_LIST_BYTES (16 * KIB)
 
 /* The columns that chunk_read needs first in its row. */
 #define CHUNK_COLUMNS "start, length, pack, at, data, pack_sum"
@@ -23,6 +27,93 @@ struct stored_chunk {
     struct pack_place place; /* pack is 0 if the bytes are in the row */
 };
 
+/* ---- Groups ---- */
+
+static uint32_t group_first(uint32_t task)
+{
+    return task - task % GROUP_TASKS;
+}
+
+static void group_flush(struct journal *journal)
+{
+    struct task_group *group = &journal->group;
+    for (enum stream stream = STREAM_STDOUT; stream <= STREAM_STDERR; group->grew[stream++] = 0)
+        if (group->grew[stream])
+            db_run(&journal->db,
+                   "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))"
+                   " ON CONFLICT (run, stream, task) DO UPDATE SET bytes = bytes + ?4,"
+                   " sum = checksum(?1, ?2, ?3, bytes + ?4)",
+                   CELLS(NUMBER(group->run), NUMBER(stream), NUMBER(group->first),
+                         NUMBER(group->grew[stream])));
+}
+
+static struct task_group *group_of(struct journal *journal, struct attempt_id id)
+{
+    struct task_group *group = &journal->group;
+    uint32_t first = group_first(id.task);
+    if (group->run == id.run && group->first == first)
+        return group;
+    group_flush(journal);
+#define IN_GROUP " WHERE run = ?1 AND task >= ?2 AND task < ?3"
+    struct rows rows =
+        db_select(&journal->db,
+                  "SELECT EXISTS (SELECT 1 FROM chunks" IN_GROUP " AND stream = 0)"
+                  " OR EXISTS (SELECT 1 FROM chunks" IN_GROUP " AND stream = 1),"
+                  " EXISTS (SELECT 1 FROM retries" IN_GROUP ")",
+                  CELLS(NUMBER(id.run), NUMBER(first), NUMBER((int64_t)first + GROUP_TASKS)));
+    *group = (struct task_group){ 0 };
+    if (rows_next(&rows))
+        *group = (struct task_group){ id.run, first, .has_chunks = rows_number(&rows, 0),
+                                      .has_retries = rows_number(&rows, 1) };
+    rows_end(&rows);
+    return group;
+}
+
+/* ---- Heads: the two streams of an attempt stand side by side ---- */
+
+static struct attempt_id head_key(struct chunk_sequence sequence)
+{
+    sequence.attempt.number = 2 * sequence.attempt.number + (uint32_t)sequence.stream;
+    return sequence.attempt;
+}
+
+static struct bytes head_get(struct journal *journal, struct chunk_sequence sequence)
+{
+    return sequence.stream == STREAM_LIST
+               ? bytes_of("")
+               : batch_get(&journal->db, &journal->heads, head_key(sequence));
+}
+
+static void inline_chunk_put(struct db *db, struct chunk_sequence sequence, uint64_t offset,
+                             struct bytes data)
+{
+    const struct cell none = { 0 };
+    db_put(db, "chunks",
+           CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset), NUMBER(data.len), none, none, BLOB(data),
+                 none));
+}
+
+static int head_dissolve(void *db, struct attempt_id key, struct bytes head)
+{
+    struct chunk_sequence sequence = { { key.run, key.task, key.number / 2 },
+                                       (int)(key.number % 2) };
+    inline_chunk_put(db, sequence, 0, head);
+    return 0;
+}
+
+void heads_dissolve(struct journal *journal)
+{
+    struct db *db = &journal->db;
+    batches_walk(db, BATCHES_OF_HEADS, (struct attempt_id){ 0 }, LAST_ATTEMPT, head_dissolve, db);
+    db_run(db, "DELETE FROM heads", NULL);
+}
+
+void output_flush(struct journal *journal)
+{
+    batch_flush(&journal->db, &journal->heads);
+    group_flush(journal);
+}
+
 /* ---- Chunks ---- */
 
 static struct stored_chunk chunk_of_row(const struct rows *row)
@@ -34,12 +125,20 @@ static struct stored_chunk chunk_of_row(const struct rows *row)
     };
 }
 
+static bool may_have_chunks(struct journal *journal, struct chunk_sequence sequence)
+{
+    return sequence.stream == STREAM_LIST || group_of(journal, sequence.attempt)->has_chunks;
+}
+
 static uint64_t chunks_size(struct journal *journal, struct chunk_sequence sequence)
 {
-    return (uint64_t)db_number(&journal->db,
-                               "SELECT start + length FROM chunks" WHERE_SEQUENCE
-                               " ORDER BY start DESC LIMIT 1",
-                               CELLS(SEQUENCE_CELLS(sequence)));
+    int64_t end = 0;
+    if (may_have_chunks(journal, sequence))
+        end = db_number(&journal->db,
+                        "SELECT start + length FROM chunks" WHERE_SEQUENCE
+                        " ORDER BY start DESC LIMIT 1",
+                        CELLS(SEQUENCE_CELLS(sequence)));
+    return end ? (uint64_t)end : head_get(journal, sequence).len;
 }
 
 /* Gives the bytes of the row's chunk, or none if they are missing or damaged. */
@@ -82,10 +181,16 @@ static void chunks_put(struct journal *journal, struct chunk_sequence sequence, 
                        struct bytes data)
 {
     const struct cell none = { 0 };
-    if (data.len <= INLINE_BYTES) {
-        db_put(&journal->db, "chunks",
-               CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset), NUMBER(data.len), none, none,
-                     BLOB(data), none));
+    bool is_list = sequence.stream == STREAM_LIST;
+    bool is_small = data.len <= (is_list ? INLINE_LIST_BYTES : INLINE_BYTES);
+    if (is_small && !is_list && !offset) {
+        batch_put(&journal->db, &journal->heads, head_key(sequence), data);
+        return;
+    }
+    if (!is_list)
+        group_of(journal, sequence.attempt)->has_chunks = true;
+    if (is_small) {
+        inline_chunk_put(&journal->db, sequence, offset, data);
         return;
     }
     struct pack_place place = packs_append(&journal->packs, data);
@@ -133,32 +238,35 @@ static void chunk_read(struct journal *journal, const struct rows *row, uint64_t
 void chunks_read(struct journal *journal, struct chunk_sequence sequence, uint64_t offset,
                  size_t len, struct buf *out)
 {
+    size_t before = out->len;
+    struct bytes head = offset < INLINE_BYTES ? head_get(journal, sequence) : bytes_of("");
+    if (offset < head.len)
+        buf_add(out, head.data + offset, MIN(len, head.len - offset));
+    if (!may_have_chunks(journal, sequence))
+        return;
     struct rows rows =
         db_select(&journal->db,
                   "SELECT " CHUNK_COLUMNS " FROM chunks" WHERE_SEQUENCE
                   " AND start >= (SELECT ifnull(max(start), 0) FROM chunks" WHERE_SEQUENCE
                   " AND start <= ?5) ORDER BY start",
                   CELLS(SEQUENCE_CELLS(sequence), NUMBER(offset)));
-    size_t before = out->len;
-    for (size_t got = 0; got < len && rows_next(&rows); got = out->len - before)
+    for (size_t got; (got = out->len - before) < len && rows_next(&rows);)
         chunk_read(journal, &rows, offset + got, len - got, out);
     rows_end(&rows);
 }
 
 /* ---- Writing ---- */
 
-static uint32_t group_first(uint32_t task)
-{
-    return task - task % GROUP_TASKS;
-}
-
 static struct chunk_sequence latest_sequence(struct journal *journal, uint64_t run, uint32_t task,
                                              enum stream stream)
 {
-    int64_t number =
-        db_number(&journal->db, "SELECT number FROM retries WHERE run = ? AND task = ?",
-                  CELLS(NUMBER(run), NUMBER(task)));
-    return (struct chunk_sequence){ { run, task, (uint32_t)MAX(number, 1) }, (int)stream };
+    struct attempt_id id = { run, task, 1 };
+    if (group_of(journal, id)->has_retries)
+        id.number = (uint32_t)db_number(&journal->db,
+                                        "SELECT number FROM retries WHERE run = ? AND task = ?",
+                                        CELLS(NUMBER(run), NUMBER(task)))
+                        ?: 1;
+    return (struct chunk_sequence){ id, (int)stream };
 }
 
 static struct chunk_sequence output_sequence(struct journal *journal, struct attempt_id id,
@@ -176,12 +284,7 @@ static void total_add(struct journal *journal, struct chunk_sequence latest, int
         return;
     if (latest.attempt.run == journal->bookmark.run && latest.attempt.task < journal->bookmark.task)
         journal->bookmark.run = 0;
-    db_run(&journal->db,
-           "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))"
-           " ON CONFLICT (run, stream, task) DO UPDATE SET bytes = bytes + ?4,"
-           " sum = checksum(?1, ?2, ?3, bytes + ?4)",
-           CELLS(NUMBER(latest.attempt.run), NUMBER(latest.stream),
-                 NUMBER(group_first(latest.attempt.task)), NUMBER(bytes)));
+    group_of(journal, latest.attempt)->grew[latest.stream] += bytes;
 }
 
 /* Makes id the task's latest attempt, unless there is a later one. Returns whether it is. */
@@ -193,6 +296,7 @@ static bool attempt_make_latest(struct journal *journal, struct attempt_id id)
     for (; old.stream <= STREAM_STDERR; old.stream++)
         total_add(journal, old, -(int64_t)chunks_size(journal, old));
     db_put(&journal->db, "retries", CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
+    group_of(journal, id)->has_retries = true;
     return true;
 }
 
@@ -206,7 +310,7 @@ static void attempt_begin(struct journal *journal, const struct store_write *wri
 void writes_begin_attempt(struct writes *writes, struct attempt_id id)
 {
     if (id.number > 1)
-        writes_add(writes, (struct store_write){ attempt_begin, .id = id });
+        writes_add(writes, (struct store_write){ attempt_begin, id, .is_of_task = true });
 }
 
 static void output_put(struct journal *journal, const struct store_write *write, struct bytes data)
@@ -227,7 +331,8 @@ void writes_put_output(struct writes *writes, struct attempt_id id, enum stream 
                        uint64_t offset, struct bytes data)
 {
     buf_add(&writes->bytes, data.data, data.len);
-    writes_add(writes, (struct store_write){ output_put, id, .output = { stream, offset } });
+    writes_add(writes, (struct store_write){ output_put, id, .is_of_task = true,
+                                             .output = { stream, offset } });
 }
 
 void writes_drop_output(struct writes *writes, uint32_t job)
@@ -285,9 +390,13 @@ static void bookmark_skip_groups(struct journal *journal, struct bookmark *mark,
     rows_end(&rows);
 }
 
-/* The first task from the mark's on, and below end, that has any output; else end. */
+/* The first task from the mark's on, and below end, that may have output; else end. */
 static uint32_t task_with_output(struct journal *journal, const struct bookmark *mark, uint32_t end)
 {
+    uint32_t with_head = batch_next_task(&journal->db, &journal->heads, mark->run, mark->task);
+    end = MIN(end, with_head);
+    if (end <= mark->task)
+        return end;
     return (uint32_t)db_number(
         &journal->db,
         "SELECT ifnull(min(task), ?4) FROM chunks WHERE run = ?1 AND stream = ?2"
@@ -333,40 +442,18 @@ int journal_joined_size(struct journal *journal, uint64_t run, uint32_t end, enu
     return db_status(&journal->db);
 }
 
-/* Adds the outputs of the tasks from first on, until out is goal long. */
-static void tasks_read(struct journal *journal, struct bookmark first, uint32_t end, size_t goal,
-                       struct buf *out)
-{
-    struct rows rows = db_select(
-        &journal->db,
-        "SELECT " CHUNK_COLUMNS ", task FROM chunks"
-        " WHERE run = ?1 AND stream = ?2 AND task >= ?3 AND task < ?4 AND attempt = ifnull("
-        "(SELECT number FROM retries WHERE run = ?1 AND retries.task = chunks.task), 1)"
-        " ORDER BY task, attempt, start",
-        CELLS(NUMBER(first.run), NUMBER(first.stream), NUMBER(first.task), NUMBER(end)));
-    int64_t task = -1;
-    size_t task_began = 0;
-    while (out->len < goal && rows_next(&rows)) {
-        if (rows_number(&rows, 6) != task) {
-            task = rows_number(&rows, 6);
-            task_began = out->len;
-        }
-        chunk_read(journal, &rows, out->len - task_began, goal - out->len, out);
-    }
-    rows_end(&rows);
-}
-
 int journal_read_joined(struct journal *journal, uint64_t run, uint32_t end, enum stream stream,
                         uint64_t offset, size_t len, struct buf *out)
 {
-    struct bookmark mark = joined_seek(journal, run, end, stream, offset);
-    if (!journal->db.status && mark.task < end) {
-        size_t goal = out->len + MIN(len, SIZE_MAX - out->len);
+    for (size_t got = 1; got && len; offset += got, len -= got) {
+        struct bookmark mark = joined_seek(journal, run, end, stream, offset);
+        if (journal->db.status || mark.task >= end)
+            break;
         journal->bookmark = mark;
+        size_t before = out->len;
         chunks_read(journal, latest_sequence(journal, run, mark.task, stream), offset - mark.offset,
                     len, out);
-        mark.task++;
-        tasks_read(journal, mark, end, goal, out);
+        got = out->len - before;
     }
     return db_status(&journal->db);
 }

@@ -58,7 +58,8 @@ static int entry_remove(const char *path, const struct stat *facts, int type, st
 static void journal_load_copy(struct journal *journal, int format)
 {
     char *folder = xasprintf("%s/pilotfs-XXXXXX", getenv("TMPDIR") ?: P_tmpdir);
-    struct journal copy = { .path = folder, .db.directory = folder };
+    struct journal copy = journal_blank();
+    copy.db.directory = copy.path = folder;
     bool is_made = mkdtemp(folder);
     copy.directory = is_made ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (copy.directory < 0) {
@@ -97,12 +98,10 @@ int journal_open_to_read(const char *directory, struct journal **opened, struct 
 {
     struct journal *journal = xmalloc(sizeof *journal);
     /* A store then finds no lease to renew, nothing to tidy and no reserve to make. */
-    *journal = (struct journal){
-        .path = xstrdup(directory),
-        .lease.renewed_ms = clock_read_ms(LEASE_CLOCK) + 1000 * DAY_MS,
-        .packs = { .directory = -1, .last.fd = -1 },
-        .has_reserve = true,
-    };
+    *journal = journal_blank();
+    journal->path = xstrdup(directory);
+    journal->lease.renewed_ms = clock_read_ms(LEASE_CLOCK) + 1000 * DAY_MS;
+    journal->has_reserve = true;
     journal->directory = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int status = journal_load_any_format(journal, error);
     struct error lesser;

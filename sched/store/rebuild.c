@@ -24,6 +24,7 @@ enum table_id {
     TABLE_ITEMS,
     TABLE_RECORDS,
     TABLE_ATTEMPTS,
+    TABLE_HEADS,
     TABLE_CHUNKS,
     TABLE_RETRIES,
     TABLE_TOTALS,
@@ -42,6 +43,7 @@ static const struct {
     [TABLE_ITEMS] = { "items", LOSS_LIST, "run", "run DESC, task DESC" },
     [TABLE_RECORDS] = { "records", LOSS_STATE, "kind = ?3 AND key", "key DESC, part DESC" },
     [TABLE_ATTEMPTS] = { "attempts", LOSS_HISTORY, "run", "run DESC, task DESC, number DESC" },
+    [TABLE_HEADS] = { "heads", LOSS_OUTPUT, "run", "run DESC, task DESC, number DESC" },
     [TABLE_CHUNKS] = { "chunks", LOSS_OUTPUT, "run",
                        "run DESC, stream DESC, task DESC, attempt DESC, start DESC" },
     [TABLE_RETRIES] = { "retries", LOSS_HISTORY, "run", "run DESC, task DESC" },
@@ -252,7 +254,8 @@ static void garbage_copy(struct rebuild *rebuild)
     db_script(db, "DELETE FROM holes WHERE pack = 0;"
                   "INSERT INTO removed SELECT run FROM chunks UNION SELECT run FROM attempts"
                   " UNION SELECT run FROM totals UNION SELECT run FROM retries"
-                  " UNION SELECT run FROM items EXCEPT SELECT run FROM sources");
+                  " UNION SELECT run FROM heads UNION SELECT run FROM items"
+                  " EXCEPT SELECT run FROM sources");
 }
 
 /* ---- Making the tables agree, so that no missing row can pass for one never written ---- */
@@ -333,7 +336,7 @@ static void sources_settle(struct db *db)
 static const char mark_uncertain_ends[] =
     "WITH short AS (SELECT run, stream, task AS first, bytes FROM totals"
     "  WHERE bytes AND run IN " TOUCHED " EXCEPT " TRUE_TOTALS "),"
-    " tried AS (SELECT run, task, number FROM attempts WHERE run IN " TOUCHED
+    " tried AS (SELECT run, task, number FROM ended WHERE run IN " TOUCHED
     "  UNION SELECT run, task, attempt FROM chunks WHERE stream >= 0 AND run IN " TOUCHED "),"
     " uncertain AS (SELECT run, column1 AS stream, task, number FROM tried t, (VALUES (0), (1))"
     "  WHERE number != " LATEST_ATTEMPT
@@ -348,12 +351,23 @@ static const char mark_uncertain_ends[] =
     "NULL,"
     "  checksum(run, stream, task, number, size, 1, NULL, NULL, NULL, NULL) FROM ends";
 
-static void outputs_settle(struct db *db)
+static int ended_note(void *db, struct attempt_id id, struct bytes report)
 {
+    db_run(db, "INSERT INTO ended SELECT ?1, ?2, ?3 FROM sources WHERE run = ?1 AND losses",
+           CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number)));
+    return 0;
+}
+
+static void outputs_settle(struct journal *journal)
+{
+    struct db *db = &journal->db;
+    heads_dissolve(journal);
+    db_script(db, "CREATE TEMP TABLE ended (run INT, task INT, number INT)");
+    batches_walk(db, BATCHES_OF_REPORTS, (struct attempt_id){ 0 }, LAST_ATTEMPT, ended_note, db);
     const struct cell *cells = CELLS(NUMBER(LOSS_OUTPUT), NUMBER(GROUP_TASKS), NUMBER(STREAM_LIST));
     db_run(db,
            "INSERT OR REPLACE INTO retries SELECT run, task, max(number),"
-           " checksum(run, task, max(number)) FROM (SELECT run, task, number FROM attempts"
+           " checksum(run, task, max(number)) FROM (SELECT run, task, number FROM ended"
            " UNION ALL SELECT run, task, attempt FROM chunks UNION ALL SELECT run, task, number"
            " FROM retries) WHERE number > 1 AND run IN " TOUCHED " GROUP BY run, task",
            CELLS(NUMBER(LOSS_HISTORY)));
@@ -404,11 +418,13 @@ static void old_copy(struct rebuild *rebuild)
 {
     struct journal *journal = rebuild->journal;
     for (enum table_id table = 0; table < COUNT_OF(tables) && !journal->db.status; table++)
-        table_copy(rebuild, table);
+        if (table != TABLE_HEADS || rebuild->format > 1)
+            table_copy(rebuild, table);
+    batch_flush(&journal->db, &journal->reports);
     if (rebuild->flaws) {
         placeholders_add(rebuild);
         sources_settle(&journal->db);
-        outputs_settle(&journal->db);
+        outputs_settle(journal);
     }
     if (rebuild->is_salvage)
         losses_mark(&journal->db, 0, INT64_MAX, LOSS_CERTAINTY);
@@ -432,7 +448,7 @@ bool database_rebuild(struct journal *journal, int format, bool is_salvage)
     VEC_FOREACH(remnant, &rebuild.remnants)
         free(remnant->name);
     free(rebuild.remnants.items);
-    journal->live_run = 0;
+    journal_forget_runs(journal);
     journal->flaws += rebuild.flaws;
     journal->was_repaired = rebuild.flaws || format == STATE_FORMAT;
     return journal->was_repaired;

@@ -41,44 +41,43 @@ int journal_each_record(struct journal *journal, stored_record_fn *each, void *c
 static void report_put(struct journal *journal, const struct store_write *write,
                        struct bytes report)
 {
-    struct attempt_id id = write->id;
-    if (journal_has_run(journal, id.run))
-        db_put(&journal->db, "attempts",
-               CELLS(NUMBER(id.run), NUMBER(id.task), NUMBER(id.number), BLOB(report)));
+    if (journal_has_run(journal, write->id.run))
+        batch_put(&journal->db, &journal->reports, write->id, report);
 }
 
 void writes_put_report(struct writes *writes, const struct attempt_report *report)
 {
     attempt_report_encode(report, &writes->bytes);
-    writes_add(writes, (struct store_write){ report_put, .id = report->id });
+    writes_add(writes, (struct store_write){ report_put, report->id, .is_of_task = true });
+}
+
+struct report_walk {
+    struct journal *journal;
+    report_fn *each;
+    void *context;
+};
+
+static int report_give(void *context, struct attempt_id id, struct bytes value)
+{
+    const struct report_walk *walk = context;
+    struct attempt_report report = { .id = id };
+    struct arena arena;
+    arena_init(&arena);
+    int result = 0;
+    if (!attempt_report_decode(value, &report, &arena))
+        db_damaged(&walk->journal->db, "the history of a task cannot be read");
+    else if (journal_has_run(walk->journal, id.run))
+        result = walk->each(walk->context, &report);
+    arena_free(&arena);
+    return walk->journal->db.status ?: result;
 }
 
 int journal_reports(struct journal *journal, struct attempt_id first, struct attempt_id last,
                     report_fn *each, void *context)
 {
-    /* SQLite's numbers are signed. */
-    struct rows rows =
-        db_select(&journal->db,
-                  "SELECT * FROM attempts WHERE (run, task, number) >= (?, ?, ?)"
-                  " AND (run, task, number) <= (?, ?, ?) ORDER BY run, task, number",
-                  CELLS(NUMBER(MIN(first.run, INT64_MAX)), NUMBER(first.task), NUMBER(first.number),
-                        NUMBER(MIN(last.run, INT64_MAX)), NUMBER(last.task), NUMBER(last.number)));
-    int result = 0;
-    while (!result && rows_next(&rows)) {
-        struct attempt_report report = {
-            .id.run = (uint64_t)rows_number(&rows, 0),
-            .id.task = (uint32_t)rows_number(&rows, 1),
-            .id.number = (uint32_t)rows_number(&rows, 2),
-        };
-        struct arena arena;
-        arena_init(&arena);
-        if (!attempt_report_decode(rows_bytes(&rows, 3), &report, &arena))
-            db_damaged(&journal->db, "the history of a task cannot be read");
-        else if (journal_has_run(journal, report.id.run))
-            result = each(context, &report);
-        arena_free(&arena);
-    }
-    return rows_finish(&rows, result);
+    int result = batches_walk(&journal->db, BATCHES_OF_REPORTS, first, last, report_give,
+                              &(struct report_walk){ journal, each, context });
+    return db_status(&journal->db) ?: result;
 }
 
 static void log_put(struct journal *journal, const struct store_write *write, struct bytes piece)

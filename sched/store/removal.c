@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define SLICE_ROWS 2000
+#define SLICE_BATCHES 200 /* as many pages as that, which the reserve must hold */
 #define SLICE_HOLES 64
 #define RESERVE_FILE "reserve"
 #define RESERVE_BYTES (512 * KIB)
@@ -17,12 +18,16 @@
     "DELETE FROM " table " WHERE run = ?1 AND (" key ") IN (SELECT " key " FROM " table \
     " WHERE run = ?1 LIMIT ?2)"
 
-static const char *const slice_deletions[] = {
-    DELETE_SOME("chunks", "stream, task, attempt, start"),
-    DELETE_SOME("attempts", "task, number"),
-    DELETE_SOME("totals", "stream, task"),
-    DELETE_SOME("retries", "task"),
-    DELETE_SOME("items", "task"),
+static const struct {
+    const char *sql;
+    int weight; /* of a row, in small ones */
+} slice_deletions[] = {
+    { DELETE_SOME("chunks", "stream, task, attempt, start"), 1 },
+    { DELETE_SOME("heads", "task, number"), SLICE_ROWS / SLICE_BATCHES },
+    { DELETE_SOME("attempts", "task, number"), SLICE_ROWS / SLICE_BATCHES },
+    { DELETE_SOME("totals", "stream, task"), 1 },
+    { DELETE_SOME("retries", "task"), 1 },
+    { DELETE_SOME("items", "task"), 1 },
 };
 
 static void run_remove(struct journal *journal, uint64_t run)
@@ -39,13 +44,14 @@ static void run_remove(struct journal *journal, uint64_t run)
                " AND NOT EXISTS (SELECT 1 FROM sources WHERE environment = ?1)",
                CELLS(NUMBER(environment))))
         journal->environment_id = 0;
-    journal->live_run = journal->bookmark.run = 0;
+    journal_forget_runs(journal);
     journal->is_untidy = true;
 }
 
 void journal_remove_job(struct journal *journal, uint32_t job, uint64_t but_run)
 {
     const struct cell *runs = CELLS(JOB_RUNS(job), NUMBER(but_run));
+    journal_apply_task_writes(journal);
     for (int64_t run;
          (run =
               db_number(&journal->db,
@@ -64,11 +70,17 @@ void writes_remove_job(struct writes *writes, uint32_t job)
 }
 
 /* Deletes up to most rows of a removed run, and returns how many; fewer mean that it is gone. */
-static int run_purge(struct db *db, uint64_t run, int most)
+static int64_t run_purge(struct journal *journal, uint64_t run, int64_t most)
 {
-    int deleted = 0;
-    for (size_t i = 0; i < COUNT_OF(slice_deletions) && deleted < most; i++)
-        deleted += db_run(db, slice_deletions[i], CELLS(NUMBER(run), NUMBER(most - deleted)));
+    struct db *db = &journal->db;
+    int64_t deleted = 0;
+    journal_forget_runs(journal);
+    for (size_t i = 0; i < COUNT_OF(slice_deletions) && deleted < most; i++) {
+        int weight = slice_deletions[i].weight;
+        deleted +=
+            weight * (int64_t)db_run(db, slice_deletions[i].sql,
+                                     CELLS(NUMBER(run), NUMBER(howmany(most - deleted, weight))));
+    }
     if (deleted < most)
         db_run(db, "DELETE FROM removed WHERE run = ?", CELLS(NUMBER(run)));
     return deleted;
@@ -77,7 +89,7 @@ static int run_purge(struct db *db, uint64_t run, int most)
 void journal_finish_removal(struct journal *journal, uint64_t run)
 {
     if (db_number(&journal->db, "SELECT 1 FROM removed WHERE run = ?", CELLS(NUMBER(run))))
-        run_purge(&journal->db, run, INT_MAX);
+        run_purge(journal, run, INT64_MAX / 2);
 }
 
 /* ---- Tidying: each step returns whether it found anything to do ---- */
@@ -109,9 +121,9 @@ static bool tidy_holes(struct journal *journal)
 static bool tidy_runs(struct journal *journal)
 {
     const int run_cost_rows = 10;
-    int left = SLICE_ROWS;
+    int64_t left = SLICE_ROWS;
     for (int64_t run; left > 0 && (run = db_number(&journal->db, "SELECT run FROM removed", NULL));)
-        left -= run_cost_rows + run_purge(&journal->db, (uint64_t)run, left);
+        left -= run_cost_rows + run_purge(journal, (uint64_t)run, left);
     return left < SLICE_ROWS;
 }
 
@@ -201,7 +213,7 @@ static void job_free_output(struct journal *journal, uint32_t job)
     const struct cell *runs = CELLS(JOB_RUNS(job), NUMBER(STREAM_LIST), NUMBER(SLICE_ROWS));
     if (journal_needs_rewrite(journal) && !journal_renew_lease(journal))
         job_punch_output(journal, runs);
-    for (int deleted = SLICE_ROWS; deleted == SLICE_ROWS;) {
+    for (int deleted = SLICE_ROWS; deleted >= SLICE_BATCHES;) {
         journal_find_room(journal);
         journal_begin(journal);
         db_run(&journal->db, "DELETE FROM totals WHERE run >= ? AND run < ?", runs);
@@ -210,7 +222,11 @@ static void job_free_output(struct journal *journal, uint32_t job)
                          " (SELECT run, stream, task, attempt, start FROM chunks"
                          " WHERE run >= ? AND run < ? AND stream != ? LIMIT ?)",
                          runs);
-        journal->bookmark.run = 0;
+        deleted += db_run(&journal->db,
+                          "DELETE FROM heads WHERE (run, task, number) IN (SELECT run, task, number"
+                          " FROM heads WHERE run >= ? AND run < ? LIMIT ?)",
+                          CELLS(JOB_RUNS(job), NUMBER(MIN(SLICE_ROWS - deleted, SLICE_BATCHES))));
+        journal_forget_runs(journal);
         journal->is_untidy = true;
         if (journal_end(journal))
             return;

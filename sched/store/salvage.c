@@ -98,11 +98,9 @@ static void first_page_renew(struct journal *journal)
 
 static int copy_rebuild(const char *path, struct salvage *salvage, struct error *error)
 {
-    struct journal journal = {
-        .path = xstrdup(path),
-        .directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-        .db.directory = path,
-    };
+    struct journal journal = journal_blank();
+    journal.db.directory = journal.path = xstrdup(path);
+    journal.directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int format = format_of_database(&journal);
     if (format == STATE_FORMAT && !first_page_is_sound(&journal))
         first_page_renew(&journal);

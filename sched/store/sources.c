@@ -85,6 +85,7 @@ static void list_replace(struct journal *journal, const struct store_write *writ
     const struct cell *cells = CELLS(NUMBER(run), NUMBER(STREAM_LIST), NUMBER(write->item_count));
     db_run(&journal->db, "DELETE FROM chunks WHERE run = ? AND stream = ?", cells);
     db_run(&journal->db, "DELETE FROM items WHERE run = ?", cells);
+    journal->page.run = 0;
     db_run(&journal->db, "UPDATE sources SET item_count = ?3 WHERE run = ?1", cells);
     db_run(&journal->db, RESUM_SOURCES " WHERE run = ?", cells);
     list_put(journal, &(struct source){ .run = run,

@@ -54,13 +54,47 @@ void writes_move(struct writes *to, struct writes *from)
     writes_clear(from);
 }
 
+/* ---- Applying. What is of tasks is put off and sorted, so that neighbours share their rows. ----
+ */
+
+struct task_write {
+    const struct store_write *write;
+    struct bytes bytes;
+};
+
+static int task_write_compare(const void *one, const void *other)
+{
+    const struct store_write *a = ((const struct task_write *)one)->write,
+                             *b = ((const struct task_write *)other)->write;
+    return COMPARE(a->id.run, b->id.run) ?: COMPARE(a->id.task, b->id.task) ?: COMPARE(a, b);
+}
+
+void journal_apply_task_writes(struct journal *journal)
+{
+    if (!journal->task_writes.count)
+        return;
+    qsort(journal->task_writes.items, journal->task_writes.count, sizeof(struct task_write),
+          task_write_compare);
+    VEC_FOREACH(each, &journal->task_writes)
+        if (!journal->db.status)
+            each->write->apply(journal, each->write, each->bytes);
+    journal->task_writes.count = 0;
+    batch_flush(&journal->db, &journal->reports);
+    output_flush(journal);
+}
+
 void writes_apply(const struct writes *writes, struct journal *journal)
 {
     size_t at = 0;
     VEC_FOREACH(write, &writes->list) {
-        if (write->apply && !journal->db.status)
-            write->apply(journal, write,
-                         (struct bytes){ buf_text(&writes->bytes) + at, write->end - at });
+        struct bytes bytes = { buf_text(&writes->bytes) + at, write->end - at };
         at = write->end;
+        if (!write->apply || journal->db.status)
+            continue;
+        if (write->is_of_task)
+            *VEC_PUSH(&journal->task_writes) = (struct task_write){ write, bytes };
+        else
+            write->apply(journal, write, bytes);
     }
+    journal_apply_task_writes(journal);
 }

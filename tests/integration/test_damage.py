@@ -100,7 +100,7 @@ def test_a_job_whose_state_is_unknown_neither_runs_nor_looks_done(stopped, state
 
 
 def test_damaged_output_is_an_error(stopped):
-    run_sql(stopped, f"UPDATE chunks SET data = x'390a' WHERE run = {OF_VICTIM} AND task = 1")
+    replace_bytes(stopped.state_dir / "journal.db", b"1\n2\n", b"1\n9\n")
     stopped.start()
     victim = stopped.job("victim")
     with refused(errno.EIO):

@@ -50,7 +50,7 @@ static void workload_make(struct workload *load, struct scratch *scratch)
 {
     *load = (struct workload){ .data = pattern_new(DATA_BYTES, 0) };
     for (int i = 0; i < 200; i++)
-        buf_printf(&load->list, "echo %d\n", i);
+        buf_printf(&load->list, "echo %0100d\n", i); /* enough for a pack */
     step_submit(load, &load->steps[0], run_first(1));
     step_run(load, &load->steps[1], (struct attempt_id){ run_first(1), 0, 1 });
     step_submit(load, &load->steps[2], run_first(2));

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sched/store/journal.h"
+
 static void put_plain(struct scratch *scratch, uint64_t run, uint64_t previous)
 {
     struct source source = plain_source(run, "job");
@@ -118,6 +120,90 @@ static void a_report_comes_back_whole(void **state)
     int count = 0;
     assert_int_equal(journal_reports(scratch->journal, id, id, check_full_report, &count), 0);
     assert_int_equal(count, 1);
+}
+
+#define HISTORY_TASKS 400
+#define HISTORY_ATTEMPTS 3
+
+static size_t detail_len(int exit)
+{
+    return exit % 50 ? (size_t)exit % 40 : 5000;
+}
+
+static int history_note(void *context, const struct attempt_report *report)
+{
+    assert_int_equal(strlen(report->outcome.detail), detail_len(report->outcome.exit));
+    buf_printf(context, "%u/%u/%u=%d ", run_job(report->id.run), report->id.task, report->id.number,
+               report->outcome.exit);
+    return 0;
+}
+
+static struct attempt_id history_id(int at)
+{
+    return (struct attempt_id){ run_first(1 + at / HISTORY_ATTEMPTS / HISTORY_TASKS),
+                                at / HISTORY_ATTEMPTS % HISTORY_TASKS, 1 + at % HISTORY_ATTEMPTS };
+}
+
+/* They come in rising, falling and scattered runs, some twice, and some too large to share a row.
+ */
+static void reports_in_any_order_agree_with_a_model(void **state)
+{
+    struct scratch *scratch = *state;
+    int exits[2 * HISTORY_TASKS * HISTORY_ATTEMPTS] = { 0 }, count = COUNT_OF(exits);
+    struct buf want = { 0 }, got = { 0 };
+    unsigned seed = 1;
+    scratch_open(scratch);
+    put_plain(scratch, run_first(1), 0);
+    put_plain(scratch, run_first(2), 0);
+    for (int round = 0, at = 0; round < 300; round++) {
+        int step = (const int[]){ 1, count - 1, 37 }[round / 25 % 3];
+        for (int left = round % 20 ? rand_r(&seed) % 4 : 600; left; left--) {
+            at = (at + step) % count;
+            exits[at] = 1 + rand_r(&seed) % 255;
+            char *detail = xasprintf("%*s", (int)detail_len(exits[at]), "");
+            writes_put_report(
+                &scratch->writes,
+                &(struct attempt_report){ history_id(at),
+                                          .outcome = { .exit = exits[at], .detail = detail } });
+            free(detail);
+        }
+        scratch_commit(scratch);
+        if (round % 70 == 69)
+            scratch_open(scratch);
+        int first = rand_r(&seed) % count, last = first + rand_r(&seed) % (count - first);
+        for (int each = first; each <= last; each++) {
+            struct attempt_id id = history_id(each);
+            if (exits[each])
+                buf_printf(&want, "%u/%u/%u=%d ", run_job(id.run), id.task, id.number, exits[each]);
+        }
+        assert_int_equal(journal_reports(scratch->journal, history_id(first), history_id(last),
+                                         history_note, &got),
+                         0);
+        assert_string_equal(buf_text(&got), buf_text(&want));
+        buf_clear(&want);
+        buf_clear(&got);
+    }
+    buf_free(&want);
+    buf_free(&got);
+}
+
+static void ended_tasks_share_their_rows(void **state)
+{
+    struct scratch *scratch = *state;
+    scratch_open(scratch);
+    put_plain(scratch, run_first(1), 0);
+    for (struct attempt_id id = { run_first(1), 0, 1 }; id.task < 2000; id.task++) {
+        writes_put_output(&scratch->writes, id, STREAM_STDOUT, 0, bytes_of("a line\n"));
+        writes_put_report(&scratch->writes, &(struct attempt_report){ id, .state = STATE_DONE });
+        if (id.task % 3 == 0)
+            scratch_commit(scratch);
+    }
+    assert_in_range(
+        db_number(&scratch->journal->db,
+                  "SELECT (SELECT count(*) FROM attempts) + (SELECT count(*) FROM heads)"
+                  " + (SELECT count(*) FROM chunks)",
+                  NULL),
+        2, 50);
 }
 
 static void put_belongings(struct scratch *scratch, uint64_t run)
@@ -346,15 +432,17 @@ static void a_list_can_be_replaced(void **state)
 {
     struct scratch *scratch = *state;
     struct buf got = { 0 };
-    char *lines = xasprintf("%01000d\nold\nolder\n", 0);
+    char *lines = xasprintf("%020000d\nold\nolder\n", 0);
     scratch_open(scratch);
     put_plain(scratch, run_first(1), 0);
     writes_put_list(&scratch->writes, run_first(1), bytes_of(lines), 3);
+    scratch_commit(scratch);
+    assert_int_equal(journal_items(scratch->journal, run_first(1), 1, 2, collect_item, &got), 0);
     writes_put_list(&scratch->writes, run_first(1), (struct bytes){ "\0\nnew\n", 6 }, 2);
     scratch_commit(scratch);
     scratch_tidy(scratch);
     assert_int_equal(journal_items(scratch->journal, run_first(1), 1, 9, collect_item, &got), 0);
-    assert_string_equal(buf_text(&got), "1=new,");
+    assert_string_equal(buf_text(&got), "1=old,1=new,");
     buf_free(&got);
     free(lines);
 }
@@ -448,6 +536,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_source_comes_back_whole),
         SCRATCH_TEST(a_report_comes_back_whole),
+        SCRATCH_TEST(reports_in_any_order_agree_with_a_model),
+        SCRATCH_TEST(ended_tasks_share_their_rows),
         SCRATCH_TEST(a_new_run_keeps_only_the_previous_one),
         SCRATCH_TEST(a_run_whose_number_is_reused_inherits_nothing),
         SCRATCH_TEST(records_and_logs_are_replaced_and_dropped),
