@@ -370,6 +370,8 @@ void script_tidy(struct bytes script, struct buf *out);
  * command that may set any, such as `source`, is left out.
  */
 void shell_text_needs(struct bytes text, struct strings *names);
+bool shell_owns_variable(const char *name);              /* bash sets it by itself */
+bool shell_list_has(const char *list, const char *word); /* each has a blank on either side */
 
 /* The name that a key is known by in changes: "walltime" for MaxWallTime. NULL if unknown. */
 const char *job_key_name(const char *key);

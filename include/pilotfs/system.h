@@ -47,7 +47,7 @@ int disk_sync_parent(const char *path);
 /* Gives a descriptor of a new file in folder that has no name, or a negative errno. */
 int disk_open_unnamed(const char *folder);
 
-int disk_make_dirs(const char *path, mode_t mode); /* as mkdir -p */
+int disk_make_dirs(const char *path, mode_t mode); /* as mkdir -p; it allocates nothing */
 
 /* ---- Paths, for a process that must never touch its own mount ---- */
 

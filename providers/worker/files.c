@@ -74,9 +74,9 @@ int file_open_with_folders(const char *path, int flags)
     int fd = open(path, flags, DEFFILEMODE);
     if (fd >= 0 || errno != ENOENT)
         return fd < 0 ? -errno : fd;
-    char *copy = xstrdup(path);
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
     int failure = disk_make_dirs(dirname(copy), ACCESSPERMS);
-    free(copy);
     if (failure)
         return failure;
     fd = open(path, flags, DEFFILEMODE);

@@ -153,7 +153,8 @@ void folders_refresh_above(const char *path);
 int fd_write_all(int fd, struct bytes data);
 int file_create(const char *path, struct bytes text, int mode);
 
-/* Opens a file to write, making the folders that it lacks. Gives its descriptor. */
+/* Opens a file to write, making the folders that it lacks. Gives its descriptor. It allocates
+ * nothing. */
 int file_open_with_folders(const char *path, int flags);
 
 /* Removes what it can of a folder, following no link and entering no mount. */

@@ -8,20 +8,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-/* ---- The command itself, a shell for it, or a script's interpreter ---- */
+/* ---- A shell for the command, or a script's interpreter ---- */
 
 #define BLANKS " \t"
 
-/* No shell gives these a meaning, so a command made of them can be run without one. */
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%="
-
-/* bash's reserved words and built-ins, but for true and false, whose programs do the same. */
-static const char shell_words[] =
-    " . : alias bg bind break builtin caller case cd command compgen complete compopt continue"
-    " coproc declare dirs disown do done echo elif else enable esac eval exec exit export fc fg fi"
-    " for function getopts hash help history if in jobs kill let local logout mapfile popd printf"
-    " pushd pwd read readarray readonly return select set shift shopt source suspend test then time"
-    " times trap type typeset ulimit umask unalias unset until wait while ";
+/* A longer script is not likely to be one simple command. */
+#define MAX_SIMPLE_SCRIPT_BYTES (4 * KIB)
 
 static void argument_add(struct recipe_draft *draft, const char *word)
 {
@@ -32,46 +24,6 @@ static void arguments_add(struct recipe_draft *draft, const struct strings *word
 {
     VEC_FOREACH(word, words)
         argument_add(draft, *word);
-}
-
-static bool is_shell_word(struct bytes word)
-{
-    const char *end = shell_words + sizeof shell_words - 1;
-    for (const char *at = shell_words; (at = memmem(at, (size_t)(end - at), word.data, word.len));
-         at++)
-        if (at[-1] == ' ' && at[word.len] == ' ')
-            return true;
-    return false;
-}
-
-/* Whether this environment would make bash do more than look the program up and run it. */
-static bool environment_needs_shell(const struct words *env, struct bytes program)
-{
-    char *function = xasprintf("BASH_FUNC_%.*s%%%%", (int)program.len, program.data);
-    bool needs = env_get(env, function) || env_get(env, "BASH_ENV") || env_get(env, "SHELLOPTS") ||
-                 env_get(env, "BASH_FUNC_command_not_found_handle%%") || !env_get(env, "PATH");
-    free(function);
-    return needs;
-}
-
-static bool command_needs_shell(const struct recipe_draft *draft, const char *command)
-{
-    if (draft_spec(draft)->shell || command[strspn(command, PLAIN_CHARACTERS BLANKS)])
-        return true;
-    command += strspn(command, BLANKS);
-    struct bytes program = { command, strcspn(command, BLANKS) };
-    bool is_assignment_or_job = strcspn(command, "=%") < program.len;
-    return !program.len || is_assignment_or_job || is_shell_word(program) ||
-           environment_needs_shell(&draft->recipe.env, program);
-}
-
-static void words_add(struct recipe_draft *draft, const char *command)
-{
-    char *rest = xstrdup(command);
-    draft_keep(draft, rest);
-    for (char *word; (word = strsep(&rest, BLANKS));)
-        if (*word)
-            argument_add(draft, word);
 }
 
 /* A shell or interpreter is found even if the job's PATH leaves out the system's folders. */
@@ -101,11 +53,8 @@ static int shell_add(struct recipe_draft *draft, struct error *error)
 
 static int command_add(struct recipe_draft *draft, const char *command, struct error *error)
 {
-    if (!command_needs_shell(draft, command)) {
-        words_add(draft, command);
-        draft->recipe.shell_command = command;
-        return 0;
-    }
+    if (!draft_spec(draft)->shell)
+        draft->recipe.shell_text = command;
     int failure = shell_add(draft, error);
     argument_add(draft, "-c");
     argument_add(draft, command);
@@ -152,6 +101,26 @@ static void login_script_add(struct recipe_draft *draft)
     argument_add(draft, draft->task->worker->scratch);
 }
 
+/* Whether its #! line, or the lack of one, asks for bash with no option. */
+static bool is_bare_bash(const struct words *argv)
+{
+    const char *first = argv->items[0], *second = argv->items[1];
+    return (!second && (text_equal(first, "/bin/bash") || text_equal(first, "/usr/bin/bash"))) ||
+           (text_equal(first, "/usr/bin/env") && text_equal(second, "bash")) ||
+           (text_equal(first, "bash") && text_equal(second, "--norc") && argv->count == 2);
+}
+
+static void script_text_offer(struct recipe_draft *draft)
+{
+    const struct worker_job *job = draft->task->job;
+    struct bytes script = job->launch->script;
+    if (!script.len || script.len > MAX_SIMPLE_SCRIPT_BYTES || !is_bare_bash(&draft->recipe.argv) ||
+        memchr(script.data, '\0', script.len))
+        return;
+    draft->recipe.shell_text = draft_keep(draft, xstrndup(script.data, script.len));
+    draft->recipe.script_path = job->script_path;
+}
+
 static int script_add(struct recipe_draft *draft, struct error *error)
 {
     const struct worker_task *task = draft->task;
@@ -162,6 +131,8 @@ static int script_add(struct recipe_draft *draft, struct error *error)
     int failure = scratch_provide(job->script_path, job->launch->script, 0700, error);
     if (!failure && !interpreter_add(draft, job->launch->script))
         failure = shell_add(draft, error);
+    if (!failure)
+        script_text_offer(draft);
     if (env_get(&draft->recipe.env, SRUN_VARIABLE) && is_login_bash(&draft->recipe.argv))
         login_script_add(draft);
     else
@@ -348,7 +319,7 @@ int unset_check(struct recipe_draft *draft, struct error *error)
 {
     struct worker_job *job = draft->task->job;
     const struct launch *launch = job->launch;
-    if (!launch->is_env_from_shell || draft->recipe.shell_command || !runs_plain_shell(draft))
+    if (!launch->is_env_from_shell || !runs_plain_shell(draft))
         return 0;
     if (launch->suffix == SUFFIX_CMDS) {
         strings_free(&job->needed);

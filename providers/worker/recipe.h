@@ -14,6 +14,8 @@ struct recipe_draft {
     struct strings owned; /* what the recipe borrows from nobody else */
 };
 
+#define TASK_PID_VARIABLE "SLURM_TASK_PID"
+
 /* ---- recipe.c ---- */
 
 int draft_prepare(struct recipe_draft *draft, struct error *error);

@@ -139,6 +139,7 @@ struct shepherd {
     int write_ends[OUTPUT_COUNT];       /* kept, so that the task's exit is one wakeup, not two */
     struct shared_output outputs[OUTPUT_COUNT];
     struct buf orders;
+    struct arena arena; /* of the latest recipe */
     struct process_tree tree;
     struct creations creations;
     struct last_words last_words;
@@ -240,9 +241,8 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
 {
     struct error error;
     struct recipe recipe = { 0 };
-    struct arena arena;
-    arena_init(&arena);
-    if (!recipe_decode(packed, &recipe, &arena))
+    arena_free(&shepherd->arena);
+    if (!recipe_decode(packed, &recipe, &shepherd->arena))
         abort(); /* the worker is this same program */
     shepherd->has_task = true;
     umask(recipe.umask);
@@ -260,7 +260,6 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
         process_tree_refuse(&shepherd->tree, failure, &error);
     else
         process_tree_start(&shepherd->tree, &recipe, shepherd->write_ends);
-    arena_free(&arena);
 }
 
 static void task_finish(struct shepherd *shepherd)
@@ -427,5 +426,6 @@ int shepherd_main(const char *scratch)
     if (*worker < 0)
         folder_remove(scratch);
     buf_free(&shepherd.orders);
+    arena_free(&shepherd.arena);
     return 0;
 }

@@ -38,8 +38,9 @@ struct recipe {
     struct words creates; /* likewise, once it has run; the next two are as in struct start */
     uint64_t created;
     int64_t unseen_since_ms;
-    const char *search_path;   /* for argv[0] */
-    const char *shell_command; /* if argv stands in for bash running this; else NULL */
+    const char *search_path; /* for argv[0] */
+    const char *shell_text;  /* what argv has bash run, if bash may be left out; else NULL */
+    const char *script_path; /* if that text is a script's */
     const char *cwd;
     bool makes_cwd;
     const char *input_path, *output_paths[OUTPUT_COUNT]; /* NULL: /dev/null, and capture */
@@ -138,7 +139,7 @@ struct spawn_failure {
 /*
  * Returns the pid of the leader of a new process group, or a negative errno. pipes are the write
  * ends for the streams that are captured. A process that cannot become the task exits, and leaves
- * the cause in *failure.
+ * the cause in *failure. What the recipe points to must last until the process has gone.
  */
 pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT],
                  struct spawn_failure *failure);

@@ -1,12 +1,13 @@
 /* From a recipe to a process. */
 #include "pilotfs/system.h"
 #include "providers/worker/machine.h"
-#include "providers/worker/shepherd.h"
+#include "providers/worker/simple_command.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,10 +17,25 @@
 #include <unistd.h>
 
 /*
- * task_become runs in a child that may share the shepherd's memory, so it writes only to its own
- * stack and to *failure. It allocates only for a recipe with files, which gets a child with memory
- * of its own.
+ * A fork copies page tables, and a vfork would leave the shepherd asleep for as long as a named
+ * pipe or a file system holds the child up. So the child shares the shepherd's memory, on a stack
+ * of its own, while the shepherd goes on to wait. Until it executes a program it writes only to
+ * that stack, to the start and to *failure, and it allocates nothing.
  */
+#ifdef __SANITIZE_ADDRESS__
+#define MAY_SHARE_MEMORY false /* the sanitizer would not know of that stack */
+#else
+#define MAY_SHARE_MEMORY true
+#endif
+#define CHILD_STACK_BYTES (128 * KIB)
+
+struct process_start {
+    struct recipe recipe;
+    int pipes[OUTPUT_COUNT];
+    struct spawn_failure *failure;
+    bool skips_shell;
+    struct stand_in stand_in;
+};
 
 static int fd_redirect(int fd, const char *path, int flags, struct error *failure)
 {
@@ -88,21 +104,24 @@ static int inputs_check(const struct recipe *recipe, struct error *failure)
     return 0;
 }
 
-/* Returns only if it fails, with the errno. Unlike execvp, it never resorts to /bin/sh. */
-static int program_exec(const char *const argv[], const char *const env[], const char *search_path)
+int program_execute(const char *const argv[], const char *const env[], const char *search_path,
+                    char *path)
 {
     if (strchr(argv[0], '/')) {
+        snprintf(path, PATH_MAX, "%s", argv[0]);
         execve(argv[0], (char *const *)argv, (char *const *)env);
         return errno;
     }
     int code = ENOENT;
     for (const char *folder = search_path, *end;; folder = end + 1) {
         end = strchrnul(folder, ':');
-        char path[PATH_MAX];
-        int len = snprintf(path, sizeof path, "%.*s%s%s", (int)(end - folder), folder,
-                           end > folder ? "/" : "", argv[0]);
+        int len = snprintf(path, PATH_MAX, "%.*s%s%s", (int)(end - folder), folder,
+                           end == folder    ? "./"
+                           : end[-1] == '/' ? ""
+                                            : "/",
+                           argv[0]);
         /* Asking first is much cheaper than an execve that fails. */
-        if ((size_t)len < sizeof path && access(path, F_OK) == 0) {
+        if (len < PATH_MAX && access(path, F_OK) == 0) {
             execve(path, (char *const *)argv, (char *const *)env);
             code = errno;
             if (code != EACCES)
@@ -113,13 +132,14 @@ static int program_exec(const char *const argv[], const char *const env[], const
     }
 }
 
-static int exec_explain(const struct recipe *recipe, int code, struct error *failure)
+static int exec_explain(const char *program, const char *search_path, int code,
+                        struct spawn_failure *spawn)
 {
-    const char *program = recipe->argv.items[0];
+    struct error *failure = &spawn->error;
     bool is_path = strchr(program, '/');
+    spawn->code = -code;
     if (code == ENOENT && !is_path)
-        error_set(failure, code, "%s: command not found in PATH (%s)", program,
-                  recipe->search_path);
+        error_set(failure, code, "%s: command not found in PATH (%s)", program, search_path);
     else if (code == ENOENT && access(program, F_OK) == 0)
         error_set(failure, code,
                   "cannot run %s: its interpreter is missing (is its #! line wrong, or does it end "
@@ -163,9 +183,26 @@ static void bounds_apply(const struct recipe *recipe)
 }
 
 /* Returns only if it fails, with the exit code that a shell would give. */
-static __attribute__((noinline)) int task_become(const struct recipe *recipe, const int pipes[],
-                                                 struct spawn_failure *failure)
+static int command_execute(struct process_start *start)
 {
+    const struct recipe *recipe = &start->recipe;
+    struct stand_in *stand_in = &start->stand_in;
+    int code = start->skips_shell ? stand_in_run(stand_in) : ENOEXEC;
+    /* bash runs a file with no #! line itself. */
+    if (code != ENOEXEC && stand_in->command.is_plain)
+        return exec_explain(stand_in->command.argv.items[0], stand_in->search_path, code,
+                            start->failure);
+    char path[PATH_MAX];
+    code = program_execute(recipe->argv.items, recipe->env.items, recipe->search_path, path);
+    return exec_explain(recipe->argv.items[0], recipe->search_path, code, start->failure);
+}
+
+/* Likewise. */
+static int task_become(void *context)
+{
+    struct process_start *start = context;
+    const struct recipe *recipe = &start->recipe;
+    struct spawn_failure *failure = start->failure;
     struct error *error = &failure->error;
     sigset_t none;
     sigemptyset(&none);
@@ -180,52 +217,39 @@ static __attribute__((noinline)) int task_become(const struct recipe *recipe, co
     failure->code = inputs_check(recipe, error);
     if (failure->code)
         return failure->code == -ENOENT ? EXIT_NO_INPUT : EXIT_CANNOT_RUN;
-    failure->code = streams_connect(recipe, pipes, error);
+    failure->code = streams_connect(recipe, start->pipes, error);
     if (failure->code)
         return EXIT_CANNOT_RUN;
     bounds_apply(recipe);
-    int code = program_exec(recipe->argv.items, recipe->env.items, recipe->search_path);
-    if (code == ENOEXEC && recipe->shell_command) {
-        /* bash runs a file with no #! line itself. */
-        const char *const argv[] = { "bash", "--norc", "-c", recipe->shell_command, NULL };
-        int again = program_exec(argv, recipe->env.items, SYSTEM_PATH);
-        code = errno_is_shortage(again) ? again : code;
-    }
-    failure->code = -code;
-    return exec_explain(recipe, code, error);
+    return command_execute(start);
 }
 
-/* vfork copies no page table, but the shepherd sleeps until the child has reached exec. */
-static pid_t child_start_quickly(const struct recipe *recipe, const int pipes[],
-                                 struct spawn_failure *failure)
+/* glob allocates, and what stands in for a script's shell stays for as long as the task. */
+static pid_t child_start(struct process_start *start)
 {
-    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = vfork();
-    if (pid == 0)
-        _exit(task_become(recipe, pipes, failure));
-    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    return pid;
-}
-
-static pid_t child_start(const struct recipe *recipe, const int pipes[],
-                         struct spawn_failure *failure)
-{
+    static _Alignas(max_align_t) char stack[CHILD_STACK_BYTES];
+    if (MAY_SHARE_MEMORY && !start->recipe.inputs.count &&
+        !(start->skips_shell && start->recipe.script_path))
+        return clone(task_become, stack + sizeof stack, CLONE_VM | SIGCHLD, start);
     pid_t pid = fork();
     if (pid == 0)
-        _exit(task_become(recipe, pipes, failure));
-    if (pid > 0)
-        setpgid(pid, pid);
+        _exit(task_become(start));
     return pid;
 }
 
 pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT],
                  struct spawn_failure *failure)
 {
-    /* Opening a named pipe can block for ever, and the shepherd must be awake to end that. */
-    bool may_block = recipe->input_path || recipe->output_paths[0] || recipe->output_paths[1];
+    static struct process_start start; /* a shepherd has one child at a time */
+    stand_in_free(&start.stand_in);
+    start.recipe = *recipe;
+    memcpy(start.pipes, pipes, sizeof start.pipes);
+    start.failure = failure;
+    start.skips_shell = stand_in_prepare(&start.stand_in, recipe);
     failure->code = 0;
-    bool may_share = !may_block && !recipe->inputs.count;
-    pid_t pid = (may_share ? child_start_quickly : child_start)(recipe, pipes, failure);
-    return pid < 0 ? error_set(&failure->error, errno, "cannot make a process: %s", strerror(errno))
-                   : pid;
+    pid_t pid = child_start(&start);
+    if (pid < 0)
+        return error_set(&failure->error, errno, "cannot make a process: %s", strerror(errno));
+    setpgid(pid, pid);
+    return pid;
 }

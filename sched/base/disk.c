@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,7 +113,9 @@ int disk_open_unnamed(const char *folder)
 
 int disk_make_dirs(const char *path, mode_t mode)
 {
-    char *copy = xasprintf("%s/", path);
+    char copy[PATH_MAX];
+    if (snprintf(copy, sizeof copy, "%s/", path) >= (int)sizeof copy)
+        return -ENAMETOOLONG;
     int result = 0;
     for (char *slash = strchr(copy + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
@@ -121,6 +124,5 @@ int disk_make_dirs(const char *path, mode_t mode)
         result = made == -ENOENT && result < 0 ? result : made;
         *slash = '/';
     }
-    free(copy);
     return result;
 }

@@ -86,7 +86,7 @@ struct shell_command {
     int cases;       /* that are open, so that a ")" may end a pattern */
 };
 
-static bool is_among(const char *list, const char *word)
+bool shell_list_has(const char *list, const char *word)
 {
     size_t len = strlen(word);
     for (const char *at = list; len && (at = strstr(at, word)); at++)
@@ -103,6 +103,11 @@ static bool take(struct shell_scan *scan, const char *text)
 }
 
 /* ---- Names ---- */
+
+bool shell_owns_variable(const char *name)
+{
+    return shell_list_has(own_variables, name) || text_starts(name, "BASH");
+}
 
 static struct bytes name_at(const char *text)
 {
@@ -138,7 +143,7 @@ static bool is_search_path(struct bytes name)
         word--;
     char *text = xstrndup(name.data, name.len), *setting = xasprintf("%s=", text);
     bool is_set = memmem(word, (size_t)(name.data - word), setting, strlen(setting));
-    bool is_known = is_among(search_paths, text);
+    bool is_known = shell_list_has(search_paths, text);
     free(setting);
     free(text);
     return is_set || is_known;
@@ -351,13 +356,13 @@ static void first_word_take(struct shell_scan *scan, struct shell_command *comma
     scan->braces += text_equal(word, "{") - text_equal(word, "}");
     if (text_equal(word, "}") && scan->braces < scan->function_braces)
         scan->function_braces = 0;
-    if (is_among(before_a_command, word))
+    if (shell_list_has(before_a_command, word))
         return;
     command->cases += text_equal(word, "case") - (text_equal(word, "esac") && command->cases);
     command->is_double_bracket = text_equal(word, "[[");
     command->role = ROLE_PLAIN;
     for (size_t i = 0; i < COUNT_OF(roles); i++)
-        if (is_among(roles[i].names, word))
+        if (shell_list_has(roles[i].names, word))
             command->role = roles[i].role;
     scan->has_loaded |= command->role == ROLE_LOADS;
 }
@@ -383,7 +388,7 @@ static void word_take(struct shell_scan *scan, struct shell_command *command, co
     case ROLE_TESTS:
         if (!command->takes_path)
             name_add(scan, &scan->provided, name_at(word)); /* -v NAME */
-        command->takes_path = is_among(" -d -e -f -r -s -w -x -L ", word);
+        command->takes_path = shell_list_has(" -d -e -f -r -s -w -x -L ", word);
         command->is_double_bracket &= !text_equal(word, "]]");
         if (command->cases && text_equal(word, "in"))
             command->role = ROLE_PLAIN;
@@ -404,7 +409,7 @@ static void word_take(struct shell_scan *scan, struct shell_command *command, co
         function_begin(scan, command);
         break;
     case ROLE_MAY_LOAD:
-        scan->has_loaded |= is_among(" activate load shell use ", word);
+        scan->has_loaded |= shell_list_has(" activate load shell use ", word);
         break;
     case ROLE_PLAIN:
     case ROLE_LOADS:
@@ -501,7 +506,7 @@ static void names_keep(const struct shell_scan *scan, const struct strings *read
 {
     VEC_FOREACH(name, read)
         if (!strings_has(&scan->provided, *name) && !strings_has(names, *name) &&
-            !is_among(own_variables, *name) && !text_starts(*name, "BASH"))
+            !shell_owns_variable(*name))
             strings_add(names, *name);
 }
 

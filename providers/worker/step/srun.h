@@ -87,4 +87,7 @@ static inline int exit_code_of(int status)
     return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/* starts has blanks between, and a whole name ends with "=". */
+bool variable_is_among(const char *entry, const char *starts);
+
 #endif

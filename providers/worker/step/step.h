@@ -159,9 +159,6 @@ void number_export(const char *variable, int64_t value);
 void variables_drop(bool (*is_unwanted)(const char *entry, const void *context),
                     const void *context);
 
-/* starts has blanks between, and a whole name ends with "=". */
-bool variable_is_among(const char *entry, const char *starts);
-
 /* Runs a command line of words. out, which may be NULL, gets its output. Gives its exit code. */
 int hook_run(const char *command, struct buf *out);
 
