@@ -390,6 +390,8 @@ static void op_readlink(fuse_req_t req, fuse_ino_t inode)
 static void op_readdir(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
+    if (listing_is_spared(req, inode, offset))
+        return;
     struct forwarded *request = request_new(req, CALL_LIST, inode, NULL, NULL);
     request->page_bytes = size;
     request->call.offset = offset;

@@ -139,7 +139,8 @@ static void mount_open(struct session_mount *hooks, struct session *session, uv_
 {
     struct own_mount *mount = mount_of(hooks);
     mount->session = session;
-    mount->mounted = (struct mounted_tree){ tree, on_stop_order, .server = server };
+    mount->mounted =
+        (struct mounted_tree){ tree, on_stop_order, server, .fuse = mount->kernel.fuse };
     uv_poll_init(loop, &mount->poll, fuse_session_fd(mount->kernel.fuse));
     mount->poll.data = mount;
     uv_idle_init(loop, &mount->linger);

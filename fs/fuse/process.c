@@ -168,6 +168,32 @@ static int program_read(struct origin *origin, pid_t thread, const struct buf *s
     return status;
 }
 
+/* -i, with other letters too, or any start of --interactive. */
+static bool word_asks_for_prompts(const char *word)
+{
+    return text_starts(word, "--") ? word[2] == 'i' : *word == '-' && strchr(word, 'i');
+}
+
+/* It goes by the executable, since a script that is named rm may move things to a trash folder. */
+bool caller_only_removes(void *req)
+{
+    pid_t thread = fuse_req_ctx(req)->pid;
+    char *executable;
+    if (proc_read_link(thread, "exe", &executable) < 0)
+        return false;
+    bool is_rm = text_equal(basename(executable), "rm");
+    bool may_be =
+        is_rm || names_multicall(executable) || text_equal(basename(executable), "coreutils");
+    struct buf words = { 0 };
+    is_rm = may_be && proc_read_file(thread, "cmdline", &words) == 0 &&
+            (is_rm || text_equal(basename(buf_text(&words)), "rm"));
+    for (size_t at = 0; at < words.len; at += strlen(words.data + at) + 1)
+        is_rm &= !word_asks_for_prompts(words.data + at);
+    buf_free(&words);
+    free(executable);
+    return is_rm;
+}
+
 /* ---- Its directory and environment ---- */
 
 /*

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define FIXED_NAME_SECONDS 3600.0
-
 /* RELEASE waits behind this limit, and a writer's next open must not overtake it. */
 #define MAX_BACKGROUND_REQUESTS 65535
 
@@ -42,38 +40,46 @@ static void reply_attributes(void *req, const struct stat *attributes)
  * would show jobs that have gone. The lookup brings its attributes along, so the kernel may keep
  * those for the moment that it takes to stat it.
  */
-static void entry_complete(struct fuse_entry_param *entry, bool is_fixed)
+static struct fuse_entry_param entry_of(const struct stat *attributes, int64_t name_life_ms)
 {
-    entry->ino = entry->attr.st_ino;
-    entry->entry_timeout = is_fixed ? FIXED_NAME_SECONDS : 0;
-    entry->attr_timeout = is_fixed ? 0 : 1;
+    return (struct fuse_entry_param){ .ino = attributes->st_ino,
+                                      .attr = *attributes,
+                                      .entry_timeout = (double)name_life_ms / SECOND_MS,
+                                      .attr_timeout = name_life_ms ? 0 : 1 };
 }
 
 bool reply_entry(fuse_req_t req, const struct stat *attributes, bool is_fixed)
 {
-    struct fuse_entry_param entry = { .attr = *attributes };
-    entry_complete(&entry, is_fixed);
+    struct fuse_entry_param entry = entry_of(attributes, is_fixed ? FIXED_NAME_MS : 0);
     return fuse_reply_entry(req, &entry) == 0;
 }
 
-/* Sizes change behind the kernel's back, so nothing goes through its page cache. */
-bool reply_file(fuse_req_t req, void *file, const struct stat *created, bool needs_flush)
+static bool reply_open(fuse_req_t req, struct fuse_file_info info, const struct stat *created,
+                       bool needs_flush)
 {
-    struct fuse_file_info info = { .fh = (uintptr_t)file, .direct_io = true };
 #if FUSE_MINOR_VERSION >= 11
     info.noflush = !needs_flush;
 #endif
     if (!created)
         return fuse_reply_open(req, &info) == 0;
-    struct fuse_entry_param entry = { .attr = *created };
-    entry_complete(&entry, false);
+    struct fuse_entry_param entry = entry_of(created, 0);
     return fuse_reply_create(req, &entry, &info) == 0;
+}
+
+/* Sizes change behind the kernel's back, so only what is frozen goes through its page cache. */
+bool reply_file(fuse_req_t req, void *file, const struct stat *created, bool needs_flush)
+{
+    struct fuse_file_info info = { .fh = (uintptr_t)file, .direct_io = true };
+    return reply_open(req, info, created, needs_flush);
 }
 
 static bool reply_opened(void *req, struct handle *handle, const struct stat *created,
                          bool needs_flush)
 {
-    return reply_file(req, handle, created, needs_flush);
+    if (!cache_fill(fuse_req_userdata(req), handle))
+        return reply_file(req, handle, created, needs_flush);
+    struct fuse_file_info info = { .fh = (uintptr_t)handle, .keep_cache = true };
+    return reply_open(req, info, created, needs_flush);
 }
 
 void reply_pid(fuse_req_t req)
@@ -144,6 +150,12 @@ void op_init(void *context, struct fuse_conn_info *connection)
     connection->congestion_threshold = MAX_BACKGROUND_REQUESTS;
 }
 
+static void op_init_own(void *context, struct fuse_conn_info *connection)
+{
+    op_init(context, connection);
+    cache_start(context, connection);
+}
+
 /* A lookup, or with no name a listing, that waits for its folder's names. */
 struct put_off {
     fuse_req_t req;
@@ -151,31 +163,63 @@ struct put_off {
     char *name;
     size_t size;
     off_t offset;
+    bool is_plus, has_read_ahead;
 };
 
 static void put_off_resume(void *context);
 
+static struct put_off *put_off_copy(struct put_off call)
+{
+    struct put_off *copy = xmalloc(sizeof *copy);
+    *copy = call;
+    copy->name = xstrdup(call.name);
+    return copy;
+}
+
+static void put_off_free(struct put_off *call)
+{
+    free(call->name);
+    free(call);
+}
+
 static bool is_put_off(struct put_off call)
 {
-    if (!tree_lacks_names(tree_of(call.req), call.folder, call.name, call.offset))
+    struct tree *tree = tree_of(call.req);
+    if (tree_lacks_names(tree, call.folder, call.name, call.offset)) {
+        tree_fetch_names(tree, call.folder, put_off_resume, put_off_copy(call));
+        return true;
+    }
+    if (!call.name || call.has_read_ahead)
         return false;
-    struct put_off *kept = xmalloc(sizeof *kept);
-    *kept = call;
-    kept->name = xstrdup(call.name);
-    tree_fetch_names(tree_of(call.req), call.folder, put_off_resume, kept);
-    return true;
+    call.has_read_ahead = true;
+    struct put_off *copy = put_off_copy(call);
+    if (tree_read_ahead(tree, call.folder, call.name, put_off_resume, copy))
+        return true;
+    put_off_free(copy);
+    return false;
+}
+
+static void look_up(struct put_off call)
+{
+    if (is_put_off(call))
+        return;
+    struct tree *tree = tree_of(call.req);
+    struct stat attributes;
+    bool is_fixed;
+    if (!tree_lookup(tree, call.folder, call.name, &attributes, &is_fixed)) {
+        fuse_reply_err(call.req, ENOENT);
+        return;
+    }
+    struct fuse_entry_param entry;
+    if (!cache_entry(tree, attributes.st_ino, &entry))
+        entry = entry_of(&attributes, tree_name_life_ms(tree, call.folder, call.name,
+                                                        attributes.st_ino, is_fixed));
+    fuse_reply_entry(call.req, &entry);
 }
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    if (is_put_off((struct put_off){ req, parent, .name = (char *)name }))
-        return;
-    struct stat attributes;
-    bool is_fixed;
-    if (tree_lookup(tree_of(req), parent, name, &attributes, &is_fixed))
-        reply_entry(req, &attributes, is_fixed);
-    else
-        fuse_reply_err(req, ENOENT);
+    look_up((struct put_off){ req, parent, .name = (char *)name });
 }
 
 static void op_forget(fuse_req_t req, fuse_ino_t inode, uint64_t times)
@@ -186,7 +230,21 @@ static void op_forget(fuse_req_t req, fuse_ino_t inode, uint64_t times)
 
 static void op_getattr(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
 {
+    if (cache_reply_attributes(req, inode))
+        return;
+    if (inode_is_frozen(inode) && info) {
+        tree_get_frozen_attributes(request_of(req, inode), handle_of(info));
+        return;
+    }
+    if (inode_is_frozen(inode))
+        cache_shield(fuse_req_userdata(req), inode);
     tree_get_attributes(request_of(req, inode));
+}
+
+/* Modes are not enforced here. It only keeps a name that the kernel holds from showing as there. */
+static void op_access(fuse_req_t req, fuse_ino_t inode, int mask)
+{
+    fuse_reply_err(req, tree_has_inode(tree_of(req), inode) ? 0 : ESTALE);
 }
 
 int setattr_fields(const struct stat *wanted, int to_set, struct file_facts *file)
@@ -235,26 +293,56 @@ bool page_add(void *context, const char *name, const struct stat *kind, uint64_t
     return len <= room;
 }
 
+/*
+ * To remove a task's files does nothing: they go with their job. So rm, which reads none of them,
+ * is spared the list. Any other program might copy what it is shown before it removes the job.
+ */
+bool listing_is_spared(fuse_req_t req, fuse_ino_t inode, off_t offset)
+{
+    if (offset || !inode_lists_tasks(inode) || !caller_only_removes(req))
+        return false;
+    fuse_reply_buf(req, NULL, 0);
+    return true;
+}
+
+static void op_opendir(fuse_req_t req, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    if (!tree_has_inode(tree_of(req), inode)) {
+        fuse_reply_err(req, ESTALE);
+        return;
+    }
+    cache_listing(tree_of(req), inode, info);
+    fuse_reply_open(req, info);
+}
+
+static void list(struct put_off call)
+{
+    if (listing_is_spared(call.req, call.folder, call.offset) || is_put_off(call))
+        return;
+    struct readdir_page page = { .req = call.req, .data = xmalloc(call.size), .size = call.size };
+    tree_list(tree_of(call.req), call.folder, call.offset, call.is_plus ? cache_page_add : page_add,
+              &page);
+    fuse_reply_buf(call.req, page.data, page.used);
+    free(page.data);
+}
+
 static void op_readdir(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
-    if (is_put_off((struct put_off){ req, inode, NULL, size, offset }))
-        return;
-    struct readdir_page page = { .req = req, .data = xmalloc(size), .size = size };
-    tree_list(tree_of(req), inode, offset, page_add, &page);
-    fuse_reply_buf(req, page.data, page.used);
-    free(page.data);
+    list((struct put_off){ req, inode, NULL, size, .offset = offset });
+}
+
+static void op_readdirplus(fuse_req_t req, fuse_ino_t inode, size_t size, off_t offset,
+                           struct fuse_file_info *info)
+{
+    list((struct put_off){ req, inode, NULL, size, offset, .is_plus = true });
 }
 
 static void put_off_resume(void *context)
 {
     struct put_off *call = context;
-    if (call->name)
-        op_lookup(call->req, call->folder, call->name);
-    else
-        op_readdir(call->req, call->folder, call->size, call->offset, NULL);
-    free(call->name);
-    free(call);
+    (call->name ? look_up : list)(*call);
+    put_off_free(call);
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -356,15 +444,17 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t inode, unsigned command, void *a
     }
 }
 
-/* There is no access operation: with one, rm -r would ask about each file of an ended job. */
 const struct fuse_lowlevel_ops kernel_ops = {
-    .init = op_init,
+    .init = op_init_own,
     .lookup = op_lookup,
     .forget = op_forget,
     .getattr = op_getattr,
     .setattr = op_setattr,
     .readlink = op_readlink,
+    .access = op_access,
+    .opendir = op_opendir,
     .readdir = op_readdir,
+    .readdirplus = op_readdirplus,
     .create = op_create,
     .open = op_open,
     .read = op_read,

@@ -24,12 +24,20 @@ static struct ctl_file *file_of(struct handle *handle)
 static void on_written(void *context, int status, const struct error *error)
 {
     struct tree_request *req = context;
+    kept_drop(req->tree, req->path.object);
     if (status < 0) {
         buf_clear(&file_of(req->handle)->unfinished);
         answer_status(req, status);
     } else {
         answer_written(req);
     }
+}
+
+static void on_flushed(void *context, int status, const struct error *error)
+{
+    struct tree_request *req = context;
+    kept_drop(req->tree, req->path.object);
+    answer_status(req, status);
 }
 
 static void run_lines(struct tree_request *req, size_t len, service_done_fn *done)
@@ -64,7 +72,7 @@ static void ctl_flush(struct tree_request *req)
     struct ctl_file *file = file_of(req->handle);
     if (file->unfinished.len && request_process(req) == file->writer &&
         !req->transport->is_killed(req->call))
-        run_lines(req, file->unfinished.len, answer_when_done);
+        run_lines(req, file->unfinished.len, on_flushed);
     else
         answer_status(req, 0);
 }

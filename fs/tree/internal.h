@@ -62,6 +62,7 @@ struct tree_path {
     struct object object; /* in by-state/STATE, the root with the state as its id */
     uint32_t attempt;
     bool is_previous;
+    int64_t index; /* of a task's folder, and of all within it */
 };
 
 /* One entry of a folder. Cookies ascend, and stay good while others come and go. */
@@ -119,6 +120,11 @@ static inline bool path_is_of_job(const struct tree_path *path)
     return path->object.kind == OBJECT_JOB || path->object.kind == OBJECT_TASK;
 }
 
+static inline bool path_is_in_task(const struct tree_path *path)
+{
+    return path->object.kind == OBJECT_TASK && path_node(path)->type != TYPE_LINK;
+}
+
 static inline struct tree_path path_of(enum node_id node, enum object_kind kind, uint32_t id)
 {
     return (struct tree_path){ .node = node, .object = { .kind = kind, .id = id } };
@@ -144,11 +150,95 @@ void failed_names_expire(struct tree *tree);
 
 #define NODE_BITS 6
 #define TASK_BITS 24
+#define ID_BITS 26
 
 uint64_t inode_of(const struct tree_path *path);
+uint64_t frozen_inode_of(const struct tree_path *path,
+                         uint32_t edition); /* 0 if it can have none */
+bool inode_is_hashed(uint64_t inode);
 void inode_remember(struct tree *tree, const struct tree_path *path); /* until tree_forget */
 struct tree_path inode_path(const struct tree *tree, uint64_t inode);
 void inodes_free(struct tree *tree);
+
+/* ---- kept.c ---- */
+
+#define KNOWN_EDITIONS 4096
+
+/* What is kept of one ended job, from one change of it to the next. */
+struct edition {
+    uint32_t number, job;
+    uint64_t run, stamp, used_ms;
+    uint32_t misses;
+    struct read_ahead {
+        int64_t used, fetched;
+    } ahead[2][1 << NODE_BITS]; /* by whether it is of an attempt, and by node */
+    TAILQ_HEAD(, kept_entry) entries;
+    TAILQ_ENTRY(edition) by_use;
+};
+
+struct kept {
+    TAILQ_HEAD(editions, edition) editions; /* the least recently used first */
+    struct kept_entry *entries;
+    size_t edition_count, bytes;
+    uint64_t moment;                            /* at which the editions were last reviewed */
+    uint32_t last_number, jobs[KNOWN_EDITIONS]; /* of the latest editions, by number */
+    uv_timer_t timer;
+};
+
+void kept_open(struct tree *tree);
+void kept_close(struct tree *tree);
+void kept_review(struct tree *tree);      /* drops the editions of jobs that have changed */
+void kept_review_anew(struct tree *tree); /* likewise, though the core has had no event */
+void kept_drop(struct tree *tree, struct object object); /* all that a verb for it may change */
+void kept_forget(struct tree *tree, uint64_t inode, uint64_t times);
+uint32_t edition_job(const struct tree *tree, uint32_t number); /* 0 if it is forgotten */
+bool job_is_kept(const struct tree *tree, uint32_t job);
+bool job_is_large(const struct tree *tree, uint32_t job); /* enough to be kept once it has ended */
+
+/* NULL if that path is not to be kept. It is valid until the next review. */
+struct edition *edition_of(struct tree *tree, const struct tree_path *path);
+bool kept_has(const struct tree *tree, const struct edition *edition, const struct tree_path *path);
+
+/* Takes over the snapshot, which counts as that many bytes. */
+void kept_add(struct tree *tree, struct edition *edition, const struct tree_path *path,
+              struct snapshot *snapshot, size_t bytes);
+
+/* Borrowed, or NULL. If the inode is frozen, it must be of the present edition. */
+struct snapshot *kept_snapshot(struct tree *tree, const struct tree_path *path, uint64_t inode);
+
+/* ---- read_ahead.c ---- */
+
+/* True if the file is to be kept and is being fetched, with its like. `again` then comes later. */
+bool read_ahead(struct tree *tree, const struct tree_path *path, void (*again)(void *context),
+                void *context);
+
+/* ---- promises.c ---- */
+
+struct name_lease {
+    uint64_t folder, inode, asked_ms, ends_ms;
+    unsigned lookups; /* in one burst */
+    char name[NAME_MAX + 1];
+};
+
+struct promises {
+    tree_outdate_fn *outdate; /* NULL if no transport keeps anything */
+    void *context;
+    VEC(struct withdrawal) withdrawals; /* that the keeper has yet to take */
+    struct name_lease leases[8];
+    uint64_t leases_end_ms;
+    LIST_HEAD(, tree_request) held;
+    uv_timer_t timer;
+};
+
+void promises_open(struct tree *tree);
+void promises_close(struct tree *tree);
+
+/* The keeper must drop the inode's attributes. made_ms is 0 if it has since forgotten the inode. */
+void promise_withdraw(struct tree *tree, uint64_t inode, uint64_t made_ms);
+void promises_follow_up(struct tree *tree); /* after some have been withdrawn */
+
+/* Calls answer, at once or later, when no reader can any longer be shown what has changed. */
+void answer_when_shown(struct tree_request *req, void (*answer)(struct tree_request *req));
 
 /* ---- tree.c ---- */
 
@@ -163,6 +253,9 @@ struct tree_request {
     size_t offset, len; /* of a read or a write */
     uint64_t stamp;     /* of the view that it waits for */
     bool is_pending;    /* it is counted in pending_ops */
+    bool has_read_ahead;
+    int status; /* these two are of an answer that is held */
+    void (*answer)(struct tree_request *req);
     LIST_ENTRY(tree_request) in_waiters;
 };
 
@@ -215,6 +308,12 @@ struct tree {
     struct stat_snapshot stat_snapshots[64];
     uv_timer_t stat_snapshot_timer;
     struct failed_names failed_names;
+    struct kept kept;
+    struct promises promises;
+    struct walker {
+        int64_t thread;
+        uint64_t inode;
+    } walkers[64]; /* those who have been told to look a frozen file up again */
 
     struct inbox jobs, sites;
     struct clearing {
@@ -234,8 +333,11 @@ static inline int64_t request_process(const struct tree_request *req)
     return req->transport->process(req->call);
 }
 
+struct tree_request *request_pending(struct tree_request *req); /* a stop waits for its answer */
+
 /* Each frees the request. */
 void answer_status(struct tree_request *req, int status);
+void answer_status_now(struct tree_request *req, int status);            /* it is never held */
 void answer_when_done(void *req, int status, const struct error *error); /* a service_done_fn */
 void answer_data(struct tree_request *req, struct bytes data);
 void answer_part(struct tree_request *req, struct bytes text); /* the part that was asked for */
@@ -249,6 +351,9 @@ void answer_opened(struct tree_request *req, struct handle *handle, const struct
 /* Of a view, all but the size and time. False if the path is gone. */
 bool path_attributes(struct tree *tree, const struct tree_path *path, struct stat *attributes);
 
+struct stat view_attributes(const struct tree *tree, const struct tree_path *path,
+                            const struct snapshot *snapshot_or_null);
+
 /* Writes the refusal to `errors`, and returns status. */
 int tree_refuse(struct tree *tree, const char *folder, const char *name, int status,
                 const struct error *error);
@@ -257,6 +362,7 @@ int tree_refuse(struct tree *tree, const char *folder, const char *name, int sta
 
 void view_open(struct tree_request *req);
 void view_get_attributes(struct tree_request *req);
+const struct snapshot *handle_snapshot(const struct handle *handle); /* NULL if it is no view */
 void stat_snapshot_drop_other(const struct tree_request *req); /* the thread's, of another inode */
 void stat_snapshots_drop(struct tree *tree);
 

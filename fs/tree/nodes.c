@@ -70,7 +70,8 @@ static bool task_after(struct tree *tree, const struct tree_path *folder, uint64
         return false;
     struct tree_path path = { NODE_TASK,
                               { OBJECT_TASK, folder->object.id, cookie },
-                              .is_previous = folder->is_previous };
+                              .is_previous = folder->is_previous,
+                              .index = task.index };
     return entry_give(entry, cookie + 1, path, "%" PRId64, task.index);
 }
 
@@ -99,7 +100,8 @@ static bool task_find(struct tree *tree, const struct tree_path *folder, const c
 static bool attempt_after(struct tree *tree, const struct tree_path *folder, uint64_t cookie,
                           struct dir_entry *entry)
 {
-    struct tree_path path = { NODE_ATTEMPT, folder->object, cookie + 1, folder->is_previous };
+    struct tree_path path = { NODE_ATTEMPT, folder->object, cookie + 1, folder->is_previous,
+                              folder->index };
     struct path_info info;
     return cookie < UINT32_MAX && path_describe(tree->service, &path, &info) &&
            entry_give(entry, path.attempt, path, "%" PRIu32, path.attempt);

@@ -22,18 +22,12 @@ struct view_file {
     struct snapshot *snapshot;
 };
 
-/* A stop waits until the request has been answered. */
-static struct tree_request *pending(struct tree_request *req)
-{
-    req->tree->pending_ops += !req->is_pending;
-    req->is_pending = true;
-    return req;
-}
-
 /* ESTALE makes the caller walk the path again, and find what has the name now, if anything. */
 static void answer_failure(struct tree_request *req, int status)
 {
-    answer_status(req, status == -ENOENT ? -ESTALE : status);
+    if (status == -EIO) /* `why` tells of damage from now on */
+        kept_review_anew(req->tree);
+    answer_status_now(req, status == -ENOENT ? -ESTALE : status);
 }
 
 /* ---- The snapshot of each thread's last stat ---- */
@@ -106,7 +100,7 @@ static void on_bytes(void *req, int status, struct bytes data)
 static void read_snapshot(struct view_file *file, struct tree_request *req)
 {
     file->read_up_to = MIN(req->offset + req->len, snapshot_size(file->snapshot));
-    snapshot_read(file->snapshot, req->offset, req->len, on_bytes, pending(req));
+    snapshot_read(file->snapshot, req->offset, req->len, on_bytes, request_pending(req));
 }
 
 /* What has gone ends cleanly only if nothing was still to come. Its stat stays as it was. */
@@ -138,15 +132,22 @@ static void on_followed(void *context, int status, struct snapshot *snapshot)
  * reader that output has started anew, and only one that has read all of the old is told, or one
  * that keeps asking for the size and reads nothing, as `tail -f -n 0` may.
  */
-static void follow(struct view_file *file, struct tree_request *req)
+static void follow(struct view_file *file, struct tree_request *req, bool is_for_read)
 {
     struct path_info now;
     uint64_t run = path_describe(req->tree->service, &req->path, &now) ? now.subject.run : 0;
-    bool only_watches = !file->has_read && ++file->stats > MOST_STATS_BEFORE_READING;
+    bool only_watches =
+        !is_for_read && !file->has_read && ++file->stats > MOST_STATS_BEFORE_READING;
     bool has_all = file->read_up_to >= snapshot_size(file->snapshot) || only_watches;
     req->handle = &file->handle;
     file->holds++;
-    snapshot_follow(file->snapshot, run, !req->len && has_all, on_followed, pending(req));
+    snapshot_follow(file->snapshot, run, !is_for_read && has_all, on_followed,
+                    request_pending(req));
+}
+
+static bool file_may_grow(const struct view_file *file, const struct tree_request *req)
+{
+    return file->is_live && file->snapshot != kept_snapshot(req->tree, &req->path, req->inode);
 }
 
 static void file_read(struct tree_request *req)
@@ -160,13 +161,18 @@ static void file_read(struct tree_request *req)
         return;
     }
     file->old_end = 0;
-    if (file->is_live && req->len && req->offset >= snapshot_size(file->snapshot))
-        follow(file, req);
+    if (req->len && req->offset >= snapshot_size(file->snapshot) && file_may_grow(file, req))
+        follow(file, req, true);
     else
         read_snapshot(file, req);
 }
 
 static const struct handle_ops view_ops = { .read = file_read, .release = file_drop };
+
+const struct snapshot *handle_snapshot(const struct handle *handle)
+{
+    return handle->ops == &view_ops ? file_of((struct handle *)handle)->snapshot : NULL;
+}
 
 static void on_opened(void *context, int status, struct snapshot *snapshot)
 {
@@ -185,21 +191,32 @@ static void on_opened(void *context, int status, struct snapshot *snapshot)
     answer_opened(req, &file->handle, &view_ops, NULL);
 }
 
-static void take_view(struct tree_request *req, bool is_open, snapshot_fn *done, void *context)
+/* `again` begins the request anew. */
+static void take_view(struct tree_request *req, bool is_open, snapshot_fn *done,
+                      void (*again)(void *req))
 {
-    struct tree *tree = pending(req)->tree;
+    struct tree *tree = request_pending(req)->tree;
     struct path_info info;
     if (!path_describe(tree->service, &req->path, &info)) {
-        done(context, -ENOENT, NULL);
+        done(req, -ENOENT, NULL);
+        return;
+    }
+    struct snapshot *snapshot = kept_snapshot(tree, &req->path, 0);
+    if (snapshot) {
+        done(req, 0, snapshot_hold(snapshot));
+        return;
+    }
+    if (!req->has_read_ahead && read_ahead(tree, &req->path, again, req)) {
+        req->has_read_ahead = true;
         return;
     }
     enum view view = path_node(&req->path)->view;
     req->stamp = view_stamp(tree->views, info.subject, view);
-    struct snapshot *snapshot = is_open ? stat_snapshot_take(req) : NULL;
+    snapshot = is_open ? stat_snapshot_take(req) : NULL;
     if (snapshot)
-        done(context, 0, snapshot);
+        done(req, 0, snapshot);
     else
-        view_take(tree->views, info.subject, view, done, context);
+        view_take(tree->views, info.subject, view, done, req);
 }
 
 bool tree_file_grows(struct tree *tree, uint64_t inode)
@@ -208,9 +225,32 @@ bool tree_file_grows(struct tree *tree, uint64_t inode)
     return path_node(&path)->type == TYPE_VIEW && view_is_live(path_node(&path)->view);
 }
 
+static void take_to_open(void *req)
+{
+    take_view(req, true, on_opened, take_to_open);
+}
+
+/* The kernel walks a path again only once, so a second try is served, whatever it has found. */
+static bool must_walk_again(const struct tree_request *req)
+{
+    struct tree *tree = req->tree;
+    struct walker *walker = &tree->walkers[req->thread % COUNT_OF(tree->walkers)];
+    bool has_walked = walker->thread == req->thread && walker->inode == inode_of(&req->path);
+    bool must =
+        !has_walked && inode_is_frozen(req->inode) && !kept_snapshot(tree, &req->path, req->inode);
+    if (must)
+        *walker = (struct walker){ req->thread, inode_of(&req->path) };
+    else if (has_walked)
+        *walker = (struct walker){ 0 };
+    return must;
+}
+
 void view_open(struct tree_request *req)
 {
-    take_view(req, true, on_opened, req);
+    if (must_walk_again(req))
+        answer_failure(req, -ESTALE);
+    else
+        take_to_open(req);
 }
 
 /* ---- stat ---- */
@@ -230,6 +270,29 @@ static void on_stat_taken(void *context, int status, struct snapshot *snapshot)
     answer_view_attributes(req, snapshot);
 }
 
+static void take_to_stat(void *req)
+{
+    take_view(req, false, on_stat_taken, take_to_stat);
+}
+
+static void file_get_attributes(struct view_file *file, struct tree_request *req, bool is_for_read)
+{
+    if (file_may_grow(file, req))
+        follow(file, req, is_for_read);
+    else
+        answer_view_attributes(req, file->snapshot);
+}
+
+void tree_get_frozen_attributes(struct tree_request *req, struct handle *handle)
+{
+    if (handle->ops != &view_ops) {
+        tree_get_attributes(req);
+        return;
+    }
+    file_of(handle)->thread = req->thread;
+    file_get_attributes(file_of(handle), req, true);
+}
+
 void view_get_attributes(struct tree_request *req)
 {
     /* fstat does not say which open file it means, so this takes the thread's newest. */
@@ -238,16 +301,13 @@ void view_get_attributes(struct tree_request *req)
         if (handle->inode == req->inode && handle->ops == &view_ops &&
             file_of(handle)->thread == req->thread)
             break;
-    struct view_file *file = handle ? file_of(handle) : NULL;
-    if (!file)
-        take_view(req, false, on_stat_taken, req);
-    else if (file->is_live)
-        follow(file, req);
+    if (handle)
+        file_get_attributes(file_of(handle), req, false);
     else
-        answer_view_attributes(req, file->snapshot);
+        take_to_stat(req);
 }
 
 void tree_ask(struct tree_request *req, struct bytes question, uint32_t ancestor)
 {
-    slurm_jobs_answer(req->tree->views, question, ancestor, on_bytes, pending(req));
+    slurm_jobs_answer(req->tree->views, question, ancestor, on_bytes, request_pending(req));
 }

@@ -14,6 +14,7 @@ static void on_settled(void *context)
     struct tree *tree = context;
     tree->changed_ms = service_now_ms(tree->service);
     failed_names_expire(tree);
+    kept_review(tree);
     waiters_settled(tree);
 }
 
@@ -47,6 +48,8 @@ struct tree *tree_new(uv_loop_t *loop, struct service *service, void (*on_displa
         .context = context,
     };
     uv_timer_init(loop, &tree->stat_snapshot_timer);
+    kept_open(tree);
+    promises_open(tree);
     service_observe(service, &(struct service_observer){ .job_changed = waiters_job_changed,
                                                          .settled = on_settled,
                                                          .displaced = on_service_displaced,
@@ -65,6 +68,8 @@ void tree_close(struct tree *tree, bool are_files_closed)
 {
     tree->is_cut_off = !are_files_closed;
     waiters_fail(tree);
+    promises_close(tree);
+    kept_close(tree);
     uv_close((uv_handle_t *)&tree->stat_snapshot_timer, NULL);
     struct handle *handle, *next;
     LIST_FOREACH_SAFE(handle, &tree->handles, link, next)
@@ -165,6 +170,13 @@ bool tree_lookup(struct tree *tree, uint64_t inode, const char *name, struct sta
     return true;
 }
 
+bool tree_has_inode(struct tree *tree, uint64_t inode)
+{
+    struct tree_path path = inode_path(tree, inode);
+    struct stat attributes;
+    return path_attributes(tree, &path, &attributes);
+}
+
 int tree_read_link(struct tree *tree, uint64_t inode, struct buf *target)
 {
     struct tree_path link = inode_path(tree, inode);
@@ -212,11 +224,29 @@ static void request_free(struct tree_request *req)
     req->tree->spare_request = req;
 }
 
-void answer_status(struct tree_request *req, int status)
+struct tree_request *request_pending(struct tree_request *req)
+{
+    req->tree->pending_ops += !req->is_pending;
+    req->is_pending = true;
+    return req;
+}
+
+void answer_status_now(struct tree_request *req, int status)
 {
     assert(status <= 0);
     req->transport->status(req->call, status);
     request_free(req);
+}
+
+static void give_status(struct tree_request *req)
+{
+    answer_status_now(req, req->status);
+}
+
+void answer_status(struct tree_request *req, int status)
+{
+    req->status = status;
+    answer_when_shown(req, give_status);
 }
 
 void answer_when_done(void *req, int status, const struct error *error)
@@ -236,10 +266,15 @@ void answer_part(struct tree_request *req, struct bytes text)
     answer_data(req, (struct bytes){ text.data + offset, MIN(req->len, text.len - offset) });
 }
 
-void answer_written(struct tree_request *req)
+static void give_written(struct tree_request *req)
 {
     req->transport->written(req->call, req->len);
     request_free(req);
+}
+
+void answer_written(struct tree_request *req)
+{
+    answer_when_shown(req, give_written);
 }
 
 static void answer_attributes(struct tree_request *req, const struct stat *attributes)
@@ -255,13 +290,18 @@ void answer_source_attributes(struct tree_request *req, struct tree_path path,
     answer_attributes(req, &attributes);
 }
 
-void answer_view_attributes(struct tree_request *req, const struct snapshot *snapshot)
+struct stat view_attributes(const struct tree *tree, const struct tree_path *path,
+                            const struct snapshot *snapshot)
 {
-    const struct tree *tree = req->tree;
     int64_t mtime_ms =
         snapshot ? snapshot_mtime_ms(snapshot) : service_wall_ms(tree->service, tree->changed_ms);
-    struct stat attributes = attributes_of(tree, &req->path, snapshot ? snapshot_size(snapshot) : 0,
-                                           mtime_ms * MILLISECOND_NS);
+    return attributes_of(tree, path, snapshot ? snapshot_size(snapshot) : 0,
+                         mtime_ms * MILLISECOND_NS);
+}
+
+void answer_view_attributes(struct tree_request *req, const struct snapshot *snapshot)
+{
+    struct stat attributes = view_attributes(req->tree, &req->path, snapshot);
     answer_attributes(req, &attributes);
 }
 
@@ -293,6 +333,7 @@ void tree_open(struct tree_request *req, int flags)
 {
     const struct tree_node *node = path_node(&req->path);
     bool writes = (flags & O_ACCMODE) != O_RDONLY;
+    kept_review(req->tree); /* what this file shows of a change, a stat of any other must show */
     stat_snapshot_drop_other(req);
     if (node->type == TYPE_SOURCE)
         source_open(req, flags);

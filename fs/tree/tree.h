@@ -62,6 +62,8 @@ struct transport {
 /* An inode is good from the lookup or create that gave it, until each of those is forgotten. */
 #define ROOT_INODE 1
 
+#define FIXED_NAME_MS HOUR_MS
+
 /* A name that is fixed lasts as long as its folder. False if there is no such name. */
 bool tree_lookup(struct tree *tree, uint64_t folder, const char *name, struct stat *attributes,
                  bool *is_fixed);
@@ -100,6 +102,46 @@ int tree_add_changes(struct handle *handle, struct bytes piece);
 
 void tree_release(struct handle *handle); /* the last close, at which a written file takes effect */
 
+/*
+ * ---- What a transport may keep ----
+ * One transport, the keeper, may hold on to the tasks of ended jobs. A file that it keeps has a
+ * frozen inode, whose content never changes: once the job does, its open files read on, an open
+ * fails with -ESTALE, and a lookup gives another. No change is answered until it has been told.
+ */
+
+/* Drops the attributes of an inode, and may not wait. False if it does not know that inode. */
+typedef bool tree_outdate_fn(void *context, uint64_t inode);
+void tree_set_keeper(struct tree *tree, tree_outdate_fn *outdate, void *context);
+
+#define KEPT_MS (5 * MINUTE_MS) /* for a name and its attributes */
+
+/* Ask before a lookup. If it is true, look the name up from `again`, and do not ask again. */
+bool tree_read_ahead(struct tree *tree, uint64_t folder, const char *name,
+                     void (*again)(void *context), void *context);
+
+/* The inode under which this one may be kept, or 0. For a name, that counts as a lookup. */
+uint64_t tree_keep_name(struct tree *tree, uint64_t inode, struct stat *attributes);
+bool tree_keep_attributes(struct tree *tree, uint64_t inode, struct stat *attributes);
+
+/* How long a name that a lookup has just given may be trusted, though it is not kept. */
+int64_t tree_name_life_ms(struct tree *tree, uint64_t folder, const char *name, uint64_t inode,
+                          bool is_fixed);
+
+/* Whether an open folder's listing may be kept, and whether what was kept of it is still good. */
+bool tree_keep_listing(struct tree *tree, uint64_t inode, bool *is_current);
+
+/*
+ * Whether the content of a file that has just been opened may be kept. *lacking is all of it if the
+ * keeper may not have it yet, and can have no read of it under way.
+ */
+bool tree_keep_content(struct handle *handle, uint64_t *inode, struct bytes *lacking);
+
+bool inode_is_frozen(uint64_t inode);
+bool tree_has_inode(struct tree *tree, uint64_t inode); /* its name may have outlasted it */
+
+/* Whether it is a job's tasks/ or failed/, whose entries can be removed only with the job. */
+bool inode_lists_tasks(uint64_t inode);
+
 /* ---- Operations that answer through the transport ---- */
 
 /*
@@ -117,6 +159,7 @@ enum {
 };
 
 void tree_get_attributes(struct tree_request *req);
+void tree_get_frozen_attributes(struct tree_request *req, struct handle *handle); /* for its read */
 void tree_set_attributes(struct tree_request *req, struct handle *handle_or_null, int fields,
                          struct file_facts wanted);
 

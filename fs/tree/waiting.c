@@ -37,7 +37,12 @@ static const char *ending_word(struct tree *tree, const struct tree_path *path, 
 static void waiter_fail(struct tree_request *req, int status)
 {
     LIST_REMOVE(req, in_waiters);
-    answer_status(req, status);
+    answer_status_now(req, status);
+}
+
+static void give_word(struct tree_request *req)
+{
+    answer_part(req, bytes_of(CONTAINER_OF(req->handle, struct wait_file, handle)->answer.text));
 }
 
 static void waiter_check(struct tree_request *req)
@@ -55,7 +60,7 @@ static void waiter_check(struct tree_request *req)
         snprintf(file->answer.text, sizeof file->answer.text, "%s\n", word);
     }
     LIST_REMOVE(req, in_waiters);
-    answer_part(req, bytes_of(file->answer.text));
+    answer_when_shown(req, give_word);
 }
 
 void tree_interrupt(struct tree_request *req)

@@ -86,8 +86,9 @@ struct snapshot {
     const struct snapshot_ops *ops; /* if set, these three stand in for text */
     void *own;
     uint64_t size;
+    char *loaded; /* all of those bytes, or NULL */
 
-    /* While it is being taken. */
+    /* While it is being taken or loaded. */
     struct snapshot *older;
     uint64_t next_run; /* for output: not 0 if it may start anew, with this run */
     snapshot_fn *done;
@@ -100,8 +101,6 @@ void reading_finish(struct range_read *reading, int status);
 
 /* Runs read on the store's thread, where it sees all that the core knows now, and then done. */
 void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, void *context);
-
-void views_yield(struct views *views, store_done_fn *done, void *context); /* to the loop */
 
 /* ---- facts.c ---- */
 

@@ -18,6 +18,7 @@ void snapshot_drop(struct snapshot *snapshot)
     if (snapshot->ops)
         snapshot->ops->free(snapshot->own);
     buf_free(&snapshot->text);
+    free(snapshot->loaded);
     free(snapshot);
 }
 
@@ -87,6 +88,11 @@ void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snaps
         done(context, 0, bytes_of(""));
         return;
     }
+    struct bytes text;
+    if (snapshot_text(snapshot, &text)) {
+        done(context, 0, (struct bytes){ text.data + offset, MIN(len, size - offset) });
+        return;
+    }
     struct range_read *reading = xmalloc(sizeof *reading);
     *reading = (struct range_read){
         .snapshot = snapshot_hold(snapshot),
@@ -103,6 +109,51 @@ void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snaps
     else
         reading_finish(reading, -ESTALE); /* the store may still hold a part of it */
 }
+
+/* ---- Snapshots that are kept ---- */
+
+bool snapshot_text(const struct snapshot *snapshot, struct bytes *text)
+{
+    *text = snapshot->loaded ? (struct bytes){ snapshot->loaded, snapshot->size }
+                             : buf_bytes(&snapshot->text);
+    return text->len == snapshot_size(snapshot);
+}
+
+/* What is left of output is a few numbers. A table that is not loaded holds a page of its text. */
+size_t snapshot_weight(const struct snapshot *snapshot)
+{
+    bool holds_all = snapshot->loaded || !view_is_live(snapshot->view);
+    return sizeof *snapshot + (snapshot->ops && holds_all ? snapshot->size : snapshot->text.cap);
+}
+
+static void on_loaded(void *context, int status, struct bytes data)
+{
+    struct snapshot *snapshot = context;
+    /* Only output is followed, and so must remember where it came from. */
+    if (status == 0 && view_is_live(snapshot->view)) {
+        snapshot->loaded = memcpy(xmalloc(data.len), data.data, data.len);
+    } else if (status == 0) {
+        buf_add(&snapshot->text, data.data, data.len);
+        snapshot->ops->free(snapshot->own);
+        snapshot->ops = NULL;
+    }
+    snapshot_finish(snapshot, status);
+}
+
+void snapshot_load(struct snapshot *snapshot, size_t most_bytes, snapshot_fn *done, void *context)
+{
+    snapshot->done = done;
+    snapshot->context = context;
+    struct buf *text = &snapshot->text;
+    if (text->len)
+        text->data = xrealloc(text->data, text->cap = text->len + 1);
+    if (snapshot->ops && snapshot->size && snapshot->size <= most_bytes)
+        snapshot_read(snapshot, 0, snapshot->size, on_loaded, snapshot);
+    else
+        snapshot_finish(snapshot, 0);
+}
+
+/* ---- The store's thread ---- */
 
 void views_fetch(struct views *views, store_read_fn *read, store_done_fn *done, void *context)
 {

@@ -6,6 +6,7 @@
 #define FS_VIEWS_VIEWS_H
 
 #include "pilotfs/inspect.h"
+#include "pilotfs/store.h"
 
 #include <jansson.h>
 
@@ -48,6 +49,7 @@ enum view {
 struct views *views_new(struct service *service);
 void views_free(struct views *views);
 void views_task_restarted(struct views *views, struct attempt_id attempt);
+void views_yield(struct views *views, store_done_fn *done, void *context); /* to the loop */
 
 /*
  * Each request calls back exactly once: before it returns if the answer is in memory, else later.
@@ -66,6 +68,14 @@ uint64_t snapshot_size(const struct snapshot *snapshot);
 int64_t snapshot_mtime_ms(const struct snapshot *snapshot);
 
 bool snapshot_is_final(const struct snapshot *snapshot); /* nothing was still to come */
+
+/*
+ * For a snapshot that is to be kept: if it has at most that many bytes, all are brought into memory
+ * first. It takes over the snapshot, and gives it back through done.
+ */
+void snapshot_load(struct snapshot *snapshot, size_t most_bytes, snapshot_fn *done, void *context);
+bool snapshot_text(const struct snapshot *snapshot, struct bytes *text); /* if it is in memory */
+size_t snapshot_weight(const struct snapshot *snapshot);                 /* in bytes, once loaded */
 
 /* Gives len bytes, or fewer at the end; -ESTALE if they are no longer to be had. */
 void snapshot_read(struct snapshot *snapshot, uint64_t offset, size_t len, snapshot_read_fn *done,

@@ -19,6 +19,7 @@ HEARTBEAT_SECONDS = 15  # with the default worker_timeout
 TOPICS = """
     commands
     forms
+    tree
 """.split()
 
 
