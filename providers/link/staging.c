@@ -127,7 +127,9 @@ static void serve_work(struct work_item *item)
 /* A read counts as its reply from the start, or any number of reads would be let in. */
 static size_t call_weight(const struct staging_call *pending)
 {
-    return pending->body.len + (pending->order.call.verb == STAGE_READ ? STAGE_CHUNK_BYTES : 0);
+    const struct stage_call *call = &pending->order.call;
+    size_t most_read = call->files.count > 1 ? STAGE_BATCH_BYTES : STAGE_CHUNK_BYTES;
+    return pending->body.len + (call->verb == STAGE_READ ? most_read : 0);
 }
 
 static void serve_done(struct work_item *item)

@@ -57,11 +57,10 @@ void stage_cache_free(struct stage_cache *cache)
     free(cache);
 }
 
-static char *cached_path(const char *folder, const struct cached_input *file)
+static char *cached_path(const char *folder, const void *seal)
 {
-    char hex[2 * sizeof file->seal + 1];
-    return xasprintf("%s/%s", folder,
-                     sodium_bin2hex(hex, sizeof hex, file->seal.bytes, sizeof file->seal));
+    char hex[2 * TAG_BYTES + 1];
+    return xasprintf("%s/%s", folder, sodium_bin2hex(hex, sizeof hex, seal, TAG_BYTES));
 }
 
 static struct cached_input *cache_find(struct stage_cache *cache, const struct staged_file *input)
@@ -69,6 +68,16 @@ static struct cached_input *cache_find(struct stage_cache *cache, const struct s
     struct cached_input *file;
     HASH_FIND(hh, cache->files, input->seal.data, sizeof file->seal, file);
     return file;
+}
+
+static void cache_remove(struct stage_cache *cache, const char *folder, struct cached_input *file)
+{
+    char *path = cached_path(folder, &file->seal);
+    unlink(path);
+    free(path);
+    cache->bytes -= file->size;
+    HASH_DEL(cache->files, file);
+    free(file);
 }
 
 /* A new input needs its size twice: here, and in the task's folder. */
@@ -84,18 +93,13 @@ static void cache_make_room(struct stage_cache *cache, const char *folder, int64
             return;
         if (file->is_taken)
             continue;
-        char *path = cached_path(folder, file);
-        unlink(path);
-        free(path);
-        cache->bytes -= file->size;
         spare += (double)file->size;
-        HASH_DEL(cache->files, file);
-        free(file);
+        cache_remove(cache, folder, file);
     }
 }
 
-static struct cached_input *cache_claim(struct stage_cache *cache, const char *folder,
-                                        const struct staged_file *input)
+static void cache_claim(struct stage_cache *cache, const char *folder,
+                        const struct staged_file *input)
 {
     struct cached_input *file;
     while ((file = cache_find(cache, input)) && file->is_taken)
@@ -113,7 +117,6 @@ static struct cached_input *cache_claim(struct stage_cache *cache, const char *f
     }
     HASH_ADD(hh, cache->files, seal, sizeof file->seal, file);
     file->is_taken = true;
-    return file;
 }
 
 static void cache_give_back(struct stage_cache *cache, const struct staged_file *input)
@@ -122,6 +125,37 @@ static void cache_give_back(struct stage_cache *cache, const struct staged_file 
     cache_find(cache, input)->is_taken = false;
     pthread_cond_broadcast(&cache->given_back);
     pthread_mutex_unlock(&cache->lock);
+}
+
+/* In place of giving it back, so that it is new to the next who wants it. */
+static void cache_forget(struct stage_cache *cache, const char *folder,
+                         const struct staged_file *input)
+{
+    pthread_mutex_lock(&cache->lock);
+    cache_remove(cache, folder, cache_find(cache, input));
+    pthread_cond_broadcast(&cache->given_back);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+/* As cache_take, but only for an input that is new to it, and so with no waiting. */
+static bool cache_take_new(struct stage_cache *cache, const char *folder,
+                           const struct staged_file *input)
+{
+    pthread_mutex_lock(&cache->lock);
+    bool is_new = input->seal.len == sizeof(struct crypto_key) && !cache_find(cache, input);
+    if (is_new)
+        cache_claim(cache, folder, input);
+    pthread_mutex_unlock(&cache->lock);
+    return is_new;
+}
+
+static int cache_open(const char *folder, const struct staged_file *input)
+{
+    char *path = cached_path(folder, input->seal.data);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    fd = fd < 0 ? -errno : fd;
+    free(path);
+    return fd;
 }
 
 /*
@@ -134,14 +168,11 @@ static int cache_take(struct stage_cache *cache, const char *folder,
     if (input->seal.len != sizeof(struct crypto_key))
         return -EBADMSG;
     pthread_mutex_lock(&cache->lock);
-    char *path = cached_path(folder, cache_claim(cache, folder, input));
+    cache_claim(cache, folder, input);
     pthread_mutex_unlock(&cache->lock);
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        fd = -errno;
+    int fd = cache_open(folder, input);
+    if (fd < 0)
         cache_give_back(cache, input);
-    }
-    free(path);
     return fd;
 }
 
@@ -199,6 +230,13 @@ static int client_call(struct stage_client *client, struct stage_call call)
     }
 }
 
+/* Small files go many to a call, since each call costs a round trip. */
+static bool batch_has_room(size_t *bytes, const struct staged_file *file)
+{
+    *bytes += (size_t)file->size + strlen(file->name) + strlen(file->source);
+    return file->size <= STAGE_CHUNK_BYTES && *bytes <= STAGE_BATCH_BYTES;
+}
+
 /* ---- Inputs ---- */
 
 /* Goes on from wherever an earlier transfer of this input stopped. */
@@ -217,6 +255,53 @@ static int input_fetch(struct stage_client *client, struct staged_file *input, i
         call.offset += (int64_t)chunk.len;
     }
     return 0;
+}
+
+static int batch_store(struct stage_client *client, const struct staged_files *batch)
+{
+    struct bytes rest = client->reply.data;
+    VEC_FOREACH(input, batch) {
+        struct bytes content = { rest.data, (size_t)input->size };
+        int fd = content.len <= rest.len ? cache_open(client->request->cache, input) : -ENODATA;
+        int result = fd < 0 ? fd : disk_write_at(fd, content, 0);
+        if (fd >= 0)
+            close(fd);
+        if (result < 0)
+            return client_fail(client, input->name, -result);
+        rest = (struct bytes){ rest.data + content.len, rest.len - content.len };
+    }
+    return 0;
+}
+
+/*
+ * Brings the small inputs from *next on into the cache, as many as one call holds, and moves *next
+ * past them. Those that it has or is being sent are passed over.
+ */
+static int batch_fetch(struct stage_client *client, const struct staged_files *inputs, size_t *next)
+{
+    struct stage_call call = { .verb = STAGE_READ };
+    for (size_t bytes = 0; *next < inputs->count; ++*next) {
+        const struct staged_file *input = &inputs->items[*next];
+        size_t with_it = bytes;
+        if (!input->size || input->size > STAGE_CHUNK_BYTES)
+            continue;
+        if (!batch_has_room(&with_it, input) && call.files.count)
+            break;
+        if (!cache_take_new(client->cache, client->request->cache, input))
+            continue;
+        *VEC_PUSH(&call.files) = *input;
+        bytes = with_it;
+    }
+    int result =
+        call.files.count ? client_call(client, call) ?: batch_store(client, &call.files) : 0;
+    VEC_FOREACH(input, &call.files) {
+        if (result == 0)
+            cache_give_back(client->cache, input);
+        else
+            cache_forget(client->cache, client->request->cache, input);
+    }
+    free(call.files.items);
+    return result;
 }
 
 /* A copy, not a link, since a task may change its inputs. */
@@ -280,8 +365,13 @@ static int stage_in(struct stage_client *client)
                                    .context = client->context,
                                    .error = client->error };
     int result = client_call(&lister, (struct stage_call){ .verb = STAGE_LIST });
-    for (size_t i = 0; result == 0 && i < lister.reply.files.count; i++)
-        result = input_put(client, &lister.reply.files.items[i], root);
+    const struct staged_files *inputs = &lister.reply.files;
+    for (size_t i = 0, fetched = 0; result == 0 && i < inputs->count; i++) {
+        if (i == fetched)
+            result = batch_fetch(client, inputs, &fetched);
+        if (result == 0)
+            result = input_put(client, &inputs->items[i], root);
+    }
     client_free(&lister);
     close(root);
     return result;
@@ -289,27 +379,54 @@ static int stage_in(struct stage_client *client)
 
 /* ---- Results ---- */
 
-static int result_send(struct stage_client *client, const struct staged_file *file, uint64_t number)
+static int result_read(struct stage_client *client, const struct staged_file *file, int64_t offset,
+                       struct buf *out)
 {
+    size_t len = (size_t)MIN(file->size - offset, STAGE_CHUNK_BYTES), before = out->len;
     int fd = open(file->source, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return client_fail(client, file->name, errno);
+    int result = disk_read_at(fd, len, offset, out);
+    close(fd);
+    if (result < 0 || out->len - before < len)
+        return client_fail(client, file->name, result < 0 ? -result : ENODATA);
+    return 0;
+}
+
+static int result_send(struct stage_client *client, const struct staged_file *file, uint64_t number)
+{
     struct stage_call call = { .verb = STAGE_WRITE, .number = number };
     struct buf chunk = { 0 };
-    int result;
-    do {
-        size_t len = (size_t)MIN(file->size - call.offset, STAGE_CHUNK_BYTES);
+    int result = 0;
+    for (; result == 0 && call.offset < file->size; call.offset += STAGE_CHUNK_BYTES) {
         buf_clear(&chunk);
-        result = disk_read_at(fd, len, call.offset, &chunk);
+        result = result_read(client, file, call.offset, &chunk);
         call.data = buf_bytes(&chunk);
-        if (result < 0 || chunk.len < len)
-            result = client_fail(client, file->name, result < 0 ? -result : ENODATA);
-        else
-            result = client_call(client, call);
-        call.offset += (int64_t)len;
-    } while (result == 0 && call.offset < file->size);
+        result = result ?: client_call(client, call);
+    }
     buf_free(&chunk);
-    close(fd);
+    return result;
+}
+
+/* Sends results from *next on, as many as one call holds or else one, and moves *next past them. */
+static int results_send(struct stage_client *client, const struct staged_files *results,
+                        size_t *next)
+{
+    struct stage_call call = { STAGE_WRITE, .files.items = results->items + *next,
+                               .number = *next };
+    struct buf data = { 0 };
+    int result = 0;
+    for (size_t bytes = 0;
+         result == 0 && *next < results->count && batch_has_room(&bytes, &results->items[*next]);
+         ++*next, call.files.count++)
+        if (S_ISREG(results->items[*next].mode))
+            result = result_read(client, &results->items[*next], 0, &data);
+    call.data = buf_bytes(&data);
+    if (call.files.count)
+        result = result ?: client_call(client, call);
+    else
+        result = result_send(client, call.files.items, (*next)++);
+    buf_free(&data);
     return result;
 }
 
@@ -319,9 +436,8 @@ static int stage_out(struct stage_client *client, const struct ticket *ticket)
     walk.optional = client->request->is_partial ? &ticket->stage_out : NULL;
     int result =
         walk_run(&walk, walk.optional ? &(struct strings){ 0 } : &ticket->stage_out, client->error);
-    for (size_t i = 0; i < walk.files.count && result == 0; i++)
-        if (S_ISREG(walk.files.items[i].mode))
-            result = result_send(client, &walk.files.items[i], i);
+    for (size_t next = 0; next < walk.files.count && result == 0;)
+        result = results_send(client, &walk.files, &next);
     struct stage_call place = { .verb = STAGE_PLACE, .files = walk.files };
     if (result == 0)
         result = client_call(client, place);

@@ -222,24 +222,41 @@ static int draft_open(const struct holding_folder *holding, uint64_t number, int
     return fd >= 0 ? fd : errno == ENOENT && !(flags & O_CREAT) ? -ERESTART : -errno;
 }
 
-static int draft_write(const struct holding_folder *holding, const struct stage_call *call)
+static int draft_write(const struct holding_folder *holding, uint64_t number, int64_t offset,
+                       struct bytes data)
 {
-    if (call->offset == 0)
-        unlinkat(holding->folder, draft_name(holding, call->number).text, 0);
-    int fd = draft_open(holding, call->number, O_WRONLY | (call->offset ? 0 : O_CREAT));
+    if (offset == 0)
+        unlinkat(holding->folder, draft_name(holding, number).text, 0);
+    int fd = draft_open(holding, number, O_WRONLY | (offset ? 0 : O_CREAT));
     if (fd < 0)
         return fd;
-    int result = lseek(fd, 0, SEEK_END) < call->offset
-                     ? -ERESTART
-                     : disk_write_at(fd, call->data, call->offset);
+    int result = lseek(fd, 0, SEEK_END) < offset ? -ERESTART : disk_write_at(fd, data, offset);
     /* Starts the writing now, so that the last sync does not hold up other tasks' files. */
-    sync_file_range(fd, call->offset, (off_t)call->data.len, SYNC_FILE_RANGE_WRITE);
+    sync_file_range(fd, offset, (off_t)data.len, SYNC_FILE_RANGE_WRITE);
     return close(fd) < 0 && result == 0 ? -errno : result;
 }
 
+static int drafts_write(const struct holding_folder *holding, const struct stage_call *call)
+{
+    if (!call->files.count)
+        return draft_write(holding, call->number, call->offset, call->data);
+    struct bytes rest = call->data;
+    int result = 0;
+    for (size_t i = 0; i < call->files.count && result == 0; i++) {
+        const struct staged_file *file = &call->files.items[i];
+        struct bytes content = { rest.data, (size_t)file->size };
+        if (content.len > rest.len)
+            return -EBADMSG;
+        if (!S_ISDIR(file->mode))
+            result = draft_write(holding, call->number + i, 0, content);
+        rest = (struct bytes){ rest.data + content.len, rest.len - content.len };
+    }
+    return result;
+}
+
 /* Without extended attributes, the time of a file's last change is all there is to go by. */
-static int draft_finish(const struct holding_folder *holding, const struct staged_file *file,
-                        size_t number)
+static int draft_mark(const struct holding_folder *holding, const struct staged_file *file,
+                      size_t number)
 {
     int fd = draft_open(holding, number, O_WRONLY);
     if (fd < 0)
@@ -249,8 +266,22 @@ static int draft_finish(const struct holding_folder *holding, const struct stage
     int result = 0;
     if (lseek(fd, 0, SEEK_END) != file->size)
         result = -ERESTART;
-    else if (fchmod(fd, file->mode & ACCESSPERMS) < 0 || fsync(fd) < 0)
+    else if (fchmod(fd, (file->mode & ACCESSPERMS) | S_IRUSR) < 0)
         result = -errno;
+    close(fd);
+    return result;
+}
+
+/* All are marked before any is synced, so that one commit of the disk's journal serves for all. */
+static int draft_sync(const struct holding_folder *holding, const struct staged_file *file,
+                      size_t number)
+{
+    int fd = draft_open(holding, number, O_RDONLY);
+    if (fd < 0)
+        return fd;
+    bool is_whole =
+        (file->mode & S_IRUSR || fchmod(fd, file->mode & ACCESSPERMS) == 0) && fsync(fd) == 0;
+    int result = is_whole ? 0 : -errno;
     close(fd);
     return result;
 }
@@ -429,18 +460,22 @@ static int result_prepare(const struct holding_folder *holding, size_t number, s
     int result = stage_path_in_mount(path, order->mount_path) ? -EXDEV : 0;
     free(path);
     if (result == 0 && !S_ISDIR(file->mode))
-        result = draft_finish(holding, file, number);
+        result = draft_mark(holding, file, number);
     return result < 0 ? results_fail(order, file->name, -result, error) : 0;
 }
 
 /* One result that cannot be placed does not cost the others; the first cause is reported. */
 static int files_place(const struct holding_folder *holding, struct error *error)
 {
+    const struct staged_file *files = holding->order->call.files.items;
     size_t count = holding->order->call.files.count;
     int result = 0;
     for (size_t i = 0; i < count; i++)
         if ((result = result_prepare(holding, i, error)) < 0)
             return result;
+    for (size_t i = 0; i < count; i++)
+        if (!S_ISDIR(files[i].mode) && (result = draft_sync(holding, &files[i], i)) < 0)
+            return results_fail(holding->order, files[i].name, -result, error);
     for (size_t i = 0; i < count; i++) {
         struct error later;
         int placed = result_place(holding, i, result < 0 ? &later : error);
@@ -449,13 +484,13 @@ static int files_place(const struct holding_folder *holding, struct error *error
     return result;
 }
 
-/* Writes a chunk of one result, or puts all in place. */
+/* Writes a chunk or a batch of results, or puts all in place. */
 static int results_take(const struct stage_order *order, struct error *error)
 {
     struct holding_folder holding;
     int result = holding_open(&holding, order);
     if (result == 0 && order->call.verb == STAGE_WRITE)
-        result = draft_write(&holding, &order->call);
+        result = drafts_write(&holding, &order->call);
     if (result < 0)
         results_fail(order, "", -result, error);
     else if (order->call.verb == STAGE_PLACE)
@@ -526,7 +561,8 @@ static int input_read_chunk(const struct stage_order *order, const struct staged
 {
     struct stat facts;
     struct staged_file now = *input;
-    int result = disk_read_at(fd, STAGE_CHUNK_BYTES, order->call.offset, data);
+    int64_t len = MIN(MAX(input->size - order->call.offset, 0), STAGE_CHUNK_BYTES);
+    int result = disk_read_at(fd, (size_t)len, order->call.offset, data);
     if (result < 0)
         return result;
     if (fstat(fd, &facts) < 0)
@@ -535,11 +571,13 @@ static int input_read_chunk(const struct stage_order *order, const struct staged
     return input_is_sealed(order, &now) ? 0 : -ERESTART;
 }
 
-static int input_read(const struct stage_order *order, struct buf *data, struct error *error)
+static int input_read(const struct stage_order *order, const struct staged_file *input,
+                      struct buf *data, struct error *error)
 {
-    const struct staged_file *input = order->call.files.items;
-    if (order->call.files.count != 1 || !input_is_sealed(order, input))
+    if (!input_is_sealed(order, input))
         return error_set(error, EACCES, "stage_in: the worker asked for a file that is no input");
+    if (data->len + (size_t)MIN(input->size, STAGE_CHUNK_BYTES) > STAGE_BATCH_BYTES)
+        return error_set(error, E2BIG, "stage_in: the worker asked for too much at once");
     int fd = open(input->source, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     int result = fd < 0 ? -errno : input_read_chunk(order, input, fd, data);
     if (fd >= 0)
@@ -563,7 +601,8 @@ void stage_serve(const struct stage_order *order, struct buf *reply)
         result = inputs_list(order, &walk, &seals, &error);
         break;
     case STAGE_READ:
-        result = input_read(order, &data, &error);
+        for (size_t i = 0; i < order->call.files.count && result == 0; i++)
+            result = input_read(order, &order->call.files.items[i], &data, &error);
         break;
     case STAGE_WRITE:
     case STAGE_PLACE:

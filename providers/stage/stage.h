@@ -18,6 +18,7 @@ struct arena;
 struct uv_loop_s;
 
 #define STAGE_CHUNK_BYTES MIB
+#define STAGE_BATCH_BYTES (4 * MIB)     /* of files that are one chunk each, and go in one call */
 #define STAGE_MAX_LIST_BYTES (14 * MIB) /* of a task's files: the list goes in one call */
 
 /* Starts the name of the hidden folder, in the job's directory, that holds unfinished results. */
@@ -71,8 +72,9 @@ struct staged_files {
 /* The numbers are in spools: only append. */
 enum stage_verb {
     STAGE_LIST,  /* the reply's files are the inputs */
-    STAGE_READ,  /* files has one input; the reply's data is a chunk from offset */
-    STAGE_WRITE, /* data is a chunk, from offset, of the result with that number */
+    STAGE_READ,  /* the reply's data is a chunk from offset of each input in files */
+    STAGE_WRITE, /* data is a chunk, from offset, of the result with that number; or, with files,
+                    the whole of each, and they are the results from that number on */
     STAGE_PLACE, /* files are the results, numbered from 0, and all their chunks are written */
 };
 

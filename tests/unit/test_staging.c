@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -162,6 +163,53 @@ static void an_input_that_changes_midway_is_not_mixed(void **state)
     free(big);
 }
 
+/* 200 small files in folders, with an empty one and a large one among them. */
+static void put_many(const char *root, void (*put)(const char *path, const char *text))
+{
+    for (int i = 0; i < 200; i++) {
+        char *path = xasprintf("%s/many/%d/%d", root, i % 7, i);
+        char *text = i == 100 ? three_chunks("end") : xasprintf("%*d", i, i);
+        put(path, i == 50 ? "" : text);
+        free(text);
+        free(path);
+    }
+}
+
+static void change_a_small_input_once(struct rig *rig)
+{
+    if (rig->calls[STAGE_READ] == 1 && rig->order.call.verb == STAGE_READ)
+        tree_put("job/changing", "second thoughts");
+}
+
+static void small_inputs_share_a_call(void **state)
+{
+    struct rig *rig = *state;
+    put_many("job", tree_put);
+    tree_put("job/changing", "first");
+    rig->meddle = change_a_small_input_once;
+    assert_string_equal(stage(rig, STAGE_IN, "many/[0-3]/*, many/4, many/5, many/6, changing"), "");
+    assert_int_equal(rig->calls[STAGE_READ], 2 + 3);
+    assert_string_equal(stage(rig, STAGE_IN, "many"), "");
+    assert_int_equal(rig->calls[STAGE_READ], 2 + 3);
+    assert_file_holds("task/changing", "second thoughts");
+    put_many("task", assert_file_holds);
+}
+
+static void a_call_holds_a_bounded_batch(void **state)
+{
+    struct rig *rig = *state;
+    char *chunk = xasprintf("%*s", (int)STAGE_CHUNK_BYTES, "end"), name[] = "job/in/0";
+    for (; name[7] < '5'; name[7]++)
+        tree_put(name, chunk);
+    assert_string_equal(stage(rig, STAGE_IN, "in"), "");
+    assert_int_equal(rename("task/in", "task/out"), 0);
+    assert_string_equal(stage(rig, STAGE_OUT, "out"), "");
+    assert_int_equal(rig->calls[STAGE_READ], 2);
+    assert_int_equal(rig->calls[STAGE_WRITE], 2);
+    assert_file_holds("job/out/4", chunk);
+    free(chunk);
+}
+
 static void a_bad_input_is_named(void **state)
 {
     assert_int_equal(
@@ -239,6 +287,15 @@ static void results_appear_only_when_all_are_whole(void **state)
     assert_int_equal(tree_mode("job/out/1/big"), 0540);
     assert_int_equal(tree_mode("job/out/1"), 0750);
     free(big);
+}
+
+static void small_results_share_a_call(void **state)
+{
+    struct rig *rig = *state;
+    put_many("task", tree_put);
+    assert_string_equal(stage(rig, STAGE_OUT, "many"), "");
+    assert_int_equal(rig->calls[STAGE_WRITE], 1 + 3 + 1);
+    put_many("job", assert_file_holds);
 }
 
 static void restart_the_mount_twice(struct rig *rig)
@@ -345,11 +402,14 @@ int main(void)
         RIGGED(inputs_keep_their_folders_and_modes),
         RIGGED(an_input_is_sent_once_until_it_changes),
         RIGGED(an_input_that_changes_midway_is_not_mixed),
+        RIGGED(small_inputs_share_a_call),
+        RIGGED(a_call_holds_a_bounded_batch),
         RIGGED(a_bad_input_is_named),
         RIGGED(the_mount_is_never_staged),
         RIGGED(a_worker_reads_only_its_inputs),
         RIGGED(a_ticket_cannot_be_altered),
         RIGGED(results_appear_only_when_all_are_whole),
+        RIGGED(small_results_share_a_call),
         RIGGED(results_start_over_with_a_new_mount),
         RIGGED(a_stage_out_that_is_repeated_adds_to_a_shared_file_once),
         RIGGED(a_task_replaces_old_files_and_its_own_but_no_other_tasks),
