@@ -53,19 +53,25 @@ static void chunk_remove(struct output_backlog *backlog, struct output_chunk *ch
     free(chunk);
 }
 
+/* Takes a chunk in memory whose data has been filled in. */
+static void backlog_extend(struct output_backlog *backlog, struct output_chunk *chunk, size_t len)
+{
+    chunk->offset = backlog->end;
+    chunk->len = len;
+    chunk->is_on_disk = false;
+    backlog->end += len;
+    chunk_append(backlog, chunk);
+}
+
 /* Reads bytes that are known to be waiting in fd, into memory. */
 static void backlog_read(struct output_backlog *backlog, int fd, size_t len)
 {
     struct output_chunk *chunk = xmalloc(sizeof *chunk + len);
-    *chunk = (struct output_chunk){ .offset = backlog->end };
     ssize_t got = read(fd, chunk->data, len);
-    if (got <= 0) {
+    if (got > 0)
+        backlog_extend(backlog, chunk, (size_t)got);
+    else
         free(chunk);
-        return;
-    }
-    chunk->len = (uint64_t)got;
-    backlog->end += chunk->len;
-    chunk_append(backlog, chunk);
 }
 
 /* Moves what was last read to a file in folder. If that fails, it stays in memory. */
@@ -212,6 +218,22 @@ static int capture_read(struct capture *capture)
     if (waiting > kept)
         excess_discard(capture, (size_t)(waiting - kept));
     return waiting;
+}
+
+void capture_take(struct worker_task *task, int stream, struct bytes text)
+{
+    struct outbox *outbox = &task->worker->outbox;
+    size_t kept = (size_t)MIN((int64_t)text.len, task->output_room_bytes[stream]);
+    task->output_room_bytes[stream] -= (int64_t)kept;
+    task->output_cut_bytes[stream] += (int64_t)(text.len - kept);
+    if (!kept)
+        return;
+    bool is_over = memory_is_full(outbox);
+    struct output_chunk *chunk = xmalloc(sizeof *chunk + kept);
+    memcpy(chunk->data, text.data, kept);
+    backlog_extend(&task->backlogs[stream], chunk, kept);
+    if (is_over && may_spill(outbox))
+        spill(task->worker, &task->backlogs[stream]);
 }
 
 static void on_stall(uv_timer_t *timer)

@@ -125,6 +125,7 @@ static void shared_output_read(struct shared_output *output, int pipe, struct ou
 /* ---- The shepherd ---- */
 
 #define SIGTERM_PATIENCE_MS 200
+#define HOLD_MS 20
 #define OOM_SCORE_PATH "/proc/self/oom_score_adj"
 
 enum {
@@ -138,6 +139,8 @@ struct shepherd {
     struct pollfd watches[WATCH_COUNT]; /* fd is -1 for one that is closed */
     int write_ends[OUTPUT_COUNT];       /* kept, so that the task's exit is one wakeup, not two */
     struct shared_output outputs[OUTPUT_COUNT];
+    struct buf held[OUTPUT_COUNT]; /* read from a pipe that the worker does not have yet */
+    int64_t hold_ends_ms;          /* or NEVER_MS */
     struct buf orders;
     struct arena arena; /* of the latest recipe */
     struct process_tree tree;
@@ -154,7 +157,7 @@ static void fd_close(int *fd)
 }
 
 /* If this fails the worker has gone, which the next read shows. */
-static void notice_send(struct shepherd_notice *notice, int fd)
+static void notice_send(struct shepherd *shepherd, struct shepherd_notice *notice, int fd)
 {
     union {
         struct cmsghdr header;
@@ -163,32 +166,68 @@ static void notice_send(struct shepherd_notice *notice, int fd)
                               .cmsg_level = SOL_SOCKET,
                               .cmsg_type = SCM_RIGHTS } };
     memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    struct iovec body = { notice, sizeof *notice };
-    struct msghdr message = { .msg_iov = &body, .msg_iovlen = 1 };
+    struct iovec parts[1 + OUTPUT_COUNT] = { { notice, sizeof *notice } };
+    struct msghdr message = { .msg_iov = parts, .msg_iovlen = COUNT_OF(parts) };
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        struct buf *held = &shepherd->held[stream];
+        notice->held_bytes[stream] = (uint32_t)held->len;
+        parts[1 + stream] = (struct iovec){ held->data, held->len };
+    }
     if (fd >= 0) {
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
     sendmsg(SHEPHERD_SOCKET, &message, MSG_NOSIGNAL);
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        buf_clear(&shepherd->held[stream]);
+    shepherd->hold_ends_ms = NEVER_MS;
 }
 
-/* A pipe goes to the worker at its first byte, so a silent task costs the worker no descriptor. */
-static void outputs_hand_over(struct shepherd *shepherd)
+static void pipe_hand_over(struct shepherd *shepherd, int stream)
+{
+    int *pipe = &shepherd->watches[WATCH_OUTPUT + stream].fd;
+    notice_send(shepherd, &(struct shepherd_notice){ .kind = NOTICE_OUTPUT, .stream = stream },
+                *pipe);
+    fd_close(pipe);
+}
+
+static void holds_end(struct shepherd *shepherd)
+{
+    const bool was_written[] = { shepherd->held[0].len, shepherd->held[1].len };
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        if (was_written[stream])
+            pipe_hand_over(shepherd, stream);
+}
+
+/* A task that writes little and ends soon costs the worker no descriptor, and only one wakeup. */
+static void output_hold(struct shepherd *shepherd, int stream)
+{
+    struct buf *held = &shepherd->held[stream];
+    size_t room = MAX_HELD_BYTES - held->len;
+    ssize_t got = read(shepherd->watches[WATCH_OUTPUT + stream].fd, buf_reserve(held, room), room);
+    if (got <= 0)
+        return;
+    buf_grew(held, (size_t)got);
+    if (held->len == MAX_HELD_BYTES)
+        pipe_hand_over(shepherd, stream);
+    else if (shepherd->hold_ends_ms == NEVER_MS)
+        shepherd->hold_ends_ms = clock_read_ms(CLOCK_MONOTONIC) + HOLD_MS;
+}
+
+static void outputs_read(struct shepherd *shepherd)
 {
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         struct pollfd *watch = &shepherd->watches[WATCH_OUTPUT + stream];
         if (watch->fd < 0 || !(watch->revents & POLLIN))
             continue;
         struct shared_output *output = &shepherd->outputs[stream];
-        if (output->path) {
-            shared_output_read(output, watch->fd, &shepherd->last_words.streams[stream]);
-            if (output->failure && shepherd->tree.phase == TREE_RUNNING)
-                process_tree_stop(&shepherd->tree, REASON_EXIT);
-        } else {
-            notice_send(&(struct shepherd_notice){ .kind = NOTICE_OUTPUT, .stream = stream },
-                        watch->fd);
-            fd_close(&watch->fd);
+        if (!output->path) {
+            output_hold(shepherd, stream);
+            continue;
         }
+        shared_output_read(output, watch->fd, &shepherd->last_words.streams[stream]);
+        if (output->failure && shepherd->tree.phase == TREE_RUNNING)
+            process_tree_stop(&shepherd->tree, REASON_EXIT);
     }
 }
 
@@ -266,11 +305,11 @@ static void task_finish(struct shepherd *shepherd)
 {
     /* Processes other than the one whose end woke us may have written since. */
     if (poll(&shepherd->watches[WATCH_OUTPUT], OUTPUT_COUNT, 0) > 0)
-        outputs_hand_over(shepherd);
+        outputs_read(shepherd);
     shared_outputs_close(shepherd);
     creations_check(&shepherd->creations, &shepherd->tree.end);
     last_words_tell(&shepherd->last_words, &shepherd->tree.end);
-    notice_send(&shepherd->tree.end, -1);
+    notice_send(shepherd, &shepherd->tree.end, -1);
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         fd_close(&shepherd->watches[WATCH_OUTPUT + stream].fd);
         fd_close(&shepherd->write_ends[stream]);
@@ -349,27 +388,35 @@ static void orders_read(struct shepherd *shepherd)
     }
 }
 
-static int timeout_ms(const struct process_tree *tree)
+static int64_t tree_due_ms(const struct process_tree *tree)
 {
-    if (tree->phase == TREE_GONE || tree->due_ms == NEVER_MS)
+    return tree->phase == TREE_GONE ? NEVER_MS : tree->due_ms;
+}
+
+static int timeout_ms(int64_t due_ms)
+{
+    if (due_ms == NEVER_MS)
         return -1;
-    int64_t left_ms = tree->due_ms - clock_read_ms(CLOCK_MONOTONIC);
+    int64_t left_ms = due_ms - clock_read_ms(CLOCK_MONOTONIC);
     return (int)MIN(MAX(left_ms, 0), INT_MAX);
 }
 
 static void shepherd_turn(struct shepherd *shepherd)
 {
-    if (poll(shepherd->watches, WATCH_COUNT, timeout_ms(&shepherd->tree)) < 0)
+    int64_t due_ms = MIN(tree_due_ms(&shepherd->tree), shepherd->hold_ends_ms);
+    if (poll(shepherd->watches, WATCH_COUNT, timeout_ms(due_ms)) < 0)
         return;
-    outputs_hand_over(shepherd);
+    outputs_read(shepherd);
     if (shepherd->watches[WATCH_SIGNALS].revents)
         signals_read(shepherd);
     if (shepherd->watches[WATCH_WORKER].revents)
         orders_read(shepherd);
-    if (timeout_ms(&shepherd->tree) == 0)
+    if (timeout_ms(tree_due_ms(&shepherd->tree)) == 0)
         process_tree_tick(&shepherd->tree);
     if (shepherd->has_task && shepherd->tree.phase == TREE_GONE)
         task_finish(shepherd);
+    else if (timeout_ms(shepherd->hold_ends_ms) == 0)
+        holds_end(shepherd);
 }
 
 /* Tasks inherit all of this but the subreaping. */
@@ -419,13 +466,15 @@ int shepherd_main(const char *scratch)
         perror(SHEPHERD_NAME);
         return 1;
     }
-    notice_send(&(struct shepherd_notice){ .kind = NOTICE_READY }, -1);
+    notice_send(&shepherd, &(struct shepherd_notice){ .kind = NOTICE_READY }, -1);
     const int *worker = &shepherd.watches[WATCH_WORKER].fd;
     while (shepherd.has_task || (*worker >= 0 && !shepherd.tree.end.is_last))
         shepherd_turn(&shepherd);
     if (*worker < 0)
         folder_remove(scratch);
     buf_free(&shepherd.orders);
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++)
+        buf_free(&shepherd.held[stream]);
     arena_free(&shepherd.arena);
     return 0;
 }

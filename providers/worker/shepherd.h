@@ -75,14 +75,18 @@ struct shepherd_order {
 /* From the shepherd. */
 enum notice_kind {
     NOTICE_READY,  /* sent once, first: a shepherd that died before it has run nothing */
-    NOTICE_OUTPUT, /* the task wrote to this stream, whose pipe is attached */
-    NOTICE_END,    /* the tree is gone, so all of its output is in the pipes */
+    NOTICE_OUTPUT, /* the task goes on writing to this stream, whose pipe is attached */
+    NOTICE_END,    /* the tree is gone, so the rest of its output is in the pipes */
 };
+
+/* The start of a stream goes with a notice. For most short tasks that is all of it. */
+#define MAX_HELD_BYTES (8 * KIB)
 
 struct shepherd_notice {
     enum notice_kind kind;
     int stream;
-    struct outcome outcome; /* but for its detail, which follows */
+    uint32_t held_bytes[OUTPUT_COUNT]; /* of each stream, which follow the notice */
+    struct outcome outcome;            /* but for its detail, which follows */
     struct error detail;
     bool was_signalled; /* someone else signalled the task: the batch system may be ending us all */
     bool is_last;       /* some process cannot be killed, so the shepherd leaves */

@@ -205,6 +205,22 @@ static ssize_t notice_receive(int socket, struct shepherd_notice *notice, int *f
     return len;
 }
 
+/* It was sent with the notice, in one piece, so this does not wait. */
+static void held_output_take(const struct slot *slot, const struct shepherd_notice *notice)
+{
+    char text[OUTPUT_COUNT * MAX_HELD_BYTES];
+    size_t len = notice->held_bytes[0] + notice->held_bytes[1];
+    if (!len)
+        return;
+    if (recv(slot->socket, text, len, MSG_WAITALL) != (ssize_t)len) {
+        task_lose_output(slot->task);
+        return;
+    }
+    capture_take(slot->task, 0, (struct bytes){ text, notice->held_bytes[0] });
+    capture_take(slot->task, 1,
+                 (struct bytes){ text + notice->held_bytes[0], notice->held_bytes[1] });
+}
+
 static void slot_vacate(struct slot *slot, const struct shepherd_notice *end)
 {
     struct worker_task *task = slot->task;
@@ -231,12 +247,15 @@ static void on_notice(uv_poll_t *poll, int status, int events)
     /* libuv stops polling at an error, which the notices before it must not hide. */
     if (status < 0)
         uv_poll_start(poll, UV_READABLE, on_notice);
-    if (notice.kind == NOTICE_READY)
+    held_output_take(slot, &notice);
+    if (notice.kind == NOTICE_READY) {
         slot->is_ready = true;
-    else if (notice.kind == NOTICE_END)
+    } else if (notice.kind == NOTICE_END) {
         slot_vacate(slot, &notice);
-    else
+    } else {
         capture_begin(slot->task, notice.stream, pipe);
+        outbox_post(slot->task);
+    }
 }
 
 /* In a group of its own, so that what kills the worker's group leaves it to clean up. */

@@ -342,6 +342,7 @@ void gpu_meter_finish(struct worker_task *task);    /* fills in its outcome */
 
 void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals, uint64_t from);
 void capture_begin(struct worker_task *task, int stream, int pipe);
+void capture_take(struct worker_task *task, int stream, struct bytes text); /* and posts nothing */
 void captures_finish(struct worker_task *task);
 
 /* The mount has taken some output, or has gone. */
