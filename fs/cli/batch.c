@@ -3,19 +3,15 @@
  * scheduler is a child, and this is its client. Run again, it finds the jobs of the last time by
  * their names, and does what is left.
  */
-#include "fs/cli/cli.h"
+#include "fs/cli/batch.h"
 #include "pilotfs/system.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <getopt.h>
-#include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
@@ -37,24 +33,6 @@ static const char usage[] =
     "      --state DIR          where jobs and output are kept; by default " DEFAULT_QUEUE "\n"
     "      --listen ADDR[:PORT] where other hosts connect; by default any address\n"
     "      --advertise HOST     the name by which they reach this machine\n";
-
-struct batch_file {
-    const char *path;
-    struct loaded loaded;
-    struct buf text;
-    bool runs_anew;  /* its job is there, and is about to run again from its start */
-    bool is_new;     /* it has no job yet */
-    bool is_on_path; /* of a search through dependencies */
-};
-
-struct batch {
-    const char *state;
-    struct strings serve_words;
-    VEC(struct batch_file) files;
-    pid_t scheduler; /* 0 once it has been reaped */
-    struct remote *remote;
-    struct error error;
-};
 
 static volatile sig_atomic_t stop_signal;
 
@@ -101,61 +79,10 @@ static int files_add(struct batch *batch, char **paths)
     return status;
 }
 
-static struct batch_file *file_named(const struct batch *batch, const char *name)
+struct batch_file *file_named(const struct batch *batch, const char *name)
 {
     struct batch_file key = { .loaded.job_name = (char *)name };
     return bsearch(&key, batch->files.items, batch->files.count, sizeof key, file_compare);
-}
-
-/* NULL past the last. */
-static const char *file_dependency(const struct batch_file *file, size_t number)
-{
-    const struct job_spec *job = &file->loaded.job;
-    const struct strings *lists[] = { &job->after, &job->after_any, &job->after_each };
-    for (size_t i = 0; i < COUNT_OF(lists); number -= lists[i++]->count)
-        if (number < lists[i]->count)
-            return lists[i]->items[number];
-    return NULL;
-}
-
-static bool file_has_globs(const struct batch_file *file)
-{
-    const char *name;
-    for (size_t i = 0; (name = file_dependency(file, i)); i++)
-        if (strpbrk(name, "*?["))
-            return true;
-    return false;
-}
-
-static bool file_search_upstream(const struct batch *batch, struct batch_file *file,
-                                 const struct batch_file *wanted)
-{
-    if (!file || file == wanted || file->is_on_path)
-        return file == wanted;
-    file->is_on_path = true;
-    const char *name;
-    for (size_t i = 0; (name = file_dependency(file, i)); i++)
-        if (file_search_upstream(batch, file_named(batch, name), wanted))
-            return true;
-    return false;
-}
-
-/* By name, directly or not. */
-static bool file_depends_on(const struct batch *batch, struct batch_file *file,
-                            const struct batch_file *other)
-{
-    VEC_FOREACH(each, &batch->files)
-        each->is_on_path = false;
-    return file_search_upstream(batch, file, other);
-}
-
-static bool file_globs_match(const struct batch_file *file, const struct batch_file *other)
-{
-    const char *glob;
-    for (size_t i = 0; (glob = file_dependency(file, i)); i++)
-        if (fnmatch(glob, other->loaded.job_name, FNM_PATHNAME) == 0)
-            return !file_has_globs(other);
-    return false;
 }
 
 /* ---- The scheduler ---- */
@@ -227,284 +154,6 @@ static int scheduler_stop(struct batch *batch)
     return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-/* ---- Jobs in the queue ---- */
-
-static int job_read(struct batch *batch, const char *name, const char *end, struct buf *out)
-{
-    char *path = xasprintf("jobs/%s%s", name, end);
-    int status = remote_read(batch->remote, path, 0, out, &batch->error);
-    free(path);
-    return status;
-}
-
-static int job_write(struct batch *batch, const char *name, const char *end, struct bytes text)
-{
-    char *path = xasprintf("jobs/%s%s", name, end);
-    int status = remote_write(batch->remote, path, text, &batch->error);
-    free(path);
-    return status;
-}
-
-/* Of the root, if name is NULL. NULL if there is no such job. */
-static json_t *job_status(struct batch *batch, const char *name)
-{
-    struct buf text = { 0 };
-    if (name)
-        job_read(batch, name, "/status.json", &text);
-    else
-        remote_read(batch->remote, "status.json", 0, &text, &batch->error);
-    json_t *status = json_loads(buf_text(&text), JSON_DECODE_INT_AS_REAL, NULL);
-    buf_free(&text);
-    return status;
-}
-
-static const char *status_text(const json_t *status, const char *key)
-{
-    return json_string_value(json_object_get(status, key));
-}
-
-static bool status_counts(const json_t *status, const char *key)
-{
-    return json_number_value(json_object_get(status, key)) > 0;
-}
-
-/* A text of its status, to be freed; or NULL. */
-static char *job_fact(struct batch *batch, const char *name, const char *key)
-{
-    json_t *status = job_status(batch, name);
-    char *value = xstrdup(status_text(status, key));
-    json_decref(status);
-    return value;
-}
-
-static void job_retry(struct batch *batch, const char *name)
-{
-    json_t *status = job_status(batch, name);
-    if (status_counts(status, "tasks_failed") || status_counts(status, "tasks_cancelled"))
-        job_write(batch, name, "/ctl", bytes_of("retry\n"));
-    json_decref(status);
-}
-
-struct job_names {
-    struct strings jobs, folders;
-    const char *prefix;
-};
-
-static void name_add(void *context, const char *name, enum entry_type type)
-{
-    struct job_names *names = context;
-    *VEC_PUSH(type == ENTRY_FOLDER ? &names->folders : &names->jobs) =
-        xasprintf("%s%s", names->prefix, name);
-}
-
-static int jobs_list(struct batch *batch, enum state state, struct job_names *names)
-{
-    int status = 0;
-    for (size_t i = 0; i <= names->folders.count && status == 0; i++) {
-        char *prefix = i ? xasprintf("%s/", names->folders.items[i - 1]) : xstrdup("");
-        char *path = xasprintf("by-state/%s/%s", state_name(state), prefix);
-        names->prefix = prefix;
-        status = remote_list(batch->remote, path, name_add, names, &batch->error);
-        free(path);
-        free(prefix);
-    }
-    strings_free(&names->folders);
-    return status;
-}
-
-/* The job of our files that it is, or that submitted it, directly or not; or NULL. Free it. */
-static char *job_origin(struct batch *batch, const char *name)
-{
-    char *origin = xstrdup(name);
-    while (origin && !file_named(batch, origin)) {
-        char *parent = job_fact(batch, origin, "parent");
-        free(origin);
-        origin = parent;
-    }
-    return origin;
-}
-
-/* Each job of ours, with its origin. Earlier runs may have left others. */
-static int jobs_find(struct batch *batch, bool with_done, struct pairs *jobs)
-{
-    struct job_names names = { 0 };
-    int status = 0;
-    for (enum state state = STATE_COUNT; state-- > 0 && status == 0;)
-        if (state != STATE_DONE || with_done)
-            status = jobs_list(batch, state, &names);
-    VEC_FOREACH(name, &names.jobs) {
-        char *origin = job_origin(batch, *name);
-        if (origin)
-            *VEC_PUSH(jobs) = (struct pair){ xstrdup(*name), origin };
-    }
-    strings_free(&names.jobs);
-    return status;
-}
-
-static int job_cancel_and_await(struct batch *batch, const char *name)
-{
-    char *folder = xasprintf("jobs/%s", name);
-    struct word ending;
-    int status = job_write(batch, name, "/ctl", bytes_of("cancel\n"))
-                     ?: remote_wait(batch->remote, folder, NEVER_MS, &ending, &batch->error);
-    free(folder);
-    return status;
-}
-
-/*
- * A job that runs anew submits anew. What its old run had submitted would pass for results, and
- * would keep the names that other jobs depend on.
- */
-static int old_children_remove(struct batch *batch)
-{
-    bool is_needed = false;
-    VEC_FOREACH(file, &batch->files)
-        is_needed |= file->runs_anew;
-    struct pairs jobs = { 0 };
-    int status = is_needed ? jobs_find(batch, true, &jobs) : 0;
-    for (int removes = false; removes <= true; removes++) {
-        VEC_FOREACH(job, &jobs) {
-            if (status < 0 || text_equal(job->name, job->value) ||
-                !file_named(batch, job->value)->runs_anew)
-                continue;
-            char *folder = xasprintf("jobs/%s", job->name);
-            status = removes ? remote_remove(batch->remote, folder, &batch->error)
-                             : job_cancel_and_await(batch, job->name);
-            free(folder);
-        }
-    }
-    pairs_free(&jobs);
-    return status;
-}
-
-/* ---- What has changed since the last run ---- */
-
-static bool text_has_changed(struct batch *batch, const struct batch_file *file)
-{
-    struct buf before = { 0 };
-    bool has_changed =
-        job_read(batch, file->loaded.job_name, suffix_text(file->loaded.suffix), &before) < 0 ||
-        before.len != file->text.len ||
-        memcmp(buf_text(&before), buf_text(&file->text), before.len) != 0;
-    buf_free(&before);
-    return has_changed;
-}
-
-/* One that is missing has yet to be written by a dependency, or has been cleared away since. */
-static bool list_has_changed(const struct batch_file *file, const json_t *status)
-{
-    const char *path = file->loaded.job.each_line;
-    struct buf text = { 0 };
-    bool has_changed = path && disk_read_file(path, MAX_LIST_BYTES, &text) == 0 &&
-                       list_digest(buf_bytes(&text)) !=
-                           strtoull(status_text(status, "list_digest") ?: "", NULL, 16);
-    buf_free(&text);
-    return has_changed;
-}
-
-/* As in a copy of a project, whose jobs must not go on in the original. */
-static bool directory_has_changed(const struct batch_file *file, const json_t *status)
-{
-    struct stat wanted, used;
-    return stat(file->loaded.job.cwd ?: ".", &wanted) == 0 &&
-           (stat(status_text(status, "cwd") ?: ".", &used) < 0 || used.st_ino != wanted.st_ino ||
-            used.st_dev != wanted.st_dev);
-}
-
-/* A glob takes in no job that comes after its own has started. Times sort as text. */
-static bool globs_have_changed(struct batch *batch, const struct batch_file *file,
-                               const json_t *status)
-{
-    const char *started = status_text(status, "started");
-    bool have_changed = false;
-    VEC_FOREACH(other, &batch->files) {
-        if (!started || have_changed || !file_globs_match(file, other))
-            continue;
-        char *submitted = job_fact(batch, other->loaded.job_name, "submitted");
-        have_changed = strcmp(submitted ?: "", started) > 0 && !file_depends_on(batch, other, file);
-        free(submitted);
-    }
-    return have_changed;
-}
-
-static void file_compare_with_job(struct batch *batch, struct batch_file *file)
-{
-    json_t *status = job_status(batch, file->loaded.job_name);
-    file->is_new = !status;
-    file->runs_anew =
-        status && (text_equal(status_text(status, "state"), state_name(STATE_INVALID)) ||
-                   text_has_changed(batch, file) || list_has_changed(file, status) ||
-                   directory_has_changed(file, status) ||
-                   (file_has_globs(file) && globs_have_changed(batch, file, status)));
-    json_decref(status);
-}
-
-static int file_submit(struct batch *batch, const struct batch_file *file)
-{
-    const char *name = file->loaded.job_name, *suffix = suffix_text(file->loaded.suffix);
-    int status = 0;
-    for (enum suffix other = 0; other < SUFFIX_COUNT && status == 0 && file->runs_anew; other++) {
-        char *path = xasprintf("jobs/%s%s", name, suffix_text(other));
-        if (other != file->loaded.suffix)
-            status = remote_remove(batch->remote, path, &batch->error);
-        status = status == -ENOENT ? 0 : status;
-        free(path);
-    }
-    if (status == 0 && file->runs_anew)
-        printf("%s runs anew\n", name);
-    return status ?: job_write(batch, name, suffix, buf_bytes(&file->text));
-}
-
-static int files_bring_up_to_date(struct batch *batch, bool have_globs)
-{
-    VEC_FOREACH(file, &batch->files) {
-        file->is_new = file->runs_anew = false;
-        if (file_has_globs(file) == have_globs)
-            file_compare_with_job(batch, file);
-    }
-    int status = 0;
-    VEC_FOREACH(file, &batch->files)
-        if (status == 0 && file->runs_anew)
-            status = job_cancel_and_await(batch, file->loaded.job_name);
-    status = status ?: old_children_remove(batch);
-    VEC_FOREACH(file, &batch->files)
-        if (status == 0 && (file->is_new || file->runs_anew))
-            status = file_submit(batch, file);
-    return status;
-}
-
-/* Gives 1 if it has made any run again. */
-static int stale_jobs_redo(struct batch *batch)
-{
-    json_t *root = job_status(batch, NULL);
-    bool has_stale = status_counts(json_object_get(root, "tasks"), "stale");
-    json_decref(root);
-    if (!has_stale)
-        return 0;
-    VEC_FOREACH(file, &batch->files) {
-        json_t *status = job_status(batch, file->loaded.job_name);
-        file->runs_anew =
-            status_counts(status, "tasks_stale") && !status_counts(status, "tasks_done");
-        json_decref(status);
-    }
-    struct error unused;
-    return old_children_remove(batch)
-               ?: remote_write(batch->remote, "ctl", bytes_of("redo\n"), &unused) == 0;
-}
-
-/* Jobs with globs come last, so that none starts before all that it should take in is there. */
-static int jobs_bring_up_to_date(struct batch *batch)
-{
-    struct pairs undone = { 0 };
-    int status = files_bring_up_to_date(batch, false) ?: files_bring_up_to_date(batch, true);
-    int redone = status ?: stale_jobs_redo(batch);
-    status = MIN(redone, 0) ?: jobs_find(batch, false, &undone);
-    VEC_FOREACH(job, &undone)
-        job_retry(batch, job->name);
-    pairs_free(&undone);
-    return status;
-}
-
 /* ---- Running ---- */
 
 static void progress_show(struct batch *batch, char **shown)
@@ -542,7 +191,7 @@ static int jobs_run(struct batch *batch)
 static int jobs_judge(struct batch *batch)
 {
     struct pairs undone = { 0 };
-    int status = jobs_find(batch, false, &undone) ?: (int)MIN(undone.count, 1);
+    int status = own_jobs_find(batch, false, &undone) ?: (int)MIN(undone.count, 1);
     for (size_t i = 0; i < MIN(undone.count, MAX_JOBS_EXPLAINED); i++) {
         struct buf why = { 0 };
         job_read(batch, undone.items[i].name, "/why", &why);

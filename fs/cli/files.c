@@ -49,9 +49,10 @@ struct file_command {
     bool is_match; /* the operand is one that a glob has given */
     struct buf input;
     int exit_status;
+    bool is_away; /* the scheduler is, so the other operands are not tried */
 };
 
-static int operand_act(struct file_command *command)
+static void operand_act(struct file_command *command)
 {
     struct error error;
     struct remote *remote;
@@ -59,9 +60,11 @@ static int operand_act(struct file_command *command)
     int status = remote_open_at(command->operand, &remote, &within, &error);
     if (status < 0) {
         command->exit_status = command_fail("%s", error.text);
-        return status;
+        return;
     }
     bool is_same = command->remote && text_equal(remote_root(command->remote), remote_root(remote));
+    if (!is_same && command->remote)
+        remote_finish_changes(command->remote);
     remote_close(is_same ? remote : command->remote);
     command->remote = is_same ? command->remote : remote;
     if (command->reads_at_rest)
@@ -70,25 +73,27 @@ static int operand_act(struct file_command *command)
     remote_expand(command->remote, within, &paths);
     command->has_several |= paths.count > 1;
     const char *operand = command->operand;
-    for (size_t i = 0; i < paths.count && status != -ENOTCONN; i++) {
+    for (size_t i = 0; i < paths.count && !command->is_away; i++) {
         char *match = xasprintf("%s/%s", remote_root(command->remote), paths.items[i]);
         command->is_match = !text_equal(paths.items[i], within);
         command->operand = command->is_match ? match : operand;
         status = command->act(command, paths.items[i], &error);
         if (status < 0)
             command->exit_status = command_fail("%s", error.text);
+        command->is_away |= status == -ENOTCONN;
         free(match);
     }
     strings_free(&paths);
     free(within);
-    return status;
 }
 
 static int operands_act(struct file_command *command, char **operands)
 {
     command->has_several = operands[1];
-    while ((command->operand = *operands++) && operand_act(command) != -ENOTCONN)
-        continue;
+    while ((command->operand = *operands++) && !command->is_away)
+        operand_act(command);
+    if (command->remote)
+        remote_finish_changes(command->remote);
     remote_close(command->remote);
     return command->exit_status;
 }
@@ -160,9 +165,18 @@ int cat_main(int argc, char **argv)
 
 /* ---- write and rm ---- */
 
+static void on_written(void *context, int status, const char *name, const struct error *error)
+{
+    struct file_command *command = context;
+    if (status < 0 && !command->is_away)
+        command->exit_status = command_fail("%s", error->text);
+    command->is_away |= status == -ENOTCONN;
+}
+
 static int path_write(struct file_command *command, const char *within, struct error *error)
 {
-    return remote_write(command->remote, within, buf_bytes(&command->input), error);
+    remote_write_soon(command->remote, within, buf_bytes(&command->input), on_written, command);
+    return 0;
 }
 
 int write_main(int argc, char **argv)

@@ -39,6 +39,7 @@ struct submit_file {
     bool is_on_path, is_in_order; /* while the order is worked out */
     enum glob_role role;
     char *folder; /* of the job, once it has one */
+    struct submitting *submitting;
 };
 
 struct submitting {
@@ -51,6 +52,7 @@ struct submitting {
     bool waits;
     int64_t timeout_ms;
     struct remote *remote;
+    bool has_failed, has_lost_scheduler;
 };
 
 /* ---- The command line ---- */
@@ -236,47 +238,67 @@ static int check_file(const struct submitting *submitting, struct submit_file *f
     return EXIT_SUCCESS;
 }
 
-static int submit_file(const struct submitting *submitting, struct submit_file *file)
+static void on_submitted(void *context, int status, const char *name, const struct error *error)
 {
-    int status = file->text.len ? 0 : disk_read_file(file->path, MAX_LIST_BYTES, &file->text);
-    if (status < 0)
-        return command_fail("%s: %s", file->path, strerror(-status));
-    struct pairs siblings = { 0 };
+    struct submit_file *file = context;
+    struct submitting *submitting = file->submitting;
+    submitting->has_failed |= status < 0;
+    if (status == 0) {
+        file->folder = xasprintf("%s/jobs/%s", remote_root(submitting->remote), name);
+        remote_set_patience(submitting->remote, MINUTE_MS); /* half a pipeline is of no use */
+    } else if (status != -ENOTCONN && status != -ECONNRESET) {
+        char *problem = problem_text(file->path, error);
+        fprintf(stderr, "%s\n", problem);
+        free(problem);
+    } else if (!submitting->has_lost_scheduler) {
+        submitting->has_lost_scheduler = command_fail("%s", error->text);
+    }
+}
+
+/* It needs the names of those that it depends on, and a glob must find all that came before. */
+static void siblings_await(struct submitting *submitting, const struct submit_file *file,
+                           struct pairs *siblings)
+{
     VEC_FOREACH(name, &file->dependencies) {
         struct submit_file **sibling = sibling_find(submitting, file, *name);
-        if (sibling)
-            pairs_set(&siblings, *name, basename((*sibling)->folder));
+        if (sibling ? !(*sibling)->folder : strpbrk(*name, "*?[") != NULL)
+            remote_finish_changes(submitting->remote);
+        if (sibling && (*sibling)->folder)
+            pairs_set(siblings, *name, basename((*sibling)->folder));
     }
+}
+
+static void submit_file(struct submitting *submitting, struct submit_file *file)
+{
+    struct pairs siblings = { 0 };
+    siblings_await(submitting, file, &siblings);
+    int status = file->text.len ? 0 : disk_read_file(file->path, MAX_LIST_BYTES, &file->text);
+    if (status < 0)
+        submitting->has_failed = command_fail("%s: %s", file->path, strerror(-status));
     struct remote_job submission = {
         file->name,           file->suffix,          buf_bytes(&file->text),
         &submitting->changes, .siblings = &siblings, .folder = submitting->folder
     };
-    struct error error;
-    char *name;
-    status = remote_submit(submitting->remote, &submission, &name, &error);
+    file->submitting = submitting;
+    if (!submitting->has_failed)
+        remote_submit_soon(submitting->remote, &submission, on_submitted, file);
     pairs_free(&siblings);
     buf_free(&file->text);
-    if (status == -ENOTCONN || status == -ECONNRESET)
-        return command_fail("%s", error.text);
-    if (status < 0) {
-        char *problem = problem_text(file->path, &error);
-        fprintf(stderr, "%s\n", problem);
-        free(problem);
-        return EXIT_FAILURE;
-    }
-    file->folder = xasprintf("%s/jobs/%s", remote_root(submitting->remote), name);
-    free(name);
-    return EXIT_SUCCESS;
 }
 
-/* If the scheduler refuses one, those that it has taken are still printed. */
-static int submit_files(const struct submitting *submitting)
+/*
+ * The first goes alone, since what refuses one file mostly refuses them all. If the scheduler
+ * refuses a later one, those that it has taken are still printed.
+ */
+static int submit_files(struct submitting *submitting)
 {
-    int status = EXIT_SUCCESS;
-    for (size_t i = 0; i < submitting->order.count && status == EXIT_SUCCESS; i++) {
-        status = submit_file(submitting, submitting->order.items[i]);
-        remote_set_patience(submitting->remote, MINUTE_MS); /* half a pipeline is of no use */
+    for (size_t i = 0; i < submitting->order.count && !submitting->has_failed; i++) {
+        submit_file(submitting, submitting->order.items[i]);
+        if (i == 0)
+            remote_finish_changes(submitting->remote);
     }
+    remote_finish_changes(submitting->remote);
+    int status = submitting->has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
     struct strings folders = { 0 };
     VEC_FOREACH(file, &submitting->files) {
         if (file->folder) {

@@ -20,6 +20,8 @@ struct remote {
     uint64_t calls;
     struct reply reply; /* to the last call */
     struct arena arena;
+    VEC(struct remote_change *) changes; /* that have yet to be sent */
+    size_t change_bytes;
 
     int64_t patience_ms;
     int64_t away_since_ms; /* 0 if the scheduler answered the last call */
@@ -36,6 +38,21 @@ struct remote {
 int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, struct error *error);
 
 bool remote_is_interrupted(const struct remote *remote);
+
+/* One of several calls that are sent together. */
+struct flight {
+    struct call *call;
+    bool is_sent;
+    struct buf answer;
+};
+
+#define NOT_TRIED 1
+
+/* Tries them once, if it is connected, with no wait between them. Then each is to be landed. */
+void flights_make(struct remote *remote, struct flight *flights, size_t count);
+
+/* As remote_call; or NOT_TRIED if the scheduler has done nothing of it. */
+int flight_land(struct remote *remote, struct flight *flight, struct error *error);
 
 /* ---- reading.c ---- */
 

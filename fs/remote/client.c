@@ -71,6 +71,7 @@ void remote_close(struct remote *remote)
     reply_free(&remote->reply);
     arena_free(&remote->arena);
     buf_free(&remote->exchanged);
+    free(remote->changes.items);
     free(remote->root);
     free(remote->state_directory);
     free(remote);
@@ -217,13 +218,18 @@ static int answer_await(struct remote *remote, uint64_t id, int64_t deadline_ms,
     return status > 0 ? 0 : status < 0 ? -ECONNRESET : -EINTR;
 }
 
+static void reply_forget(struct remote *remote)
+{
+    reply_free(&remote->reply);
+    arena_free(&remote->arena);
+}
+
 static int call_try(struct remote *remote, struct call *call, int64_t deadline_ms,
                     struct error *error)
 {
     struct bytes answer = { 0 };
     struct reply *reply = &remote->reply;
-    reply_free(reply);
-    arena_free(&remote->arena);
+    reply_forget(remote);
     call->id = ++remote->calls;
     int status;
     if (remote->resting)
@@ -267,6 +273,12 @@ static int reply_status(const struct remote *remote, const struct call *call, st
                      *name ? "/" : "", name, strerror(reply->failure));
 }
 
+static int answer_lose(const struct remote *remote, struct error *error)
+{
+    return error_set(error, ECONNRESET, "lost the scheduler of %s before it had answered",
+                     remote->root);
+}
+
 /* After a try that did not reach the scheduler. Gives 0 if there is to be another. */
 static int absence_meet(struct remote *remote, bool may_rest, bool may_have_died,
                         struct error *error)
@@ -299,8 +311,7 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
         if (status == -EINTR)
             break;
         if (call->handle || (status == -ECONNRESET && !call_only_reads(call)))
-            return error_set(error, ECONNRESET, "lost the scheduler of %s before it had answered",
-                             remote->root);
+            return answer_lose(remote, error);
         if (is_first && status == -ECONNRESET && remote_away_ms(remote) == 0 &&
             clock_read_ms(CLOCK_MONOTONIC) - began_ms < SECOND_MS)
             continue; /* it may only have been short of descriptors */
@@ -313,4 +324,46 @@ int remote_call(struct remote *remote, struct call *call, int64_t timeout_ms, st
             return -ETIMEDOUT;
     }
     return error_set(error, EINTR, "interrupted");
+}
+
+/* ---- Calls that are sent together ---- */
+
+void flights_make(struct remote *remote, struct flight *flights, size_t count)
+{
+    struct error unused;
+    if (count < 2 || remote->resting || remote_connect(remote, &unused) < 0 || !remote->line)
+        return;
+    uint64_t first_id = remote->calls + 1;
+    size_t sent = 0;
+    int status = 0;
+    while (sent < count && status == 0) {
+        flights[sent].call->id = ++remote->calls;
+        status = call_send(remote, flights[sent].call, &unused);
+        sent += flights[sent].is_sent = status == 0;
+    }
+    for (size_t left = sent; left && status == 0; left--) {
+        struct bytes answer;
+        reply_forget(remote);
+        status = answer_await(remote, 0, NEVER_MS, &answer, &unused);
+        if (status == 0 && reply_decode(answer, &remote->reply, &remote->arena) &&
+            remote->reply.id - first_id < sent)
+            buf_add(&flights[remote->reply.id - first_id].answer, answer.data, answer.len);
+    }
+    if (status < 0)
+        remote_hang_up(remote);
+}
+
+int flight_land(struct remote *remote, struct flight *flight, struct error *error)
+{
+    reply_forget(remote);
+    buf_free(&remote->exchanged);
+    remote->exchanged = flight->answer; /* the reply points into it */
+    flight->answer = (struct buf){ 0 };
+    if (!flight->is_sent)
+        return NOT_TRIED;
+    if (!remote->exchanged.len ||
+        !reply_decode(buf_bytes(&remote->exchanged), &remote->reply, &remote->arena))
+        return answer_lose(remote, error);
+    return remote->reply.failure == ENOTCONN ? NOT_TRIED
+                                             : reply_status(remote, flight->call, error);
 }

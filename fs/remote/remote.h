@@ -114,7 +114,7 @@ struct remote_job {
     const struct pairs *siblings; /* a dependency's name, and the job that it means; or NULL */
     char *const *environment;     /* in place of this process's, or NULL */
     const char *program;          /* what `env_from` names; NULL for "pilotfs" */
-    uint32_t *slurm_id;           /* gets the job's, unless it is NULL */
+    uint32_t *slurm_id;           /* gets the job's from remote_submit, unless it is NULL */
     const char *folder;           /* "jobs/FOLDER", which is made if need be; or NULL */
     bool is_followed;             /* its output is about to be read as it comes */
 };
@@ -126,6 +126,19 @@ struct remote_job {
  */
 int remote_submit(struct remote *remote, const struct remote_job *submission, char **name,
                   struct error *error);
+
+/*
+ * The same two, for many changes: they go in order, and share their round trips and commits. done
+ * is called for each, within one of these three, and must not change anything itself. name is NULL
+ * but for a job that was submitted. One that fails keeps back no other, unless the scheduler is
+ * away.
+ */
+typedef void remote_done_fn(void *context, int status, const char *name, const struct error *error);
+void remote_write_soon(struct remote *remote, const char *path, struct bytes text,
+                       remote_done_fn *done, void *context);
+void remote_submit_soon(struct remote *remote, const struct remote_job *submission,
+                        remote_done_fn *done, void *context);
+void remote_finish_changes(struct remote *remote);
 
 /*
  * Submits a job of one task, streams its output, and gives its exit status. It says on stderr what

@@ -2,6 +2,7 @@
 #include "fs/remote/remote.h"
 #include "pilotfs/store.h"
 #include "pilotfs/system.h"
+#include "pilotfs/wire.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include <uv.h>
 
 #define NAME_HASH_BYTES 8
+#define GETENT_SECONDS 10
 #define MOUNT_LINK ".mount"
 
 char *states_home(void)
@@ -22,9 +24,16 @@ char *states_home(void)
         return xasprintf("%s/pilotfs", base);
     char home[PATH_MAX];
     size_t size = sizeof home;
-    if (uv_os_homedir(home, &size) < 0 || home[0] != '/')
-        return NULL;
-    return xasprintf("%s/.local/state/pilotfs", home);
+    /* A static program knows only the users of /etc/passwd, and the system's getent knows the rest.
+     */
+    char *found = uv_os_homedir(home, &size) == 0
+                      ? xstrdup(home)
+                      : shell_answer("getent passwd \"$(id -u)\" | cut -d : -f 6", GETENT_SECONDS);
+    char *states = *found == '/'
+                       ? xasprintf("%.*s/.local/state/pilotfs", (int)strcspn(found, "\n"), found)
+                       : NULL;
+    free(found);
+    return states;
 }
 
 /* The last name of the path is for people, and its hash tells equal names apart. */

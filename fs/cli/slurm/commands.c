@@ -96,6 +96,7 @@ bool slurm_command_run(int argc, char **argv, int *status)
     strings_free(&call.operands);
     strings_free(&call.foreign_ids);
     free(call.fault);
+    free(call.refusal);
     free(call.question.targets.items);
     return true;
 }

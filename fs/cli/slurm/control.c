@@ -28,14 +28,29 @@ int ids_sort(struct invocation *call, char *const *words, struct strings *own)
 }
 
 /* A job that has gone since it was listed needs nothing more. */
-static int verb_write(const struct invocation *call, const struct slurm_task *task, bool is_whole,
-                      const struct control *control)
+static void on_verb_written(void *context, int status, const char *name, const struct error *error)
+{
+    struct invocation *call = context;
+    if (status < 0 && status != -ENOENT && !text_equal(call->refusal, error->text)) {
+        slurm_fail(call, "%s", error->text);
+        string_replace(&call->refusal, error->text);
+    }
+    call->is_away |= status == -ENOTCONN;
+}
+
+static void on_moot_verb_written(void *call, int status, const char *name,
+                                 const struct error *error)
+{
+    on_verb_written(call, status == -EINVAL ? 0 : status, name, error);
+}
+
+static void verb_write(struct invocation *call, const struct slurm_task *task, bool is_whole,
+                       const struct control *control)
 {
     const char *job = task->row->job;
     char *path = is_whole || !task->row->array_id
                      ? xasprintf("jobs/%s/ctl", job)
                      : xasprintf("jobs/%s/tasks/%" PRId64 "/ctl", job, task->index);
-    struct error error;
     /* A task that requeues itself may get SIGTERM before the answer, and take that for a failure.
      */
     if (text_equal(job, getenv("PILOTFS_JOB")))
@@ -43,11 +58,9 @@ static int verb_write(const struct invocation *call, const struct slurm_task *ta
     if (control->is_verbose)
         fprintf(stderr, "%s: Terminating job %" PRIu32 "\n", call->name,
                 is_whole ? task->row->array_id ?: task->id : task->id);
-    int status = remote_write(call->remote, path, bytes_of(control->verb), &error);
+    remote_write_soon(call->remote, path, bytes_of(control->verb),
+                      control->is_moot_once_ended ? on_moot_verb_written : on_verb_written, call);
     free(path);
-    if (status == -ENOENT || (status == -EINVAL && control->is_moot_once_ended))
-        return EXIT_SUCCESS;
-    return status < 0 ? slurm_fail(call, "%s", error.text) : EXIT_SUCCESS;
 }
 
 static bool row_passes(const struct job_listing *listing, const struct listed_row *row,
@@ -58,9 +71,9 @@ static bool row_passes(const struct job_listing *listing, const struct listed_ro
 }
 
 /* The rows from first up to end are those of one job. If it can, the job takes one verb for all. */
-static int job_control(const struct invocation *call, const struct job_listing *listing,
-                       const struct listed_row *first, const struct listed_row *end,
-                       const struct control *control)
+static void job_control(struct invocation *call, const struct job_listing *listing,
+                        const struct listed_row *first, const struct listed_row *end,
+                        const struct control *control)
 {
     const struct slurm_target *target = call->question.targets.items;
     bool is_whole =
@@ -72,17 +85,15 @@ static int job_control(const struct invocation *call, const struct job_listing *
         is_whole &= passes || !(control->acts_on >> row->row.state & 1);
     }
     struct slurm_task task = listing_task(listing, first, 0);
-    if (is_whole)
-        return is_wanted ? verb_write(call, &task, true, control) : EXIT_SUCCESS;
-    int status = EXIT_SUCCESS;
-    for (const struct listed_row *row = first; row < end; row++) {
-        for (uint32_t i = 0; i <= row->row.more && !status && row_passes(listing, row, control);
-             i++) {
+    if (is_whole && is_wanted)
+        verb_write(call, &task, true, control);
+    for (const struct listed_row *row = first; row < end && !is_whole; row++) {
+        for (uint32_t i = 0;
+             i <= row->row.more && !call->is_away && row_passes(listing, row, control); i++) {
             task = listing_task(listing, row, i);
-            status = verb_write(call, &task, false, control);
+            verb_write(call, &task, false, control);
         }
     }
-    return status;
 }
 
 /* From the last job back, so that what waits does not start as what runs is cancelled. */
@@ -97,11 +108,18 @@ int control_apply(struct invocation *call, const char *id, struct control *contr
     control->states_seen = 0;
     VEC_FOREACH(row, &listing.rows)
         control->states_seen |= 1U << slurm_state_of(&row->row);
-    for (size_t end = listing.rows.count, first; end && !status; end = first) {
+    for (size_t end = listing.rows.count, first; end && !status && !call->is_away; end = first) {
         for (first = end - 1; first && text_equal(rows[first - 1].row.job, rows[first].row.job);)
             first--;
-        status = job_control(call, &listing, rows + first, rows + end, control);
+        job_control(call, &listing, rows + first, rows + end, control);
     }
     listing_free(&listing);
     return status;
+}
+
+int control_finish(struct invocation *call)
+{
+    if (call->remote)
+        remote_finish_changes(call->remote);
+    return call->refusal ? EXIT_FAILURE : EXIT_SUCCESS;
 }

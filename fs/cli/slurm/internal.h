@@ -35,6 +35,10 @@ struct invocation {
     struct slurm_question question;
     struct strings foreign_ids;
     size_t ids_given;
+
+    /* From control_apply. */
+    char *refusal; /* of the last verb that was refused, or NULL */
+    bool is_away;
 };
 
 typedef int command_fn(struct invocation *call);
@@ -170,8 +174,10 @@ struct control {
     bool is_verbose;      /* without an id, each job is named as scancel -v does */
 };
 
-/* id is one of pilotfs's, as typed and valid; or NULL for every job. */
+/* id is one of pilotfs's, as typed and valid; or NULL for every job. Its verbs are sent by the
+ * finish. */
 int control_apply(struct invocation *call, const char *id, struct control *control);
+int control_finish(struct invocation *call);
 
 /* Appends pilotfs's own among these ids, and notes the others as foreign. Fails for a bad one. */
 int ids_sort(struct invocation *call, char *const *words, struct strings *own);

@@ -80,7 +80,7 @@ static int jobs_cancel(struct invocation *call, const struct strings *ids, int s
     }
     filter_free(&control.filter);
     free(verb);
-    return status;
+    return control_finish(call) ?: status;
 }
 
 int scancel_run(struct invocation *call)

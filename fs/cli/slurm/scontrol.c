@@ -99,6 +99,7 @@ static int jobs_change(struct invocation *call, const struct job_verb *verb, cha
     if (!status) {
         VEC_FOREACH(id, &ids)
             status |= id_change(call, *id, verb);
+        status |= control_finish(call);
         if (call->foreign_ids.count)
             status |= foreign_change(call, verb->name);
     }

@@ -78,6 +78,25 @@ def test_a_submission_is_made_once_whatever_is_lost(bare_mount, join, lost, rest
     assert sorted(os.listdir(bare_mount.jobs)) == ["a", "a.job"]
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_many_submissions_go_together_and_are_each_made_once(bare_mount, join, restarts):
+    names = [f"j{i}" for i in range(150)]
+    for name in names:
+        (bare_mount.work / f"{name}.job").write_text(spec("true"))
+    with Tap(join.port) as tap:
+        queue = queue_with(bare_mount, "far", key_of(bare_mount), tap.address)
+        tap.hold_after("down", 500)  # room for a few replies
+        submit = bare_mount.spawn([PILOTFS, "submit", queue, *(f"{name}.job" for name in names)])
+        until(bare_mount.job("j100").path.exists)
+        if restarts:
+            bare_mount.kill()
+            bare_mount.start()
+        tap.cut()
+        assert submit.communicate(timeout=DEADLINE)[0] == \
+            "".join(f"{queue}/jobs/{name}\n" for name in names)
+    assert len(os.listdir(bare_mount.jobs)) == 2 * len(names)
+
+
 def test_a_verb_whose_reply_is_lost_is_not_given_again(bare_mount, join):
     with Tap(join.port) as tap:
         queue = queue_with(bare_mount, "far", key_of(bare_mount), tap.address)
