@@ -45,7 +45,11 @@ static void edge_check(const struct core *core, const struct edge *edge)
 /* Returns how many of its tasks may start. */
 static uint64_t entry_check(struct queue_entry *entry, uint32_t queued, uint32_t allowed)
 {
-    assert(entry->eligible == MIN(queued, allowed));
+    const struct task_class *class = class_of_entry(entry);
+    assert(entry->eligible == (class ? class_count_eligible(class) : MIN(queued, allowed)));
+    assert(allowed || !entry->eligible);
+    assert(entry->eligible >= MIN(queued, allowed) ||
+           (class && class->is_hidden && entry->job->array->classes->hiding_since_ms));
     assert(!entry->eligible || RB_FIND(entries, &entry->shape->entries, entry) == entry);
     return entry->eligible;
 }
@@ -128,15 +132,17 @@ static void job_check(const struct core *core, const struct job *job)
         running++;
     }
     assert(running == tasks_count(job, STATE_RUNNING));
-    uint32_t pending_taken = 0;
+    uint32_t pending_taken = 0, verdicts[VERDICT_BY_TASK + 1] = { 0 };
     EDGE_FOREACH(edge, job) {
         edge_check(core, edge);
         if (edge_is_glob(edge) && !job->extras->has_closed_globs)
             glob_check(core, edge);
+        verdicts[edge->verdict]++;
         pending_taken += edge->is_taken && edge->verdict == VERDICT_PENDING;
         assert(!edge_is_derived(edge) || edge_target(core, edge));
     }
     assert(!job_has_edges(job) || pending_taken == job->extras->pending_taken);
+    assert(!job_has_edges(job) || !memcmp(verdicts, job->extras->verdict_counts, sizeof verdicts));
 }
 
 /* Returns how many references it has to shapes. */

@@ -33,6 +33,7 @@ void core_free(struct core *core)
     while (!RB_EMPTY(&core->settings))
         settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
     free(core->reviews.items);
+    free(core->node_kinds.items);
     free(core->id_index.items);
     free(core->reruns.items);
     free(core->announcements.items);
@@ -106,7 +107,7 @@ static void job_resume(struct core *core, struct job *job)
     gate_bind(core, job);
     pairings_restore(core, job);
     job_watch_parent(core, job);
-    depend_pass_on_depth(core, job);
+    depth_pass_on(core, job);
     if (job->phase == PHASE_WRITING && job->entry.shape && !job->is_whole) {
         job_set_phase(core, job, PHASE_MOUNT_DIED);
         job_refresh(core, job);
@@ -148,7 +149,7 @@ void core_resume(struct core *core, int64_t now_ms)
     }
     OBJECT_FOREACH(job, job, &core->jobs)
         job_resume(core, job);
-    sites_changed(core);
+    sites_changed(core, NULL);
 }
 
 static void block_wind_down(struct core *core, struct block *block, bool cancel)

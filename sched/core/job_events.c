@@ -13,14 +13,17 @@ uint32_t core_new_slurm_ids(struct core *core, uint32_t tasks)
     return slurm_ids_take(core, tasks);
 }
 
-static void job_take_name(struct core *core, struct job *job, const char *name)
+/* is_same_to_globs: it stands where its last run did, with the same name and dependencies. */
+static void job_take_name(struct core *core, struct job *job, const char *name,
+                          bool is_same_to_globs)
 {
     string_replace(&job->name, name);
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
     job_enter_folder(core, job);
     depend_notify(core, job->name, job);
     lineage_note_run(core, job);
-    globs_note_job(core, job);
+    if (!is_same_to_globs)
+        globs_note_job(core, job);
 }
 
 static struct job *job_create(struct core *core, const struct submission *submission)
@@ -59,8 +62,16 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     lineage_spread(core, 0);
     uint32_t id = run_job(submission->run);
     struct job *old = id <= core->last_job ? object_find(&core->jobs, id) : NULL;
+    bool keeps_name =
+        old && !core->is_restoring && submission->spec && strcmp(old->name, submission->name) == 0;
+    bool keeps_edges = keeps_name && depend_is_unchanged(old, submission->spec);
+    bool is_acyclic = keeps_name && cycle_is_ruled_out(core, old, submission->spec);
+    bool was_on_cycle = old && old->extras && old->extras->problem;
+    core->graph_version += !keeps_edges || was_on_cycle;
     struct job *previous = old ? job_displace(core, old, submission->previous) : NULL;
     struct job *job = job_create(core, submission);
+    if (is_acyclic)
+        job_extras(job)->acyclic_at = core->graph_version;
     if (previous)
         job_extras(job)->previous = previous;
     if (job->base.id > core->last_job)
@@ -68,7 +79,7 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     core->job_counts[STATE_HELD]++;
     core->jobs_being_written++;
     object_add(core, &core->jobs, &job->base);
-    job_take_name(core, job, submission->name);
+    job_take_name(core, job, submission->name, keeps_edges && !job_has_globs(job));
     job_watch_parent(core, job);
     if (!core->is_restoring)
         slurm_ids_attach(core, job);
@@ -124,10 +135,11 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
     if (!job)
         return;
     depend_conclude(core, job);
+    core->graph_version++;
     job_leave_folder(core, job);
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);
-    job_take_name(core, job, name);
+    job_take_name(core, job, name, false);
     globs_note_gap(core);
     log_job(core, job, ALL_TASKS, "renamed");
     job->version++;
@@ -141,6 +153,7 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t id)
     if (!job)
         return;
     depend_conclude(core, job);
+    core->graph_version++;
     log_job(core, job, ALL_TASKS, "removed");
     bool had_dependents = job_first_dependent(core, job);
     job_unlist(core, job);
@@ -150,24 +163,12 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t id)
     job_free(core, job);
 }
 
-static bool job_is_by(const struct job *job, void *writer)
-{
-    return job->writer == *(const uint64_t *)writer;
-}
-
-static bool job_is_stale(const struct job *job, void *unused)
-{
-    return tasks_count(job, STATE_STALE);
-}
-
 void core_job_make_way(struct core *core, uint32_t id, uint64_t writer)
 {
     struct job *job = object_find(&core->jobs, id);
     if (!job || !job_has_edges(job) || state_is_ended(job->state))
         return;
-    job->extras->makes_way =
-        (job->extras->is_overtaken && writer && upstream_any(core, job, job_is_by, &writer)) ||
-        (job->state == STATE_WAITING && upstream_any(core, job, job_is_stale, NULL));
+    job->extras->makes_way = job_makes_way(core, job, writer);
 }
 
 /* ---- Verbs ---- */

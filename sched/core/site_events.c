@@ -186,7 +186,7 @@ int core_site_put(struct core *core, int64_t now_ms, const struct site_file *fil
     site_replace_blocks(core, site);
     site_clear_backoff(core, site);
     site_ask_provider(core, site);
-    sites_changed(core);
+    sites_changed(core, site);
     return 0;
 }
 
@@ -211,7 +211,7 @@ void core_site_remove(struct core *core, int64_t now_ms, uint32_t id)
     site_ask_provider(core, site);
     if (!site->blocks_listed)
         site_forget(core, site);
-    sites_changed(core);
+    sites_changed(core, NULL);
 }
 
 static const struct queue_facts *facts_for(const struct site_spec *spec,
@@ -259,7 +259,7 @@ void core_site_learn(struct core *core, int64_t now_ms, uint32_t id,
         if (count)
             queue_take_facts(core, site, edit_queue(core, site, queue->name),
                              facts_for(&site->settings->spec, queue, queues, count));
-    sites_changed(core);
+    sites_changed(core, site);
 }
 
 void core_site_note(struct core *core, int64_t now_ms, uint32_t id, const char *note)
@@ -305,6 +305,6 @@ int core_site_verb(struct core *core, int64_t now_ms, uint32_t id, const struct 
         if (provider_traits(site->settings->spec.provider)->is_batch)
             site_ask_provider(core, site);
     }
-    sites_changed(core);
+    sites_changed(core, site);
     return 0;
 }

@@ -37,7 +37,7 @@ static void queue_learn_from(struct core *core, const struct worker *worker)
     string_replace(&memory->host, worker->host->name);
     string_replace(&memory->arch, worker->arch);
     if (!size_holds(before, memory->seen))
-        sites_changed(core);
+        sites_changed(core, block->site);
 }
 
 static int64_t worker_end_ms(const struct block *block, int64_t time_left_ms, int64_t now_ms)
@@ -74,7 +74,7 @@ static void block_fail_too_late(struct core *core, struct block *block, int64_t 
                   duration_word(block->meant_ms).text, duration_word(site->startup_ms).text);
     block_end(core, block, BLOCK_FAILED, cause);
     free(cause);
-    sites_changed(core);
+    sites_changed(core, site);
 }
 
 /* The first worker shows whether the block is what was asked for. This may end both. */

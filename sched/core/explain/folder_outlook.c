@@ -22,6 +22,8 @@ static bool job_is_active(const struct job *job, void *argument)
                (job_list(job) && job_list(job)->is_checking);
     if (job->state != STATE_QUEUED)
         return false;
+    if (job->array && job->array->classes && job->array->classes->hiding_since_ms)
+        return true;
     if (job->array)
         VEC_FOREACH(own, &job->array->own_entries)
             if (entry_may_run(test, *own))

@@ -80,17 +80,19 @@ bool shape_may_run(const struct core *core, const struct shape *shape, int64_t n
 
 static bool queue_may_run(const struct core *core, int64_t now_ms)
 {
-    QUEUE_FOREACH(shape, core)
-        if (shape_may_run(core, shape, now_ms))
-            return true;
-    return false;
+    struct shapes outline = queue_outline(core);
+    bool may_run = false;
+    VEC_FOREACH(shape, &outline)
+        may_run = may_run || shape_may_run(core, (*shape)->first->shape, now_ms);
+    free(outline.items);
+    return may_run;
 }
 
 enum outlook core_outlook(const struct core *core, int64_t now_ms)
 {
     const uint64_t *jobs = core->job_counts;
     if (jobs[STATE_RUNNING] || core->jobs_being_written || gates_await_time(core) ||
-        queue_may_run(core, now_ms))
+        !LIST_EMPTY(&core->hiding) || queue_may_run(core, now_ms))
         return OUTLOOK_BUSY;
     bool has_stale = core->task_counts[STATE_STALE];
     if (jobs[STATE_HELD] || jobs[STATE_QUEUED] ||
@@ -165,16 +167,18 @@ static void obstacle_clause(struct buf *out, const struct site_fit *fit, const s
 /* The first queued task that some site could run speaks for the rest. */
 static void demand_clause(struct buf *out, const struct core *core, int64_t now_ms)
 {
-    int tried = 0;
-    QUEUE_FOREACH(shape, core) {
-        if (++tried > MAX_SHAPES_TRIED)
-            break;
-        struct site_fit best = site_fit_best(core, shape->first, now_ms);
-        if (site_fit_is_open(&best)) {
-            obstacle_clause(out, &best, shape, now_ms);
-            return;
-        }
+    struct shapes outline = queue_outline(core);
+    bool is_open = false;
+    for (size_t i = 0; i < MIN(outline.count, MAX_SHAPES_TRIED) && !is_open; i++) {
+        const struct queue_entry *entry = outline.items[i]->first;
+        struct site_fit best = site_fit_best(core, entry, now_ms);
+        is_open = site_fit_is_open(&best);
+        if (is_open)
+            obstacle_clause(out, &best, entry->shape, now_ms);
     }
+    free(outline.items);
+    if (is_open)
+        return;
     const struct queue_entry *first = queue_first(core)->first;
     struct site_fit best = site_fit_best(core, first, now_ms);
     buf_printf(out, "no site can run job %s, because ", first->job->name);

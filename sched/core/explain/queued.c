@@ -78,14 +78,11 @@ static void explain_site_fit(const struct core *core, int64_t now_ms, const stru
     explain_supply(core, now_ms, fit, shape, out);
 }
 
-static void explain_place_in_queue(const struct core *core, const struct queue_entry *entry,
-                                   struct buf *out)
+static void explain_place_in_queue(const struct queue_entry *entry, struct buf *out)
 {
     if (!entry->eligible)
         return;
-    uint64_t ahead = 0;
-    for (struct shape *shape = queue_first(core); shape != entry->shape; shape = queue_next(shape))
-        ahead += shape->eligible;
+    uint64_t ahead = queue_tasks_before(entry->shape);
     const struct queue_entry *other = entry->shape->first;
     for (int count = 0; other != entry && count < MAX_ENTRIES_COUNTED; count++) {
         ahead += other->eligible;
@@ -135,7 +132,7 @@ void explain_entry(const struct core *core, int64_t now_ms, const struct queue_e
             explain_site_fit(core, now_ms, &fit, entry->shape, out);
         }
         explain_faults(core, now_ms, (struct fault_scope){ .entry = entry }, out);
-        explain_place_in_queue(core, entry, out);
+        explain_place_in_queue(entry, out);
     } else {
         size_t start = out->len;
         buf_puts(out, "no site can run it: ");

@@ -261,19 +261,31 @@ static void explain_blocks(const struct site *site, int64_t now_ms, struct buf *
             plural((int64_t)count - MAX_LISTED));
 }
 
+static const struct queue_entry *site_first_open_entry(const struct core *core,
+                                                       const struct site *site, int64_t now_ms)
+{
+    struct shapes outline = queue_outline(core);
+    const struct queue_entry *entry = NULL;
+    for (size_t i = 0; i < outline.count && !entry; i++) {
+        struct site_fit fit = site_fit_of(site, outline.items[i]->first, now_ms);
+        entry = site_fit_is_open(&fit) ? outline.items[i]->first : NULL;
+    }
+    free(outline.items);
+    return entry;
+}
+
 /* What keeps the site from doing more for the first queued task that it could run. */
 static void explain_demand(const struct core *core, const struct site *site, int64_t now_ms,
                            struct buf *out)
 {
     size_t start = out->len;
-    QUEUE_FOREACH(shape, core) {
-        struct site_fit fit = site_fit_of(site, shape->first, now_ms);
-        if (!site_fit_is_open(&fit))
-            continue;
+    const struct queue_entry *entry = site_first_open_entry(core, site, now_ms);
+    if (entry) {
+        struct site_fit fit = site_fit_of(site, entry, now_ms);
         if (fit.veto.cause == VETO_THROTTLE)
             throttle_clause(out, site);
         else if (!fit.miss.cause && !fit.pending)
-            supply_clause(out, &fit, shape, now_ms);
+            supply_clause(out, &fit, entry->shape, now_ms);
         sentence_end(out, start);
         return;
     }
@@ -337,7 +349,9 @@ static void explain_spare_room(const struct core *core, int64_t now_ms, const st
 {
     const struct queue_entry *nearest = NULL;
     struct veto nearest_veto = { 0 };
-    QUEUE_FOREACH(shape, core) {
+    struct shapes outline = queue_outline(core);
+    VEC_FOREACH(each, &outline) {
+        const struct shape *shape = (*each)->first->shape;
         struct veto veto = veto_start(worker, shape->first, now_ms);
         if (!veto.cause && shape->needs.nodes > 1)
             veto = (struct veto){ VETO_TAKEN, "nodes", shape->needs.nodes, 1 };
@@ -346,6 +360,7 @@ static void explain_spare_room(const struct core *core, int64_t now_ms, const st
             nearest_veto = veto;
         }
     }
+    free(outline.items);
     if (!nearest) {
         say(out, "nothing is queued that could start");
         return;

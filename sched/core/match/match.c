@@ -136,12 +136,21 @@ static bool placement_find(struct placement *placement, struct worker *worker,
     return false;
 }
 
+/* The shape that room is kept for goes ahead of all that have no higher priority. */
+static bool placement_find_reserved(struct placement *placement, struct worker *worker,
+                                    const struct shape *next, int64_t now_ms)
+{
+    const struct shape *owner = worker->reservation ? worker->reservation->shape : NULL;
+    return owner && (!next || next->policy.priority <= owner->policy.priority) &&
+           placement_find(placement, worker, owner, now_ms);
+}
+
 static bool worker_choose(struct core *core, struct worker *worker, struct placement *placement)
 {
-    QUEUE_FOREACH(shape, core) {
-        const struct reservation *reservation = worker->reservation;
-        if (reservation && shape->policy.priority <= reservation->shape->policy.priority &&
-            placement_find(placement, worker, reservation->shape, core->now_ms))
+    struct search search = search_for_start(core, worker);
+    SEARCH_FOREACH(shape, &search)
+    {
+        if (placement_find_reserved(placement, worker, shape, core->now_ms))
             return true;
         if (!placement_find(placement, worker, shape, core->now_ms))
             continue;
@@ -149,7 +158,7 @@ static bool worker_choose(struct core *core, struct worker *worker, struct place
             placement_find(placement, worker, shape, core->now_ms))
             return true;
     }
-    return false;
+    return placement_find_reserved(placement, worker, NULL, core->now_ms);
 }
 
 static bool worker_has_cpus(const struct worker *worker)
@@ -218,7 +227,7 @@ static void shape_offer_to_sleepers(struct core *core, struct shape *shape,
                                     struct placement *placement)
 {
     struct worker *worker = TAILQ_FIRST(&core->asleep);
-    while (worker && shape->first && worker->sequence < shape->sequence) {
+    while (worker && shape->first && worker->sequence < MAX(shape->sequence, core->all_offered)) {
         struct worker *next = TAILQ_NEXT(worker, list_link);
         if (placement_find(placement, worker, shape, core->now_ms))
             worker_fill(core, worker, placement);
@@ -226,23 +235,72 @@ static void shape_offer_to_sleepers(struct core *core, struct shape *shape,
     }
 }
 
+/* The first shape that could start on the worker, or NULL. */
+static const struct shape *worker_first_fit(struct core *core, struct worker *worker,
+                                            struct placement *placement)
+{
+    struct search search = search_for_start(core, worker);
+    SEARCH_FOREACH(shape, &search)
+    if (placement_find(placement, worker, shape, core->now_ms))
+        return shape;
+    return placement_find_reserved(placement, worker, NULL, core->now_ms) ? placement->entry->shape
+                                                                          : NULL;
+}
+
+struct taker {
+    struct worker *worker;
+    const struct shape *shape;
+    size_t position;
+};
+
+static int taker_compare(const void *left, const void *right)
+{
+    const struct taker *a = left, *b = right;
+    return shape_compare(a->shape, b->shape) ?: COMPARE(a->position, b->position);
+}
+
+/* Each sleeper looks for itself, and those that fit the front of the queue go first. */
+static void sleepers_search(struct core *core, struct placement *placement)
+{
+    VEC(struct taker) takers = { 0 };
+    struct worker *worker;
+    TAILQ_FOREACH(worker, &core->asleep, list_link) {
+        struct taker taker = { worker, worker_first_fit(core, worker, placement), takers.count };
+        if (taker.shape)
+            *VEC_PUSH(&takers) = taker;
+    }
+    if (takers.count)
+        qsort(takers.items, takers.count, sizeof *takers.items, taker_compare);
+    VEC_FOREACH(taker, &takers)
+        if (worker_first_fit(core, taker->worker, placement))
+            worker_fill(core, taker->worker, placement);
+    free(takers.items);
+}
+
+#define MOST_SHAPES_OFFERED 64 /* one by one, each to all sleepers */
+
 static void offer_to_sleepers(struct core *core, struct placement *placement)
 {
-    VEC(struct shape *) offered = { 0 };
-    if (!TAILQ_EMPTY(&core->asleep))
-        QUEUE_FOREACH(shape, core)
-            if (shape->sequence > core->offered)
-                *VEC_PUSH(&offered) = shape; /* starting tasks reorders the queue */
+    struct shapes offered = { 0 };
+    struct search search = search_for_offered(core);
+    struct shape *shape = NULL;
+    while (!TAILQ_EMPTY(&core->asleep) && offered.count <= MOST_SHAPES_OFFERED &&
+           (shape = search_next(&search, shape)))
+        if (MAX(shape->sequence, core->all_offered) > core->offered)
+            *VEC_PUSH(&offered) = shape; /* starting tasks reorders the queue */
     core->offered = core->sequence;
-    VEC_FOREACH(shape, &offered)
-        shape_offer_to_sleepers(core, *shape, placement);
+    if (offered.count > MOST_SHAPES_OFFERED)
+        sleepers_search(core, placement);
+    else
+        VEC_FOREACH(each, &offered)
+            shape_offer_to_sleepers(core, *each, placement);
     free(offered.items);
 }
 
 void match(struct core *core)
 {
     struct placement placement = { 0 };
-    while (!TAILQ_EMPTY(&core->awake) || core->offered != core->sequence) {
+    while (!TAILQ_EMPTY(&core->awake) || core->offered != core->sequence || windows_widen(core)) {
         if (TAILQ_EMPTY(&core->awake))
             offer_to_sleepers(core, &placement);
         else

@@ -102,6 +102,7 @@ bool offer_attribute_is_unknown(const struct offer *offer, const struct shape *s
 
 /* What the shape's grace needs at a block's end beyond the reserve, and the time that it leaves. */
 int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer);
+int64_t grace_margin_ms(int64_t grace_ms, const struct queue_spec *queue); /* before any bound */
 int64_t offer_time_ms(const struct offer *offer, const struct shape *shape);
 
 /* A task's walltime as it would be trimmed there, and the time that it is taken to need. */
@@ -132,8 +133,37 @@ bool veto_is_nearer(struct veto a, struct veto b);
 /* match.c */
 void match(struct core *core);
 
+/* search.c */
+
+/* A walk, in the queue's order, that skips shapes which are sure to be of no use to its caller. */
+struct search {
+    struct core *core;
+    const struct worker *worker;
+    const struct shape *rival;
+    box_test_fn *test;
+    int steps;
+
+    /* These are worked out only if the walk is long. */
+    bool is_bounded, is_closed; /* the latter: the worker takes no task but on a loan */
+    const struct reservation *reservation;
+    struct kind_set kinds; /* that the worker is of */
+    struct extents reach;  /* beyond which no shape will do */
+    struct extents before_owner, beside_owner, sure_fit;
+};
+
+struct search search_for_start(struct core *core, const struct worker *worker);
+struct search search_for_starving(struct core *core, const struct worker *worker,
+                                  const struct shape *rival);
+struct search search_for_offered(struct core *core);
+struct shape *search_next(struct search *search, struct shape *after);
+void misfits_forget(struct core *core);
+
+#define SEARCH_FOREACH(item, search) \
+    for (struct shape *item = search_next(search, NULL); item; (item) = search_next(search, item))
+
 /* reserve.c */
 void reservation_review(struct core *core, const struct worker *worker);
+struct room reservation_room(const struct worker *worker, int64_t now_ms, int64_t *start_ms);
 bool reservation_allows(const struct worker *worker, const struct shape *shape, int64_t now_ms);
 bool reserve_for_starving(struct core *core, struct worker *worker, const struct shape *rival);
 

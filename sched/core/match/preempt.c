@@ -201,9 +201,12 @@ void preempt(struct core *core)
     for (const struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next)
         if (attempt->shape->policy.preemptible && !attempt->stop_reason)
             lowest = MIN(lowest, attempt_priority(attempt));
+    int64_t tried = 0;
     QUEUE_FOREACH(shape, core) {
         if (shape->policy.priority <= lowest)
             break;
         shape_preempt(core, shape);
+        tried++;
     }
+    core->preempt_rest_ms = tried / 20; /* so that it takes a small share of the time */
 }

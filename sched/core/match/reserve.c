@@ -54,6 +54,18 @@ static int64_t worker_ready_ms(const struct worker *worker, const struct shape *
     }
 }
 
+/* When the task that the worker is reserved for could start, and the room that it then has. */
+struct room reservation_room(const struct worker *worker, int64_t now_ms, int64_t *start_ms)
+{
+    const struct reservation *reservation = worker->reservation;
+    int64_t next_ms;
+    *start_ms = now_ms;
+    for (int node = 0; node < reservation->shape->needs.nodes; node++)
+        *start_ms = MAX(*start_ms, worker_ready_ms(reservation->workers[node], reservation->shape,
+                                                   reservation->tasks, now_ms));
+    return room_at(worker, *start_ms, now_ms, &next_ms);
+}
+
 /* A task may backfill if it ends before the reserved one could start, or leaves it room anyway. */
 bool reservation_allows(const struct worker *worker, const struct shape *shape, int64_t now_ms)
 {
@@ -63,14 +75,11 @@ bool reservation_allows(const struct worker *worker, const struct shape *shape, 
     const struct shape *owner = reservation->shape;
     if (!reservation->is_preemption && shape->policy.priority > owner->policy.priority)
         return true;
-    int64_t start_ms = now_ms, next_ms;
-    for (int node = 0; node < owner->needs.nodes; node++)
-        start_ms = MAX(start_ms, worker_ready_ms(reservation->workers[node], owner,
-                                                 reservation->tasks, now_ms));
+    int64_t start_ms;
+    struct room room = reservation_room(worker, now_ms, &start_ms);
     struct offer offer = offer_of_worker(worker, now_ms);
     if (now_ms + shape_need_ms(shape, &offer) <= start_ms)
         return true;
-    struct room room = room_at(worker, start_ms, now_ms, &next_ms);
     room_take(&room, offer.queue, shape, 1);
     return room_fits(&room, offer.queue, owner) >= reservation->tasks;
 }
@@ -104,8 +113,7 @@ static bool shape_is_starving(const struct shape *shape, const struct worker *wo
                               const struct shape *rival, int64_t now_ms)
 {
     const struct queue_spec *queue = worker->block->queue;
-    if (shape == rival ||
-        now_ms - MAX(shape->first->since_ms, shape->last_start_ms) < queue->preempt_after_ms)
+    if (shape == rival || now_ms - shape_waiting_since_ms(shape) < queue->preempt_after_ms)
         return false;
     /* One that ranks below the rival gets a turn now and then; one above, all that it can use. */
     uint64_t most = shape_compare(shape, rival) < 0 ? shape->eligible : 1;
@@ -119,7 +127,9 @@ bool reserve_for_starving(struct core *core, struct worker *worker, const struct
 {
     if (worker->reservation)
         return false;
-    QUEUE_FOREACH(shape, core) {
+    struct search search = search_for_starving(core, worker, rival);
+    SEARCH_FOREACH(shape, &search)
+    {
         if (shape->policy.priority < rival->policy.priority)
             break;
         if (shape_is_starving(shape, worker, rival, core->now_ms) &&

@@ -143,10 +143,15 @@ bool offer_attribute_is_unknown(const struct offer *offer, const struct shape *s
     return false;
 }
 
+int64_t grace_margin_ms(int64_t grace_ms, const struct queue_spec *queue)
+{
+    return grace_ms + KILL_AND_REPORT_MS - queue->reserve_ms;
+}
+
 /* A grace that no block could hold must not keep the task from running at all. */
 int64_t shape_margin_ms(const struct shape *shape, const struct offer *offer)
 {
-    int64_t margin_ms = shape->grace_ms + KILL_AND_REPORT_MS - offer->queue->reserve_ms;
+    int64_t margin_ms = grace_margin_ms(shape->grace_ms, offer->queue);
     bool is_open = !shape->needs.walltime_ms || shape->needs.checkpoint_ms;
     int64_t holds_ms = is_open ? offer->span.open_holds_ms : offer->span.holds_ms;
     return MAX(margin_ms < holds_ms ? margin_ms : holds_ms / 2, 0);

@@ -52,5 +52,5 @@ void allocation_note_join(struct core *core, struct block *block)
             (struct time_limits){ roundup(left_ms, MINUTE_MS), holds_ms, holds_ms, false };
     }
     if (block->joined == block->nodes)
-        sites_changed(core);
+        sites_changed(core, block->site);
 }

@@ -48,27 +48,60 @@ static int shape_fewest_nodes(const struct core *core, const struct shape *shape
     return fewest;
 }
 
-/* Works out what depends on the sites as a whole. */
-static void shape_assess(const struct core *core, struct shape *shape)
+#define EVERY_SITE UINT64_MAX
+
+static uint64_t site_bit(const struct site *site)
 {
-    shape->has_partition = shape->needs.partition && sites_have_queue(core, shape->needs.partition);
-    shape->is_trimmed = false;
-    bool is_held_whole = false;
+    return UINT64_C(1) << site->base.id % 64;
+}
+
+/* Those of the sites that hold it, with its walltime trimmed if it is_trimmed. */
+static uint64_t sites_holding(const struct core *core, const struct shape *shape, uint64_t sites)
+{
+    const struct strings *named = &shape->needs.sites;
+    uint64_t holding = 0;
     OBJECT_FOREACH(site, site, &core->sites) {
         struct target target;
-        if (site_is_in_force(site))
-            is_held_whole |= !target_choose(site, shape, &target).cause;
+        if (sites & ~holding & site_bit(site) && site_is_in_force(site) &&
+            (!named->count || strings_has(named, site->name)) &&
+            !target_choose(site, shape, &target).cause)
+            holding |= site_bit(site);
     }
-    shape->is_trimmed = !is_held_whole;
+    return holding;
+}
+
+/* Works out what depends on the sites as a whole, of which those are new to it. */
+static struct holders shape_assess(const struct core *core, struct shape *shape, uint64_t sites)
+{
+    bool had_partition = shape->has_partition;
+    shape->has_partition = shape->needs.partition && sites_have_queue(core, shape->needs.partition);
+    if (shape->has_partition != had_partition)
+        sites = EVERY_SITE;
+    struct holders before = shape->holders, holders = { 0 };
+    shape->is_trimmed = false;
+    holders.whole = (before.whole & ~sites) | sites_holding(core, shape, sites);
+    shape->is_trimmed = !holders.whole;
+    if (shape->is_trimmed && shape->needs.walltime_ms)
+        holders.trimmed = (before.trimmed & ~sites) |
+                          sites_holding(core, shape, before.whole ? EVERY_SITE : sites);
     shape->best_nodes =
         shape->needs.ranks.count ? shape_fewest_nodes(core, shape) : shape->needs.nodes;
+    return holders;
+}
+
+/* A block for the greatest memory and the longest time of a band may be more than a site gives. */
+void envelope_fit(const struct core *core, struct shape *envelope)
+{
+    uint64_t holders = envelope->holders.whole | envelope->holders.trimmed;
+    if (sites_holding(core, envelope, holders) != holders)
+        envelope_shrink(envelope);
 }
 
 /* Passes on a shape that has just been got, having assessed it if it is new. */
 struct shape *shape_assessed(const struct core *core, struct shape *shape)
 {
     if (shape && shape->references == 1)
-        shape_assess(core, shape);
+        shape->holders = shape_assess(core, shape, EVERY_SITE);
     return shape;
 }
 
@@ -114,11 +147,11 @@ static void job_lay_out(struct core *core, struct job *job)
     queue_refresh_job(core, job);
 }
 
-static void shapes_assess(struct core *core)
+static void shapes_assess(struct core *core, uint64_t sites)
 {
     bool must_move = false;
     for (struct shape *shape = core->shapes; shape; shape = shape->hh.next) {
-        shape_assess(core, shape);
+        shape_set_holders(core, shape, shape_assess(core, shape, sites));
         must_move |= shape->best_nodes != shape->needs.nodes;
     }
     if (must_move)
@@ -126,11 +159,15 @@ static void shapes_assess(struct core *core)
             job_lay_out(core, job);
 }
 
-/* Any veto may have lifted, and any task may have a new place to go. */
-void sites_changed(struct core *core)
+/* Any veto may have lifted, and any task may have a new place to go. NULL stands for every site. */
+void sites_changed(struct core *core, const struct site *changed)
 {
+    uint64_t sites = changed ? site_bit(changed) : EVERY_SITE;
+    OBJECT_FOREACH(site, site, &core->sites)
+        sites |= site->was_displaced ? site_bit(site) : 0; /* by this one, perhaps */
     routes_provide_all(core);
-    shapes_assess(core);
+    misfits_forget(core);
+    shapes_assess(core, sites);
     queue_offer_all(core);
     plan_soon(core);
     due_by(&core->due.tick_ms, core->now_ms);

@@ -125,7 +125,8 @@ static int64_t limit_slots(const struct offer *offer, const struct shape *shape,
     if (!shape->needs.limit.count)
         return INT64_MAX;
     int64_t slots = 0;
-    for (const struct queue_entry *entry = shape->first; entry; entry = entry_next(entry)) {
+    for (const struct queue_entry *entry = shape->first; entry;
+         entry = shape_next_entry(shape, entry)) {
         int64_t left = entry->eligible;
         VEC_FOREACH(limit, &shape->needs.limit)
             if (is_per_node || offer_attribute(offer, limit->name))

@@ -86,7 +86,7 @@ static bool lesson_add(struct core *core, const struct block *block, struct less
     memory->is_on_trial |= lesson.origin != LESSON_GRANTED && lesson.kind != LIMIT_USER_SUBMITTED;
     log_site(core, block->site, "learned block=%" PRIu32, block->base.id);
     lesson_withdraw_blocks(core, &lesson, block);
-    sites_changed(core);
+    sites_changed(core, block->site);
     return true;
 }
 
@@ -271,7 +271,7 @@ void learn_from_start(struct core *core, const struct block *block)
         if (block->base.id > lesson->last_block && lesson->origin == LESSON_FINAL &&
             lesson_rules_out(lesson, block)) {
             lesson_forget(memory, lesson);
-            sites_changed(core);
+            sites_changed(core, block->site);
         }
     }
 }
@@ -399,7 +399,7 @@ static void lessons_expire(struct core *core, struct site *site, struct queue_me
         edit_site(core, site);
         memory->is_on_trial = true;
         lesson_forget(memory, lesson);
-        sites_changed(core);
+        sites_changed(core, site);
     }
 }
 

@@ -406,6 +406,7 @@ static void site_carry_out(struct core *core, const struct site_plan *plan)
 }
 
 #define LEAST_BETWEEN_LABELS_MS SECOND_MS
+#define DEMANDS_A_MS_OF_REST 50
 
 static int64_t work_rest_ms(const struct core *core, const struct work *work)
 {
@@ -463,6 +464,7 @@ void plan_and_request(struct core *core)
             lessons_review(core, site);
     }
     struct plan plan = plan_of_work(core, work, core->now_ms, NULL);
+    core->plan_rest_ms += (int64_t)(HASH_COUNT(work.loads) * plan.count / DEMANDS_A_MS_OF_REST);
     bool has_blocks = false;
     VEC_FOREACH(site, &plan) {
         site_carry_out(core, site);

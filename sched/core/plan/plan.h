@@ -138,7 +138,8 @@ struct label {
 };
 
 struct work {
-    struct load *loads; /* the queue's shapes in its order, and then those of waiting jobs */
+    const struct core *core;
+    struct load *loads; /* the queue's outline, and then those of waiting jobs */
     struct piece *pieces;
     VEC(struct piece *) followers, sorted; /* the latter: each after those that it waits for */
     VEC(struct label) labels;
@@ -308,7 +309,8 @@ int64_t overallocation(const struct queue_spec *queue, int64_t task_ms);
 struct shape *shape_assessed(const struct core *core, struct shape *shape);
 struct shape *shape_of_key(struct core *core, struct shape_key key);
 struct shape *shape_of_spec(struct core *core, const struct job_spec *spec, int64_t estimate_ms);
-void sites_changed(struct core *core);
+void envelope_fit(const struct core *core, struct shape *envelope);
+void sites_changed(struct core *core, const struct site *changed);
 struct site_fit site_fit_of(const struct site *site, const struct queue_entry *entry,
                             int64_t now_ms);
 bool site_fit_has_worker(const struct site_fit *fit);

@@ -158,18 +158,22 @@ static int64_t feared_length_ms(struct plan *plan, struct load *load, int64_t as
 /* Starts and stops the clock of feared_length_ms. */
 void loads_note_fears(struct core *core, const struct plan *plan)
 {
-    for (struct shape *shape = core->shapes; shape; shape = shape->hh.next) {
+    struct shape *shape, *next;
+    LIST_FOREACH_SAFE(shape, &core->unlearned_shapes, unlearned_link, next) {
         const struct load *load = work_load(&plan->work, shape);
-        if (!load || !load->feared_ms) {
-            shape->unlearned = (struct first_request){ 0 };
-            continue;
-        }
+        if (!load || !load->feared_ms || load->shape != shape)
+            shape_set_unlearned(core, shape, (struct first_request){ 0 });
+    }
+    LOAD_FOREACH(load, &plan->work)
+    {
         VEC_FOREACH(site, plan) {
             const struct demand *demand = &site->demands.items[load->at];
-            if (!shape->unlearned.at_ms && demand->covered + demand->ordered > 0)
-                shape->unlearned = (struct first_request){
-                    core->now_ms, demand->ordered > 0 ? demand_walltime_ms(site, demand) : 0
-                };
+            if (!load->feared_ms || load->shape->unlearned.at_ms ||
+                demand->covered + demand->ordered <= 0)
+                continue;
+            int64_t walltime_ms = demand->ordered > 0 ? demand_walltime_ms(site, demand) : 0;
+            shape_set_unlearned(core, (struct shape *)load->shape,
+                                (struct first_request){ core->now_ms, walltime_ms });
         }
     }
 }

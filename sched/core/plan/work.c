@@ -22,6 +22,7 @@ struct walk {
 struct load *work_load(const struct work *work, const struct shape *shape)
 {
     struct load *load;
+    shape = shape_planned_as(work->core, shape);
     HASH_FIND_PTR(work->loads, &shape, load);
     return load;
 }
@@ -117,7 +118,7 @@ static int walk_shape(struct walk *walk, struct load *load, int most)
 {
     int count = 0;
     const struct queue_entry *entry = load->shape->first;
-    for (; entry && count < most; entry = entry_next(entry), count++) {
+    for (; entry && count < most; entry = shape_next_entry(load->shape, entry), count++) {
         bool is_of_job = entry == &entry->job->entry;
         struct piece *piece =
             is_of_job && job_is_linked(entry->job) ? piece_get(walk, entry->job) : NULL;
@@ -175,7 +176,7 @@ static void pieces_rank(struct work *work)
         FOLLOWER_FOREACH(follower, work, piece)
         piece->path_ms = MAX(piece->path_ms, (*follower)->path_ms);
         piece->path_ms += piece->estimate.is_learned ? piece->estimate.length_ms
-                                                     : shape_length_ms(piece->load->shape);
+                                                     : shape_length_ms(piece->job->entry.shape);
         uint32_t waiting = tasks_count(piece->job, STATE_WAITING);
         heap_add(&piece->load->upcoming, waiting, waiting, piece->estimate);
         *VEC_PUSH(&work->labels) =
@@ -195,9 +196,14 @@ static int64_t default_walltime_ms(const struct core *core)
 /* Only the shapes of the queue, with nothing known of them. */
 struct work work_of_queue(const struct core *core)
 {
-    struct work work = { 0 };
-    QUEUE_FOREACH(shape, core)
-        load_get(&work, shape);
+    struct work work = { .core = core };
+    struct shapes outline = queue_outline(core);
+    VEC_FOREACH(shape, &outline) {
+        if (core->bands)
+            envelope_fit(core, *shape);
+        load_get(&work, *shape);
+    }
+    free(outline.items);
     return work;
 }
 
@@ -269,6 +275,7 @@ bool work_label(struct core *core, const struct work *work, bool with_guesses)
         job_reshape(core, job, key);
         queue_refresh_job(core, job);
         job->entry.since_ms = since_ms;
+        index_note_change(job->entry.shape);
         has_changed = true;
     }
     return has_changed;

@@ -140,7 +140,7 @@ static bool block_load(struct core *core, struct record_loading *loading, uint64
 static void extras_restore(struct job *job, struct run_record *record)
 {
     for (size_t i = 0; job->extras && i < MIN(job->extras->edge_count, record->edges.count); i++) {
-        job->extras->edges[i].stored.verdict = record->edges.items[i].verdict;
+        edge_restore_verdict(&job->extras->edges[i], record->edges.items[i].verdict);
         if (record->extras)
             job->extras->edges[i].stored.run = record->edges.items[i].run;
     }

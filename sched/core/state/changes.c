@@ -206,11 +206,12 @@ bool sites_have_batch(const struct core *core)
     return false;
 }
 
-/* A pass walks shapes and workers, so the more there are, the longer the rest after it. */
+/* A pass walks shapes or their bands, and workers, so the more there are, the longer the rest after
+ * it. */
 static int64_t plan_earliest_ms(const struct core *core)
 {
     return core->planned_ms + 20 + core->plan_rest_ms +
-           (HASH_COUNT(core->shapes) + core->worker_count) / 10;
+           (MIN(HASH_COUNT(core->shapes), MANY_SHAPES) + core->worker_count) / 10;
 }
 
 /* Something has happened that may call for a block. */
@@ -242,5 +243,5 @@ void plan_later(struct core *core)
 void preempt_soon(struct core *core)
 {
     if (core->preemptible_running && !RB_EMPTY(&core->queue))
-        due_by(&core->due.preempt_ms, core->now_ms + PREEMPT_PAUSE_MS);
+        due_by(&core->due.preempt_ms, core->now_ms + PREEMPT_PAUSE_MS + core->preempt_rest_ms);
 }

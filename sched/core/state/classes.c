@@ -123,6 +123,7 @@ static void classes_drop_listed(struct core *core, struct job *job)
 {
     struct array *array = job->array;
     struct classes *classes = array->classes;
+    window_clear(classes);
     VEC_FOREACH(class, &classes->listed)
         entry_set_shape(core, &(*class)->entry, NULL);
     size_t kept = 0, next = 0;
@@ -143,6 +144,53 @@ static void classes_drop_listed(struct core *core, struct job *job)
     task_classes_free(&classes->table);
 }
 
+static int line_compare(const void *left, const void *right)
+{
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+static void classes_sort_lines(struct classes *classes)
+{
+    classes->lines.count = 0;
+    for (size_t line = 0; line < classes->table.of_line.count; line++)
+        *VEC_PUSH(&classes->lines) = (uint64_t)classes->table.of_line.items[line] << 32 | line;
+    if (classes->lines.count)
+        qsort(classes->lines.items, classes->lines.count, sizeof(uint64_t), line_compare);
+}
+
+/* The first task from there on whose line begins with that class. There must be one. */
+static uint32_t lines_skip(const struct classes *classes, uint32_t first_class, uint32_t from)
+{
+    uint64_t wanted = (uint64_t)first_class << 32 | from / classes->table.width;
+    size_t low = 0, high = classes->lines.count - 1;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (classes->lines.items[middle] < wanted)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return MAX(from, (uint32_t)classes->lines.items[low] * classes->table.width);
+}
+
+/* The class has a task from there on, and none before the one that this gives. */
+uint32_t class_next_task(const struct task_class *class, uint32_t from)
+{
+    if (class->entry.task != ALL_TASKS)
+        return class->entry.task;
+    const struct classes *classes = class->entry.job->array->classes;
+    uint32_t number = class->number - classes->listed.items[0]->number, rest = number, span = 1;
+    for (size_t i = classes->table.axis_count; i-- > 0;) {
+        struct class_axis axis = classes->table.axes[i];
+        uint32_t steps =
+            (rest % axis.size + axis.size - from / axis.stride % axis.size) % axis.size;
+        from += steps ? steps * axis.stride - from % axis.stride : 0;
+        rest /= axis.size;
+        span *= axis.size;
+    }
+    return lines_skip(classes, number - number % span, from);
+}
+
 /* In place of those of its last table, the job gets new classes, which have no shapes yet. */
 void classes_set_table(struct core *core, struct job *job, const struct task_classes *table)
 {
@@ -150,6 +198,7 @@ void classes_set_table(struct core *core, struct job *job, const struct task_cla
     classes_note_all_queued(job, false);
     classes_drop_listed(core, job);
     classes->table = task_classes_copy(table);
+    classes_sort_lines(classes);
     for (size_t i = 0; i < table->values.count; i++)
         *VEC_PUSH(&classes->listed) = class_add(job, ALL_TASKS);
     classes_note_all_queued(job, true);
@@ -160,6 +209,7 @@ void classes_free(struct core *core, struct job *job)
     struct classes *classes = job->array ? job->array->classes : NULL;
     if (!classes)
         return;
+    window_clear(classes);
     VEC_FOREACH(entry, &job->array->own_entries) {
         entry_set_shape(core, *entry, NULL);
         free(class_of_entry(*entry));
@@ -173,6 +223,9 @@ void classes_free(struct core *core, struct job *job)
     }
     task_classes_free(&classes->table);
     free(classes->listed.items);
+    free(classes->lines.items);
+    free(classes->window.items);
+    free(classes->hidden.items);
     free(classes->changed.items);
     free(classes);
     job->array->classes = NULL;

@@ -72,12 +72,21 @@ bool edge_is_derived(const struct edge *edge)
     return edge->is_taken && !edge->is_kept;
 }
 
+void edge_restore_verdict(struct edge *edge, enum verdict verdict)
+{
+    struct extras *extras = edge->job->extras;
+    if (edge->is_taken)
+        extras->pending_taken += (verdict == VERDICT_PENDING) - (edge->verdict == VERDICT_PENDING);
+    extras->verdict_counts[edge->verdict]--;
+    extras->verdict_counts[verdict]++;
+    edge->stored.verdict = verdict;
+}
+
 void edge_set_verdict(struct core *core, struct edge *edge, enum verdict verdict)
 {
-    if (edge->is_taken)
-        edge->job->extras->pending_taken +=
-            (verdict == VERDICT_PENDING) - (edge->verdict == VERDICT_PENDING);
-    (edge_is_derived(edge) ? &edge->stored : edit_edge(core, edge))->verdict = verdict;
+    if (!edge_is_derived(edge))
+        edit_edge(core, edge);
+    edge_restore_verdict(edge, verdict);
 }
 
 static void edge_move(struct edge *to, struct edge *from)
@@ -111,10 +120,15 @@ struct edge *edge_add(struct core *core, struct job *job, enum edge_kind kind, c
     edge->kind = kind;
     edge->is_taken = is_taken;
     edge->stored.run = target ? target->run : 0;
+    edge->awaited->followers += kind == EDGE_AFTER_EACH;
+    extras->verdict_counts[VERDICT_MET]++;
+    core->graph_version += is_taken;
     edge_set_verdict(core, edge, target ? verdict_on(kind, target) : VERDICT_PENDING);
     LIST_INSERT_HEAD(&edge->awaited->edges, edge, link);
-    if (target)
+    if (target) {
         target->is_awaited = true;
+        depth_note_target(job, target);
+    }
     return edge;
 }
 
@@ -122,6 +136,8 @@ static void edge_unlink(struct core *core, struct edge *edge)
 {
     struct awaited_name *awaited = edge->awaited;
     LIST_REMOVE(edge, link);
+    awaited->followers -= edge->kind == EDGE_AFTER_EACH;
+    edge->job->extras->verdict_counts[edge->verdict]--;
     pairing_free(edge);
     if (LIST_EMPTY(&awaited->edges)) {
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table has it */
@@ -134,10 +150,23 @@ static void edge_unlink(struct core *core, struct edge *edge)
 void edge_remove(struct core *core, struct edge *edge)
 {
     struct extras *extras = edge->job->extras;
+    core->graph_version++;
     edge_set_verdict(core, edge, VERDICT_MET);
     edge_unlink(core, edge);
     if (edge != &extras->edges[--extras->edge_count])
         edge_move(edge, &extras->edges[extras->edge_count]);
+}
+
+/* Whether a new run would wait for just what the old one does, and by name alone. */
+bool depend_is_unchanged(const struct job *old, const struct job_spec *spec)
+{
+    const struct strings *lists[] = { &spec->after, &spec->after_any, &spec->after_each };
+    size_t at = 0, count = old->extras ? old->extras->edge_count : 0;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        VEC_FOREACH(name, lists[i])
+            if (at == count || strcmp(*name, old->extras->edges[at++].awaited->name) != 0)
+                return false;
+    return at == count && !job_has_globs(old);
 }
 
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec)
@@ -147,6 +176,7 @@ void depend_attach(struct core *core, struct job *job, const struct job_spec *sp
         return;
     edges_reserve(job_extras(job), count);
     job->extras->named_count = (uint32_t)count;
+    lineage_count_writer(core, job, 1);
     VEC_FOREACH(name, &spec->after)
         edge_add(core, job, EDGE_AFTER, *name, false);
     VEC_FOREACH(name, &spec->after_any)
@@ -160,6 +190,8 @@ void depend_detach(struct core *core, struct job *job)
     struct extras *extras = job->extras;
     if (!extras)
         return;
+    if (extras->named_count)
+        lineage_count_writer(core, job, -1);
     globs_forget(job);
     EDGE_FOREACH(edge, job)
         edge_unlink(core, edge);
@@ -191,28 +223,6 @@ static enum verdict verdict_on_task(const struct edge *edge, const struct job *t
     if (!edge_their_task(edge, target, task, &theirs))
         return VERDICT_BROKEN;
     return verdict_on_state(EDGE_AFTER, task_get(target, theirs).state);
-}
-
-static bool edge_joins_lists(const struct edge *edge, const struct job *target)
-{
-    return job_list(edge->job) && job_list(target);
-}
-
-/* If it is not, it is asked for, and the job is reviewed when it comes. */
-static bool pairing_is_ready(struct core *core, struct edge *edge, const struct job *target)
-{
-    if (!edge_joins_lists(edge, target))
-        return true;
-    if (!edge->pairing)
-        edge->pairing = xcalloc(1, sizeof *edge->pairing);
-    struct pairing *pairing = edge->pairing;
-    if (!pairing->is_current && !pairing->ticket) {
-        struct effect *effect = effect_add(core, EFFECT_PAIR_LISTS);
-        effect->attempt.run = edge->job->run;
-        effect->pairing.followed_run = target->run;
-        effect->pairing.ticket = pairing->ticket = ++core->tickets;
-    }
-    return pairing->is_current;
 }
 
 /* What is left of a verdict by task, when the job that it is about has gone. */
@@ -248,7 +258,7 @@ void depend_conclude(struct core *core, const struct job *job)
     globs_note_leaving(core, job);
 }
 
-/* A review walks every edge, and a glob may have very many that end one by one. */
+/* A review may judge every task, and a glob may have very many edges that end one by one. */
 static bool edge_change_is_hidden(const struct edge *edge, enum verdict verdict)
 {
     return edge->is_taken && edge->verdict <= VERDICT_PENDING && verdict <= VERDICT_PENDING &&
@@ -268,7 +278,10 @@ void depend_notify(struct core *core, const char *name, struct job *job)
         enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
         bool may_matter = verdict != edge->verdict || list_is_unsettled(edge->job) ||
                           list_is_provisional(edge->job);
-        if ((may_matter && !edge_change_is_hidden(edge, verdict)) || job_was_on_cycle(edge->job))
+        if (job && verdict != VERDICT_MET)
+            depth_note_target(edge->job, job);
+        if ((may_matter && !edge_change_is_hidden(edge, verdict)) || job_was_on_cycle(edge->job) ||
+            edge->job->extras->has_shallower_target)
             depend_review_later(core, edge->job, ALL_TASKS);
         if (verdict != edge->verdict || !job)
             edge_set_verdict(core, edge, verdict);
@@ -279,6 +292,9 @@ void depend_notify_task(struct core *core, const struct job *job, uint32_t task)
 {
     if (job->extras)
         gates_notify_task(core, job, task);
+    const struct edge *first = job_first_dependent(core, job);
+    if (!first || !first->awaited->followers)
+        return;
     DEPENDENT_FOREACH(edge, core, job) {
         if (edge->kind != EDGE_AFTER_EACH)
             continue;
@@ -370,9 +386,9 @@ static struct dependency_result job_dependency_result(struct core *core, struct 
     result.is_gated_by_task = gate_review(core, job);
     if (!result.is_gated_by_task)
         result.whole = gate_verdict(core, job, 0);
-    EDGE_FOREACH(edge, job)
-        if (edge->verdict != VERDICT_BY_TASK)
-            result.whole = MAX(result.whole, edge->verdict);
+    const uint32_t *counts = job->extras->verdict_counts;
+    for (enum verdict verdict = VERDICT_MET; verdict < VERDICT_BY_TASK; verdict++)
+        result.whole = counts[verdict] ? MAX(result.whole, verdict) : result.whole;
     const struct list *list = job_list(job);
     list_review(core, job);
     if (list && list->state > LIST_PROVISIONAL) {
@@ -380,9 +396,10 @@ static struct dependency_result job_dependency_result(struct core *core, struct 
         result.problem = result.whole == VERDICT_BROKEN ? NULL : list->problem;
         return result;
     }
-    EDGE_FOREACH(edge, job)
-        if (edge->verdict == VERDICT_BY_TASK)
-            result_add_followed(core, &result, edge);
+    if (counts[VERDICT_BY_TASK])
+        EDGE_FOREACH(edge, job)
+            if (edge->verdict == VERDICT_BY_TASK)
+                result_add_followed(core, &result, edge);
     return result;
 }
 
@@ -391,29 +408,6 @@ static struct task task_unqueued(const struct job *job, struct task task, const 
     if (task.state == STATE_QUEUED)
         task.state = STATE_WAITING;
     return task;
-}
-
-/* A task that waits for this job waits for all that is upstream, which so gets the same loans. */
-void depend_pass_on_depth(struct core *core, struct job *job)
-{
-    uint32_t depth = job->entry.shape ? job->entry.shape->needs.depth : 0;
-    if (!depth)
-        return;
-    VEC(struct job *) reached = { 0 };
-    *VEC_PUSH(&reached) = job;
-    while (reached.count) {
-        job = reached.items[--reached.count];
-        EDGE_FOREACH(edge, job) {
-            struct job *target = edge->verdict == VERDICT_MET ? NULL : edge_target(core, edge);
-            if (target && job_deepen(core, target, depth))
-                *VEC_PUSH(&reached) = target;
-        }
-        const struct gate *gate = job_gate(job);
-        for (size_t i = 0; gate && i < gate->count; i++)
-            if (gate->terms[i].target && job_deepen(core, gate->terms[i].target, depth))
-                *VEC_PUSH(&reached) = gate->terms[i].target;
-    }
-    free(reached.items);
 }
 
 static void job_review(struct core *core, struct job *job, uint32_t task)
@@ -437,7 +431,7 @@ static void job_review(struct core *core, struct job *job, uint32_t task)
     free(result.followed.items);
     job_refresh(core, job);
     if (task == ALL_TASKS)
-        depend_pass_on_depth(core, job);
+        depth_review(core, job);
 }
 
 /*
@@ -469,170 +463,4 @@ void depend_review(struct core *core)
         lineage_spread(core, 0);
     }
     core->reviews.count = 0;
-}
-
-/* ---- Cycles ---- */
-
-#define MAX_NAMES_SHOWN 8
-
-struct cycle_step {
-    struct job *job;
-    size_t next_edge;
-};
-
-struct cycle_path {
-    struct cycle_step *items;
-    size_t count, cap;
-};
-
-/* A job that has run to its end waits for nothing, so no cycle goes through it. */
-static bool job_may_wait(const struct job *job)
-{
-    return job && job_has_edges(job) && job->phase == PHASE_CLOSED && job->state != STATE_DONE &&
-           job->state != STATE_FAILED && job->state != STATE_STALE;
-}
-
-/* Leaves the cycle in path, or leaves path empty. */
-static void cycle_find(struct core *core, struct job *start, struct cycle_path *path)
-{
-    core->visit++;
-    VEC_PUSH(path)->job = start;
-    while (path->count) {
-        struct cycle_step *step = &path->items[path->count - 1];
-        if (step->next_edge == step->job->extras->edge_count) {
-            path->count--;
-            continue;
-        }
-        struct job *next =
-            job_named(core, step->job->extras->edges[step->next_edge++].awaited->name);
-        if (next == start)
-            return;
-        if (job_may_wait(next) && next->extras->visit != core->visit) {
-            next->extras->visit = core->visit;
-            VEC_PUSH(path)->job = next;
-        }
-    }
-}
-
-static char *cycle_describe(const struct cycle_path *path, size_t from)
-{
-    struct buf text = { 0 };
-    const struct job *job = path->items[from].job;
-    buf_printf(&text, "%s%s: its dependencies form a cycle: ", job->name, suffix_text(job->suffix));
-    for (size_t i = 0; i < MIN(path->count, MAX_NAMES_SHOWN); i++)
-        buf_printf(&text, "%s -> ", path->items[(from + i) % path->count].job->name);
-    buf_printf(&text, "%s%s", path->count > MAX_NAMES_SHOWN ? "... -> " : "", job->name);
-    return buf_take(&text);
-}
-
-/* A lone glob passes over all that could lead back to it. */
-static bool job_may_close_cycle(const struct core *core, const struct job *job)
-{
-    DEPENDENT_FOREACH(edge, core, job)
-        if (edge->job->is_awaited &&
-            (!edge->is_taken || LIST_FIRST(&core->glob_jobs) != edge->job ||
-             LIST_NEXT(edge->job, extras->glob_link)))
-            return true;
-    return false;
-}
-
-/* Whether the job is on a cycle. */
-bool cycle_check(struct core *core, struct job *job)
-{
-    if (!job_may_wait(job))
-        return false;
-    string_replace(&job->extras->problem, NULL);
-    struct cycle_path path = { 0 };
-    if (job_may_close_cycle(core, job))
-        cycle_find(core, job, &path);
-    for (size_t i = 0; i < path.count; i++) {
-        struct job *member = path.items[i].job;
-        if (!member->extras->problem)
-            member->extras->problem = cycle_describe(&path, i);
-        if (tasks_map(core, member, ALL_TASKS, task_invalid, NULL))
-            job_refresh(core, member);
-    }
-    free(path.items);
-    return path.count;
-}
-
-/*
- * ---- Pairings ----
- * Which task a task follows by after_each. Between two lists the driver finds that out from their
- * items, and is asked again whenever one changes. Anything else pairs by index.
- */
-
-void pairing_clear(struct pairing *pairing)
-{
-    task_pairs_free(&pairing->pairs);
-    free(pairing->mismatch);
-    *pairing = (struct pairing){ 0 };
-}
-
-void pairing_free(struct edge *edge)
-{
-    if (edge->pairing)
-        pairing_clear(edge->pairing);
-    free(edge->pairing);
-    edge->pairing = NULL;
-}
-
-static void pairing_outdate(struct core *core, const struct edge *edge)
-{
-    if (edge->pairing) {
-        edge->pairing->is_current = edge->pairing->is_restored = false;
-        edge->pairing->ticket = 0;
-    }
-    depend_review_later(core, edge->job, ALL_TASKS);
-}
-
-/* The job's list has changed. */
-void pairings_outdate(struct core *core, const struct job *job)
-{
-    EDGE_FOREACH(edge, job)
-        pairing_outdate(core, edge);
-    DEPENDENT_FOREACH(edge, core, job)
-        pairing_outdate(core, edge);
-}
-
-/* Pairings are not stored. */
-void pairings_restore(struct core *core, const struct job *job)
-{
-    EDGE_FOREACH(edge, job) {
-        const struct job *target = edge->kind == EDGE_AFTER_EACH ? edge_target(core, edge) : NULL;
-        if (target && edge_joins_lists(edge, target) && edge->run == target->run) {
-            edge->pairing = xcalloc(1, sizeof *edge->pairing);
-            edge->pairing->is_restored = true;
-        }
-    }
-}
-
-bool edge_pairs_by_item(const struct edge *edge)
-{
-    return edge->pairing && edge->pairing->pairs.lines.count;
-}
-
-/* False if the target has no such task. */
-bool edge_their_task(const struct edge *edge, const struct job *target, uint32_t own,
-                     uint32_t *theirs)
-{
-    bool is_found = edge_pairs_by_item(edge)
-                        ? task_pairs_theirs(&edge->pairing->pairs, own, theirs)
-                        : indexes_find(tasks_indexes(target),
-                                       indexes_at(tasks_indexes(edge->job), own), theirs);
-    return is_found && task_get(target, *theirs).state != STATE_DROPPED;
-}
-
-/* The nth task that follows theirs. While that is not known, any may, so it gives ALL_TASKS. */
-bool edge_own_task(const struct edge *edge, const struct job *target, uint32_t theirs, uint32_t nth,
-                   uint32_t *own)
-{
-    if (edge_joins_lists(edge, target) && !(edge->pairing && edge->pairing->is_made)) {
-        *own = ALL_TASKS;
-        return !nth;
-    }
-    if (edge_pairs_by_item(edge))
-        return task_pairs_own(&edge->pairing->pairs, theirs, nth, own);
-    return !nth &&
-           indexes_find(tasks_indexes(edge->job), indexes_at(tasks_indexes(target), theirs), own);
 }

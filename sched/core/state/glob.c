@@ -293,7 +293,7 @@ void glob_restore_kept(struct core *core, struct job *job, const struct kept_edg
         return;
     struct edge *edge = glob_take(core, job, kept->glob, kept->name);
     edge_set_verdict(core, edge, kept->fields.verdict);
-    edge->stored = kept->fields;
+    edge->stored.run = kept->fields.run;
     edge->stored.is_kept = true;
 }
 

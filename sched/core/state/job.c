@@ -80,6 +80,8 @@ void job_refresh(struct core *core, struct job *job)
         return;
     core->job_counts[old]--;
     core->job_counts[job->state]++;
+    if (job->extras && job->extras->on_cycle_at)
+        cycle_note_state(core, job);
     if (!core->is_restoring && state_is_ended(job->state) != state_is_ended(old))
         edit_job(core, job)->ended_ms = state_is_ended(job->state) ? core->now_ms : 0;
     if (state_is_ended(job->state))
@@ -259,8 +261,10 @@ static void entry_reshape(struct core *core, struct queue_entry *entry, struct s
     other->has_partition = shape->has_partition; /* lengths change none of these */
     other->is_trimmed = shape->is_trimmed;
     other->best_nodes = shape->best_nodes;
+    if (other->references == 1)
+        other->holders = shape->holders;
     if (!other->unlearned.at_ms)
-        other->unlearned = shape->unlearned;
+        shape_set_unlearned(core, other, shape->unlearned);
     entry_set_shape(core, entry, other);
 }
 

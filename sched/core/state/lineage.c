@@ -24,9 +24,47 @@ struct met_task {
 struct lineage_walk {
     struct job *origin;
     uint64_t writer; /* whose jobs start again: none for 0, or EVERY_WRITER */
+    bool is_lone;    /* the writer has no job that could be downstream */
     VEC(struct reached) reached;
     struct met_task *met;
 };
+
+/* A process that has written jobs with dependencies. */
+struct job_writer {
+    UT_hash_handle hh;
+    uint64_t process;
+    uint32_t jobs;
+};
+
+static struct job_writer *writer_find(const struct core *core, uint64_t process)
+{
+    struct job_writer *writer;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it hashes by bytes */
+    HASH_FIND(hh, core->writers, &process, sizeof process, writer);
+    return writer;
+}
+
+void lineage_count_writer(struct core *core, const struct job *job, int change)
+{
+    struct job_writer *writer = writer_find(core, job->writer);
+    if (!writer) {
+        writer = xcalloc(1, sizeof *writer);
+        writer->process = job->writer;
+        HASH_ADD(hh, core->writers, process, sizeof writer->process, writer);
+    }
+    writer->jobs += change;
+    if (!writer->jobs) {
+        HASH_DEL(core->writers, writer);
+        free(writer);
+    }
+}
+
+/* As in a shell's loop, which has a process for each file. */
+static bool writer_is_lone(const struct core *core, const struct job *job)
+{
+    const struct job_writer *writer = writer_find(core, job->writer);
+    return !writer || writer->jobs == (job->extras && job->extras->named_count);
+}
 
 static struct task task_outdated(const struct job *job, struct task task, const void *unused)
 {
@@ -80,7 +118,8 @@ static bool walk_enters(struct core *core, struct lineage_walk *walk, struct job
         *task = ALL_TASKS;
     if (job == walk->origin ||
         (is_met_again && (extras->visit_task == *task || extras->visit_task == ALL_TASKS)) ||
-        (extras->is_outdated && (!walk->writer || extras->outdated_by == walk->writer)))
+        (extras->is_outdated && (!walk->writer || extras->outdated_by == walk->writer ||
+                                 (walk->is_lone && extras->is_overtaken))))
         return false;
     if (is_met_again && *task != ALL_TASKS)
         return walk_meets_anew(walk, job, *task);
@@ -159,6 +198,7 @@ static void walk_end(struct core *core, struct lineage_walk *walk)
 void lineage_note_run(struct core *core, struct job *job)
 {
     struct lineage_walk walk = walk_begin(core, job, job->writer);
+    walk.is_lone = job->is_awaited && writer_is_lone(core, job);
     DEPENDENT_FOREACH(edge, core, job) {
         bool has_run_elsewhere = edge->attempts && edge->attempts != tasks_attempts(job);
         edge->attempts = 0;
@@ -223,25 +263,87 @@ void lineage_renew(struct core *core, struct job *job)
     free(renewed.items);
 }
 
-/* Whether the test holds for some job that this one depends on, directly or not. */
-bool upstream_any(struct core *core, const struct job *job, job_test_fn *test, void *argument)
+/* ---- Searching upstream ---- */
+
+struct upstream_step {
+    const struct job *job;
+    size_t from;
+};
+
+static struct job *witness_that_holds(const struct core *core, const struct job *job,
+                                      job_test_fn *test, void *argument)
 {
-    VEC(const struct job *) reached = { 0 };
-    bool is_found = false;
-    core->visit++;
-    *VEC_PUSH(&reached) = job;
-    for (size_t i = 0; i < reached.count && !is_found; i++) {
-        EDGE_FOREACH(edge, reached.items[i]) {
-            struct job *target = edge_target(core, edge);
-            if (!target || is_found || (target->extras && target->extras->visit == core->visit))
+    const struct extras *extras = job->extras;
+    struct job *witness = extras && extras->witness && extras->witness_at == core->graph_version
+                              ? object_find(&core->jobs, extras->witness)
+                              : NULL;
+    return witness && test(witness, argument) ? witness : NULL;
+}
+
+/*
+ * It passes over jobs that bear the mark of the latest visit. With has_witnesses, what it finds is
+ * left with the jobs on the way there, for their own searches to try first.
+ */
+static bool upstream_search(struct core *core, const struct job *job, job_test_fn *test,
+                            void *argument, bool has_witnesses)
+{
+    VEC(struct upstream_step) steps = { 0 };
+    const struct job *found = NULL;
+    size_t at = 0;
+    *VEC_PUSH(&steps) = (struct upstream_step){ job, SIZE_MAX };
+    for (; at < steps.count && !found; at++) {
+        const struct job *from = steps.items[at].job;
+        found = has_witnesses ? witness_that_holds(core, from, test, argument) : NULL;
+        EDGE_FOREACH(edge, from) {
+            struct job *target = found ? NULL : edge_target(core, edge);
+            if (!target || (target->extras && target->extras->visit == core->visit))
                 continue;
-            is_found = test(target, argument);
+            found = test(target, argument) ? target : NULL;
             if (job_has_edges(target)) {
                 target->extras->visit = core->visit;
-                *VEC_PUSH(&reached) = target;
+                *VEC_PUSH(&steps) = (struct upstream_step){ target, at };
             }
         }
     }
-    free(reached.items);
+    for (at--; found && has_witnesses && at != SIZE_MAX; at = steps.items[at].from) {
+        steps.items[at].job->extras->witness = found->base.id;
+        steps.items[at].job->extras->witness_at = core->graph_version;
+    }
+    free(steps.items);
+    return found;
+}
+
+/* Whether the test holds for some job that this one depends on, directly or not. */
+bool upstream_any(struct core *core, const struct job *job, job_test_fn *test, void *argument)
+{
+    core->visit++;
+    return upstream_search(core, job, test, argument, false);
+}
+
+static bool job_ends_way_search(const struct job *job, void *argument)
+{
+    const struct way_search *search = argument;
+    return (search->writer && job->writer == search->writer) ||
+           (search->stale_tasks && tasks_count(job, STATE_STALE));
+}
+
+/*
+ * Whether a job that has not ended may be replaced all the same: the writer has rewritten something
+ * upstream of it, or it waits behind what is stale. A search that found nothing has marked where it
+ * went, so the next goes on from there if nothing has been written or outdated since.
+ */
+bool job_makes_way(struct core *core, const struct job *job, uint64_t writer)
+{
+    struct way_search search = {
+        .visit = core->visit,
+        .writer = job->extras->is_overtaken ? writer : 0,
+        .stale_tasks = job->state == STATE_WAITING ? core->task_counts[STATE_STALE] : 0,
+    };
+    if (!search.writer && !search.stale_tasks)
+        return false;
+    if (memcmp(&search, &core->vain_search, sizeof search) != 0)
+        search.visit = ++core->visit;
+    bool is_found = upstream_search(core, job, job_ends_way_search, &search, true);
+    core->vain_search = is_found ? (struct way_search){ 0 } : search;
     return is_found;
 }

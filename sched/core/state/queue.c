@@ -1,7 +1,7 @@
 /*
  * The one queue that all sites pull from. Tasks that are matched alike share a shape, which is
  * found by its encoding. The queue has the shapes in the order that workers try them, each with its
- * entries from the oldest on. A match walks shapes, so its cost does not grow with the tasks.
+ * entries from the oldest on. A match searches shapes, so its cost does not grow with the tasks.
  */
 #include "sched/core/state/state.h"
 #include "schema/records.h"
@@ -71,6 +71,7 @@ void shape_release(struct core *core, struct shape *shape)
 {
     if (!shape || --shape->references)
         return;
+    shape_set_unlearned(core, shape, (struct first_request){ 0 });
     HASH_DEL(core->shapes, shape);
     core->last_shape = NULL;
     strings_free(&shape->stored.needs.sites);
@@ -82,6 +83,15 @@ void shape_release(struct core *core, struct shape *shape)
     pairs_free(&shape->stored.needs.require);
     free(shape->key);
     free(shape);
+}
+
+void shape_set_unlearned(struct core *core, struct shape *shape, struct first_request unlearned)
+{
+    if (shape->unlearned.at_ms)
+        LIST_REMOVE(shape, unlearned_link);
+    shape->unlearned = unlearned;
+    if (unlearned.at_ms)
+        LIST_INSERT_HEAD(&core->unlearned_shapes, shape, unlearned_link);
 }
 
 /* ---- Room that is kept for a shape ---- */
@@ -175,7 +185,7 @@ static bool entry_differs_from_older(const struct core *core, struct queue_entry
 /* Tasks without a walltime all rank as this long, so that they start in order of age. */
 #define UNKNOWN_LENGTH_MS (10 * MINUTE_MS)
 
-static int entry_compare(const struct queue_entry *a, const struct queue_entry *b)
+int entry_compare(const struct queue_entry *a, const struct queue_entry *b)
 {
     if (a->job->submitted_ms != b->job->submitted_ms)
         return COMPARE(a->job->submitted_ms, b->job->submitted_ms);
@@ -206,17 +216,6 @@ int shape_compare(const struct shape *a, const struct shape *b)
 }
 
 RB_GENERATE(entries, queue_entry, node, entry_compare)
-RB_GENERATE(queue, shape, node, shape_compare)
-
-struct shape *queue_first(const struct core *core)
-{
-    return RB_MIN(queue, (struct queue *)&core->queue);
-}
-
-struct shape *queue_next(const struct shape *shape)
-{
-    return RB_NEXT(queue, NULL, (struct shape *)shape);
-}
 
 struct queue_entry *entry_next(const struct queue_entry *entry)
 {
@@ -227,21 +226,33 @@ struct queue_entry *entry_next(const struct queue_entry *entry)
 void queue_offer(struct core *core, struct shape *shape)
 {
     shape->sequence = ++core->sequence;
+    index_note_change(shape);
 }
 
 void queue_offer_all(struct core *core)
 {
-    QUEUE_FOREACH(shape, core)
-        queue_offer(core, shape);
+    if (core->queued_shapes)
+        core->all_offered = ++core->sequence;
 }
 
 static void shape_set_first(struct core *core, struct shape *shape, struct queue_entry *first)
 {
-    if (shape->first)
-        RB_REMOVE(queue, &core->queue, shape);
-    shape->first = first;
+    bool was_queued = shape->first;
+    core->queued_shapes += (first != NULL) - was_queued;
+    if (was_queued)
+        queue_erase(core, shape);
     if (first)
-        RB_INSERT(queue, &core->queue, shape);
+        band_remove_member(shape);
+    else
+        band_leave(core, shape);
+    shape->first = first;
+    if (!first)
+        return;
+    queue_insert(core, shape);
+    if (was_queued)
+        band_add_member(shape);
+    else
+        band_join(core, shape);
 }
 
 static void entry_enter(struct core *core, struct queue_entry *entry)
@@ -272,6 +283,8 @@ static void entry_set_eligible(struct core *core, struct queue_entry *entry, uin
         return;
     entry->eligible = eligible;
     entry->shape->eligible += (int64_t)eligible - old;
+    band_count_tasks(entry->shape, (int64_t)eligible - old);
+    index_note_change(entry->shape);
     if (!old)
         entry_enter(core, entry);
     else if (!eligible)
@@ -298,16 +311,15 @@ void entry_set_shape(struct core *core, struct queue_entry *entry, struct shape 
 }
 
 /* allowed is how many more tasks max_running lets start. Returns how many of theirs are queued. */
-static uint32_t queue_refresh_classes(struct core *core, struct array *array, uint32_t allowed)
+static uint32_t queue_refresh_classes(struct core *core, const struct job *job, uint32_t allowed)
 {
-    struct classes *classes = array->classes;
-    if (classes->allowed != allowed)
-        VEC_FOREACH(own, &array->own_entries)
-            class_note_change(class_of_entry(*own));
-    classes->allowed = allowed;
+    struct classes *classes = job->array->classes;
+    VEC_FOREACH(class, &classes->changed)
+        window_note_class(classes, *class);
+    window_move(core, job, allowed);
     VEC_FOREACH(class, &classes->changed) {
         (*class)->has_changed = false;
-        entry_set_eligible(core, &(*class)->entry, MIN((*class)->queued, allowed));
+        entry_set_eligible(core, &(*class)->entry, class_count_eligible(*class));
     }
     classes->changed.count = 0;
     return classes->queued;
@@ -322,7 +334,7 @@ void queue_refresh_job(struct core *core, struct job *job)
     if (most)
         allowed = most - MIN(most, running);
     if (job->array && job->array->classes)
-        queued -= queue_refresh_classes(core, job->array, most ? allowed : UINT32_MAX);
+        queued -= queue_refresh_classes(core, job, most ? allowed : UINT32_MAX);
     entry_set_eligible(core, &job->entry, MIN(queued, allowed));
 }
 
@@ -349,7 +361,7 @@ uint32_t entry_next_task(const struct queue_entry *entry)
     uint32_t *from = class ? &class->queued_from : &job->array->queued_from;
     uint32_t task = *from = tasks_find(job, *from, STATE_QUEUED);
     while (entry_of_task(job, task) != entry)
-        task = tasks_find(job, task + 1, STATE_QUEUED);
+        task = tasks_find(job, class ? class_next_task(class, task + 1) : task + 1, STATE_QUEUED);
     if (class)
         *from = task;
     return task;

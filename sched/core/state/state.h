@@ -92,6 +92,7 @@ struct task_class {
     struct grown grown;   /* for one task; stored with its page */
     bool follows_job;     /* for one task: it has no keys of its own */
     bool has_changed;     /* its entry has yet to follow */
+    bool is_in_window, is_hidden; /* see window.c */
 };
 
 struct classes {
@@ -101,6 +102,13 @@ struct classes {
     VEC(struct task_class *) changed;
     uint32_t made, queued; /* over all classes */
     uint32_t allowed;      /* by max_running, when the entries last followed */
+    VEC(uint64_t) lines;   /* of the table: each one's first class above its number, in order */
+
+    /* See window.c. */
+    VEC(struct task_class *) window, hidden;
+    uint32_t allowed_each;
+    LIST_ENTRY(classes) link;
+    int64_t hiding_since_ms; /* while it is in the core's list; else 0 */
 };
 
 /* How long the tasks that are done have lately taken. It is not stored. */
@@ -175,6 +183,7 @@ struct kept_edge {
 struct awaited_name {
     UT_hash_handle hh;
     LIST_HEAD(, edge) edges;
+    uint32_t followers; /* the edges that are after_each */
     char name[];
 };
 
@@ -275,7 +284,9 @@ struct extras {
     char *damage; /* a sentence on what damage to the state directory cost it; see records/load.c */
     struct edge *edges;
     size_t edge_count;
-    uint32_t edge_room, named_count; /* those that its file names come first */
+    uint32_t edge_room, named_count;              /* those that its file names come first */
+    uint32_t verdict_counts[VERDICT_BY_TASK + 1]; /* of its edges */
+    bool has_shallower_target;
     struct list *list;
     struct gate *gate;
     struct namesake *namesake;                  /* every batch script has one */
@@ -300,6 +311,9 @@ struct extras {
     uint64_t visit; /* of a walk through the dependencies */
     uint32_t visit_task;
 
+    /* See cycle.c. Each is a graph_version. */
+    uint64_t acyclic_at, on_cycle_at;
+
     /* See glob.c. */
     LIST_ENTRY(job) glob_link;
     struct positions downstream; /* the ids of the jobs that depend on it by name */
@@ -309,8 +323,10 @@ struct extras {
     /* See lineage.c. */
     uint64_t outdated_by;
     bool is_outdated;
-    bool is_overtaken; /* something upstream ran anew after it began, or by another writer */
-    bool makes_way;    /* see core_job_make_way */
+    bool is_overtaken;   /* something upstream ran anew after it began, or by another writer */
+    bool makes_way;      /* see core_job_make_way */
+    uint32_t witness;    /* a job upstream that a search has lately found */
+    uint64_t witness_at; /* the graph_version then */
 };
 
 /* How far its file has come. Stored. */
@@ -358,6 +374,46 @@ struct folder {
     struct objects members; /* bare ids, so that a job outside any folder carries nothing */
 };
 
+/* The amounts that the queue is searched by. See index.c. */
+enum extent {
+    EXTENT_CPUS,
+    EXTENT_WHOLE_NODE,
+    EXTENT_GPU_PARTS,
+    EXTENT_NODES,
+    EXTENT_MEMORY,
+    EXTENT_WALLTIME,     /* or the guess that may stand in for it */
+    EXTENT_GUESS,        /* of a task without a walltime */
+    EXTENT_DEFAULT_TIME, /* 1 if it has neither */
+    EXTENT_NAMED,        /* the first of those that [resources] share, by their names' hashes */
+    EXTENT_COUNT = EXTENT_NAMED + 4
+};
+
+struct extents {
+    int32_t levels[EXTENT_COUNT]; /* as extent_level gives them */
+};
+
+#define NODE_KINDS 256
+
+/* A bit for each of the core's node_kinds. */
+struct kind_set {
+    uint64_t words[NODE_KINDS / 64];
+};
+
+/* Bounds on some queued shapes. */
+struct shape_box {
+    struct extents least, most;
+    struct kind_set misfits;  /* that can run none of them */
+    int64_t waiting_since_ms; /* the earliest */
+    uint64_t sequence;        /* the latest */
+    int priority;             /* the highest */
+    bool has_nested;
+};
+
+/* The sites that could run a shape's tasks, each as the bit of its id modulo 64. */
+struct holders {
+    uint64_t whole, trimmed; /* the latter is 0 unless the former is */
+};
+
 /* What tasks that are matched alike have in common. There is one for each distinct key. */
 struct shape {
     UT_hash_handle hh;
@@ -375,8 +431,14 @@ struct shape {
     bool has_partition; /* some site has needs.partition */
     bool is_trimmed;    /* no site holds all of its walltime */
     int best_nodes;     /* needs.nodes, unless its ranks should lie on more or fewer */
+    struct holders holders;
+    struct kind_set misfits; /* that have been found unable to run it; see match/search.c */
 
-    RB_ENTRY(shape) node; /* in the queue while it has a first entry */
+    RB_ENTRY(shape) node;    /* in the queue while it has a first entry */
+    struct subtree *subtree; /* see index.c */
+    bool has_fresh_subtree;
+    struct band *band; /* see band.c */
+    RB_ENTRY(shape) band_node;
     RB_HEAD(entries, queue_entry) entries;
     struct queue_entry *first;
     uint64_t eligible, running;
@@ -385,7 +447,13 @@ struct shape {
     struct first_request {
         int64_t at_ms, walltime_ms;
     } unlearned; /* of blocks for it, while no length is known; else zero */
+    LIST_ENTRY(shape) unlearned_link;
     LIST_HEAD(, reservation) reservations;
+};
+
+struct shapes {
+    struct shape **items;
+    size_t count, cap;
 };
 
 /* ---- Attempts and workers ---- */
@@ -733,6 +801,15 @@ struct core {
 
     RB_HEAD(queue, shape) queue;
     uint64_t sequence, offered; /* the queue's number, and the last that sleepers were offered */
+    uint64_t all_offered;       /* the number at which every queued shape last was */
+    uint32_t queued_shapes, band_coarseness;
+    struct band *bands; /* NULL while few shapes are queued */
+    LIST_HEAD(, shape) unlearned_shapes;
+    VEC(struct node_kind_use {
+        uint64_t key;
+        int64_t used_ms;
+    })
+    node_kinds; /* see match/search.c */
     struct worker_list awake, asleep, lost;
 
     VEC(struct pending_review) reviews;
@@ -750,12 +827,19 @@ struct core {
     int64_t plan_by_ms, planned_ms;
     int64_t head_start_ms; /* from when a burst that still goes on is worth another look */
     bool is_head_start_due;
+    int64_t preempt_rest_ms;
     int64_t plan_rest_ms, next_labels_ms; /* more work to plan is planned less often */
     int64_t submitted_ms;                 /* of the last job */
     int64_t linked_since_ms;              /* when jobs with dependencies last began to be planned */
     double linked_cpu_ms;                 /* of the tasks that have been done since */
 
     uint64_t version, visit, tickets, victims_examined;
+    uint64_t graph_version;     /* moves when dependencies may have come or gone */
+    struct job_writer *writers; /* see lineage.c */
+    struct way_search {
+        uint64_t visit, writer, stale_tasks;
+    } vain_search;               /* the last of job_makes_way, if it found nothing */
+    LIST_HEAD(, classes) hiding; /* see window.c */
     uint64_t job_counts[STATE_COUNT], task_counts[TASK_STATE_COUNT];
     uint32_t jobs_being_written, preemptible_running, worker_count, lost_count, spent_blocks;
     struct lengths lengths; /* of plain jobs */
@@ -770,7 +854,6 @@ typedef bool job_test_fn(const struct job *job, void *argument);
 
 RB_PROTOTYPE(objects, object_base, node, object_compare)
 RB_PROTOTYPE(entries, queue_entry, node, entry_compare)
-RB_PROTOTYPE(queue, shape, node, shape_compare)
 
 #define OBJECT_FOREACH(type, item, objects) \
     for (struct type *item = object_after(objects, 0); item; (item) = object_next(&(item)->base))
@@ -862,11 +945,11 @@ void reservation_use(struct core *core, const struct worker *worker, const struc
 uint64_t reservations_count(const struct shape *shape, bool only_preemption);
 void reservations_trim(struct core *core, struct shape *shape);
 struct retrial *retrial_find(const struct core *core, uint64_t run, uint32_t task);
+int entry_compare(const struct queue_entry *a, const struct queue_entry *b);
 int64_t shape_length_ms(const struct shape *shape);
 int shape_compare_rank(const struct shape *a, const struct shape *b);
 int shape_compare(const struct shape *a, const struct shape *b);
-struct shape *queue_first(const struct core *core);
-struct shape *queue_next(const struct shape *shape);
+void shape_set_unlearned(struct core *core, struct shape *shape, struct first_request unlearned);
 struct queue_entry *entry_next(const struct queue_entry *entry);
 void queue_offer(struct core *core, struct shape *shape);
 void queue_offer_all(struct core *core);
@@ -875,6 +958,37 @@ void queue_refresh_job(struct core *core, struct job *job);
 void queue_remove_job(struct core *core, struct job *job);
 struct queue_entry *entry_of_task(const struct job *job, uint32_t task);
 uint32_t entry_next_task(const struct queue_entry *entry);
+
+/* index.c */
+typedef bool box_test_fn(const struct shape_box *box, const void *argument);
+
+int32_t extent_level(int64_t amount);
+enum extent extent_of_resource(const char *name);
+int64_t shape_waiting_since_ms(const struct shape *shape);
+void queue_insert(struct core *core, struct shape *shape);
+void queue_erase(struct core *core, struct shape *shape);
+void index_note_change(struct shape *shape);
+struct shape *queue_first(const struct core *core);
+struct shape *queue_next(const struct shape *shape);
+struct shape *queue_search(const struct core *core, const struct shape *after, box_test_fn *test,
+                           const void *argument);
+int64_t queue_longest_grace_ms(const struct core *core);
+uint64_t queue_tasks_before(const struct shape *shape);
+
+/* band.c */
+#define MANY_SHAPES 256
+
+void band_join(struct core *core, struct shape *shape);
+void band_leave(struct core *core, struct shape *shape);
+bool shape_has_holder(const struct shape *shape);
+void shape_set_holders(struct core *core, struct shape *shape, struct holders holders);
+void band_add_member(struct shape *shape);
+void band_remove_member(struct shape *shape);
+void band_count_tasks(const struct shape *shape, int64_t change);
+void envelope_shrink(struct shape *envelope);
+const struct shape *shape_planned_as(const struct core *core, const struct shape *shape);
+struct queue_entry *shape_next_entry(const struct shape *shape, const struct queue_entry *entry);
+struct shapes queue_outline(const struct core *core);
 
 /* classes.c */
 struct task_class *class_of_entry(const struct queue_entry *entry);     /* NULL for the job's own */
@@ -885,7 +999,15 @@ void task_set_grown(struct core *core, struct job *job, uint32_t task, struct gr
 
 void classes_set_table(struct core *core, struct job *job, const struct task_classes *table);
 void classes_note_queued(struct job *job, uint32_t first, uint32_t count, bool are_queued);
+uint32_t class_next_task(const struct task_class *class, uint32_t from);
 void classes_free(struct core *core, struct job *job);
+
+/* window.c */
+void window_note_class(struct classes *classes, struct task_class *class);
+void window_move(struct core *core, const struct job *job, uint32_t allowed);
+uint32_t class_count_eligible(const struct task_class *class);
+void window_clear(struct classes *classes);
+bool windows_widen(struct core *core);
 
 /* job.c */
 struct job *job_named(const struct core *core, const char *name);
@@ -948,10 +1070,12 @@ struct job *edge_target(const struct core *core, const struct edge *edge);
 bool edges_have_missing_job(const struct core *core);
 enum verdict verdict_on(enum edge_kind kind, const struct job *target);
 bool edge_is_derived(const struct edge *edge);
+void edge_restore_verdict(struct edge *edge, enum verdict verdict);
 void edge_set_verdict(struct core *core, struct edge *edge, enum verdict verdict);
 struct edge *edge_add(struct core *core, struct job *job, enum edge_kind kind, const char *name,
                       bool is_taken);
 void edge_remove(struct core *core, struct edge *edge);
+bool depend_is_unchanged(const struct job *old, const struct job_spec *spec);
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec);
 void depend_detach(struct core *core, struct job *job);
 void depend_review_later(struct core *core, struct job *job, uint32_t task);
@@ -960,8 +1084,19 @@ void depend_notify(struct core *core, const char *name, struct job *job);
 void depend_notify_task(struct core *core, const struct job *job, uint32_t task);
 enum verdict edge_verdict(const struct core *core, const struct edge *edge, uint32_t task);
 void depend_review(struct core *core);
-void depend_pass_on_depth(struct core *core, struct job *job);
+
+/* depth.c */
+void depth_pass_on(struct core *core, struct job *job);
+void depth_note_target(struct job *waiting, const struct job *target);
+void depth_review(struct core *core, struct job *job);
+
+/* cycle.c */
+bool cycle_is_ruled_out(struct core *core, const struct job *old, const struct job_spec *spec);
+void cycle_note_state(struct core *core, struct job *job);
 bool cycle_check(struct core *core, struct job *job);
+
+/* pairing.c */
+bool pairing_is_ready(struct core *core, struct edge *edge, const struct job *target);
 void pairing_clear(struct pairing *pairing);
 void pairing_free(struct edge *edge);
 void pairings_outdate(struct core *core, const struct job *job);
@@ -998,6 +1133,8 @@ void lineage_note_run(struct core *core, struct job *job);
 void lineage_note_rerun(struct core *core, const struct job *job, uint32_t first, uint32_t count);
 void lineage_spread(struct core *core, uint64_t writer);
 void lineage_renew(struct core *core, struct job *job);
+void lineage_count_writer(struct core *core, const struct job *job, int change);
+bool job_makes_way(struct core *core, const struct job *job, uint64_t writer);
 bool upstream_any(struct core *core, const struct job *job, job_test_fn *test, void *argument);
 
 /* list.c */
