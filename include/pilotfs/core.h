@@ -101,12 +101,24 @@ enum effect_kind {
     EFFECT_CHECK_LIST,   /* attempt.run: its dependencies are done; answer with core_list_check */
     EFFECT_PAIR_LISTS,   /* attempt.run, pairing; answer with core_lists_pair */
     EFFECT_LOG,          /* log */
+    EFFECT_AHEAD,        /* worker, attempt, start, lane: as START, but they begin as leaders end */
+    EFFECT_LEAD,         /* worker, attempt, lane: once it has succeeded, the lane has its room */
+    EFFECT_BEGUN,        /* worker, attempt: it was in a lane */
+    EFFECT_RECALL, /* worker, lane; answer with core_lane_return. It need not await the commit. */
+};
+
+/* With each further task, the position and Slurm's id grow by one. */
+struct batch_ahead {
+    uint32_t count;
+    int64_t index_step;
+    int64_t lease_ms; /* no task of the lane may begin later than this after the last sending */
 };
 
 struct effect {
     enum effect_kind kind;
     uint32_t worker, block, site;
     struct attempt_id attempt;
+    uint32_t lane;
     bool needs_sync; /* a power cut must not take back the records that led to this */
     union {
         struct {
@@ -121,6 +133,7 @@ struct effect {
             bool is_whole_node;    /* likewise */
             bool has_memory_range;
             uint32_t failures; /* of the attempts that have led to this one */
+            struct batch_ahead ahead;
         } start;
         struct {
             int signal;
@@ -363,6 +376,36 @@ void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct
 /* Whether a task that has submitted jobs is now idle, so that they may use its cpus. */
 void core_attempt_waits(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
                         bool is_waiting);
+
+/* ---- Tasks that are sent ahead of need; see state/lane.c ---- */
+
+#define RESULTS_GATHER_MS 8 /* for which a worker with a lane may keep a result back */
+
+/* Before core_attempt_end: how long it held its room. A worker that never tells gets no lane. */
+void core_attempt_timed(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
+                        int64_t held_us);
+
+struct begun {
+    struct attempt_id id;
+    int64_t ago_ms;
+    uint64_t gpus;
+};
+
+/* Right after the end of the attempt whose room it took, if that had not been dropped. */
+void core_lane_begin(struct core *core, int64_t now_ms, uint32_t worker, const struct begun *begun);
+
+/* Of the lane's tasks only these have begun, and no more will. ANY_LANE is for a last word. */
+#define ANY_LANE 0
+void core_lane_return(struct core *core, int64_t now_ms, uint32_t worker, uint32_t lane,
+                      const struct attempt_id *begun, size_t count);
+
+/* Ask before EFFECT_AHEAD or EFFECT_LEAD is carried out. */
+bool core_lane_is_open(const struct core *core, uint32_t worker, uint32_t lane);
+bool core_lane_has(const struct core *core, uint32_t worker, struct attempt_id id);
+
+/* Recalls at once each lane that no longer suits. Gives a ticket for all recalls up to now. */
+uint64_t core_lanes_review(struct core *core, int64_t now_ms);
+bool core_lanes_may_begin(const struct core *core, int64_t now_ms, uint64_t ticket);
 
 /* Gives EFFECT_STOP again for each attempt that was cancelled and has not ended. */
 void core_repeat_cancels(struct core *core, int64_t now_ms);

@@ -71,7 +71,8 @@ enum message_kind {
     /* From a worker. */
     MESSAGE_HELLO,  /* hello */
     MESSAGE_OUTPUT, /* attempt, output. After a rejoin, sent again from the last OUTPUT_ACK. */
-    MESSAGE_RESULT, /* attempt, outcome, left. Follows its output; kept until RESULT_ACK. */
+    MESSAGE_RESULT, /* attempt, outcome, left, held_us, next. Follows its output; kept until
+                       RESULT_ACK. */
     MESSAGE_LOG,    /* text: one line for the worker's log, without the newline */
     MESSAGE_BYE,    /* departure; the last message */
 
@@ -99,8 +100,15 @@ enum message_kind {
     MESSAGE_WATCH,   /* attempt, from the mount: it has submitted a job, so send WAITING */
     MESSAGE_WAITING, /* attempt, is_waiting, from the worker: at each change */
     MESSAGE_LEAVING, /* from a worker whose tasks are saving their work: send it no more */
+
+    /* Tasks that are sent ahead of need. A worker forgets its lane with its connection. */
+    MESSAGE_AHEAD,    /* lane, attempt, start, from the mount: they wait in the lane, in order */
+    MESSAGE_LEAD,     /* lane, attempt, likewise: once it has succeeded, the lane has its room */
+    MESSAGE_RECALL,   /* lane, likewise: begin no more of it, and send RETURNED */
+    MESSAGE_RETURNED, /* lane, untold: only those have begun, but for any told of already */
+    MESSAGE_BEGUN,    /* next, from the worker: for one whose leader has been dropped */
 };
-#define MESSAGE_KIND_COUNT (MESSAGE_LEAVING + 1)
+#define MESSAGE_KIND_COUNT (MESSAGE_BEGUN + 1)
 
 struct welcome {
     uint32_t worker, block;
@@ -126,14 +134,24 @@ struct start {
     struct node_size size;   /* if its needs are not the launch's; else zero */
     bool is_whole_node;      /* likewise */
     bool has_memory_range;
-    uint64_t created;        /* by earlier attempts of this run of the task, as in an outcome */
-    int64_t unseen_since_ms; /* when the first of those began that gave no outcome; or 0 */
-    int64_t walltime_ms;     /* 0: none */
-    uint64_t gpus;           /* bit i: the worker's i-th GPU */
-    const char *hosts;       /* for several nodes, their names, one a line; else NULL */
-    struct bytes ticket;     /* made by the hub; empty unless there are files to stage */
-    struct bytes client_key; /* likewise, for its job and site; empty with a shared file system */
+    uint64_t created;         /* by earlier attempts of this run of the task, as in an outcome */
+    int64_t unseen_since_ms;  /* when the first of those began that gave no outcome; or 0 */
+    int64_t walltime_ms;      /* 0: none */
+    uint64_t gpus;            /* bit i: the worker's i-th GPU */
+    const char *hosts;        /* for several nodes, their names, one a line; else NULL */
+    struct bytes ticket;      /* made by the hub; empty unless there are files to stage */
+    struct bytes client_key;  /* likewise, for its job and site; empty with a shared file system */
+    struct batch_ahead ahead; /* only in AHEAD */
 };
+
+/* Moves on to the next task of a batch that was sent ahead. */
+static inline void batch_advance(struct attempt_id *id, struct start *start)
+{
+    id->task++;
+    start->slurm_id++;
+    start->index += start->ahead.index_step;
+    start->ahead.count--;
+}
 
 struct output {
     int stream; /* STDOUT_FILENO or STDERR_FILENO */
@@ -162,6 +180,10 @@ struct message {
     struct attempt_id attempt;
     union {
         struct {
+            const struct attempt_id *untold;
+            size_t untold_count;
+        };
+        struct {
             struct worker_hello hello;
             uint32_t known_fields; /* shows how new the worker is; the uplink fills it in */
         };
@@ -169,6 +191,8 @@ struct message {
         struct {
             struct outcome outcome;
             struct left_files left;
+            int64_t held_us;   /* from its START to when its room was free */
+            struct begun next; /* the task of the lane that took its room, or zero */
         };
         bool is_waiting;
         const char *text;
@@ -192,6 +216,7 @@ struct message {
             struct bytes body;
         } stage;
     };
+    uint32_t lane;
 };
 
 /* ---- The worker's end ---- */

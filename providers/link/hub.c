@@ -356,6 +356,27 @@ static void peer_use_launch(struct peer *peer, const struct launch *launch)
     peer->launches[0] = launch->id;
 }
 
+/* Each task has a ticket of its own, so a batch goes one by one. */
+static void peer_send_with_tickets(struct peer *peer, const struct launch *launch,
+                                   struct message batch)
+{
+    struct buf ticket = { 0 }, key = { 0 };
+    link_client_key(peer->link, (struct client_scope){ run_job(batch.attempt.run), peer->site },
+                    &key);
+    for (uint32_t left = MAX(batch.start.ahead.count, 1); left; left--) {
+        struct message one = batch;
+        buf_clear(&ticket);
+        ticket_issue_for(&peer->link->keys.secret, launch, one.attempt, &one.start, &ticket);
+        one.start.ticket = buf_bytes(&ticket);
+        one.start.client_key = buf_bytes(&key);
+        one.start.ahead.count = 1;
+        peer_send(peer, &one);
+        batch_advance(&batch.attempt, &batch.start);
+    }
+    buf_free(&key);
+    buf_free(&ticket);
+}
+
 static bool peers_start(struct link *link, uint32_t worker, const struct launch *launch,
                         const struct message *start)
 {
@@ -363,19 +384,12 @@ static bool peers_start(struct link *link, uint32_t worker, const struct launch 
     if (!peer)
         return false;
     peer_use_launch(peer, launch);
-    struct buf ticket = { 0 }, key = { 0 };
-    if (!peer->shares_files) {
-        ticket_issue_for(&link->keys.secret, launch, start->attempt, &start->start, &ticket);
-        link_client_key(link, (struct client_scope){ run_job(start->attempt.run), peer->site },
-                        &key);
-    }
     struct message filled = *start;
     filled.start.launch = launch->id;
-    filled.start.ticket = buf_bytes(&ticket);
-    filled.start.client_key = buf_bytes(&key);
-    peer_send(peer, &filled);
-    buf_free(&key);
-    buf_free(&ticket);
+    if (peer->shares_files)
+        peer_send(peer, &filled);
+    else
+        peer_send_with_tickets(peer, launch, filled);
     return true;
 }
 

@@ -84,9 +84,12 @@ static int spool_write(struct worker_process *worker, bool is_interim, struct er
     struct message message = session_hello(worker);
     spool_add(spool, &message);
     free((void *)message.hello.attempts);
-    for (struct worker_task *task = worker->tasks; task; task = task->hh.next)
+    for (struct worker_task *task = worker->tasks; task; task = task->hh.next) {
+        if (task_needs_begun(task, &message))
+            spool_add(spool, &message);
         if (!is_interim || task_holds_result(task))
             outbox_spool(task, spool);
+    }
     message = is_interim ? (struct message){ .kind = MESSAGE_STOPPING } : bye_message(worker);
     spool_add(spool, &message);
     return spool_commit(spool, error);
@@ -238,6 +241,7 @@ void leave_begin(struct worker_process *worker, enum departure how)
         return;
     leave->phase = LEAVE_ENDING;
     leave->how = how;
+    lane_forget(worker);
     if (worker->is_joined && any_task_may_checkpoint(worker))
         uplink_send(worker->uplink, &(struct message){ .kind = MESSAGE_LEAVING });
     tasks_end(worker, how == DEPARTURE_KILLED ? ORDER_CHECKPOINT : ORDER_STOP);

@@ -336,6 +336,8 @@ struct message task_result(const struct worker_task *task)
         .attempt = task->id,
         .outcome = task->outcome,
         .left = task->left,
+        .held_us = task->turn.held_us,
+        .next = task_begun(task->turn.next),
     };
 }
 
@@ -400,6 +402,8 @@ static void queue_enter(struct worker_task *task)
 static void task_route(struct worker_task *task)
 {
     struct worker_process *worker = task->worker;
+    if (task_is_untold(task))
+        return;
     if (has_unsent(task)) {
         queue_enter(task);
         return;
@@ -411,6 +415,8 @@ static void task_route(struct worker_task *task)
     struct message result = task_result(task);
     uplink_send(worker->uplink, &result);
     task->is_result_sent = true;
+    if (task->turn.next)
+        queue_enter(task->turn.next);
 }
 
 void outbox_flush(struct worker_process *worker)
@@ -449,18 +455,24 @@ static void on_gathered(uv_timer_t *timer)
 static bool result_gather(struct worker_task *task)
 {
     struct worker_process *worker = task->worker;
-    if (task->phase != TASK_ENDED || task->outcome.elapsed_ms > BRIEF_TASK_MS ||
-        worker->leave.phase != LEAVE_NOT_YET || !window_is_open(worker) || !cpus_are_taken(worker))
+    if (task->phase != TASK_ENDED || worker->leave.phase != LEAVE_NOT_YET ||
+        !window_is_open(worker))
+        return false;
+    bool has_successor = task->turn.next && lane_has_tasks(worker);
+    if (!has_successor && (lane_has_tasks(worker) || task->outcome.elapsed_ms > BRIEF_TASK_MS ||
+                           !cpus_are_taken(worker)))
         return false;
     if (TAILQ_EMPTY(&worker->outbox.tasks))
-        uv_timer_start(&worker->outbox.gather_timer, on_gathered, GATHER_MS, 0);
-    queue_enter(task);
+        uv_timer_start(&worker->outbox.gather_timer, on_gathered,
+                       has_successor ? RESULTS_GATHER_MS : GATHER_MS, 0);
+    if (!task_is_untold(task))
+        queue_enter(task);
     return true;
 }
 
 void outbox_post(struct worker_task *task)
 {
-    if (result_gather(task))
+    if (result_gather(task) || (task_is_untold(task) && task->phase != TASK_ENDED))
         return;
     task_route(task);
     outbox_flush(task->worker);
@@ -489,9 +501,11 @@ static void task_rewind(struct worker_task *task)
 void outbox_resend(struct worker_process *worker)
 {
     for (struct worker_task *task = worker->tasks; task; task = task->hh.next) {
+        queue_leave(task);
         task_rewind(task);
-        task_route(task);
     }
+    for (struct worker_task *task = worker->tasks; task; task = task->hh.next)
+        task_route(task);
     outbox_flush(worker);
 }
 

@@ -151,6 +151,10 @@ static void on_welcome(struct worker_process *worker, const struct welcome *welc
     if (is_first)
         guests_open(worker);
     credentials_renew(worker);
+    struct message begun;
+    for (const struct worker_task *task = worker->tasks; task; task = task->hh.next)
+        if (task_needs_begun(task, &begun))
+            uplink_send(worker->uplink, &begun);
     outbox_resend(worker);
     captures_resume(worker, false);
 }
@@ -162,6 +166,9 @@ static void on_disconnected(void *context, const char *why, bool is_final)
     if (!text_equal(worker->last_failure, why))
         worker_log(worker, "%s", why);
     string_replace(&worker->last_failure, why);
+    lane_forget(worker);
+    for (struct worker_task *task = worker->tasks; task; task = task->hh.next)
+        task->turn.lane = 0; /* another mount numbers its lanes anew */
     jobs_forget(worker);
     captures_resume(worker, true);
     if (is_final)
@@ -192,7 +199,8 @@ static void on_start(struct worker_process *worker, struct worker_task *same_id,
         same_id->id = (struct attempt_id){ 0 };
         HASH_ADD(hh, worker->tasks, id, sizeof same_id->id, same_id);
     }
-    task_begin(worker, message->attempt, &message->start);
+    task_begin(task_new(worker, message->attempt, job_hold(worker, message->start.launch),
+                        &message->start));
 }
 
 static void room_grew(struct worker_process *worker)
@@ -241,8 +249,20 @@ static void on_message(void *context, const struct message *message)
         if (task)
             task_watch(task);
         break;
+    case MESSAGE_AHEAD:
+        lane_take(worker, message);
+        break;
+    case MESSAGE_LEAD:
+        if (task)
+            task->turn.lane = message->lane;
+        break;
+    case MESSAGE_RECALL:
+        lane_give_back(worker, message->lane);
+        break;
     case MESSAGE_DROP:
     case MESSAGE_RESULT_ACK:
+        if (task && message->kind == MESSAGE_DROP)
+            lane_note_drop(task);
         if (task)
             task_drop(task);
         room_grew(worker);
@@ -268,6 +288,8 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_NODE_TAKEN:
     case MESSAGE_LEAVING:
     case MESSAGE_WAITING:
+    case MESSAGE_RETURNED:
+    case MESSAGE_BEGUN:
     case MESSAGE_STAGE_CALL:
     case MESSAGE_STAGE_REPLY:
         break;
@@ -284,6 +306,7 @@ void session_close(struct worker_process *worker)
 {
     worker->is_joined = false;
     uplink_close(worker->uplink);
+    lane_forget(worker);
     jobs_forget(worker);
     site_free(&worker->site);
     free(worker->last_failure);

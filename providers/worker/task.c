@@ -40,6 +40,7 @@ static void output_allow(struct worker_task *task, int64_t bytes)
 
 static void task_free(struct worker_task *task)
 {
+    lane_unlink(task);
     outbox_withdraw(task);
     left_files_free(&task->left);
     HASH_DEL(task->worker->tasks, task);
@@ -62,14 +63,12 @@ static void task_end(struct worker_task *task)
     topology_give_back(&worker->cores.topology, &task->cores);
     free(task->fresh_cwd);
     task_paths_free(&task->paths);
-    free((void *)task->start.item);
-    free((void *)task->start.hosts);
-    free((void *)task->start.variables.data);
-    free((void *)task->start.ticket.data);
-    free((void *)task->start.client_key.data);
+    start_free(&task->start);
     job_release(task->job);
     task->phase = TASK_ENDED;
     TAILQ_REMOVE(&worker->active, task, active_link);
+    task->turn.held_us = (int64_t)(uv_hrtime() - task->turn.began_ns) / 1000 + 1;
+    lane_pass_room_on(task);
     if (task->is_dropped)
         task_free(task);
     else
@@ -186,7 +185,7 @@ static struct bytes bytes_copy(struct bytes bytes)
     return (struct bytes){ copy.data, copy.len };
 }
 
-static struct start start_copy(const struct start *start)
+struct start start_copy(const struct start *start)
 {
     struct start copy = *start;
     copy.ticket = bytes_copy(start->ticket);
@@ -197,6 +196,15 @@ static struct start start_copy(const struct start *start)
     return copy;
 }
 
+void start_free(struct start *start)
+{
+    free((void *)start->item);
+    free((void *)start->hosts);
+    free((void *)start->variables.data);
+    free((void *)start->ticket.data);
+    free((void *)start->client_key.data);
+}
+
 static int start_nodes(const struct start *start)
 {
     int nodes = 0;
@@ -205,15 +213,16 @@ static int start_nodes(const struct start *start)
     return MAX(nodes, 1);
 }
 
-static struct worker_task *task_new(struct worker_process *worker, struct attempt_id id,
-                                    const struct start *start)
+struct worker_task *task_new(struct worker_process *worker, struct attempt_id id,
+                             struct worker_job *job, const struct start *start)
 {
     struct worker_task *task = xmalloc(sizeof *task);
     *task = (struct worker_task){ .worker = worker,
                                   .id = id,
                                   .serial = ++worker->task_count,
-                                  .job = job_hold(worker, start->launch),
-                                  .start = start_copy(start) };
+                                  .job = job,
+                                  .start = start_copy(start),
+                                  .turn = { .began_ns = uv_hrtime(), .gpus = start->gpus } };
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         backlog_init(&task->backlogs[stream], &worker->outbox.totals, start->output_from[stream]);
     HASH_ADD(hh, worker->tasks, id, sizeof id, task);
@@ -255,9 +264,10 @@ static void node_take_whole(struct worker_task *task)
         MIN(task->size.memory_bytes, MAX(node.memory_bytes, asked.memory_bytes));
 }
 
-void task_begin(struct worker_process *worker, struct attempt_id id, const struct start *start)
+void task_begin(struct worker_task *task)
 {
-    struct worker_task *task = task_new(worker, id, start);
+    struct worker_process *worker = task->worker;
+    const struct start *start = &task->start;
     if (!task->job) {
         task_fail(task, REASON_START, EXIT_CANNOT_RUN, "the worker could not read the job");
         return;
@@ -497,6 +507,7 @@ void task_cut_output(struct worker_task *task)
 
 void task_stop(struct worker_task *task, enum order_kind how, enum reason reason)
 {
+    task->turn.lane = 0;
     switch (task->phase) {
     case TASK_STAGING_IN:
     case TASK_STAGING_OUT:

@@ -91,6 +91,15 @@ struct task_watch {
     } window;
 };
 
+/* How a task takes room and passes it on. See lane.c. */
+struct task_turn {
+    uint64_t began_ns, gpus;
+    int64_t held_us;
+    uint32_t lane;                     /* that has its room next, or 0 */
+    struct worker_task *before, *next; /* whose room it took, and who took its own */
+    bool is_orphan;                    /* the one before it was dropped */
+};
+
 struct worker_task {
     UT_hash_handle hh;
     TAILQ_ENTRY(worker_task) active_link, outbox_link;
@@ -129,6 +138,7 @@ struct worker_task {
     struct outbox_folder *outbox_folder; /* until its command has ended */
     struct left_files left;              /* what it left there */
     struct task_watch watch;
+    struct task_turn turn;
 };
 
 TAILQ_HEAD(task_list, worker_task);
@@ -212,6 +222,12 @@ struct cores {
     LIST_HEAD(, guest) guests;
 };
 
+struct worker_lane {
+    uint32_t number;
+    uint64_t lease_ends_ms;
+    STAILQ_HEAD(, waiting_batch) batches;
+};
+
 struct worker_process {
     uv_loop_t *loop;
     struct worker_options options;
@@ -230,6 +246,7 @@ struct worker_process {
     struct task_list active;   /* all that have not ended */
     uint64_t task_count;
     uv_timer_t delay_timer;
+    struct worker_lane lane;
 
     char *scratch;         /* the worker's own folder */
     bool has_queue_folder; /* in there, for PILOTFS_QUEUE */
@@ -266,7 +283,12 @@ void inherited_env_free(struct inherited_env *inherited);
 /* ---- task.c ---- */
 
 struct worker_task *task_find(const struct worker_process *worker, struct attempt_id id);
-void task_begin(struct worker_process *worker, struct attempt_id id, const struct start *start);
+/* Takes over the hold on job, which is NULL if the launch is not known. */
+struct worker_task *task_new(struct worker_process *worker, struct attempt_id id,
+                             struct worker_job *job, const struct start *start);
+void task_begin(struct worker_task *task);
+struct start start_copy(const struct start *start);
+void start_free(struct start *start);
 
 /* For a task of which nothing has run. */
 void task_refuse(struct worker_task *task, int failure, const char *cause);
@@ -281,6 +303,21 @@ void task_explain(struct worker_task *task, const char *format, ...) PRINTF_LIKE
 
 /* Adds the files that it has yet to stage out, if any. */
 int task_spool_files(const struct worker_task *task, struct spool *spool, struct error *error);
+
+/* ---- lane.c ---- */
+
+void lane_take(struct worker_process *worker, const struct message *ahead);
+void lane_give_back(struct worker_process *worker, uint32_t number);
+void lane_forget(struct worker_process *worker);
+void lane_pass_room_on(struct worker_task *ended);
+void lane_unlink(struct worker_task *task); /* as it is freed */
+void lane_note_drop(struct worker_task *task);
+bool lane_has_tasks(const struct worker_process *worker);
+
+/* The mount has yet to hear that it began, so nothing of it may be sent. */
+bool task_is_untold(const struct worker_task *task);
+struct begun task_begun(const struct worker_task *task); /* task may be NULL */
+bool task_needs_begun(const struct worker_task *task, struct message *begun);
 
 /* ---- results.c ---- */
 

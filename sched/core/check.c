@@ -9,7 +9,7 @@ static void tasks_check(const struct job *job)
     if (!array)
         return;
     uint32_t counts[TASK_STATE_COUNT] = { 0 };
-    uint64_t attempts = 0, preemptions = 0;
+    uint64_t attempts = 0, preemptions = 0, ahead = 0;
     for (uint32_t number = 0; number < howmany(array->size, PAGE_TASKS); number++) {
         const struct page *page = &array->pages[number];
         uint32_t size = page_size(array, number), alike = page->tasks ? 1 : size;
@@ -19,6 +19,9 @@ static void tasks_check(const struct job *job)
             counts[task.state] += alike;
             attempts += (uint64_t)alike * task.attempts;
             preemptions += (uint64_t)alike * task.preemptions;
+            ahead += task.ahead ? alike : 0;
+            assert(task.state != STATE_QUEUED || task.ahead ||
+                   number * PAGE_TASKS + i >= array->unsent_from);
             queued += task.state == STATE_QUEUED ? alike : 0;
             unended += state_is_ended(task.state) ? 0 : alike;
             assert(task.state != STATE_QUEUED || number * PAGE_TASKS + i >= array->queued_from);
@@ -26,7 +29,8 @@ static void tasks_check(const struct job *job)
         assert(queued == page->queued && unended == page->unended);
     }
     assert(memcmp(counts, array->counts, sizeof counts) == 0);
-    assert(attempts == array->attempts && preemptions == array->preemptions);
+    assert(attempts == array->attempts && preemptions == array->preemptions &&
+           ahead == array->ahead);
 }
 
 static void edge_check(const struct core *core, const struct edge *edge)
@@ -153,6 +157,42 @@ static size_t job_shape_references(const struct job *job)
            (previous && previous->entry.shape) + tasks_count(job, STATE_RUNNING);
 }
 
+/* Returns how many tasks of present jobs it has. */
+static uint32_t lane_check(const struct core *core, const struct lane *lane)
+{
+    const struct worker *worker = lane->worker;
+    assert(worker->lane == lane && !worker->lost_ms && lane->count);
+    assert(lane->shape->policy.rerun && lane->shape->needs.nodes == 1);
+    assert(lane->recall || (worker->is_connected && !worker->is_draining));
+    uint32_t count = 0, present = 0;
+    VEC_FOREACH(range, &lane->ranges) {
+        count += range->count;
+        const struct job *job = job_of_task(core, range->first.run, ALL_TASKS);
+        assert(range->count && (job || lane->recall));
+        for (uint32_t i = 0; job && i < range->count; i++, present++) {
+            struct task task = task_get(job, range->first.task + i);
+            assert(task.state != STATE_RUNNING && task.attempts + 1U == range->first.number);
+            assert(lane_of_task(core, job, range->first.task + i) == lane);
+            assert(lane->recall || (task.state == STATE_QUEUED && task.ahead == AHEAD_SENT));
+        }
+    }
+    assert(count == lane->count);
+    return present;
+}
+
+/* Each task that is marked as ahead is in one lane, and an open lane has only tasks to be run. */
+static void lanes_check(const struct core *core)
+{
+    uint64_t lanes = 0, tasks = 0;
+    OBJECT_FOREACH(worker, worker, &core->workers) {
+        lanes += worker->lane != NULL;
+        tasks += worker->lane ? lane_check(core, worker->lane) : 0;
+    }
+    OBJECT_FOREACH(job, job, &core->jobs)
+        tasks -= tasks_count_ahead(job);
+    assert(!tasks && lanes == core->lanes.count);
+}
+
 static void jobs_check(const struct core *core)
 {
     uint64_t jobs[STATE_COUNT] = { 0 }, tasks[TASK_STATE_COUNT] = { 0 };
@@ -182,7 +222,7 @@ static void jobs_check(const struct core *core)
     }
     QUEUE_FOREACH(shape, core)
         eligible -= shape->eligible;
-    assert(!references && !eligible);
+    assert(references + core->lanes.count == 0 && !eligible);
     assert(running == tasks[STATE_RUNNING] && preemptible == core->preemptible_running);
 }
 
@@ -200,6 +240,8 @@ static uint32_t worker_check(const struct worker *worker)
         may_have_loan |= share->attempt->shape->needs.depth;
         assert(share->worker == worker &&
                (may_have_loan || !((is_shared ? whole_gpus : gpus) & share->attempt->gpus)));
+        assert(!share->attempt->leads ||
+               (worker->lane && worker->lane->shape == share->attempt->shape));
         lenders += share->attempt->is_waiting;
         whole_gpus |= is_shared ? 0 : share->attempt->gpus;
         room_hold(&room, worker->block->queue, share->attempt, 1);
@@ -271,6 +313,7 @@ static void site_check(const struct core *core, const struct site *site)
 void core_check(const struct core *core)
 {
     jobs_check(core);
+    lanes_check(core);
     uint64_t workers = 0, lost = 0, spent = 0, settings_references = 0;
     OBJECT_FOREACH(worker, worker, &core->workers) {
         assert(!worker->lost_ms == (worker->list != &core->lost));

@@ -9,6 +9,8 @@ struct core *core_new(void)
     TAILQ_INIT(&core->awake);
     TAILQ_INIT(&core->asleep);
     TAILQ_INIT(&core->lost);
+    TAILQ_INIT(&core->lanes.open);
+    TAILQ_INIT(&core->lanes.recalled);
     core->due.tick_ms = core->due.plan_ms = core->due.replan_ms = NEVER_MS;
     core->due.preempt_ms = core->due.tally_ms = core->due.fault_ms = NEVER_MS;
     return core;
@@ -34,6 +36,7 @@ void core_free(struct core *core)
         settings_forget(core, (struct settings *)RB_ROOT(&core->settings));
     free(core->reviews.items);
     free(core->node_kinds.items);
+    free(core->lanes.filled.items);
     free(core->id_index.items);
     free(core->reruns.items);
     free(core->announcements.items);
@@ -86,6 +89,7 @@ int64_t core_settle(struct core *core, int64_t now_ms)
     depend_review(core);
     if (!core->is_stopping)
         core_schedule(core);
+    lanes_tend(core);
     jobs_announce(core);
     blocks_trim(core);
     if (take_if_due(core, &core->due.tally_ms) || core->is_stopping)
@@ -97,7 +101,8 @@ int64_t core_settle(struct core *core, int64_t now_ms)
         return core->now_ms;
     return MIN(MIN(MIN(MIN(core->due.tick_ms, gates_due_ms(core)), core->due.plan_ms),
                    core->due.replan_ms),
-               MIN(MIN(core->due.preempt_ms, core->due.tally_ms), core->due.fault_ms));
+               MIN(MIN(core->due.preempt_ms, core->due.tally_ms),
+                   MIN(core->due.fault_ms, lanes_due_ms(core))));
 }
 
 static void job_resume(struct core *core, struct job *job)

@@ -117,6 +117,7 @@ void core_job_change(struct core *core, int64_t now_ms, uint64_t run, uint32_t t
         log_job(core, job, task, "changed");
     else
         log_job(core, job, task, "changed priority=%d", shape->policy.priority);
+    lanes_recall_job(core, job);
     job_set_shape(core, job, task, shape, job_spec_varied_needs(spec));
     job_refresh(core, job);
 }
@@ -136,6 +137,7 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
         return;
     depend_conclude(core, job);
     core->graph_version++;
+    lanes_recall_job(core, job);
     job_leave_folder(core, job);
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);

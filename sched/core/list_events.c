@@ -26,6 +26,8 @@ static void task_relist(struct core *core, struct job *job, uint32_t position,
     } else if (state_is_ended(task.state)) {
         task = task_anew(job, task);
     }
+    if (task.ahead)
+        task.ahead = AHEAD_OUTDATED;
     task_put(core, job, position, task);
 }
 

@@ -1,28 +1,30 @@
 /* Tasks that submit jobs: which task is a job's parent, and whether it now waits for them. */
 #include "sched/core/state/state.h"
 
+/* A task of a lane may submit a job before its worker has told that it began. */
 bool core_find_attempt(const struct core *core, uint32_t job_id, int64_t index,
                        struct attempt_id *id)
 {
     const struct job *job = object_find(&core->jobs, job_id);
-    uint32_t task = 0;
-    if (!job || (job->array && !indexes_find(tasks_indexes(job), index, &task)))
+    uint32_t position = 0;
+    if (!job || (job->array && !indexes_find(tasks_indexes(job), index, &position)))
         return false;
-    const struct attempt *attempt = attempt_find(core, job->run, task);
-    if (attempt)
-        *id = attempt->id;
-    return attempt;
+    struct task task = task_get(job, position);
+    *id = (struct attempt_id){ job->run, position, task.attempts + (task.ahead != AHEAD_NOT) };
+    return task.state == STATE_RUNNING || task.ahead;
 }
 
 bool core_parent(const struct core *core, struct attempt_id id, struct parent_info *info)
 {
+    const struct job *job = job_of_task(core, id.run, id.task);
     const struct attempt *attempt = attempt_find(core, id.run, id.task);
-    if (!attempt || attempt->id.number != id.number)
+    const struct lane *lane = job ? lane_of_task(core, job, id.task) : NULL;
+    if (attempt ? attempt->id.number != id.number : !lane_has(lane, id))
         return false;
-    const struct block *block = attempt->shares[0].worker->block;
+    const struct block *block = (attempt ? attempt->shares[0].worker : lane->worker)->block;
     *info = (struct parent_info){
-        .index = indexes_at(tasks_indexes(attempt->job), id.task),
-        .depth = attempt->shape->needs.depth,
+        .index = indexes_at(tasks_indexes(job), id.task),
+        .depth = (attempt ? attempt->shape : lane->shape)->needs.depth,
         .site_id = block->site->base.id,
         .site = block->site->name,
         .has_shared_filesystem = block->settings->spec.shared_filesystem,

@@ -217,7 +217,7 @@ static void task_count_unrecorded_attempt(struct core *core, struct attempt_id i
     if (!job || job->is_previous || id.task >= tasks_size(job))
         return;
     struct task task = task_get(job, id.task);
-    if (task.state == STATE_RUNNING || task.attempts >= id.number)
+    if (task.state == STATE_RUNNING || task.ahead || task.attempts >= id.number)
         return;
     task.attempts = id.number;
     task.losses += task.losses < MAX_LOSSES;
@@ -230,7 +230,7 @@ static void worker_drop_stale(struct core *core, const struct worker *worker,
 {
     for (size_t i = 0; i < hello->attempt_count; i++) {
         struct attempt_id id = hello->attempts[i];
-        if (attempt_on_worker(core, worker->base.id, id))
+        if (attempt_on_worker(core, worker->base.id, id) || lane_has(worker->lane, id))
             continue;
         task_count_unrecorded_attempt(core, id);
         struct effect *effect = effect_add(core, EFFECT_DROP);
@@ -257,11 +257,14 @@ static void worker_catch_up(struct core *core, struct worker *worker,
 {
     bool was_dismissed = worker->is_dismissed;
     worker_drop_stale(core, worker, hello);
+    if (worker->lane)
+        lane_keep_only(core, worker->lane, hello->attempts, hello->attempt_count);
     struct worker_share *share, *next;
     TAILQ_FOREACH_SAFE(share, &worker->shares, link, next) {
         struct attempt *attempt = share->attempt;
         if (share != attempt->shares)
             continue;
+        attempt->was_sent = false;
         if (hello_has(hello, attempt->id)) {
             if (attempt->stop_reason)
                 effect_add_for_attempt(core, EFFECT_STOP, attempt)->lets_checkpoint =

@@ -170,7 +170,7 @@ static void waiters_fail(struct service *service, int status, const struct error
 
 static void order_send(struct service *service, const struct effect *effect, enum message_kind kind)
 {
-    struct message order = { .kind = kind, .attempt = effect->attempt };
+    struct message order = { .kind = kind, .attempt = effect->attempt, .lane = effect->lane };
     if (kind == MESSAGE_SIGNAL) {
         order.signal = effect->signal;
         order.scope = effect->scope;
@@ -194,7 +194,9 @@ static void start_send(struct service *service, const struct pending_effect *pen
         return;
     }
     struct message start = {
-        .kind = MESSAGE_START,
+        .kind = effect->kind == EFFECT_AHEAD ? MESSAGE_AHEAD : MESSAGE_START,
+        .lane = effect->lane,
+        .start.ahead = effect->start.ahead,
         .attempt = effect->attempt,
         .start.index = effect->start.index,
         .start.slurm_id = effect->start.slurm_id,
@@ -226,6 +228,14 @@ static void effect_carry_out(struct service *service, const struct pending_effec
     case EFFECT_START:
         if (core_worker_has_attempt(service->core, effect->worker, effect->attempt))
             start_send(service, pending);
+        break;
+    case EFFECT_AHEAD:
+        if (core_lane_is_open(service->core, effect->worker, effect->lane))
+            start_send(service, pending);
+        break;
+    case EFFECT_LEAD:
+        if (core_lane_is_open(service->core, effect->worker, effect->lane))
+            order_send(service, effect, MESSAGE_LEAD);
         break;
     case EFFECT_STOP:
         order_send(service, effect, MESSAGE_STOP);
@@ -270,7 +280,9 @@ static void effect_carry_out(struct service *service, const struct pending_effec
         break;
     case EFFECT_REPORT:
     case EFFECT_LOG:
-        break; /* they were written when they were taken */
+    case EFFECT_BEGUN:
+    case EFFECT_RECALL:
+        break; /* they were dealt with when they were taken */
     }
 }
 
@@ -342,6 +354,13 @@ static void record_take(void *context, const struct record *record)
     commit_expect(service);
 }
 
+static void output_begin(struct service *service, struct attempt_id id)
+{
+    writes_begin_attempt(store_writes(service->store), id);
+    if (id.number > 1 && service->observer.task_restarted)
+        service->observer.task_restarted(service->observer.context, id);
+}
+
 static void start_prepare(struct service *service, struct pending_effect *pending)
 {
     struct attempt_id id = pending->effect.attempt;
@@ -350,11 +369,9 @@ static void start_prepare(struct service *service, struct pending_effect *pendin
         return;
     service->next_commit->has_starts = true;
     pending->launch = launch_hold(service, id.run, id.task, pending->effect.start.begun_ms);
-    if (pending->effect.start.continuations)
-        return; /* its output goes on from that of the attempt before */
-    writes_begin_attempt(store_writes(service->store), id);
-    if (id.number > 1 && service->observer.task_restarted)
-        service->observer.task_restarted(service->observer.context, id);
+    /* The output of one that continues goes on from that of the attempt before. */
+    if (pending->effect.kind == EFFECT_START && !pending->effect.start.continuations)
+        output_begin(service, id);
 }
 
 static void effect_take(void *context, const struct effect *effect)
@@ -366,7 +383,12 @@ static void effect_take(void *context, const struct effect *effect)
         logs_add_event(service, effect);
     if (effect->kind == EFFECT_REPORT && service->store)
         writes_put_report(store_writes(service->store), &effect->report);
-    if (effect->kind == EFFECT_LOG || effect->kind == EFFECT_REPORT)
+    if (effect->kind == EFFECT_BEGUN && service->store)
+        output_begin(service, effect->attempt);
+    if (effect->kind == EFFECT_RECALL)
+        order_send(service, effect, MESSAGE_RECALL);
+    if (effect->kind == EFFECT_LOG || effect->kind == EFFECT_REPORT ||
+        effect->kind == EFFECT_BEGUN || effect->kind == EFFECT_RECALL)
         return;
     struct commit *commit = commit_expect(service);
     /* A dismissed worker leaves at once, so it must first hear that its results are safe. */
@@ -374,7 +396,7 @@ static void effect_take(void *context, const struct effect *effect)
     service->needs_census |= effect->kind == EFFECT_JOB_CHANGED;
     struct pending_effect *pending = VEC_PUSH(&commit->effects);
     pending->effect = *effect;
-    if (effect->kind == EFFECT_START)
+    if (effect->kind == EFFECT_START || effect->kind == EFFECT_AHEAD)
         start_prepare(service, pending);
 }
 

@@ -359,7 +359,7 @@ static void ctl_go_on(struct ctl_write *ctl)
         if (ctl->is_running)
             return;
     }
-    service_flush(service, false, ctl_flushed, ctl);
+    recalls_flush(service, ctl_flushed, ctl);
 }
 
 void service_ctl(struct service *service, struct object object, struct bytes text,

@@ -117,6 +117,10 @@ struct service {
     size_t launch_count;
     uint64_t launches_made;
 
+    /* recalls.c */
+    STAILQ_HEAD(, recall_waiter) recall_waiters;
+    struct timer recall_timer;
+
     /* workers.c and blocks.c */
     struct tracked_worker *tracked_workers;
     size_t tracked_before_sweep;
@@ -431,6 +435,12 @@ void changed_tasks_free(struct service *service);
 /* ---- sites.c ---- */
 
 void sites_choose_default(struct service *service, bool is_new);
+
+/* ---- recalls.c ---- */
+
+/* As service_flush, but also waits for the lanes that are recalled by now. */
+void recalls_flush(struct service *service, service_done_fn *done, void *context);
+void recalls_close(struct service *service);
 
 /* ---- workers.c and blocks.c ---- */
 

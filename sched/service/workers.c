@@ -70,6 +70,7 @@ static struct tracked_worker *tracked_get(struct service *service, uint32_t work
 
 void workers_close(struct service *service)
 {
+    recalls_close(service);
     timer_stop(service, &service->spool_timer);
     while (service->tracked_workers)
         tracked_free(service, service->tracked_workers->worker);
@@ -334,6 +335,13 @@ static bool worker_is_current(void *context, uint32_t worker, struct attempt_id 
     return core_worker_has_attempt(service->core, worker, id);
 }
 
+/* A task of a lane may stage its files before its worker has told that it began. */
+static bool worker_may_stage(void *context, uint32_t worker, struct attempt_id id)
+{
+    const struct service *service = context;
+    return worker_is_current(context, worker, id) || core_lane_has(service->core, worker, id);
+}
+
 /* The output of a stale attempt is acknowledged too, since it takes up the worker's window. */
 static void worker_output(struct service *service, uint32_t worker, const struct message *message)
 {
@@ -362,11 +370,16 @@ void worker_take_result(struct service *service, uint32_t worker, struct attempt
 
 static void worker_result(struct service *service, uint32_t worker, const struct message *message)
 {
+    if (message->held_us)
+        core_attempt_timed(service->core, service_now_ms(service), worker, message->attempt,
+                           message->held_us);
     if (message->left.count && message->outcome.reason == REASON_NONE &&
         worker_is_current(service, worker, message->attempt))
         outbox_take_result(service, worker, message);
     else
         worker_take_result(service, worker, message->attempt, &message->outcome);
+    if (message->next.id.run)
+        core_lane_begin(service->core, service_now_ms(service), worker, &message->next);
 }
 
 struct farewell {
@@ -389,6 +402,8 @@ static void worker_bye(struct service *service, uint32_t worker, enum departure 
     struct farewell *farewell = xmalloc(sizeof *farewell);
     *farewell = (struct farewell){ service, worker, how };
     absence_end(service, worker);
+    /* It has told of every task that began. */
+    core_lane_return(service->core, service_now_ms(service), worker, ANY_LANE, NULL, 0);
     if (!STAILQ_EMPTY(&service->held_results))
         core_worker_away(service->core, service_now_ms(service), worker);
     outboxes_then(service, farewell_take, farewell);
@@ -401,6 +416,11 @@ static void worker_message(void *context, uint32_t worker, const struct message 
         worker_output(service, worker, message);
     } else if (message->kind == MESSAGE_RESULT) {
         worker_result(service, worker, message);
+    } else if (message->kind == MESSAGE_BEGUN) {
+        core_lane_begin(service->core, service_now_ms(service), worker, &message->next);
+    } else if (message->kind == MESSAGE_RETURNED) {
+        core_lane_return(service->core, service_now_ms(service), worker, message->lane,
+                         message->untold, message->untold_count);
     } else if (message->kind == MESSAGE_WAITING) {
         core_attempt_waits(service->core, service_now_ms(service), worker, message->attempt,
                            message->is_waiting);
@@ -459,7 +479,7 @@ const struct link_events worker_events = {
     .outdated_at_start = worker_outdated_at_start,
     .message = worker_message,
     .away = worker_away,
-    .is_current = worker_is_current,
+    .is_current = worker_may_stage,
     .sync = link_sync,
     .notice = link_notice,
     .admit = worker_admit,

@@ -19,6 +19,7 @@ HEARTBEAT_SECONDS = 15  # with the default worker_timeout
 TOPICS = """
     commands
     shapes
+    distance
     forms
     tree
 """.split()
@@ -62,7 +63,7 @@ def throughput(bench):
 
 def default(bench):
     """The same with one slot a cpu, as the site `local` has"""
-    bench.rate_beside_xargs(1.2, "throughput", bench.tasks, CPUS, slots=CPUS)
+    bench.rate_beside_xargs(1.3, "throughput", bench.tasks, CPUS, slots=CPUS)
 
 
 def tcp(bench):
@@ -132,7 +133,7 @@ def queue(bench):
 
 def workers(bench):
     """5,000 workers on real sockets, which answer at once"""
-    found = bench.rate_beside_xargs(10, "workers", bench.size(5000), bench.size(100_000))
+    found = bench.rate_beside_xargs(40, "workers", bench.size(5000), bench.size(100_000))
     show("cat status meanwhile", found["status_ms"], "ms")
     at_most("  the slowest", found["slowest_status_ms"], "ms", 100)
 

@@ -385,7 +385,7 @@ static bool retrial_lets_start(const struct retrial *retrial, const struct worke
 static bool entry_has_queued(const struct queue_entry *entry, uint32_t task)
 {
     return task < tasks_size(entry->job) && task_get(entry->job, task).state == STATE_QUEUED &&
-           entry_of_task(entry->job, task) == entry;
+           !task_get(entry->job, task).ahead && entry_of_task(entry->job, task) == entry;
 }
 
 /* A paused worker still tries what others could not start: if it fails too, their pauses end. */
@@ -408,7 +408,7 @@ uint32_t entry_task_for(const struct queue_entry *entry, const struct worker *wo
     const struct core *core = worker->core;
     const struct job *job = entry->job;
     const struct similar_tasks *group = group_find(core, job->group);
-    uint32_t task = entry_next_task(entry);
+    uint32_t task = entry_first_unsent(entry);
     if (!group)
         return task;
     const struct failure_streak *streak = streak_find(group, worker->base.id);
@@ -417,7 +417,7 @@ uint32_t entry_task_for(const struct queue_entry *entry, const struct worker *wo
         return entry_task_for_retrial(group, entry, worker, now_ms);
     for (; task != ALL_TASKS; task = tasks_find(job, task + 1, STATE_QUEUED)) {
         const struct retrial *retrial = retrial_find(core, job->run, task);
-        if (entry_of_task(job, task) == entry &&
+        if (entry_has_queued(entry, task) &&
             (retrial ? retrial_lets_start(retrial, worker, now_ms) : !is_paused))
             return task;
         if (entry->task != ALL_TASKS)

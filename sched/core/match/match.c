@@ -2,8 +2,7 @@
  * Gives queued tasks to workers. A worker is looked at when its room has grown, or when a shape
  * that it could fit has been offered since it last found nothing. Otherwise nothing here runs.
  *
- * A task is sent only when a worker has room for it. Sending tasks ahead would speed up only the
- * very shortest, and would bind them to a worker while another might come free first.
+ * A task starts only where there is room for it. Short ones may also be sent ahead: see ahead.c.
  */
 #include "sched/core/match/match.h"
 
@@ -15,12 +14,8 @@ static void attempt_start(struct core *core, struct queue_entry *entry,
     uint32_t position = entry_task_for(entry, workers[0], core->now_ms);
     struct task task = task_get(job, position);
     assert(task.state == STATE_QUEUED && !attempt_find(core, job->run, position));
-    task.state = STATE_RUNNING;
-    job->epoch += task.attempts > 0;
-    task.attempts++;
-    task_put(core, job, position, task);
 
-    struct attempt_id id = { job->run, position, task.attempts };
+    struct attempt_id id = { job->run, position, task.attempts + 1 };
     struct offer offer = offer_of_worker(workers[0], core->now_ms);
     struct attempt_fields fields = { .id = id, .gpus = gpus, .started_ms = core->now_ms };
     /* One that starts on a guess is not timed out by its block's end, but runs again. */
@@ -33,12 +28,9 @@ static void attempt_start(struct core *core, struct queue_entry *entry,
         fields.expected_end_ms =
             core->now_ms + MIN(fields.walltime_ms, offer_time_ms(&offer, shape));
     }
-    struct attempt *attempt = attempt_add(core, job, &fields, shape_keep(shape), workers);
-    shape->last_start_ms = core->now_ms;
-    job_note_start(core, job);
+    struct attempt *attempt = attempt_open(core, job, &fields, shape, workers);
+    attempt->was_sent = true;
     attempt_send(core, attempt);
-    log_job(core, job, position, "started attempt=%" PRIu32 " worker=%" PRIu32, id.number,
-            workers[0]->base.id);
     fault_note_start(core, attempt);
     reservation_use(core, workers[0], shape);
     job_refresh(core, job);
@@ -121,6 +113,8 @@ static bool placement_find(struct placement *placement, struct worker *worker,
                            const struct shape *shape, int64_t now_ms)
 {
     for (struct queue_entry *entry = shape->first; entry; entry = entry_next(entry)) {
+        if (entry_is_all_ahead(entry))
+            continue;
         enum veto_cause cause = veto_start(worker, entry, now_ms).cause;
         while (cause == VETO_FAILED_HERE && !shape->needs.limit.count) { /* all else is the same */
             if (!(entry = entry_next(entry)))
@@ -213,11 +207,10 @@ static void worker_fill(struct core *core, struct worker *worker, struct placeme
     reservation_review(core, worker);
     while (worker_has_cpus(worker) && worker_choose(core, worker, placement)) {
         placement_improve(core, placement);
-        VEC_FOREACH(node, &placement->workers)
-            (*node)->idle_since_ms = 0;
         attempt_start(core, placement->entry, placement->workers.items, placement->gpus);
     }
     worker_note_idle(core, worker);
+    ahead_note_filled(core, worker);
     worker->sequence = core->sequence;
     worker_move_to(worker, worker_has_cpus(worker) ? &core->asleep : NULL);
 }

@@ -161,6 +161,15 @@ void misfits_forget(struct core *core);
 #define SEARCH_FOREACH(item, search) \
     for (struct shape *item = search_next(search, NULL); item; (item) = search_next(search, item))
 
+/* ahead.c */
+uint32_t entry_first_unsent(const struct queue_entry *entry); /* or ALL_TASKS */
+bool entry_is_all_ahead(const struct queue_entry *entry);
+void pace_note(struct core *core, const struct attempt *attempt, int64_t held_us);
+void ahead_note_filled(struct core *core, struct worker *worker);
+void lanes_review(struct core *core);
+void lanes_tend(struct core *core); /* after matching */
+int64_t lanes_due_ms(const struct core *core);
+
 /* reserve.c */
 void reservation_review(struct core *core, const struct worker *worker);
 struct room reservation_room(const struct worker *worker, int64_t now_ms, int64_t *start_ms);

@@ -79,7 +79,8 @@ static struct room victims_list(struct core *core, struct eviction *eviction,
     TAILQ_FOREACH(share, &worker->shares, link) {
         struct attempt *attempt = share->attempt;
         core->victims_examined++;
-        bool is_victim = !attempt->stop_reason && attempt->shape->policy.preemptible &&
+        bool is_victim = !attempt->stop_reason && !attempt->leads &&
+                         attempt->shape->policy.preemptible &&
                          attempt_priority(attempt) < shape->policy.priority;
         if (is_victim)
             *VEC_PUSH(&eviction->victims) = attempt;

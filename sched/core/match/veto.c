@@ -304,6 +304,8 @@ struct veto veto_share(const struct worker *worker, const struct queue_entry *en
         veto = veto_room(&worker->free, worker->block->queue, entry->shape);
     if (!loan && !veto.cause && !reservation_allows(worker, entry->shape, now_ms))
         veto.cause = VETO_RESERVED;
+    if (!veto.cause && worker->lane && worker->lane->recall) /* its tasks may have begun */
+        veto = (struct veto){ VETO_TAKEN, "cpus", entry->shape->needs.size.cpus, 0 };
     if (!veto.cause && worker->shortage.until_ms &&
         worker->tasks_running >= worker->shortage.most_tasks)
         veto.cause = VETO_SHORTAGE;

@@ -284,6 +284,11 @@ static bool attempts_load(struct core *core, struct record_loading *loading, uin
         free(saved->peers.items);
     }
     shape_release(core, shape);
+    shape = is_sound && record.lane.count ? shape_from_key(core, record.lane_shape_key) : NULL;
+    if (shape)
+        lane_restore(core, worker, shape_assessed(core, shape), record.lane);
+    else
+        free(record.lane.items);
     return is_sound;
 }
 
@@ -452,6 +457,7 @@ static void job_explain_lost_state(struct job *job)
 void records_finish_restoring(struct core *core)
 {
     slurm_ids_restore(core);
+    lanes_finish_restoring(core);
     HASH_SORT(core->attempts, attempt_compare_start);
     for (struct attempt *attempt = core->attempts; attempt; attempt = attempt->hh.next) {
         LIST_REMOVE(attempt, link);

@@ -56,6 +56,8 @@ struct saved_attempt {
 struct attempts_record {
     struct saved_attempt *attempts;
     size_t count;
+    struct bytes lane_shape_key;
+    struct attempt_ranges lane;
 };
 
 /* save.c */

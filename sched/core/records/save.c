@@ -84,9 +84,15 @@ static void attempts_save(const struct worker *worker, struct buf *out)
         if (attempt->shape != before)
             saved.shape_key = (struct bytes){ attempt->shape->key, attempt->shape->key_len };
         before = attempt->shape;
-        attempts_record_encode(&(struct attempts_record){ &saved, 1 }, out);
+        attempts_record_encode(&(struct attempts_record){ &saved, .count = 1 }, out);
         free(saved.peers.items);
     }
+    const struct lane *lane = worker->lane;
+    if (lane)
+        attempts_record_encode(
+            &(struct attempts_record){ .lane_shape_key = { lane->shape->key, lane->shape->key_len },
+                                       .lane = lane->ranges },
+            out);
 }
 
 /* Writes nothing, which deletes the record, if its object has gone. Else returns its is_dirty. */

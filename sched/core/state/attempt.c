@@ -107,6 +107,27 @@ struct attempt *attempt_add(struct core *core, struct job *job, const struct att
     return attempt;
 }
 
+/* Of a task that starts now, or has just been found to have. It keeps its own reference. */
+struct attempt *attempt_open(struct core *core, struct job *job,
+                             const struct attempt_fields *fields, struct shape *shape,
+                             struct worker *const *workers)
+{
+    struct task task = task_get(job, fields->id.task);
+    job->epoch += task.attempts > 0;
+    task.state = STATE_RUNNING;
+    task.ahead = AHEAD_NOT;
+    task.attempts = fields->id.number;
+    task_put(core, job, fields->id.task, task);
+    struct attempt *attempt = attempt_add(core, job, fields, shape_keep(shape), workers);
+    for (int node = 0; node < shape->needs.nodes; node++)
+        workers[node]->idle_since_ms = 0;
+    shape->last_start_ms = core->now_ms;
+    job_note_start(core, job, fields->started_ms);
+    log_job(core, job, fields->id.task, "started attempt=%" PRIu32 " worker=%" PRIu32,
+            fields->id.number, workers[0]->base.id);
+    return attempt;
+}
+
 void attempt_remove(struct core *core, struct attempt *attempt)
 {
     struct shape *shape = attempt->shape;
@@ -140,26 +161,33 @@ static const char *attempt_hosts(struct core *core, const struct attempt *attemp
     return effect_keep(core, buf_text(&core->scratch));
 }
 
-void attempt_send(struct core *core, const struct attempt *attempt)
+/* Fills in what follows from the effect's attempt, wherever that runs. */
+void start_describe(struct effect *effect, const struct job *job, const struct shape *shape)
 {
-    struct effect *effect = effect_add_for_attempt(core, EFFECT_START, attempt);
-    effect->needs_sync = !attempt->shape->policy.rerun;
-    effect->start.index = indexes_at(tasks_indexes(attempt->job), attempt->id.task);
-    effect->start.walltime_ms = attempt->walltime_ms;
-    const struct job *job = attempt->job;
+    uint32_t task = effect->attempt.task;
+    effect->start.index = indexes_at(tasks_indexes(job), task);
     effect->start.begun_ms =
         job->extras && job->extras->has_started_anew ? job->started_ms : job->submitted_ms;
-    effect->start.gpus = attempt->gpus;
-    effect->start.slurm_id = slurm_id_of(job, attempt->id.task);
+    effect->start.slurm_id = slurm_id_of(job, task);
     effect->start.slurm_array_id = job->slurm_id;
-    effect->start.continuations = progress_of(job, attempt->id.task).continuations;
-    effect->start.hosts = attempt_hosts(core, attempt);
-    effect->start.failures = task_get(job, attempt->id.task).failures;
-    effect->start.has_memory_range = attempt->shape->needs.ranges[RANGED_MEMORY].most;
-    if (effect->start.has_memory_range || class_of_task(job, attempt->id.task)) {
-        effect->start.size = attempt->shape->needs.size;
-        effect->start.is_whole_node = attempt->shape->needs.is_whole_node;
+    effect->start.continuations = progress_of(job, task).continuations;
+    effect->start.failures = task_get(job, task).failures;
+    effect->start.has_memory_range = shape->needs.ranges[RANGED_MEMORY].most;
+    if (effect->start.has_memory_range || class_of_task(job, task)) {
+        effect->start.size = shape->needs.size;
+        effect->start.is_whole_node = shape->needs.is_whole_node;
     }
+}
+
+void attempt_send(struct core *core, const struct attempt *attempt)
+{
+    const struct job *job = attempt->job;
+    struct effect *effect = effect_add_for_attempt(core, EFFECT_START, attempt);
+    effect->needs_sync = !attempt->shape->policy.rerun;
+    start_describe(effect, job, attempt->shape);
+    effect->start.walltime_ms = attempt->walltime_ms;
+    effect->start.gpus = attempt->gpus;
+    effect->start.hosts = attempt_hosts(core, attempt);
     if (attempt->id.number > 1 &&
         job_has_submitted(job)) /* it may wait for an earlier one's jobs */
         effect_add_for_attempt(core, EFFECT_WATCH, attempt);
@@ -213,7 +241,6 @@ static void pace_note_done(struct core *core, const struct attempt *attempt)
         core->lengths = (struct lengths){ 0 };
 }
 
-#define MAX_PREEMPTIONS_COUNTED 2047
 #define SCORE_GAIN 0.1
 
 bool is_own_ending(enum reason reason)
@@ -362,7 +389,7 @@ static void job_learn(struct core *core, struct job *job, const struct attempt_r
         job_set_estimate(core, job, roundup(2 * elapsed_ms + 1, SECOND_MS));
 }
 
-static void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task)
+void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task)
 {
     task_put(core, job, position, task);
     if (state_is_ended(task.state))

@@ -116,6 +116,13 @@ struct attempt_fields *edit_attempt(struct core *core, struct attempt *attempt)
     return &attempt->stored;
 }
 
+struct attempt_ranges *edit_lane(struct core *core, struct lane *lane)
+{
+    struct worker *worker = lane->worker;
+    record_changed(core, &worker->has_dirty_attempts, RECORD_ATTEMPTS, worker->base.id, 0);
+    return &lane->ranges;
+}
+
 struct worker_record *edit_worker(struct core *core, struct worker *worker)
 {
     object_changed(core, &core->workers, &worker->base);

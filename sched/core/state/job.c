@@ -121,11 +121,11 @@ void job_note_anew(struct core *core, struct job *job)
     edit_extras(core, job)->cut_attempts = 0;
 }
 
-void job_note_start(struct core *core, struct job *job)
+void job_note_start(struct core *core, struct job *job, int64_t started_ms)
 {
     struct extras *extras = job->extras;
     if (!job->started_ms || (extras && extras->starts_anew))
-        edit_job(core, job)->started_ms = core->now_ms;
+        edit_job(core, job)->started_ms = started_ms;
     if (!extras)
         return;
     if (extras->starts_anew) {
@@ -174,6 +174,7 @@ void job_free(struct core *core, struct job *job)
 /* Takes a run out of every table and count, but does not free it. */
 void job_unlist(struct core *core, struct job *job)
 {
+    lanes_forget_job(core, job);
     struct attempt *attempt, *next;
     LIST_FOREACH_SAFE(attempt, &job->attempts, link, next) {
         struct block *block = attempt->shares[0].worker->block;
@@ -323,7 +324,10 @@ static struct task task_cancel(const struct job *job, struct task task, const vo
     bool may_return = task.state == STATE_CANCELLED && task_may_return(task);
     if (task.state == STATE_RUNNING || (state_is_ended(task.state) && !may_return))
         return task;
-    return task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+    if (!task.ahead)
+        return task_ended(task, STATE_CANCELLED, REASON_USER, 0);
+    task.ahead = AHEAD_CANCELLED;
+    return task;
 }
 
 static void tasks_cancel(struct core *core, struct job *job, uint32_t task)

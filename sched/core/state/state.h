@@ -48,7 +48,17 @@ RB_HEAD(objects, object_base);
 struct task {
     uint64_t state : 4, reason : 4, exit : 8;
     uint64_t losses : 3, failures : 14; /* since the last `retry` */
-    uint64_t preemptions : 11, attempts : 20;
+    uint64_t preemptions : 9, ahead : 2, attempts : 20;
+};
+
+#define MAX_PREEMPTIONS_COUNTED 511
+
+/* Whether a task is in a lane, and what has happened to it since. Stored. */
+enum ahead {
+    AHEAD_NOT,
+    AHEAD_SENT,
+    AHEAD_CANCELLED, /* it stays as it is until its worker has told whether it began */
+    AHEAD_OUTDATED,  /* its line or its input has changed, so what has begun must start again */
 };
 
 #define MAX_LOSSES 5
@@ -122,6 +132,8 @@ struct array {
     struct page *pages;
     uint32_t size, counts[TASK_STATE_COUNT];
     uint32_t queued_from; /* no task before this one is queued */
+    uint32_t unsent_from; /* nor both queued and in no lane */
+    uint32_t ahead;       /* how many tasks are in lanes */
     uint64_t attempts, preemptions;
     struct lengths lengths;
     VEC(struct queue_entry *) own_entries; /* of all its classes */
@@ -490,6 +502,8 @@ struct attempt {
     });
     bool keeps_block;             /* its block is kept for it */
     bool is_waiting;              /* it has submitted jobs, and is now idle; see match/loan.c */
+    bool leads;                   /* its worker's lane has its room next */
+    bool was_sent;                /* by this mount, so its result shows the delay */
     struct worker_share shares[]; /* one a node; the command runs on the first */
 };
 
@@ -522,6 +536,51 @@ struct shortage {
     bool is_fresh; /* a start has failed during this pause */
 };
 
+/* Attempts of tasks in a row. They have one number. */
+struct attempt_range {
+    struct attempt_id first;
+    uint32_t count;
+};
+
+struct attempt_ranges {
+    struct attempt_range *items;
+    size_t count, cap;
+};
+
+/* The tasks that a worker has been sent ahead of need. See lane.c. */
+struct lane {
+    TAILQ_ENTRY(lane) link;
+    struct worker *worker;
+    struct shape *shape;
+    struct attempt_ranges ranges; /* stored with the worker's attempts */
+    uint32_t number, count;
+    uint64_t run;        /* if its job has limits, so that no other may share it; else 0 */
+    int64_t lease_ms;    /* for how long after each sending the worker may begin them */
+    int64_t fed_ms;      /* when it was last sent some */
+    int64_t answered_ms; /* once recalled: by then its worker has answered, or its lease is over */
+    uint64_t recall;     /* in the order of all recalls, from 1; or 0 */
+    uint32_t awaited;    /* by so many workers with room */
+    bool is_answered;
+};
+
+TAILQ_HEAD(lane_list, lane);
+
+/* What shows whether sending ahead pays on a worker, and how many tasks. See match/ahead.c. */
+struct worker_pace {
+    uint32_t results; /* since it was last idle */
+    double length_ms, usual_delay_ms, long_delay_ms;
+    int64_t faded_ms, last_end_ms;
+    bool has_delay, is_listed;
+    struct rivals {
+        const struct shape *shape; /* only to compare: the one that they are rivals of */
+        uint64_t sequence;
+        int64_t until_ms;
+        bool come_first;
+        int64_t submitted_ms; /* jobs that are younger than this run wait for one of them */
+        uint64_t run;
+    } rivals;
+};
+
 struct worker {
     struct object_base base;
     UT_hash_handle hh; /* by token */
@@ -543,7 +602,7 @@ struct worker {
     });
     struct room free;
     uint64_t gpus_taken;
-    TAILQ_HEAD(, worker_share) shares;
+    TAILQ_HEAD(worker_shares, worker_share) shares;
     uint32_t tasks_running;
     uint32_t lenders; /* those of its tasks that wait for jobs of their own */
     uint64_t wakeups;
@@ -551,6 +610,8 @@ struct worker {
     uint64_t sequence; /* the queue's, when it last found nothing */
     struct reservation *reservation;
     struct shortage shortage;
+    struct lane *lane; /* or NULL */
+    struct worker_pace pace;
     uint32_t proven_groups[16]; /* that it has lately run well, each at its id modulo the length */
     bool is_connected, has_dirty_attempts;
 };
@@ -811,6 +872,15 @@ struct core {
     })
     node_kinds; /* see match/search.c */
     struct worker_list awake, asleep, lost;
+    struct {
+        struct lane_list open, recalled; /* from the longest unfed; in the order of recall */
+        uint32_t count, last_number;
+        uint64_t recalls;
+        uint64_t recalled_run, recalled_version; /* by the last lanes_recall_job */
+        VEC(uint32_t) filled;                    /* workers that matching has looked at */
+        uint64_t sequence;                       /* the queue's, at the last review */
+        int64_t reviewed_ms;
+    } lanes;
 
     VEC(struct pending_review) reviews;
     VEC(struct rerun) reruns;
@@ -879,6 +949,7 @@ struct list_fields *edit_list(struct core *core, struct list *list);
 struct edge_fields *edit_edge(struct core *core, struct edge *edge);
 struct page *edit_page(struct core *core, struct job *job, uint32_t number);
 struct attempt_fields *edit_attempt(struct core *core, struct attempt *attempt);
+struct attempt_ranges *edit_lane(struct core *core, struct lane *lane);
 struct worker_record *edit_worker(struct core *core, struct worker *worker);
 struct block_record *edit_block(struct core *core, struct block *block);
 struct site_fields *edit_site(struct core *core, struct site *site);
@@ -922,6 +993,8 @@ uint32_t tasks_map(struct core *core, struct job *job, uint32_t task, task_fn *c
 uint32_t tasks_find(const struct job *job, uint32_t from, enum state state);
 uint32_t tasks_find_troubled(const struct job *job, uint32_t from);
 uint32_t tasks_first_unended(const struct job *job);
+uint32_t tasks_count_ahead(const struct job *job);
+uint32_t tasks_first_unsent(const struct job *job); /* queued, and in no lane; or ALL_TASKS */
 struct task task_pending(const struct job *job, struct task task);
 struct task task_ended(struct task task, enum state state, enum reason reason, int exit);
 struct task task_anew(const struct job *job, struct task task);
@@ -1019,7 +1092,7 @@ enum state job_derive_state(const struct job *job);
 void job_refresh(struct core *core, struct job *job);
 void jobs_announce(struct core *core);
 void job_note_anew(struct core *core, struct job *job);
-void job_note_start(struct core *core, struct job *job);
+void job_note_start(struct core *core, struct job *job, int64_t started_ms);
 void job_set_phase(struct core *core, struct job *job, enum phase phase);
 void job_free(struct core *core, struct job *job);
 void job_unlist(struct core *core, struct job *job);
@@ -1174,6 +1247,10 @@ void share_release(struct core *core, struct worker_share *share);
 struct attempt *attempt_add(struct core *core, struct job *job, const struct attempt_fields *fields,
                             struct shape *shape, struct worker *const *workers);
 void attempt_remove(struct core *core, struct attempt *attempt);
+struct attempt *attempt_open(struct core *core, struct job *job,
+                             const struct attempt_fields *fields, struct shape *shape,
+                             struct worker *const *workers);
+void start_describe(struct effect *effect, const struct job *job, const struct shape *shape);
 void attempt_send(struct core *core, const struct attempt *attempt);
 void job_watch_parent(struct core *core, const struct job *job);
 bool job_has_submitted(const struct job *job);
@@ -1187,6 +1264,25 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
 void attempt_lose(struct core *core, struct attempt *attempt);
 void block_refund_losses(struct core *core, struct block *block);
 void attempt_undo(struct core *core, struct attempt *attempt);
+void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task);
+
+/* lane.c */
+struct lane *lane_open(struct core *core, struct worker *worker, struct shape *shape);
+void lane_add(struct core *core, struct lane *lane, struct job *job, uint32_t position);
+bool lane_has(const struct lane *lane, struct attempt_id id); /* lane may be NULL */
+const struct lane *lane_of_task(const struct core *core, const struct job *job, uint32_t task);
+void lane_recall(struct core *core, struct lane *lane); /* likewise */
+void lanes_recall_job(struct core *core, const struct job *job);
+void lanes_forget_job(struct core *core, const struct job *job);
+void lane_keep_only(struct core *core, struct lane *lane, const struct attempt_id *begun,
+                    size_t count);
+void lane_lose(struct core *core, struct lane *lane);
+struct attempt *lane_begin(struct core *core, struct lane *lane, const struct begun *begun,
+                           int64_t started_ms);
+void lane_restore(struct core *core, struct worker *worker, struct shape *shape,
+                  struct attempt_ranges ranges);
+void lanes_finish_restoring(struct core *core);
+void lane_free(struct core *core, struct lane *lane);
 
 /* lengths.c */
 uint32_t program_of(const struct submission *submission);

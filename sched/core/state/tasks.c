@@ -102,9 +102,14 @@ static void tasks_account(struct core *core, struct job *job, uint32_t task, int
     if (state_is_ended(from.state) ? !state_is_ended(to.state)
                                    : state_is_ended(to.state) && job->array)
         progress_forget(core, job, task, (uint32_t)count);
+    if (from.ahead && to.ahead && !job->is_previous && !core->is_restoring)
+        lanes_recall_job(core, job);
     struct array *array = job->array;
     if (!array)
         return;
+    array->ahead += count * (!from.ahead - !to.ahead);
+    if (to.state == STATE_QUEUED && !to.ahead)
+        array->unsent_from = MIN(array->unsent_from, task);
     array->counts[from.state] -= count;
     array->counts[to.state] += count;
     array->attempts += count * ((int64_t)to.attempts - (int64_t)from.attempts);
@@ -159,9 +164,18 @@ void tasks_grow(struct core *core, struct job *job, uint32_t size)
         array->pages[last] = (struct page){ .unended = (uint16_t)page_size(array, last) };
 }
 
+/* A task in a lane that is no longer simply to run may have begun on what it had then. */
+static struct task task_note_outdated(struct task old, struct task new)
+{
+    if (old.ahead && new.ahead == AHEAD_SENT &&new.state != STATE_QUEUED &&new.state != STATE_HELD)
+        new.ahead = AHEAD_OUTDATED;
+    return new;
+}
+
 void task_put(struct core *core, struct job *job, uint32_t task, struct task value)
 {
     struct task old = task_get(job, task);
+    value = task_note_outdated(old, value);
     if (task_equal(old, value))
         return;
     tasks_account(core, job, task, 1, old, value);
@@ -174,7 +188,8 @@ void task_put(struct core *core, struct job *job, uint32_t task, struct task val
     page_expand(page, size);
     page->tasks[task % PAGE_TASKS] = value;
     bool is_last = task % PAGE_TASKS == size - 1;
-    if (is_last || page->queued == size || (!page->unended && !state_is_ended(old.state)))
+    bool is_all_queued = page->queued == size && old.state != STATE_QUEUED;
+    if (is_last || is_all_queued || (!page->unended && !state_is_ended(old.state)))
         page_collapse(page, size);
 }
 
@@ -182,6 +197,7 @@ void task_put(struct core *core, struct job *job, uint32_t task, struct task val
 void page_fill(struct core *core, struct job *job, uint32_t page, struct task value)
 {
     struct task *same = &job->array->pages[page].same;
+    value = task_note_outdated(*same, value);
     tasks_account(core, job, page * PAGE_TASKS, (int)page_size(job->array, page), *same, value);
     *same = value;
 }
@@ -247,6 +263,21 @@ uint32_t tasks_find(const struct job *job, uint32_t from, enum state state)
             task++;
     }
     return ALL_TASKS;
+}
+
+uint32_t tasks_count_ahead(const struct job *job)
+{
+    return job->array ? job->array->ahead : job->only.ahead != AHEAD_NOT;
+}
+
+uint32_t tasks_first_unsent(const struct job *job)
+{
+    uint32_t task = tasks_find(job, job->array ? job->array->unsent_from : 0, STATE_QUEUED);
+    while (task != ALL_TASKS && task_get(job, task).ahead)
+        task = tasks_find(job, task + 1, STATE_QUEUED);
+    if (job->array)
+        job->array->unsent_from = task;
+    return task;
 }
 
 /* Whether it has had an attempt that neither succeeded nor still runs. */

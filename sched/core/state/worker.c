@@ -73,6 +73,8 @@ struct worker *worker_add(struct core *core, uint32_t id, const struct worker_re
 void worker_forget(struct core *core, struct worker *worker)
 {
     assert(TAILQ_EMPTY(&worker->shares) && !worker->reservation);
+    if (worker->lane) /* only as the core is freed */
+        lane_free(core, worker->lane);
     if (worker->lost_ms)
         core->lost_count--;
     else
@@ -101,6 +103,7 @@ static void worker_stop_matching(struct core *core, struct worker *worker)
 {
     if (worker->reservation)
         reservation_drop(core, worker->reservation);
+    lane_recall(core, worker->lane);
     worker_move_to(worker, NULL);
     plan_soon(core);
 }
@@ -118,7 +121,7 @@ void worker_dismiss(struct core *core, struct worker *worker)
 /* Lets it go if it has been waiting only for its tasks to end. */
 void worker_review(struct core *core, struct worker *worker)
 {
-    if (!worker->tasks_running && (worker->is_draining || core->is_stopping))
+    if (!worker->tasks_running && !worker->lane && (worker->is_draining || core->is_stopping))
         worker_dismiss(core, worker);
 }
 
@@ -167,6 +170,8 @@ void worker_depart(struct core *core, struct worker *worker, enum departure how)
     bool is_expected = how == DEPARTURE_FINISHED || how == DEPARTURE_PREEMPTED ||
                        worker->is_dismissed || block_is_over(block, core->now_ms);
     worker_disconnect(core, worker);
+    if (worker->lane)
+        lane_lose(core, worker->lane);
     worker_release_shares(core, worker, how);
     log_id(core, OBJECT_WORKER, worker->base.id, "%s", is_expected ? "left" : "lost");
     if (is_expected) {
