@@ -377,6 +377,10 @@ void core_attempt_end(struct core *core, int64_t now_ms, uint32_t worker, struct
 void core_attempt_waits(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
                         bool is_waiting);
 
+/* For its `why`. It is not stored: a worker that rejoins tells it again. */
+void core_attempt_program_is(struct core *core, uint32_t worker, struct attempt_id id,
+                             enum program_state state);
+
 /* ---- Tasks that are sent ahead of need; see state/lane.c ---- */
 
 #define RESULTS_GATHER_MS 8 /* for which a worker with a lane may keep a result back */

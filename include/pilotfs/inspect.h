@@ -151,6 +151,11 @@ bool core_parent(const struct core *core, struct attempt_id id, struct parent_in
 /* Whether the job is that ancestor, or was submitted by it, directly or not. */
 bool core_job_descends(const struct core *core, uint32_t id, uint32_t ancestor);
 
+bool core_run_has_work(const struct core *core, uint64_t run); /* running, queued or waiting */
+
+/* Whether the worker is one of the attempt's nodes, and not its first. */
+bool core_attempt_is_guest_on(const struct core *core, struct attempt_id id, uint32_t worker);
+
 /* ---- Workers, blocks and sites ---- */
 
 /* A worker that left in good order is not listed; a lost one is, up to a bound. */

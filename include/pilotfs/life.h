@@ -33,8 +33,9 @@ enum reason {
     REASON_OUTBOX,     /* its command succeeded, but what it left to be submitted is refused */
     REASON_OUTPUT,     /* a path of `creates` is missing or old, or its results are too large */
     REASON_CHECKPOINT, /* it saved its work, to go on in another attempt */
+    REASON_UNANSWERED, /* its resident program did not end it with a mark and a code */
 };
-#define REASON_COUNT (REASON_CHECKPOINT + 1)
+#define REASON_COUNT (REASON_UNANSWERED + 1)
 
 enum worker_state {
     WORKER_IDLE,
@@ -159,10 +160,19 @@ struct outcome {
     const char *detail; /* a sentence, or NULL: why it could not start, what output was cut */
     bool is_shortage;   /* REASON_START: the node was short of processes, descriptors or memory */
     bool is_output_cut; /* it printed more than max_output */
+    bool is_program_unfit; /* resident, and the last of several in a row that never answered */
     bool is_gpu_sampled;
     int64_t gpu_ms;      /* for which its GPUs were busy, as far as samples show */
     const char *results; /* as results_tidy gives them, or NULL */
     uint64_t created;    /* bit i: it changed path i of `creates` */
+};
+
+/* What a running task's `why` says of a resident program. The numbers are sent: only append. */
+enum program_state {
+    PROGRAM_AT_WORK,
+    PROGRAM_STARTING,
+    PROGRAM_SILENT,
+    PROGRAM_IN_THE_WAY, /* another job's, which is idle and has yet to leave */
 };
 
 /* An attempt that has ended. A run's history is one of these for each. */

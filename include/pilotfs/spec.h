@@ -343,7 +343,7 @@ struct job_spec {
     struct pairs env;
     struct strings stage_in, stage_out, creates;
     struct process_spec process;
-    bool pin;
+    bool pin, is_resident;
     int64_t max_output_bytes;
     struct sbatch_spec sbatch;
 

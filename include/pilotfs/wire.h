@@ -107,8 +107,12 @@ enum message_kind {
     MESSAGE_RECALL,   /* lane, likewise: begin no more of it, and send RETURNED */
     MESSAGE_RETURNED, /* lane, untold: only those have begun, but for any told of already */
     MESSAGE_BEGUN,    /* next, from the worker: for one whose leader has been dropped */
+
+    MESSAGE_RESIDENT,      /* attempt.run, from the worker: it has a resident program of that run */
+    MESSAGE_RETIRE,        /* attempt.run, from the mount: end those, each once it has no task */
+    MESSAGE_PROGRAM_STATE, /* attempt, program_state, from the worker: at each change */
 };
-#define MESSAGE_KIND_COUNT (MESSAGE_BEGUN + 1)
+#define MESSAGE_KIND_COUNT (MESSAGE_PROGRAM_STATE + 1)
 
 struct welcome {
     uint32_t worker, block;
@@ -195,6 +199,7 @@ struct message {
             struct begun next; /* the task of the lane that took its room, or zero */
         };
         bool is_waiting;
+        enum program_state program_state;
         const char *text;
         enum departure departure;
         struct welcome welcome;

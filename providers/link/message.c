@@ -87,6 +87,8 @@ bool message_is_for_service(const struct message *message)
     return message->kind == MESSAGE_OUTPUT || message->kind == MESSAGE_RESULT ||
            message->kind == MESSAGE_LOG || message->kind == MESSAGE_BYE ||
            message->kind == MESSAGE_NODE_TAKEN || message->kind == MESSAGE_LEAVING ||
+           message->kind == MESSAGE_RESIDENT || message->kind == MESSAGE_PROGRAM_STATE ||
+
            message->kind == MESSAGE_WAITING || message->kind == MESSAGE_RETURNED ||
            message->kind == MESSAGE_BEGUN;
 }

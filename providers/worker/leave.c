@@ -36,6 +36,7 @@ static void worker_close(struct worker_process *worker)
     tasks_drop(worker);
     session_close(worker);
     slots_close(worker);
+    residents_close(worker);
     uv_timer_t *const timers[] = { &leave->away_timer,          &leave->deadline_timer,
                                    &leave->flush_timer,         &worker->delay_timer,
                                    &worker->meter.timer,        &worker->watcher.timer,
@@ -153,9 +154,10 @@ static bool any_task_runs(const struct worker_process *worker)
 {
     const struct worker_task *task;
     TAILQ_FOREACH(task, &worker->active, active_link)
-        if (task->phase == TASK_RUNNING || task->phase == TASK_DELAYED)
+        if (task->phase == TASK_RUNNING || task->phase == TASK_CLOSING ||
+            task->phase == TASK_DELAYED)
             return true;
-    return false;
+    return worker->leave.phase == LEAVE_ENDING && !LIST_EMPTY(&worker->residents.all);
 }
 
 /* Whether it holds anything that a BYE would not replace. */
@@ -192,6 +194,7 @@ static void tasks_end(struct worker_process *worker, enum order_kind how)
         else if (task->phase != TASK_STAGING_OUT)
             task_stop(task, how, REASON_LOST);
     }
+    residents_end(worker, how);
 }
 
 static void on_review(uv_idle_t *idle)

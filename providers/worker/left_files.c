@@ -49,6 +49,14 @@ void outbox_folders_forget(struct worker_process *worker)
     }
 }
 
+time_t folder_backdate(const char *path)
+{
+    struct timespec times[2] = { { .tv_nsec = UTIME_OMIT },
+                                 { .tv_sec = time(NULL) - BACKDATED_SECONDS } };
+    utimensat(AT_FDCWD, path, times, 0);
+    return times[1].tv_sec;
+}
+
 int task_take_outbox(struct worker_task *task, struct error *error)
 {
     struct worker_process *worker = task->worker;
@@ -63,10 +71,8 @@ int task_take_outbox(struct worker_task *task, struct error *error)
     }
     folder = task->outbox_folder = xcalloc(1, sizeof *folder);
     folder->path = xasprintf("%s/outbox-%" PRIu64, worker->scratch, task->serial);
-    folder->untouched = time(NULL) - BACKDATED_SECONDS;
     int failure = scratch_make_folder(folder->path, error);
-    struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, { .tv_sec = folder->untouched } };
-    utimensat(AT_FDCWD, folder->path, times, 0);
+    folder->untouched = folder_backdate(folder->path);
     return failure;
 }
 
@@ -115,7 +121,7 @@ static int left_file_read(const char *folder, const char *name, size_t *room,
     return 0;
 }
 
-static int left_files_read(const char *folder, struct left_files *left, struct error *error)
+int left_files_read(const char *folder, struct left_files *left, struct error *error)
 {
     struct dirent **entries;
     int count = scandir(folder, &entries, entry_is_meant, versionsort), failure = 0;

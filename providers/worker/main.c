@@ -153,6 +153,7 @@ static void worker_open(struct worker_process *worker)
     TAILQ_INIT(&worker->outbox.tasks);
     uv_timer_init(worker->loop, &worker->delay_timer);
     uv_timer_init(worker->loop, &worker->meter.timer);
+    uv_timer_init(worker->loop, &worker->residents.timer);
     uv_timer_init(worker->loop, &worker->watcher.timer);
     uv_timer_init(worker->loop, &worker->outbox.stall_timer);
     uv_timer_init(worker->loop, &worker->outbox.gather_timer);

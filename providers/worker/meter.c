@@ -38,14 +38,19 @@ static int64_t tree_bytes(const struct process_list *tree,
     return bytes;
 }
 
+/* Forked processes share pages. Dividing those is costly, so it is done only for a new peak. */
+int64_t meter_tree_bytes(const struct process_list *tree, int64_t known_bytes)
+{
+    int64_t bytes = tree_bytes(tree, process_resident_bytes);
+    return bytes > known_bytes && tree->count > 1 ? tree_bytes(tree, process_proportional_bytes)
+                                                  : bytes;
+}
+
 static void reading_take(struct memory_reading *reading, const struct process_list *all)
 {
     struct process_list tree = { 0 };
     processes_add_descendants(all, reading->shepherd, &tree);
-    int64_t bytes = tree_bytes(&tree, process_resident_bytes);
-    /* Forked processes share pages. Dividing those is costly, so it is done only for a new peak. */
-    if (bytes > reading->peak_bytes && tree.count > 1)
-        bytes = tree_bytes(&tree, process_proportional_bytes);
+    int64_t bytes = meter_tree_bytes(&tree, reading->peak_bytes);
     reading->peak_bytes = MAX(reading->peak_bytes, bytes);
     processes_free(&tree);
 }

@@ -241,14 +241,21 @@ static void on_stall(uv_timer_t *timer)
     captures_resume(CONTAINER_OF(timer, struct worker_process, outbox.stall_timer), true);
 }
 
-static void capture_pause(struct capture *capture)
+bool captures_must_wait(struct worker_process *worker)
 {
-    struct outbox *outbox = &capture->task->worker->outbox;
-    uv_poll_stop(&capture->poll);
-    capture->is_paused = true;
-    LIST_INSERT_HEAD(&outbox->paused, capture, paused_link);
+    struct outbox *outbox = &worker->outbox;
+    if (!memory_is_full(outbox) || may_spill(outbox))
+        return false;
     if (!outbox->is_stalled && !uv_is_active((uv_handle_t *)&outbox->stall_timer))
         uv_timer_start(&outbox->stall_timer, on_stall, STALL_MS, 0);
+    return true;
+}
+
+static void capture_pause(struct capture *capture)
+{
+    uv_poll_stop(&capture->poll);
+    capture->is_paused = true;
+    LIST_INSERT_HEAD(&capture->task->worker->outbox.paused, capture, paused_link);
 }
 
 static void on_capture_closed(uv_handle_t *handle)
@@ -268,9 +275,8 @@ static void capture_close(struct capture *capture)
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
     struct capture *capture = CONTAINER_OF(poll, struct capture, poll);
-    const struct outbox *outbox = &capture->task->worker->outbox;
-    if (memory_is_full(outbox) && !may_spill(outbox) &&
-        capture->task->output_room_bytes[capture->stream]) {
+    if (capture->task->output_room_bytes[capture->stream] &&
+        captures_must_wait(capture->task->worker)) {
         capture_pause(capture);
         return;
     }

@@ -211,6 +211,13 @@ static void outputs_rescue(struct recipe_draft *draft)
     }
 }
 
+void draft_name_files(struct recipe_draft *draft)
+{
+    files_prepare(draft);
+    if (draft->task->fresh_cwd)
+        outputs_rescue(draft);
+}
+
 static void identity_export(struct recipe_draft *draft)
 {
     const struct worker_task *task = draft->task;
@@ -248,7 +255,7 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     draft->recipe.process = draft_spec(draft)->process;
     if (draft->recipe.process.warning.signal || draft->recipe.process.checkpoint.signal)
         draft->recipe.time_ms = leave_task_time_ms(task);
-    files_prepare(draft);
+    draft_name_files(draft);
 
     environment_inherit(&draft->recipe.env, &worker->inherited, &worker->site, task->job->launch);
     VEC_FOREACH(pair, &draft_spec(draft)->env)
@@ -257,7 +264,7 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     commands_export(draft);
     int failure = share_prepare(draft, error);
     draft->recipe.append |= task->start.continuations > 0;
-    if (task->fresh_cwd)
+    if (task->fresh_cwd) /* again, for the files of --output and --error */
         outputs_rescue(draft);
     failure = failure ?: command_prepare(draft, error);
     slurm_job_keep_commands_first(draft);

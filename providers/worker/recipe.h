@@ -19,6 +19,7 @@ struct recipe_draft {
 /* ---- recipe.c ---- */
 
 int draft_prepare(struct recipe_draft *draft, struct error *error);
+void draft_name_files(struct recipe_draft *draft); /* the part of that which gives its paths */
 
 /* Fails if the prepared command reads a variable that its writer could not pass on. */
 int unset_check(struct recipe_draft *draft, struct error *error);

@@ -155,6 +155,7 @@ static void on_welcome(struct worker_process *worker, const struct welcome *welc
     for (const struct worker_task *task = worker->tasks; task; task = task->hh.next)
         if (task_needs_begun(task, &begun))
             uplink_send(worker->uplink, &begun);
+    residents_on_joined(worker);
     outbox_resend(worker);
     captures_resume(worker, false);
 }
@@ -259,6 +260,9 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_RECALL:
         lane_give_back(worker, message->lane);
         break;
+    case MESSAGE_RETIRE:
+        residents_retire(worker, message->attempt.run);
+        break;
     case MESSAGE_DROP:
     case MESSAGE_RESULT_ACK:
         if (task && message->kind == MESSAGE_DROP)
@@ -290,6 +294,8 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_WAITING:
     case MESSAGE_RETURNED:
     case MESSAGE_BEGUN:
+    case MESSAGE_RESIDENT:
+    case MESSAGE_PROGRAM_STATE:
     case MESSAGE_STAGE_CALL:
     case MESSAGE_STAGE_REPLY:
         break;

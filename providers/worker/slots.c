@@ -96,7 +96,8 @@ struct slot {
     LIST_ENTRY(slot) all_link;
     SLIST_ENTRY(slot) idle_link;
     struct worker_process *worker;
-    struct worker_task *task; /* NULL while idle */
+    struct worker_task *task;  /* NULL while idle */
+    struct resident *resident; /* if it runs one, in place of a task */
     int socket;
     pid_t pid;
     uint64_t born_ticks;
@@ -108,11 +109,19 @@ pid_t slot_shepherd(const struct slot *slot)
     return slot->pid;
 }
 
+void slot_hand_to(struct slot *slot, struct resident *resident)
+{
+    slot->task = NULL;
+    slot->resident = resident;
+}
+
 /* If the shepherd has died, that shows when its socket is read. */
 void slot_order(struct slot *slot, enum order_kind kind, uint32_t value)
 {
     struct shepherd_order order = { kind, value };
     fd_write_all(slot->socket, (struct bytes){ (const char *)&order, sizeof order });
+    if (slot->resident && kind != ORDER_SIGNAL)
+        resident_note_stop(slot->resident, (enum reason)value);
 }
 
 static void on_slot_closed(uv_handle_t *handle)
@@ -163,17 +172,29 @@ static bool orphans_kill(const struct worker_process *worker, uint64_t since_tic
     return found;
 }
 
+static void slot_tell_end(struct slot *slot, const struct shepherd_notice *end)
+{
+    struct worker_task *task = slot->task;
+    struct resident *resident = slot->resident;
+    slot->task = NULL;
+    slot->resident = NULL;
+    if (resident)
+        resident_exited(resident, end);
+    else
+        task_exited(task, end);
+}
+
 /* The worker is a subreaper too, so the task of a shepherd that was killed falls to it. */
 static void on_shepherd_died(struct slot *slot)
 {
     struct worker_process *worker = slot->worker;
     slot_close(slot);
-    if (!slot->task) {
+    if (!slot->task && !slot->resident) {
         SLIST_REMOVE(&worker->slots.idle, slot, slot, idle_link);
         return;
     }
     waitpid(slot->pid, NULL, 0);
-    if (!slot->is_ready) {
+    if (!slot->is_ready && slot->task) {
         task_refuse(slot->task, -EAGAIN, "the worker's " SHEPHERD_NAME " process could not start");
         return;
     }
@@ -186,7 +207,7 @@ static void on_shepherd_died(struct slot *slot)
         .detail.text = "the " SHEPHERD_NAME " process that ran it was killed",
         .was_signalled = true
     };
-    task_exited(slot->task, &end);
+    slot_tell_end(slot, &end);
 }
 
 static ssize_t notice_receive(int socket, struct shepherd_notice *notice, int *fd)
@@ -223,13 +244,11 @@ static void held_output_take(const struct slot *slot, const struct shepherd_noti
 
 static void slot_vacate(struct slot *slot, const struct shepherd_notice *end)
 {
-    struct worker_task *task = slot->task;
-    slot->task = NULL;
     if (end->is_last)
         slot_close(slot);
     else
         SLIST_INSERT_HEAD(&slot->worker->slots.idle, slot, idle_link);
-    task_exited(task, end);
+    slot_tell_end(slot, end);
 }
 
 static void on_notice(uv_poll_t *poll, int status, int events)

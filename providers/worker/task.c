@@ -57,6 +57,8 @@ static void task_end(struct worker_task *task)
     task_close_outbox(task);
     if (task->transfer)
         transfer_cancel(task->transfer);
+    if (task->home)
+        resident_leave_home(task);
     if (task->folder)
         scratch_discard(worker, task->folder);
     own_folders_discard(task);
@@ -105,8 +107,12 @@ static void task_reject(struct worker_task *task, const char *cause)
     task_fail(task, REASON_EXIT, EXIT_FAILURE, NULL);
 }
 
-static void task_run(struct worker_task *task)
+void task_run(struct worker_task *task)
 {
+    if (!residents_make_room(task)) {
+        task->phase = TASK_AWAITING_ROOM;
+        return;
+    }
     struct recipe_draft draft = { .task = task };
     struct error error;
     task->phase = TASK_RUNNING;
@@ -114,7 +120,8 @@ static void task_run(struct worker_task *task)
     int failure = draft_prepare(&draft, &error);
     bool is_mistaken = !failure && unset_check(&draft, &error) < 0;
     if (!failure && !is_mistaken)
-        failure = slot_run(task, &draft.recipe, &error);
+        failure = draft_spec(&draft)->is_resident ? resident_start(&draft, &error)
+                                                  : slot_run(task, &draft.recipe, &error);
     draft_free(&draft);
     if (is_mistaken) {
         task_reject(task, error.text);
@@ -277,6 +284,13 @@ void task_begin(struct worker_task *task)
         task_reject(task, error.text);
         return;
     }
+    const struct job_spec *spec = task->job->launch->spec;
+    task->size = start->size.cpus ? start->size : needs_size_on(&spec->needs, start_nodes(start));
+    if (start->size.cpus ? start->is_whole_node : spec->needs.is_whole_node)
+        node_take_whole(task);
+    output_allow(task, spec->max_output_bytes);
+    if (spec->is_resident && resident_resume(task))
+        return;
     int failure = scratch_mend(worker, &error);
     if (!failure)
         failure = folders_make(task, &error);
@@ -286,11 +300,6 @@ void task_begin(struct worker_task *task)
         task_refuse(task, failure, error.text);
         return;
     }
-    const struct job_spec *spec = task->job->launch->spec;
-    task->size = start->size.cpus ? start->size : needs_size_on(&spec->needs, start_nodes(start));
-    if (start->size.cpus ? start->is_whole_node : spec->needs.is_whole_node)
-        node_take_whole(task);
-    output_allow(task, spec->max_output_bytes);
     if (task_is_staged(task, &spec->stage_in) ||
         (start->continuations && task_is_staged(task, &task->paths.stage_out)))
         staging_begin(task, STAGE_IN);
@@ -477,7 +486,8 @@ void task_exited(struct worker_task *task, const struct shepherd_notice *end)
     captures_finish(task);
     outcome_take(task, end);
     meter_blame_kills(task);
-    results_take(task);
+    if (!task->job->launch->spec->is_resident)
+        results_take(task);
     task_close_outbox(task);
     enum reason reason = task->outcome.reason;
     bool is_own_end = reason == REASON_NONE || reason == REASON_EXIT || reason == REASON_SIGNAL;
@@ -510,6 +520,7 @@ void task_stop(struct worker_task *task, enum order_kind how, enum reason reason
     task->turn.lane = 0;
     switch (task->phase) {
     case TASK_STAGING_IN:
+    case TASK_AWAITING_ROOM:
     case TASK_STAGING_OUT:
         if (how != ORDER_CHECKPOINT || !task_has_checkpoint(task))
             task_fail(task, reason, EXIT_SIGNAL_BASE + SIGTERM, NULL);
@@ -521,6 +532,7 @@ void task_stop(struct worker_task *task, enum order_kind how, enum reason reason
         if (reason == REASON_LOST)
             task_lose_with_block(task);
         break;
+    case TASK_CLOSING:
     case TASK_ENDED:
         break;
     }

@@ -6,6 +6,7 @@
  *   recipe.c   works out how to run it, with environment.c and share.c (see recipe.h)
  *   slots.c    hands the recipe to a shepherd, and meter.c watches its memory
  *   output.c   reads what it writes, and delivers that, then its result
+ * resident.c has one program do many tasks (see resident.h)
  *   leave.c    ends it all, with a spool if the mount cannot be told
  */
 #ifndef WORKER_WORKER_H
@@ -48,6 +49,8 @@ struct worker_job {
     bool has_limits; /* the next two have been worked out */
     mode_t umask;
     struct buf limits;
+    uint64_t digest;    /* of its launch, once a resident program has needed that */
+    int unfit_programs; /* resident ones in a row that never answered */
 };
 
 /* What all of a worker's backlogs hold together. */
@@ -67,6 +70,8 @@ struct output_backlog {
 
 /*
  *   (START) -> STAGING_IN -> RUNNING    only a task with files to fetch stages in
+ * AWAITING_ROOM -> RUNNING            an idle resident program must leave first
+ *   RUNNING -> CLOSING -> RUNNING       a resident task's files are written, and then it exits
  *   RUNNING -> STAGING_OUT -> ENDED     likewise, if it succeeded
  *   RUNNING -> DELAYED                  a signal ended it, which may be meant for the whole block
  *   RUNNING -> DELAYED                  or it failed on several nodes, and Slurm may have taken one
@@ -76,7 +81,9 @@ struct output_backlog {
  */
 enum task_phase {
     TASK_STAGING_IN,
+    TASK_AWAITING_ROOM,
     TASK_RUNNING,
+    TASK_CLOSING,
     TASK_DELAYED,
     TASK_STAGING_OUT,
     TASK_ENDED,
@@ -139,6 +146,11 @@ struct worker_task {
     struct left_files left;              /* what it left there */
     struct task_watch watch;
     struct task_turn turn;
+
+    struct resident *resident; /* the program that is doing it */
+    struct resident_home *home;
+    struct task_files *files;
+    bool has_news; /* output that has yet to be passed on */
 };
 
 TAILQ_HEAD(task_list, worker_task);
@@ -159,6 +171,15 @@ struct slots {
     struct buf order;
     struct rlimit task_files; /* the limit on descriptors, before the worker raised its own */
     uv_signal_t child_signal;
+};
+
+struct residents {
+    LIST_HEAD(, resident) all, idle;
+    uint64_t started;
+    uv_timer_t timer;              /* for tasks that await room */
+    struct process_list processes; /* of the node */
+    uint64_t listed_ms, list_due_ms;
+    struct buf spare;
 };
 
 struct watcher {
@@ -252,6 +273,7 @@ struct worker_process {
     bool has_queue_folder; /* in there, for PILOTFS_QUEUE */
     struct outbox outbox;
     struct slots slots;
+    struct residents residents;
     struct cores cores;
     struct meter meter;
     struct watcher watcher;
@@ -289,6 +311,8 @@ struct worker_task *task_new(struct worker_process *worker, struct attempt_id id
 void task_begin(struct worker_task *task);
 struct start start_copy(const struct start *start);
 void start_free(struct start *start);
+
+void task_run(struct worker_task *task); /* it has its folders and its inputs */
 
 /* For a task of which nothing has run. */
 void task_refuse(struct worker_task *task, int failure, const char *cause);
@@ -349,10 +373,31 @@ void slots_close(struct worker_process *worker); /* every task must have ended *
 int slot_run(struct worker_task *task, const struct recipe *recipe, struct error *error);
 void slot_order(struct slot *slot, enum order_kind kind, uint32_t value);
 pid_t slot_shepherd(const struct slot *slot);
+void slot_hand_to(struct slot *slot, struct resident *resident); /* in place of its task */
+
+/* ---- resident.c and residents.c ---- */
+
+struct recipe_draft;
+
+bool resident_resume(struct worker_task *task); /* whether an idle program has taken it */
+int resident_start(struct recipe_draft *draft, struct error *error);
+void resident_note_stop(struct resident *resident, enum reason reason);
+void resident_exited(struct resident *resident, const struct shepherd_notice *notice);
+void resident_leave_home(struct worker_task *task);
+
+/* If it returns false, the task awaits room, and task_run is called again. */
+bool residents_make_room(struct worker_task *task);
+void residents_on_joined(struct worker_process *worker);
+void residents_retire(struct worker_process *worker, uint64_t run);
+void residents_end(struct worker_process *worker, enum order_kind how);
+void residents_close(struct worker_process *worker);
 
 /* ---- meter.c ---- */
 
 void meter_watch(struct worker_task *task); /* it has started to run */
+
+/* Exact only if it is above known_bytes. Negative if a process could not be read. */
+int64_t meter_tree_bytes(const struct process_list *tree, int64_t known_bytes);
 
 /* Before it starts, and with its outcome. */
 void meter_note_kills(struct worker_task *task);
@@ -367,6 +412,8 @@ int task_take_outbox(struct worker_task *task, struct error *error);
 const char *task_outbox_path(const struct worker_task *task);
 void task_close_outbox(struct worker_task *task); /* reads it, or fails the task */
 void left_files_free(struct left_files *left);
+int left_files_read(const char *folder, struct left_files *left, struct error *error);
+time_t folder_backdate(const char *path); /* gives its mtime, until something changes it */
 void outbox_folders_forget(struct worker_process *worker);
 void task_watch(struct worker_task *task);
 
@@ -381,6 +428,7 @@ void backlog_init(struct output_backlog *backlog, struct backlog_totals *totals,
 void capture_begin(struct worker_task *task, int stream, int pipe);
 void capture_take(struct worker_task *task, int stream, struct bytes text); /* and posts nothing */
 void captures_finish(struct worker_task *task);
+bool captures_must_wait(struct worker_process *worker); /* for memory; ask again soon */
 
 /* The mount has taken some output, or has gone. */
 void captures_resume(struct worker_process *worker, bool is_stalled);

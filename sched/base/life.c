@@ -27,6 +27,7 @@ const char *reason_name(enum reason reason)
         [REASON_OUTBOX] = "outbox",
         [REASON_OUTPUT] = "output",
         [REASON_CHECKPOINT] = "checkpoint",
+        [REASON_UNANSWERED] = "unanswered",
     };
     return names[reason];
 }

@@ -226,6 +226,8 @@ static void effect_carry_out(struct service *service, const struct pending_effec
     struct block_info block;
     switch (effect->kind) {
     case EFFECT_START:
+        if (effect->start.hosts)
+            residents_clear_nodes(service, effect->attempt);
         if (core_worker_has_attempt(service->core, effect->worker, effect->attempt))
             start_send(service, pending);
         break;

@@ -104,6 +104,9 @@ struct service {
     /* outbox.c */
     STAILQ_HEAD(, held_result) held_results;
 
+    /* residents.c */
+    VEC(struct resident_run) resident_runs;
+
     /* resubmitted.c */
     struct resubmitted_file *resubmitted_files; /* by the name of their files */
     struct resubmission *resubmissions;         /* by id */
@@ -467,5 +470,12 @@ void logs_init(struct service *service);
 void logs_add_event(struct service *service, const struct effect *effect);
 void logs_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
 void logs_save(struct service *service);
+
+/* ---- residents.c ---- */
+
+void residents_note(struct service *service, uint32_t worker, uint64_t run);
+void residents_review(struct service *service);                            /* in each turn */
+void residents_clear_nodes(struct service *service, struct attempt_id id); /* it has several */
+void residents_free(struct service *service);
 
 #endif

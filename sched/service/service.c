@@ -41,6 +41,7 @@ void service_free(struct service *service)
     resubmissions_free(service);
     labels_free(service);
     creators_free(service);
+    residents_free(service);
     changed_tasks_free(service);
     log_free(&service->events);
     log_free(&service->errors);

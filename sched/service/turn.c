@@ -109,6 +109,7 @@ static void turn_run(struct service *service)
         timer_start(service, &service->settle_timer, settle_timer_ring, settle_ms - now_ms);
     service->settle_ms = settle_ms;
     blocks_follow_cancels(service);
+    residents_review(service);
     commit_hand_over(service);
     /* Otherwise the end of the commit does this; but on a failing disk no commit ends. */
     if (service_is_at_rest(service) || service->trouble)

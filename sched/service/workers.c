@@ -424,6 +424,10 @@ static void worker_message(void *context, uint32_t worker, const struct message 
     } else if (message->kind == MESSAGE_WAITING) {
         core_attempt_waits(service->core, service_now_ms(service), worker, message->attempt,
                            message->is_waiting);
+    } else if (message->kind == MESSAGE_RESIDENT) {
+        residents_note(service, worker, message->attempt.run);
+    } else if (message->kind == MESSAGE_PROGRAM_STATE) {
+        core_attempt_program_is(service->core, worker, message->attempt, message->program_state);
     } else if (message->kind == MESSAGE_LOG) {
         worker_log_add(service, worker, message->text);
     } else if (message->kind == MESSAGE_LEAVING) {

@@ -213,6 +213,8 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
         rc = changes_apply(changes->items, changes->count, spec, error);
     if (rc == 0)
         rc = job_check(suffix, spec, &settings, error);
+    if (rc == 0 && spec->is_resident)
+        rc = resident_check(suffix, text, spec, &settings, error);
     if (rc == 0)
         rc = parameters_parse(suffix, text, is_stored, &settings, spec, error);
     spec->each_line_at = settings_line(&settings, 0, job_spec_list_key(spec));

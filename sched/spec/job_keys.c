@@ -79,6 +79,7 @@ static const struct spec_key keys[] = {
     { KEY("nodes", KEY_INTEGER, needs.nodes), .fallback = "1", .min = 1, .max = MAX_NODES },
     { KEY("grace", KEY_DURATION, process.grace_ms), .fallback = "10s" },
     { KEY("shell", KEY_TEXT, shell), .check = check_shell },
+    { KEY("resident", KEY_FLAG, is_resident), .is_fixed = true, .mistakes = "persistent daemon" },
     { KEY("args", KEY_WORDS, args), .is_raw = true, .mistakes = "arguments" },
     { KEY("cwd", KEY_TEXT, cwd), .is_path = true, .mistakes = "chdir dir directory workdir" },
     { KEY("stdin", KEY_TEXT, stdin_path), .is_path = true, .mistakes = "input" },
@@ -137,7 +138,7 @@ int job_key_check_settable(const char *key, struct error *error)
     int rc = key_resolve(&job_keys, bytes_of(key), &found, &entry, error);
     if (rc == 0 && found->is_fixed)
         return error_set(error, EINVAL, "%s cannot be set once a job is submitted: %s", found->name,
-                         found->type == KEY_FLAG ? "use the verbs hold and release"
-                                                 : "cancel it and write its file again");
+                         text_equal(found->name, "hold") ? "use the verbs hold and release"
+                                                         : "cancel it and write its file again");
     return rc;
 }

@@ -51,6 +51,11 @@ void job_spec_note_reads(struct job_spec *spec, struct bytes shell_text);
 int placeholders_check_all(const struct job_spec *spec, struct bytes variables,
                            const struct key_settings *settings, struct error *error);
 
+/* ---- resident.c ---- */
+
+int resident_check(enum suffix suffix, struct bytes text, const struct job_spec *spec,
+                   const struct key_settings *settings, struct error *error);
+
 /* ---- table.c, and a reader for each format ---- */
 
 #define MAX_COLUMNS 1000

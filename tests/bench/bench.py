@@ -22,6 +22,7 @@ TOPICS = """
     distance
     forms
     tree
+    resident
 """.split()
 
 

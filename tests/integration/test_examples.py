@@ -21,6 +21,12 @@ def test_pipeline(mount):
     assert run_example(mount, "pipeline") == ["1007 primes up to 8000"]
 
 
+def test_resident(mount):
+    assert [line.split()[:2] for line in run_example(mount, "resident")] == [
+        ["item", "best"], ["lamda", "lambda"], ["retrun", "return"], ["whlie", "while"],
+        ["imprt", "import"]]
+
+
 def test_sbatch_script(mount):
     assert run_example(mount, "sbatch") == [f"{n} squared is {n * n}" for n in (1, 2, 3, 4)]
 

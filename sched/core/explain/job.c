@@ -232,6 +232,9 @@ static void failure_clause(struct buf *out, struct task task)
     case REASON_CHECKPOINT:
         buf_puts(out, "it was still not finished after its max_continuations");
         break;
+    case REASON_UNANSWERED:
+        buf_puts(out, "its resident program did not answer");
+        break;
     case REASON_LOST:
         loss_clause(out, task);
         break;
@@ -348,6 +351,12 @@ static void explain_cancellation(const struct core *core, const struct job *job,
     if (job_has_given_up(job))
         say(out, "%s was cancelled, because the job reached its max_failures of %d", subject,
             job->entry.shape->policy.max_failures);
+    else if (job->extras && job->extras->is_program_unfit && !job->was_cancelled &&
+             tasks_count(job, STATE_FAILED) >= UNFIT_PROGRAM_FAILURES)
+        say(out,
+            "%s was cancelled, because the job's resident program keeps failing before its first "
+            "answer",
+            subject);
     else
         say(out, "%s was cancelled by its user", subject);
     if (!job->is_previous && job->entry.shape)
@@ -480,6 +489,15 @@ static const char *stop_reason_phrase(enum stop_reason stop_reason)
     return NULL;
 }
 
+static const char *const program_sentences[] = {
+    [PROGRAM_STARTING] = "its resident program has not read an item from stdin yet, nor answered; "
+                         "the walltime counts from when it does",
+    [PROGRAM_SILENT] =
+        "its resident program has read the item and has not answered; when it has finished, it "
+        "must print $PILOTFS_END, a blank, a code and a newline on stdout, and flush that",
+    [PROGRAM_IN_THE_WAY] = "it waits for an idle resident program to leave the room that it needs",
+};
+
 static void explain_attempt(const struct attempt *attempt, int64_t now_ms, const char *subject,
                             struct buf *out)
 {
@@ -488,6 +506,8 @@ static void explain_attempt(const struct attempt *attempt, int64_t now_ms, const
     say(out, "%s has been running for %s on %s: worker %" PRIu32 ", block %" PRIu32 ", site %s",
         subject, duration_word(now_ms - attempt->started_ms).text, worker->host->name,
         worker->base.id, worker->block->base.id, worker->block->site->name);
+    if (attempt->program_state)
+        say(out, "%s", program_sentences[attempt->program_state]);
     if (attempt->is_waiting)
         say(out, "it has submitted jobs and is idle, so they may use its cpus");
     if (attempt->walltime_ms < asked_ms && !attempt->shape->needs.checkpoint_ms)

@@ -403,6 +403,18 @@ void task_move_on(struct core *core, struct job *job, uint32_t position, struct 
     job_refresh(core, job);
 }
 
+/* Every other task would fail in the same way, each after the program's start. */
+static void job_judge_program(struct core *core, struct job *job, const struct outcome *outcome,
+                              struct task task)
+{
+    if (!outcome->is_program_unfit || task.state != STATE_FAILED ||
+        tasks_count(job, STATE_FAILED) < UNFIT_PROGRAM_FAILURES)
+        return;
+    edit_extras(core, job)->is_program_unfit = true;
+    job_cancel_rest(core, job);
+    job_refresh(core, job);
+}
+
 /* Puts the task in its next state, and frees what the attempt held. */
 static void attempt_close(struct core *core, struct attempt *attempt, struct task task)
 {
@@ -423,6 +435,7 @@ bool task_fail_after_all(struct core *core, struct job *job, struct attempt_id i
     if (task.state == STATE_FAILED)
         summary_note_failure(core, id, task);
     task_move_on(core, job, id.task, task);
+    job_judge_program(core, job, outcome, task);
     return task.state != STATE_FAILED;
 }
 
@@ -462,7 +475,9 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     job_learn(core, attempt->job, &report, was_cut_short);
     if (task.losses > task_get(attempt->job, attempt->id.task).losses)
         *VEC_PUSH(&worker->block->losses) = attempt->id;
+    struct job *job = attempt->job;
     attempt_close(core, attempt, task);
+    job_judge_program(core, job, outcome, task);
 }
 
 void attempt_lose(struct core *core, struct attempt *attempt)

@@ -62,6 +62,8 @@ enum ahead {
 };
 
 #define MAX_LOSSES 5
+#define UNFIT_PROGRAM_FAILURES \
+    20 /* after which a resident program that never answers ends its job */
 #define PAGE_TASKS 1024
 
 /* Tasks that are all alike, as queued ones are, share one value. */
@@ -310,6 +312,7 @@ struct extras {
         VEC(struct task_progress) progress; /* by task */
         VEC(struct id_span) id_spans;       /* empty unless its list has grown */
         uint32_t cut_attempts, cut_task;    /* that passed max_output, and the task of the first */
+        bool is_program_unfit;              /* its resident one, so the rest was cancelled */
         struct grown start;                 /* what its tasks start from */
         int64_t unmeasured_cpu_ms, reserved_gpu_ms, most_memory_bytes; /* see reserved.c */
         int64_t sampled_gpu_ms, busy_gpu_ms;
@@ -500,10 +503,11 @@ struct attempt {
         uint64_t gpus;
         enum stop_reason stop_reason;
     });
-    bool keeps_block;             /* its block is kept for it */
-    bool is_waiting;              /* it has submitted jobs, and is now idle; see match/loan.c */
-    bool leads;                   /* its worker's lane has its room next */
-    bool was_sent;                /* by this mount, so its result shows the delay */
+    bool keeps_block; /* its block is kept for it */
+    bool is_waiting;  /* it has submitted jobs, and is now idle; see match/loan.c */
+    bool leads;       /* its worker's lane has its room next */
+    bool was_sent;    /* by this mount, so its result shows the delay */
+    enum program_state program_state;
     struct worker_share shares[]; /* one a node; the command runs on the first */
 };
 
