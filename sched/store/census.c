@@ -17,17 +17,15 @@
 #define CENSUS_DRAFT CENSUS_FILE ".new"
 #define GENERATION "generation"
 
-int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT])
+int census_write(int directory, const uint64_t jobs[STATE_COUNT], int64_t synced_generation)
 {
-    if (journal->fatal)
-        return journal->fatal;
     struct buf text = { 0 };
     for (enum state state = 0; state < STATE_COUNT; state++)
         buf_printf(&text, "%s %" PRIu64 "\n", state_name(state), jobs[state]);
-    buf_printf(&text, GENERATION " %" PRId64 "\n", journal->synced_generation);
-    unlinkat(journal->directory, CENSUS_DRAFT, 0);
-    int status = small_file_create(journal->directory, CENSUS_DRAFT, buf_bytes(&text));
-    if (!status && renameat(journal->directory, CENSUS_DRAFT, journal->directory, CENSUS_FILE))
+    buf_printf(&text, GENERATION " %" PRId64 "\n", synced_generation);
+    unlinkat(directory, CENSUS_DRAFT, 0);
+    int status = small_file_create(directory, CENSUS_DRAFT, buf_bytes(&text));
+    if (!status && renameat(directory, CENSUS_DRAFT, directory, CENSUS_FILE))
         status = -errno;
     buf_free(&text);
     return status;

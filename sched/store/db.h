@@ -8,8 +8,38 @@
 #include "pilotfs/system.h"
 
 #include <sqlite3.h>
+#include <uv.h>
+
+/* ---- background.c: call these from one thread ---- */
+
+struct background {
+    uv_thread_t thread;
+    uv_sem_t asked, finished;
+    bool is_busy;
+    void (*work)(void *argument), (*tell)(void *context);
+    void *argument, *context;
+};
+
+/* tell is called on the new thread, each time that it has ceased to be busy. */
+bool background_start(struct background *background, void (*tell)(void *context), void *context);
+void background_run(struct background *background, void (*work)(void *argument), void *argument);
+bool background_is_busy(struct background *background);
+void background_await(struct background *background);
+void background_stop(struct background *background);
 
 /* ---- kept_file.c ---- */
+
+/* The part of a background's work that is one file's. */
+struct file_sync {
+    struct background *background;
+    int fd;
+    size_t stretches; /* that it covers */
+    enum {
+        SYNC_UNTRIED,
+        SYNC_WORKED,
+        SYNC_FAILED
+    } outcome;
+};
 
 /*
  * A file that keeps what was written to it until a sync has worked. NFS and the local file systems
@@ -21,12 +51,28 @@ struct kept_file {
     int fd;                        /* -1 if it is closed */
     VEC(struct stretch) stretches; /* oldest first */
     struct buf spare;              /* the memory of the last sync's, for the next */
+    size_t unwritten;              /* the last bytes of the last stretch */
+    struct file_sync *sync;        /* that is under way, or NULL */
     bool may_have_lost;            /* the disk may lack some of them */
     bool has_lost;                 /* it does */
 };
 
-int kept_file_write(struct kept_file *file, struct bytes data, uint64_t at);
+/* What is added goes to the disk at the next flush, in one write, or is dropped if that fails. */
+void kept_file_add(struct kept_file *file, struct bytes data, uint64_t at);
+int kept_file_flush(struct kept_file *file);
 int kept_file_sync(struct kept_file *file);
+
+/*
+ * The file may be added to and read while the background syncs it. All else first settles it, which
+ * waits for the outcome: of two syncs at once, only one would hear of a failure.
+ */
+void kept_file_begin_sync(struct kept_file *file, struct file_sync *sync,
+                          struct background *background);
+void kept_file_settle(struct kept_file *file);
+
+/* Where the oldest bytes are that have not been synced. */
+uint64_t kept_file_start(const struct kept_file *file, uint64_t if_none);
+
 /* Gives back the memory that a flood of writes has left for the next one. */
 void kept_file_shrink(struct kept_file *file);
 void kept_file_close(struct kept_file *file);
@@ -65,6 +111,7 @@ struct db_files {
     int pages_mended, pages_damaged;
     uint64_t last_damaged_end; /* of the page that last could not be mended */
     struct kept_file *log;     /* NULL until SQLite opens it */
+    bool is_log_named;         /* its folder has been synced since */
     uint64_t log_mark;         /* where the commits begin that speak of unsynced bytes of a pack */
 };
 

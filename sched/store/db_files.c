@@ -16,7 +16,7 @@
 #define BASE_VFS "unix-none"
 #define BODY_BYTES (DB_PAGE_BYTES - DB_PAGE_SUM_BYTES)
 #define FRAME_HEADER_BYTES 24
-#define MAX_GATHERED_BYTES (256 * KIB)
+#define MAX_GATHERED_BYTES MIB
 #define MAX_FAILED_MENDS 100 /* each takes some milliseconds */
 
 struct db_file {
@@ -24,8 +24,10 @@ struct db_file {
     struct db_files *files;
     const char *path;
     struct kept_file kept;
-    struct buf gathered; /* of the commit that is being written to the log */
-    bool is_log, is_name_synced;
+    bool is_log;
+    bool is_commit_open; /* the log's last frame header says that more frames follow */
+    struct buf gathered; /* neighbouring pages of a checkpoint */
+    uint64_t gathered_at;
 };
 
 static int file_result(int status, int failure)
@@ -131,53 +133,70 @@ static int file_read(sqlite3_file *base, void *out, int len, sqlite3_int64 at)
  */
 static int log_write(struct db_file *file, struct bytes data, uint64_t at)
 {
-    struct buf *all = &file->gathered;
     if (file->files->log_mark == MARK_NEXT_WRITE)
         file->files->log_mark = at;
-    buf_add(all, data.data, data.len);
-    const size_t frame = FRAME_HEADER_BYTES + DB_PAGE_BYTES;
-    bool has_more = all->len % frame == 0 && !memcmp(all->data + all->len - frame + 4, "\0\0\0", 4);
-    if (data.len == FRAME_HEADER_BYTES || (has_more && all->len < MAX_GATHERED_BYTES))
-        return 0;
-    int status = kept_file_write(&file->kept, buf_bytes(all), at + data.len - all->len);
-    buf_clear(all);
+    kept_file_add(&file->kept, data, at);
+    if (data.len == FRAME_HEADER_BYTES)
+        file->is_commit_open = !memcmp(data.data + 4, "\0\0\0", 4);
+    return data.len == FRAME_HEADER_BYTES || file->is_commit_open ? 0
+                                                                  : kept_file_flush(&file->kept);
+}
+
+static int pages_flush(struct db_file *file)
+{
+    int status =
+        disk_write_at(file->kept.fd, buf_bytes(&file->gathered), (int64_t)file->gathered_at);
+    buf_clear(&file->gathered);
     return status;
 }
 
-/* The database keeps nothing: if its sync fails, the next checkpoint writes every page again. */
+/*
+ * The database keeps nothing: if its sync fails, the next checkpoint writes every page again. One
+ * writes them in order, reads none, and ends with a sync, so neighbours can go together.
+ */
+static int page_write(struct db_file *file, struct bytes page, uint64_t at)
+{
+    struct buf *all = &file->gathered;
+    bool is_apart = at != file->gathered_at + all->len || all->len >= MAX_GATHERED_BYTES;
+    int status = is_apart ? pages_flush(file) : 0;
+    if (status)
+        return status;
+    file->gathered_at = at - all->len;
+    buf_add(all, page.data, page.len);
+    if (file_has_sums(file) && page.len == DB_PAGE_BYTES) {
+        uint64_t sum = page_sum(page.data, at);
+        memcpy(all->data + all->len - sizeof sum, &sum, sizeof sum);
+    }
+    return file->files->log ? 0 : pages_flush(file);
+}
+
 static int file_write(sqlite3_file *base, const void *data, int len, sqlite3_int64 at)
 {
     struct db_file *file = (struct db_file *)base;
     struct bytes bytes = { data, (size_t)len };
-    if (file->is_log)
-        return file_result(log_write(file, bytes, (uint64_t)at), SQLITE_IOERR_WRITE);
-    char page[DB_PAGE_BYTES];
-    if (file_has_sums(file) && len == DB_PAGE_BYTES) {
-        uint64_t sum = page_sum(data, (uint64_t)at);
-        memcpy(page, data, BODY_BYTES);
-        memcpy(page + BODY_BYTES, &sum, sizeof sum);
-        bytes.data = page;
-    }
-    return file_result(disk_write_at(file->kept.fd, bytes, at), SQLITE_IOERR_WRITE);
+    return file_result((file->is_log ? log_write : page_write)(file, bytes, (uint64_t)at),
+                       SQLITE_IOERR_WRITE);
 }
 
 static int file_truncate(sqlite3_file *base, sqlite3_int64 size)
 {
     struct db_file *file = (struct db_file *)base;
-    return file_result(kept_file_free(&file->kept, (uint64_t)size, TO_THE_END),
+    return file_result(pages_flush(file) ?: kept_file_free(&file->kept, (uint64_t)size, TO_THE_END),
                        SQLITE_IOERR_TRUNCATE);
 }
 
 static int file_sync(sqlite3_file *base, int flags)
 {
     struct db_file *file = (struct db_file *)base;
-    int status = kept_file_sync(&file->kept);
-    if (!status && file->is_log && !file->is_name_synced)
+    struct db_files *files = file->files;
+    int status = pages_flush(file) ?: kept_file_sync(&file->kept);
+    buf_free(&file->gathered);
+    if (!status && file->is_log && !files->is_log_named)
         status = disk_sync_parent(file->path);
-    file->is_name_synced |= !status;
+    files->is_log_named |= !status && file->is_log;
     /* Only the log's header is synced before the packs, and it is no longer kept. */
-    if (!status && file->is_log && file->files->log_mark != NO_MARK)
-        file->files->log_mark = MARK_NEXT_WRITE;
+    if (!status && file->is_log && files->log_mark != NO_MARK)
+        files->log_mark = MARK_NEXT_WRITE;
     return file_result(status, SQLITE_IOERR_FSYNC);
 }
 
@@ -193,8 +212,10 @@ static int file_size(sqlite3_file *base, sqlite3_int64 *size)
 static int file_close(sqlite3_file *base)
 {
     struct db_file *file = (struct db_file *)base;
-    if (file->is_log)
+    if (file->is_log) {
         file->files->log = NULL;
+        file->files->is_log_named = false;
+    }
     kept_file_close(&file->kept);
     buf_free(&file->gathered);
     return SQLITE_OK;

@@ -50,7 +50,7 @@ static const char settings[] = "PRAGMA synchronous = NORMAL;"
                                "PRAGMA cache_spill = OFF;" /* log_write depends on this */
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA secure_delete = OFF;"
-                               "PRAGMA journal_size_limit = 16777216";
+                               "PRAGMA journal_size_limit = 33554432";
 
 int format_read(int directory, const char *path, struct error *error)
 {

@@ -8,8 +8,13 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The log is folded into the database when it has this many pages, which costs two syncs. */
+/*
+ * The log is folded into the database when it has this many pages. Commits wait for that, and its
+ * syncs, so it may grow longer until there has been time for that to be a small part.
+ */
 #define CHECKPOINT_PAGES 2000
+#define MAX_LOG_PAGES 8000
+#define TIME_PER_CHECKPOINT 30
 
 static int journal_load(struct journal *journal, const char *path, const char *mount_path,
                         struct error *error)
@@ -91,9 +96,14 @@ static int journal_checkpoint_if_due(void *context, sqlite3 *handle, const char 
     struct journal *journal = context;
     if (pages < CHECKPOINT_PAGES)
         return SQLITE_OK;
+    int64_t began_ms = clock_read_ms(LEASE_CLOCK);
+    if (pages < MAX_LOG_PAGES && began_ms < journal->checkpoint_at_ms)
+        return SQLITE_OK;
     packs_sync(&journal->packs);
     if (!db_status(&journal->db))
         sqlite3_wal_checkpoint(handle, name);
+    journal->checkpoint_at_ms =
+        began_ms + TIME_PER_CHECKPOINT * (clock_read_ms(LEASE_CLOCK) - began_ms);
     return SQLITE_OK; /* the commit stands; a failure here shows at the next sync or commit */
 }
 
@@ -135,7 +145,7 @@ int journal_close(struct journal *journal, struct error *error)
     }
     if (status)
         *error = journal->db.error;
-    journal_free(journal, !status && journal->has_committed);
+    journal_free(journal, !status && journal->commits);
     return status;
 }
 
@@ -218,6 +228,7 @@ void journal_begin(struct journal *journal)
 
 int journal_end(struct journal *journal)
 {
+    packs_flush(&journal->packs);
     journal_guard(journal); /* again, as the transaction may have stalled for longer than a lease */
     db_end_transaction(&journal->db);
     if (!journal->fatal && journal->db.status != -ESTALE)
@@ -227,7 +238,8 @@ int journal_end(struct journal *journal)
         journal_forget_runs(journal);
         journal->environment_id = 0;
     } else {
-        journal->has_committed = journal->is_unsynced = journal->is_ahead = true;
+        journal->commits++;
+        journal->is_unsynced = journal->is_ahead = true;
     }
     return status;
 }

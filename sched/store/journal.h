@@ -60,14 +60,17 @@ struct packs {
     struct kept_file last; /* end.pack, if it is open */
     struct pack_place end;
     uint64_t committed_at; /* where end was after the last commit */
-    bool is_unsynced, has_new_name;
+    bool is_unsynced;
+    uint64_t names_made, names_synced;
 };
 
 void packs_open(struct packs *packs, struct db *db, int state_directory);
 void packs_recover(struct packs *packs); /* before writing: makes them agree with the database */
 void packs_close(struct packs *packs);
 
+/* All that a transaction appends goes to the disk in one write, at the flush. */
 struct pack_place packs_append(struct packs *packs, struct bytes data);
+void packs_flush(struct packs *packs);
 
 /* Returns whether the bytes were there. */
 bool packs_read(struct packs *packs, struct pack_place place, size_t len, struct buf *out);
@@ -81,6 +84,20 @@ void packs_free_range(struct packs *packs, uint64_t pack, uint64_t from, uint64_
 
 /* Frees the unused stretch around place. Whatever made it unused must have been synced. */
 void packs_free_around(struct packs *packs, struct pack_place place);
+
+/* ---- early_sync.c ---- */
+
+struct early_sync {
+    struct file_sync pack, log;
+    int folder; /* of the packs, or -1 */
+    bool has_worked;
+    uint64_t names, commits; /* what it covers */
+    int64_t generation;
+};
+
+/* If either returns false, call journal_sync. The second waits for the background. */
+bool early_sync_begin(struct journal *journal, struct background *background);
+bool early_sync_end(struct journal *journal);
 
 /* ---- journal.c ---- */
 
@@ -115,7 +132,9 @@ struct journal {
     struct db db;
     struct packs packs;
     bool is_new;
-    bool has_committed; /* since it was opened */
+    uint64_t commits;         /* since it was opened */
+    int64_t checkpoint_at_ms; /* none is made before, unless the log is very long */
+    struct early_sync early_sync;
     bool is_unsynced;
     uint64_t unsynced_output_bytes;
     bool is_untidy;   /* something removed may still take space */
@@ -228,7 +247,7 @@ bool migration_put(struct journal *journal, const char *table, const struct cell
 
 /* ---- census.c ---- */
 
-int journal_put_census(struct journal *journal, const uint64_t jobs[STATE_COUNT]);
+int census_write(int directory, const uint64_t jobs[STATE_COUNT], int64_t synced_generation);
 void census_read(int directory, uint64_t jobs[STATE_COUNT]);
 
 /* Fails if the database is behind the census. */

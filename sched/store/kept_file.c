@@ -1,6 +1,7 @@
 /* A file that keeps what was written to it until a sync has worked. */
 #include "sched/store/db.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -27,40 +28,95 @@ static int file_check(struct kept_file *file, int status)
     return status;
 }
 
+static struct stretch *file_last(const struct kept_file *file)
+{
+    return &file->stretches.items[file->stretches.count - 1];
+}
+
 static void file_keep(struct kept_file *file, struct bytes data, uint64_t at)
 {
-    size_t count = file->stretches.count;
-    struct stretch *last = count ? &file->stretches.items[count - 1] : NULL;
-    if (!last || at < last->at || at > stretch_end(last)) {
-        last = VEC_PUSH(&file->stretches);
-        *last = (struct stretch){ at, file->spare };
+    size_t frozen = file->sync ? file->sync->stretches : 0;
+    if (file->stretches.count == frozen || at != stretch_end(file_last(file))) {
+        assert(!file->unwritten);
+        *VEC_PUSH(&file->stretches) = (struct stretch){ at, file->spare };
         file->spare = (struct buf){ 0 };
     }
-    size_t overlap = MIN(data.len, stretch_end(last) - at);
-    if (overlap)
-        memcpy(last->data.data + (at - last->at), data.data, overlap);
-    buf_add(&last->data, data.data + overlap, data.len - overlap);
+    buf_add(&file_last(file)->data, data.data, data.len);
 }
 
-int kept_file_write(struct kept_file *file, struct bytes data, uint64_t at)
+static void file_drop_unwritten(struct kept_file *file)
 {
-    int status = file_check(file, disk_write_at(file->fd, data, (int64_t)at));
-    if (!status)
-        file_keep(file, data, at);
-    return status;
+    if (!file->unwritten)
+        return;
+    struct buf *data = &file_last(file)->data;
+    data->len -= file->unwritten;
+    file->unwritten = 0;
+    if (data->len)
+        return;
+    buf_free(data);
+    file->stretches.count--;
 }
 
-static void file_forget_all(struct kept_file *file)
+void kept_file_add(struct kept_file *file, struct bytes data, uint64_t at)
 {
-    VEC_FOREACH(stretch, &file->stretches) {
-        if (!file->spare.cap && stretch->data.cap <= MAX_SPARE_BYTES)
-            file->spare = stretch->data;
+    file_keep(file, data, at);
+    file->unwritten += data.len;
+}
+
+int kept_file_flush(struct kept_file *file)
+{
+    if (!file->unwritten)
+        return 0;
+    const struct stretch *last = file_last(file);
+    size_t written = last->data.len - file->unwritten;
+    struct bytes rest = { last->data.data + written, file->unwritten };
+    int status = disk_write_at(file->fd, rest, (int64_t)(last->at + written));
+    if (status)
+        file_drop_unwritten(file);
+    file->unwritten = 0;
+    return file_check(file, status);
+}
+
+static void file_forget_oldest(struct kept_file *file, size_t count)
+{
+    struct stretch *stretches = file->stretches.items;
+    for (size_t i = 0; i < count; i++) {
+        if (!file->spare.cap && stretches[i].data.cap <= MAX_SPARE_BYTES)
+            file->spare = stretches[i].data;
         else
-            buf_free(&stretch->data);
+            buf_free(&stretches[i].data);
     }
     buf_clear(&file->spare);
-    file->stretches.count = 0;
-    file->may_have_lost = file->has_lost = false;
+    file->stretches.count -= count;
+    if (file->stretches.count)
+        memmove(stretches, stretches + count, file->stretches.count * sizeof *stretches);
+}
+
+void kept_file_begin_sync(struct kept_file *file, struct file_sync *sync,
+                          struct background *background)
+{
+    assert(!file->unwritten && !file->sync);
+    *sync = (struct file_sync){ background, file->fd, file->stretches.count, SYNC_UNTRIED };
+    file->sync = sync;
+}
+
+void kept_file_settle(struct kept_file *file)
+{
+    const struct file_sync *sync = file->sync;
+    if (!sync)
+        return;
+    background_await(sync->background);
+    file->sync = NULL;
+    if (sync->outcome == SYNC_FAILED)
+        file->may_have_lost = file->has_lost = true;
+    else if (sync->outcome == SYNC_WORKED &&
+             !file->may_have_lost) /* a write may have heard first */
+        file_forget_oldest(file, sync->stretches);
+}
+
+uint64_t kept_file_start(const struct kept_file *file, uint64_t if_none)
+{
+    return file->stretches.count ? file->stretches.items[0].at : if_none;
 }
 
 /* Asks the disk itself, since a cache goes on showing what could not be written. */
@@ -82,7 +138,10 @@ static bool disk_has_all(const struct kept_file *file)
 
 int kept_file_sync(struct kept_file *file)
 {
-    int status = 0;
+    kept_file_settle(file);
+    int status = kept_file_flush(file);
+    if (status)
+        return status;
     /* A write that was simply refused has lost nothing, and writing again might be refused too. */
     if (file->may_have_lost && (file->has_lost || !disk_has_all(file)))
         VEC_FOREACH(stretch, &file->stretches)
@@ -91,7 +150,7 @@ int kept_file_sync(struct kept_file *file)
     if (!status && fdatasync(file->fd))
         status = -errno;
     if (!status)
-        file_forget_all(file);
+        file_forget_oldest(file, file->stretches.count);
     file->may_have_lost = file->has_lost = status;
     return status;
 }
@@ -104,7 +163,8 @@ void kept_file_shrink(struct kept_file *file)
 
 void kept_file_close(struct kept_file *file)
 {
-    file_forget_all(file);
+    kept_file_settle(file);
+    file_forget_oldest(file, file->stretches.count);
     free(file->stretches.items);
     buf_free(&file->spare);
     if (file->fd >= 0)
@@ -153,6 +213,8 @@ static void file_forget(struct kept_file *file, uint64_t from, uint64_t to)
 
 int kept_file_free(struct kept_file *file, uint64_t from, uint64_t to)
 {
+    kept_file_settle(file);
+    file_drop_unwritten(file);
     file_forget(file, from, to);
     int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
     bool failed = to == TO_THE_END ? ftruncate(file->fd, (off_t)from)
@@ -162,6 +224,7 @@ int kept_file_free(struct kept_file *file, uint64_t from, uint64_t to)
 
 void kept_file_withdraw(struct kept_file *file, uint64_t from)
 {
+    kept_file_settle(file);
     if (!file->stretches.count || lseek(file->fd, 0, SEEK_END) <= (off_t)from)
         return;
     file->may_have_lost = file->has_lost = true;

@@ -73,7 +73,8 @@ void packs_sync(struct packs *packs)
         return;
     int status = packs->is_unsynced && packs->last.fd >= 0 ? kept_file_sync(&packs->last) : 0;
     /* EINVAL is from file systems whose folders need no syncing. */
-    if (!status && packs->has_new_name && fsync(packs->directory) && errno != EINVAL)
+    if (!status && packs->names_synced < packs->names_made && fsync(packs->directory) &&
+        errno != EINVAL)
         status = -errno;
     db_fail(packs->db, -status, "sync");
     /*
@@ -82,7 +83,8 @@ void packs_sync(struct packs *packs)
      */
     struct db_files *files = &packs->db->files;
     if (!status) {
-        packs->is_unsynced = packs->has_new_name = false;
+        packs->is_unsynced = false;
+        packs->names_synced = packs->names_made;
         files->log_mark = NO_MARK;
     } else if (files->log && files->log_mark < MARK_NEXT_WRITE) {
         kept_file_withdraw(files->log, files->log_mark);
@@ -104,15 +106,23 @@ struct pack_place packs_append(struct packs *packs, struct bytes data)
     struct pack_place place = packs->end;
     if (packs->last.fd < 0) {
         packs->last.fd = pack_open(packs, place.pack, O_RDWR | O_CREAT);
-        packs->has_new_name = true;
+        packs->names_made++;
     }
-    db_fail(packs->db, packs->last.fd < 0 ? errno : -kept_file_write(&packs->last, data, place.at),
-            "write to");
+    if (packs->last.fd < 0)
+        db_fail(packs->db, errno, "write to");
+    else
+        kept_file_add(&packs->last, data, place.at);
     if (packs->db->files.log_mark == NO_MARK)
         packs->db->files.log_mark = MARK_NEXT_WRITE;
     packs->end.at += data.len;
     packs->is_unsynced = true;
     return place;
+}
+
+void packs_flush(struct packs *packs)
+{
+    if (!packs->db->status)
+        db_fail(packs->db, -kept_file_flush(&packs->last), "write to");
 }
 
 void packs_end_transaction(struct packs *packs)

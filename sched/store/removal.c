@@ -154,7 +154,7 @@ int journal_tidy(struct journal *journal)
         int status = journal_end(journal);
         return status ? status : 1;
     }
-    if (journal->has_committed && !journal->fatal)
+    if (journal->commits && !journal->fatal)
         journal_shrink(journal);
     int status = db_status(db);
     journal->is_untidy = status != 0;

@@ -1,11 +1,12 @@
 /*
  * The store: a thread that commits to a journal for a loop. The two meet only in the mailbox. In
  * each turn the thread takes all that the loop has handed over, commits it as one transaction,
- * answers those who waited for that, and then does one piece of other work: a read, the timed sync,
- * or a slice of tidying. A waiter passes through these lists:
+ * answers those who waited for that, and then does one piece of other work: a read, or a slice of
+ * tidying. Syncs that no commit waits for, and the census, are left to a background thread. A
+ * waiter passes through these lists:
  *
  *   uncommitted -> committed -> answers      at once, or after a sync that it asks for
- *                  committed -> unsynced -> answers      STORE_SYNCED_LATER
+ *                  committed -> unsynced -> syncing -> answers      STORE_SYNCED_LATER
  *   uncommitted -> answers                   a proposal that is refused
  */
 #include "sched/store/journal.h"
@@ -21,6 +22,8 @@
 #define SYNC_DELAY_MS 500
 #define REST_MS 100 /* with no commit for so long after a sync, a flood is over */
 #define RETRY_MS 250
+#define LEAST_LINGER_NS (MILLISECOND_NS / 4)
+#define MOST_LINGER_NS (50 * MILLISECOND_NS)
 
 /* Workers keep output until it is synced, and stop sending at a few times as much. */
 #define SYNC_AT_OUTPUT_BYTES (2 * MIB)
@@ -49,6 +52,8 @@ struct store_mailbox {
     uint64_t census[STATE_COUNT];
     bool has_census;
     bool is_stopping;
+    bool has_news; /* of the background */
+    bool is_lingering;
 
     /* For the loop. */
     struct store_requests answers;
@@ -76,6 +81,13 @@ struct store {
     void *context, *stopped_context;
 };
 
+/* The background's own copy. */
+struct census_job {
+    int directory, status;
+    uint64_t jobs[STATE_COUNT];
+    int64_t generation;
+};
+
 struct store_thread {
     struct store_mailbox *mailbox;
     struct journal *journal;
@@ -84,11 +96,21 @@ struct store_thread {
 
     /* A waiter passes from one of these lists to the next. */
     struct writes writes;
-    struct store_requests uncommitted, committed, unsynced, answers;
+    struct store_requests uncommitted, committed, unsynced, syncing, answers;
     struct store_requests reads;
 
+    struct background background;
+    enum {
+        CHORE_NONE,
+        CHORE_SYNC,
+        CHORE_CENSUS
+    } chore; /* that it has been given */
+    struct census_job census_job;
+
+    int64_t accepted_ns, linger_until_ns; /* see thread_note_proposals */
+
     uint64_t census[STATE_COUNT];
-    bool has_census, is_census_unwritten;
+    bool has_census, is_census_unwritten, is_census_due;
 
     int64_t sync_at_ms, tidy_at_ms, shrink_at_ms; /* NEVER_MS while there is no need */
     int trouble; /* of the last commit, sync or renewal, until a retry works */
@@ -162,15 +184,62 @@ static bool thread_check(struct store_thread *thread, int status)
     return !status;
 }
 
+static void thread_serve_all(struct store_thread *thread, struct store_requests *list)
+{
+    for (struct store_request *request; (request = requests_take(list));)
+        thread_serve(thread, request, false);
+}
+
 static bool thread_sync(struct store_thread *thread)
 {
     thread_post(thread, false); /* what is answered need not wait for the disk */
     thread->is_sync_failing = !thread_check(thread, journal_sync(thread->journal));
     if (thread->is_sync_failing)
         return false;
-    for (struct store_request *request; (request = requests_take(&thread->unsynced));)
-        thread_serve(thread, request, false);
+    thread_serve_all(thread, &thread->syncing);
+    thread_serve_all(thread, &thread->unsynced);
     return true;
+}
+
+static void thread_begin_sync(struct store_thread *thread)
+{
+    if (thread->trouble || thread->is_stopping ||
+        !early_sync_begin(thread->journal, &thread->background)) {
+        thread_sync(thread);
+        return;
+    }
+    thread->chore = CHORE_SYNC;
+    STAILQ_CONCAT(&thread->syncing, &thread->unsynced);
+}
+
+static void thread_end_chore(struct store_thread *thread)
+{
+    background_await(&thread->background);
+    if (thread->chore == CHORE_CENSUS) {
+        thread->is_census_unwritten |= thread->census_job.status != 0;
+    } else if (thread->chore == CHORE_SYNC && early_sync_end(thread->journal)) {
+        thread_serve_all(thread, &thread->syncing);
+        if (!thread->journal->is_unsynced)
+            thread_serve_all(thread, &thread->unsynced);
+    } else if (thread->chore == CHORE_SYNC) {
+        thread_sync(thread);
+    }
+    thread->chore = CHORE_NONE;
+}
+
+/*
+ * A writer of many files sends the next as soon as it hears of the last. If the records that follow
+ * each file were committed at once, the next would always wait for that commit as well as its own.
+ * So while files come in a series, other writes linger to go with the next, for as long as a commit
+ * takes.
+ */
+static void thread_note_proposals(struct store_thread *thread, int64_t began_ns)
+{
+    int64_t now_ns = (int64_t)uv_hrtime();
+    int64_t linger_ns = MIN(MAX(now_ns - began_ns, LEAST_LINGER_NS), MOST_LINGER_NS);
+    if (began_ns - thread->accepted_ns < linger_ns * 3 / 2)
+        thread->linger_until_ns = now_ns + linger_ns;
+    thread->accepted_ns = now_ns;
 }
 
 static void thread_refuse_proposals(struct store_thread *thread)
@@ -191,11 +260,14 @@ static bool thread_try_commit(struct store_thread *thread)
 {
     if (thread->is_sync_failing && !thread_sync(thread))
         return false;
+    int64_t began_ns = (int64_t)uv_hrtime();
     int status = thread->writes.list.count ? journal_commit(thread->journal, &thread->writes)
                                            : journal_renew_lease(thread->journal);
     if (!thread_check(thread, status))
         return false;
     thread->trouble = 0;
+    if (thread->writes.proposals.count)
+        thread_note_proposals(thread, began_ns);
     writes_clear(&thread->writes);
     STAILQ_CONCAT(&thread->committed, &thread->uncommitted);
     return true;
@@ -245,18 +317,38 @@ static void thread_read(struct store_thread *thread)
     thread->journal->unstored = NULL;
 }
 
-/* A census that cannot be written is only out of date; it is tried again at the next sync. */
 static void thread_sync_all(struct store_thread *thread)
 {
     thread->sync_at_ms = NEVER_MS;
-    thread->shrink_at_ms = thread->now_ms + REST_MS;
     thread->is_census_unwritten |= thread->has_census && thread->journal->is_ahead;
+    thread->is_census_due = true;
     if (!thread->trouble)
         generation_advance(thread->journal);
-    if (thread_sync(thread) && !thread->trouble)
-        journal_keep_reserve(thread->journal);
-    if (thread->is_census_unwritten)
-        thread->is_census_unwritten = journal_put_census(thread->journal, thread->census) != 0;
+    thread_begin_sync(thread);
+}
+
+static void census_job_run(void *context)
+{
+    struct census_job *job = context;
+    job->status = census_write(job->directory, job->jobs, job->generation);
+}
+
+/* A census that cannot be written is only out of date; it is tried again after the next sync. */
+static void thread_follow_sync(struct store_thread *thread)
+{
+    struct journal *journal = thread->journal;
+    thread->is_census_due = false;
+    thread->shrink_at_ms = thread->now_ms + REST_MS;
+    if (!thread->trouble)
+        journal_keep_reserve(journal);
+    if (!thread->is_census_unwritten || journal->fatal)
+        return;
+    thread->is_census_unwritten = false;
+    thread->census_job = (struct census_job){ .directory = journal->directory,
+                                              .generation = journal->synced_generation };
+    memcpy(thread->census_job.jobs, thread->census, sizeof thread->census);
+    thread->chore = CHORE_CENSUS;
+    background_run(&thread->background, census_job_run, &thread->census_job);
 }
 
 static void thread_tidy(struct store_thread *thread)
@@ -275,20 +367,30 @@ static void thread_shrink(struct store_thread *thread)
         db_shrink(&thread->journal->db);
 }
 
+static bool thread_has_much_output(const struct store_thread *thread)
+{
+    return !thread->trouble && thread->journal->unsynced_output_bytes >= SYNC_AT_OUTPUT_BYTES;
+}
+
 static void thread_do_what_is_due(struct store_thread *thread)
 {
     int64_t soon_ms = thread->now_ms + SYNC_DELAY_MS;
-    if (thread->now_ms >= thread->sync_at_ms)
+    const struct journal *journal = thread->journal;
+    if (!thread->chore && thread->is_census_due)
+        thread_follow_sync(thread);
+    else if (!thread->chore && thread->now_ms >= thread->sync_at_ms)
         thread_sync_all(thread);
-    else if (!thread->trouble && thread->journal->unsynced_output_bytes >= SYNC_AT_OUTPUT_BYTES)
-        thread_sync(thread);
+    else if (!thread->chore && thread_has_much_output(thread))
+        thread_begin_sync(thread);
     else if (thread->now_ms >= thread->tidy_at_ms)
         thread_tidy(thread);
     else if (thread->now_ms >= thread->shrink_at_ms)
         thread_shrink(thread);
-    if (thread->journal->is_untidy && thread->tidy_at_ms == NEVER_MS)
+    if (journal->is_untidy && thread->tidy_at_ms == NEVER_MS)
         thread->tidy_at_ms = soon_ms;
-    if (thread->journal->is_unsynced || (thread->journal->is_ahead && !thread->trouble))
+    bool is_covered =
+        thread->chore == CHORE_SYNC && journal->early_sync.commits == journal->commits;
+    if ((journal->is_unsynced && !is_covered) || (journal->is_ahead && !thread->trouble))
         thread->sync_at_ms = MIN(thread->sync_at_ms, soon_ms);
 }
 
@@ -296,11 +398,30 @@ static void thread_do_what_is_due(struct store_thread *thread)
 
 static int64_t thread_next_duty_ms(const struct store_thread *thread)
 {
-    if (!STAILQ_EMPTY(&thread->reads))
+    if (!STAILQ_EMPTY(&thread->reads) ||
+        (!thread->chore && (thread->is_census_due || thread_has_much_output(thread))))
         return 0;
     int64_t renew_at_ms = thread->journal->lease.renewed_ms + LEASE_RENEW_MS;
-    return MIN(MIN(thread->sync_at_ms, MIN(thread->tidy_at_ms, thread->shrink_at_ms)),
+    int64_t sync_at_ms = thread->chore ? NEVER_MS : thread->sync_at_ms;
+    return MIN(MIN(sync_at_ms, MIN(thread->tidy_at_ms, thread->shrink_at_ms)),
                thread->trouble ? thread->retry_at_ms : renew_at_ms);
+}
+
+static bool mailbox_is_urgent(const struct store_mailbox *mailbox)
+{
+    return mailbox->writes.proposals.count || !STAILQ_EMPTY(&mailbox->reads) ||
+           mailbox->is_stopping;
+}
+
+static void thread_linger(struct store_thread *thread)
+{
+    struct store_mailbox *mailbox = thread->mailbox;
+    mailbox->is_lingering = true;
+    for (int64_t left_ns; !mailbox_is_urgent(mailbox) &&
+                          (left_ns = thread->linger_until_ns - (int64_t)uv_hrtime()) > 0;)
+        (void)uv_cond_timedwait(&mailbox->has_work, &mailbox->mutex, (uint64_t)left_ns);
+    mailbox->is_lingering = false;
+    thread->linger_until_ns = 0;
 }
 
 static void thread_collect(struct store_thread *thread)
@@ -308,11 +429,14 @@ static void thread_collect(struct store_thread *thread)
     struct store_mailbox *mailbox = thread->mailbox;
     int64_t wait_ms = thread_next_duty_ms(thread) - clock_read_ms(LEASE_CLOCK);
     uv_mutex_lock(&mailbox->mutex);
+    if (thread->linger_until_ns && STAILQ_EMPTY(&thread->reads))
+        thread_linger(thread);
     bool has_work = mailbox->writes.list.count || !STAILQ_EMPTY(&mailbox->waiters) ||
-                    !STAILQ_EMPTY(&mailbox->reads) || mailbox->is_stopping;
+                    mailbox->has_news || mailbox_is_urgent(mailbox);
     if (wait_ms > 0 && !has_work && (!mailbox->has_census || thread->sync_at_ms != NEVER_MS))
         (void)uv_cond_timedwait(&mailbox->has_work, &mailbox->mutex,
                                 (uint64_t)wait_ms * MILLISECOND_NS);
+    mailbox->has_news = false;
     thread->now_ms = clock_read_ms(LEASE_CLOCK);
     writes_move(&thread->writes, &mailbox->writes);
     STAILQ_CONCAT(&thread->uncommitted, &mailbox->waiters);
@@ -329,13 +453,17 @@ static void thread_collect(struct store_thread *thread)
 
 static void thread_finish(struct store_thread *thread)
 {
+    thread_end_chore(thread);
     thread_sync_all(thread);
+    thread_follow_sync(thread);
+    background_stop(&thread->background);
     thread_release(thread);
     while (!STAILQ_EMPTY(&thread->reads))
         thread_read(thread);
-    STAILQ_CONCAT(&thread->unsynced, &thread->committed);
-    STAILQ_CONCAT(&thread->unsynced, &thread->uncommitted);
-    for (struct store_request *request; (request = requests_take(&thread->unsynced));)
+    STAILQ_CONCAT(&thread->syncing, &thread->unsynced);
+    STAILQ_CONCAT(&thread->syncing, &thread->committed);
+    STAILQ_CONCAT(&thread->syncing, &thread->uncommitted);
+    for (struct store_request *request; (request = requests_take(&thread->syncing));)
         thread_answer(thread, request, request->is_proposal ? 0 : thread->trouble,
                       &thread->trouble_error);
     int status = journal_close(thread->journal, &thread->trouble_error);
@@ -343,6 +471,29 @@ static void thread_finish(struct store_thread *thread)
         thread->trouble = status;
     writes_free(&thread->writes);
     thread_post(thread, true);
+}
+
+/* Signalling after unlocking spares the thread from waking only to wait for the lock. */
+static void mailbox_send(struct store_mailbox *mailbox)
+{
+    bool is_wanted = !mailbox->is_lingering || mailbox_is_urgent(mailbox);
+    uv_mutex_unlock(&mailbox->mutex);
+    if (is_wanted)
+        uv_cond_signal(&mailbox->has_work);
+}
+
+static void mailbox_tell_news(void *context)
+{
+    struct store_mailbox *mailbox = context;
+    uv_mutex_lock(&mailbox->mutex);
+    mailbox->has_news = true;
+    mailbox_send(mailbox);
+}
+
+static void threads_give_up(void)
+{
+    fputs("pilotfs: cannot start a thread; is `ulimit -u` used up?\n", stderr);
+    abort();
 }
 
 static void store_thread_main(void *context)
@@ -360,15 +511,20 @@ static void store_thread_main(void *context)
         .uncommitted = STAILQ_HEAD_INITIALIZER(thread.uncommitted),
         .committed = STAILQ_HEAD_INITIALIZER(thread.committed),
         .unsynced = STAILQ_HEAD_INITIALIZER(thread.unsynced),
+        .syncing = STAILQ_HEAD_INITIALIZER(thread.syncing),
         .answers = STAILQ_HEAD_INITIALIZER(thread.answers),
         .reads = STAILQ_HEAD_INITIALIZER(thread.reads),
         .sync_at_ms = NEVER_MS,
         .shrink_at_ms = NEVER_MS,
         .tidy_at_ms = NEVER_MS,
     };
+    if (!background_start(&thread.background, mailbox_tell_news, thread.mailbox))
+        threads_give_up();
     journal_keep_reserve(thread.journal);
     while (!thread.is_stopping) {
         thread_collect(&thread);
+        if (thread.chore && !background_is_busy(&thread.background))
+            thread_end_chore(&thread);
         thread_commit(&thread);
         thread_release(&thread);
         thread_post(&thread, false);
@@ -457,18 +613,9 @@ struct store *store_start(struct uv_loop_s *loop, struct journal *journal,
     mailbox->has_answers.data = store;
     if (uv_mutex_init(&mailbox->mutex) || uv_cond_init(&mailbox->has_work) ||
         uv_async_init(loop, &mailbox->has_answers, store_take_answers) ||
-        uv_thread_create(&store->thread, store_thread_main, store)) {
-        fputs("pilotfs: cannot start a thread; is `ulimit -u` used up?\n", stderr);
-        abort();
-    }
+        uv_thread_create(&store->thread, store_thread_main, store))
+        threads_give_up();
     return store;
-}
-
-/* Signalling after unlocking spares the thread from waking only to wait for the lock. */
-static void mailbox_send(struct store_mailbox *mailbox)
-{
-    uv_mutex_unlock(&mailbox->mutex);
-    uv_cond_signal(&mailbox->has_work);
 }
 
 void store_stop(struct store *store, store_done_fn *done, void *context)

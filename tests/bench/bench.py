@@ -17,6 +17,7 @@ HEARTBEAT_SECONDS = 15  # with the default worker_timeout
 
 # Each is a file here with rows of its own, whose main program makes their measurements.
 TOPICS = """
+    slow_disk
     commands
     shapes
     distance

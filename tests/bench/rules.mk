@@ -1,7 +1,7 @@
 # make bench ROWS='throughput tcp' BENCH_FLAGS='--scale 0.1 --repeats 1' PEERS=DIR
 # All are optional. tests/bench/install-peers DIR installs the other schedulers. WORKFLOWS=DIR gives
 # the row `planner` a folder of recorded workflows.
-BENCH_TOOLS := $(BUILD)/bench-load $(BUILD)/bench-spawn
+BENCH_TOOLS := $(BUILD)/bench-load $(BUILD)/bench-spawn $(BUILD)/slow.so
 TEST_TOOLS += $(BENCH_TOOLS)
 
 $(BUILD)/bench-%: $(BUILD)/obj/tests/bench/%.o $(ARCHIVE)

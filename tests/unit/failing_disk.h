@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,8 +28,13 @@ static struct failing_disk {
     bool drops; /* as NFS: a sync that fails undoes the writes since the last, and says so once */
     bool kills; /* the process ends there */
     _Atomic int writes;
+    _Atomic int write_us; /* that each takes */
+    _Atomic bool stalls_syncs, has_stalled;
     bool (*_Atomic is_full)(void); /* if it says so, no file grows; with drops, syncs fail */
 } failing_disk;
+
+/* A store writes on one thread while it syncs on another. */
+static pthread_mutex_t disk_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 /* What each file held when it was last synced. */
 static VEC(struct synced_file {
@@ -108,7 +114,7 @@ static void disk_keep(int fd)
     close(readable);
 }
 
-ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
+static ssize_t disk_write(int fd, const void *data, size_t len, off_t offset)
 {
     struct stat file;
     if (failing_disk.is_full && !failing_disk.drops && !fstat(fd, &file) &&
@@ -122,6 +128,16 @@ ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
     if (failing_disk.tears && failing_disk.writes == failing_disk.fail_at && len > 1)
         return syscall(SYS_pwrite64, fd, data, len / 2, offset);
     return -1;
+}
+
+ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
+{
+    if (failing_disk.write_us)
+        usleep((useconds_t)failing_disk.write_us);
+    pthread_mutex_lock(&disk_mutex);
+    ssize_t result = disk_write(fd, data, len, offset);
+    pthread_mutex_unlock(&disk_mutex);
+    return result;
 }
 
 int ftruncate(int fd, off_t len)
@@ -141,15 +157,18 @@ int fallocate(int fd, int mode, off_t offset, off_t len)
 
 int fdatasync(int fd)
 {
+    for (; failing_disk.stalls_syncs; usleep(1000))
+        failing_disk.has_stalled = true;
+    pthread_mutex_lock(&disk_mutex);
     bool has_failed =
         disk_fails() || (failing_disk.is_full && failing_disk.drops && failing_disk.is_full());
     disk_end_undos(fd, has_failed);
-    if (has_failed) {
+    if (has_failed)
         errno = failing_disk.error;
-        return -1;
-    }
-    disk_keep(fd);
-    return 0;
+    else
+        disk_keep(fd);
+    pthread_mutex_unlock(&disk_mutex);
+    return has_failed ? -1 : 0;
 }
 
 int fsync(int fd)

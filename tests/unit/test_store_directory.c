@@ -48,7 +48,9 @@ static void everything_in_it_is_private(void **state)
 {
     struct scratch *scratch = *state;
     fill(scratch);
-    assert_int_equal(journal_put_census(scratch->journal, (uint64_t[STATE_COUNT]){ 0 }), 0);
+    assert_int_equal(census_write(scratch->journal->directory, (uint64_t[STATE_COUNT]){ 0 },
+                                  scratch->journal->synced_generation),
+                     0);
     journal_keep_reserve(scratch->journal);
     scratch_shell(scratch, "test -s journal.db-wal; test ! -e journal.db-shm;"
                            "test -z \"$(find .. -perm /077)\"");
@@ -221,8 +223,10 @@ static void a_log_that_has_lost_synced_commits_is_damage(void **state)
         scratch_commit(scratch);
         generation_advance(scratch->journal);
         assert_int_equal(journal_sync(scratch->journal), 0);
-        assert_int_equal(journal_put_census(scratch->journal, (uint64_t[STATE_COUNT]){ 0 }), 0);
-        scratch->journal->has_committed = false; /* as in a crash, the log is not folded in */
+        assert_int_equal(census_write(scratch->journal->directory, (uint64_t[STATE_COUNT]){ 0 },
+                                      scratch->journal->synced_generation),
+                         0);
+        scratch->journal->commits = 0; /* as in a crash, the log is not folded in */
         scratch_close(scratch);
         scratch_shell(scratch, harms[i]);
         scratch_shell(scratch, "touch journal.db-wal; rm -rf ../before; cp -a . ../before");

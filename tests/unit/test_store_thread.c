@@ -4,6 +4,8 @@
 
 #include <uv.h>
 
+#include "sched/store/journal.h"
+
 #define DEADLINE_MS (60 * SECOND_MS)
 
 static struct rig {
@@ -49,7 +51,8 @@ static void do_nothing(uv_timer_t *timer)
 static void rig_start(struct scratch *scratch)
 {
     failing_disk = (struct failing_disk){ .error = EIO };
-    scratch_open(scratch);
+    if (!scratch->journal)
+        scratch_open(scratch);
     rig = (struct rig){ .scratch = scratch };
     uv_loop_init(&rig.loop);
     uv_timer_init(&rig.loop, &rig.tick);
@@ -213,6 +216,127 @@ static void put_output(uint32_t job, size_t len)
     free(data);
 }
 
+/* Leaves a sync stalled, with a second job and its output committed since it began. */
+static void commit_beside_a_sync(struct scratch *scratch)
+{
+    scratch_open(scratch);
+    scratch->journal->is_ahead = true;
+    generation_advance(scratch->journal); /* since a log's first commit syncs its header */
+    assert_int_equal(journal_sync(scratch->journal), 0);
+    rig_start(scratch);
+    failing_disk.only_syncs = failing_disk.drops = failing_disk.stalls_syncs = true;
+    submit(1, "a");
+    put_output(1, 3 * MIB);
+    store_then(rig.store, STORE_SYNCED_LATER, NULL, hear, "first");
+    store_flush(rig.store);
+    AWAIT(failing_disk.has_stalled);
+    submit(2, "b");
+    put_output(2, 7000);
+    store_then(rig.store, STORE_SYNCED_LATER, NULL, hear, "second");
+    store_then(rig.store, STORE_COMMITTED, read_first_job, hear, "read");
+    store_flush(rig.store);
+    await_heard("a b read ");
+}
+
+static void assert_both_outputs(char *found)
+{
+    assert_non_null(strstr(found, " 3145728:"));
+    assert_left(found, " 7000:", "record");
+}
+
+static void commits_go_on_while_a_sync_stalls(void **state)
+{
+    commit_beside_a_sync(*state);
+    failing_disk.stalls_syncs = false;
+    await_heard("first second ");
+    assert_both_outputs(rig_stop("stopped "));
+}
+
+/* That of the pack, of its folder, or of the log. */
+static void a_sync_that_drops_what_came_meanwhile_loses_nothing(void **state)
+{
+    for (int failing = 1; failing <= 3; failing++) {
+        scratch_empty(*state);
+        commit_beside_a_sync(*state);
+        failing_disk.recovers = true;
+        failing_disk.fail_at = failing_disk.writes + failing;
+        failing_disk.stalls_syncs = false;
+        await_heard("first second ");
+        assert_both_outputs(rig_stop("stopped "));
+    }
+}
+
+static void a_sync_vouches_only_for_what_came_before_it(void **state)
+{
+    commit_beside_a_sync(*state);
+    failing_disk.fail_at = failing_disk.writes + 4; /* after the pack, its folder and the log */
+    failing_disk.stalls_syncs = false;
+    await_heard("first trouble:EIO ");
+    scratch_shell(*state, "grep -qa HOME journal.db-wal");
+    failing_disk.fail_at = 0;
+    await_heard("mended second ");
+    assert_both_outputs(rig_stop("stopped "));
+}
+
+static void a_commit_is_one_write_and_one_for_all_its_output(void **state)
+{
+    struct scratch *scratch = *state;
+    char *data = pattern_new(300 * KIB, 0);
+    failing_disk = (struct failing_disk){ 0 };
+    scratch_open(scratch);
+    for (uint32_t jobs = 1; jobs <= 101; jobs += 100) { /* the first begins the log */
+        failing_disk.writes = 0;
+        for (uint32_t job = 1; job <= jobs; job++) {
+            struct source source = plain_source(run_first(job) + jobs, "job");
+            source.text = (struct bytes){ data, 5000 };
+            writes_put_source(&scratch->writes, &source, NULL, NULL);
+            writes_put_output(&scratch->writes, (struct attempt_id){ source.run, 0, 1 },
+                              STREAM_STDOUT, 0, (struct bytes){ data, job * 3000 });
+        }
+        scratch_commit(scratch);
+    }
+    assert_int_equal(failing_disk.writes, 2);
+    free(data);
+}
+
+static int count_commits(void *count, struct journal *journal)
+{
+    *(int64_t *)count = (int64_t)journal->commits - journal->generation; /* each has its own */
+    return 0;
+}
+
+#define SERIES 10
+
+/* As the service and a writer do: the job's record follows, and then the next file. */
+static void series_go_on(void *context, int status, const struct error *error)
+{
+    uint32_t *job = context;
+    put_site_record();
+    store_flush(rig.store);
+    usleep(1000);
+    struct source source = plain_source(run_first(++*job), "job");
+    if (*job <= SERIES)
+        writes_put_source(store_writes(rig.store), &source, series_go_on, job);
+    store_flush(rig.store);
+}
+
+static void records_go_with_the_next_file_of_a_series(void **state)
+{
+    rig_start(*state);
+    failing_disk.write_us = 50000;
+    uint32_t job = 0;
+    series_go_on(&job, 0, NULL);
+    AWAIT(job > SERIES);
+    int64_t commits = 0;
+    store_then(rig.store, STORE_COMMITTED, count_commits, NULL, &commits);
+    store_then(rig.store, STORE_COMMITTED, NULL, hear, "counted");
+    store_flush(rig.store);
+    await_heard("counted ");
+    failing_disk.write_us = 0;
+    assert_in_range(commits, SERIES, 2 * SERIES - 1);
+    assert_left(rig_stop("stopped "), "source a000001", "source b000001");
+}
+
 /* The removal is behind output that does not fit, and needs room itself. */
 static void removing_a_job_ends_a_full_disk(void **state)
 {
@@ -270,6 +394,11 @@ int main(void)
         SCRATCH_TEST(a_long_read_lets_commits_through),
         SCRATCH_TEST(failing_writes_refuse_submissions_and_keep_the_rest),
         SCRATCH_TEST(failing_syncs_do_the_same),
+        SCRATCH_TEST(commits_go_on_while_a_sync_stalls),
+        SCRATCH_TEST(a_sync_that_drops_what_came_meanwhile_loses_nothing),
+        SCRATCH_TEST(a_sync_vouches_only_for_what_came_before_it),
+        SCRATCH_TEST(a_commit_is_one_write_and_one_for_all_its_output),
+        SCRATCH_TEST(records_go_with_the_next_file_of_a_series),
         SCRATCH_TEST(removing_a_job_ends_a_full_disk),
         SCRATCH_TEST(removing_a_job_ends_a_quota_that_fails_syncs),
         SCRATCH_TEST(stopping_on_a_failing_disk_answers_everyone),
