@@ -13,6 +13,7 @@
 
 #define AT_SUBMIT "PILOTFS_AT_SUBMIT"
 #define LOGIN_SECONDS 8
+#define TASK_VARIABLES 24 /* about how many a task gets beside those that it inherits */
 
 /* In these lists a name ends with '=', and anything else is the start of names. */
 
@@ -335,6 +336,18 @@ static const char *entry_next(struct bytes *rest)
     return entry;
 }
 
+void env_pack(const struct words *env, struct buf *out)
+{
+    VEC_FOREACH(entry, env)
+        buf_add(out, *entry, strlen(*entry) + 1);
+}
+
+void env_unpack(struct bytes packed, struct words *env)
+{
+    for (const char *entry; (entry = entry_next(&packed));)
+        *VEC_PUSH(env) = entry;
+}
+
 static bool is_named_in(const struct strings *names, const char *entry)
 {
     size_t len = name_len(entry);
@@ -434,8 +447,9 @@ static void missing_add(struct words *env, const char *const *entries, size_t co
             *VEC_PUSH(env) = entries[i];
 }
 
-void environment_inherit(struct words *env, struct inherited_env *inherited,
-                         const struct welcome *site, const struct launch *launch)
+/* It borrows from the launch and the worker, which outlast the job, and nothing from the site. */
+static void layers_gather(struct words *env, struct inherited_env *inherited,
+                          const struct welcome *site, const struct launch *launch)
 {
     const struct job_spec *spec = launch->spec;
     bool from_writer = site->shared_filesystem && spec->inherit_env && launch->writer_env.len;
@@ -457,7 +471,18 @@ void environment_inherit(struct words *env, struct inherited_env *inherited,
         env_drop(env, *name);
     VEC_FOREACH(entry, &inherited->setup)
         env_put(env, *entry);
-    struct bytes rest = site->env;
+}
+
+void environment_inherit(struct words *env, struct worker_process *worker, struct worker_job *job)
+{
+    if (!job->env.count)
+        layers_gather(&job->env, &worker->inherited, &worker->site, job->launch);
+    env->count = job->env.count;
+    env->cap = env->count + TASK_VARIABLES;
+    env->items = xcalloc(env->cap, sizeof *env->items);
+    if (env->count)
+        memcpy(env->items, job->env.items, env->count * sizeof *env->items);
+    struct bytes rest = worker->site.env;
     for (const char *entry; (entry = entry_next(&rest));)
         env_put(env, entry);
 }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- A shell for the command, or a script's interpreter ---- */
@@ -161,11 +162,20 @@ const char *draft_keep(struct recipe_draft *draft, char *text)
 
 void draft_export(struct recipe_draft *draft, const char *format, ...)
 {
+    char *entry = draft->exported + draft->exported_len;
+    size_t room = sizeof draft->exported - draft->exported_len;
     va_list args;
     va_start(args, format);
-    char *entry = xvasprintf(format, args);
+    size_t len = (size_t)vsnprintf(entry, room, format, args);
     va_end(args);
-    env_put(&draft->recipe.env, draft_keep(draft, entry));
+    if (len < room) {
+        draft->exported_len += len + 1;
+    } else {
+        va_start(args, format);
+        draft_keep(draft, entry = xvasprintf(format, args));
+        va_end(args);
+    }
+    env_put(&draft->recipe.env, entry);
 }
 
 void draft_free(struct recipe_draft *draft)
@@ -250,14 +260,13 @@ static void identity_export(struct recipe_draft *draft)
 int draft_prepare(struct recipe_draft *draft, struct error *error)
 {
     const struct worker_task *task = draft->task;
-    struct worker_process *worker = task->worker;
     draft->recipe.walltime_ms = task->start.walltime_ms;
     draft->recipe.process = draft_spec(draft)->process;
     if (draft->recipe.process.warning.signal || draft->recipe.process.checkpoint.signal)
         draft->recipe.time_ms = leave_task_time_ms(task);
     draft_name_files(draft);
 
-    environment_inherit(&draft->recipe.env, &worker->inherited, &worker->site, task->job->launch);
+    environment_inherit(&draft->recipe.env, task->worker, task->job);
     VEC_FOREACH(pair, &draft_spec(draft)->env)
         draft_export(draft, "%s=%s", pair->name, pair->value);
     identity_export(draft);

@@ -11,7 +11,9 @@
 struct recipe_draft {
     struct worker_task *task;
     struct recipe recipe;
-    struct strings owned; /* what the recipe borrows from nobody else */
+    struct strings owned;   /* what the recipe borrows from nobody else */
+    char exported[2 * KIB]; /* likewise, for as many of its variables as fit */
+    size_t exported_len;
 };
 
 #define TASK_PID_VARIABLE "SLURM_TASK_PID"
@@ -46,8 +48,7 @@ bool environment_takes_from_writer(const struct welcome *site, const struct laun
                                    const char *name);
 
 /* The writer's, then the site's setup, then its [env]. */
-void environment_inherit(struct words *env, struct inherited_env *inherited,
-                         const struct welcome *site, const struct launch *launch);
+void environment_inherit(struct words *env, struct worker_process *worker, struct worker_job *job);
 
 /* ---- share.c ---- */
 

@@ -1,4 +1,4 @@
-/* $PILOTFS_RESULT. The task makes the file, so one that has no results costs one failed open. */
+/* $PILOTFS_RESULT. The task makes the file, so one that has no results costs next to nothing. */
 #include "pilotfs/system.h"
 #include "providers/worker/worker.h"
 
@@ -40,6 +40,8 @@ static void results_keep(struct worker_task *task, struct bytes text)
 
 void results_take(struct worker_task *task)
 {
+    if (scratch_is_as_at_start(task))
+        return;
     char *path = results_path(task);
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     int failure = fd < 0 ? -errno : 0;

@@ -4,9 +4,18 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
+
+#define TICK_NS (20 * MILLISECOND_NS) /* more than the kernel's, by which it dates files */
+#define MEND_INTERVAL_MS 100          /* for the folders within, while the folder shows no change */
+
+#ifndef XFS_SUPER_MAGIC /* before Linux 4.20 */
+#define XFS_SUPER_MAGIC 0x58465342
+#endif
 
 int scratch_make_folder(const char *path, struct error *error)
 {
@@ -55,14 +64,21 @@ static int folder_renew(const char *path, struct error *error)
     return 0;
 }
 
+static int64_t changed_ns_of(const struct stat *facts)
+{
+    return facts->st_ctim.tv_sec * SECOND_NS + facts->st_ctim.tv_nsec;
+}
+
 /* Once its name is known, another user could make a folder of that name in /tmp. */
-static int scratch_reclaim(const char *scratch, struct error *error)
+static int scratch_reclaim(const char *scratch, int64_t *changed_ns, struct error *error)
 {
     struct stat facts;
-    bool is_there = lstat(scratch, &facts) == 0;
-    if (is_there && (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid()))
+    if (lstat(scratch, &facts) < 0)
+        return folder_renew(scratch, error);
+    if (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid())
         return error_set(error, EPERM, "the worker's folder %s is no longer its own", scratch);
-    return is_there ? 0 : folder_renew(scratch, error);
+    *changed_ns = changed_ns_of(&facts);
+    return 0;
 }
 
 /*
@@ -116,15 +132,48 @@ static int slurm_commands_install(const char *scratch, struct error *error)
     return failure;
 }
 
-int scratch_mend(const struct worker_process *worker, struct error *error)
+/* A second change would not show within the same tick, or where times are whole seconds. */
+static void sight_note(struct worker_process *worker, int64_t changed_ns)
 {
+    struct scratch_sight *sight = &worker->scratch_sight;
+    bool is_settled = sight->is_local && changed_ns % SECOND_NS &&
+                      changed_ns + TICK_NS < clock_read_ms(CLOCK_REALTIME) * MILLISECOND_NS;
+    sight->changed_ns = is_settled ? changed_ns : 0;
+    sight->since_serial = worker->task_count;
+}
+
+bool scratch_is_as_at_start(const struct worker_task *task)
+{
+    const struct scratch_sight *sight = &task->worker->scratch_sight;
+    struct stat facts;
+    return sight->changed_ns && task->serial >= sight->since_serial &&
+           lstat(task->worker->scratch, &facts) == 0 && changed_ns_of(&facts) == sight->changed_ns;
+}
+
+int scratch_mend(struct worker_process *worker, struct error *error)
+{
+    struct scratch_sight *sight = &worker->scratch_sight;
+    int64_t changed_ns = 0;
+    int failure = scratch_reclaim(worker->scratch, &changed_ns, error);
+    if (!changed_ns || changed_ns != sight->changed_ns)
+        sight_note(worker, changed_ns);
+    else if (uv_now(worker->loop) < sight->mended_ms + MEND_INTERVAL_MS)
+        return 0;
     char *link = xasprintf("%s/" SLURM_FOLDER "/" SRUN_NAME, worker->scratch);
-    int failure = scratch_reclaim(worker->scratch, error);
     if (!failure && !entry_exists(link))
         failure = commands_install(worker->scratch, error)
                       ?: slurm_commands_install(worker->scratch, error);
+    sight->mended_ms = failure ? 0 : uv_now(worker->loop);
     free(link);
     return failure;
+}
+
+static bool folder_is_local(const char *path)
+{
+    struct statfs facts;
+    uint32_t type = statfs(path, &facts) == 0 ? (uint32_t)facts.f_type : 0;
+    return type == TMPFS_MAGIC || type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
+           type == BTRFS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
 int scratch_create(struct worker_process *worker, struct error *error)
@@ -134,6 +183,7 @@ int scratch_create(struct worker_process *worker, struct error *error)
     int failure = disk_make_dirs(parent, 0700);
     if (!failure && !mkdtemp(path))
         failure = -errno;
+    worker->scratch_sight.is_local = folder_is_local(path);
     if (!failure)
         worker->scratch = xstrdup(path);
     else

@@ -42,6 +42,7 @@ void job_release(struct worker_job *job)
     free(job->script_path);
     strings_free(&job->needed);
     buf_free(&job->limits);
+    free(job->env.items);
     launch_free(job->launch);
     free(job);
 }

@@ -143,6 +143,8 @@ struct shepherd {
     int64_t hold_ends_ms;          /* or NEVER_MS */
     struct buf orders;
     struct arena arena; /* of the latest recipe */
+    struct words env;   /* likewise */
+    mode_t umask;
     struct process_tree tree;
     struct creations creations;
     struct last_words last_words;
@@ -284,7 +286,11 @@ static void task_begin(struct shepherd *shepherd, struct bytes packed)
     if (!recipe_decode(packed, &recipe, &shepherd->arena))
         abort(); /* the worker is this same program */
     shepherd->has_task = true;
-    umask(recipe.umask);
+    shepherd->env.count = 0;
+    env_unpack(recipe.packed_env, &shepherd->env);
+    recipe.env = shepherd->env;
+    if (recipe.umask != shepherd->umask)
+        umask(shepherd->umask = recipe.umask);
     creations_watch(&shepherd->creations, &recipe);
 
     int failure = recipe.makes_cwd ? disk_make_dirs(recipe.cwd, 0700) : 0;
@@ -459,6 +465,7 @@ int shepherd_main(const char *scratch)
                      { -1, POLLIN, 0 },
                      { -1, POLLIN, 0 } },
         .write_ends = { -1, -1 },
+        .umask = (mode_t)-1,
         .tree.failure = mmap(NULL, sizeof(struct spawn_failure), PROT_READ | PROT_WRITE,
                              MAP_SHARED | MAP_ANONYMOUS, -1, 0),
     };
@@ -476,5 +483,6 @@ int shepherd_main(const char *scratch)
     for (int stream = 0; stream < OUTPUT_COUNT; stream++)
         buf_free(&shepherd.held[stream]);
     arena_free(&shepherd.arena);
+    free(shepherd.env.items);
     return 0;
 }

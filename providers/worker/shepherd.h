@@ -26,6 +26,10 @@ struct words {
     size_t count, cap;
 };
 
+/* Each entry with its NUL, which is much cheaper to send than a string for each. */
+void env_pack(const struct words *env, struct buf *out);
+void env_unpack(struct bytes packed, struct words *env); /* which borrows them */
+
 struct task_limit {
     int64_t resource;
     struct rlimit value;
@@ -34,8 +38,9 @@ struct task_limit {
 /* Everything that it takes to run a task. */
 struct recipe {
     struct words argv, env;
-    struct words inputs;  /* paths or globs within cwd, each of which must match something */
-    struct words creates; /* likewise, once it has run; the next two are as in struct start */
+    struct bytes packed_env; /* env, on its way to the shepherd */
+    struct words inputs;     /* paths or globs within cwd, each of which must match something */
+    struct words creates;    /* likewise, once it has run; the next two are as in struct start */
     uint64_t created;
     int64_t unseen_since_ms;
     const char *search_path; /* for argv[0] */

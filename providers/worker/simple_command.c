@@ -25,7 +25,12 @@ bool variable_concerns_bash(const char *name)
     static const char *const kept[] = { "COLUMNS", "HOSTNAME", "HOSTTYPE", "LINES", "MACHTYPE",
                                         "OSTYPE",  "PATH",     "PWD",      "SHELL", "TERM" };
     char word[LONGEST_OWN_NAME + 1] = "";
-    memcpy(word, name, MIN(strcspn(name, "="), LONGEST_OWN_NAME));
+    size_t len = (size_t)(strchrnul(name, '=') - name);
+    /* This is asked of every variable of every task, and only these of bash's have a "_". */
+    if (len > 1 && memchr(name, '_', len) && !text_starts(name, "BASH") &&
+        !text_starts(name, "POSIX") && !text_starts(name, "COMP_"))
+        return false;
+    memcpy(word, name, MIN(len, LONGEST_OWN_NAME));
     if (!shell_owns_variable(word))
         return text_starts(word, "POSIX") || text_equal(word, "EXECIGNORE");
     for (size_t i = 0; i < COUNT_OF(kept); i++)

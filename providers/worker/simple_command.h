@@ -43,6 +43,7 @@ enum builtin {
     BUILTIN_TRUE,
     BUILTIN_FALSE,
     BUILTIN_ECHO,
+    BUILTIN_SRUN, /* of this program, and not of bash */
 };
 
 /* Zero is empty. */
@@ -53,6 +54,7 @@ struct stand_in {
     const char *search_path, *script_path;
     struct words env; /* as bash would pass it on */
     bool ends_with_oldpwd;
+    bool stays; /* for as long as the task, so it needs memory of its own */
     char level[16], task_pid[32], program[2 + PATH_MAX]; /* SHLVL=, SLURM_TASK_PID= and _= */
 };
 
@@ -61,8 +63,9 @@ bool stand_in_prepare(struct stand_in *stand_in, const struct recipe *recipe);
 void stand_in_free(struct stand_in *stand_in);
 
 /*
- * Call it in the task's process, in place of executing bash. It allocates nothing. If it returns,
- * with an errno, nothing of the command has run, and the standard descriptors are as they were.
+ * Call it in the task's process, in place of executing bash. Unless it stays, it allocates nothing.
+ * If it returns, with an errno, nothing of the command has run, and the standard descriptors are as
+ * they were.
  */
 int stand_in_run(struct stand_in *stand_in);
 

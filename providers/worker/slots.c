@@ -350,7 +350,11 @@ int slot_run(struct worker_task *task, const struct recipe *recipe, struct error
     struct shepherd_order order = { .kind = ORDER_RUN };
     buf_clear(&slots->order);
     buf_add(&slots->order, &order, sizeof order);
-    recipe_encode(recipe, &slots->order);
+    struct recipe sent = *recipe;
+    buf_clear(&slots->env);
+    env_pack(&recipe->env, &slots->env);
+    sent.packed_env = buf_bytes(&slots->env);
+    recipe_encode(&sent, &slots->order);
     order.value = (uint32_t)(slots->order.len - sizeof order);
     memcpy(slots->order.data, &order, sizeof order);
     fd_write_all(slot->socket, buf_bytes(&slots->order));
@@ -385,4 +389,5 @@ void slots_close(struct worker_process *worker)
     }
     uv_close((uv_handle_t *)&worker->slots.child_signal, NULL);
     buf_free(&worker->slots.order);
+    buf_free(&worker->slots.env);
 }

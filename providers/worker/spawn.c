@@ -224,12 +224,11 @@ static int task_become(void *context)
     return command_execute(start);
 }
 
-/* glob allocates, and what stands in for a script's shell stays for as long as the task. */
+/* Inputs are looked for with glob, which allocates. */
 static pid_t child_start(struct process_start *start)
 {
     static _Alignas(max_align_t) char stack[CHILD_STACK_BYTES];
-    if (MAY_SHARE_MEMORY && !start->recipe.inputs.count &&
-        !(start->skips_shell && start->recipe.script_path))
+    if (MAY_SHARE_MEMORY && !start->recipe.inputs.count && !start->stand_in.stays)
         return clone(task_become, stack + sizeof stack, CLONE_VM | SIGCHLD, start);
     pid_t pid = fork();
     if (pid == 0)

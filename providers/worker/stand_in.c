@@ -17,7 +17,8 @@
 #define FUNCTION_PREFIX "BASH_FUNC_"
 #define SHEPHERD_FD_LIMIT 16        /* its socket, signals, pipes and files are all below this */
 #define MAX_ENTRY_BYTES (128 * KIB) /* with a longer one, not even bash would start */
-#define MAX_LEVEL_DIGITS 2          /* bash objects to a SHLVL of 1000 */
+#define ADDED_VARIABLES 8
+#define MAX_LEVEL_DIGITS 2 /* bash objects to a SHLVL of 1000 */
 
 /* ---- Before there is a process ---- */
 
@@ -70,6 +71,10 @@ static bool start_file_is_ours(const struct words *env, const char *path)
 /* Passes on one variable, if bash would do so without a change. False if it would act on it. */
 static bool variable_pass(struct stand_in *stand_in, const struct words *given, const char *entry)
 {
+    if (!variable_concerns_bash(entry)) {
+        *VEC_PUSH(&stand_in->env) = entry;
+        return !stand_in->builtin || strlen(entry) < MAX_ENTRY_BYTES;
+    }
     if (text_starts(entry, FUNCTION_PREFIX)) {
         const char *function = entry + strlen(FUNCTION_PREFIX);
         if (function_is_named(function, stand_in->command.argv.items[0]) ||
@@ -81,21 +86,21 @@ static bool variable_pass(struct stand_in *stand_in, const struct words *given, 
             return false;
         if (*path && !env_get(given, TASK_PID_VARIABLE))
             *VEC_PUSH(&stand_in->env) = strcpy(stand_in->task_pid, TASK_PID_VARIABLE "=");
-    } else if (variable_concerns_bash(entry)) {
+    } else {
         return variable_is_among(entry, "_= OLDPWD= PS1= PS2= SHLVL=");
     }
     *VEC_PUSH(&stand_in->env) = entry;
-    return !stand_in->builtin || strlen(entry) < MAX_ENTRY_BYTES;
+    return true;
 }
 
 /* bash counts itself only if it stays, as it does for a script or a redirection. */
 static bool level_prepare(struct stand_in *stand_in, const char *level)
 {
-    bool stays = stand_in->script_path || stand_in->command.redirections.count;
+    bool counts = stand_in->script_path || stand_in->command.redirections.count;
     if (level[strspn(level, "0123456789")] || strlen(level) > MAX_LEVEL_DIGITS)
         return false;
     snprintf(stand_in->level, sizeof stand_in->level, "SHLVL=%d",
-             (int)strtol(level, NULL, 10) + stays);
+             (int)strtol(level, NULL, 10) + counts);
     *VEC_PUSH(&stand_in->env) = stand_in->level;
     return true;
 }
@@ -104,6 +109,8 @@ static bool environment_prepare(struct stand_in *stand_in, const struct words *g
 {
     /* bash has a PATH of its own, expands a ~ in one, and works out a PWD that is not absolute. */
     stand_in->search_path = env_get(given, "PATH");
+    stand_in->env.cap = given->count + ADDED_VARIABLES;
+    stand_in->env.items = xcalloc(stand_in->env.cap, sizeof *stand_in->env.items);
     if (!stand_in->search_path || strchr(stand_in->search_path, '~') ||
         *(env_get(given, "PWD") ?: "") != '/' ||
         !level_prepare(stand_in, env_get(given, "SHLVL") ?: ""))
@@ -124,10 +131,18 @@ static bool environment_prepare(struct stand_in *stand_in, const struct words *g
 bool stand_in_prepare(struct stand_in *stand_in, const struct recipe *recipe)
 {
     stand_in->script_path = recipe->script_path;
-    return recipe->shell_text &&
-           simple_command_read(&stand_in->command, recipe->shell_text, recipe->script_path,
-                               &recipe->env) &&
-           program_prepare(stand_in) && environment_prepare(stand_in, &recipe->env);
+    if (!recipe->shell_text ||
+        !simple_command_read(&stand_in->command, recipe->shell_text, recipe->script_path,
+                             &recipe->env) ||
+        !program_prepare(stand_in) || !environment_prepare(stand_in, &recipe->env))
+        return false;
+    /* A task's own srun is first in its PATH, and is this same program. */
+    if (text_equal(stand_in->command.argv.items[0], SRUN_NAME) && *stand_in->task_pid &&
+        !stand_in->command.redirections.count)
+        stand_in->builtin = BUILTIN_SRUN;
+    stand_in->stays =
+        stand_in->builtin == BUILTIN_SRUN || (recipe->script_path && !stand_in->builtin);
+    return true;
 }
 
 void stand_in_free(struct stand_in *stand_in)
@@ -175,6 +190,22 @@ static void complain(const struct stand_in *stand_in, const char *text)
     fd_write_all(STDERR_FILENO, bytes_of(line.text));
 }
 
+/* What an execve would have done. */
+static void shepherd_fds_close(void)
+{
+    for (int fd = STANDARD_FD_COUNT; fd < SHEPHERD_FD_LIMIT; fd++)
+        close(fd);
+}
+
+static __attribute__((noreturn)) void srun_become(struct stand_in *stand_in)
+{
+    snprintf(stand_in->program, sizeof stand_in->program, "_=%.*s/" SRUN_NAME,
+             (int)strcspn(stand_in->search_path, ":"), stand_in->search_path);
+    environ = (char **)stand_in->env.items;
+    prctl(PR_SET_NAME, SRUN_NAME);
+    srun_main(stand_in->command.argv.items);
+}
+
 static int builtin_run(const struct stand_in *stand_in)
 {
     int failure = fd_write_all(STDOUT_FILENO, buf_bytes(&stand_in->echoed));
@@ -199,6 +230,8 @@ static __attribute__((noinline)) int command_become(struct stand_in *stand_in)
 {
     int saved[STANDARD_FD_COUNT] = { -1, -1, -1 }, code = ENOEXEC;
     if (redirections_apply(&stand_in->command, saved)) {
+        if (stand_in->builtin == BUILTIN_SRUN)
+            srun_become(stand_in);
         if (stand_in->builtin)
             _exit(builtin_run(stand_in));
         code =
@@ -240,10 +273,8 @@ static int script_run(struct stand_in *stand_in)
     sigaddset(&held, SIGQUIT);
     sigprocmask(SIG_BLOCK, &held, &before);
     prctl(PR_SET_NAME, "pilotfs-script");
-    for (int fd = STANDARD_FD_COUNT; fd < SHEPHERD_FD_LIMIT; fd++)
-        close(fd);
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = vfork();
+    pid_t pid = stand_in->builtin ? fork() : vfork();
     if (pid == 0) {
         sigprocmask(SIG_SETMASK, &before, NULL);
         code = command_become(stand_in);
@@ -263,6 +294,8 @@ int stand_in_run(struct stand_in *stand_in)
         snprintf(stand_in->task_pid, sizeof stand_in->task_pid, TASK_PID_VARIABLE "=%d", getpid());
     if (stand_in->ends_with_oldpwd)
         oldpwd_check(stand_in);
-    return stand_in->script_path && !stand_in->builtin ? script_run(stand_in)
-                                                       : command_become(stand_in);
+    if (stand_in->stays)
+        shepherd_fds_close();
+    return stand_in->stays && stand_in->script_path ? script_run(stand_in)
+                                                    : command_become(stand_in);
 }

@@ -51,6 +51,7 @@ struct worker_job {
     struct buf limits;
     uint64_t digest;    /* of its launch, once a resident program has needed that */
     int unfit_programs; /* resident ones in a row that never answered */
+    struct words env; /* what its tasks inherit, once the first has needed that */
 };
 
 /* What all of a worker's backlogs hold together. */
@@ -168,7 +169,7 @@ struct outbox {
 struct slots {
     LIST_HEAD(, slot) all;
     SLIST_HEAD(, slot) idle;
-    struct buf order;
+    struct buf order, env;
     struct rlimit task_files; /* the limit on descriptors, before the worker raised its own */
     uv_signal_t child_signal;
 };
@@ -237,6 +238,14 @@ struct inherited_env {
     char *home;           /* the entry in all, if the batch system set none */
 };
 
+/* How the worker's folder was when a task last began. */
+struct scratch_sight {
+    bool is_local;         /* no other machine changes it, or sets its times */
+    int64_t changed_ns;    /* its ctime; 0 if another change might leave that the same */
+    uint64_t since_serial; /* of the first task that began with it so */
+    uint64_t mended_ms;
+};
+
 struct cores {
     bool is_read;
     struct topology topology; /* empty if tasks are not pinned */
@@ -271,6 +280,7 @@ struct worker_process {
 
     char *scratch;         /* the worker's own folder */
     bool has_queue_folder; /* in there, for PILOTFS_QUEUE */
+    struct scratch_sight scratch_sight;
     struct outbox outbox;
     struct slots slots;
     struct residents residents;
@@ -353,7 +363,8 @@ void results_take(struct worker_task *task);        /* into its outcome, however
 int scratch_create(struct worker_process *worker, struct error *error);
 
 /* A cleaner of /tmp, or a task's `rm -r $TMPDIR`, may remove any of it: so each task checks. */
-int scratch_mend(const struct worker_process *worker, struct error *error);
+int scratch_mend(struct worker_process *worker, struct error *error);
+bool scratch_is_as_at_start(const struct worker_task *task); /* no name has come or gone */
 int scratch_make_folder(const char *path, struct error *error);
 int scratch_provide(const char *path, struct bytes text, int mode, struct error *error);
 

@@ -237,7 +237,7 @@ def test_echo_fails_if_it_cannot_write(mount):
     ("\n# A comment.\nsrun printenv \\\n  SLURM_STEP_NUM_TASKS SHLVL # another\n\n# More.\n", False),
     ("sh -c 'echo $((SLURM_TASK_PID - PPID)); ls /proc/self/fd; exit 3'", False),
     ("sh -c 'kill -ABRT $$'\n", False), ("sh -c 'kill -PIPE $$'\n", False),
-    ("sh -c 'kill -QUIT $PPID; kill -INT $PPID'", False), ("sh -c 'kill -INT $PPID $$'", False),
+    ("sh -c 'kill -QUIT $PPID'", False), ("sh -c 'kill -INT $PPID $$'", False),
     ("sh -c 'kill -ALRM $PPID'", False), ("echo $SLURM_JOB_NAME >&2", False),
     ("\nmissing\n", True), ("cat < missing\n", True), ("echo one\necho two\n", True),
     ("echo ${SLURM_TASK_PID}x $1 | tr -d 0-9", True),

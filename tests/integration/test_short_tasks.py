@@ -1,0 +1,32 @@
+"""What a worker saves on each short task loses nothing of the task that is not like the others."""
+from harness import until
+
+
+def test_output_is_whole_on_either_side_of_what_a_shepherd_holds(mount):
+    sizes = [0, 1, 8191, 8192, 8193, 70000]
+    (mount.work / "sizes").write_text("".join(f"{size}\n" for size in sizes))
+    (mount.work / "text").write_text(text := "".join(f"{n}\n" for n in range(20000)))
+    command = "printf a; printf b >&2; head -c $PILOTFS_ITEM text; head -c $PILOTFS_ITEM text >&2"
+    job = mount.run("j", command, each_line="sizes")
+    for index, size in enumerate(sizes, 1):
+        task = job.task(index)
+        assert (task.stdout, task.stderr) == ("a" + text[:size], "b" + text[:size])
+
+
+def test_held_output_counts_toward_its_limit(mount):
+    job = mount.run("j", "echo 0123456789", max_output=4)
+    assert job.stdout == "0123" and "the last 7 bytes were cut" in job.why
+
+
+def test_a_little_output_shows_while_the_task_runs(mount):
+    job = mount.submit("j", "echo out; echo err >&2; sleep 60")
+    until(lambda: (job.stdout, job.stderr) == ("out\n", "err\n"), "the output")
+    job.ctl("cancel")
+
+
+def test_a_result_is_found_among_tasks_that_have_none(bare_mount):
+    """The pauses let the worker's folder come to rest, so that it goes by the folder's time."""
+    bare_mount.add_site("here", cpus_per_node=3)
+    command = 'sleep 0.03; ((PILOTFS_INDEX % 10)) || echo "n=$PILOTFS_INDEX" >"$PILOTFS_RESULT"'
+    rows = bare_mount.run("j", command, array="1-40").read("results.tsv").splitlines()
+    assert [row.split()[2:] for row in rows[10::10]] == [["10"], ["20"], ["30"], ["40"]]
