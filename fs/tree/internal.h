@@ -192,7 +192,6 @@ void kept_review_anew(struct tree *tree); /* likewise, though the core has had n
 void kept_drop(struct tree *tree, struct object object); /* all that a verb for it may change */
 void kept_forget(struct tree *tree, uint64_t inode, uint64_t times);
 uint32_t edition_job(const struct tree *tree, uint32_t number); /* 0 if it is forgotten */
-bool job_is_kept(const struct tree *tree, uint32_t job);
 bool job_is_large(const struct tree *tree, uint32_t job); /* enough to be kept once it has ended */
 
 /* NULL if that path is not to be kept. It is valid until the next review. */
@@ -200,8 +199,8 @@ struct edition *edition_of(struct tree *tree, const struct tree_path *path);
 bool kept_has(const struct tree *tree, const struct edition *edition, const struct tree_path *path);
 
 /* Takes over the snapshot, which counts as that many bytes. */
-void kept_add(struct tree *tree, struct edition *edition, const struct tree_path *path,
-              struct snapshot *snapshot, size_t bytes);
+struct kept_entry *kept_add(struct tree *tree, struct edition *edition,
+                            const struct tree_path *path, struct snapshot *snapshot, size_t bytes);
 
 /* Borrowed, or NULL. If the inode is frozen, it must be of the present edition. */
 struct snapshot *kept_snapshot(struct tree *tree, const struct tree_path *path, uint64_t inode);

@@ -162,11 +162,6 @@ static struct edition *edition_find(const struct tree *tree, uint32_t job)
     return edition;
 }
 
-bool job_is_kept(const struct tree *tree, uint32_t job)
-{
-    return edition_find(tree, job);
-}
-
 bool job_is_large(const struct tree *tree, uint32_t id)
 {
     struct job_info job;
@@ -240,8 +235,8 @@ bool kept_has(const struct tree *tree, const struct edition *edition, const stru
     return entry_find(tree, kept_inode(edition, path));
 }
 
-void kept_add(struct tree *tree, struct edition *edition, const struct tree_path *path,
-              struct snapshot *snapshot, size_t bytes)
+struct kept_entry *kept_add(struct tree *tree, struct edition *edition,
+                            const struct tree_path *path, struct snapshot *snapshot, size_t bytes)
 {
     struct kept_entry *entry = xmalloc(sizeof *entry);
     *entry = (struct kept_entry){ kept_inode(edition, path), edition, snapshot,
@@ -251,6 +246,7 @@ void kept_add(struct tree *tree, struct edition *edition, const struct tree_path
     tree->kept.bytes += entry->bytes;
     TAILQ_INSERT_TAIL(&edition->entries, entry, in_edition);
     HASH_ADD(hh, tree->kept.entries, inode, sizeof entry->inode, entry);
+    return entry;
 }
 
 /* A folder needs no fetching, and so is kept from its first use. */
@@ -260,10 +256,9 @@ static struct kept_entry *entry_use(struct tree *tree, const struct tree_path *p
     if (!edition)
         return NULL;
     struct path_info info;
-    if (path_node(path)->type == TYPE_FOLDER && !kept_has(tree, edition, path) &&
-        path_describe(tree->service, path, &info))
-        kept_add(tree, edition, path, NULL, 0);
     struct kept_entry *entry = entry_find(tree, kept_inode(edition, path));
+    if (!entry && path_node(path)->type == TYPE_FOLDER && path_describe(tree->service, path, &info))
+        entry = kept_add(tree, edition, path, NULL, 0);
     if (entry && !entry->is_used) {
         entry->is_used = true;
         edition->ahead[path->attempt > 0][path->node].used++;

@@ -7,7 +7,6 @@
 #include "fs/tree/internal.h"
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define WITHDRAWALS_A_TURN 4096
 #define RETRY_MS 1
@@ -16,8 +15,8 @@
 #define ARRIVAL_MS SECOND_MS
 
 #define LEASE_MS 10
-#define LEASE_SLACK_MS 30 /* the kernel counts in ticks of up to 10 ms, and rounds up */
-#define LOOKUPS_FOR_LEASE 32
+#define LEASE_SLACK_MS 30     /* the kernel counts in ticks of up to 10 ms, and rounds up */
+#define LOOKUPS_FOR_LEASE 200 /* so that the wait is no more than a few times what they took */
 
 #define UNKEPT_FILE_MS SECOND_MS /* and then it is looked up again, and may be kept */
 
@@ -42,7 +41,9 @@ static int64_t lease_grant(struct tree *tree, uint64_t folder, const char *name,
                            const struct tree_path *path)
 {
     struct promises *promises = &tree->promises;
-    struct name_lease *lease = &promises->leases[path->object.id % COUNT_OF(promises->leases)];
+    size_t slot =
+        2 * (size_t)path->object.id + (path->node == NODE_FOLDER); /* never that of its jobs */
+    struct name_lease *lease = &promises->leases[slot % COUNT_OF(promises->leases)];
     uint64_t now_ms = precise_now_ms();
     if (lease->inode != inode_of(path) || !text_equal(lease->name, name)) {
         if (now_ms < lease->ends_ms)
@@ -59,17 +60,6 @@ static int64_t lease_grant(struct tree *tree, uint64_t folder, const char *name,
     return LEASE_MS;
 }
 
-static bool folder_has_kept_job(const struct tree *tree, const char *name)
-{
-    const struct edition *edition;
-    struct job_info job;
-    TAILQ_FOREACH(edition, &tree->kept.editions, by_use)
-        if (core_job(tree->core, edition->job, &job) && text_starts(job.name, name) &&
-            job_folder_length(job.name) == strlen(name))
-            return true;
-    return false;
-}
-
 int64_t tree_name_life_ms(struct tree *tree, uint64_t folder, const char *name, uint64_t inode,
                           bool is_fixed)
 {
@@ -79,10 +69,9 @@ int64_t tree_name_life_ms(struct tree *tree, uint64_t folder, const char *name, 
     if (is_fixed)
         return path_is_in_task(&path) && job_is_large(tree, path.object.id) ? UNKEPT_FILE_MS
                                                                             : FIXED_NAME_MS;
-    bool leads_to_kept = path.node == NODE_JOB
-                             ? job_is_kept(tree, path.object.id)
-                             : path.node == NODE_FOLDER && folder_has_kept_job(tree, name);
-    return leads_to_kept ? lease_grant(tree, folder, name, &path) : 0;
+    return path.node == NODE_JOB || path.node == NODE_FOLDER
+               ? lease_grant(tree, folder, name, &path)
+               : 0;
 }
 
 static bool lease_is_broken(struct tree *tree, const struct name_lease *lease)

@@ -25,30 +25,30 @@ void facts_end(struct facts *facts)
     json_decref(facts->object);
 }
 
-/* Takes over value. If that is null, the text is left out. */
-static void fact_add(struct facts *facts, const char *key, json_t *value, const char *text)
+static void line_add(struct facts *facts, const char *key, const char *text)
 {
-    if (facts->object) {
-        json_object_set_new(facts->object, key, value);
-        return;
-    }
-    buf_printf(facts->out, "%s = %s\n", key, json_is_null(value) ? "" : text);
-    json_decref(value);
+    buf_puts(facts->out, key);
+    buf_puts(facts->out, " = ");
+    text_add_escaped(facts->out, bytes_of(text));
+    buf_puts(facts->out, "\n");
 }
+
+/* Only the one that is wanted is made, of value and text. */
+#define FACT_ADD(facts, key, value, text)                                             \
+    ((facts)->object ? (void)json_object_set_new_nocheck((facts)->object, key, value) \
+                     : line_add(facts, key, text))
 
 void fact_text(struct facts *facts, const char *key, const char *text)
 {
-    struct buf escaped = { 0 };
-    text_add_escaped(&escaped, bytes_of(text ? text : ""));
-    fact_add(facts, key, text_json(text), buf_text(&escaped));
-    buf_free(&escaped);
+    FACT_ADD(facts, key, text_json(text), text ?: "");
 }
 
 void fact_integer(struct facts *facts, const char *key, int64_t value)
 {
     struct word word;
-    snprintf(word.text, sizeof word.text, "%" PRId64, value);
-    fact_add(facts, key, json_integer(value), word.text);
+    if (!facts->object)
+        snprintf(word.text, sizeof word.text, "%" PRId64, value);
+    FACT_ADD(facts, key, json_integer(value), word.text);
 }
 
 void fact_count(struct facts *facts, const char *key, int64_t count)
@@ -61,15 +61,20 @@ void fact_count(struct facts *facts, const char *key, int64_t count)
 
 void fact_duration(struct facts *facts, const char *key, int64_t ms)
 {
-    json_t *seconds = ms < 0           ? json_null()
-                      : ms % SECOND_MS ? json_real((double)ms / SECOND_MS)
-                                       : json_integer(ms / SECOND_MS);
-    fact_add(facts, key, seconds, duration_word(ms).text);
+    if (ms < 0)
+        fact_text(facts, key, NULL);
+    else
+        FACT_ADD(facts, key,
+                 ms % SECOND_MS ? json_real((double)ms / SECOND_MS) : json_integer(ms / SECOND_MS),
+                 duration_word(ms).text);
 }
 
 void fact_size(struct facts *facts, const char *key, int64_t bytes)
 {
-    fact_add(facts, key, bytes < 0 ? json_null() : json_integer(bytes), size_word(bytes).text);
+    if (bytes < 0)
+        fact_text(facts, key, NULL);
+    else
+        FACT_ADD(facts, key, json_integer(bytes), size_word(bytes).text);
 }
 
 void fact_time(struct facts *facts, const char *key, int64_t ms)
@@ -82,12 +87,12 @@ void fact_real(struct facts *facts, const char *key, double value)
 {
     struct word word;
     snprintf(word.text, sizeof word.text, "%.6g", value);
-    fact_add(facts, key, json_real(value), word.text);
+    FACT_ADD(facts, key, json_real(value), word.text);
 }
 
 void fact_flag(struct facts *facts, const char *key, bool value)
 {
-    fact_add(facts, key, json_boolean(value), value ? "yes" : "no");
+    FACT_ADD(facts, key, json_boolean(value), value ? "yes" : "no");
 }
 
 void fact_counts(struct facts *facts, const char *key, const char *const *names,
@@ -100,6 +105,7 @@ void fact_counts(struct facts *facts, const char *key, const char *const *names,
         if (counts[i])
             buf_printf(&text, "%s%" PRIu64 " %s", text.len ? ", " : "", counts[i], names[i]);
     }
-    fact_add(facts, key, object, text.len ? text.data : "0");
+    FACT_ADD(facts, key, json_incref(object), text.len ? text.data : "0");
+    json_decref(object);
     buf_free(&text);
 }

@@ -153,9 +153,9 @@ static void count_facts_add(const struct view_context *ctx, struct facts *facts)
     for (enum state state = 0; state < STATE_COUNT; state++) {
         if (state == STATE_INVALID)
             continue;
-        char *key = xasprintf("tasks_%s", state_name(state));
-        fact_count(facts, key, task ? task->state == state : job->tasks[state]);
-        free(key);
+        struct word key = { "tasks_" };
+        strncat(key.text, state_name(state), sizeof key.text - sizeof "tasks_");
+        fact_count(facts, key.text, task ? task->state == state : job->tasks[state]);
     }
 }
 

@@ -113,8 +113,8 @@ struct page_rows {
     struct rendering *rendering;
     struct task_page *page;
     const struct task_table *table;
-    struct task_row items[PAGE_TASKS];
-    size_t texts_at[PAGE_TASKS]; /* where each one's host and results are in texts */
+    struct task_row *items;
+    size_t *texts_at; /* where each one's host and results are in texts */
     struct buf texts;
     struct buf results; /* of the attempts of one task that ended in a checkpoint */
     uint32_t written, wanted;
@@ -250,17 +250,19 @@ static int page_render(void *context, struct journal *journal)
         is_first && table->format->begin ? table->format->begin(table->own, journal, page->run) : 0;
     if (status || !page->count)
         return status;
-    struct page_rows *rows = xcalloc(1, sizeof *rows);
-    rows->rendering = rendering;
-    rows->page = page;
-    rows->table = table;
-    rows->wanted = page->used ?: page->count;
-    rows_thaw(rows);
-    status = rows_write(rows, journal);
-    page->used = status ? 0 : rows->written;
-    buf_free(&rows->texts);
-    buf_free(&rows->results);
-    free(rows);
+    struct page_rows rows = { .rendering = rendering,
+                              .page = page,
+                              .table = table,
+                              .items = xcalloc(page->count, sizeof *rows.items),
+                              .texts_at = xcalloc(page->count, sizeof *rows.texts_at),
+                              .wanted = page->used ?: page->count };
+    rows_thaw(&rows);
+    status = rows_write(&rows, journal);
+    page->used = status ? 0 : rows.written;
+    buf_free(&rows.texts);
+    buf_free(&rows.results);
+    free(rows.texts_at);
+    free(rows.items);
     return status;
 }
 

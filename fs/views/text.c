@@ -10,6 +10,11 @@
 
 bool text_is_utf8(struct bytes text)
 {
+    size_t plain = 0;
+    while (plain < text.len && isascii(text.data[plain]))
+        plain++;
+    if (plain == text.len)
+        return true;
     json_t *string = json_stringn(text.data, text.len);
     bool is_utf8 = string != NULL;
     json_decref(string);
@@ -26,9 +31,11 @@ static void byte_add_escaped(struct buf *out, const char *byte, bool is_of_utf8)
 
 void text_add_escaped(struct buf *out, struct bytes text)
 {
-    bool is_utf8 = text_is_utf8(text);
-    for (size_t i = 0; i < text.len; i++)
-        byte_add_escaped(out, &text.data[i], is_utf8);
+    if (text_is_utf8(text))
+        buf_add_escaped(out, text);
+    else
+        for (size_t i = 0; i < text.len; i++)
+            byte_add_escaped(out, &text.data[i], false);
 }
 
 static bool text_is_ascii(const char *text)

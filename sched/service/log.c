@@ -21,12 +21,21 @@ static struct bytes line_text(const struct log *log, size_t at)
     return (struct bytes){ log->text.data + start, end - start };
 }
 
+static size_t task_chain(struct object task)
+{
+    return (task.id * LOG_CHAINS + task.id + task.task) % LOG_TASK_CHAINS;
+}
+
 static void line_chain(struct log *log, size_t at)
 {
     struct log_line *line = &log->lines.items[at];
     uint32_t *newest = &log->newest[line->about.id % LOG_CHAINS];
     line->older = *newest;
     *newest = (uint32_t)at + 1;
+    if (line->about.kind != OBJECT_TASK)
+        return;
+    line->older_of_task = log->newest_of_task[task_chain(line->about)];
+    log->newest_of_task[task_chain(line->about)] = *newest;
 }
 
 static void log_drop_older_half(struct log *log)
@@ -36,6 +45,7 @@ static void log_drop_older_half(struct log *log)
     buf_drop_front(&log->text, bytes);
     log->lines.count -= dropped;
     memset(log->newest, 0, sizeof log->newest);
+    memset(log->newest_of_task, 0, sizeof log->newest_of_task);
     for (size_t at = 0; at < log->lines.count; at++) {
         log->lines.items[at] = log->lines.items[at + dropped];
         log->lines.items[at].offset -= bytes;
@@ -68,7 +78,10 @@ static bool line_is_about(const struct log_line *line, struct object about)
 void log_select(const struct log *log, struct object about, struct buf *out)
 {
     VEC(uint32_t) found = { 0 };
-    for (uint32_t n = log->newest[about.id % LOG_CHAINS]; n; n = log->lines.items[n - 1].older)
+    bool is_task = about.kind == OBJECT_TASK;
+    uint32_t n =
+        is_task ? log->newest_of_task[task_chain(about)] : log->newest[about.id % LOG_CHAINS];
+    for (; n; n = is_task ? log->lines.items[n - 1].older_of_task : log->lines.items[n - 1].older)
         if (line_is_about(&log->lines.items[n - 1], about))
             *VEC_PUSH(&found) = n - 1;
     while (found.count) {

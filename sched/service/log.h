@@ -5,11 +5,13 @@
 #include "pilotfs/service.h"
 
 #define LOG_CHAINS 1024
+#define LOG_TASK_CHAINS 4096
 
 struct log_line {
     struct object about;
     uint32_t offset;
     uint32_t older; /* 1 + the position of the line before it in its chain; 0 for none */
+    uint32_t older_of_task;
 };
 
 struct log {
@@ -18,7 +20,8 @@ struct log {
     struct buf text;
     VEC(struct log_line) lines;
     uint32_t newest[LOG_CHAINS]; /* lines are chained by their object's id, like older */
-    uint64_t first_serial;       /* of lines.items[0] */
+    uint32_t newest_of_task[LOG_TASK_CHAINS]; /* and a task's also by its position */
+    uint64_t first_serial;                    /* of lines.items[0] */
     uint64_t unsaved_serial;
     uint64_t dropped_bytes;
     int64_t changed_ms;
