@@ -1,11 +1,13 @@
-"""Everyday tools on the folders of ended tasks, beside the same tree on the plain disk."""
+"""Many small files: everyday tools on the folders of ended tasks, and staging from afar."""
 import os
 import statistics
 import subprocess
 
 import measure
-from measure import timed
-from own import DISK, Load, Pilotfs
+from delay import DelayedLink
+from distance import ROUND_TRIP_SECONDS
+from measure import TRUE, timed
+from own import DISK, PASSIVE, Load, Pilotfs
 from rows import CPUS, at_least, at_most, show
 
 TOOLS = {"cat": "cat {}/tasks/*/stdout", "ls": "ls -l {}/tasks", "ls_files": "ls -l {}/tasks/*",
@@ -59,6 +61,29 @@ def remove(Peer, n):
     return figures
 
 
+def stage(Peer, n):
+    """The time of a job that stages n files of 1 KiB in ten folders, in round trips of its link.
+
+    It runs from the submission to the end, so it counts the disks and the task's start and end too.
+    The inputs are a folder, and the results a glob.
+    """
+    mount = Peer(0, PASSIVE + "cpus_per_node = 1\nshared_filesystem = no\n")
+    join = mount.join_copy()
+    join.write_text(DelayedLink(join.read_text(), ROUND_TRIP_SECONDS).join)
+    subprocess.Popen(["pilotfs-worker", "--join", join], stderr=subprocess.DEVNULL)
+    mount.run(TRUE, 1)
+    os.chdir(DISK)
+    make = ("mkdir -p {0}/{{0..9}}; "
+            f"for ((i = 0; i < {n}; i++)); do printf %1024d $i > {{0}}/$((i % 10))/$i; done")
+    shell(make.format("in"))
+    jobs = {"in": f"command = [ $(cat in/*/* | wc -c) = {1024 * n} ]\nstage_in = in\n",
+            "out": f"command = {make.format('out')}\nstage_out = out/*/*\n"}
+    figures = {name: timed(lambda: mount.wait(mount.submit(text))) / ROUND_TRIP_SECONDS
+               for name, text in jobs.items()}
+    shell("diff -r in out")
+    return figures
+
+
 def reading(bench):
     """Tools over 3,000 ended tasks, at their first reading and again, beside a plain folder"""
     found, = bench.run(("tree", "read", bench.tasks))
@@ -77,7 +102,14 @@ def removing(bench):
     at_most("rm -rf / remove", found["rm"] / found["verb"], "times", 10)
 
 
-ROWS = (reading, removing)
+def staging(bench):
+    """A job that stages 200 small files, through a proxy with a round trip of 50 ms"""
+    found, = bench.run(("tree", "stage", bench.size(200)))
+    at_most("stage_in", found["in"], "round trips", 10)
+    at_most("stage_out", found["out"], "round trips", 10)
+
+
+ROWS = (reading, removing, staging)
 
 if __name__ == "__main__":
-    measure.main(Pilotfs, read, remove)
+    measure.main(Pilotfs, read, remove, stage)

@@ -115,8 +115,8 @@ def test_a_change_shows_at_once_as_a_fresh_mount_shows_it(mount, change):
     mount.run("first", "true")
     say(mount, "old")
     (mount.work / "list").write_text("".join(f"i{i}\n" for i in range(1, TASKS + 1)))
-    job = mount.submit("a", f"{SAY}; [ $PILOTFS_INDEX != 3 ] || grep -q good word", each_line="list",
-                       after="first")
+    job = mount.submit("a", f"{SAY}; [ $PILOTFS_INDEX != 3 ] || grep -q good word",
+                       each_line="list", after="first")
     assert job.wait() == "failed"
     before = keep(job)
     path, text = change(mount, job)
