@@ -38,7 +38,7 @@ static volatile sig_atomic_t stop_signal;
 
 /* ---- The files ---- */
 
-static int file_add(struct batch *batch, const char *path)
+static int file_add(struct batching *batch, const char *path)
 {
     struct loaded loaded;
     if (file_load(path, NULL, &loaded) < 0)
@@ -63,7 +63,7 @@ static int file_compare(const void *a, const void *b)
 }
 
 /* It leaves them in the order of their names. */
-static int files_add(struct batch *batch, char **paths)
+static int files_add(struct batching *batch, char **paths)
 {
     int status = EXIT_SUCCESS;
     for (; *paths; paths++)
@@ -79,7 +79,7 @@ static int files_add(struct batch *batch, char **paths)
     return status;
 }
 
-struct batch_file *file_named(const struct batch *batch, const char *name)
+struct batch_file *file_named(const struct batching *batch, const char *name)
 {
     struct batch_file key = { .loaded.job_name = (char *)name };
     return bsearch(&key, batch->files.items, batch->files.count, sizeof key, file_compare);
@@ -101,7 +101,7 @@ static void signals_catch(void)
 }
 
 /* In a group of its own, it is left to end its tasks when a terminal interrupts this process. */
-static int scheduler_run(struct batch *batch)
+static int scheduler_run(struct batching *batch)
 {
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     setpgid(0, 0);
@@ -118,7 +118,7 @@ static int scheduler_run(struct batch *batch)
 }
 
 /* Another scheduler may hold the state directory, and then ours fails, and says why. */
-static bool scheduler_await(struct batch *batch)
+static bool scheduler_await(struct batching *batch)
 {
     struct state_glance glance;
     while (!stop_signal) {
@@ -138,7 +138,7 @@ static bool scheduler_await(struct batch *batch)
 }
 
 /* What a signal has cancelled, the next run retries. */
-static int scheduler_stop(struct batch *batch)
+static int scheduler_stop(struct batching *batch)
 {
     if (!batch->scheduler)
         return EXIT_FAILURE;
@@ -156,7 +156,7 @@ static int scheduler_stop(struct batch *batch)
 
 /* ---- Running ---- */
 
-static void progress_show(struct batch *batch, char **shown)
+static void progress_show(struct batching *batch, char **shown)
 {
     struct buf status = { 0 };
     remote_read(batch->remote, "status", 0, &status, &batch->error);
@@ -171,7 +171,7 @@ static void progress_show(struct batch *batch, char **shown)
 }
 
 /* What was running on an older result turns stale only later, so that is redone at the end. */
-static int jobs_run(struct batch *batch)
+static int jobs_run(struct batching *batch)
 {
     char *shown = NULL;
     struct word ending;
@@ -188,7 +188,7 @@ static int jobs_run(struct batch *batch)
     return status;
 }
 
-static int jobs_judge(struct batch *batch)
+static int jobs_judge(struct batching *batch)
 {
     struct pairs undone = { 0 };
     int status = own_jobs_find(batch, false, &undone) ?: (int)MIN(undone.count, 1);
@@ -205,7 +205,7 @@ static int jobs_judge(struct batch *batch)
     return status;
 }
 
-static int batch_run(struct batch *batch)
+static int batch_run(struct batching *batch)
 {
     fflush(NULL);
     batch->scheduler = fork();
@@ -235,7 +235,7 @@ int batch_main(int argc, char **argv)
                                              { "advertise", required_argument, NULL, 'p' },
                                              { "help", no_argument, NULL, 'h' },
                                              { 0 } };
-    struct batch batch = { .state = DEFAULT_QUEUE };
+    struct batching batch = { .state = DEFAULT_QUEUE };
     strings_add(&batch.serve_words, "serve");
     strings_add(&batch.serve_words, "--foreground");
     int status = -1;

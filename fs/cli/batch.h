@@ -15,7 +15,7 @@ struct batch_file {
     bool is_on_path; /* of a search through dependencies */
 };
 
-struct batch {
+struct batching {
     const char *state;
     struct strings serve_words;
     VEC(struct batch_file) files;
@@ -28,30 +28,30 @@ struct batch {
 
 /* ---- batch.c ---- */
 
-struct batch_file *file_named(const struct batch *batch, const char *name); /* or NULL */
+struct batch_file *file_named(const struct batching *batch, const char *name); /* or NULL */
 
 /* ---- batch_jobs.c ---- */
 
 /* end follows the job's name in the path: ".job", or "/why". */
-int job_read(struct batch *batch, const char *name, const char *end, struct buf *out);
-void job_write(struct batch *batch, const char *name, const char *end, struct bytes text);
-int writes_finish(struct batch *batch); /* sends those that job_write has kept back */
+int job_read(struct batching *batch, const char *name, const char *end, struct buf *out);
+void job_write(struct batching *batch, const char *name, const char *end, struct bytes text);
+int writes_finish(struct batching *batch); /* sends those that job_write has kept back */
 
 /* Of the root, if name is NULL. NULL if there is no such job. */
-json_t *job_status(struct batch *batch, const char *name);
+json_t *job_status(struct batching *batch, const char *name);
 const char *status_text(const json_t *status, const char *key);
 bool status_counts(const json_t *status, const char *key);
 
 /* A text of its status, to be freed; or NULL. */
-char *job_fact(struct batch *batch, const char *name, const char *key);
-void job_retry(struct batch *batch, const char *name);
+char *job_fact(struct batching *batch, const char *name, const char *key);
+void job_retry(struct batching *batch, const char *name);
 
 /* Each job of ours, with its origin. Earlier runs may have left others. */
-int own_jobs_find(struct batch *batch, bool with_done, struct pairs *jobs);
+int own_jobs_find(struct batching *batch, bool with_done, struct pairs *jobs);
 
 /* ---- batch_changes.c ---- */
 
-int jobs_bring_up_to_date(struct batch *batch);
-int stale_jobs_redo(struct batch *batch); /* 1 if it has made any run again */
+int jobs_bring_up_to_date(struct batching *batch);
+int stale_jobs_redo(struct batching *batch); /* 1 if it has made any run again */
 
 #endif

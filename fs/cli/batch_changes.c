@@ -31,7 +31,7 @@ static bool file_has_globs(const struct batch_file *file)
     return false;
 }
 
-static bool file_search_upstream(const struct batch *batch, struct batch_file *file,
+static bool file_search_upstream(const struct batching *batch, struct batch_file *file,
                                  const struct batch_file *wanted)
 {
     if (!file || file == wanted || file->is_on_path)
@@ -45,7 +45,7 @@ static bool file_search_upstream(const struct batch *batch, struct batch_file *f
 }
 
 /* By name, directly or not. */
-static bool file_depends_on(const struct batch *batch, struct batch_file *file,
+static bool file_depends_on(const struct batching *batch, struct batch_file *file,
                             const struct batch_file *other)
 {
     VEC_FOREACH(each, &batch->files)
@@ -64,7 +64,7 @@ static bool file_globs_match(const struct batch_file *file, const struct batch_f
 
 /* ---- Comparing files with their jobs ---- */
 
-static bool text_has_changed(struct batch *batch, const struct batch_file *file)
+static bool text_has_changed(struct batching *batch, const struct batch_file *file)
 {
     struct buf before = { 0 };
     bool has_changed =
@@ -97,7 +97,7 @@ static bool directory_has_changed(const struct batch_file *file, const json_t *s
 }
 
 /* A glob takes in no job that comes after its own has started. Times sort as text. */
-static bool globs_have_changed(struct batch *batch, const struct batch_file *file,
+static bool globs_have_changed(struct batching *batch, const struct batch_file *file,
                                const json_t *status)
 {
     const char *started = status_text(status, "started");
@@ -112,7 +112,7 @@ static bool globs_have_changed(struct batch *batch, const struct batch_file *fil
     return have_changed;
 }
 
-static void file_compare_with_job(struct batch *batch, struct batch_file *file)
+static void file_compare_with_job(struct batching *batch, struct batch_file *file)
 {
     json_t *status = job_status(batch, file->loaded.job_name);
     file->is_new = !status;
@@ -126,7 +126,7 @@ static void file_compare_with_job(struct batch *batch, struct batch_file *file)
 
 /* ---- Bringing the jobs up to date ---- */
 
-static int job_cancel_and_await(struct batch *batch, const char *name)
+static int job_cancel_and_await(struct batching *batch, const char *name)
 {
     char *folder = xasprintf("jobs/%s", name);
     struct word ending;
@@ -141,7 +141,7 @@ static int job_cancel_and_await(struct batch *batch, const char *name)
  * A job that runs anew submits anew. What its old run had submitted would pass for results, and
  * would keep the names that other jobs depend on.
  */
-static int old_children_remove(struct batch *batch)
+static int old_children_remove(struct batching *batch)
 {
     bool is_needed = false;
     VEC_FOREACH(file, &batch->files)
@@ -163,7 +163,7 @@ static int old_children_remove(struct batch *batch)
     return status;
 }
 
-static int file_submit(struct batch *batch, const struct batch_file *file)
+static int file_submit(struct batching *batch, const struct batch_file *file)
 {
     const char *name = file->loaded.job_name, *suffix = suffix_text(file->loaded.suffix);
     int status = 0;
@@ -181,7 +181,7 @@ static int file_submit(struct batch *batch, const struct batch_file *file)
     return status ?: batch->refusal;
 }
 
-static int files_bring_up_to_date(struct batch *batch, bool have_globs)
+static int files_bring_up_to_date(struct batching *batch, bool have_globs)
 {
     VEC_FOREACH(file, &batch->files) {
         file->is_new = file->runs_anew = false;
@@ -199,7 +199,7 @@ static int files_bring_up_to_date(struct batch *batch, bool have_globs)
     return writes_finish(batch) ?: status;
 }
 
-int stale_jobs_redo(struct batch *batch)
+int stale_jobs_redo(struct batching *batch)
 {
     json_t *root = job_status(batch, NULL);
     bool has_stale = status_counts(json_object_get(root, "tasks"), "stale");
@@ -218,7 +218,7 @@ int stale_jobs_redo(struct batch *batch)
 }
 
 /* Jobs with globs come last, so that none starts before all that it should take in is there. */
-int jobs_bring_up_to_date(struct batch *batch)
+int jobs_bring_up_to_date(struct batching *batch)
 {
     struct pairs undone = { 0 };
     int status = files_bring_up_to_date(batch, false) ?: files_bring_up_to_date(batch, true);

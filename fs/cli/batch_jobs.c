@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-int job_read(struct batch *batch, const char *name, const char *end, struct buf *out)
+int job_read(struct batching *batch, const char *name, const char *end, struct buf *out)
 {
     char *path = xasprintf("jobs/%s%s", name, end);
     int status = remote_read(batch->remote, path, 0, out, &batch->error);
@@ -13,21 +13,21 @@ int job_read(struct batch *batch, const char *name, const char *end, struct buf 
 
 static void on_written(void *context, int status, const char *name, const struct error *error)
 {
-    struct batch *batch = context;
+    struct batching *batch = context;
     if (status == 0 || batch->refusal)
         return;
     batch->refusal = status;
     batch->refusal_error = *error;
 }
 
-void job_write(struct batch *batch, const char *name, const char *end, struct bytes text)
+void job_write(struct batching *batch, const char *name, const char *end, struct bytes text)
 {
     char *path = xasprintf("jobs/%s%s", name, end);
     remote_write_soon(batch->remote, path, text, on_written, batch);
     free(path);
 }
 
-int writes_finish(struct batch *batch)
+int writes_finish(struct batching *batch)
 {
     remote_finish_changes(batch->remote);
     int status = batch->refusal;
@@ -37,7 +37,7 @@ int writes_finish(struct batch *batch)
     return status;
 }
 
-json_t *job_status(struct batch *batch, const char *name)
+json_t *job_status(struct batching *batch, const char *name)
 {
     struct buf text = { 0 };
     if (name)
@@ -59,7 +59,7 @@ bool status_counts(const json_t *status, const char *key)
     return json_number_value(json_object_get(status, key)) > 0;
 }
 
-char *job_fact(struct batch *batch, const char *name, const char *key)
+char *job_fact(struct batching *batch, const char *name, const char *key)
 {
     json_t *status = job_status(batch, name);
     char *value = xstrdup(status_text(status, key));
@@ -67,7 +67,7 @@ char *job_fact(struct batch *batch, const char *name, const char *key)
     return value;
 }
 
-void job_retry(struct batch *batch, const char *name)
+void job_retry(struct batching *batch, const char *name)
 {
     json_t *status = job_status(batch, name);
     if (status_counts(status, "tasks_failed") || status_counts(status, "tasks_cancelled"))
@@ -87,7 +87,7 @@ static void name_add(void *context, const char *name, enum entry_type type)
         xasprintf("%s%s", names->prefix, name);
 }
 
-static int jobs_list(struct batch *batch, enum state state, struct job_names *names)
+static int jobs_list(struct batching *batch, enum state state, struct job_names *names)
 {
     int status = 0;
     for (size_t i = 0; i <= names->folders.count && status == 0; i++) {
@@ -103,7 +103,7 @@ static int jobs_list(struct batch *batch, enum state state, struct job_names *na
 }
 
 /* The job of our files that it is, or that submitted it, directly or not; or NULL. Free it. */
-static char *job_origin(struct batch *batch, const char *name)
+static char *job_origin(struct batching *batch, const char *name)
 {
     char *origin = xstrdup(name);
     while (origin && !file_named(batch, origin)) {
@@ -114,7 +114,7 @@ static char *job_origin(struct batch *batch, const char *name)
     return origin;
 }
 
-int own_jobs_find(struct batch *batch, bool with_done, struct pairs *jobs)
+int own_jobs_find(struct batching *batch, bool with_done, struct pairs *jobs)
 {
     struct job_names names = { 0 };
     int status = 0;

@@ -339,10 +339,11 @@ void flights_make(struct remote *remote, struct flight *flights, size_t count)
     while (sent < count && status == 0) {
         flights[sent].call->id = ++remote->calls;
         status = call_send(remote, flights[sent].call, &unused);
-        sent += flights[sent].is_sent = status == 0;
+        if (status == 0)
+            flights[sent++].is_sent = true;
     }
     for (size_t left = sent; left && status == 0; left--) {
-        struct bytes answer;
+        struct bytes answer = { 0 };
         reply_forget(remote);
         status = answer_await(remote, 0, NEVER_MS, &answer, &unused);
         if (status == 0 && reply_decode(answer, &remote->reply, &remote->arena) &&

@@ -83,7 +83,10 @@ static bool number_is_taken(struct served_call *served, uint64_t number)
 /* Doubling, then halving, finds the end of ten thousand earlier submissions in a few lookups. */
 static void name_choose(struct served_call *served)
 {
-    uint64_t taken = 0, stride = 1;
+    uint64_t *last = &server_of(served)->last_name_number;
+    /* In a loop of submissions, the search can start where the last one ended. */
+    bool goes_on = *last && number_is_taken(served, 1) && number_is_taken(served, *last);
+    uint64_t taken = goes_on ? *last : 0, stride = 1;
     for (; number_is_taken(served, taken + stride); stride *= 2)
         taken += stride;
     for (stride /= 2; stride > 0; stride /= 2)
@@ -91,6 +94,7 @@ static void name_choose(struct served_call *served)
             taken += stride;
     while (number_is_taken(served, ++taken))
         continue;
+    *last = taken;
 }
 
 /* ---- The steps, from the last to the first ---- */
@@ -123,7 +127,7 @@ static void put_renamed(struct served_call *served)
     if (core_job_named(service_core(server_of(served)->service), name, &job)) {
         reply_with_job(served, &job);
         if (served->call.flags & CALL_WATCHES && !job.attempts)
-            watch_begin(served->client, job.id);
+            client_watch(served->client, job.id);
     }
     free(name);
 }

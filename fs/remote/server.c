@@ -372,7 +372,7 @@ static void client_wind_down(struct client *client)
     }
     if (client->send || client->call_count)
         return;
-    watch_end(client);
+    client_unwatch(client);
     LIST_REMOVE(client, in_server);
     free(client);
 }

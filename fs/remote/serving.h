@@ -27,6 +27,7 @@ struct server {
     struct watched_job *watched;
     uint64_t repeats[256]; /* the numbers of the latest repeated calls */
     size_t repeat_count;
+    uint64_t last_name_number; /* the 3 of a-3 */
 };
 
 struct client {
@@ -129,8 +130,8 @@ bool call_has_file(struct served_call *served, bool writes);
 
 /* ---- watching.c: CALL_WATCHES ---- */
 
-void watch_begin(struct client *client, uint32_t job); /* one that has had no output yet */
-void watch_end(struct client *client);
+void client_watch(struct client *client, uint32_t job); /* one that has had no output yet */
+void client_unwatch(struct client *client);
 void watch_before_get(struct served_call *served);
 void watch_after_get(struct served_call *served);
 output_added_fn watches_tell;

@@ -20,7 +20,7 @@ static struct watched_job *watched_find(const struct server *server, uint32_t id
     return job;
 }
 
-void watch_end(struct client *client)
+void client_unwatch(struct client *client)
 {
     struct watched_job *job = client->watched;
     if (!job)
@@ -33,9 +33,9 @@ void watch_end(struct client *client)
     free(job);
 }
 
-void watch_begin(struct client *client, uint32_t id)
+void client_watch(struct client *client, uint32_t id)
 {
-    watch_end(client);
+    client_unwatch(client);
     struct watched_job *job = watched_find(client->server, id);
     if (!job) {
         job = xcalloc(1, sizeof *job);
@@ -53,7 +53,7 @@ void watch_before_get(struct served_call *served)
     const char *path = buf_text(&served->path);
     uint32_t job = text_starts(path, "jobs/") ? job_at(served, path + strlen("jobs/")) : 0;
     if (!client->watched || client->watched->id != job) {
-        watch_begin(client, job);
+        client_watch(client, job);
         client->has_news = true;
     }
     served->is_interrupted |= client->has_news;

@@ -64,10 +64,16 @@ static int path_check(const char *key, const char *directory, const char *path,
     return status;
 }
 
+static bool path_is_file(const char *path)
+{
+    return path && !text_equal(path, "/dev/null");
+}
+
 bool job_spec_has_paths(const struct job_spec *spec)
 {
-    return spec->cwd || spec->stdin_path || spec->stdout_path || spec->stderr_path ||
-           spec->sbatch.input || spec->sbatch.output || spec->sbatch.error;
+    return spec->cwd || path_is_file(spec->stdin_path) || path_is_file(spec->stdout_path) ||
+           path_is_file(spec->stderr_path) || path_is_file(spec->sbatch.input) ||
+           path_is_file(spec->sbatch.output) || path_is_file(spec->sbatch.error);
 }
 
 int job_paths_check(const struct job_spec *spec, const char *writer_cwd, const char *mount_path,
