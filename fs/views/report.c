@@ -25,7 +25,7 @@
 #define MAX_DRAWN_TASKS 2000
 
 /* A stripe of the plot, across its whole width. */
-struct band {
+struct chart_band {
     double top, height;
 };
 
@@ -90,7 +90,7 @@ static void chart_begin(const struct report_data *data, const char *id, double h
 }
 
 /* A step for each point, with none where the height stays the same. */
-static void area_add(const struct series *series, double ceiling, struct band band,
+static void area_add(const struct series *series, double ceiling, struct chart_band band,
                      const char *class, struct buf *out)
 {
     double means[SERIES_POINTS], bottom = band.top + band.height, drawn = 0;
@@ -142,7 +142,7 @@ static void task_name_add(const struct view_context *ctx, struct attempt_id id, 
 }
 
 /* Leaves the element open, for its title. */
-static void box_begin(const struct report_data *data, struct time_span span, struct band band,
+static void box_begin(const struct report_data *data, struct time_span span, struct chart_band band,
                       const char *class, struct buf *out)
 {
     double left = x_of(data, span.from_ms);
@@ -160,7 +160,8 @@ static int attempt_compare_start(const void *a, const void *b)
 
 /* A lane for each cpu. Which cpus a task had is not recorded, so it takes the first free ones. */
 static void tasks_add(const struct view_context *ctx, const struct report_data *data,
-                      struct block_activity *block, int lanes, struct band row, struct buf *out)
+                      struct block_activity *block, int lanes, struct chart_band row,
+                      struct buf *out)
 {
     int64_t free_from_ms[MAX_LANES] = { 0 };
     double lane_height = row.height / lanes;
@@ -173,8 +174,8 @@ static void tasks_add(const struct view_context *ctx, const struct report_data *
                 free_from_ms[lane++] = attempt->span.to_ms;
             if (lane == first)
                 continue;
-            struct band band = { row.top + row.height - lane * lane_height,
-                                 (lane - first) * lane_height };
+            struct chart_band band = { row.top + row.height - lane * lane_height,
+                                       (lane - first) * lane_height };
             box_begin(data, attempt->span, band, state_name(attempt->state), out);
             task_name_add(ctx, attempt->id, out);
             buf_printf(out, ": %s, %s</title></rect>\n", state_name(attempt->state),
@@ -184,7 +185,7 @@ static void tasks_add(const struct view_context *ctx, const struct report_data *
 }
 
 static void block_box_add(const struct report_data *data, const struct block_info *block,
-                          struct time_span span, struct band band, const char *class,
+                          struct time_span span, struct chart_band band, const char *class,
                           struct buf *out)
 {
     if (span.to_ms <= span.from_ms)
@@ -199,7 +200,7 @@ static void block_box_add(const struct report_data *data, const struct block_inf
 }
 
 static void block_frame_add(const struct report_data *data, const struct block_info *block,
-                            struct band row, struct buf *out)
+                            struct chart_band row, struct buf *out)
 {
     struct buf name = { 0 };
     text_add_cell(&name, block->site_name, LABEL_COLUMNS - 4);
@@ -210,7 +211,7 @@ static void block_frame_add(const struct report_data *data, const struct block_i
     buf_free(&name);
     struct time_span running = block_running_span(block, data->span.to_ms);
     struct time_span queued = { block->requested_ms, running.from_ms };
-    block_box_add(data, block, queued, (struct band){ row.top + row.height / 2 - 2, 4 },
+    block_box_add(data, block, queued, (struct chart_band){ row.top + row.height / 2 - 2, 4 },
                   block->state == BLOCK_FAILED && !block->started_ms ? "failed" : "queued", out);
     block_box_add(data, block, running, row, "idle", out);
 }
@@ -226,7 +227,7 @@ static void timeline_add(const struct view_context *ctx, struct report_data *dat
         struct block_activity *kept = &data->blocks.items[i];
         if (!core_block(ctx->core, kept->id, &block))
             continue;
-        struct band row = { PLOT_TOP + (double)i * pitch, pitch - ROW_GAP };
+        struct chart_band row = { PLOT_TOP + (double)i * pitch, pitch - ROW_GAP };
         block_frame_add(data, &block, row, out);
         if (!kept->attempt_count)
             continue;
@@ -343,7 +344,7 @@ static void charts_add(const struct view_context *ctx, struct report_data *data,
 
     buf_puts(out, "<h2>Queue depth</h2>\n<p class=\"note\">");
     buf_puts(out, KEY("queued", "tasks held, waiting or queued") "</p>\n");
-    struct band plot = { PLOT_TOP, PLOT_HEIGHT };
+    struct chart_band plot = { PLOT_TOP, PLOT_HEIGHT };
     chart_begin(data, "queue", PLOT_HEIGHT, out);
     double ceiling = scale_add(series_highest(&data->unstarted_tasks), "tasks", out);
     area_add(&data->unstarted_tasks, ceiling, plot, "queued", out);

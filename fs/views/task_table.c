@@ -16,7 +16,7 @@
 /* ---- Freezing a page, on the loop ---- */
 
 /* Consecutive tasks that differ only in their indexes. Most pages are one group and one range. */
-struct task_group {
+struct like_tasks {
     uint32_t attempts;
     uint16_t count;
     uint8_t state, reason;
@@ -34,20 +34,20 @@ struct task_page {
     uint32_t used;   /* long rows can cut it short; 0 until it has been made once */
     uint64_t offset; /* from the end of the header */
     size_t size, rows, cells;
-    VEC(struct task_group) groups;
+    VEC(struct like_tasks) groups;
     struct indexes ranges; /* of the tasks that have a row */
     VEC(struct running_task) running;
 };
 
 static void page_add_state(struct task_page *page, const struct task_info *task)
 {
-    struct task_group *last = page->count ? &page->groups.items[page->groups.count - 1] : NULL;
+    struct like_tasks *last = page->count ? &page->groups.items[page->groups.count - 1] : NULL;
     if (last && last->state == task->state && last->reason == task->reason &&
         last->attempts == task->attempts)
         last->count++;
     else
         *VEC_PUSH(&page->groups) =
-            (struct task_group){ task->attempts, 1, task->state, task->reason };
+            (struct like_tasks){ task->attempts, 1, task->state, task->reason };
 }
 
 static void page_add_index(struct task_page *page, int64_t index)

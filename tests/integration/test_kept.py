@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from harness import DEADLINE, Mount, memory_bytes, refused
+from harness import DEADLINE, Mount, memory_bytes, refused, until
 from served import Attached
 
 TASKS = 20
@@ -126,6 +126,16 @@ def test_a_change_shows_at_once_as_a_fresh_mount_shows_it(mount, change):
     assert look(job / "tasks") == after
 
 
+@pytest.mark.parametrize("script", ["os.rename('a.job', 'b.job')", "os.unlink('a.job')",
+                                    "open('../ctl', 'wb', 0).write(b'remove a')"])
+def test_a_name_that_was_just_walked_often_goes_at_once(bare_mount, script):
+    bare_mount.submit("a", "true", hold="yes").until("held").ctl("cancel")
+    bare_mount.command(["/usr/bin/python3", "-c", f"""import os
+for _ in range(1000): os.stat('a/tasks')
+{script}
+assert not os.path.exists('a') and not os.path.exists('a/tasks')"""], cwd=bare_mount.jobs)
+
+
 def test_an_attached_mount_shows_a_change_at_once(new_mount):
     mount = new_mount(kind=Attached).start()
     job = run_array(mount)
@@ -141,12 +151,17 @@ def test_an_attached_mount_shows_a_change_at_once(new_mount):
 def test_what_is_kept_is_seen_without_the_mount(mount):
     job = run_array(mount)
     keep(job)
-    script = "ls -l > /dev/null; exec 3< stdout; echo; read go; stat -c %s stderr stdout; cat <&3"
-    reader = mount.spawn(["bash", "-c", script], cwd=job.task(7), stdin=subprocess.PIPE)
+    script = """import os, pathlib, sys
+os.stat("stderr"); fd = os.open("stdout", os.O_RDONLY); print(flush=True); input()
+pathlib.Path(sys.argv[1]).write_bytes(os.read(fd, 99) + b"%d" % os.stat("stderr").st_size)"""
+    seen = mount.work / "seen"
+    reader = mount.spawn(["/usr/bin/python3", "-Ic", script, seen], cwd=job.task(7),
+                         stdin=subprocess.PIPE)
     reader.stdout.readline()
     os.kill(mount.pid, signal.SIGSTOP)
     try:
-        assert reader.communicate("\n", timeout=DEADLINE)[0] == "0\n6\nold\n7\n"
+        print(file=reader.stdin, flush=True)
+        until(lambda: seen.exists() and seen.read_text() == "old\n7\n0", "what was kept")
     finally:
         os.kill(mount.pid, signal.SIGCONT)
 
