@@ -40,7 +40,7 @@ static void edge_check(const struct core *core, const struct edge *edge)
     if (!target)
         return;
     assert(target->is_awaited && edge->run == target->run);
-    assert(edge->verdict == verdict_on(edge->kind, target));
+    assert(edge->verdict == edge_judge(edge, target));
     /* No result stays done on top of one that is being made anew, unless its user accepted it. */
     if (edge->kind == EDGE_AFTER && !state_is_ended(target->state) && !core->reruns.count)
         assert(tasks_count(job, STATE_DONE) == tasks_count_accepted(job));

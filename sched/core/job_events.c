@@ -13,17 +13,13 @@ uint32_t core_new_slurm_ids(struct core *core, uint32_t tasks)
     return slurm_ids_take(core, tasks);
 }
 
-/* is_same_to_globs: it stands where its last run did, with the same name and dependencies. */
-static void job_take_name(struct core *core, struct job *job, const char *name,
-                          bool is_same_to_globs)
+static void job_take_name(struct core *core, struct job *job, const char *name)
 {
     string_replace(&job->name, name);
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
     job_enter_folder(core, job);
     depend_notify(core, job->name, job);
     lineage_note_run(core, job);
-    if (!is_same_to_globs)
-        globs_note_job(core, job);
 }
 
 static struct job *job_create(struct core *core, const struct submission *submission)
@@ -67,7 +63,8 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     bool keeps_edges = keeps_name && depend_is_unchanged(old, submission->spec);
     bool is_acyclic = keeps_name && cycle_is_ruled_out(core, old, submission->spec);
     bool was_on_cycle = old && old->extras && old->extras->problem;
-    core->graph_version += !keeps_edges || was_on_cycle;
+    bool had_edges = old && job_has_edges(old), had_globs = old && job_has_globs(old);
+    core->graph_version += !keeps_edges || had_globs || was_on_cycle;
     struct job *previous = old ? job_displace(core, old, submission->previous) : NULL;
     struct job *job = job_create(core, submission);
     if (is_acyclic)
@@ -79,7 +76,9 @@ void core_job_put(struct core *core, int64_t now_ms, const struct submission *su
     core->job_counts[STATE_HELD]++;
     core->jobs_being_written++;
     object_add(core, &core->jobs, &job->base);
-    job_take_name(core, job, submission->name, keeps_edges && !job_has_globs(job));
+    job_take_name(core, job, submission->name);
+    if (!keeps_edges || had_globs || job_has_globs(job))
+        globs_note_job(core, job, had_edges && !keeps_edges);
     job_watch_parent(core, job);
     if (!core->is_restoring)
         slurm_ids_attach(core, job);
@@ -99,6 +98,7 @@ void core_job_close(struct core *core, int64_t now_ms, uint64_t run, bool writer
             writer_was_killed ? " writer=killed" : "");
     if (writer_was_killed) {
         job_set_phase(core, job, PHASE_WRITER_KILLED);
+        depend_review_later(core, job, ALL_TASKS);
         job_refresh(core, job);
     } else {
         job_submit(core, job);
@@ -141,8 +141,9 @@ void core_job_rename(struct core *core, int64_t now_ms, uint32_t id, const char 
     job_leave_folder(core, job);
     HASH_DEL(core->jobs_by_name, job);
     depend_notify(core, job->name, NULL);
-    job_take_name(core, job, name, false);
-    globs_note_gap(core);
+    job_take_name(core, job, name);
+    globs_note_job(core, job, false);
+    globs_note_gap(core, globs_above(core, job));
     log_job(core, job, ALL_TASKS, "renamed");
     job->version++;
     cycle_check(core, job);
@@ -157,11 +158,11 @@ void core_job_remove(struct core *core, int64_t now_ms, uint32_t id)
     depend_conclude(core, job);
     core->graph_version++;
     log_job(core, job, ALL_TASKS, "removed");
-    bool had_dependents = job_first_dependent(core, job);
+    struct positions above =
+        job_first_dependent(core, job) ? globs_above(core, job) : (struct positions){ 0 };
     job_unlist(core, job);
     depend_notify(core, job->name, NULL);
-    if (had_dependents)
-        globs_note_gap(core);
+    globs_note_gap(core, above);
     job_free(core, job);
 }
 

@@ -193,7 +193,13 @@ static bool page_take(struct core *core, struct job *job, uint32_t page,
                       const struct page_record *record)
 {
     uint32_t size = page_size(job->array, page), task = page * PAGE_TASKS, end = task + size;
-    for (size_t i = 0; i < record->count; i++) {
+    for (uint32_t at = 0; record->picks.len == howmany(size, 2) && at < size; at++) {
+        size_t pick = (unsigned char)record->picks.data[at / 2] >> at % 2 * 4 & 15;
+        if (pick >= record->count)
+            return false;
+        task_put(core, job, task++, record->ranges[pick].task);
+    }
+    for (size_t i = 0; !record->picks.len && i < record->count; i++) {
         struct task_range range = record->ranges[i];
         if (!range.count || range.count > end - task)
             return false;

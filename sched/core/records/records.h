@@ -43,6 +43,8 @@ struct page_record {
     struct task_range *ranges;
     size_t count;
     VEC(struct grown_task) grown;
+    struct bytes
+        picks; /* if any: four bits for each task, the number of the range that it is like */
 };
 
 /* An attempt carries its shape, because its job's may have been changed since it started. */

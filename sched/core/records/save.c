@@ -44,6 +44,33 @@ static void run_save(const struct job *job, struct buf *out)
     free(record.kept.items);
 }
 
+#define MANY_RANGES 24
+#define MAX_PICKED 16
+
+/* Tasks that start out of order make many short ranges of a few values, which are dear to encode.
+ */
+static void page_pick(struct page_record *record, unsigned char picks[PAGE_TASKS / 2])
+{
+    struct task_range values[MAX_PICKED];
+    size_t count = 0, task = 0;
+    memset(picks, 0, PAGE_TASKS / 2);
+    for (const struct task_range *range = record->ranges; range < record->ranges + record->count;
+         range++) {
+        size_t pick = 0;
+        while (pick < count && !task_equal(values[pick].task, range->task))
+            pick++;
+        if (pick == MAX_PICKED)
+            return;
+        if (pick == count)
+            values[count++] = (struct task_range){ .task = range->task };
+        for (size_t end = task + range->count; task < end; task++)
+            picks[task / 2] |= pick << task % 2 * 4;
+    }
+    memcpy(record->ranges, values, count * sizeof *values);
+    record->count = count;
+    record->picks = (struct bytes){ (const char *)picks, howmany(task, 2) };
+}
+
 static void page_save(const struct job *job, uint32_t number, struct buf *out)
 {
     const struct array *array = job->array;
@@ -58,6 +85,9 @@ static void page_save(const struct job *job, uint32_t number, struct buf *out)
             end++;
         ranges[record.count++] = (struct task_range){ end - first, page->tasks[first] };
     }
+    unsigned char picks[PAGE_TASKS / 2];
+    if (record.count > MANY_RANGES)
+        page_pick(&record, picks);
     for (uint32_t task = 0; page->has_grown && task < size; task++) {
         const struct task_class *class = class_of_task(job, number * PAGE_TASKS + task);
         if (class && grown_is_any(class->grown))

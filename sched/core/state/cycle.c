@@ -63,6 +63,11 @@ static bool edge_may_close_cycle(const struct core *core, const struct edge *edg
                                      LIST_NEXT(edge->job, extras->glob_link));
 }
 
+static bool job_is_known_acyclic(const struct core *core, const struct job *job)
+{
+    return job->extras->acyclic_at && job->extras->acyclic_at == core->graph_version;
+}
+
 /* One of the two ways to go round a cycle. A step follows one edge. */
 struct cycle_walk {
     VEC(struct job *) reached;
@@ -71,10 +76,10 @@ struct cycle_walk {
 };
 
 /* Whether the walk has come to start, or to a job that the other has reached. */
-static bool walk_meets(struct cycle_walk *walk, const struct cycle_walk *other,
-                       const struct job *start, struct job *job)
+static bool walk_meets(const struct core *core, struct cycle_walk *walk,
+                       const struct cycle_walk *other, const struct job *start, struct job *job)
 {
-    if (!job_may_wait(job) || job->extras->visit == walk->mark)
+    if (!job_may_wait(job) || job->extras->visit == walk->mark || job_is_known_acyclic(core, job))
         return false;
     if (job == start || job->extras->visit == other->mark)
         return true;
@@ -92,7 +97,7 @@ static bool job_may_be_on_cycle(struct core *core, struct job *start)
     while (!has_met && (up.next != up.end || up.reached.count) &&
            (down.next || down.reached.count)) {
         if (up.next != up.end) {
-            has_met = walk_meets(&up, &down, start, edge_target(core, up.next++));
+            has_met = walk_meets(core, &up, &down, start, edge_target(core, up.next++));
         } else {
             const struct extras *extras = up.reached.items[--up.reached.count]->extras;
             up.next = extras->edges;
@@ -100,7 +105,7 @@ static bool job_may_be_on_cycle(struct core *core, struct job *start)
         }
         if (down.next) {
             has_met |= edge_may_close_cycle(core, down.next) &&
-                       walk_meets(&down, &up, start, down.next->job);
+                       walk_meets(core, &down, &up, start, down.next->job);
             down.next = LIST_NEXT(down.next, link);
         } else {
             down.next = job_first_dependent(core, down.reached.items[--down.reached.count]);
@@ -159,16 +164,15 @@ bool cycle_check(struct core *core, struct job *job)
         return true;
 
     string_replace(&extras->problem, NULL);
-    bool is_ruled_out = extras->acyclic_at && extras->acyclic_at == core->graph_version;
-    extras->acyclic_at = 0;
-    if (is_ruled_out)
+    if (job_is_known_acyclic(core, job))
         return false;
-    /* It may be what a job that is being written would close a cycle with. */
+    /* It has newly come to wait, unless it was on a cycle. */
     core->graph_version += !extras->on_cycle_at;
     extras->on_cycle_at = 0;
     struct cycle_path path = { 0 };
     if (job_may_be_on_cycle(core, job))
         cycle_find(core, job, &path);
+    extras->acyclic_at = path.count ? 0 : core->graph_version;
     for (size_t i = 0; i < path.count; i++) {
         struct job *member = path.items[i].job;
         member->extras->on_cycle_at = core->graph_version;

@@ -66,6 +66,19 @@ enum verdict verdict_on(enum edge_kind kind, const struct job *target)
     return kind == EDGE_AFTER_EACH ? VERDICT_BY_TASK : verdict_on_state(kind, target->state);
 }
 
+/*
+ * A new run whose own dependency is broken will be cancelled at its first review. Until then those
+ * that it had cancelled stay so, or all of a chain would wait, and be cancelled, for each file.
+ */
+enum verdict edge_judge(const struct edge *edge, const struct job *target)
+{
+    enum verdict verdict = verdict_on(edge->kind, target);
+    bool is_doomed = target->extras && target->extras->is_doomed;
+    return verdict == VERDICT_PENDING && edge->verdict == VERDICT_BROKEN && is_doomed
+               ? VERDICT_BROKEN
+               : verdict;
+}
+
 /* One that a glob has taken, and that the next mount would take again. */
 bool edge_is_derived(const struct edge *edge)
 {
@@ -157,16 +170,16 @@ void edge_remove(struct core *core, struct edge *edge)
         edge_move(edge, &extras->edges[extras->edge_count]);
 }
 
-/* Whether a new run would wait for just what the old one does, and by name alone. */
+/* Whether a new run names just the dependencies that the old one does. */
 bool depend_is_unchanged(const struct job *old, const struct job_spec *spec)
 {
     const struct strings *lists[] = { &spec->after, &spec->after_any, &spec->after_each };
-    size_t at = 0, count = old->extras ? old->extras->edge_count : 0;
+    size_t at = 0, count = old->extras ? old->extras->named_count : 0;
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         VEC_FOREACH(name, lists[i])
             if (at == count || strcmp(*name, old->extras->edges[at++].awaited->name) != 0)
                 return false;
-    return at == count && !job_has_globs(old);
+    return at == count;
 }
 
 void depend_attach(struct core *core, struct job *job, const struct job_spec *spec)
@@ -183,6 +196,7 @@ void depend_attach(struct core *core, struct job *job, const struct job_spec *sp
         edge_add(core, job, EDGE_AFTER_ANY, *name, false);
     VEC_FOREACH(name, &spec->after_each)
         edge_add(core, job, EDGE_AFTER_EACH, *name, false);
+    job->extras->is_doomed = !core->is_restoring && job->extras->verdict_counts[VERDICT_BROKEN];
 }
 
 void depend_detach(struct core *core, struct job *job)
@@ -192,7 +206,7 @@ void depend_detach(struct core *core, struct job *job)
         return;
     if (extras->named_count)
         lineage_count_writer(core, job, -1);
-    globs_forget(job);
+    globs_forget(core, job);
     EDGE_FOREACH(edge, job)
         edge_unlink(core, edge);
     free(extras->edges);
@@ -275,7 +289,7 @@ void depend_notify(struct core *core, const char *name, struct job *job)
         return;
     struct edge *edge;
     LIST_FOREACH(edge, &awaited->edges, link) {
-        enum verdict verdict = job ? verdict_on(edge->kind, job) : edge->verdict;
+        enum verdict verdict = job ? edge_judge(edge, job) : edge->verdict;
         bool may_matter = verdict != edge->verdict || list_is_unsettled(edge->job) ||
                           list_is_provisional(edge->job);
         if (job && verdict != VERDICT_MET)
@@ -460,6 +474,10 @@ void depend_review(struct core *core)
             job->needs_review = false;
         if (review.task == ALL_TASKS || review.task < tasks_size(job))
             job_review(core, job, review.task);
+        if (job->extras->is_doomed && job->phase != PHASE_WRITING && review.task == ALL_TASKS) {
+            job->extras->is_doomed = false;
+            depend_notify(core, job->name, job);
+        }
         lineage_spread(core, 0);
     }
     core->reviews.count = 0;

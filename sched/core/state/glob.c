@@ -147,46 +147,180 @@ static void globs_pass_over_downstream(struct core *core, struct job *job)
     free(before.items);
 }
 
+/* The folder that all of its matches must be in, or NULL. */
+static const struct folder *globs_only_folder(const struct core *core, const struct job *job)
+{
+    const struct folder *only = NULL;
+    GLOB_FOREACH(glob, job)
+    {
+        const char *pattern = job->extras->edges[glob].awaited->name;
+        const char *slash = memchr(pattern, '/', strcspn(pattern, WILDCARDS));
+        const struct folder *folder =
+            slash ? folder_named(core, pattern, (size_t)(slash - pattern)) : NULL;
+        if (!folder || (only && folder != only))
+            return NULL;
+        only = folder;
+    }
+    return only;
+}
+
 static void globs_scan(struct core *core, struct job *job)
 {
     globs_pass_over_downstream(core, job);
-    OBJECT_FOREACH(job, other, &core->jobs)
+    const struct folder *folder = globs_only_folder(core, job);
+    const struct job *other =
+        folder ? folder_job_after(core, folder, 0) : object_after(&core->jobs, 0);
+    for (; other; other = folder ? folder_job_after(core, folder, other->base.id)
+                                 : object_next(&other->base))
         globs_consider(core, job, other);
     GLOB_FOREACH(glob, job)
     glob_count(core, job, glob, 0);
 }
 
-/* ---- What happens to jobs ---- */
+/* ---- Finding the globs that a job matters to ---- */
 
-static void globs_enlist(struct core *core, struct job *job)
+/* The jobs with a glob that has this text before its first wildcard. */
+struct glob_prefix {
+    UT_hash_handle hh;
+    struct positions jobs;
+    char text[];
+};
+
+static struct glob_prefix *prefix_find(const struct core *core, const char *text, size_t len)
 {
-    if (!job->extras->has_globs)
-        LIST_INSERT_HEAD(&core->glob_jobs, job, extras->glob_link);
-    job->extras->has_globs = true;
+    struct glob_prefix *prefix;
+    HASH_FIND(hh, core->glob_prefixes, text, len, prefix);
+    return prefix;
 }
 
-void globs_forget(struct job *job)
+static void prefix_add_job(struct core *core, const char *pattern, uint32_t id)
 {
-    if (job->extras->has_globs)
+    size_t len = strcspn(pattern, WILDCARDS);
+    struct glob_prefix *prefix = prefix_find(core, pattern, len);
+    if (!prefix) {
+        prefix = xcalloc(1, sizeof *prefix + len);
+        memcpy(prefix->text, pattern, len);
+        HASH_ADD_KEYPTR(hh, core->glob_prefixes, prefix->text, len, prefix);
+    }
+    *VEC_PUSH(&prefix->jobs) = id;
+}
+
+static void prefix_remove_job(struct core *core, const char *pattern, uint32_t id)
+{
+    struct glob_prefix *prefix = prefix_find(core, pattern, strcspn(pattern, WILDCARDS));
+    uint32_t *at = prefix->jobs.items;
+    while (*at != id)
+        at++;
+    *at = prefix->jobs.items[--prefix->jobs.count];
+    if (prefix->jobs.count)
+        return;
+    HASH_DEL(core->glob_prefixes, prefix);
+    free(prefix->jobs.items);
+    free(prefix);
+}
+
+/* A name counts even while a job has it, so that the same ones are found when the job goes. */
+static void globs_set_listed(struct core *core, struct job *job, bool is_listed)
+{
+    struct extras *extras = job->extras;
+    if (extras->has_globs == is_listed)
+        return;
+    extras->has_globs = is_listed;
+    if (is_listed)
+        LIST_INSERT_HEAD(&core->glob_jobs, job, extras->glob_link);
+    else
         LIST_REMOVE(job, extras->glob_link);
-    job->extras->has_globs = false;
+    for (uint32_t i = 0; i < extras->named_count; i++) {
+        const char *pattern = extras->edges[i].awaited->name;
+        if (strpbrk(pattern, "*?["))
+            (is_listed ? prefix_add_job : prefix_remove_job)(core, pattern, job->base.id);
+    }
+}
+
+static struct positions globs_all(const struct core *core)
+{
+    struct positions all = { 0 };
+    const struct job *job;
+    LIST_FOREACH(job, &core->glob_jobs, extras->glob_link)
+        *VEC_PUSH(&all) = job->base.id;
+    return all;
+}
+
+#define MAX_EDGES_CLIMBED 200
+
+/* The ids of the jobs with globs that this one depends on by name; if that is far to go, of all. */
+struct positions globs_above(struct core *core, const struct job *job)
+{
+    struct positions above = { 0 };
+    if (LIST_EMPTY(&core->glob_jobs))
+        return above;
+    const struct job *reached[MAX_EDGES_CLIMBED + 1] = { job };
+    size_t count = 1, climbed = 0;
+    core->visit++;
+    for (size_t at = 0; at < count; at++) {
+        const struct extras *from = reached[at]->extras;
+        for (uint32_t i = 0; from && i < from->named_count; i++) {
+            if (++climbed > MAX_EDGES_CLIMBED) {
+                free(above.items);
+                return globs_all(core);
+            }
+            struct job *target = edge_target(core, &from->edges[i]);
+            if (!target || !job_has_edges(target) || target->extras->visit == core->visit)
+                continue;
+            target->extras->visit = core->visit;
+            reached[count++] = target;
+            if (target->extras->has_globs)
+                *VEC_PUSH(&above) = target->base.id;
+        }
+    }
+    return above;
+}
+
+/* ---- What happens to jobs ---- */
+
+void globs_forget(struct core *core, struct job *job)
+{
+    globs_set_listed(core, job, false);
     free(job->extras->downstream.items);
     job->extras->downstream = (struct positions){ 0 };
 }
 
-static void globs_offer(struct core *core, const struct job *other)
+static void glob_job_offer(struct core *core, struct job *job, const struct job *other,
+                           bool may_be_above)
 {
-    struct job *job;
-    LIST_FOREACH(job, &core->glob_jobs, extras->glob_link) {
-        bool may_be_downstream = (job->is_awaited || job->extras->downstream.count) &&
-                                 (other->is_awaited || globs_match(job, other));
-        if (job == other)
-            continue;
-        core->visit++;
-        if (may_be_downstream && (job_has_edges(other) || job->extras->downstream.count))
-            globs_pass_over_downstream(core, job);
-        globs_consider(core, job, other);
+    if (job == other)
+        return;
+    core->visit++;
+    if (may_be_above && (job->is_awaited || job->extras->downstream.count) &&
+        (other->is_awaited || globs_match(job, other)))
+        globs_pass_over_downstream(core, job);
+    globs_consider(core, job, other);
+}
+
+static int id_compare(const void *left, const void *right)
+{
+    return COMPARE(*(const uint32_t *)left, *(const uint32_t *)right);
+}
+
+/* With has_lost_edges, it may have been downstream of any glob. */
+static void globs_offer(struct core *core, const struct job *other, bool has_lost_edges)
+{
+    if (LIST_EMPTY(&core->glob_jobs))
+        return;
+    struct positions above = has_lost_edges ? globs_all(core) : globs_above(core, other);
+    VEC_FOREACH(id, &above)
+        glob_job_offer(core, object_find(&core->jobs, *id), other, true);
+    if (above.count)
+        qsort(above.items, above.count, sizeof *above.items, id_compare);
+    for (size_t len = strlen(other->name) + 1; len--;) {
+        const struct glob_prefix *prefix = prefix_find(core, other->name, len);
+        for (size_t i = 0; prefix && i < prefix->jobs.count; i++) {
+            const uint32_t *id = &prefix->jobs.items[i];
+            if (!above.count || !bsearch(id, above.items, above.count, sizeof *id, id_compare))
+                glob_job_offer(core, object_find(&core->jobs, *id), other, false);
+        }
     }
+    free(above.items);
 }
 
 /* Drops what was taken by globs that a job of their very name has displaced. */
@@ -198,8 +332,8 @@ static void globs_yield(struct core *core, struct job *job)
             glob_drop(core, &extras->edges[i]);
     if (job_has_globs(job))
         return;
-    globs_forget(job);
-    globs_offer(core, job);
+    globs_forget(core, job);
+    globs_offer(core, job, false);
 }
 
 /* What has named it exactly. Yielding moves edges, so they cannot be walked meanwhile. */
@@ -226,8 +360,8 @@ static void globs_drop_job(struct core *core, const struct job *job, bool drops_
     }
 }
 
-/* The job has taken its name. */
-void globs_note_job(struct core *core, struct job *job)
+/* The job has taken its name. has_lost_edges: its last run had other dependencies. */
+void globs_note_job(struct core *core, struct job *job, bool has_lost_edges)
 {
     if (core->is_restoring)
         return;
@@ -235,10 +369,10 @@ void globs_note_job(struct core *core, struct job *job)
         globs_yield_to(core, job);
     if (job_has_globs(job)) {
         globs_drop_job(core, job, true);
-        globs_enlist(core, job);
+        globs_set_listed(core, job, true);
         globs_scan(core, job);
     }
-    globs_offer(core, job);
+    globs_offer(core, job, has_lost_edges);
 }
 
 /* The job is about to lose its name. A glob does not wait for it to come back. */
@@ -250,13 +384,15 @@ void globs_note_leaving(struct core *core, const struct job *job)
             edit_edge(core, edge)->is_kept = true;
 }
 
-/* A job that had dependents has gone, so they may no longer be downstream of a glob. */
-void globs_note_gap(struct core *core)
+/* A job has gone from below these, so its dependents may no longer be downstream. It frees them. */
+void globs_note_gap(struct core *core, struct positions above)
 {
-    struct job *job;
-    LIST_FOREACH(job, &core->glob_jobs, extras->glob_link)
-        if (job->extras->downstream.count)
+    VEC_FOREACH(id, &above) {
+        struct job *job = object_find(&core->jobs, *id);
+        if (job && job->extras->downstream.count)
             globs_pass_over_downstream(core, job);
+    }
+    free(above.items);
 }
 
 /* The job starts, and takes in no later one. */
@@ -305,7 +441,7 @@ void globs_resume(struct core *core, struct job *job)
     if (job->started_ms && !job->extras->starts_anew)
         globs_close(core, job);
     globs_scan(core, job); /* before it is enlisted, so that even closed globs take */
-    globs_enlist(core, job);
+    globs_set_listed(core, job, true);
     EDGE_FOREACH(edge, job)
         if (edge_is_derived(edge) && job->extras->has_closed_globs &&
             edge_target(core, edge)->submitted_ms > job->extras->last_taken_ms)

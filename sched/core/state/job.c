@@ -251,8 +251,8 @@ void job_submit(struct core *core, struct job *job)
     job_set_phase(core, job, PHASE_CLOSED);
     tasks_map(core, job, ALL_TASKS, task_submit, NULL);
     job_refresh(core, job);
-    if (!cycle_check(core, job))
-        depend_review_later(core, job, ALL_TASKS);
+    cycle_check(core, job);
+    depend_review_later(core, job, ALL_TASKS);
 }
 
 static void entry_reshape(struct core *core, struct queue_entry *entry, struct shape_key key)

@@ -301,6 +301,7 @@ struct extras {
     uint32_t edge_room, named_count;              /* those that its file names come first */
     uint32_t verdict_counts[VERDICT_BY_TASK + 1]; /* of its edges */
     bool has_shallower_target;
+    bool is_doomed; /* see edge_judge */
     struct list *list;
     struct gate *gate;
     struct namesake *namesake;                  /* every batch script has one */
@@ -856,6 +857,7 @@ struct core {
     RB_HEAD(timed_gates, gate) timed_gates;
     struct awaited_name *awaited_names;
     LIST_HEAD(, job) glob_jobs;
+    struct glob_prefix *glob_prefixes; /* see glob.c */
     struct readers *readers;
     struct shape *shapes, *last_shape;
     struct attempt *attempts;
@@ -1146,6 +1148,7 @@ struct edge *job_first_dependent(const struct core *core, const struct job *job)
 struct job *edge_target(const struct core *core, const struct edge *edge);
 bool edges_have_missing_job(const struct core *core);
 enum verdict verdict_on(enum edge_kind kind, const struct job *target);
+enum verdict edge_judge(const struct edge *edge, const struct job *target);
 bool edge_is_derived(const struct edge *edge);
 void edge_restore_verdict(struct edge *edge, enum verdict verdict);
 void edge_set_verdict(struct core *core, struct edge *edge, enum verdict verdict);
@@ -1196,10 +1199,11 @@ struct job *folder_job_after(const struct core *core, const struct folder *folde
 /* glob.c */
 bool edge_is_glob(const struct edge *edge);
 bool job_has_globs(const struct job *job);
-void globs_forget(struct job *job);
-void globs_note_job(struct core *core, struct job *job);
+void globs_forget(struct core *core, struct job *job);
+void globs_note_job(struct core *core, struct job *job, bool has_lost_edges);
 void globs_note_leaving(struct core *core, const struct job *job);
-void globs_note_gap(struct core *core);
+struct positions globs_above(struct core *core, const struct job *job);
+void globs_note_gap(struct core *core, struct positions above);
 void globs_close(struct core *core, struct job *job);
 void globs_reopen(struct core *core, struct job *job);
 void glob_restore_kept(struct core *core, struct job *job, const struct kept_edge *kept);
