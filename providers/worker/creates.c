@@ -44,10 +44,12 @@ static void state_add_match(struct path_state *state, char *path)
     struct statx fresh;
     struct stat link;
     statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_CTIME, &fresh);
-    if (access(path, F_OK) < 0 || lstat(path, &link) < 0)
+    if (lstat(path, &link) < 0 || (S_ISLNK(link.st_mode) && access(path, F_OK) < 0))
         return;
     state->exists = true;
     state_add(state, &link);
+    if (S_ISREG(link.st_mode))
+        return;
     FTS *walk =
         fts_open((char *[]){ path, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
     if (!walk)

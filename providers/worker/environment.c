@@ -447,7 +447,7 @@ static void missing_add(struct words *env, const char *const *entries, size_t co
             *VEC_PUSH(env) = entries[i];
 }
 
-/* It borrows from the launch and the worker, which outlast the job, and nothing from the site. */
+/* It borrows from the launch and the worker, which outlast the job. */
 static void layers_gather(struct words *env, struct inherited_env *inherited,
                           const struct welcome *site, const struct launch *launch)
 {
@@ -473,16 +473,39 @@ static void layers_gather(struct words *env, struct inherited_env *inherited,
         env_put(env, *entry);
 }
 
+/* A job is forgotten with the connection that brought it, so it never meets another site's [env].
+ */
+static void sections_add(struct worker_job *job, const struct welcome *site)
+{
+    struct bytes rest = site->env;
+    for (const char *entry; (entry = entry_next(&rest));)
+        strings_add(&job->own_env, entry);
+    VEC_FOREACH(pair, &job->launch->spec->env)
+        *VEC_PUSH(&job->own_env) = xasprintf("%s=%s", pair->name, pair->value);
+    VEC_FOREACH(entry, &job->own_env)
+        env_put(&job->env, *entry);
+}
+
 void environment_inherit(struct words *env, struct worker_process *worker, struct worker_job *job)
 {
-    if (!job->env.count)
+    if (!job->env.items) {
         layers_gather(&job->env, &worker->inherited, &worker->site, job->launch);
+        sections_add(job, &worker->site);
+    }
     env->count = job->env.count;
     env->cap = env->count + TASK_VARIABLES;
     env->items = xcalloc(env->cap, sizeof *env->items);
     if (env->count)
         memcpy(env->items, job->env.items, env->count * sizeof *env->items);
-    struct bytes rest = worker->site.env;
-    for (const char *entry; (entry = entry_next(&rest));)
-        env_put(env, entry);
+}
+
+/* No two have one name, so each is looked for only among the older entries. */
+void env_put_parameters(struct words *env, struct bytes variables)
+{
+    size_t older = env->count;
+    struct bytes name;
+    for (const char *value; variable_next(&variables, &name, &value);) {
+        const char **slot = entry_find(&(struct words){ env->items, older, 0 }, name.data);
+        *(slot ? slot : VEC_PUSH(env)) = name.data;
+    }
 }

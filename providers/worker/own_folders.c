@@ -4,28 +4,91 @@
  */
 #include "providers/worker/recipe.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LONGEST_ROOMY_PATH 40
 #define REMOVAL_SECONDS 60
 
+/*
+ * Making and removing a folder holds the worker up for longer than all else that a task needs, so
+ * within the worker's own, one that is left empty goes to a later task under another name.
+ */
+
+static char *spare_path(const struct worker_process *worker)
+{
+    return xasprintf("%s/spare-%u", worker->scratch, worker->spare_folders);
+}
+
+/* NULL if there is none. */
+static char *spare_take(const struct worker_task *task)
+{
+    struct worker_process *worker = task->worker;
+    if (!worker->spare_folders)
+        return NULL;
+    worker->spare_folders--;
+    char *spare = spare_path(worker);
+    char *path = xasprintf("%s/t%" PRIx64, worker->scratch, task->serial);
+    /* A cleaner of /tmp goes by its times. */
+    if (rename(spare, path) < 0 || utimensat(AT_FDCWD, path, NULL, 0) < 0)
+        string_replace(&path, NULL);
+    free(spare);
+    return path;
+}
+
+static bool folder_is_as_new(const char *path)
+{
+    struct stat facts;
+    if (lstat(path, &facts) < 0 || facts.st_mode != (S_IFDIR | S_IRWXU))
+        return false;
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    int entries = 0;
+    while (entries <= 2 && readdir(folder))
+        entries++;
+    closedir(folder);
+    return entries == 2;
+}
+
+static bool spare_keep(struct worker_process *worker, const struct pair *folder)
+{
+    if (!text_equal(folder->name, worker->scratch) || !folder_is_as_new(folder->value))
+        return false;
+    char *spare = spare_path(worker);
+    bool is_kept = rename(folder->value, spare) == 0;
+    worker->spare_folders += is_kept;
+    free(spare);
+    return is_kept;
+}
+
+static int folder_make(struct worker_task *task, const char *parent, struct error *error)
+{
+    char *spare = text_equal(parent, task->worker->scratch) ? spare_take(task) : NULL;
+    char *path = spare ?: xasprintf("%s/XXXXXX", parent);
+    int failure = 0;
+    if (spare || mkdtemp(path))
+        pairs_set(&task->own_folders, parent, path);
+    else
+        failure =
+            error_set(error, errno, "cannot make a folder in %s: %s", parent, strerror(errno));
+    free(path);
+    return failure;
+}
+
 static int folder_give(struct recipe_draft *draft, const char *variable, const char *parent,
                        struct error *error)
 {
     struct pairs *folders = &draft->task->own_folders;
-    if (!pairs_get(folders, parent)) {
-        char *path = xasprintf("%s/XXXXXX", parent);
-        int failure = mkdtemp(path) ? 0
-                                    : error_set(error, errno, "cannot make a folder in %s: %s",
-                                                parent, strerror(errno));
-        if (!failure)
-            pairs_set(folders, parent, path);
-        free(path);
-        if (failure)
-            return failure;
-    }
+    int failure = pairs_get(folders, parent) ? 0 : folder_make(draft->task, parent, error);
+    if (failure)
+        return failure;
     const char *others = env_get(&draft->recipe.env, SRUN_FOLDERS_VARIABLE);
     draft_export(draft, SRUN_FOLDERS_VARIABLE "=%s%s%s", others ?: "", others ? " " : "", variable);
     draft_export(draft, "%s=%s", variable, pairs_get(folders, parent));
@@ -94,7 +157,7 @@ void own_folders_discard(struct worker_task *task)
         task->worker->leave.phase == LEAVE_NOT_YET)
         others_clear(task);
     VEC_FOREACH(folder, &task->own_folders)
-        if (rmdir(folder->value) < 0)
+        if (!spare_keep(task->worker, folder) && rmdir(folder->value) < 0)
             scratch_discard(task->worker, xstrdup(folder->value));
     pairs_free(&task->own_folders);
 }

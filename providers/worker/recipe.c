@@ -247,9 +247,7 @@ static void identity_export(struct recipe_draft *draft)
     char *results = results_path(task);
     draft_export(draft, "PILOTFS_RESULT=%s", results);
     free(results);
-    struct bytes rest = task->start.variables, name;
-    for (const char *value; variable_next(&rest, &name, &value);)
-        env_put(&draft->recipe.env, name.data);
+    env_put_parameters(&draft->recipe.env, task->start.variables);
     /* A script that asks for several Slurm tasks divides its cpus among them. */
     if (!threads)
         threads = launch->spec->sbatch.ntasks || launch->spec->sbatch.ntasks_per_node ? 1 : cpus;
@@ -267,8 +265,6 @@ int draft_prepare(struct recipe_draft *draft, struct error *error)
     draft_name_files(draft);
 
     environment_inherit(&draft->recipe.env, task->worker, task->job);
-    VEC_FOREACH(pair, &draft_spec(draft)->env)
-        draft_export(draft, "%s=%s", pair->name, pair->value);
     identity_export(draft);
     commands_export(draft);
     int failure = share_prepare(draft, error);

@@ -40,6 +40,7 @@ static inline const struct job_spec *draft_spec(const struct recipe_draft *draft
 
 /* The list borrows entry. A name may be a whole entry, whose value is then ignored. */
 void env_put(struct words *env, const char *entry);
+void env_put_parameters(struct words *env, struct bytes variables); /* as in struct start */
 void env_drop(struct words *env, const char *name);
 const char *env_get(const struct words *env, const char *name);
 
@@ -47,7 +48,7 @@ const char *env_get(const struct words *env, const char *name);
 bool environment_takes_from_writer(const struct welcome *site, const struct launch *launch,
                                    const char *name);
 
-/* The writer's, then the site's setup, then its [env]. */
+/* The writer's, then the site's setup, then its [env], then the job's. env must be empty. */
 void environment_inherit(struct words *env, struct worker_process *worker, struct worker_job *job);
 
 /* ---- share.c ---- */

@@ -43,6 +43,7 @@ void job_release(struct worker_job *job)
     strings_free(&job->needed);
     buf_free(&job->limits);
     free(job->env.items);
+    strings_free(&job->own_env);
     launch_free(job->launch);
     free(job);
 }

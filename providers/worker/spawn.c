@@ -84,6 +84,11 @@ static int is_glob_stopped(const char *folder, int code)
     return errno_is_shortage(code);
 }
 
+static bool needs_glob(const char *pattern)
+{
+    return strpbrk(pattern, "*?[\\");
+}
+
 /* Nothing is staged on a shared file system, but what is missing is refused as it is elsewhere. */
 static int inputs_check(const struct recipe *recipe, struct error *failure)
 {
@@ -92,7 +97,8 @@ static int inputs_check(const struct recipe *recipe, struct error *failure)
             continue;
         const char *cause = strpbrk(*pattern, "*?[") ? "nothing matches it" : strerror(errno);
         glob_t matches;
-        int result = glob(*pattern, GLOB_NOSORT, is_glob_stopped, &matches);
+        int result = needs_glob(*pattern) ? glob(*pattern, GLOB_NOSORT, is_glob_stopped, &matches)
+                                          : GLOB_NOMATCH;
         if (result && result != GLOB_NOMATCH)
             return error_set(failure, ENOMEM,
                              "stage_in: too little memory or too few descriptors to look for %s",
@@ -224,11 +230,17 @@ static int task_become(void *context)
     return command_execute(start);
 }
 
-/* Inputs are looked for with glob, which allocates. */
+static bool child_may_share(const struct process_start *start)
+{
+    VEC_FOREACH(pattern, &start->recipe.inputs)
+        if (needs_glob(*pattern)) /* which allocates */
+            return false;
+    return MAY_SHARE_MEMORY && !start->stand_in.stays;
+}
 static pid_t child_start(struct process_start *start)
 {
     static _Alignas(max_align_t) char stack[CHILD_STACK_BYTES];
-    if (MAY_SHARE_MEMORY && !start->recipe.inputs.count && !start->stand_in.stays)
+    if (child_may_share(start))
         return clone(task_become, stack + sizeof stack, CLONE_VM | SIGCHLD, start);
     pid_t pid = fork();
     if (pid == 0)

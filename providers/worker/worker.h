@@ -49,9 +49,10 @@ struct worker_job {
     bool has_limits; /* the next two have been worked out */
     mode_t umask;
     struct buf limits;
-    uint64_t digest;    /* of its launch, once a resident program has needed that */
-    int unfit_programs; /* resident ones in a row that never answered */
-    struct words env; /* what its tasks inherit, once the first has needed that */
+    uint64_t digest;        /* of its launch, once a resident program has needed that */
+    int unfit_programs;     /* resident ones in a row that never answered */
+    struct words env;       /* what all of its tasks get, once the first has needed that */
+    struct strings own_env; /* those entries that are from an [env] */
 };
 
 /* What all of a worker's backlogs hold together. */
@@ -281,6 +282,7 @@ struct worker_process {
     char *scratch;         /* the worker's own folder */
     bool has_queue_folder; /* in there, for PILOTFS_QUEUE */
     struct scratch_sight scratch_sight;
+    unsigned spare_folders; /* in there, empty, that were tasks' TMPDIR */
     struct outbox outbox;
     struct slots slots;
     struct residents residents;

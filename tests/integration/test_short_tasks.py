@@ -1,5 +1,7 @@
 """What a worker saves on each short task loses nothing of the task that is not like the others."""
-from harness import until
+import os
+
+from harness import spec, until
 
 
 def test_output_is_whole_on_either_side_of_what_a_shepherd_holds(mount):
@@ -30,3 +32,30 @@ def test_a_result_is_found_among_tasks_that_have_none(bare_mount):
     command = 'sleep 0.03; ((PILOTFS_INDEX % 10)) || echo "n=$PILOTFS_INDEX" >"$PILOTFS_RESULT"'
     rows = bare_mount.run("j", command, array="1-40").read("results.tsv").splitlines()
     assert [row.split()[2:] for row in rows[10::10]] == [["10"], ["20"], ["30"], ["40"]]
+
+
+def test_each_script_finds_its_tmpdir_as_new(bare_mount):
+    """Whether the one before left its own empty, full, open to others or not at all."""
+    bare_mount.add_site("here", cpus_per_node=1, setup="export TMPDIR=/tmp")
+    job = bare_mount.put("j.sbatch", """#!/bin/bash
+#SBATCH --array=1-8 -o %a.out
+echo $TMPDIR $(stat -c %a $TMPDIR) $(ls -A $TMPDIR)
+case $SLURM_ARRAY_TASK_ID in
+2) touch $TMPDIR/.left ;;
+4) chmod 755 $TMPDIR ;;
+6) rmdir $TMPDIR ;;
+esac
+""").done()
+    seen = [(bare_mount.work / f"{index}.out").read_text().split() for index in range(1, 9)]
+    assert [words[1:] for words in seen] == [["700"]] * 8, job.why
+    assert len({words[0] for words in seen}) == 8
+    until(lambda: not any(os.path.exists(words[0]) for words in seen), "the folders to go")
+
+
+def test_a_column_wins_over_what_the_jobs_tasks_share(mount):
+    (mount.work / "rows.csv").write_text("A,B\n1,2\n3,4\n")
+    (mount.work / "j.job").write_text(spec("printenv A B C", each_row="rows.csv", env={"C": "job"}))
+    mount.shell("B=writer C=writer cp j.job $Q/jobs/")
+    job = mount.job("j").done()
+    assert [job.task(index).stdout.split() for index in (1, 2)] == \
+        [["1", "2", "job"], ["3", "4", "job"]]
