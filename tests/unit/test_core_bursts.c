@@ -21,7 +21,7 @@ static void jobs_keep_arriving(struct rig *rig, const char *site, const char *ke
 static void one_block_goes_ahead_once_the_site_would_be_full(void **state)
 {
     struct rig *rig = *state;
-    jobs_keep_arriving(rig, SITE "max_blocks = 4", "walltime = 1h");
+    jobs_keep_arriving(rig, SITE "max_blocks = 4", "walltime = 10m");
     assert_int_equal(rig->blocks, 1);
     rig_requests(rig);
     assert_int_equal(rig->blocks, 4);
@@ -36,12 +36,17 @@ static void expect_none_ahead(struct rig *rig, const char *site, const char *key
 
 static void none_does_while_more_jobs_would_widen_the_request(void **state)
 {
-    expect_none_ahead(*state, SITE "max_blocks = 40", "walltime = 1h");
+    expect_none_ahead(*state, SITE "max_blocks = 40", "walltime = 10m");
 }
 
 static void none_does_where_each_block_counts(void **state)
 {
-    expect_none_ahead(*state, SITE "max_blocks = 2", "walltime = 1h");
+    expect_none_ahead(*state, SITE "max_blocks = 2", "walltime = 10m");
+}
+
+static void none_does_for_long_tasks(void **state)
+{
+    expect_none_ahead(*state, SITE "max_blocks = 4", "walltime = 1h");
 }
 
 int main(void)
@@ -50,6 +55,7 @@ int main(void)
         RIG_TEST(one_block_goes_ahead_once_the_site_would_be_full),
         RIG_TEST(none_does_while_more_jobs_would_widen_the_request),
         RIG_TEST(none_does_where_each_block_counts),
+        RIG_TEST(none_does_for_long_tasks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,6 +8,10 @@
 #define LEAST_BLOCKS 4 /* so that most are still sized for all of the burst */
 #define MOST_SHAPES 64 /* with more, a look costs too much to be repeated */
 
+/* The block is shorter than the whole burst would make it. Longer tasks gain too little for that.
+ */
+#define LONGEST_TASK_MS (10 * MINUTE_MS)
+
 static bool site_may_go_ahead(const struct site *site)
 {
     return site_is_usable(site) && provider_traits(site->settings->spec.provider)->is_batch &&
@@ -21,7 +25,8 @@ static bool site_plan_is_full(const struct site_plan *plan)
         blocks += order->blocks;
     VEC_FOREACH(demand, &plan->demands) {
         int64_t most = blocks < LEAST_BLOCKS ? 0 : demand_most_slots(plan, demand);
-        if (most && demand->ordered >= (double)most)
+        if (most && demand->ordered >= (double)most &&
+            demand->shape->needs.walltime_ms <= LONGEST_TASK_MS)
             return true;
     }
     return false;
