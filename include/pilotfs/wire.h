@@ -71,7 +71,7 @@ enum message_kind {
     /* From a worker. */
     MESSAGE_HELLO,  /* hello */
     MESSAGE_OUTPUT, /* attempt, output. After a rejoin, sent again from the last OUTPUT_ACK. */
-    MESSAGE_RESULT, /* attempt, outcome, left, held_us, next. Follows its output; kept until
+    MESSAGE_RESULT, /* attempt, outcome, left, times, next. Follows its output; kept until
                        RESULT_ACK. */
     MESSAGE_LOG,    /* text: one line for the worker's log, without the newline */
     MESSAGE_BYE,    /* departure; the last message */
@@ -195,7 +195,7 @@ struct message {
         struct {
             struct outcome outcome;
             struct left_files left;
-            int64_t held_us;   /* from its START to when its room was free */
+            struct result_times times;
             struct begun next; /* the task of the lane that took its room, or zero */
         };
         bool is_waiting;

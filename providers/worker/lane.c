@@ -16,6 +16,11 @@ struct waiting_batch {
     struct worker_job *job;
 };
 
+int64_t lane_clock_ms(void)
+{
+    return (int64_t)(uv_hrtime() / 1000000);
+}
+
 bool lane_has_tasks(const struct worker_process *worker)
 {
     return !STAILQ_EMPTY(&worker->lane.batches);
@@ -43,7 +48,7 @@ void lane_take(struct worker_process *worker, const struct message *ahead)
     if (ahead->lane != lane->number || !lane_has_tasks(worker))
         lane_forget(worker);
     lane->number = ahead->lane;
-    lane->lease_ends_ms = uv_now(worker->loop) + (uint64_t)ahead->start.ahead.lease_ms;
+    lane->until_ms = ahead->start.ahead.until_ms;
     if (!ahead->start.ahead.count)
         return;
     struct waiting_batch *batch = xmalloc(sizeof *batch);
@@ -80,7 +85,7 @@ static bool task_leads(const struct worker_task *task)
     return lane_has_tasks(worker) && task->turn.lane == worker->lane.number &&
            task->outcome.reason == REASON_NONE && !task->is_dropped && !task->left.count &&
            !task->watch.is_on && worker->leave.phase == LEAVE_NOT_YET &&
-           uv_now(worker->loop) < worker->lane.lease_ends_ms;
+           lane_clock_ms() + 1 < worker->lane.until_ms;
 }
 
 void lane_pass_room_on(struct worker_task *ended)

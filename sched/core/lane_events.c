@@ -8,12 +8,12 @@ static struct lane *lane_of_worker(const struct core *core, uint32_t id)
 }
 
 void core_attempt_timed(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
-                        int64_t held_us)
+                        struct result_times times, bool has_succeeded)
 {
     core_begin_event(core, now_ms);
     const struct attempt *attempt = attempt_on_worker(core, worker, id);
     if (attempt)
-        pace_note(core, attempt, held_us);
+        pace_note(core, attempt, times, has_succeeded);
 }
 
 void core_lane_begin(struct core *core, int64_t now_ms, uint32_t worker, const struct begun *begun)
@@ -72,7 +72,7 @@ bool core_lanes_may_begin(const struct core *core, int64_t now_ms, uint64_t tick
 {
     const struct lane *lane;
     TAILQ_FOREACH(lane, &core->lanes.recalled, link)
-        if (lane->recall <= ticket && !lane->is_answered && now_ms < lane->answered_ms)
+        if (lane->recall <= ticket && !lane->is_answered && now_ms < lane->until_ms)
             return true;
     return false;
 }

@@ -73,7 +73,7 @@ static void on_work(uv_check_t *work)
     size_t begun = 0;
     VEC_FOREACH(started, &member->started) {
         for (struct attempt_id id = started->id; id.run && crowd->to_answer > 0;) {
-            struct message result = { MESSAGE_RESULT, id, .outcome = { 0 }, .held_us = 1 };
+            struct message result = { MESSAGE_RESULT, id, .outcome = { 0 }, .times.held_us = 1 };
             if (started->lane == member->lane && begun < member->ahead.count)
                 result.next.id = member->ahead.items[begun++];
             uplink_send(member->uplink, &result);

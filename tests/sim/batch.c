@@ -141,7 +141,7 @@ static void block_submit(struct providers *providers, const struct block_info *r
 {
     struct sim *sim = the_sim;
     struct sim_block *block = block_with_id(sim, request->id);
-    mount_carries_out(sim, request->id, 0, (struct attempt_id){ 0 });
+    mount_carries_out(sim, request->id, 0, 0, (struct attempt_id){ 0 });
     if (!mount_is_heard(sim))
         return;
     if (block && !repeated)

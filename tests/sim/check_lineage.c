@@ -35,7 +35,7 @@ static void inputs_of(struct sim *sim, const struct job_spec *spec, uint32_t tas
 void lineage_note_start(struct sim *sim, struct attempt_id id, const struct job_spec *spec)
 {
     struct attempt_info attempt;
-    if (core_attempt(sim->core, id.run, id.task, &attempt) && attempt.started_ms == sim_now(sim))
+    if (!core_attempt(sim->core, id.run, id.task, &attempt) || attempt.started_ms == sim_now(sim))
         inputs_of(sim, spec, id.task,
                   job_with_run(sim, id.run)->tasks[id.task].inputs[id.number % 64]);
 }

@@ -149,6 +149,9 @@ void check_report(struct sim *sim, const struct attempt_report *report)
                  id.number);
     if (report->state == STATE_DONE && task->executed < id.number)
         sim_fail(sim, "task %u of %s is done, and never ran", id.task, job->name);
+    if (report->state == STATE_FAILED && task->sent_ahead == id.number &&
+        task->executed < id.number)
+        sim_fail(sim, "task %u of %s was only sent ahead, and has failed", id.task, job->name);
     task->reported = id.number;
     task->is_done = report->state == STATE_DONE;
     task->was_lost = report->outcome.reason == REASON_LOST && task->executed >= id.number;

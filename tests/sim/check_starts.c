@@ -16,6 +16,14 @@ bool site_suits(const struct sim_site *site, const struct needs *needs)
            (!site->block_cpus || needs->size.cpus * needs->nodes <= site->block_cpus);
 }
 
+/* No block has shown the limit of time that such a site hides, if a guess keeps them short. */
+bool site_may_try(const struct sim_site *site, struct needs needs, bool is_guess)
+{
+    if (is_guess && site->hides_limits)
+        needs.walltime_ms = 0;
+    return site_suits(site, &needs);
+}
+
 /* A job that satisfied a dependency may since have been removed, and its name used again. */
 static void check_dependencies(struct sim *sim, const struct strings *names, uint32_t task,
                                bool any_end)
@@ -34,8 +42,7 @@ static void check_dependencies(struct sim *sim, const struct strings *names, uin
     }
 }
 
-static void check_running_limits(struct sim *sim, const struct effect *effect,
-                                 const struct job_spec *spec)
+void check_running_limits(struct sim *sim, const struct effect *effect, const struct job_spec *spec)
 {
     int running = 0, here = 0;
     for (uint32_t task = 0; task < indexes_size(&spec->indexes); task++) {
@@ -63,6 +70,29 @@ static void check_payer(struct sim *sim, uint32_t worker, const struct route *wa
         sim_fail(sim, "a task starts in a block that was not requested with its route");
 }
 
+void check_may_run(struct sim *sim, struct attempt_id id, const struct job_spec *spec)
+{
+    const struct sim_job *job = job_with_run(sim, id.run);
+    if (job->is_halted)
+        sim_fail(sim, "task %u of %s starts after a hold or cancel", id.task, job->name);
+    if (job->tasks[id.task].is_done && !job->may_run_again)
+        sim_fail(sim, "task %u of %s is done, and starts again", id.task, job->name);
+    if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried &&
+        !job->may_run_again)
+        sim_fail(sim, "task %u of %s runs again despite rerun = no", id.task, job->name);
+    check_dependencies(sim, &spec->after, ALL_TASKS, false);
+    check_dependencies(sim, &spec->after_any, ALL_TASKS, true);
+    check_dependencies(sim, &spec->after_each, id.task, false);
+}
+
+/* Only a task that may run again starts on a guess, and only where blocks are cheap. */
+bool start_may_be_guess(struct sim *sim, uint32_t worker, const struct job_spec *spec)
+{
+    struct worker_info info;
+    return spec->policy.rerun && core_worker(sim->core, worker, &info) &&
+           site_with_id(sim, info.site)->shares_nodes;
+}
+
 void check_start(struct sim *sim, const struct effect *effect, const struct job_spec *spec)
 {
     struct attempt_id id = effect->attempt;
@@ -73,10 +103,7 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         return; /* it has been taken back already */
     bool is_repeat = attempt.started_ms != sim_now(sim);
     int64_t left_ms = worker->ends_ms - sim_now(sim) - (is_repeat ? 0 : RESERVE_MS);
-    /* Only a task that may run again starts on a guess, and only where blocks are cheap. */
-    struct worker_info info;
-    bool may_be_guess = spec->policy.rerun && core_worker(sim->core, effect->worker, &info) &&
-                        site_with_id(sim, info.site)->shares_nodes && left_ms >= MINUTE_MS;
+    bool may_be_guess = start_may_be_guess(sim, effect->worker, spec) && left_ms >= MINUTE_MS;
     bool is_split = spec->needs.checkpoint_ms;
     if (is_split && spec->needs.walltime_ms &&
         effect->start.walltime_ms != MAX(spec->needs.walltime_ms - attempt.used_ms, 1) &&
@@ -94,21 +121,12 @@ void check_start(struct sim *sim, const struct effect *effect, const struct job_
         2 * wanted_ms < worker->site->max_time_ms)
         sim_fail(sim, "task %u of %s is trimmed, though its site could hold it", id.task,
                  job->name);
-    if (!site_suits(worker->site, &spec->needs))
+    if (!site_may_try(worker->site, spec->needs, may_be_guess))
         sim_fail(sim, "task %u of %s starts on site %s", id.task, job->name, worker->site->name);
     check_payer(sim, effect->worker, &spec->needs.route);
     if (is_repeat)
         return;
-    if (job->is_halted)
-        sim_fail(sim, "task %u of %s starts after a hold or cancel", id.task, job->name);
-    if (job->tasks[id.task].is_done && !job->may_run_again)
-        sim_fail(sim, "task %u of %s is done, and starts again", id.task, job->name);
-    if (job->tasks[id.task].was_lost && !spec->policy.rerun && !job->was_retried &&
-        !job->may_run_again)
-        sim_fail(sim, "task %u of %s runs again despite rerun = no", id.task, job->name);
-    check_dependencies(sim, &spec->after, ALL_TASKS, false);
-    check_dependencies(sim, &spec->after_any, ALL_TASKS, true);
-    check_dependencies(sim, &spec->after_each, id.task, false);
+    check_may_run(sim, id, spec);
     check_running_limits(sim, effect, spec);
 }
 
@@ -125,8 +143,8 @@ static bool execution_is_current(struct sim *sim, const struct execution *execut
  * On its first node a stale attempt counts only if its DROP would have come before the new one's
  * START. On its other nodes it counts for as long as it runs.
  */
-static void check_node(struct sim *sim, const struct sim_worker *node,
-                       const struct sim_worker *receiver, const struct execution *new)
+void check_node(struct sim *sim, const struct sim_worker *node, const struct sim_worker *receiver,
+                const struct execution *new)
 {
     struct node_size used = new->size;
     int gpu_parts = new->gpu_parts ?: GPU_PARTS;

@@ -13,7 +13,21 @@ struct word output_of(struct attempt_id id)
 
 /* ---- From workers ---- */
 
-void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution)
+static struct begun begun_of(struct sim *sim, struct sim_worker *worker, struct attempt_id id)
+{
+    const struct execution *execution = execution_with_id(worker, id);
+    return execution ? (struct begun){ id, sim_now(sim) - execution->began_ms, execution->gpus }
+                     : (struct begun){ 0 };
+}
+
+static void hub_hear(struct sim *sim, const struct sim_worker *worker,
+                     const struct message *message)
+{
+    sim->cluster.link_events->message(sim->service, worker->id, message);
+}
+
+void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution,
+                     int64_t clock_ms)
 {
     struct attempt_id id = execution->id;
     struct attempt_info attempt;
@@ -28,14 +42,37 @@ void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct ex
     struct message output = { MESSAGE_OUTPUT, id,
                               .output = { STDOUT_FILENO, execution->output_from,
                                           .data = bytes_of(text.text) } };
-    sim->cluster.link_events->message(sim->service, worker->id, &output);
-    cluster_say_result(&sim->cluster, worker->id, id, execution->outcome);
+    hub_hear(sim, worker, &output);
+    struct message result = { MESSAGE_RESULT, id, .outcome = execution->outcome,
+                              .next = begun_of(sim, worker, execution->next) };
+    if (worker->token % 8) /* the others are too old to take tasks ahead */
+        result.times = (struct result_times){ 1000 * execution->outcome.elapsed_ms + 1, clock_ms };
+    hub_hear(sim, worker, &result);
     if (is_stale && !core_attempt(sim->core, id.run, id.task, &attempt))
         sim_fail(sim, "a stale result has ended a later attempt");
     struct task_info task;
     if (is_running && !is_stale && execution->outcome.is_shortage &&
         core_task(sim->core, id.run, id.task, &task) && task.reason == REASON_START)
         sim_fail(sim, "a worker's shortage has failed a task");
+    check_core(sim);
+}
+
+void hub_take(struct sim *sim, struct sim_worker *worker, const struct order *order)
+{
+    if (order->kind == MESSAGE_RESULT) {
+        hub_take_result(sim, worker, &order->execution, order->clock_ms);
+        return;
+    }
+    sim_trace(sim, "%s %s", worker->host,
+              order->kind == MESSAGE_BEGUN ? "tells of a start" : "returns its lane");
+    if (order->kind == MESSAGE_BEGUN)
+        hub_hear(
+            sim, worker,
+            &(struct message){ MESSAGE_BEGUN, .next = begun_of(sim, worker, order->execution.id) });
+    else
+        hub_hear(sim, worker,
+                 &(struct message){ MESSAGE_RETURNED, .untold = order->untold,
+                                    .untold_count = order->untold_count, .lane = order->lane });
     check_core(sim);
 }
 
@@ -94,8 +131,11 @@ static void hub_synced(struct link *link)
 
 void hub_take_leave(struct sim *sim, struct sim_worker *worker)
 {
-    VEC_FOREACH(execution, &worker->executions)
-        hub_take_result(sim, worker, execution);
+    VEC_FOREACH(execution, &worker->executions) {
+        if (execution->is_orphan)
+            hub_take(sim, worker, &(struct order){ MESSAGE_BEGUN, .execution = *execution });
+        hub_take_result(sim, worker, execution, worker_clock_ms(sim, worker));
+    }
     cluster_say_bye(&sim->cluster, worker->id, worker->departure);
     worker->id = 0;
     worker->is_collected = true;
@@ -159,15 +199,40 @@ static bool hub_send(struct link *link, uint32_t id, const struct message *messa
         sim_fail(sim, "%s is told that a result is safe, before it is synced", worker->host);
     if (message->kind != MESSAGE_OUTPUT_ACK)
         worker_send(sim, worker,
-                    (struct order){ .kind = message->kind, .execution.id = message->attempt });
+                    (struct order){ .kind = message->kind,
+                                    .execution.id = message->attempt,
+                                    .lane = message->lane });
     return true;
+}
+
+static bool hub_send_ahead(struct sim *sim, uint32_t id, struct message batch)
+{
+    struct sim_worker *worker = worker_connected_as(sim, id);
+    bool is_heard = worker && mount_is_heard(sim);
+    for (; batch.start.ahead.count; batch_advance(&batch.attempt, &batch.start)) {
+        struct order order = { MESSAGE_AHEAD,
+                               mount_carries_out(sim, 0, id, batch.lane, batch.attempt),
+                               .lane = batch.lane, .clock_ms = batch.start.ahead.until_ms };
+        if (is_heard)
+            worker_send(sim, worker, order);
+    }
+    if (is_heard && sim_chance(sim, 50)) {
+        int64_t within_ms = sim_below(sim, 30);
+        sim->stirs_ms = MIN(sim->stirs_ms, sim_now(sim) + within_ms);
+        sim->stirred_run = batch.attempt.run;
+        sim->stirred_worker = worker->token;
+    }
+    return is_heard;
 }
 
 static bool hub_start(struct link *link, uint32_t id, const struct launch *launch,
                       const struct message *start)
 {
     struct sim *sim = the_sim;
-    struct order order = { .kind = MESSAGE_START, mount_carries_out(sim, 0, id, start->attempt) };
+    if (start->kind == MESSAGE_AHEAD)
+        return hub_send_ahead(sim, id, *start);
+    struct order order = { .kind = MESSAGE_START,
+                           mount_carries_out(sim, 0, id, 0, start->attempt) };
     struct sim_worker *worker = worker_connected_as(sim, id);
     if (!core_worker_has_attempt(sim->core, id, start->attempt))
         sim_fail(sim, "a task is started that was taken back while it awaited its commit");

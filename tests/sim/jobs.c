@@ -11,22 +11,26 @@ static char *job_invent(struct sim *sim)
     buf_puts(&text, sim_chance(sim, 3) ? "commnad = work\n" : "command = work\n");
     buf_puts(&text, PICK(sim, "", "", "walltime = 1m\n", "walltime = 1m\n", "walltime = 5m\n",
                          "walltime = 20m\n", "walltime = 1m..7m\n", "walltime = 1h\n"));
-    buf_puts(&text, PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
-                         "memory = 1G..3G\n", "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n",
-                         "gpus = 0.5\n", "cpus = all\n"));
+    bool is_simple = sim->is_brisk && sim_chance(sim, 50);
+    if (!is_simple)
+        buf_puts(&text, PICK(sim, "", "", "", "", "", "cpus = 2\n", "cpus = 3\n", "memory = 3G\n",
+                             "memory = 1G..3G\n", "gpus = 1\n", "nodes = 2\n", "gpus = 1/3\n",
+                             "gpus = 0.5\n", "cpus = all\n"));
     if (!strstr(text.data, "cpus") && !strstr(text.data, "nodes") && sim_chance(sim, 10)) {
         buf_puts(&text,
                  PICK(sim, "cpus = {index}\narray = 1-3\n", "cpus = {index}\narray = 1-3%2\n"));
-    } else if (sim_chance(sim, 60)) {
-        buf_printf(&text, "array = 1-%d", 1 + (int)sim_below(sim, MAX_SIM_TASKS));
+    } else if (sim_chance(sim, sim->is_brisk ? 80 : 60)) {
+        buf_printf(&text, "array = 1-%d",
+                   1 + (int)sim_below(sim, sim->is_brisk ? MAX_SIM_TASKS : USUAL_SIM_TASKS));
         buf_puts(&text, PICK(sim, "\n", "\n", "\n", "%2\n", "\nmax_failures = 2\n"));
     }
     buf_puts(&text, PICK(sim, "", "", "retries = 1\n", "rerun = no\n", "preemptible = yes\n"));
-    buf_puts(&text, PICK(sim, "", "", "", "checkpoint = USR1@10s\nmax_continuations = 3\n"));
+    if (!is_simple)
+        buf_puts(&text, PICK(sim, "", "", "", "checkpoint = USR1@10s\nmax_continuations = 3\n"));
     buf_puts(&text, PICK(sim, "", "", "", "priority = 5\n", "priority = -1\n", "hold = yes\n"));
     if (sim_chance(sim, 15))
         buf_printf(&text, "site = s%d\n", (int)sim_below(sim, sim->site_count));
-    for (int i = 0; i < 2 && sim_chance(sim, 40); i++) {
+    for (int i = 0; i < 2 && sim_chance(sim, is_simple ? 20 : 40); i++) {
         const char *key = i ? "after_any" : PICK(sim, "after", "after_each");
         buf_printf(&text, "%s = %s\n", key, sim->jobs[sim_below(sim, MAX_SIM_NAMES)].name);
     }
@@ -106,7 +110,8 @@ void job_forget(struct sim_job *job)
     memset(job->tasks, 0, sizeof job->tasks);
     job->priority = job->text = NULL;
     job->run = 0;
-    job->is_halted = job->may_run_again = false;
+    job->halts++;
+    job->is_halted = job->is_still = job->may_run_again = false;
 }
 
 /* ---- Asking the mount ---- */

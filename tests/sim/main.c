@@ -83,6 +83,9 @@ static void sim_advance(struct sim *sim, int64_t until_ms)
         workers_step(sim, &next_ms);
         mount_step(sim, &next_ms);
         check_jobs(sim);
+        check_lanes(sim);
+        if (!sim->is_calm)
+            until_ms = MIN(until_ms, sim->stirs_ms);
         sim_is_due(sim, cluster_next_ms(&sim->cluster), &next_ms);
         if (next_ms > sim_now(sim) + AT_REST_MS || next_ms > until_ms) {
             sim->cluster.now_ms = until_ms == NEVER_MS ? sim_now(sim) : until_ms;
@@ -114,6 +117,8 @@ static void sim_storm(struct sim *sim)
         else if (mount_is_running(sim))
             user_act(sim);
         check_core(sim);
+        sim->stirs_ms = NEVER_MS;
+        sim->stirred_run = 0;
         sim_advance(sim, sim_now(sim) + sim_below(sim, INT64_C(1) << sim_below(sim, pace + 1)));
         if (sim->core && sim_chance(sim, sim->crash_percent))
             mount_crash(sim);
@@ -123,6 +128,8 @@ static void sim_storm(struct sim *sim)
 static void sim_run(struct sim *sim)
 {
     the_sim = sim;
+    sim->is_brisk = sim->seed % 3 == 0;
+    sim->stirs_ms = NEVER_MS;
     batch_begin(sim, EPOCH_MS);
     hub_reset(sim);
     sites_invent(sim);
@@ -189,9 +196,11 @@ int main(int argc, char **argv)
             .seed = seed, .random = seed << 32, .is_verbose = argc == 2, .tally = tally });
     printf("seeds %" PRIu64 " to %" PRIu64 ": %" PRIu64 " failed; %" PRIu64 " jobs, %" PRIu64
            " attempts (%" PRIu64 " lost), %" PRIu64 " blocks (%" PRIu64 " beyond a limit, %" PRIu64
-           " preempted), %" PRIu64 " restarts\n",
+           " preempted), %" PRIu64 " restarts, %" PRIu64 " begun from lanes, %" PRIu64 " recalls\n",
            first, first + count - 1, failed, tally->jobs, tally->attempts, tally->losses,
-           tally->blocks, tally->refusals, tally->preemptions, tally->restarts);
+           tally->blocks, tally->refusals, tally->preemptions, tally->restarts, tally->begun_ahead,
+           tally->recalls);
     /* Many seeds in which nothing ran would prove nothing. */
-    return failed || (count >= DEFAULT_SEEDS && tally->attempts < count);
+    return failed ||
+           (count >= DEFAULT_SEEDS && (tally->attempts < count || tally->begun_ahead < count));
 }

@@ -17,11 +17,16 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
     struct job_spec spec;
     if (!job || !task_spec(job, effect->attempt.task, &spec))
         sim_fail(sim, "run %" PRIx64 " starts, but is not a valid job's", effect->attempt.run);
-    check_start(sim, effect, &spec);
+    bool is_ahead = effect->kind == EFFECT_AHEAD;
+    (is_ahead ? check_sending_ahead : check_start)(sim, effect, &spec);
     lineage_note_start(sim, effect->attempt, &spec);
+    job->tasks[effect->attempt.task].sent_ahead = is_ahead ? effect->attempt.number : 0;
     int64_t limit_ms = effect->start.walltime_ms;
     int64_t elapsed_ms = sim_below(sim, limit_ms ? limit_ms : 5 * MINUTE_MS);
+    if (sim->is_brisk && sim_chance(sim, 98))
+        elapsed_ms = sim_below(sim, 40);
     struct execution execution = {
+        .needs_ms = start_may_be_guess(sim, effect->worker, &spec) ? 0 : limit_ms,
         .id = effect->attempt,
         .size = effect->start.has_memory_range ? effect->start.size : spec.needs.size,
         .gpu_parts = spec.needs.gpu_parts,
@@ -31,6 +36,8 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
     bool may_save = spec.needs.checkpoint_ms;
     bool has_time_range = spec.needs.ranges[RANGED_WALLTIME].most;
     job_spec_free(&spec);
+    if (sim->is_brisk && sim_chance(sim, sim_is_flawless(sim) ? 100 : 70))
+        return execution;
     if (may_save && sim_chance(sim, 50))
         execution.outcome.reason = REASON_CHECKPOINT;
     else if (sim_chance(sim, 8))
@@ -42,6 +49,26 @@ static struct execution execution_plan(struct sim *sim, const struct effect *eff
     return execution;
 }
 
+static void batch_plan(struct sim *sim, struct effect effect, struct decision decision)
+{
+    decision.worker = effect.worker;
+    decision.lane = effect.lane;
+    for (uint32_t left = MAX(effect.start.ahead.count, 1); left; left--, effect.attempt.task++) {
+        decision.execution = execution_plan(sim, &effect);
+        *VEC_PUSH(&sim->decisions) = decision;
+    }
+}
+
+static void check_begun(struct sim *sim, const struct effect *effect)
+{
+    const struct sim_job *job = job_with_run(sim, effect->attempt.run);
+    struct job_spec spec;
+    if (!job || !task_spec(job, ALL_TASKS, &spec))
+        return;
+    check_running_limits(sim, effect, &spec);
+    job_spec_free(&spec);
+}
+
 static void effect_taken(void *context, const struct effect *effect)
 {
     struct sim *sim = context;
@@ -51,21 +78,23 @@ static void effect_taken(void *context, const struct effect *effect)
     } else if (effect->kind == EFFECT_REPORT) {
         check_loss(sim, &effect->report);
         disk_then_note(sim, (struct fact){ FACT_REPORTED, .report = effect->report });
-    } else if (effect->kind == EFFECT_START) {
-        decision.worker = effect->worker;
-        decision.execution = execution_plan(sim, effect);
-        *VEC_PUSH(&sim->decisions) = decision;
+    } else if (effect->kind == EFFECT_START || effect->kind == EFFECT_AHEAD) {
+        batch_plan(sim, *effect, decision);
+    } else if (effect->kind == EFFECT_BEGUN) {
+        check_begun(sim, effect);
+    } else if (effect->kind == EFFECT_RECALL) {
+        sim->tally->recalls++;
     } else if (effect->kind == EFFECT_SUBMIT_BLOCK) {
         decision.block = effect->block;
         *VEC_PUSH(&sim->decisions) = decision;
     }
 }
 
-struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker,
+struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker, uint32_t lane,
                                    struct attempt_id attempt)
 {
     VEC_FOREACH(decision, &sim->decisions) {
-        if (decision->block != block || decision->worker != worker ||
+        if (decision->block != block || decision->worker != worker || decision->lane != lane ||
             !attempt_id_equal(decision->execution.id, attempt))
             continue;
         if (decision->commit > (decision->needs_sync ? sim->disk.synced : sim->disk.committed))

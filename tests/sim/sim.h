@@ -11,7 +11,8 @@
 
 #define MAX_SIM_SITES 3
 #define MAX_SIM_NAMES 12
-#define MAX_SIM_TASKS 12
+#define MAX_SIM_TASKS 48
+#define USUAL_SIM_TASKS 12
 #define WORKER_TIMEOUT_MS (120 * SECOND_MS)
 #define RESERVE_MS (60 * SECOND_MS)
 
@@ -52,6 +53,7 @@ struct sim_task {
     uint32_t executed;   /* and of the last that a worker began */
     uint64_t executions; /* a bit for each attempt that a worker began */
     bool is_done, was_lost;
+    uint32_t sent_ahead;    /* the attempt that was last sent, if that was ahead of need; else 0 */
     uint64_t inputs[64][2]; /* for each attempt: see check_lineage.c */
 };
 
@@ -70,6 +72,8 @@ struct sim_job {
     bool is_busy;     /* a change to it awaits its commit */
     bool is_removing; /* and that change is its removal */
     bool is_halted;   /* a hold or cancel of all of it is committed */
+    uint64_t halts;   /* counts what begins or ends that */
+    bool is_still;    /* and whoever gave that verb has had the answer */
     bool was_removed, was_retried;
     bool may_run_again; /* by `redo`, or because its writer wrote another job */
     uint64_t writer;
@@ -108,12 +112,21 @@ struct execution {
     struct outcome outcome;
     bool has_ended;
     uint64_t heard_in; /* the first commit of this mount that holds its result, or 0 */
+
+    int64_t began_ms, needs_ms;
+    uint32_t lane;          /* that has its room next */
+    struct attempt_id next; /* that took its room */
+    bool is_orphan;         /* the one whose room it took was dropped */
 };
 
 struct order {
     enum message_kind kind;
     struct execution execution;
     int64_t due_ms;
+    uint32_t lane;
+    int64_t clock_ms; /* of a result's sending, or of a lease's end */
+    struct attempt_id untold[8];
+    size_t untold_count;
 };
 
 struct orders {
@@ -130,7 +143,10 @@ struct sim_worker {
     int64_t ends_ms;
     VEC(struct execution) executions;
     struct orders inbox, outbox;
-    uint32_t id; /* while its link is up; else 0 */
+    VEC(struct execution) lane;
+    uint32_t lane_number;
+    int64_t lease_ends_ms; /* by its own clock */
+    uint32_t id;           /* while its link is up; else 0 */
     int64_t dials_ms, alone_since_ms;
     bool has_left, has_spool, is_collected, is_syncing, was_given_up, was_stopped;
     bool is_returnable;
@@ -181,7 +197,7 @@ struct disk {
 struct decision {
     bool needs_sync;
     uint64_t commit;
-    uint32_t block, worker;
+    uint32_t block, worker, lane;
     struct execution execution;
 };
 
@@ -193,8 +209,12 @@ struct collection {
 struct sim {
     uint64_t seed, random;
     bool is_verbose;
-    bool is_calm;    /* nothing fails any more, and users only wait */
-    bool is_settled; /* and no user edits or resumes a site, which has it forget its lessons */
+    bool is_calm;     /* nothing fails any more, and users only wait */
+    bool is_settled;  /* and no user edits or resumes a site, which has it forget its lessons */
+    bool is_brisk;    /* most tasks are so short that they are sent ahead */
+    int64_t stirs_ms; /* then the next act comes by this time, while they are under way */
+    uint64_t stirred_run;
+    size_t stirred_worker;
     int crash_percent;
     struct cluster cluster;
     struct provider_ops plain_providers;
@@ -219,7 +239,8 @@ struct sim {
     char *jobs_before, *sites_before; /* what the core held, if all of it had been committed */
 
     struct tally {
-        uint64_t jobs, attempts, losses, blocks, refusals, preemptions, restarts;
+        uint64_t jobs, attempts, losses, blocks, refusals, preemptions, restarts, begun_ahead,
+            recalls;
     } * tally;
 };
 
@@ -230,6 +251,12 @@ extern struct sim *the_sim; /* each seed has a process of its own */
 static inline int64_t sim_now(const struct sim *sim)
 {
     return sim->cluster.now_ms;
+}
+
+/* No task fails by itself or by its host, so that it is known where each may run. */
+static inline bool sim_is_flawless(const struct sim *sim)
+{
+    return sim->is_brisk && sim->seed % 2;
 }
 
 /* One draw an expression: compilers order operands as they like, and a seed is one story. */
@@ -273,7 +300,7 @@ struct core *mount_core(struct sim *sim); /* for giving it an event */
 void check_core(struct sim *sim);         /* after each */
 
 /* Checks that starting a task or submitting a block has been committed. */
-struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker,
+struct execution mount_carries_out(struct sim *sim, uint32_t block, uint32_t worker, uint32_t lane,
                                    struct attempt_id attempt);
 bool mount_is_heard(struct sim *sim); /* false for what a dying mount no longer gets to do */
 void mount_step(struct sim *sim, int64_t *next_ms);
@@ -298,7 +325,9 @@ void disk_close(struct sim *sim);
 struct word output_of(struct attempt_id id);
 void hub_reset(struct sim *sim);
 bool hub_join(struct sim *sim, struct sim_worker *worker);
-void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution);
+void hub_take_result(struct sim *sim, struct sim_worker *worker, const struct execution *execution,
+                     int64_t clock_ms);
+void hub_take(struct sim *sim, struct sim_worker *worker, const struct order *order);
 void hub_take_leave(struct sim *sim, struct sim_worker *worker);
 void hub_miss_worker(struct sim *sim, const struct sim_worker *worker);
 void hub_step(struct sim *sim, int64_t *next_ms);
@@ -324,6 +353,7 @@ void workers_free(struct sim *sim);
 struct sim_worker *worker_with_id(struct sim *sim, uint32_t id);
 struct sim_worker *worker_connected_as(struct sim *sim, uint32_t id);
 struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id id);
+int64_t worker_clock_ms(const struct sim *sim, const struct sim_worker *worker);
 
 /* ---- check_results.c ---- */
 
@@ -344,11 +374,25 @@ void check_lineage(struct sim *sim, const struct sim_job *job);
 /* ---- check_starts.c ---- */
 
 bool site_suits(const struct sim_site *site, const struct needs *needs);
+bool site_may_try(const struct sim_site *site, struct needs needs, bool is_guess);
 void check_start(struct sim *sim, const struct effect *effect, const struct job_spec *spec);
+void check_may_run(struct sim *sim, struct attempt_id id, const struct job_spec *spec);
+void check_running_limits(struct sim *sim, const struct effect *effect,
+                          const struct job_spec *spec);
+bool start_may_be_guess(struct sim *sim, uint32_t worker, const struct job_spec *spec);
+void check_node(struct sim *sim, const struct sim_worker *node, const struct sim_worker *receiver,
+                const struct execution *new);
 void check_execution(struct sim *sim, const struct sim_worker *worker, const struct execution *new);
 void check_preemption(struct sim *sim, const struct sim_block *block);
 void check_refusal(struct sim *sim, const struct sim_block *block);
 void check_request(struct sim *sim, const struct sim_block *block);
+
+/* ---- check_lanes.c ---- */
+
+void check_sending_ahead(struct sim *sim, const struct effect *effect, const struct job_spec *spec);
+void check_beginning(struct sim *sim, const struct sim_worker *worker, const struct execution *new);
+void check_lanes(struct sim *sim);
+void job_halt(struct sim *sim, struct sim_job *job, bool is_halted);
 
 /* ---- check_end.c ---- */
 

@@ -31,11 +31,10 @@ static void job_verb(struct sim *sim, struct sim_job *job, uint32_t task, const 
         other->may_run_again |= verb.goes_downstream && job_has_dependencies(other);
     if (!status && (verb.kind == VERB_RELEASE || verb.kind == VERB_RETRY ||
                     verb.kind == VERB_REDO || verb.kind == VERB_REQUEUE)) {
-        job->is_halted = false;
-        disk_then_note(sim, (struct fact){ FACT_UNHALTED, .job = job });
+        job_halt(sim, job, false);
     } else if (!status && task == ALL_TASKS &&
                (verb.kind == VERB_HOLD || verb.kind == VERB_CANCEL) && !had_ended) {
-        disk_then_note(sim, (struct fact){ FACT_HALTED, .job = job });
+        job_halt(sim, job, true);
     }
     verb_free(&verb);
 }
@@ -46,8 +45,7 @@ static void user_redo_stale(struct sim *sim)
     sim_trace(sim, "redo");
     for (struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
         if (job_has_dependencies(job) && !job->is_busy) {
-            job->is_halted = false;
-            disk_then_note(sim, (struct fact){ FACT_UNHALTED, .job = job });
+            job_halt(sim, job, false);
         } else if (job->is_busy) {
             return;
         }
@@ -76,6 +74,8 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
         job_remove_file(sim, job);
     else if (info.needs && sim_chance(sim, 15))
         job_set(sim, job, task);
+    else if (sim->is_brisk && state_is_ended(info.state) && sim_chance(sim, 50))
+        job_verb(sim, job, ALL_TASKS, PICK(sim, "redo", "redo downstream", "retry"));
     else if (sim_chance(sim, 50))
         job_verb(sim, job, task,
                  PICK(sim, "cancel", "hold", "release", "release", "retry", "retry", "signal USR1",
@@ -136,6 +136,8 @@ void user_act(struct sim *sim)
     else if (sim_chance(sim, 3) && core_block_after(sim->core, after, &block))
         object_verb(sim, core_block_verb, block.id, sim_chance(sim, 50) ? VERB_DRAIN : VERB_CANCEL,
                     "drain or cancel block");
+    else if (sim->stirred_run && job_with_run(sim, sim->stirred_run) && sim_chance(sim, 40))
+        user_act_on_job(sim, job_with_run(sim, sim->stirred_run));
     else
         user_act_on_job(sim, &sim->jobs[sim_below(sim, MAX_SIM_NAMES)]);
 }

@@ -33,13 +33,21 @@ struct execution *execution_with_id(struct sim_worker *worker, struct attempt_id
     return NULL;
 }
 
+int64_t worker_clock_ms(const struct sim *sim, const struct sim_worker *worker)
+{
+    return sim_now(sim) - (int64_t)worker->token * DAY_MS;
+}
+
 /* ---- The link ---- */
 
 static void orders_add(struct sim *sim, struct orders *orders, struct order order)
 {
-    order.due_ms = sim_now(sim) + sim_below(sim, sim_fault(sim, 5) ? 5 * SECOND_MS : 3);
+    order.due_ms =
+        sim_now(sim) + sim_below(sim, sim_fault(sim, sim->is_brisk ? 1 : 5) ? 5 * SECOND_MS
+                                      : sim->is_brisk                       ? 20
+                                                                            : 3);
     *VEC_PUSH(orders) = order;
-    if (sim_fault(sim, 5))
+    if (order.kind != MESSAGE_AHEAD && sim_fault(sim, 5))
         *VEC_PUSH(orders) = order;
 }
 
@@ -58,12 +66,12 @@ void worker_send(struct sim *sim, struct sim_worker *worker, struct order order)
     orders_add(sim, &worker->inbox, order);
 }
 
-static void worker_send_result(struct sim *sim, struct sim_worker *worker,
-                               const struct execution *execution)
+static void worker_tell(struct sim *sim, struct sim_worker *worker, enum message_kind kind,
+                        const struct execution *execution)
 {
     if (worker->id)
         orders_add(sim, &worker->outbox,
-                   (struct order){ .kind = MESSAGE_RESULT, .execution = *execution });
+                   (struct order){ kind, *execution, .clock_ms = worker_clock_ms(sim, worker) });
 }
 
 static void worker_disconnect(struct sim *sim, struct sim_worker *worker, int64_t for_ms)
@@ -74,7 +82,9 @@ static void worker_disconnect(struct sim *sim, struct sim_worker *worker, int64_
     if (sim->core)
         hub_miss_worker(sim, worker);
     worker->id = 0;
-    worker->inbox.count = worker->outbox.count = 0;
+    worker->inbox.count = worker->outbox.count = worker->lane.count = 0;
+    VEC_FOREACH(execution, &worker->executions)
+        execution->lane = 0;
     worker->alone_since_ms = sim_now(sim);
 }
 
@@ -107,6 +117,7 @@ static void worker_leave(struct sim *sim, struct sim_worker *worker, enum depart
             execution->outcome = (struct outcome){ .reason = REASON_LOST, .exit = 143 };
         execution->has_ended = true;
     }
+    worker->lane.count = 0;
     worker->departure = how;
     worker->has_left = worker->has_spool = true;
     if (worker->id)
@@ -167,6 +178,8 @@ static void execution_spoil(struct sim *sim, const struct sim_worker *worker,
                                                { REASON_EXIT, .exit = 1 } };
     uint64_t job = run_job(execution->id.run) + sim->seed;
     bool is_mistake = job % 16 == 1;
+    if (sim_is_flawless(sim))
+        return;
     if (sim_fault(sim, 3))
         execution->outcome = (struct outcome){ REASON_START, EXIT_CANNOT_RUN, .is_shortage = true };
     else if (is_mistake || ((worker->token + sim->seed) % 5 == 0 && job % 3 == 0))
@@ -190,10 +203,68 @@ static void worker_start(struct sim *sim, struct sim_worker *worker, struct exec
     execution_spoil(sim, worker, &execution);
     struct sim_block *block = block_with_id(sim, worker->block);
     block->used_ms = sim_now(sim) - block->starts_ms;
+    execution.began_ms = sim_now(sim);
     execution.ends_ms = sim_now(sim) + execution.outcome.elapsed_ms;
     *VEC_PUSH(&worker->executions) = execution;
     nodes_cut_off(sim, execution.hosts);
 }
+
+/* ---- Its lane ---- */
+
+static void lane_take(struct sim_worker *worker, const struct order *order)
+{
+    if (worker->lane_number != order->lane)
+        worker->lane.count = 0;
+    worker->lane_number = order->lane;
+    worker->lease_ends_ms = order->clock_ms;
+    *VEC_PUSH(&worker->lane) = order->execution;
+}
+
+/* Its answer may overtake results, as when those wait behind their output. */
+static void lane_give_back(struct sim *sim, struct sim_worker *worker, uint32_t number)
+{
+    struct order answer = { MESSAGE_RETURNED, .lane = number };
+    worker->lane.count = 0;
+    if (worker->outbox.count > COUNT_OF(answer.untold) || sim_chance(sim, 50)) {
+        orders_add(sim, &worker->outbox, answer);
+        return;
+    }
+    VEC_FOREACH(order, &worker->outbox)
+        answer.untold[answer.untold_count++] =
+            order->kind == MESSAGE_BEGUN ? order->execution.id : order->execution.next;
+    hub_take(sim, worker, &answer);
+}
+
+static void execution_end(struct sim *sim, struct sim_worker *worker, struct execution *ended)
+{
+    ended->has_ended = true;
+    bool leads = worker->lane.count && ended->lane == worker->lane_number &&
+                 ended->outcome.reason == REASON_NONE &&
+                 worker_clock_ms(sim, worker) < worker->lease_ends_ms;
+    if (leads)
+        ended->next = worker->lane.items[0].id;
+    worker_tell(sim, worker, MESSAGE_RESULT, ended);
+    if (!leads)
+        return;
+    struct execution next = worker->lane.items[0];
+    VEC_REMOVE(&worker->lane, worker->lane.items);
+    next.lane = ended->lane;
+    next.gpus = ended->gpus;
+    check_beginning(sim, worker, &next);
+    worker_start(sim, worker, next);
+}
+
+static void execution_drop(struct sim *sim, struct sim_worker *worker, struct execution *execution)
+{
+    struct execution *next = execution_with_id(worker, execution->next);
+    if (next) {
+        next->is_orphan = true;
+        worker_tell(sim, worker, MESSAGE_BEGUN, next);
+    }
+    VEC_REMOVE(&worker->executions, execution);
+}
+
+/* ---- Its life ---- */
 
 static void worker_obey(struct sim *sim, struct sim_worker *worker, const struct order *order)
 {
@@ -203,11 +274,20 @@ static void worker_obey(struct sim *sim, struct sim_worker *worker, const struct
     } else if (order->kind == MESSAGE_START && !execution) {
         worker_start(sim, worker, order->execution);
     } else if (order->kind == MESSAGE_STOP && execution && !execution->has_ended) {
+        execution->lane = 0;
         int64_t dies_ms = sim_now(sim) + sim_below(sim, GRACE_MS);
         if (dies_ms < execution->ends_ms)
             execution->outcome = (struct outcome){ .reason = REASON_SIGNAL, .exit = 143 };
         execution->ends_ms = MIN(execution->ends_ms, dies_ms);
-    } else if ((order->kind == MESSAGE_DROP || order->kind == MESSAGE_RESULT_ACK) && execution) {
+    } else if (order->kind == MESSAGE_AHEAD) {
+        lane_take(worker, order);
+    } else if (order->kind == MESSAGE_LEAD && execution) {
+        execution->lane = order->lane;
+    } else if (order->kind == MESSAGE_RECALL) {
+        lane_give_back(sim, worker, order->lane);
+    } else if (order->kind == MESSAGE_DROP && execution) {
+        execution_drop(sim, worker, execution);
+    } else if (order->kind == MESSAGE_RESULT_ACK && execution) {
         VEC_REMOVE(&worker->executions, execution);
     }
 }
@@ -219,24 +299,25 @@ static void worker_dial(struct sim *sim, struct sim_worker *worker)
         return;
     }
     VEC_FOREACH(execution, &worker->executions) {
+        if (execution->is_orphan)
+            worker_tell(sim, worker, MESSAGE_BEGUN, execution);
         if (execution->has_ended)
-            worker_send_result(sim, worker, execution);
+            worker_tell(sim, worker, MESSAGE_RESULT, execution);
     }
 }
 
 static void worker_step(struct sim *sim, struct sim_worker *worker, int64_t *next_ms)
 {
     bool is_busy = false;
-    VEC_FOREACH(execution, &worker->executions) {
-        if (!execution->has_ended && sim_is_due(sim, execution->ends_ms, next_ms)) {
-            execution->has_ended = true;
-            worker_send_result(sim, worker, execution);
-        }
-        is_busy |= !execution->has_ended;
+    for (size_t i = 0; i < worker->executions.count; i++) { /* which may grow */
+        struct execution *execution = &worker->executions.items[i];
+        if (!execution->has_ended && sim_is_due(sim, execution->ends_ms, next_ms))
+            execution_end(sim, worker, execution);
+        is_busy |= !worker->executions.items[i].has_ended;
     }
     struct order order;
     while (orders_take(sim, &worker->outbox, &order, next_ms))
-        hub_take_result(sim, worker, &order.execution);
+        hub_take(sim, worker, &order);
     while (worker->id && orders_take(sim, &worker->inbox, &order, next_ms))
         worker_obey(sim, worker, &order);
     if (worker->id || worker->has_left)
@@ -260,6 +341,8 @@ void workers_break(struct sim *sim)
     size_t back = (size_t)sim_below(sim, 5);
     struct sim_worker *worker =
         back < sim->workers.count ? &sim->workers.items[sim->workers.count - 1 - back] : NULL;
+    if (sim->stirred_run)
+        worker = &sim->workers.items[sim->stirred_worker - 1];
     if (!worker || worker->has_left)
         return;
     sim_trace(sim, "%s is hit", worker->host);
@@ -275,6 +358,7 @@ void workers_free(struct sim *sim)
 {
     VEC_FOREACH(worker, &sim->workers) {
         free(worker->executions.items);
+        free(worker->lane.items);
         free(worker->inbox.items);
         free(worker->outbox.items);
     }

@@ -36,6 +36,7 @@ bool entry_is_all_ahead(const struct queue_entry *entry)
 #define LEAST_RESULTS 2   /* one short task says little of the next */
 #define GAIN_PARTS 20     /* it pays if the delay is more than one part in so many of a task */
 #define ALWAYS_PAYS_MS 50 /* since delays below a millisecond cannot be measured */
+#define OUTCOMES_WEIGHED 4096
 #define LONGEST_DELAY_MS (2.0 * SECOND_MS)
 #define LONGEST_TASK_MS (5.0 * SECOND_MS)
 #define DELAY_HALVES_MS (10.0 * SECOND_MS)
@@ -65,14 +66,22 @@ static void pace_note_delay(struct worker_pace *pace, double delay_ms, int64_t n
     pace->has_delay = true;
 }
 
-void pace_note(struct core *core, const struct attempt *attempt, int64_t held_us)
+void pace_note(struct core *core, const struct attempt *attempt, struct result_times times,
+               bool has_succeeded)
 {
     struct worker_pace *pace = &attempt->shares[0].worker->pace;
-    double held_ms = (double)held_us / 1000,
+    double held_ms = (double)times.held_us / 1000,
            passed_ms = (double)(core->now_ms - attempt->started_ms);
-    pace->last_end_ms = attempt->started_ms + held_us / 1000;
+    pace->last_end_ms = attempt->started_ms + times.held_us / 1000;
+    pace->clock_lead_ms = times.clock_ms - core->now_ms;
     if (attempt->was_sent)
         pace_note_delay(pace, MIN(MAX(passed_ms - held_ms, 0), LONGEST_DELAY_MS), core->now_ms);
+    pace->successes += has_succeeded;
+    pace->failures += !has_succeeded;
+    if (pace->successes + pace->failures > OUTCOMES_WEIGHED || pace->failures > WEIGHT) {
+        pace->successes /= 2;
+        pace->failures /= 2;
+    }
     pace->results = MIN(pace->results + 1, WEIGHT);
     pace->length_ms +=
         (MIN(held_ms, 2 * pace_pays_below_ms(pace)) - pace->length_ms) / pace->results;
@@ -94,7 +103,7 @@ static double pace_horizon_ms(const struct worker_pace *pace)
 /* If a lane has needed no more tasks for this long, they are not short after all. */
 static int64_t pace_lease_ms(const struct worker_pace *pace)
 {
-    return LEAST_LEASE_MS + (int64_t)(pace_horizon_ms(pace) + 3 * pace->length_ms);
+    return LEAST_LEASE_MS + (int64_t)(2 * pace_horizon_ms(pace) + 3 * pace->length_ms);
 }
 
 /* ---- Whether matching would go on giving a shape to a worker ---- */
@@ -149,20 +158,30 @@ static const struct rivals *rivals_of(struct core *core, struct worker *worker,
         return rivals;
     *rivals = (struct rivals){ shape, core->sequence, .submitted_ms = NEVER_MS };
     struct room room = room_after_one(worker, shape);
+    struct search search = search_for_rivals(core, worker, shape);
     int64_t seen = 0;
-    QUEUE_FOREACH(rival, core) {
+    SEARCH_FOREACH(rival, &search)
+    {
         if (rivals->come_first || rival->policy.priority < shape->policy.priority)
             break;
         seen++;
         if (rival == shape || rival_is_shut_out(worker, rival, core->now_ms))
             continue;
         int rank = shape_compare_rank(rival, shape);
-        rivals->come_first = rank < 0 || rival_starves(worker, rival, &room, core->now_ms);
+        rivals->come_first = rank < 0;
         if (!rank && rivals->submitted_ms == NEVER_MS) {
             rivals->submitted_ms = rival->first->job->submitted_ms;
             rivals->run = rival->first->job->run;
         }
+        if (rank >= 0)
+            break;
     }
+    search = search_for_starving(core, worker, shape);
+    for (struct shape *rival = NULL; !rivals->come_first && (rival = search_next(&search, rival)) &&
+                                     rival->policy.priority >= shape->policy.priority;
+         seen++)
+        rivals->come_first = rival != shape && rival_starves(worker, rival, &room, core->now_ms) &&
+                             !rival_is_shut_out(worker, rival, core->now_ms);
     rivals->until_ms = core->now_ms + REVIEW_MS + seen * core->worker_count / RIVALS_SEEN_A_MS;
     return rivals;
 }
@@ -220,7 +239,7 @@ struct feeding {
     struct worker *worker;
     struct shape *shape;
     uint64_t run; /* as in a lane */
-    int64_t lease_ms;
+    int64_t until_ms;
     const struct rivals *rivals;
     uint32_t wanted, sent;
     size_t effect; /* the position of the last EFFECT_AHEAD */
@@ -263,6 +282,8 @@ static uint32_t lane_depth(const struct feeding *feeding, uint32_t leaders)
     double left = job ? (double)tasks_count(job, STATE_QUEUED) / tasks_count(job, STATE_RUNNING)
                       : (double)feeding->shape->eligible / (double)feeding->shape->running;
     double each = MIN(1 + pace_horizon_ms(pace) / MAX(pace->length_ms, 0.001), left);
+    if (pace->failures)
+        each = MIN(each, 2.0 * pace->successes / pace->failures);
     uint32_t most = MAX(MOST_IN_ALL_LANES / core->worker_count, LEAST_IN_A_LANE * leaders);
     return (uint32_t)MIN(each * leaders, MIN(most, MOST_IN_A_LANE));
 }
@@ -300,7 +321,9 @@ static void task_send_ahead(struct feeding *feeding, struct job *job, uint32_t p
     effect->lane = lane->number;
     start_describe(effect, job, feeding->shape);
     effect->start.walltime_ms = feeding->shape->needs.walltime_ms;
-    effect->start.ahead = (struct batch_ahead){ .count = 1, .lease_ms = feeding->lease_ms };
+    effect->start.ahead =
+        (struct batch_ahead){ .count = 1,
+                              .until_ms = feeding->until_ms + worker->pace.clock_lead_ms };
 }
 
 /* The first start of a job may settle things that its tasks are told, or that it waits for. */
@@ -375,10 +398,10 @@ static void worker_feed(struct core *core, struct worker *worker)
     }
     pace_fade(&worker->pace, core->now_ms);
     uint32_t depth = leaders && pace_pays(&worker->pace) ? lane_depth(&feeding, leaders) : 0;
-    feeding.lease_ms = pace_lease_ms(&worker->pace);
-    /* It may be sent as late as its lease allows, and then has all of that again. */
+    feeding.until_ms =
+        MAX(core->now_ms + pace_lease_ms(&worker->pace), worker->lane ? worker->lane->until_ms : 0);
     if (count < depth - depth / 4 && worker_suits(core, worker, feeding.shape) &&
-        worker_has_time(worker, feeding.shape, core->now_ms + 2 * feeding.lease_ms)) {
+        worker_has_time(worker, feeding.shape, feeding.until_ms)) {
         feeding.wanted = depth - count;
         feeding.rivals = rivals_of(core, worker, feeding.shape);
         jobs_send_ahead(&feeding);
@@ -389,8 +412,7 @@ static void worker_feed(struct core *core, struct worker *worker)
     if (!feeding.sent)
         return;
     lane->run = feeding.run;
-    lane->lease_ms = MAX(lane->lease_ms, feeding.lease_ms);
-    lane->fed_ms = core->now_ms;
+    lane->until_ms = feeding.until_ms;
     TAILQ_REMOVE(&core->lanes.open, lane, link);
     TAILQ_INSERT_TAIL(&core->lanes.open, lane, link);
 }
@@ -437,7 +459,7 @@ static void lane_review(struct core *core, struct lane *lane)
 {
     struct worker *worker = lane->worker;
     const struct job *job = lane_first_entry(core, lane)->job;
-    bool has_stalled = core->now_ms >= lane->fed_ms + lane->lease_ms;
+    bool has_stalled = core->now_ms >= lane->until_ms;
     if (has_stalled)
         worker->pace.results = 0;
     if (has_stalled || !worker_suits(core, worker, lane->shape) || worker_fails_job(worker, job) ||
@@ -464,12 +486,25 @@ int64_t lanes_due_ms(const struct core *core)
            (has_news ? 0 : REVIEW_MS);
 }
 
-/* ---- After matching ---- */
+/* ---- Before and after matching ---- */
+
+/* With no leader left, none of its tasks can have begun. They then keep their turn. */
+void lane_close_if_unled(struct core *core, struct lane *lane)
+{
+    if (!lane || lane->recall)
+        return;
+    const struct worker_share *share;
+    TAILQ_FOREACH(share, &lane->worker->shares, link)
+        if (share->attempt->leads)
+            return;
+    lane_keep_only(core, lane, NULL, 0);
+}
 
 void ahead_note_filled(struct core *core, struct worker *worker)
 {
+    /* What comes after a lull may be of quite another kind. */
     if (!worker->tasks_running && !worker->lane)
-        worker->pace.results = 0; /* what comes after a lull may be of quite another kind */
+        worker->pace.results = worker->pace.successes = worker->pace.failures = 0;
     if (worker->pace.is_listed || !(core->lanes.count || pace_pays(&worker->pace)))
         return;
     worker->pace.is_listed = true;

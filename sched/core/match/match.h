@@ -154,6 +154,8 @@ struct search {
 struct search search_for_start(struct core *core, const struct worker *worker);
 struct search search_for_starving(struct core *core, const struct worker *worker,
                                   const struct shape *rival);
+struct search search_for_rivals(struct core *core, const struct worker *worker,
+                                const struct shape *rival);
 struct search search_for_offered(struct core *core);
 struct shape *search_next(struct search *search, struct shape *after);
 void misfits_forget(struct core *core);
@@ -164,7 +166,9 @@ void misfits_forget(struct core *core);
 /* ahead.c */
 uint32_t entry_first_unsent(const struct queue_entry *entry); /* or ALL_TASKS */
 bool entry_is_all_ahead(const struct queue_entry *entry);
-void pace_note(struct core *core, const struct attempt *attempt, int64_t held_us);
+void pace_note(struct core *core, const struct attempt *attempt, struct result_times times,
+               bool has_succeeded);
+void lane_close_if_unled(struct core *core, struct lane *lane); /* lane may be NULL */
 void ahead_note_filled(struct core *core, struct worker *worker);
 void lanes_review(struct core *core);
 void lanes_tend(struct core *core); /* after matching */

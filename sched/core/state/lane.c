@@ -8,7 +8,8 @@
  * A task in a lane stays queued, and so is still work for the planner, but starts nowhere else. It
  * leaves the lane when the worker says that it has begun, or that it has not and will not. Until
  * then either may be so: whatever happens to the task meanwhile recalls the lane, and is settled
- * with the answer. Matching gives out none of the worker's room while that is awaited.
+ * with the answer. Matching gives out none of the worker's room while that is awaited. Each sending
+ * renews a short lease, past which the worker begins none, even if no recall reaches it.
  */
 #include "sched/core/state/state.h"
 
@@ -139,8 +140,6 @@ static void lane_close_if_empty(struct core *core, struct lane *lane)
 
 /* ---- Taking back ---- */
 
-#define ANSWER_MARGIN_MS 100
-
 void lane_recall(struct core *core, struct lane *lane)
 {
     if (!lane || lane->recall)
@@ -148,8 +147,6 @@ void lane_recall(struct core *core, struct lane *lane)
     TAILQ_REMOVE(&core->lanes.open, lane, link);
     TAILQ_INSERT_TAIL(&core->lanes.recalled, lane, link);
     lane->recall = ++core->lanes.recalls;
-    lane->answered_ms = core->now_ms + lane->lease_ms + ANSWER_MARGIN_MS +
-                        (int64_t)lane->worker->pace.long_delay_ms;
     if (core->is_restoring || !lane->worker->is_connected)
         return; /* its next hello is the answer */
     struct effect *effect = effect_add(core, EFFECT_RECALL);
@@ -241,6 +238,9 @@ static void lane_cut_down(struct core *core, struct lane *lane, struct attempt_r
     lane_recall(core, lane);
     struct attempt_ranges all = lane->ranges;
     *edit_lane(core, lane) = kept;
+    if (lane->count > ranges_size(&kept))
+        log_id(core, OBJECT_WORKER, lane->worker->base.id, "returned tasks=%" PRIu32,
+               lane->count - ranges_size(&kept));
     lane->count = ranges_size(&kept);
     lane->is_answered = true;
     VEC_FOREACH(range, &all) {
@@ -334,11 +334,12 @@ struct attempt *lane_begin(struct core *core, struct lane *lane, const struct be
 
 /* Takes over the ranges and the reference to shape. */
 void lane_restore(struct core *core, struct worker *worker, struct shape *shape,
-                  struct attempt_ranges ranges)
+                  struct attempt_ranges ranges, int64_t until_ms)
 {
     struct lane *lane = lane_open(core, worker, shape);
     shape_release(core, shape);
     lane->ranges = ranges;
+    lane->until_ms = until_ms;
     lane->count = ranges_size(&ranges);
     lane_recall(core, lane);
 }
