@@ -111,7 +111,7 @@ enum effect_kind {
 struct batch_ahead {
     uint32_t count;
     int64_t index_step;
-    int64_t lease_ms; /* no task of the lane may begin later than this after the last sending */
+    int64_t until_ms; /* the lease: by the worker's clock, no task of the lane may begin later */
 };
 
 struct effect {
@@ -385,9 +385,14 @@ void core_attempt_program_is(struct core *core, uint32_t worker, struct attempt_
 
 #define RESULTS_GATHER_MS 8 /* for which a worker with a lane may keep a result back */
 
-/* Before core_attempt_end: how long it held its room. A worker that never tells gets no lane. */
+struct result_times {
+    int64_t held_us;  /* for how long the attempt had its room */
+    int64_t clock_ms; /* when the result was sent, by a clock of the worker's own */
+};
+
+/* Before core_attempt_end. A worker that never tells these gets no lane. */
 void core_attempt_timed(struct core *core, int64_t now_ms, uint32_t worker, struct attempt_id id,
-                        int64_t held_us);
+                        struct result_times times, bool has_succeeded);
 
 struct begun {
     struct attempt_id id;

@@ -93,7 +93,7 @@ void lane_pass_room_on(struct worker_task *ended)
     struct worker_process *worker = ended->worker;
     struct waiting_batch *batch = STAILQ_FIRST(&worker->lane.batches);
     /* After a power cut, a dropped attempt may be sent again before it has died. */
-    if (!task_leads(ended) || task_find(worker, batch->id))
+    if (!task_leads(ended) || (worker->dying_count && task_find(worker, batch->id)))
         return;
     if (batch->job)
         batch->job->users++;

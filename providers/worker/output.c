@@ -342,7 +342,7 @@ struct message task_result(const struct worker_task *task)
         .attempt = task->id,
         .outcome = task->outcome,
         .left = task->left,
-        .held_us = task->turn.held_us,
+        .times = { task->turn.held_us, lane_clock_ms() },
         .next = task_begun(task->turn.next),
     };
 }

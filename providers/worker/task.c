@@ -10,11 +10,16 @@
 
 /* How long after a task the worker may get its own share of a batch system's signals. */
 #define DELAY_MS 500
+#define OLDEST_TRIED 4
 #define OUTPUT_UNWANTED "the state directory could not be written, so its last output may be cut"
 
 struct worker_task *task_find(const struct worker_process *worker, struct attempt_id id)
 {
-    struct worker_task *task;
+    /* Most lookups are for acknowledgements, which come nearly in the order of the starts. */
+    struct worker_task *task = worker->tasks;
+    for (int tries = 0; task && tries < OLDEST_TRIED; tries++, task = task->hh.next)
+        if (attempt_id_equal(task->id, id))
+            return task;
     HASH_FIND(hh, worker->tasks, &id, sizeof id, task);
     return task;
 }
@@ -40,6 +45,7 @@ static void output_allow(struct worker_task *task, int64_t bytes)
 
 static void task_free(struct worker_task *task)
 {
+    task->worker->dying_count -= task->is_dropped;
     lane_unlink(task);
     outbox_withdraw(task);
     left_files_free(&task->left);
@@ -540,6 +546,7 @@ void task_stop(struct worker_task *task, enum order_kind how, enum reason reason
 
 void task_drop(struct worker_task *task)
 {
+    task->worker->dying_count += !task->is_dropped;
     task->is_dropped = true;
     output_allow(task, 0);
     outbox_withdraw(task);

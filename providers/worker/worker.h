@@ -255,7 +255,7 @@ struct cores {
 
 struct worker_lane {
     uint32_t number;
-    uint64_t lease_ends_ms;
+    int64_t until_ms; /* by lane_clock_ms */
     STAILQ_HEAD(, waiting_batch) batches;
 };
 
@@ -276,6 +276,7 @@ struct worker_process {
     struct worker_task *tasks; /* by id */
     struct task_list active;   /* all that have not ended */
     uint64_t task_count;
+    uint32_t dying_count; /* dropped, and not yet freed */
     uv_timer_t delay_timer;
     struct worker_lane lane;
 
@@ -342,6 +343,7 @@ int task_spool_files(const struct worker_task *task, struct spool *spool, struct
 
 /* ---- lane.c ---- */
 
+int64_t lane_clock_ms(void);
 void lane_take(struct worker_process *worker, const struct message *ahead);
 void lane_give_back(struct worker_process *worker, uint32_t number);
 void lane_forget(struct worker_process *worker);

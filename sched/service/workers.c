@@ -370,9 +370,9 @@ void worker_take_result(struct service *service, uint32_t worker, struct attempt
 
 static void worker_result(struct service *service, uint32_t worker, const struct message *message)
 {
-    if (message->held_us)
+    if (message->times.held_us)
         core_attempt_timed(service->core, service_now_ms(service), worker, message->attempt,
-                           message->held_us);
+                           message->times, message->outcome.reason == REASON_NONE);
     if (message->left.count && message->outcome.reason == REASON_NONE &&
         worker_is_current(service, worker, message->attempt))
         outbox_take_result(service, worker, message);

@@ -467,6 +467,20 @@ static void explain_queued(const struct core *core, int64_t now_ms, const struct
             most, most);
 }
 
+static void explain_lane(const struct lane *lane, struct task task, const char *subject,
+                         struct buf *out)
+{
+    say(out, "%s is queued, and has been sent ahead to worker %" PRIu32, subject,
+        lane->worker->base.id);
+    if (!lane->recall)
+        say(out, "it begins when the tasks before it there have ended, unless room opens elsewhere "
+                 "first");
+    else
+        say(out, "it is %s once that worker has said whether it began%s",
+            task.ahead == AHEAD_CANCELLED ? "cancelled" : "taken back",
+            lane->worker->is_connected ? "" : ", or has been away for all of `worker_timeout`");
+}
+
 static const char *stop_reason_phrase(enum stop_reason stop_reason)
 {
     switch (stop_reason) {
@@ -540,6 +554,8 @@ static void explain_task(const struct core *core, int64_t now_ms, const struct j
     const struct attempt *attempt = attempt_find(core, job->run, position);
     if (attempt) {
         explain_attempt(attempt, now_ms, subject, out);
+    } else if (task.state == STATE_QUEUED && task.ahead && !job->is_previous) {
+        explain_lane(lane_of_task(core, job, position), task, subject, out);
     } else if (task.state == STATE_QUEUED) {
         explain_queued(core, now_ms, entry, subject, out);
         explain_retrial(core, entry, position, out);

@@ -204,6 +204,7 @@ static void worker_note_idle(struct core *core, struct worker *worker)
 static void worker_fill(struct core *core, struct worker *worker, struct placement *placement)
 {
     worker->wakeups++;
+    lane_close_if_unled(core, worker->lane);
     reservation_review(core, worker);
     while (worker_has_cpus(worker) && worker_choose(core, worker, placement)) {
         placement_improve(core, placement);

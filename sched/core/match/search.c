@@ -253,6 +253,21 @@ struct search search_for_starving(struct core *core, const struct worker *worker
         struct search){ .core = core, .worker = worker, .rival = rival, .test = box_may_starve };
 }
 
+static bool box_may_ever_run(const struct shape_box *box, const void *argument)
+{
+    const struct search *search = argument;
+    return !kind_sets_meet(&box->misfits, &search->kinds) &&
+           extents_hold(&search->reach, &box->least);
+}
+
+/* For shapes that the worker could run once it had room. */
+struct search search_for_rivals(struct core *core, const struct worker *worker,
+                                const struct shape *rival)
+{
+    return (
+        struct search){ .core = core, .worker = worker, .rival = rival, .test = box_may_ever_run };
+}
+
 static bool box_is_offered(const struct shape_box *box, const void *argument)
 {
     const struct core *core = ((const struct search *)argument)->core;

@@ -292,7 +292,7 @@ static bool attempts_load(struct core *core, struct record_loading *loading, uin
     shape_release(core, shape);
     shape = is_sound && record.lane.count ? shape_from_key(core, record.lane_shape_key) : NULL;
     if (shape)
-        lane_restore(core, worker, shape_assessed(core, shape), record.lane);
+        lane_restore(core, worker, shape_assessed(core, shape), record.lane, record.lane_until_ms);
     else
         free(record.lane.items);
     return is_sound;

@@ -60,6 +60,7 @@ struct attempts_record {
     size_t count;
     struct bytes lane_shape_key;
     struct attempt_ranges lane;
+    int64_t lane_until_ms;
 };
 
 /* save.c */

@@ -121,7 +121,8 @@ static void attempts_save(const struct worker *worker, struct buf *out)
     if (lane)
         attempts_record_encode(
             &(struct attempts_record){ .lane_shape_key = { lane->shape->key, lane->shape->key_len },
-                                       .lane = lane->ranges },
+                                       .lane = lane->ranges,
+                                       .lane_until_ms = lane->until_ms },
             out);
 }
 

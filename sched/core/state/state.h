@@ -559,12 +559,10 @@ struct lane {
     struct shape *shape;
     struct attempt_ranges ranges; /* stored with the worker's attempts */
     uint32_t number, count;
-    uint64_t run;        /* if its job has limits, so that no other may share it; else 0 */
-    int64_t lease_ms;    /* for how long after each sending the worker may begin them */
-    int64_t fed_ms;      /* when it was last sent some */
-    int64_t answered_ms; /* once recalled: by then its worker has answered, or its lease is over */
-    uint64_t recall;     /* in the order of all recalls, from 1; or 0 */
-    uint32_t awaited;    /* by so many workers with room */
+    uint64_t run;     /* if its job has limits, so that no other may share it; else 0 */
+    int64_t until_ms; /* the end of its lease; stored likewise */
+    uint64_t recall;  /* in the order of all recalls, from 1; or 0 */
+    uint32_t awaited; /* by so many workers with room */
     bool is_answered;
 };
 
@@ -572,9 +570,11 @@ TAILQ_HEAD(lane_list, lane);
 
 /* What shows whether sending ahead pays on a worker, and how many tasks. See match/ahead.c. */
 struct worker_pace {
-    uint32_t results; /* since it was last idle */
+    uint32_t results;             /* since it was last idle */
+    uint32_t successes, failures; /* of late: a failure ends a leader's turn */
     double length_ms, usual_delay_ms, long_delay_ms;
     int64_t faded_ms, last_end_ms;
+    int64_t clock_lead_ms; /* the least by which the worker's clock is ahead of the core's */
     bool has_delay, is_listed;
     struct rivals {
         const struct shape *shape; /* only to compare: the one that they are rivals of */
@@ -1288,7 +1288,7 @@ void lane_lose(struct core *core, struct lane *lane);
 struct attempt *lane_begin(struct core *core, struct lane *lane, const struct begun *begun,
                            int64_t started_ms);
 void lane_restore(struct core *core, struct worker *worker, struct shape *shape,
-                  struct attempt_ranges ranges);
+                  struct attempt_ranges ranges, int64_t until_ms);
 void lanes_finish_restoring(struct core *core);
 void lane_free(struct core *core, struct lane *lane);
 

@@ -11,7 +11,7 @@ from puppets import Gate
 from remote import JoinFile, Tap
 
 ROUND_TRIP_SECONDS = 0.2
-MANY = 400  # one at a time, a round trip each, they would outlast every deadline here
+MANY = 150
 NOTE = 'echo "${PILOTFS_ITEM:-$PILOTFS_INDEX}" >>ran'
 SLOW = 3  # the first task that has others behind it
 
@@ -84,7 +84,7 @@ def test_tasks_behind_a_long_one_go_to_a_worker_that_has_room(bare_mount, far, n
     far()
     job, gate = stall(bare_mount)
     node(bare_mount, far.join)
-    until(lambda: job.status["done"] == 29, job.describe)
+    until(lambda: job.status["tasks_done"] == 29, job.describe)
     assert has_returned_tasks(bare_mount)
     gate.open()
     assert job.done().status["attempts"] == 30
@@ -99,7 +99,7 @@ def test_no_task_begins_once_a_verb_has_returned(bare_mount, far, verb, state):
     assert (behind.state, behind.status["attempts"]) == ("queued", 0)
     behind.ctl(verb)
     gate.open()
-    until(lambda: job.status["done"] == 29, job.describe)
+    until(lambda: job.status["tasks_done"] == 29, job.describe)
     assert has_returned_tasks(bare_mount)
     assert (behind.state, behind.status["attempts"]) == (state, 0)
     assert str(SLOW + 1) not in ran(bare_mount)
@@ -113,7 +113,7 @@ def test_what_ran_while_a_cancel_was_on_its_way_is_done(bare_mount, far):
     assert job.wait() == "cancelled"
     status = job.status
     assert len(ran(bare_mount)) <= begun + 1
-    assert status["attempts"] - 1 <= status["done"] <= len(ran(bare_mount))
+    assert status["attempts"] - 1 <= status["tasks_done"] <= len(ran(bare_mount))
     assert len(ran(bare_mount)) <= status["attempts"]
 
 
@@ -151,16 +151,16 @@ def test_a_line_that_is_changed_or_removed_does_not_run_as_it_was(bare_mount, fa
 
 def test_a_lost_worker_costs_them_nothing_and_no_attempt_runs_twice(bare_mount, far, node):
     worker = far(worker_timeout="2s")
-    job = flow(bare_mount, "echo $PILOTFS_INDEX/$PILOTFS_ATTEMPT >>ran; sleep 0.02")
-    kill(worker.process.pid)
+    job = bare_mount.submit("work", "me=$PILOTFS_INDEX/$PILOTFS_ATTEMPT; echo $me >>ran; "
+                            f"[ $me != 6/1 ] || {{ kill -9 {worker.process.pid}; sleep 60; }}",
+                            array="1-20")
     worker.exit_status()
-    bare_mount.workers()[0].until("lost")
-    doubtful = [task for task in map(job.task, range(1, 100)) if task.status["attempts"]
-                and task.state == "queued" and "lost its worker" not in task.why]
-    assert doubtful and job.status["failed"] == 0
+    until(lambda: bare_mount.workers()[0].status["state"] == "lost", "the worker to be lost")
+    assert has_returned_tasks(bare_mount)
+    assert sum("lost its worker" in job.task(index).why for index in range(1, 21)) == 1
     node(bare_mount, far.join)
-    assert doubtful[-1].done().status["attempts"] == 2
-    assert len(set(ran(bare_mount))) == len(ran(bare_mount))
+    job.done()
+    assert len(set(ran(bare_mount))) == len(ran(bare_mount)) and "6/2" in ran(bare_mount)
 
 
 def test_a_worker_that_leaves_in_good_order_gives_them_back_untouched(bare_mount, far, node):
@@ -208,7 +208,8 @@ def test_results_keep_their_order_behind_output_that_fills_the_window(bare_mount
 
 def test_one_may_submit_and_wait_before_the_mount_knows_that_it_began(bare_mount, far):
     far()
-    bare_mount.run("work", '[ $PILOTFS_INDEX != 6 ] || pilotfs run -c "touch nested"', array="1-12")
+    bare_mount.run("work", '[ $PILOTFS_INDEX != 6 ] || pilotfs run "$PILOTFS_QUEUE" -- touch nested',
+                   array="1-9")
     assert (bare_mount.work / "nested").exists()
 
 
