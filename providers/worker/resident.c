@@ -6,7 +6,7 @@
 
 #define FIRST_LOOK_MS 100
 #define LONGEST_LOOK_MS (2 * SECOND_MS)
-#define SOON_MS 5
+#define SOON_MS 1
 #define TELL_AFTER_MS SECOND_MS
 
 /* Before it has read its first item, it gets its task's walltime and at least these. */
@@ -452,10 +452,11 @@ static void startup_judge(struct resident *resident)
 }
 
 /* If no second mark is coming, the one in doubt was the answer. */
-static bool doubt_is_over(const struct resident *resident, enum program_doing doing)
+static bool doubt_is_over(struct resident *resident)
 {
-    return doing == DOING_DEADLOCK ||
-           (!resident->has_doubled && now_ms(resident) > resident->worked_ms + DOUBT_ASLEEP_MS);
+    bool has_slept =
+        !resident->has_doubled && now_ms(resident) > resident->worked_ms + DOUBT_ASLEEP_MS;
+    return (has_slept || probe_finds_reader(resident)) && !pipes_have_output(resident);
 }
 
 static void task_look(struct resident *resident)
@@ -466,11 +467,8 @@ static void task_look(struct resident *resident)
         resident_on_item_read(resident);
     if (!resident->read_ms) {
         startup_judge(resident);
-    } else if (pipes_have_output(resident)) {
+    } else if (pipes->has_doubtful_answer || pipes_have_output(resident)) {
         return;
-    } else if (pipes->has_doubtful_answer && doubt_is_over(resident, doing)) {
-        pipes->has_answer = true;
-        task_finish(resident);
     } else if (doing == DOING_DEADLOCK) {
         stop_with(resident, REASON_UNANSWERED,
                   "its resident program waits for another item, and has not answered this "
@@ -484,12 +482,20 @@ static void task_look(struct resident *resident)
 
 static void task_tick(struct resident *resident)
 {
-    uint64_t now = now_ms(resident), serial = resident->task->serial;
+    uint64_t now = now_ms(resident),
+             pause_ms = MIN((now - resident->given_ms) / 2 + 1, LONGEST_LOOK_MS);
+    if (resident->pipes.has_doubtful_answer && doubt_is_over(resident)) {
+        resident->pipes.has_answer = true;
+        task_finish(resident);
+        return;
+    }
+    if (resident->pipes.has_doubtful_answer)
+        timer_set(resident, (int64_t)pause_ms);
     if (now >= resident->look_ms) {
-        resident->look_ms = now + MIN((now - resident->given_ms) / 2 + SOON_MS, LONGEST_LOOK_MS);
+        resident->look_ms = now + pause_ms;
         task_look(resident);
     }
-    if (resident->phase != RESIDENT_BUSY || resident->task->serial != serial)
+    if (resident->phase != RESIDENT_BUSY)
         return;
     int64_t walltime_ms = resident->read_ms ? resident->task->start.walltime_ms : 0;
     int64_t left_ms = (int64_t)resident->read_ms + walltime_ms - (int64_t)now;

@@ -42,8 +42,9 @@ enum timing {
 };
 
 struct resident_pipes {
-    int ends[1 + OUTPUT_COUNT][2]; /* by the program's descriptor; -1 once closed */
-    int order;                     /* an epoll set, which lists them as they became ready */
+    int ends[1 + OUTPUT_COUNT]; /* the worker's, by the program's descriptor; -1 once closed */
+    int unread; /* the program's end of stdin, which shows whether an item is still there */
+    int order;  /* an epoll set, which lists them as they became ready */
     uv_poll_t polls[1 + OUTPUT_COUNT];
     bool is_paused;
     char mark[48]; /* with the blank that follows it */
@@ -111,6 +112,7 @@ enum program_doing {
 
 void probe_measure(struct resident *resident); /* unless it has just been done */
 enum program_doing probe_look(struct resident *resident);
+bool probe_finds_reader(struct resident *resident); /* a thread that waits for an item, just now */
 void probe_pin(struct resident *resident, struct bytes affinity);
 
 /* ---- resident_files.c ---- */

@@ -25,11 +25,6 @@
 #define MAX_BETWEEN_BYTES MIB
 #define MAX_ANSWER_BYTES (MAX_RESULT_BYTES + 16)
 
-static int own_end(const struct resident_pipes *pipes, int fd)
-{
-    return pipes->ends[fd][fd == STDIN_FILENO];
-}
-
 static int bytes_waiting(int fd)
 {
     int waiting = 0;
@@ -112,8 +107,8 @@ static void stderr_read(struct resident *resident)
 {
     struct buf *spare = &resident->worker->residents.spare;
     /* A program may have made its pipe larger. */
-    size_t len = (size_t)bytes_waiting(own_end(&resident->pipes, STDERR_FILENO));
-    ssize_t got = read(own_end(&resident->pipes, STDERR_FILENO), buf_reserve(spare, len), len);
+    size_t len = (size_t)bytes_waiting(resident->pipes.ends[STDERR_FILENO]);
+    ssize_t got = read(resident->pipes.ends[STDERR_FILENO], buf_reserve(spare, len), len);
     if (got > 0)
         output_pass(resident, 1, (struct bytes){ spare->data, (size_t)got });
 }
@@ -134,12 +129,14 @@ static struct readiness readiness_take(struct resident_pipes *pipes)
 {
     struct epoll_event events[1 + OUTPUT_COUNT];
     struct readiness ready = { 0 };
+    bool has_written = false;
     int count = epoll_wait(pipes->order, events, COUNT_OF(events), 0);
     for (int i = 0; i < count; i++) {
-        ready.has_stdout |= events[i].data.fd == STDOUT_FILENO;
+        has_written |= events[i].data.fd == STDOUT_FILENO;
+        ready.has_stdout |= events[i].data.fd == STDOUT_FILENO && events[i].events & EPOLLIN;
         ready.has_stderr |= events[i].data.fd == STDERR_FILENO;
         if (events[i].data.fd == STDIN_FILENO && item_is_written(pipes) && !pipes->is_item_read) {
-            ready.is_stdout_first = ready.has_stdout;
+            ready.is_stdout_first = has_written;
             pipes->is_item_read = true;
         }
     }
@@ -150,31 +147,31 @@ bool pipes_item_is_read(struct resident *resident)
 {
     struct resident_pipes *pipes = &resident->pipes;
     if (!pipes->is_item_read && item_is_written(pipes))
-        pipes->is_item_read = !bytes_waiting(pipes->ends[STDIN_FILENO][0]);
+        pipes->is_item_read = !bytes_waiting(pipes->unread);
     return pipes->is_item_read;
 }
 
 static bool stdout_read(struct resident *resident)
 {
     struct resident_pipes *pipes = &resident->pipes;
-    struct readiness ready = readiness_take(pipes);
-    if (!pipes->text.len && pipes->timing == TIMING_AFTER_READ)
-        pipes->timing = !pipes_item_is_read(resident) ? TIMING_BEFORE_READ
-                        : ready.is_stdout_first       ? TIMING_IN_DOUBT
-                                                      : TIMING_AFTER_READ;
+    bool is_first_byte = !pipes->text.len && pipes->timing == TIMING_AFTER_READ;
     ssize_t got =
-        read(own_end(pipes, STDOUT_FILENO), buf_reserve(&pipes->text, READ_BYTES), READ_BYTES);
-    if (got <= 0) {
-        pipes->timing = pipes->text.len ? pipes->timing : TIMING_AFTER_READ;
+        read(pipes->ends[STDOUT_FILENO], buf_reserve(&pipes->text, READ_BYTES), READ_BYTES);
+    if (got <= 0)
         return false;
-    }
     buf_grew(&pipes->text, (size_t)got);
     /* Whatever went to stderr before a mark that has just been read is in its pipe by now. */
-    ready = readiness_take(pipes);
+    struct readiness ready = readiness_take(pipes);
+    if (is_first_byte && !pipes_item_is_read(resident))
+        pipes->timing = TIMING_BEFORE_READ;
+    else if (is_first_byte && ready.is_stdout_first)
+        pipes->timing = TIMING_IN_DOUBT;
     pipes->has_more = ready.has_stdout;
     if (ready.has_stderr)
         stderr_read(resident);
     text_scan(resident);
+    if (!pipes->text.len && pipes->has_more && !pipes->is_item_read)
+        pipes->timing = TIMING_IN_DOUBT;
     return true;
 }
 
@@ -196,7 +193,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 
 bool pipes_have_output(const struct resident *resident)
 {
-    return bytes_waiting(own_end(&resident->pipes, STDOUT_FILENO));
+    return bytes_waiting(resident->pipes.ends[STDOUT_FILENO]);
 }
 
 void pipes_resume(struct resident *resident)
@@ -210,7 +207,7 @@ void pipes_drain(struct resident *resident)
 {
     struct resident_pipes *pipes = &resident->pipes;
     /* A process that cannot be killed may write on. */
-    int waiting = bytes_waiting(own_end(pipes, STDOUT_FILENO));
+    int waiting = bytes_waiting(pipes->ends[STDOUT_FILENO]);
     while (waiting > 0 && stdout_read(resident))
         waiting -= READ_BYTES;
     stderr_read(resident);
@@ -221,7 +218,7 @@ void pipes_drain(struct resident *resident)
 
 static void item_write(struct resident_pipes *pipes)
 {
-    ssize_t len = write(own_end(pipes, STDIN_FILENO), pipes->item.data + pipes->item_written,
+    ssize_t len = write(pipes->ends[STDIN_FILENO], pipes->item.data + pipes->item_written,
                         pipes->item.len - pipes->item_written);
     pipes->item_written += (size_t)MAX(len, 0);
 }
@@ -236,7 +233,7 @@ static void on_writable(uv_poll_t *poll, int status, int events)
     }
     uv_poll_stop(poll);
     /* It leaves is_item_read to readiness_take, which would otherwise pass over the order. */
-    if (pipes->is_asked && !bytes_waiting(pipes->ends[STDIN_FILENO][0]))
+    if (pipes->is_asked && !bytes_waiting(pipes->unread))
         resident_on_item_read(resident);
 }
 
@@ -261,7 +258,7 @@ void pipes_ask(struct resident *resident)
 
 void pipes_end_input(struct resident *resident)
 {
-    int *end = &resident->pipes.ends[STDIN_FILENO][1];
+    int *end = &resident->pipes.ends[STDIN_FILENO];
     if (*end < 0)
         return;
     uv_poll_stop(&resident->pipes.polls[STDIN_FILENO]);
@@ -273,26 +270,49 @@ void pipes_end_input(struct resident *resident)
 
 static void descriptors_close(struct resident_pipes *pipes)
 {
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        for (int end = 0; end < 2; end++)
-            if (pipes->ends[fd][end] >= 0)
-                close(pipes->ends[fd][end]);
-    if (pipes->order >= 0)
-        close(pipes->order);
+    const int all[] = { pipes->ends[0], pipes->ends[1], pipes->ends[2], pipes->unread,
+                        pipes->order };
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        if (all[i] >= 0)
+            close(all[i]);
+}
+
+/*
+ * One descriptor for both ends, or -1. It never meets a closed pipe; and being writable, it keeps
+ * its place in the order after it has been read.
+ */
+static int output_pipe_open(void)
+{
+    int ends[2];
+    char path[40];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    close(ends[1]);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", ends[0]);
+    int both = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK), code = errno;
+    close(ends[0]);
+    errno = code;
+    return both;
 }
 
 /* Returns false with errno set. Stderr is listed for as long as it holds anything. */
 static bool descriptors_open(struct resident_pipes *pipes)
 {
-    static const uint32_t wanted[] = { EPOLLOUT | EPOLLET, EPOLLIN | EPOLLET, EPOLLIN };
-    memset(pipes->ends, -1, sizeof pipes->ends);
+    static const uint32_t wanted[] = { EPOLLOUT | EPOLLET, EPOLLIN | EPOLLOUT | EPOLLET, EPOLLIN };
+    int input[2] = { -1, -1 };
+    bool is_open = pipe2(input, O_CLOEXEC | O_NONBLOCK) == 0;
+    pipes->unread = input[0];
+    pipes->ends[STDIN_FILENO] = input[1];
+    pipes->ends[STDOUT_FILENO] = output_pipe_open();
+    pipes->ends[STDERR_FILENO] = output_pipe_open();
     pipes->order = epoll_create1(EPOLL_CLOEXEC);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (pipes->order < 0 || pipe2(pipes->ends[fd], O_CLOEXEC | O_NONBLOCK) < 0 ||
-            epoll_ctl(pipes->order, EPOLL_CTL_ADD, own_end(pipes, fd),
-                      &(struct epoll_event){ wanted[fd], { .fd = fd } }) < 0)
-            return false;
-    fcntl(own_end(pipes, STDIN_FILENO), F_SETPIPE_SZ, 1);
+        is_open = is_open && pipes->order >= 0 && pipes->ends[fd] >= 0 &&
+                  epoll_ctl(pipes->order, EPOLL_CTL_ADD, pipes->ends[fd],
+                            &(struct epoll_event){ wanted[fd], { .fd = fd } }) == 0;
+    if (!is_open)
+        return false;
+    fcntl(pipes->ends[STDIN_FILENO], F_SETPIPE_SZ, 1);
     readiness_take(pipes); /* an empty pipe is writable from the start */
     return true;
 }
@@ -311,7 +331,7 @@ int pipes_create(struct resident *resident, struct error *error)
     pipes->mark_len = (size_t)snprintf(pipes->mark, sizeof pipes->mark, "pilotfs-end-%s ",
                                        sodium_bin2hex(hex, sizeof hex, random, sizeof random));
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-        uv_poll_init(resident->worker->loop, &pipes->polls[fd], own_end(pipes, fd));
+        uv_poll_init(resident->worker->loop, &pipes->polls[fd], pipes->ends[fd]);
         pipes->polls[fd].data = resident;
         resident->open_handles++;
     }
@@ -319,10 +339,7 @@ int pipes_create(struct resident *resident, struct error *error)
     return 0;
 }
 
-/*
- * The program opens its ends as it would any files. The worker keeps them too, so that neither
- * side meets a closed pipe, and an item that was not read can be seen there.
- */
+/* The program opens its ends as it would any files. */
 void pipes_connect(const struct resident *resident, struct recipe_draft *draft)
 {
     const struct resident_pipes *pipes = &resident->pipes;
@@ -336,7 +353,7 @@ void pipes_connect(const struct resident *resident, struct recipe_draft *draft)
                              &recipe->output_paths[1] };
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         *paths[fd] = draft_keep(
-            draft, xasprintf("/proc/%s/fd/%d", self, pipes->ends[fd][fd != STDIN_FILENO]));
+            draft, xasprintf("/proc/%s/fd/%d", self, fd ? pipes->ends[fd] : pipes->unread));
     if (is_merged || text_equal(spec->stderr_path, "/dev/stdout"))
         recipe->output_paths[1] = OUTPUT_AS_STDOUT;
     recipe->is_shared[0] = recipe->is_shared[1] = false;

@@ -154,13 +154,23 @@ static enum program_doing waits_judge(const struct resident *resident,
                                       const struct numbers *threads)
 {
     struct stat pipe = { 0 };
-    fstat(resident->pipes.ends[STDIN_FILENO][0], &pipe);
+    fstat(resident->pipes.unread, &pipe);
     char *input = xasprintf("pipe:[%ju]", (uintmax_t)pipe.st_ino);
     size_t counts[WAIT_ITEM + 1] = { 0 };
     VEC_FOREACH(thread, threads)
         counts[thread_wait(*thread, input)]++;
     free(input);
     return !counts[WAIT_ITEM] ? DOING_NOTHING : counts[WAIT_OTHER] ? DOING_READ : DOING_DEADLOCK;
+}
+
+bool probe_finds_reader(struct resident *resident)
+{
+    struct numbers threads = { 0 };
+    members_list(resident, resident->has_answered ? 0 : resident->read_ms);
+    threads_list(&resident->probe, &threads);
+    bool is_reading = waits_judge(resident, &threads) != DOING_NOTHING;
+    free(threads.items);
+    return is_reading;
 }
 
 /*
