@@ -2,6 +2,7 @@
 #include "providers/worker/resident.h"
 #include "pilotfs/failure_message.h"
 
+#include <signal.h>
 #include <string.h>
 
 #define FIRST_LOOK_MS 100
@@ -32,6 +33,24 @@ static void timer_set(struct resident *resident, int64_t in_ms)
     uv_timer_t *timer = &resident->timer;
     if (!uv_is_active((uv_handle_t *)timer) || (int64_t)uv_timer_get_due_in(timer) > in_ms)
         uv_timer_start(timer, on_timer, (uint64_t)MAX(in_ms, 0), 0);
+}
+
+/*
+ * Slurm ends a job with SIGCONT to all of its processes, and then SIGTERM. So the worker has had
+ * the first before a program can answer the second with work that is cut short.
+ */
+static volatile sig_atomic_t sigconts;
+
+static void on_sigcont(int signal)
+{
+    sigconts++;
+}
+
+static void sigcont_count(struct resident *resident)
+{
+    sigaction(SIGCONT, &(struct sigaction){ .sa_handler = on_sigcont, .sa_flags = SA_RESTART },
+              NULL);
+    resident->sigconts = sigconts;
 }
 
 /* ---- What it holds ---- */
@@ -69,9 +88,12 @@ static void home_share(struct resident *resident, struct worker_task *task)
     resident->needs_credential = false;
 }
 
-void resident_leave_home(struct worker_task *task)
+void resident_forget_task(struct worker_task *task)
 {
-    string_replace(&task->folder, NULL);
+    if (task->files)
+        files_forget(task);
+    if (task->home)
+        string_replace(&task->folder, NULL);
     home_release(task->worker, task->home);
 }
 
@@ -103,6 +125,7 @@ static void resident_close(struct resident *resident)
     pairs_free(&resident->own_folders);
     home_release(worker, resident->home);
     folder_close(&resident->folder, worker);
+    index_file_close(&resident->index_file);
     processes_free(&resident->probe.members);
     job_release(resident->job);
     pipes_close(resident, on_handle_closed);
@@ -122,6 +145,7 @@ static void task_attach(struct resident *resident, struct worker_task *task)
     resident->told = PROGRAM_AT_WORK;
     task->resident = resident;
     task->slot = resident->slot;
+    index_file_set(&resident->index_file, task->start.index);
     if (!files_open(task, resident->umask))
         resident_ask(resident);
 }
@@ -162,21 +186,6 @@ void resident_give(struct resident *resident, struct worker_task *task)
     leave_watch(task);
 }
 
-/* It outlasts its first task, so it gets nothing that is that task's alone. */
-static void draft_generalise(struct recipe_draft *draft)
-{
-    static const char *const names[] = { "PILOTFS_INDEX", "PILOTFS_ITEM", "PILOTFS_ATTEMPT",
-                                         "SLURM_JOB_END_TIME" };
-    struct recipe *recipe = &draft->recipe;
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        env_drop(&recipe->env, names[i]);
-    struct bytes rest = draft->task->start.variables, name;
-    for (const char *value; variable_next(&rest, &name, &value);)
-        env_drop(&recipe->env, name.data);
-    recipe->walltime_ms = 0;
-    recipe->creates.count = 0;
-}
-
 int resident_start(struct recipe_draft *draft, struct error *error)
 {
     struct worker_task *task = draft->task;
@@ -193,10 +202,10 @@ int resident_start(struct recipe_draft *draft, struct error *error)
     uv_timer_init(worker->loop, &resident->timer);
     resident->timer.data = resident;
     resident->open_handles++;
-    draft_generalise(draft);
-    folder_export(&resident->folder, draft);
+    draft->recipe.walltime_ms = 0;
+    draft->recipe.creates.count = 0;
     pipes_connect(resident, draft);
-    failure = slot_run(task, &draft->recipe, error);
+    failure = index_file_create(&resident->index_file, error) ?: resident_env_prepare(resident, draft, error) ?: slot_run(task, &draft->recipe, error);
     if (failure) {
         resident_close(resident);
         return failure;
@@ -214,6 +223,7 @@ int resident_start(struct recipe_draft *draft, struct error *error)
     task->own_folders = (struct pairs){ 0 };
     home_found(resident, task);
     resident->probe.shepherd = slot_shepherd(resident->slot);
+    sigcont_count(resident);
     residents_note_start(resident);
     task_attach(resident, task);
     return 0;
@@ -236,6 +246,9 @@ static struct worker_task *task_detach(struct resident *resident)
 static void answer_take(struct resident *resident, struct buf *pairs, struct shepherd_notice *end)
 {
     answer_parse(&resident->pipes.answer, pairs, end);
+    end->was_signalled =
+        resident->sigconts != sigconts || signal_ends_jobs(end->outcome.exit - EXIT_SIGNAL_BASE);
+    resident->sigconts = sigconts;
     if (resident->pipes.stray_marks)
         notice_explain(end,
                        "its program printed $" END_VARIABLE " more often than it read an item, "
@@ -343,7 +356,10 @@ static void own_end_explain(struct resident *resident, struct shepherd_notice *e
     bool is_exit = outcome->reason == REASON_NONE || outcome->reason == REASON_EXIT;
     if (!is_exit && outcome->reason != REASON_SIGNAL)
         return;
-    if (!pipes_item_is_read(resident)) {
+    /* These reasons let the task count as lost, if the signal turns out to have ended its block. */
+    if (end->was_signalled || resident->worker->leave.is_forced) {
+        notice_fail(end, REASON_EXIT);
+    } else if (!pipes_item_is_read(resident)) {
         notice_explain(end, "its resident program ended with code %d before it had read an item",
                        outcome->exit);
         outcome->reason = is_exit ? REASON_START : outcome->reason;
@@ -473,7 +489,9 @@ static void task_look(struct resident *resident)
         stop_with(resident, REASON_UNANSWERED,
                   "its resident program waits for another item, and has not answered this "
                   "one: " HOW_TO_ANSWER ", before it reads on (in Python, print(..., flush=True); "
-                  "mawk needs -W interactive)");
+                  "mawk within a pipeline needs -W interactive)");
+    } else if (!pipes_item_is_read(resident)) {
+        state_tell(resident, PROGRAM_NOT_READING);
     } else {
         state_tell(resident, doing == DOING_READ || !resident->has_answered ? PROGRAM_SILENT
                                                                             : PROGRAM_AT_WORK);

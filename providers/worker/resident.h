@@ -6,6 +6,7 @@
  *   resident.c         the life of one program, and the task that it is doing
  *   resident_pipes.c   writes an item, and reads the output and the end mark
  *   resident_text.c    what an item and an end mark look like
+ * resident_env.c     its variables
  *   resident_folder.c  its $PILOTFS_RESULT and $PILOTFS_OUTBOX
  *   resident_probe.c   what /proc tells of it: its usage, and whether it will ever answer
  *   resident_files.c   a task's output files and `creates`, off the loop
@@ -92,6 +93,20 @@ void folder_collect(struct resident_folder *folder, struct worker_task *task, st
                     struct shepherd_notice *end);
 void folder_close(struct resident_folder *folder, struct worker_process *worker);
 
+/* ---- resident_env.c ---- */
+
+struct index_file {
+    int fd;
+    char *text;
+};
+
+char *descriptor_path(int fd); /* by which another process can open it; the caller frees it */
+int index_file_create(struct index_file *file, struct error *error);
+void index_file_set(const struct index_file *file, int64_t index);
+void index_file_close(const struct index_file *file);
+int resident_env_prepare(const struct resident *resident, struct recipe_draft *draft,
+                         struct error *error); /* after pipes_connect */
+
 /* ---- resident_probe.c ---- */
 
 struct resident_probe {
@@ -123,6 +138,7 @@ void files_take_output(struct worker_task *task, int stream, struct bytes text);
 void files_flush(struct worker_task *task); /* passes on what was taken */
 bool files_are_behind(const struct worker_task *task);
 void files_close(struct worker_task *task, const struct shepherd_notice *end); /* then it exits */
+void files_forget(struct worker_task *task); /* it has ended between two programs */
 
 /* ---- resident.c ---- */
 
@@ -170,6 +186,7 @@ struct resident {
 
     bool needs_credential; /* the worker has rejoined */
     uint64_t retired_ms;
+    int sigconts; /* that the worker had got when its last task ended */
 
     /* Of its task. */
     struct worker_task *task;
@@ -182,6 +199,7 @@ struct resident {
 
     struct resident_pipes pipes;
     struct resident_folder folder;
+    struct index_file index_file;
     struct resident_probe probe;
 };
 

@@ -5,6 +5,7 @@
  */
 #include "pilotfs/system.h"
 #include "providers/worker/resident.h"
+#include "schema/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,8 +26,11 @@ struct output_file {
 
 struct task_files {
     uv_work_t work;
-    struct worker_task *task;
-    struct recipe recipe; /* borrows from the task */
+    uv_loop_t *loop;
+    struct worker_task *task; /* NULL if it has ended without them */
+    struct recipe recipe;     /* which borrows from the next two */
+    struct buf packed;
+    struct arena arena;
     struct output_file outputs[OUTPUT_COUNT];
     struct creations creations;
     struct last_words last_words;
@@ -134,7 +138,8 @@ static void files_free(struct task_files *files)
         buf_free(&files->outputs[stream].gathered);
         buf_free(&files->outputs[stream].text);
     }
-    free(files->recipe.creates.items);
+    buf_free(&files->packed);
+    arena_free(&files->arena);
     free(files);
 }
 
@@ -145,6 +150,15 @@ static size_t gathered_bytes(const struct task_files *files)
 
 static void turn_begin(struct task_files *files);
 
+static void task_release(struct worker_task *task, const struct shepherd_notice *end)
+{
+    task->files = NULL;
+    task->phase = TASK_RUNNING;
+    if (end->outcome.reason != REASON_NONE)
+        left_files_free(&task->left);
+    task_exited(task, end);
+}
+
 static void turn_end(uv_work_t *work, int status)
 {
     struct task_files *files = CONTAINER_OF(work, struct task_files, work);
@@ -153,17 +167,14 @@ static void turn_end(uv_work_t *work, int status)
     files->is_busy = false;
     files->is_open = true;
     if (files->is_last_turn) {
-        task->files = NULL;
-        task->phase = TASK_RUNNING;
-        if (files->end.outcome.reason != REASON_NONE)
-            left_files_free(&task->left);
-        task_exited(task, &files->end);
+        if (task)
+            task_release(task, &files->end);
         files_free(files);
         return;
     }
-    if (task->resident && files->failure)
+    if (task && task->resident && files->failure)
         task_stop(task, ORDER_STOP, was_open ? REASON_EXIT : REASON_START);
-    else if (task->resident && !was_open)
+    else if (task && task->resident && !was_open)
         resident_ask(task->resident);
     if (files->has_ended || gathered_bytes(files))
         turn_begin(files);
@@ -180,7 +191,7 @@ static void turn_begin(struct task_files *files)
         buf_add(&output->text, buf_text(&output->gathered), output->gathered.len);
         buf_clear(&output->gathered);
     }
-    uv_queue_work(files->task->worker->loop, &files->work, turn_work, turn_end);
+    uv_queue_work(files->loop, &files->work, turn_work, turn_end);
 }
 
 /* These would be the worker's own. */
@@ -210,9 +221,13 @@ bool files_open(struct worker_task *task, mode_t umask)
     struct task_files *files = task->files = xcalloc(1, sizeof *files);
     struct recipe_draft draft = { .task = task };
     draft_name_files(&draft);
-    free(draft.recipe.inputs.items);
+    recipe_encode(&draft.recipe, &files->packed);
+    draft_free(&draft);
+    arena_init(&files->arena);
+    if (!recipe_decode(buf_bytes(&files->packed), &files->recipe, &files->arena))
+        abort();
+    files->loop = task->worker->loop;
     files->task = task;
-    files->recipe = draft.recipe;
     files->recipe.umask = umask;
     for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
         const char *name = files->recipe.output_paths[stream];
@@ -262,4 +277,12 @@ void files_close(struct worker_task *task, const struct shepherd_notice *end)
     task->files->end = *end;
     task->files->has_ended = true;
     turn_begin(task->files);
+}
+
+void files_forget(struct worker_task *task)
+{
+    task->files->task = NULL;
+    task->files->has_ended = true;
+    turn_begin(task->files);
+    task->files = NULL;
 }

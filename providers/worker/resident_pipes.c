@@ -45,6 +45,16 @@ static void output_pass(struct resident *resident, int stream, struct bytes text
         buf_add(&pipes->between[stream], text.data, text.len);
 }
 
+static void between_pass(struct resident *resident)
+{
+    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
+        struct buf *text = &resident->pipes.between[stream];
+        if (text->len)
+            files_take_output(resident->task, stream, buf_bytes(text));
+        buf_clear(text);
+    }
+}
+
 /* How much of the text's end may be the start of a mark. */
 static size_t mark_begun(const struct resident_pipes *pipes, struct bytes text)
 {
@@ -212,6 +222,8 @@ void pipes_drain(struct resident *resident)
         waiting -= READ_BYTES;
     stderr_read(resident);
     output_pass(resident, 0, buf_bytes(&pipes->text));
+    if (resident->task && !pipes->is_asked) /* its files were still being opened */
+        between_pass(resident);
 }
 
 /* ---- Items ---- */
@@ -243,10 +255,7 @@ void pipes_ask(struct resident *resident)
     struct worker_task *task = resident->task;
     pipes->is_asked = true;
     pipes->is_item_read = false;
-    for (int stream = 0; stream < OUTPUT_COUNT; stream++) {
-        output_pass(resident, stream, buf_bytes(&pipes->between[stream]));
-        buf_clear(&pipes->between[stream]);
-    }
+    between_pass(resident);
     pipes->timing = pipes->text.len || pipes->has_more ? TIMING_BEFORE_READ : TIMING_AFTER_READ;
     buf_clear(&pipes->item);
     pipes->item_written = 0;
@@ -346,14 +355,10 @@ void pipes_connect(const struct resident *resident, struct recipe_draft *draft)
     const struct job_spec *spec = draft_spec(draft);
     struct recipe *recipe = &draft->recipe;
     bool is_merged = spec->stdout_path && text_equal(spec->stdout_path, spec->stderr_path);
-    char self[16] = ""; /* which is not getpid() in the /proc of another pid namespace */
-    if (readlink("/proc/self", self, sizeof self - 1) < 0)
-        snprintf(self, sizeof self, "%d", getpid());
     const char **paths[] = { &recipe->input_path, &recipe->output_paths[0],
                              &recipe->output_paths[1] };
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        *paths[fd] = draft_keep(
-            draft, xasprintf("/proc/%s/fd/%d", self, fd ? pipes->ends[fd] : pipes->unread));
+        *paths[fd] = draft_keep(draft, descriptor_path(fd ? pipes->ends[fd] : pipes->unread));
     if (is_merged || text_equal(spec->stderr_path, "/dev/stdout"))
         recipe->output_paths[1] = OUTPUT_AS_STDOUT;
     recipe->is_shared[0] = recipe->is_shared[1] = false;

@@ -55,6 +55,19 @@ static int64_t process_cpu_ms(pid_t pid)
     return (int64_t)ticks * SECOND_MS / sysconf(_SC_CLK_TCK);
 }
 
+/* A true sum is costly where processes share pages, so it is made only if it may pass the limit. */
+static int64_t members_bytes(const struct resident *resident)
+{
+    int64_t limit = resident->size.memory_bytes, largest = 0, sum = 0;
+    VEC_FOREACH(process, &resident->probe.members) {
+        int64_t bytes = process_resident_bytes(process);
+        largest = MAX(largest, bytes);
+        sum += MAX(bytes, 0);
+    }
+    sum = limit && sum > limit ? meter_tree_bytes(&resident->probe.members, limit) : 0;
+    return MAX(sum, largest);
+}
+
 /* A process that has ended counts in the parent that waited for it. */
 void probe_measure(struct resident *resident)
 {
@@ -67,8 +80,7 @@ void probe_measure(struct resident *resident)
     VEC_FOREACH(process, &probe->members)
         cpu_ms += process_cpu_ms(process->pid);
     probe->cpu_ms = MAX(probe->cpu_ms, cpu_ms);
-    int64_t bytes = meter_tree_bytes(&probe->members, probe->bytes);
-    probe->bytes = bytes < 0 ? probe->bytes : bytes;
+    probe->bytes = members_bytes(resident) ?: probe->bytes;
     probe->measure_ms = now_ms + rest_ms(began_ns, LEAST_MEASURE_MS);
 }
 

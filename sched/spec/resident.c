@@ -17,6 +17,10 @@ static bool is_variable_of_task(const struct job_spec *spec, const char *name)
            text_equal(name, "PILOTFS_ATTEMPT") || pairs_get(&spec->grid_lines, name);
 }
 
+#define NO_VARIABLE                                                                                \
+    "a resident program does many tasks, so it has no $%s: it reads each item, or row, as a line " \
+    "of stdin"
+
 /* It would expand to nothing, and every task would do the same. */
 static int reads_check(const struct job_spec *spec, struct bytes shell_text, int line,
                        struct error *error)
@@ -26,10 +30,7 @@ static int reads_check(const struct job_spec *spec, struct bytes shell_text, int
     shell_text_needs(shell_text, &names);
     VEC_FOREACH(name, &names)
         if (rc == 0 && is_variable_of_task(spec, *name))
-            rc = error_at(error, line, EINVAL,
-                          "a resident program does many tasks, so it has no $%s: it reads each "
-                          "item, or row, as a line of stdin",
-                          *name);
+            rc = error_at(error, line, EINVAL, NO_VARIABLE, *name);
     strings_free(&names);
     return rc;
 }
@@ -68,4 +69,13 @@ int resident_check(enum suffix suffix, struct bytes text, const struct job_spec 
     return spec->command ? reads_check(spec, bytes_of(spec->command),
                                        settings_line(settings, 0, "command"), error)
                          : reads_check(spec, text, 0, error);
+}
+
+int resident_check_column(const struct job_spec *spec, const char *name, struct error *error)
+{
+    struct strings names = { 0 };
+    shell_text_needs(bytes_of(spec->command ?: ""), &names);
+    int rc = strings_has(&names, name) ? error_set(error, EINVAL, NO_VARIABLE, name) : 0;
+    strings_free(&names);
+    return rc;
 }

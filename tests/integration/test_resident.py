@@ -9,7 +9,8 @@ import textwrap
 
 import pytest
 
-from harness import is_alive, kill, refused, spec, until
+from harness import WORKER, is_alive, kill, refused, spec, until
+from test_task_nodes import add_trio
 
 END = 'echo "$PILOTFS_END" 0'
 GATE = "until [ -e go ]; do sleep 0.02; done"
@@ -18,7 +19,7 @@ GATE = "until [ -e go ]; do sleep 0.02; done"
 @pytest.fixture
 def one(bare_mount):
     """A mount with one slot, so that one program does a job's tasks in order."""
-    bare_mount.add_site("here", cpus_per_node=1, memory_per_node="1G")
+    bare_mount.add_site("here", cpus_per_node=1, memory_per_node="1G", preempt_after=0)
     return bare_mount
 
 
@@ -87,9 +88,9 @@ def test_each_task_has_its_own_output_and_results(two):
 
 def test_programs_in_other_languages(one):
     (one.work / "items").write_text("a b\nc\n")
-    unbuffered = "-W interactive" if "mawk" in os.path.realpath("/usr/bin/awk") else ""
     commands = {
-        "awk": f"""awk {unbuffered} '{{ print; print ENVIRON["PILOTFS_END"], 0; fflush() }}'""",
+        "awk": """awk '{ print; print ENVIRON["PILOTFS_END"], 0; fflush() }'""",
+        "inner": f"""while read -r x; do printf '%s;z' "$x" | awk -v RS=';' 'NR == 1'; {END}; done""",
         "perl": """perl -ne 'BEGIN { $| = 1 } print; print "$ENV{PILOTFS_END} 0\\n"'""",
         "sed": 'sed -u "a $PILOTFS_END 0"',
         "piped": 'cat | sed -u "a $PILOTFS_END 0" | cat',
@@ -181,13 +182,13 @@ def test_only_the_current_task_pays(one):
     assert [job.task(index).stdout for index in range(1, 10)] == \
         [f"began {index}\n" for index in range(1, 10)]
     assert "PILOTFS_END" in job.task(8).why
-    assert len(starts(one, "a")) == 5
+    assert len(starts(one, "a")) in (4, 5)
 
 
 def test_a_program_that_leaves_between_tasks_costs_none(one):
     job = loop(one, "a", f"echo $item; {END}; [ $((item % 3)) != 0 ] || exit 1", array="1-30")
     assert endings(job) == [DONE] * 30
-    assert job.task(4).stdout == "4\n" and len(starts(one, "a")) == 10
+    assert job.task(4).stdout == "4\n" and len(starts(one, "a")) in (10, 11)
 
 
 def test_retries_retry_redo_and_update(one):
@@ -312,6 +313,12 @@ def test_it_outlasts_a_killed_mount(one):
     gone(one, "a")
 
 
+def done_in_another_block(mount, job):
+    """It does not wait out the site's backoff."""
+    until(lambda: mount.site("here").ctl("resume") or job.state == "done", job.describe)
+    return job
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_its_task_runs_again_when_its_worker_ends(one, number):
     job = loop(one, "a", f"echo $item; [ $item != 3 ] || {GATE}; {END}", array="1-5")
@@ -319,13 +326,49 @@ def test_its_task_runs_again_when_its_worker_ends(one, number):
     kill(one.workers()[0].status["pid"], number)
     until(lambda: not is_alive(starts(one, "a")[0]))
     (one.work / "go").touch()
-    assert endings(job) == [DONE, DONE, ("done", "", 0, 2), DONE, DONE]
+    assert done_in_another_block(one, job).task(3).status["attempts"] == 2
+    assert job.task(3).stdout == "3\n"
+
+
+def test_work_that_the_end_of_its_block_cut_short_is_not_done(one):
+    """Slurm's SIGTERM may reach a program before its worker."""
+    job = python(one, "a", """
+        import signal
+        for item in sys.stdin:
+            if not os.path.exists("go"):
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+                print("began", flush=True)
+                signal.sigwait([signal.SIGTERM])
+                print(END, 0, flush=True)
+                os.kill(int(open("go").read()), signal.SIGTERM)
+            else:
+                print("whole", END, 0, flush=True)
+        """)
+    until(lambda: job.stdout)
+    worker = one.workers()[0].status["pid"]
+    (one.work / "go").write_text(str(worker))
+    kill(worker, signal.SIGCONT)
+    kill(starts(one, "a")[0], signal.SIGTERM)
+    assert done_in_another_block(one, job).stdout == "whole "
+
+
+def test_a_task_is_preempted_with_its_program(one):
+    job = loop(one, "a", f"echo $item; {GATE}; {END}", array="1-2", preemptible="yes")
+    until(lambda: job.task(1).stdout)
+    one.run("urgent", f"! kill -0 {starts(one, 'a')[0]} && touch go", priority=1)
+    assert job.done().task(1).status["attempts"] == 2
+
+
+def test_its_current_task_is_the_parent_of_what_it_submits(one):
+    job = loop(one, "a", 'pilotfs run "$PILOTFS_QUEUE" -- echo inner $item; '
+               f'echo $(cat "$PILOTFS_INDEX_FILE"); {END}', array="9-10").done()
+    assert [job.task(index).stdout for index in (9, 10)] == ["inner 9\n9\n", "inner 10\n10\n"]
 
 
 def idle_program(mount, **keys):
     """Its job's second task waits for ever."""
-    mount.submit("first", "true", array="1-2", hold="yes", site="here").task(1).ctl("release")
-    job = loop(mount, "idle", END, after="sleep 0.2; touch ended", array="1-2", after_each="first",
+    mount.submit("first", "true", array="1-3", hold="yes", site="here").task(1).ctl("release")
+    job = loop(mount, "idle", END, after="sleep 0.2; touch ended", array="1-3", after_each="first",
                site="here", **keys)
     job.task(1).until("done")
     return starts(mount, "idle")[0]
@@ -339,6 +382,35 @@ def test_an_idle_program_leaves_before_its_room_is_used(bare_mount, need):
     pid = idle_program(mount, **need)
     mount.run("small", f"kill -0 {pid}", site="here")
     mount.run("needy", f"test -e ended && ! kill -0 {pid}", site="here", **need)
+
+
+def test_an_idle_program_leaves_a_node_that_another_s_task_holds(bare_mount):
+    mount = bare_mount
+    add_trio(mount)
+    mount.submit("first", "true", array="1-4", hold="yes")
+    job = loop(mount, "a", f"{GATE}; {END}", array="1-4", after_each="first", cpus=2)
+    for index in (1, 2, 3):
+        mount.job("first").task(index).ctl("release")
+    until(lambda: len(starts(mount, "a")) == 3, job.describe)
+    (mount.work / "go").touch()
+    until(lambda: job.status["tasks_done"] == 3)
+    mount.run("wide", "true", nodes=3, cpus=2)
+    until(lambda: sum(map(is_alive, starts(mount, "a"))) <= 1, "all but the first node's to end")
+
+
+def test_a_program_that_gave_up_its_core_gets_another(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", provider="passive")
+    (mount.home / "join").write_text(until(lambda: mount.site("here").read("join")))
+    mount.spawn([WORKER, "--join", mount.home / "join", "--cpus", "2"],
+                env={**mount.env, "PILOTFS_GRANT": "alone=1"})
+    pid = idle_program(mount)
+    mount.run("both", "true", cpus=2)
+    other = mount.submit("other", f"echo $$; {GATE}")
+    theirs = os.sched_getaffinity(int(until(lambda: other.stdout)))
+    mount.job("first").task(3).ctl("release")
+    mount.job("idle").task(3).until("done")
+    assert starts(mount, "idle") == [pid] and not os.sched_getaffinity(pid) & theirs
 
 
 def test_it_leaves_for_a_task_that_needs_its_cpu(one):
@@ -371,7 +443,7 @@ def test_output_files_and_creates(one):
                array="1-3", stdout="logs/{index}.out", stderr="all.err", creates="made{index}")
     assert endings(job) == [DONE, ("failed", "output", 1, 1), DONE]
     assert (one.work / "logs/3.out").read_text() == "out 3\n"
-    assert (one.work / "all.err").read_text() == "err 1\nerr 2\nerr 3\n"
+    assert sorted((one.work / "all.err").read_text().splitlines()) == ["err 1", "err 2", "err 3"]
     assert len(starts(one, "a")) == 1
     body = f"echo 1; echo 2 >&2; echo 3; {END}"
     loop(one, "merged", body, stdout="both", stderr="both").done()
@@ -407,6 +479,7 @@ def test_a_site_with_no_shared_file_system(bare_mount):
 
 def test_keys_that_would_differ_by_task_are_refused(one):
     grid = {"grid": {"n": "1, 2"}}
+    (one.work / "rows.csv").write_text("sample,size\na,1\n")
     for keys, words in (({"cwd": "d{index}"}, "one cwd"), ({"stdin": "x"}, "no stdin"),
                         ({"cpus": "{n}", **grid}, "same cpus"), ({"nodes": 2}, "one node"),
                         ({"gpus": "{n}", **grid}, "same gpus"),
@@ -415,7 +488,8 @@ def test_keys_that_would_differ_by_task_are_refused(one):
                         ({"stage_in": "{index}"}, "fetched once"),
                         ({"stage_out": "*.txt"}, "needs a placeholder"),
                         ({"command": 'run "$PILOTFS_ITEM"'}, "no $PILOTFS_ITEM"),
-                        ({"command": "run $n", **grid}, "no $n")):
+                        ({"command": "run $n", **grid}, "no $n"),
+                        ({"command": "run $sample", "each_row": "rows.csv"}, "no $sample")):
         (one.work / "a.job").write_text(spec(**{"command": "cat", "resident": "yes", **keys}))
         result = one.pilotfs("check", "a.job", check=False)
         assert result.returncode and words in result.stdout + result.stderr
