@@ -1,6 +1,8 @@
 /* The pilotfs command: finds the subcommand and runs it. */
 #include "fs/cli/cli.h"
 #include "fs/cli/slurm/slurm.h"
+#include "pilotfs/system.h"
+#include "pilotfs/wire.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -85,9 +87,20 @@ static int dispatch(int argc, char **argv)
     return overview('?');
 }
 
+/* So a job that a resident program submits has its current task for a parent. */
+static void index_recover(void)
+{
+    const char *path = getenv(INDEX_FILE_VARIABLE);
+    struct buf text = { 0 };
+    if (path && disk_read_file(path, KIB, &text) == 0 && text.len)
+        setenv("PILOTFS_INDEX", text_trim(text.data), false);
+    buf_free(&text);
+}
+
 int main(int argc, char **argv)
 {
     int status;
+    index_recover();
     if (slurm_command_run(argc, argv, &status))
         return status;
     status = dispatch(argc, argv);

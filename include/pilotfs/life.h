@@ -172,6 +172,7 @@ enum program_state {
     PROGRAM_AT_WORK,
     PROGRAM_STARTING,
     PROGRAM_SILENT,
+    PROGRAM_NOT_READING,
     PROGRAM_IN_THE_WAY, /* another job's, which is idle and has yet to leave */
 };
 

@@ -317,6 +317,9 @@ int spool_commit(struct spool *spool, struct error *error);
 
 #define PROGRAM_VARIABLE "PILOTFS_PROGRAM" /* from a block's script, where it has been copied */
 
+/* A resident program has this in place of PILOTFS_INDEX: a file with the index of its task. */
+#define INDEX_FILE_VARIABLE "PILOTFS_INDEX_FILE"
+
 /* ---- The relay ---- */
 
 /* All of `pilotfs-worker --relay`, which takes its orders on stdin. Returns the exit status. */

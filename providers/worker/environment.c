@@ -51,7 +51,7 @@ static const char *const of_a_process[] = {
     "_=",           "PILOTFS_ITEM=",    "PILOTFS_SRUN",         "PILOTFS_THREADS_PER_CORE=",
     BEFORE_SETUP,   GRANT_VARIABLE,     "PILOTFS_SCRIPT_HOST=", AT_SUBMIT,
     CORES_VARIABLE, BLOCK_JOB_VARIABLE, USERS_BASH_ENV,         PROGRAM_VARIABLE,
-    NULL,
+    "PILOTFS_END=", "PILOTFS_ITEMS=",   INDEX_FILE_VARIABLE,    NULL,
 };
 
 /* These describe the whole pilot, or the step that started this worker, and would mislead a task.

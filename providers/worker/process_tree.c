@@ -234,8 +234,7 @@ void process_tree_kill(struct process_tree *tree, enum reason reason)
     processes_free(&members);
 }
 
-/* The signals that batch systems end a job with. A shell passes them on as exit codes. */
-static bool signal_ends_jobs(int signal)
+bool signal_ends_jobs(int signal)
 {
     return signal == SIGTERM || signal == SIGKILL || signal == SIGINT || signal == SIGHUP ||
            signal == SIGXCPU || signal == SIGUSR1 || signal == SIGUSR2;

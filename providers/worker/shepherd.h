@@ -97,6 +97,9 @@ struct shepherd_notice {
     bool is_last;       /* some process cannot be killed, so the shepherd leaves */
 };
 
+/* The signals that batch systems end a job with. A shell passes them on as exit codes. */
+bool signal_ends_jobs(int signal);
+
 /* scratch is the worker's folder, which the shepherd removes once the worker has gone. */
 int shepherd_main(const char *scratch);
 

@@ -63,8 +63,8 @@ static void task_end(struct worker_task *task)
     task_close_outbox(task);
     if (task->transfer)
         transfer_cancel(task->transfer);
-    if (task->home)
-        resident_leave_home(task);
+    if (task->home || task->files)
+        resident_forget_task(task);
     if (task->folder)
         scratch_discard(worker, task->folder);
     own_folders_discard(task);

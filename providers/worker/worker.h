@@ -398,7 +398,7 @@ bool resident_resume(struct worker_task *task); /* whether an idle program has t
 int resident_start(struct recipe_draft *draft, struct error *error);
 void resident_note_stop(struct resident *resident, enum reason reason);
 void resident_exited(struct resident *resident, const struct shepherd_notice *notice);
-void resident_leave_home(struct worker_task *task);
+void resident_forget_task(struct worker_task *task); /* it ends, and has a home or files */
 
 /* If it returns false, the task awaits room, and task_run is called again. */
 bool residents_make_room(struct worker_task *task);

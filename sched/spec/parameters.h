@@ -55,6 +55,7 @@ int placeholders_check_all(const struct job_spec *spec, struct bytes variables,
 
 int resident_check(enum suffix suffix, struct bytes text, const struct job_spec *spec,
                    const struct key_settings *settings, struct error *error);
+int resident_check_column(const struct job_spec *spec, const char *name, struct error *error);
 
 /* ---- table.c, and a reader for each format ---- */
 

@@ -74,7 +74,7 @@ static int column_settle(struct table *table, char **name, struct error *error)
         return error_set(error, EINVAL, "column %s is also a name under [grid]", *name);
     if (variable_check_free(table->spec, *name, &cause) < 0)
         return error_set(error, EINVAL, "column %s", cause.text);
-    return 0;
+    return table->spec->is_resident ? resident_check_column(table->spec, *name, error) : 0;
 }
 
 int table_take_header(struct table *table, const struct strings *headings, struct error *error)

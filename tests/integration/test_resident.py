@@ -99,6 +99,9 @@ def test_programs_in_other_languages(one):
             for name, command in commands.items()]
     jobs.append(one.put("script.sh", "#!/bin/sh\n#PILOTFS resident = yes\n"
                         f'#PILOTFS each_line = items\nwhile read -r x; do echo "$x"; {END}; done'))
+    one.shell("printf '%s\\n' 'resident = yes' 'each_line = items' "
+              """'command = sed -u "a $PILOTFS_END 0"' >"$Q/jobs/builtin.job" """)
+    jobs.append(one.job("builtin"))
     for job in jobs:
         job.done()
         assert [job.task(index).stdout for index in (1, 2)] == ["a b\n", "c\n"]

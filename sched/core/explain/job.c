@@ -509,6 +509,8 @@ static const char *const program_sentences[] = {
     [PROGRAM_SILENT] =
         "its resident program has read the item and has not answered; when it has finished, it "
         "must print $PILOTFS_END, a blank, a code and a newline on stdout, and flush that",
+    [PROGRAM_NOT_READING] = "its resident program has ended the task before, and has not read this "
+                            "one's item from stdin",
     [PROGRAM_IN_THE_WAY] = "it waits for an idle resident program to leave the room that it needs",
 };
 
