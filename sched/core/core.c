@@ -42,7 +42,8 @@ void core_free(struct core *core)
     free(core->announcements.items);
     free(core->effects.items);
     free(core->dirty.items);
-    strings_free(&core->effect_texts);
+    strings_free(&core->full_effect_texts);
+    buf_free(&core->effect_text);
     buf_free(&core->scratch);
     free(core);
 }

@@ -66,13 +66,24 @@ static uint64_t acks_added(const struct acks *acks)
     return acks->sent + acks->due.count;
 }
 
+/* That of a result covers all of its attempt's output, and that of output all before it. */
+static bool ack_covers(const struct ack *later, const struct ack *ack)
+{
+    return ack->kind == MESSAGE_OUTPUT_ACK && later->worker == ack->worker &&
+           attempt_id_equal(later->attempt, ack->attempt) &&
+           (later->kind == MESSAGE_RESULT_ACK ||
+            (later->stream == ack->stream && later->offset >= ack->offset));
+}
+
 static void acks_send_up_to(struct service *service, uint64_t added)
 {
     struct acks *acks = &service->acks;
     if (added <= acks->sent)
         return;
     size_t count = added - acks->sent;
-    for (const struct ack *ack = acks->due.items; ack < acks->due.items + count; ack++) {
+    for (const struct ack *ack = acks->due.items, *end = ack + count; ack < end; ack++) {
+        if (ack + 1 < end && ack_covers(ack + 1, ack))
+            continue;
         struct message message = { ack->kind, ack->attempt,
                                    .output = { .stream = ack->stream, .offset = ack->offset } };
         service->link_ops->send(service->link, ack->worker, &message);
@@ -376,13 +387,19 @@ static void start_prepare(struct service *service, struct pending_effect *pendin
         output_begin(service, id);
 }
 
+struct handover {
+    struct service *service;
+    int64_t now_ms;
+};
+
 static void effect_take(void *context, const struct effect *effect)
 {
-    struct service *service = context;
+    const struct handover *handover = context;
+    struct service *service = handover->service;
     if (service->observer.effect_taken)
         service->observer.effect_taken(service->observer.context, effect);
     if (effect->kind == EFFECT_LOG && service->store)
-        logs_add_event(service, effect);
+        logs_add_event(service, effect, handover->now_ms);
     if (effect->kind == EFFECT_REPORT && service->store)
         writes_put_report(store_writes(service->store), &effect->report);
     if (effect->kind == EFFECT_BEGUN && service->store)
@@ -424,7 +441,8 @@ void commit_hand_over(struct service *service)
     core_clock_follow_wall(service);
     if (service->store)
         core_take_records(service->core, record_take, service);
-    core_take_effects(service->core, effect_take, service);
+    core_take_effects(service->core, effect_take,
+                      &(struct handover){ service, service_now_ms(service) });
     acks_await_sync(service);
     if (service->next_commit)
         commit_close(service);

@@ -173,28 +173,27 @@ static void logs_save_due(struct service *service, struct timer *timer)
 }
 
 static void logs_add(struct service *service, enum log_kind kind, struct object about,
-                     struct bytes line)
+                     struct bytes line, int64_t now_ms)
 {
     struct log *log = kind == LOG_EVENTS ? &service->events : &service->errors;
     log_add(log, about, line);
-    log->changed_ms = service_now_ms(service);
+    log->changed_ms = now_ms;
     bool is_running = service->store && service->state != SERVICE_CLOSED;
     if (is_running && !service->logs_timer.serial)
         timer_start(service, &service->logs_timer, logs_save_due, SAVE_AFTER_MS);
 }
 
-void logs_add_event(struct service *service, const struct effect *effect)
+void logs_add_event(struct service *service, const struct effect *effect, int64_t now_ms)
 {
     struct object about = { effect->log.object, effect->log.id, effect->log.task };
     if (!core_clock_differs_from_wall(service)) {
-        logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line));
+        logs_add(service, LOG_EVENTS, about, bytes_of(effect->log.line), now_ms);
         return;
     }
     /* The line begins with the core's time, in this very turn. */
-    char *line =
-        xasprintf("%s%s", time_word(service_wall_ms(service, service_now_ms(service))).text,
-                  strchrnul(effect->log.line, ' '));
-    logs_add(service, LOG_EVENTS, about, bytes_of(line));
+    char *line = xasprintf("%s%s", time_word(service_wall_ms(service, now_ms)).text,
+                           strchrnul(effect->log.line, ' '));
+    logs_add(service, LOG_EVENTS, about, bytes_of(line), now_ms);
     free(line);
 }
 
@@ -209,7 +208,8 @@ void logs_add_error(struct service *service, const char *format, ...)
     struct buf line = { 0 };
     buf_printf(&line, "%s ", time_word(service_wall_ms(service, service_now_ms(service))).text);
     buf_add_escaped(&line, bytes_of(text));
-    logs_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line));
+    logs_add(service, LOG_ERRORS, (struct object){ .kind = OBJECT_ROOT }, buf_bytes(&line),
+             service_now_ms(service));
     buf_free(&line);
 }
 

@@ -168,7 +168,7 @@ static void held_conclude(struct held_result *held)
         outcome.exit = 1;
         outcome.detail = held->problem;
     }
-    worker_take_result(service, held->worker, held->id, &outcome);
+    worker_take_result(service, service_now_ms(service), held->worker, held->id, &outcome);
     struct task_info task;
     if (is_current && !held->problem &&
         core_task(service->core, held->id.run, held->id.task, &task) && task.state == STATE_DONE)

@@ -451,8 +451,8 @@ extern const struct link_events worker_events;
 extern const struct provider_events block_events;
 
 void workers_resume(struct service *service);
-void worker_take_result(struct service *service, uint32_t worker, struct attempt_id id,
-                        const struct outcome *outcome);
+void worker_take_result(struct service *service, int64_t now_ms, uint32_t worker,
+                        struct attempt_id id, const struct outcome *outcome);
 void workers_close(struct service *service);
 void blocks_resume(struct service *service);
 void blocks_tell_change(struct service *service, uint32_t id); /* that its workers changed */
@@ -467,7 +467,7 @@ const char *workers_note_no_room(void *service);
 /* ---- log.c ---- */
 
 void logs_init(struct service *service);
-void logs_add_event(struct service *service, const struct effect *effect);
+void logs_add_event(struct service *service, const struct effect *effect, int64_t now_ms);
 void logs_add_error(struct service *service, const char *format, ...) PRINTF_LIKE(2);
 void logs_save(struct service *service);
 

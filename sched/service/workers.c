@@ -348,9 +348,11 @@ static void worker_output(struct service *service, uint32_t worker, const struct
     const struct output *output = &message->output;
     struct attempt_id id = message->attempt;
     struct attempt_info attempt;
-    if (core_attempt(service->core, id.run, id.task, &attempt) && attempt.continuations)
+    bool is_current = core_attempt(service->core, id.run, id.task, &attempt) &&
+                      attempt.worker == worker && attempt.id.number == id.number;
+    if (is_current && attempt.continuations)
         id.number = LATEST_OUTPUT;
-    if (worker_is_current(service, worker, message->attempt))
+    if (is_current)
         writes_put_output(store_writes(service->store), id,
                           output->stream == STDERR_FILENO ? STREAM_STDERR : STREAM_STDOUT,
                           output->offset, output->data);
@@ -361,25 +363,26 @@ static void worker_output(struct service *service, uint32_t worker, const struct
         service->output_added(service->output_context, run_job(id.run));
 }
 
-void worker_take_result(struct service *service, uint32_t worker, struct attempt_id id,
-                        const struct outcome *outcome)
+void worker_take_result(struct service *service, int64_t now_ms, uint32_t worker,
+                        struct attempt_id id, const struct outcome *outcome)
 {
-    core_attempt_end(service->core, service_now_ms(service), worker, id, outcome);
+    core_attempt_end(service->core, now_ms, worker, id, outcome);
     acks_add(service, (struct ack){ MESSAGE_RESULT_ACK, worker, .attempt = id });
 }
 
 static void worker_result(struct service *service, uint32_t worker, const struct message *message)
 {
+    int64_t now_ms = service_now_ms(service);
     if (message->times.held_us)
-        core_attempt_timed(service->core, service_now_ms(service), worker, message->attempt,
+        core_attempt_timed(service->core, now_ms, worker, message->attempt,
                            message->times, message->outcome.reason == REASON_NONE);
     if (message->left.count && message->outcome.reason == REASON_NONE &&
         worker_is_current(service, worker, message->attempt))
         outbox_take_result(service, worker, message);
     else
-        worker_take_result(service, worker, message->attempt, &message->outcome);
+        worker_take_result(service, now_ms, worker, message->attempt, &message->outcome);
     if (message->next.id.run)
-        core_lane_begin(service->core, service_now_ms(service), worker, &message->next);
+        core_lane_begin(service->core, now_ms, worker, &message->next);
 }
 
 struct farewell {

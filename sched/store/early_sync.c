@@ -42,7 +42,7 @@ bool early_sync_begin(struct journal *journal, struct background *background)
     if (packs->is_unsynced && packs->last.fd >= 0)
         kept_file_begin_sync(&packs->last, &sync->pack, background);
     kept_file_begin_sync(files->log, &sync->log, background);
-    journal->unsynced_output_bytes = 0;
+    journal->held_bytes = 0;
     background_run(background, early_sync_run, sync);
     return true;
 }

@@ -263,7 +263,7 @@ int journal_sync(struct journal *journal)
         journal_sync_files(journal);
     int status = journal_write_status(journal);
     journal->is_unsynced &= status != 0;
-    journal->unsynced_output_bytes = 0;
+    journal->held_bytes = 0;
     if (!status)
         journal->synced_generation = journal->generation;
     return status;

@@ -136,10 +136,11 @@ struct journal {
     int64_t checkpoint_at_ms; /* none is made before, unless the log is very long */
     struct early_sync early_sync;
     bool is_unsynced;
-    uint64_t unsynced_output_bytes;
-    bool is_untidy;   /* something removed may still take space */
-    bool has_reserve; /* see journal_keep_reserve */
-    int fatal;        /* -EBADMSG or -ESTALE: nothing more is ever written */
+    uint64_t held_bytes; /* about how much memory the next sync lets workers free */
+    bool is_untidy;      /* something removed may still take space */
+    bool has_tidied;     /* since the log was last cut */
+    bool has_reserve;    /* see journal_keep_reserve */
+    int fatal;           /* -EBADMSG or -ESTALE: nothing more is ever written */
     struct error fatal_error;
 
     /* The damage that opening it found. */

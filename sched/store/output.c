@@ -315,7 +315,7 @@ void writes_begin_attempt(struct writes *writes, struct attempt_id id)
 
 static void output_put(struct journal *journal, const struct store_write *write, struct bytes data)
 {
-    journal->unsynced_output_bytes += data.len;
+    journal->held_bytes += data.len;
     if (!journal_has_run(journal, write->id.run))
         return;
     struct chunk_sequence sequence = { write->id, (int)write->output.stream };

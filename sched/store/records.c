@@ -3,6 +3,8 @@
 
 #include "schema/store.h"
 
+#define HELD_RESULT_BYTES 400
+
 static void record_put(struct journal *journal, const struct store_write *write, struct bytes value)
 {
     const struct record *record = &write->record;
@@ -41,6 +43,7 @@ int journal_each_record(struct journal *journal, stored_record_fn *each, void *c
 static void report_put(struct journal *journal, const struct store_write *write,
                        struct bytes report)
 {
+    journal->held_bytes += HELD_RESULT_BYTES + report.len;
     if (journal_has_run(journal, write->id.run))
         batch_put(&journal->db, &journal->reports, write->id, report);
 }

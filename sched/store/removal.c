@@ -148,16 +148,18 @@ int journal_tidy(struct journal *journal)
         return 0;
     struct db *db = &journal->db;
     if (has_garbage(db)) {
+        journal->has_tidied = true;
         journal_begin(journal);
         if (!tidy_holes(journal) && !tidy_runs(journal))
             db_script(db, "PRAGMA incremental_vacuum(1000)");
         int status = journal_end(journal);
         return status ? status : 1;
     }
-    if (journal->commits && !journal->fatal)
+    if (journal->has_tidied && !journal->fatal)
         journal_shrink(journal);
     int status = db_status(db);
     journal->is_untidy = status != 0;
+    journal->has_tidied &= status != 0;
     return status;
 }
 
@@ -227,7 +229,7 @@ static void job_free_output(struct journal *journal, uint32_t job)
                           " FROM heads WHERE run >= ? AND run < ? LIMIT ?)",
                           CELLS(JOB_RUNS(job), NUMBER(MIN(SLICE_ROWS - deleted, SLICE_BATCHES))));
         journal_forget_runs(journal);
-        journal->is_untidy = true;
+        journal->is_untidy = journal->has_tidied = true;
         if (journal_end(journal))
             return;
     }

@@ -25,8 +25,9 @@
 #define LEAST_LINGER_NS (MILLISECOND_NS / 4)
 #define MOST_LINGER_NS (50 * MILLISECOND_NS)
 
-/* Workers keep output until it is synced, and stop sending at a few times as much. */
-#define SYNC_AT_OUTPUT_BYTES (2 * MIB)
+/* Workers keep output and results until they are synced, and stop sending at a few times as much.
+ */
+#define SYNC_AT_HELD_BYTES (2 * MIB)
 
 struct store_request {
     STAILQ_ENTRY(store_request) next;
@@ -367,9 +368,9 @@ static void thread_shrink(struct store_thread *thread)
         db_shrink(&thread->journal->db);
 }
 
-static bool thread_has_much_output(const struct store_thread *thread)
+static bool workers_hold_much(const struct store_thread *thread)
 {
-    return !thread->trouble && thread->journal->unsynced_output_bytes >= SYNC_AT_OUTPUT_BYTES;
+    return !thread->trouble && thread->journal->held_bytes >= SYNC_AT_HELD_BYTES;
 }
 
 static void thread_do_what_is_due(struct store_thread *thread)
@@ -380,7 +381,7 @@ static void thread_do_what_is_due(struct store_thread *thread)
         thread_follow_sync(thread);
     else if (!thread->chore && thread->now_ms >= thread->sync_at_ms)
         thread_sync_all(thread);
-    else if (!thread->chore && thread_has_much_output(thread))
+    else if (!thread->chore && workers_hold_much(thread))
         thread_begin_sync(thread);
     else if (thread->now_ms >= thread->tidy_at_ms)
         thread_tidy(thread);
@@ -399,7 +400,7 @@ static void thread_do_what_is_due(struct store_thread *thread)
 static int64_t thread_next_duty_ms(const struct store_thread *thread)
 {
     if (!STAILQ_EMPTY(&thread->reads) ||
-        (!thread->chore && (thread->is_census_due || thread_has_much_output(thread))))
+        (!thread->chore && (thread->is_census_due || workers_hold_much(thread))))
         return 0;
     int64_t renew_at_ms = thread->journal->lease.renewed_ms + LEASE_RENEW_MS;
     int64_t sync_at_ms = thread->chore ? NEVER_MS : thread->sync_at_ms;

@@ -123,8 +123,7 @@ struct attempt *attempt_open(struct core *core, struct job *job,
         workers[node]->idle_since_ms = 0;
     shape->last_start_ms = core->now_ms;
     job_note_start(core, job, fields->started_ms);
-    log_job(core, job, fields->id.task, "started attempt=%" PRIu32 " worker=%" PRIu32,
-            fields->id.number, workers[0]->base.id);
+    log_attempt(core, attempt, "started", "worker", workers[0]->base.id, NULL);
     return attempt;
 }
 
@@ -454,11 +453,11 @@ void attempt_end(struct core *core, struct attempt *attempt, const struct outcom
     bool is_continued = report.outcome.reason == REASON_CHECKPOINT && report.state != STATE_FAILED;
     const char *reason =
         report.preempted || is_continued ? NULL : reason_name(report.outcome.reason);
-    log_job(core, attempt->job, report.id.task, "%s attempt=%" PRIu32 " exit=%d%s%s",
-            report.preempted ? "preempted"
-            : is_continued   ? "continued"
-                             : state_name(report.state),
-            report.id.number, report.outcome.exit, reason ? " reason=" : "", reason ? reason : "");
+    log_attempt(core, attempt,
+                report.preempted ? "preempted"
+                : is_continued   ? "continued"
+                                 : state_name(report.state),
+                "exit", report.outcome.exit, reason);
     report_tally(core, worker, &report, report.has_grown ? FAULT_NONE : fault);
     if (task.state == STATE_DONE)
         pace_note_done(core, attempt);

@@ -892,7 +892,8 @@ struct core {
     VEC(struct rerun) reruns;
     VEC(uint32_t) announcements;
     VEC(struct effect) effects;
-    struct strings effect_texts;
+    struct buf effect_text;
+    struct strings full_effect_texts;
     VEC(struct record_key) dirty;
     struct buf scratch;
 
@@ -977,6 +978,10 @@ struct effect *effect_add_for_attempt(struct core *core, enum effect_kind kind,
 const char *effect_keep(struct core *core, const char *text);
 void log_job(struct core *core, const struct job *job, uint32_t task, const char *format, ...)
     PRINTF_LIKE(4);
+
+/* "EVENT attempt=NUMBER KEY=VALUE", and the reason unless it is NULL. */
+void log_attempt(struct core *core, const struct attempt *attempt, const char *event,
+                 const char *key, int64_t value, const char *reason);
 void log_site(struct core *core, const struct site *site, const char *format, ...) PRINTF_LIKE(3);
 void log_id(struct core *core, enum object_kind object, uint32_t id, const char *format, ...)
     PRINTF_LIKE(4);
