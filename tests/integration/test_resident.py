@@ -90,7 +90,8 @@ def test_programs_in_other_languages(one):
     (one.work / "items").write_text("a b\nc\n")
     commands = {
         "awk": """awk '{ print; print ENVIRON["PILOTFS_END"], 0; fflush() }'""",
-        "inner": f"""while read -r x; do printf '%s;z' "$x" | awk -v RS=';' 'NR == 1'; {END}; done""",
+        "inner": f"""while read -r x; do printf '%s;z' "$x" | awk -v RS=';' 'NR == 1'; """
+                 f"{END}; done",
         "perl": """perl -ne 'BEGIN { $| = 1 } print; print "$ENV{PILOTFS_END} 0\\n"'""",
         "sed": 'sed -u "a $PILOTFS_END 0"',
         "piped": 'cat | sed -u "a $PILOTFS_END 0" | cat',
@@ -442,7 +443,8 @@ def test_an_idle_program_keeps_no_block(bare_mount):
 
 
 def test_output_files_and_creates(one):
-    job = loop(one, "a", f"echo out $item; echo err $item >&2; [ $item = 2 ] || touch made$item; {END}",
+    job = loop(one, "a", "echo out $item; echo err $item >&2; "
+               f"[ $item = 2 ] || touch made$item; {END}",
                array="1-3", stdout="logs/{index}.out", stderr="all.err", creates="made{index}")
     assert endings(job) == [DONE, ("failed", "output", 1, 1), DONE]
     assert (one.work / "logs/3.out").read_text() == "out 3\n"
@@ -477,7 +479,8 @@ def test_a_site_with_no_shared_file_system(bare_mount):
                stage_in="model", stage_out="out{index}", stdout="log{index}").done()
     assert len({(mount.work / f"out{index}").read_text() for index in (1, 2, 3)}) == 1
     assert "weights" in (mount.work / "out3").read_text() and job.task(3).stdout == "3\n"
-    until(lambda: not list((mount.home / "far").glob("**/model")), "its folder to be removed")
+    until(lambda: not any("model" in names for _, _, names in os.walk(mount.home / "far")),
+          "its folder to be removed")
 
 
 def test_keys_that_would_differ_by_task_are_refused(one):
