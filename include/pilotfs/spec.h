@@ -14,6 +14,7 @@
 #define MAX_COMMAND_BYTES (128 * KIB)
 #define MAX_TASKS 10000000
 #define MAX_RETRIES 10000
+#define RESIDENT_STARTUP_MS (30 * MINUTE_MS)
 #define MAX_CREATES 64         /* they are the bits of one word */
 #define MAX_NAMED_RESOURCES 16 /* that one queue of a site offers */
 
@@ -142,6 +143,7 @@ struct needs {
     char *partition; /* from #SBATCH: as queues, but a batch system is asked for one that no site
                         has */
     int64_t checkpoint_ms; /* 0 unless it may go on in another block; then as in its process_spec */
+    int64_t startup_ms;    /* that a resident program may take before the walltime begins; else 0 */
     struct route route;
     struct amounts resources;
     struct pairs require; /* each value is "a,b,!c": no blanks around the commas */

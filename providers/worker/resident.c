@@ -10,8 +10,7 @@
 #define SOON_MS 1
 #define TELL_AFTER_MS SECOND_MS
 
-/* Before it has read its first item, it gets its task's walltime and at least these. */
-#define STARTING_AT_WORK_MS (30 * MINUTE_MS)
+/* Before it has read its first item it gets its task's walltime, and may sleep for this long. */
 #define STARTING_ASLEEP_MS (20 * SECOND_MS)
 
 #define DOUBT_ASLEEP_MS (5 * SECOND_MS)
@@ -423,7 +422,7 @@ void resident_exited(struct resident *resident, const struct shepherd_notice *no
     probe->cpu_ms = MAX(probe->cpu_ms, end.outcome.usage.cpu_ms);
     probe->bytes = MAX(probe->bytes, end.outcome.usage.max_rss_bytes);
     /* One that leaves between two tasks, as after its hundredth, is not the second one's fault. */
-    bool goes_on = resident->phase == RESIDENT_BUSY && resident->has_answered &&
+    bool goes_on = task && resident->phase == RESIDENT_BUSY && resident->has_answered &&
                    !pipes_item_is_read(resident) && worker->leave.phase == LEAVE_NOT_YET;
     if (!task) {
         LIST_REMOVE(resident, idle_link);
@@ -462,7 +461,7 @@ static void startup_judge(struct resident *resident)
     int64_t asleep_ms = (int64_t)(now_ms(resident) - resident->worked_ms);
     state_tell(resident, PROGRAM_STARTING);
     if (walltime_ms && taken_ms > walltime_ms &&
-        (taken_ms > STARTING_AT_WORK_MS || asleep_ms > STARTING_ASLEEP_MS))
+        (taken_ms > RESIDENT_STARTUP_MS || asleep_ms > STARTING_ASLEEP_MS))
         stop_with(resident, REASON_TIMEOUT,
                   "its resident program never read an item from stdin, and so never answered");
 }

@@ -217,6 +217,7 @@ static int job_parse(enum suffix suffix, struct bytes text, const struct pairs *
         rc = resident_check(suffix, text, spec, &settings, error);
     if (rc == 0)
         rc = parameters_parse(suffix, text, is_stored, &settings, spec, error);
+    spec->needs.startup_ms = spec->is_resident ? RESIDENT_STARTUP_MS : 0;
     spec->each_line_at = settings_line(&settings, 0, job_spec_list_key(spec));
     VEC_FOREACH(note, &settings.notes)
         strings_add(&spec->notes, *note);

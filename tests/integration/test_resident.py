@@ -217,6 +217,13 @@ def test_start_up_is_not_part_of_a_walltime(one):
     assert endings(job) == [DONE] * 2
 
 
+def test_a_block_has_time_for_start_up(bare_mount, toy):
+    toy.close_queue()
+    toy.add_site(bare_mount)
+    loop(bare_mount, "a", END, array="1-2", walltime="10s")
+    assert 30 * 60 < until(bare_mount.blocks)[0].status["walltime"] < 40 * 60
+
+
 @pytest.mark.parametrize("command", ["./missing", "echo no model >&2; exit 3"])
 def test_a_program_that_cannot_start_ends_its_job(two, command):
     job = two.submit("a", command, resident="yes", array="1-1000000")

@@ -141,7 +141,8 @@ static int64_t demand_wanted_ms(const struct site_plan *plan, const struct deman
         return target->open_ms;
     int64_t need_ms = shape_need_ms(demand->shape, &target->offer);
     int64_t formula_ms = overallocation(target->queue, need_ms) * need_ms;
-    int64_t overhead_ms = target->overhead_ms + shape_margin_ms(demand->shape, &target->offer);
+    int64_t overhead_ms = target->overhead_ms + shape_margin_ms(demand->shape, &target->offer) +
+                          demand->shape->needs.startup_ms;
     if (demand_goes_by_work(demand))
         return target_round_walltime_ms(target, work_time_ms(plan, demand, need_ms, formula_ms) +
                                                     overhead_ms);
