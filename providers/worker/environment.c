@@ -488,14 +488,14 @@ static void sections_add(struct worker_job *job, const struct welcome *site)
 
 void environment_inherit(struct words *env, struct worker_process *worker, struct worker_job *job)
 {
-    if (!job->env.items) {
+    if (!job->env.count) {
         layers_gather(&job->env, &worker->inherited, &worker->site, job->launch);
         sections_add(job, &worker->site);
     }
     env->count = job->env.count;
     env->cap = env->count + TASK_VARIABLES;
     env->items = xcalloc(env->cap, sizeof *env->items);
-    if (env->count)
+    if (job->env.items)
         memcpy(env->items, job->env.items, env->count * sizeof *env->items);
 }
 

@@ -58,6 +58,8 @@ class Generator:
                             "/dev/stderr", "/dev/fd/1", "/dev/full", "2>x", "#"])
         sign = self.pick([">", ">>", "<", "2>", "2>>", "&>", "&>>", "1>", "0<"],
                          ["3>", ">|", "<>", "<<<", ">&", "02>", "1<"])
+        if "<" in sign and target.startswith("/dev/"):  # the others have no end
+            target = "/dev/null"
         copy = self.pick(["2>&1", ">&2", "1>&2"], [">&-", "2>&1-", "<&0", ">&7", "2>&1x", ">& 2"])
         return self.pick([sign + self.pick(["", " "]) + target] * 3 + [copy])
 
@@ -234,10 +236,11 @@ def test_echo_fails_if_it_cannot_write(mount):
 # ---- Scripts ----
 
 @pytest.mark.parametrize("body, needs_shell", [
-    ("\n# A comment.\nsrun printenv \\\n  SLURM_STEP_NUM_TASKS SHLVL # another\n\n# More.\n", False),
+    ("\n# A comment.\nsrun printenv \\\n  SLURM_STEP_NUM_TASKS SHLVL _ # two\n\n# End.\n", False),
     ("sh -c 'echo $((SLURM_TASK_PID - PPID)); ls /proc/self/fd; exit 3'", False),
     ("sh -c 'kill -ABRT $$'\n", False), ("sh -c 'kill -PIPE $$'\n", False),
     ("sh -c 'kill -QUIT $PPID'", False), ("sh -c 'kill -INT $PPID $$'", False),
+    ("srun sh -c 'ls /proc/self/fd; kill $$'", False), ("srun -n 99 true", False),
     ("sh -c 'kill -ALRM $PPID'", False), ("echo $SLURM_JOB_NAME >&2", False),
     ("\nmissing\n", True), ("cat < missing\n", True), ("echo one\necho two\n", True),
     ("echo ${SLURM_TASK_PID}x $1 | tr -d 0-9", True),
