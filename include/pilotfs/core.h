@@ -47,6 +47,9 @@ struct record {
     struct bytes value; /* empty: delete the record */
 };
 
+/* Once a job has been put back: there will be about so many in all. */
+void core_restore_expect(struct core *core, size_t jobs);
+
 /*
  * Fails with -EBADMSG if the record is damaged, which leaves the core only fit to be freed; with
  * -ENOENT, changing nothing, if it depends on one that is missing.

@@ -196,6 +196,8 @@ typedef int log_fn(void *context, uint64_t position, struct bytes piece);
 typedef int item_fn(void *context, uint32_t task, struct bytes item);
 typedef int report_fn(void *context, const struct attempt_report *report);
 
+size_t journal_count_sources(struct journal *journal); /* a failure shows at the next reader */
+
 /* Each in ascending order. Restore sources, then the changes of single tasks, then records. */
 int journal_each_source(struct journal *journal, source_fn *each, void *context);
 int journal_each_task_change(struct journal *journal, changes_fn *each, void *context);

@@ -33,7 +33,7 @@ static void connection_write(struct connection *connection, struct buf *data)
     if (!data->len)
         return;
     if (connection->writer)
-        stream_write(connection->writer, buf_bytes(data));
+        stream_write_buf(connection->writer, data);
     else
         connection->events->carry(connection->context, buf_bytes(data));
     buf_clear(data);
@@ -184,6 +184,8 @@ static void connection_trim(struct connection *connection)
         frames_free(&connection->channel.raw);
     if (frames_is_empty(&connection->channel.frames))
         frames_free(&connection->channel.frames);
+    if (connection->writer)
+        stream_trim(connection->writer);
     buf_free(&connection->outbox);
     buf_free(&connection->encrypted);
 }

@@ -88,6 +88,10 @@ void stream_set_scheduler(struct stream *stream,
 void stream_write(struct stream *stream, struct bytes data);
 size_t stream_backlog(const struct stream *stream);
 
+/* The same, and empties data, whose memory it may exchange for its own until stream_trim. */
+void stream_write_buf(struct stream *stream, struct buf *data);
+void stream_trim(struct stream *stream);
+
 void stream_set_paused(struct stream *stream, bool is_paused);
 
 /* No event follows either. Finishing gives the other end a moment to take what was written. */

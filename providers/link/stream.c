@@ -27,6 +27,7 @@ struct stream {
     int fd, open_handles;
     int watched; /* UV_READABLE and UV_WRITABLE */
     int write_errno;
+    bool keeps_memory; /* of the backlog, while that is empty */
     bool is_socket, is_paused, has_ended, is_finishing, is_closed, is_waiting;
     struct read_scheduler *scheduler;
     TAILQ_ENTRY(stream) in_scheduler;
@@ -72,6 +73,10 @@ void stream_write(struct stream *stream, struct bytes data)
     size_t done = data.len && !stream_backlog(stream) ? stream_put(stream, data) : 0;
     if (done == data.len)
         return;
+    if (stream->written >= stream_backlog(stream)) {
+        buf_drop_front(&stream->backlog, stream->written);
+        stream->written = 0;
+    }
     buf_add(&stream->backlog, data.data + done, data.len - done);
     stream_watch(stream);
 }
@@ -80,10 +85,33 @@ static void stream_write_backlog(struct stream *stream)
 {
     struct bytes rest = { stream->backlog.data + stream->written, stream_backlog(stream) };
     stream->written += stream_put(stream, rest);
-    if (stream->written < stream_backlog(stream))
+    if (stream_backlog(stream))
         return;
-    buf_drop_front(&stream->backlog, stream->written);
     stream->written = 0;
+    buf_clear(&stream->backlog);
+    if (!stream->keeps_memory)
+        buf_free(&stream->backlog);
+}
+
+/* A flood of output comes by the megabyte, and a socket takes only a part of that at once. */
+void stream_write_buf(struct stream *stream, struct buf *data)
+{
+    if (stream_backlog(stream) || data->len < READ_BYTES) {
+        stream_write(stream, buf_bytes(data));
+        buf_clear(data);
+        return;
+    }
+    struct buf empty = stream->backlog;
+    stream->backlog = *data;
+    *data = empty;
+    stream->keeps_memory = true;
+    stream_write_backlog(stream);
+    stream_watch(stream);
+}
+
+void stream_trim(struct stream *stream)
+{
+    stream->keeps_memory = false;
     if (!stream->backlog.len)
         buf_free(&stream->backlog);
 }

@@ -14,6 +14,7 @@ struct restore_refusal {
 struct restore {
     struct service *service;
     struct journal *journal;
+    size_t sources;
     uint32_t task; /* whose changes are being restored */
     VEC(struct restore_refusal) refusals;
     VEC(uint64_t) unknown, uncertain; /* runs, in ascending order */
@@ -89,6 +90,7 @@ static int restore_source(void *context, const struct source *source)
     if (!source->problem)
         job_spec_free(&spec);
     restore_losses(restore, source);
+    core_restore_expect(restore->service->core, restore->sources);
     return 0;
 }
 
@@ -184,7 +186,9 @@ static void restore_finish(struct restore *restore)
 
 int service_restore(struct service *service, struct journal *journal, struct error *error)
 {
-    struct restore restore = { .service = service, .journal = journal };
+    struct restore restore = { .service = service,
+                               .journal = journal,
+                               .sources = journal_count_sources(journal) };
     int status;
     while ((status = restore_pass(&restore)) == START_OVER) {
         changed_tasks_free(service);

@@ -136,11 +136,12 @@ struct journal {
     int64_t checkpoint_at_ms; /* none is made before, unless the log is very long */
     struct early_sync early_sync;
     bool is_unsynced;
-    uint64_t held_bytes; /* about how much memory the next sync lets workers free */
-    bool is_untidy;      /* something removed may still take space */
-    bool has_tidied;     /* since the log was last cut */
-    bool has_reserve;    /* see journal_keep_reserve */
-    int fatal;           /* -EBADMSG or -ESTALE: nothing more is ever written */
+    uint64_t held_bytes;     /* about how much memory the next sync lets workers free */
+    uint32_t watched_worker; /* whose results count toward that */
+    bool is_untidy;          /* something removed may still take space */
+    bool has_tidied;         /* since the log was last cut */
+    bool has_reserve;        /* see journal_keep_reserve */
+    int fatal;               /* -EBADMSG or -ESTALE: nothing more is ever written */
     struct error fatal_error;
 
     /* The damage that opening it found. */
@@ -197,7 +198,7 @@ struct store_write {
         struct source *source; /* owned, with its name; its other strings are in the bytes */
         struct record record;
         struct file_facts file;
-        uint32_t job, item_count;
+        uint32_t job, item_count, worker;
         struct {
             enum stream stream;
             uint64_t offset;

@@ -40,10 +40,14 @@ int journal_each_record(struct journal *journal, stored_record_fn *each, void *c
     return rows_finish(&rows, result);
 }
 
+/* One worker stands for all: thousands that each hold a few results gain nothing by a sync. */
 static void report_put(struct journal *journal, const struct store_write *write,
                        struct bytes report)
 {
-    journal->held_bytes += HELD_RESULT_BYTES + report.len;
+    if (!journal->held_bytes)
+        journal->watched_worker = write->worker;
+    if (write->worker == journal->watched_worker)
+        journal->held_bytes += HELD_RESULT_BYTES + report.len;
     if (journal_has_run(journal, write->id.run))
         batch_put(&journal->db, &journal->reports, write->id, report);
 }
@@ -51,7 +55,8 @@ static void report_put(struct journal *journal, const struct store_write *write,
 void writes_put_report(struct writes *writes, const struct attempt_report *report)
 {
     attempt_report_encode(report, &writes->bytes);
-    writes_add(writes, (struct store_write){ report_put, report->id, .is_of_task = true });
+    writes_add(writes, (struct store_write){ report_put, report->id, .is_of_task = true,
+                                             .worker = report->worker });
 }
 
 struct report_walk {

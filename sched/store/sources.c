@@ -361,6 +361,11 @@ static int source_give(struct journal *journal, const struct rows *row, source_f
     return result;
 }
 
+size_t journal_count_sources(struct journal *journal)
+{
+    return (size_t)db_number(&journal->db, "SELECT count(*) FROM sources", NULL);
+}
+
 int journal_each_source(struct journal *journal, source_fn *each, void *context)
 {
     struct rows rows =

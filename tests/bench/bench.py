@@ -157,6 +157,7 @@ def output(bench):
     found, quarter = bench.run(("pilotfs", "output", mib), ("pilotfs", "output", mib // 4))
     show("pilotfs", found["mib_per_s"], "MiB/s")
     show("to a plain file", found["plain_mib_per_s"], "MiB/s")
+    show("  with a sync at its end", found["synced_mib_per_s"], "MiB/s")
     at_least("pilotfs / plain", found["mib_per_s"] / found["plain_mib_per_s"], "times", 0.333)
     show("peak memory, mount and worker", found["peak_mb"], "MB")
     at_most("  / with a quarter of it", found["peak_mb"] / quarter["peak_mb"], "times", 1.25)

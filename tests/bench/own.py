@@ -191,6 +191,7 @@ def workers(Peer, count, n):
 def output(Peer, mib):
     mount, command = measure.warm(Peer, 1), f"dd if=/dev/zero bs=1M count={mib} status=none"
     plain = timed(task, ["sh", "-c", f"{command} >{shlex.quote(str(DISK))}/plain"])
+    synced = plain + timed(task, ["sync", DISK / "plain"])
     (DISK / "plain").unlink()
     start = time.perf_counter()
     job = mount.submit(f"command = {command}\nmax_output = {mib}M\n")
@@ -199,7 +200,8 @@ def output(Peer, mib):
     assert os.stat(f"{job}/stdout").st_size == mib << 20
     worker = mount.status(next((mount.root / "workers").iterdir()))["pid"]
     peaks = (measure.memory_bytes(pid, "status", "VmHWM") for pid in (mount.pid, worker))
-    return {"mib_per_s": mib / own, "plain_mib_per_s": mib / plain, "peak_mb": sum(peaks) / 1e6}
+    return {"mib_per_s": mib / own, "plain_mib_per_s": mib / plain,
+            "synced_mib_per_s": mib / synced, "peak_mb": sum(peaks) / 1e6}
 
 
 def slurm(Peer, n):

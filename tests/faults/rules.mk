@@ -1,5 +1,5 @@
 # Libraries that tests preload into a mount. Never with a sanitizer, which would have to come first.
-TEST_TOOLS += $(BUILD)/quota.so $(BUILD)/slow.so
+TEST_TOOLS += $(BUILD)/quota.so
 
 $(BUILD)/%.so: tests/faults/%.c
 	@mkdir -p $(@D)

@@ -1,9 +1,12 @@
 /* Streams that share a scheduler. */
 #include "providers/link/socket.h"
 
+#include <fcntl.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -110,6 +113,35 @@ static void one_that_is_closed_while_it_waits_is_passed_over(void **state)
     assert_int_equal(turn(crowd), CROWD - COUNT_OF(closers));
 }
 
+/* Each is written while the one before is waiting, half gone, or all gone. */
+static void large_and_small_writes_keep_their_order(void **state)
+{
+    struct crowd *crowd = *state;
+    const struct member *member = crowd->members;
+    struct buf data = { 0 }, sent = { 0 }, got = { 0 };
+    unsigned seed = 1;
+    fcntl(member->far_end, F_SETFL, O_NONBLOCK);
+    for (int round = 0; round < 40 || got.len < sent.len; round++) {
+        for (int lines = round < 40 ? 60000 >> rand_r(&seed) % 4 : 0; lines; lines--)
+            buf_add(&data, &(size_t){ sent.len + data.len }, sizeof(size_t));
+        buf_add(&sent, data.data, data.len);
+        stream_write_buf(member->stream, &data);
+        assert_int_equal(data.len, 0);
+        if (round % 7 == 6)
+            stream_trim(member->stream);
+        for (int reads = rand_r(&seed) % 5; reads; reads--) {
+            turn(crowd);
+            ssize_t len = read(member->far_end, buf_reserve(&got, MIB), MIB);
+            buf_grew(&got, (size_t)MAX(len, 0));
+        }
+        assert_true(round < 10000);
+    }
+    assert_true(got.len == sent.len && !memcmp(got.data, sent.data, sent.len));
+    buf_free(&data);
+    buf_free(&sent);
+    buf_free(&got);
+}
+
 #define CROWD_TEST(test) cmocka_unit_test_setup_teardown(test, crowd_open, crowd_close)
 
 int main(void)
@@ -117,6 +149,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CROWD_TEST(all_are_read_in_turns_though_the_first_keep_speaking),
         CROWD_TEST(one_that_is_closed_while_it_waits_is_passed_over),
+        CROWD_TEST(large_and_small_writes_keep_their_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

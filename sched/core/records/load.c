@@ -369,6 +369,17 @@ static bool record_load(struct core *core, struct record_loading *loading)
     return false;
 }
 
+#define NAMES_A_BUCKET 4 /* at most; a table that has grown by itself has about as many */
+
+/* Each doubling of a full table goes through all its jobs in no order, and so misses every cache.
+ */
+void core_restore_expect(struct core *core, size_t jobs)
+{
+    UT_hash_table *names = core->jobs_by_name ? core->jobs_by_name->hh.tbl : NULL;
+    while (names && names->num_buckets < jobs / NAMES_A_BUCKET)
+        HASH_EXPAND_BUCKETS(hh, names, unused);
+}
+
 int core_restore(struct core *core, const struct record *record, struct error *error)
 {
     static const char *const names[] = {

@@ -143,7 +143,9 @@ static int entry_compare_first(const void *a, const void *b)
 /* A run's first ids are stored with its source, which may have been committed before the count. */
 void slurm_ids_restore(struct core *core)
 {
+    bool have_all = true;
     OBJECT_FOREACH(job, job, &core->jobs) {
+        have_all &= job->slurm_id != 0;
         for (size_t i = 0; job->slurm_id && i < spans_count(job); i++) {
             struct id_span span = span_at(job, i);
             *VEC_PUSH(&core->id_index) = (struct id_entry){ span.first, job->base.id };
@@ -154,6 +156,8 @@ void slurm_ids_restore(struct core *core)
     if (core->id_index.count)
         qsort(core->id_index.items, core->id_index.count, sizeof(struct id_entry),
               entry_compare_first);
+    if (have_all)
+        return;
     OBJECT_FOREACH(job, job, &core->jobs)
         if (!job->slurm_id)
             slurm_ids_attach(core, job);
