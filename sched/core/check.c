@@ -177,6 +177,7 @@ static uint32_t lane_check(const struct core *core, const struct lane *lane)
         }
     }
     assert(count == lane->count);
+    assert(lane->recall || lane_kept_bytes(lane) <= MAX(worker->free.size.memory_bytes, 0));
     return present;
 }
 
@@ -241,7 +242,7 @@ static uint32_t worker_check(const struct worker *worker)
         assert(share->worker == worker &&
                (may_have_loan || !((is_shared ? whole_gpus : gpus) & share->attempt->gpus)));
         assert(!share->attempt->leads ||
-               (worker->lane && worker->lane->shape == share->attempt->shape));
+               (worker->lane && shapes_share_lane(worker->lane->shape, share->attempt->shape)));
         lenders += share->attempt->is_waiting;
         whole_gpus |= is_shared ? 0 : share->attempt->gpus;
         room_hold(&room, worker->block->queue, share->attempt, 1);

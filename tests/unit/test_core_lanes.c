@@ -212,6 +212,33 @@ static void tasks_in_a_lane_still_call_for_a_block(void **state)
     assert_says(rig_requests(rig), "batch");
 }
 
+static void add_job_with(struct rig *rig, int number, int mib)
+{
+    char *name = xasprintf("j%d", number);
+    char *keys = xasprintf("memory = %dM\nwalltime = %dm\n", mib, 100 - number);
+    rig_job(rig, name, keys);
+    free(name);
+    free(keys);
+}
+
+static void jobs_with_their_own_needs_share_a_lane_as_far_as_memory_allows(void **state)
+{
+    struct rig *rig = *state;
+    for (int number = 0; number < 30; number++)
+        add_job_with(rig, number, number == 9 ? 9000 : 1000 + number); /* two would not fit */
+    rig_join_by_hand(rig, "lab", "n1", NEVER_MS);
+    for (int i = 0; i < 2; i++) {
+        rig_pass(rig, 50);
+        succeed(rig, 1000, false);
+    }
+    assert_int_equal(lane.ahead.count, 5);
+    for (size_t i = 0; i < lane.ahead.count; i++)
+        assert_int_equal(run_job(lane.ahead.items[i].run), rig_job_info(rig, "j4").id + i);
+    succeed(rig, 1000, true);
+    assert_int_equal(rig_job_info(rig, "j4").state, STATE_RUNNING);
+    assert_int_equal(rig_job_info(rig, "j9").state, STATE_QUEUED);
+}
+
 #define LANE_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -228,6 +255,7 @@ int main(void)
         LANE_TEST(a_paused_site_gives_its_lanes_back),
         LANE_TEST(a_cancel_waits_to_hear_which_had_begun),
         LANE_TEST(tasks_in_a_lane_still_call_for_a_block),
+        LANE_TEST(jobs_with_their_own_needs_share_a_lane_as_far_as_memory_allows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

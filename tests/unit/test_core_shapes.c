@@ -1,4 +1,5 @@
-/* Queues of very many shapes: the index beside a plain walk, and the planner's bands. */
+/* Queues of very many shapes: the index beside a plain walk, and the planner's bands. And chains.
+ */
 #include "sched/core/plan/plan.h"
 #include "tests/unit/rig.h"
 
@@ -235,12 +236,58 @@ static void the_one_task_that_a_site_holds_gets_a_block_behind_many_that_it_does
     assert_says(rig_why_job(rig, "fits"), "257 queued tasks are ahead of it");
 }
 
+static void wait_for_all(struct rig *rig)
+{
+    rig->task_ms = SECOND_MS;
+    rig_pass(rig, 10 * MINUTE_MS);
+    assert_int_equal(core_outlook(rig->core, rig->now_ms), OUTLOOK_DONE);
+}
+
+static void a_long_cycle_is_found_and_broken_by_writing_one_job_again(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "lab", "provider = passive\n");
+    rig_job(rig, "a", "after = missing\n");
+    for (char name[] = "b", keys[] = "after = a"; *name <= 'z'; ++*name, keys[8]++)
+        rig_job(rig, name, keys);
+    rig_job(rig, "m", "after = l\n");
+    assert_int_equal(rig_summary(rig).jobs[STATE_WAITING], 26);
+    rig_job(rig, "a", "after = z\n");
+    assert_int_equal(rig_summary(rig).jobs[STATE_INVALID], 26);
+    rig_job(rig, "m", "after = l\n");
+    assert_int_equal(rig_summary(rig).jobs[STATE_INVALID], 26);
+    rig_job(rig, "m", "");
+    assert_int_equal(rig_summary(rig).jobs[STATE_WAITING], 25);
+    rig_join_by_hand(rig, "lab", "n1", NEVER_MS);
+    wait_for_all(rig);
+}
+
+static void a_job_that_is_written_again_below_a_failure_revives_none(void **state)
+{
+    struct rig *rig = *state;
+    rig_site(rig, "lab", "provider = passive\n");
+    rig_job(rig, "a", "");
+    rig_job(rig, "b", "after = a\n");
+    rig_job(rig, "c", "after = b\n");
+    rig_job_verb(rig, "a", "cancel");
+    int64_t ended_ms = rig_job_info(rig, "c").ended_ms;
+    rig_pass(rig, MINUTE_MS);
+    rig_job(rig, "b", "after = a\n");
+    assert_int_equal(rig_job_info(rig, "c").state, STATE_CANCELLED);
+    assert_int_equal(rig_job_info(rig, "c").ended_ms, ended_ms);
+    rig_job_verb(rig, "a", "retry");
+    rig_join_by_hand(rig, "lab", "n1", NEVER_MS);
+    wait_for_all(rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_search_skips_no_shape_that_a_walk_would_take),
         RIG_TEST(what_cannot_start_is_passed_over_in_a_few_steps),
         RIG_TEST(a_site_that_comes_later_runs_what_was_passed_over),
+        RIG_TEST(a_long_cycle_is_found_and_broken_by_writing_one_job_again),
+        RIG_TEST(a_job_that_is_written_again_below_a_failure_revives_none),
         RIG_TEST(the_one_task_that_a_site_holds_gets_a_block_behind_many_that_it_does_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,11 +14,13 @@ uint32_t entry_first_unsent(const struct queue_entry *entry)
     const struct job *job = entry->job;
     if (!tasks_count_ahead(job))
         return entry_next_task(entry);
-    if (entry->task != ALL_TASKS)
-        return task_get(job, entry->task).ahead ? ALL_TASKS : entry->task;
-    uint32_t task = tasks_first_unsent(job);
-    if (task != ALL_TASKS && class_of_entry(entry))
-        task = MAX(task, entry_next_task(entry));
+    const struct task_class *class = class_of_entry(entry);
+    for (uint32_t nth = 0, own = 0; class && nth < class->queued; nth++) {
+        own = nth ? entry_find_task(entry, own + 1) : entry_next_task(entry);
+        if (!task_get(job, own).ahead)
+            return own;
+    }
+    uint32_t task = class ? ALL_TASKS : tasks_first_unsent(job);
     while (task != ALL_TASKS && (task_get(job, task).state != STATE_QUEUED ||
                                  task_get(job, task).ahead || entry_of_task(job, task) != entry))
         task = tasks_find(job, task + 1, STATE_QUEUED);
@@ -112,18 +114,6 @@ static int64_t pace_lease_ms(const struct worker_pace *pace)
 #define LANES_REVIEWED_A_MS 20
 #define RIVALS_SEEN_A_MS 1000
 
-/* If the worker of a lane is lost, nobody knows which of its tasks have run. */
-static bool shape_may_be_sent_ahead(const struct shape *shape)
-{
-    return shape->policy.rerun && shape->needs.nodes == 1 && !shape->needs.checkpoint_ms;
-}
-
-/* A leader passes its place within such a limit on, but only to a task of its own job. */
-static bool shape_has_job_limits(const struct shape *shape)
-{
-    return shape->policy.max_running || shape->needs.limit.count;
-}
-
 static struct room room_after_one(const struct worker *worker, const struct shape *shape)
 {
     struct room room = worker->free;
@@ -167,9 +157,13 @@ static const struct rivals *rivals_of(struct core *core, struct worker *worker,
         seen++;
         if (rival == shape || rival_is_shut_out(worker, rival, core->now_ms))
             continue;
+        bool shares = shapes_share_lane(rival, shape);
+        rivals->may_share_lane |= shares;
+        if (shares && entry_is_all_ahead(rival->first))
+            continue;
         int rank = shape_compare_rank(rival, shape);
         rivals->come_first = rank < 0;
-        if (!rank && rivals->submitted_ms == NEVER_MS) {
+        if (!rank && !shares && rivals->submitted_ms == NEVER_MS) {
             rivals->submitted_ms = rival->first->job->submitted_ms;
             rivals->run = rival->first->job->run;
         }
@@ -242,12 +236,13 @@ struct feeding {
     int64_t until_ms;
     const struct rivals *rivals;
     uint32_t wanted, sent;
-    size_t effect; /* the position of the last EFFECT_AHEAD */
+    size_t effect;                  /* the position of the last EFFECT_AHEAD */
+    const struct shape *last_shape; /* that was sent */
 };
 
 static bool attempt_may_lead(const struct attempt *attempt, const struct feeding *feeding)
 {
-    return attempt->shape == feeding->shape && !attempt->stop_reason &&
+    return shapes_share_lane(attempt->shape, feeding->shape) && !attempt->stop_reason &&
            (!feeding->run || attempt->id.run == feeding->run);
 }
 
@@ -263,14 +258,24 @@ static uint32_t leaders_count(const struct feeding *feeding)
 static void leaders_appoint(const struct feeding *feeding)
 {
     const struct worker *worker = feeding->worker;
+    int64_t spare_bytes = MAX(worker->free.size.memory_bytes, 0) - lane_kept_bytes(worker->lane);
     const struct worker_share *share;
     TAILQ_FOREACH(share, &worker->shares, link) {
-        if (share->attempt->leads || !attempt_may_lead(share->attempt, feeding))
+        int64_t growth = attempt_growth_bytes(share->attempt, worker->lane->most_memory_bytes);
+        if (share->attempt->leads || !attempt_may_lead(share->attempt, feeding) ||
+            growth > spare_bytes)
             continue;
+        spare_bytes -= growth;
         share->attempt->leads = true;
         effect_add_for_attempt(feeding->core, EFFECT_LEAD, share->attempt)->lane =
             worker->lane->number;
     }
+}
+
+static uint64_t feeding_running(const struct feeding *feeding)
+{
+    return feeding->rivals->may_share_lane ? feeding->core->task_counts[STATE_RUNNING]
+                                           : feeding->shape->running;
 }
 
 /* No worker gets more than its share of what is left, so that all finish together. */
@@ -279,8 +284,10 @@ static uint32_t lane_depth(const struct feeding *feeding, uint32_t leaders)
     const struct core *core = feeding->core;
     const struct worker_pace *pace = &feeding->worker->pace;
     const struct job *job = feeding->run ? job_of_run(core, feeding->run) : NULL;
+    uint64_t queued = feeding->rivals->may_share_lane ? core->task_counts[STATE_QUEUED]
+                                                      : feeding->shape->eligible;
     double left = job ? (double)tasks_count(job, STATE_QUEUED) / tasks_count(job, STATE_RUNNING)
-                      : (double)feeding->shape->eligible / (double)feeding->shape->running;
+                      : (double)queued / (double)MAX(feeding_running(feeding), 1);
     double each = MIN(1 + pace_horizon_ms(pace) / MAX(pace->length_ms, 0.001), left);
     if (pace->failures)
         each = MIN(each, 2.0 * pace->successes / pace->failures);
@@ -312,15 +319,19 @@ static void task_send_ahead(struct feeding *feeding, struct job *job, uint32_t p
     struct attempt_id id = { job->run, position, task_get(job, position).attempts + 1 };
     struct lane *lane = worker->lane ?: lane_open(core, worker, feeding->shape);
     lane_add(core, lane, job, position);
-    if (feeding->sent++ && effect_extend(&core->effects.items[feeding->effect], job, id))
+    const struct shape *shape = entry_of_task(job, position)->shape;
+    feeding->sent++;
+    if (shape == feeding->last_shape &&
+        effect_extend(&core->effects.items[feeding->effect], job, id))
         return;
+    feeding->last_shape = shape;
     feeding->effect = core->effects.count;
     struct effect *effect = effect_add(core, EFFECT_AHEAD);
     effect->worker = worker->base.id;
     effect->attempt = id;
     effect->lane = lane->number;
-    start_describe(effect, job, feeding->shape);
-    effect->start.walltime_ms = feeding->shape->needs.walltime_ms;
+    start_describe(effect, job, shape);
+    effect->start.walltime_ms = shape->needs.walltime_ms;
     effect->start.ahead =
         (struct batch_ahead){ .count = 1,
                               .until_ms = feeding->until_ms + worker->pace.clock_lead_ms };
@@ -337,36 +348,115 @@ static bool job_may_be_sent_ahead(const struct feeding *feeding, const struct jo
     return job_is_before(job, feeding->rivals) && !worker_fails_job(feeding->worker, job);
 }
 
-/* Whether the job after it may follow. A task that is out of the ordinary waits for matching. */
+/* One that is out of the ordinary waits for matching. */
+static bool task_is_ordinary(const struct core *core, const struct job *job, uint32_t task)
+{
+    return !progress_of(job, task).continuations &&
+           !(core->retrials && retrial_find(core, job->run, task));
+}
+
+/* Whether the job after it may follow. */
 static bool job_send_ahead(struct feeding *feeding, struct job *job)
 {
     if (!job_may_be_sent_ahead(feeding, job))
         return false;
     for (uint32_t task;
          feeding->sent < feeding->wanted && (task = tasks_first_unsent(job)) != ALL_TASKS;) {
-        if (class_of_task(job, task) || progress_of(job, task).continuations ||
-            (feeding->core->retrials && retrial_find(feeding->core, job->run, task)))
+        if (class_of_task(job, task) || !task_is_ordinary(feeding->core, job, task))
             return false;
         task_send_ahead(feeding, job, task);
     }
     return feeding->sent < feeding->wanted;
 }
 
+/* Likewise. */
+static bool class_send_ahead(struct feeding *feeding, const struct task_class *class)
+{
+    struct job *job = class->entry.job;
+    if (!job_may_be_sent_ahead(feeding, job))
+        return false;
+    for (uint32_t nth = 0, task = 0; nth < class->queued && feeding->sent < feeding->wanted;
+         nth++) {
+        task = nth ? entry_find_task(&class->entry, task + 1) : entry_next_task(&class->entry);
+        if (task_get(job, task).ahead)
+            continue;
+        if (!task_is_ordinary(feeding->core, job, task))
+            return false;
+        task_send_ahead(feeding, job, task);
+    }
+    return feeding->sent < feeding->wanted;
+}
+
+/* Whether its tasks could follow every leader at once. */
+static bool feeding_takes_shape(const struct feeding *feeding, const struct shape *shape)
+{
+    const struct worker *worker = feeding->worker;
+    if (shape == feeding->last_shape)
+        return true;
+    if (!shapes_share_lane(shape, feeding->shape) ||
+        !worker_has_time(worker, shape, feeding->until_ms))
+        return false;
+    int64_t growth = 0, memory_bytes = shape->needs.size.memory_bytes;
+    if (worker->lane && memory_bytes <= worker->lane->most_memory_bytes)
+        return true;
+    const struct worker_share *share;
+    TAILQ_FOREACH(share, &worker->shares, link)
+        if (share->attempt->leads || attempt_may_lead(share->attempt, feeding))
+            growth += attempt_growth_bytes(share->attempt, memory_bytes);
+    return growth <= worker->free.size.memory_bytes;
+}
+
+static bool entry_send_ahead(struct feeding *feeding, const struct queue_entry *entry)
+{
+    const struct task_class *class = class_of_entry(entry);
+    if (entry_is_all_ahead(entry))
+        return true;
+    return feeding_takes_shape(feeding, entry->shape) &&
+           (class ? class_send_ahead(feeding, class) : job_send_ahead(feeding, entry->job));
+}
+
+static bool entry_goes_before(const struct queue_entry *a, const struct queue_entry *b)
+{
+    return (shape_compare_rank(a->shape, b->shape) ?: entry_compare(a, b)) < 0;
+}
+
+/* In the order in which matching would come to them, up to the first that may not follow. */
+static void entries_send_ahead(struct feeding *feeding)
+{
+    struct search search = search_for_rivals(feeding->core, feeding->worker, feeding->shape);
+    struct shape *unmet = search_next(&search, NULL);
+    VEC(const struct queue_entry *) fronts = { 0 }; /* what is left of the shapes that it has met */
+    int left = feeding_running(feeding) <= MOST_RUNNING_FOR_SMALL_JOBS ? MOST_JOBS_AHEAD : WEIGHT;
+    while (left && (unmet || fronts.count)) {
+        const struct queue_entry **front = fronts.items;
+        VEC_FOREACH(each, &fronts)
+            front = entry_goes_before(*each, *front) ? each : front;
+        if (unmet && (!fronts.count || entry_goes_before(unmet->first, *front))) {
+            if (!rival_is_shut_out(feeding->worker, unmet, feeding->core->now_ms))
+                *VEC_PUSH(&fronts) = unmet->first;
+            unmet = search_next(&search, unmet);
+        } else if (entry_send_ahead(feeding, *front)) {
+            left--;
+            if (!(*front = entry_next(*front)))
+                *front = fronts.items[--fronts.count];
+        } else {
+            break;
+        }
+    }
+    free(fronts.items);
+}
+
 static void jobs_send_ahead(struct feeding *feeding)
 {
-    const struct shape *shape = feeding->shape;
-    const struct queue_entry *entry = shape->first;
-    if (feeding->run) {
-        struct job *job = job_of_run(feeding->core, feeding->run);
-        bool is_next = !entry || entry->job == job || entry->job->run > job->run;
-        if (is_next && job->entry.shape == shape)
-            job_send_ahead(feeding, job);
+    const struct queue_entry *entry = feeding->shape->first;
+    if (!feeding->run) {
+        entries_send_ahead(feeding);
         return;
     }
-    int jobs = shape->running <= MOST_RUNNING_FOR_SMALL_JOBS ? MOST_JOBS_AHEAD : WEIGHT;
-    while (entry && jobs-- && !class_of_entry(entry) &&
-           (entry_is_all_ahead(entry) || job_send_ahead(feeding, entry->job)))
-        entry = entry_next(entry);
+    struct job *job = job_of_run(feeding->core, feeding->run);
+    bool is_next = !entry || entry->job == job || entry->job->run > job->run;
+    if (is_next && job->entry.shape == feeding->shape)
+        job_send_ahead(feeding, job);
 }
 
 /* A new lane is for the shape that matching gave the worker last. */
@@ -397,13 +487,14 @@ static void worker_feed(struct core *core, struct worker *worker)
         return;
     }
     pace_fade(&worker->pace, core->now_ms);
-    uint32_t depth = leaders && pace_pays(&worker->pace) ? lane_depth(&feeding, leaders) : 0;
+    if (leaders && pace_pays(&worker->pace))
+        feeding.rivals = rivals_of(core, worker, feeding.shape);
+    uint32_t depth = feeding.rivals ? lane_depth(&feeding, leaders) : 0;
     feeding.until_ms =
         MAX(core->now_ms + pace_lease_ms(&worker->pace), worker->lane ? worker->lane->until_ms : 0);
     if (count < depth - depth / 4 && worker_suits(core, worker, feeding.shape) &&
         worker_has_time(worker, feeding.shape, feeding.until_ms)) {
         feeding.wanted = depth - count;
-        feeding.rivals = rivals_of(core, worker, feeding.shape);
         jobs_send_ahead(&feeding);
     }
     struct lane *lane = worker->lane;
@@ -458,7 +549,14 @@ static void worker_claim_lane(struct core *core, const struct worker *worker)
 static void lane_review(struct core *core, struct lane *lane)
 {
     struct worker *worker = lane->worker;
-    const struct job *job = lane_first_entry(core, lane)->job;
+    const struct queue_entry *first = lane_first_entry(core, lane);
+    const struct job *job = first->job;
+    /* Its rivals are those of what it is to run next. */
+    if (first->shape != lane->shape && shapes_share_lane(first->shape, lane->shape)) {
+        shape_release(core, lane->shape);
+        lane->shape = shape_keep(first->shape);
+        edit_lane(core, lane);
+    }
     bool has_stalled = core->now_ms >= lane->until_ms;
     if (has_stalled)
         worker->pace.results = 0;

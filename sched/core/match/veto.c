@@ -304,6 +304,12 @@ struct veto veto_share(const struct worker *worker, const struct queue_entry *en
         veto = veto_room(&worker->free, worker->block->queue, entry->shape);
     if (!loan && !veto.cause && !reservation_allows(worker, entry->shape, now_ms))
         veto.cause = VETO_RESERVED;
+    if (!veto.cause && worker->lane) {
+        int64_t need = entry->shape->needs.size.memory_bytes, kept = lane_kept_bytes(worker->lane);
+        if (kept && need > worker->free.size.memory_bytes - kept)
+            veto =
+                (struct veto){ VETO_TAKEN, "memory", need, worker->free.size.memory_bytes - kept };
+    }
     if (!veto.cause && worker->lane && worker->lane->recall) /* its tasks may have begun */
         veto = (struct veto){ VETO_TAKEN, "cpus", entry->shape->needs.size.cpus, 0 };
     if (!veto.cause && worker->shortage.until_ms &&

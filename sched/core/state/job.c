@@ -255,9 +255,9 @@ void job_submit(struct core *core, struct job *job)
     depend_review_later(core, job, ALL_TASKS);
 }
 
-static void entry_reshape(struct core *core, struct queue_entry *entry, struct shape_key key)
+/* The shape of a key that the sites would judge as they do this one. */
+struct shape *shape_like(struct core *core, const struct shape *shape, struct shape_key key)
 {
-    const struct shape *shape = entry->shape;
     struct shape *other = shape_get(core, key);
     other->has_partition = shape->has_partition; /* lengths change none of these */
     other->is_trimmed = shape->is_trimmed;
@@ -266,7 +266,12 @@ static void entry_reshape(struct core *core, struct queue_entry *entry, struct s
         other->holders = shape->holders;
     if (!other->unlearned.at_ms)
         shape_set_unlearned(core, other, shape->unlearned);
-    entry_set_shape(core, entry, other);
+    return other;
+}
+
+static void entry_reshape(struct core *core, struct queue_entry *entry, struct shape_key key)
+{
+    entry_set_shape(core, entry, shape_like(core, entry->shape, key));
 }
 
 /* The key differs from its own only in lengths or depth. Follow it with queue_refresh_job. */

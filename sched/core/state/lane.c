@@ -1,7 +1,8 @@
 /*
- * A lane: the tasks that a worker has been sent ahead of need. They have one shape. Each begins in
- * the very room of a leader, an attempt of that shape which has just succeeded, and then leads. So
- * a lane changes nothing in what a worker, a site or a job has running, only which task has it.
+ * A lane: the tasks that a worker has been sent ahead of need. They take the same room, but for
+ * memory. Each begins in the very room of a leader, an attempt like them which has just succeeded,
+ * and then leads. So a lane changes nothing in what a worker, a site or a job has running, only
+ * which task has it. Memory is kept back for each leader to be followed by the lane's largest.
  *
  *   open -> recalled -> closed   it is closed as soon as it is empty
  *
@@ -12,6 +13,54 @@
  * renews a short lease, past which the worker begins none, even if no recall reaches it.
  */
 #include "sched/core/state/state.h"
+
+/* ---- Who may follow whom ---- */
+
+/* If the worker of a lane is lost, nobody knows which of its tasks have run. */
+bool shape_may_be_sent_ahead(const struct shape *shape)
+{
+    return shape->policy.rerun && shape->needs.nodes == 1 && !shape->needs.checkpoint_ms;
+}
+
+/* A leader passes its place within such a limit on, but only to a task of its own job. */
+bool shape_has_job_limits(const struct shape *shape)
+{
+    return shape->policy.max_running || shape->needs.limit.count;
+}
+
+static bool shape_may_mix(const struct shape *shape)
+{
+    return shape_may_be_sent_ahead(shape) && !shape_has_job_limits(shape) &&
+           !shape->needs.resources.count;
+}
+
+bool shapes_share_lane(const struct shape *a, const struct shape *b)
+{
+    const struct needs *ours = &a->needs, *theirs = &b->needs;
+    return a == b ||
+           (shape_may_mix(a) && shape_may_mix(b) && ours->size.cpus == theirs->size.cpus &&
+            ours->size.gpus == theirs->size.gpus && ours->gpu_parts == theirs->gpu_parts &&
+            ours->is_whole_node == theirs->is_whole_node && ours->depth == theirs->depth &&
+            a->policy.priority == b->policy.priority);
+}
+
+/* How much more would be taken if a task with that memory followed it. */
+int64_t attempt_growth_bytes(const struct attempt *attempt, int64_t memory_bytes)
+{
+    return MAX(memory_bytes - attempt->shape->needs.size.memory_bytes, 0);
+}
+
+/* Of its worker's free memory. */
+int64_t lane_kept_bytes(const struct lane *lane)
+{
+    int64_t bytes = 0;
+    const struct worker_share *share;
+    if (lane && lane->most_memory_bytes)
+        TAILQ_FOREACH(share, &lane->worker->shares, link)
+            if (share->attempt->leads)
+                bytes += attempt_growth_bytes(share->attempt, lane->most_memory_bytes);
+    return bytes;
+}
 
 /* ---- Ranges ---- */
 
@@ -29,21 +78,23 @@ static struct attempt_range *ranges_find(const struct attempt_ranges *ranges, st
     return NULL;
 }
 
-static void ranges_add(struct attempt_ranges *ranges, struct attempt_id id)
+/* It has the memory and the walltime of like. */
+static void ranges_add(struct attempt_ranges *ranges, struct attempt_id id,
+                       struct attempt_range like)
 {
     struct attempt_range *last = ranges->count ? &ranges->items[ranges->count - 1] : NULL;
-    if (last && id.task && range_has(last, (struct attempt_id){ id.run, id.task - 1, id.number }))
+    if (last && id.task && range_has(last, (struct attempt_id){ id.run, id.task - 1, id.number }) &&
+        last->memory_bytes == like.memory_bytes && last->walltime_ms == like.walltime_ms)
         last->count++;
     else
-        *VEC_PUSH(ranges) = (struct attempt_range){ id, 1 };
+        *VEC_PUSH(ranges) = (struct attempt_range){ id, 1, like.memory_bytes, like.walltime_ms };
 }
 
-static bool ranges_take(struct attempt_ranges *ranges, struct attempt_id id)
+static void ranges_take(struct attempt_ranges *ranges, struct attempt_range *range,
+                        struct attempt_id id)
 {
-    struct attempt_range *range = ranges_find(ranges, id);
-    if (!range)
-        return false;
-    struct attempt_range before = { range->first, id.task - range->first.task };
+    struct attempt_range before = *range;
+    before.count = id.task - range->first.task;
     range->first.task = id.task + 1;
     range->count -= before.count + 1;
     if (!range->count) {
@@ -52,7 +103,6 @@ static bool ranges_take(struct attempt_ranges *ranges, struct attempt_id id)
     }
     if (before.count)
         *VEC_PUSH(ranges) = before;
-    return true;
 }
 
 static uint32_t ranges_size(const struct attempt_ranges *ranges)
@@ -104,10 +154,14 @@ struct lane *lane_open(struct core *core, struct worker *worker, struct shape *s
 void lane_add(struct core *core, struct lane *lane, struct job *job, uint32_t position)
 {
     struct task task = task_get(job, position);
+    const struct needs *needs = &entry_of_task(job, position)->shape->needs;
     assert(task.state == STATE_QUEUED && !task.ahead && !lane->recall);
     task.ahead = AHEAD_SENT;
     task_put(core, job, position, task);
-    ranges_add(edit_lane(core, lane), (struct attempt_id){ job->run, position, task.attempts + 1 });
+    ranges_add(edit_lane(core, lane), (struct attempt_id){ job->run, position, task.attempts + 1 },
+               (struct attempt_range){ .memory_bytes = needs->size.memory_bytes,
+                                       .walltime_ms = needs->walltime_ms });
+    lane->most_memory_bytes = MAX(lane->most_memory_bytes, needs->size.memory_bytes);
     lane->count++;
     core->lanes.recalled_run = 0;
 }
@@ -264,7 +318,7 @@ void lane_keep_only(struct core *core, struct lane *lane, const struct attempt_i
     struct attempt_ranges kept = { 0 };
     for (size_t i = 0; i < count; i++)
         if (lane_has(lane, begun[i]) && !ranges_find(&kept, begun[i]))
-            ranges_add(&kept, begun[i]);
+            ranges_add(&kept, begun[i], *ranges_find(&lane->ranges, begun[i]));
     lane_cut_down(core, lane, kept, false);
 }
 
@@ -285,19 +339,36 @@ static void attempt_drop(struct core *core, const struct worker *worker, struct 
     effect->needs_sync = true; /* once the worker has forgotten it, only the mount knows it began */
 }
 
+/* Gives a reference. Its task's keys may have been changed since it was sent. */
+static struct shape *shape_as_sent(struct core *core, const struct lane *lane, struct shape *own,
+                                   struct attempt_range sent)
+{
+    if (shapes_share_lane(own, lane->shape) && own->needs.size.memory_bytes == sent.memory_bytes &&
+        own->needs.walltime_ms == sent.walltime_ms)
+        return shape_keep(own);
+    struct shape_key key = lane->shape->stored;
+    key.needs.size.memory_bytes = sent.memory_bytes;
+    key.needs.walltime_ms = sent.walltime_ms;
+    return shape_like(core, lane->shape, key);
+}
+
 static struct attempt *attempt_take_up(struct core *core, const struct lane *lane, struct job *job,
-                                       const struct begun *begun, int64_t started_ms)
+                                       const struct begun *begun, struct attempt_range sent,
+                                       int64_t started_ms)
 {
     enum ahead ahead = task_get(job, begun->id.task).ahead;
-    int64_t walltime_ms = lane->shape->needs.walltime_ms;
+    struct shape *shape =
+        shape_as_sent(core, lane, entry_of_task(job, begun->id.task)->shape, sent);
+    int64_t walltime_ms = sent.walltime_ms;
     struct attempt_fields fields = {
         .id = begun->id,
         .gpus = begun->gpus,
         .started_ms = started_ms,
         .walltime_ms = walltime_ms,
-        .expected_end_ms = started_ms + (walltime_ms ?: MAX(lane->shape->estimate_ms, SECOND_MS)),
+        .expected_end_ms = started_ms + (walltime_ms ?: MAX(shape->estimate_ms, SECOND_MS)),
     };
-    struct attempt *attempt = attempt_open(core, job, &fields, lane->shape, &lane->worker);
+    struct attempt *attempt = attempt_open(core, job, &fields, shape, &lane->worker);
+    shape_release(core, shape);
     attempt->leads = true;
     effect_add_for_attempt(core, EFFECT_BEGUN, attempt);
     if (ahead != AHEAD_SENT)
@@ -312,13 +383,16 @@ static struct attempt *attempt_take_up(struct core *core, const struct lane *lan
 struct attempt *lane_begin(struct core *core, struct lane *lane, const struct begun *begun,
                            int64_t started_ms)
 {
-    if (!ranges_take(edit_lane(core, lane), begun->id))
+    struct attempt_range *range = ranges_find(&lane->ranges, begun->id);
+    if (!range)
         return NULL;
+    struct attempt_range sent = *range;
+    ranges_take(edit_lane(core, lane), range, begun->id);
     lane->count--;
     struct job *job = job_with_task_ahead(core, begun->id);
     struct attempt *attempt = NULL;
     if (job && !state_is_ended(task_get(job, begun->id.task).state))
-        attempt = attempt_take_up(core, lane, job, begun, started_ms);
+        attempt = attempt_take_up(core, lane, job, begun, sent, started_ms);
     else if (job)
         attempt_write_off(core, lane->worker, job, begun->id.task,
                           "it had just begun when its line or its input was withdrawn");

@@ -351,6 +351,17 @@ struct queue_entry *entry_of_task(const struct job *job, uint32_t task)
     return class ? &class->entry : (struct queue_entry *)&job->entry;
 }
 
+/* Its first queued task from there on, which it must have. */
+uint32_t entry_find_task(const struct queue_entry *entry, uint32_t from)
+{
+    const struct task_class *class = class_of_entry(entry);
+    uint32_t task = tasks_find(entry->job, from, STATE_QUEUED);
+    while (entry_of_task(entry->job, task) != entry)
+        task = tasks_find(entry->job, class ? class_next_task(class, task + 1) : task + 1,
+                          STATE_QUEUED);
+    return task;
+}
+
 /* The entry must have an eligible task. */
 uint32_t entry_next_task(const struct queue_entry *entry)
 {
@@ -359,9 +370,8 @@ uint32_t entry_next_task(const struct queue_entry *entry)
         return 0;
     struct task_class *class = class_of_entry(entry);
     uint32_t *from = class ? &class->queued_from : &job->array->queued_from;
-    uint32_t task = *from = tasks_find(job, *from, STATE_QUEUED);
-    while (entry_of_task(job, task) != entry)
-        task = tasks_find(job, class ? class_next_task(class, task + 1) : task + 1, STATE_QUEUED);
+    *from = tasks_find(job, *from, STATE_QUEUED);
+    uint32_t task = entry_find_task(entry, *from);
     if (class)
         *from = task;
     return task;

@@ -545,6 +545,7 @@ struct shortage {
 struct attempt_range {
     struct attempt_id first;
     uint32_t count;
+    int64_t memory_bytes, walltime_ms; /* that they were sent with */
 };
 
 struct attempt_ranges {
@@ -559,10 +560,11 @@ struct lane {
     struct shape *shape;
     struct attempt_ranges ranges; /* stored with the worker's attempts */
     uint32_t number, count;
-    uint64_t run;     /* if its job has limits, so that no other may share it; else 0 */
-    int64_t until_ms; /* the end of its lease; stored likewise */
-    uint64_t recall;  /* in the order of all recalls, from 1; or 0 */
-    uint32_t awaited; /* by so many workers with room */
+    int64_t most_memory_bytes; /* of the tasks that it has had */
+    uint64_t run;              /* if its job has limits, so that no other may share it; else 0 */
+    int64_t until_ms;          /* the end of its lease; stored likewise */
+    uint64_t recall;           /* in the order of all recalls, from 1; or 0 */
+    uint32_t awaited;          /* by so many workers with room */
     bool is_answered;
 };
 
@@ -580,6 +582,7 @@ struct worker_pace {
         const struct shape *shape; /* only to compare: the one that they are rivals of */
         uint64_t sequence;
         int64_t until_ms;
+        bool may_share_lane; /* the first of them */
         bool come_first;
         int64_t submitted_ms; /* jobs that are younger than this run wait for one of them */
         uint64_t run;
@@ -1041,6 +1044,7 @@ void entry_set_shape(struct core *core, struct queue_entry *entry, struct shape 
 void queue_refresh_job(struct core *core, struct job *job);
 void queue_remove_job(struct core *core, struct job *job);
 struct queue_entry *entry_of_task(const struct job *job, uint32_t task);
+uint32_t entry_find_task(const struct queue_entry *entry, uint32_t from);
 uint32_t entry_next_task(const struct queue_entry *entry);
 
 /* index.c */
@@ -1111,6 +1115,7 @@ void job_discard(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
 struct job *job_displace(struct core *core, struct job *old, uint64_t keep);
 void job_submit(struct core *core, struct job *job);
+struct shape *shape_like(struct core *core, const struct shape *shape, struct shape_key key);
 void job_reshape(struct core *core, struct job *job, struct shape_key key);
 void job_set_estimate(struct core *core, struct job *job, int64_t estimate_ms);
 bool job_deepen(struct core *core, struct job *job, uint32_t depth);
@@ -1280,6 +1285,11 @@ void attempt_undo(struct core *core, struct attempt *attempt);
 void task_move_on(struct core *core, struct job *job, uint32_t position, struct task task);
 
 /* lane.c */
+bool shape_may_be_sent_ahead(const struct shape *shape);
+bool shape_has_job_limits(const struct shape *shape);
+bool shapes_share_lane(const struct shape *a, const struct shape *b);
+int64_t attempt_growth_bytes(const struct attempt *attempt, int64_t memory_bytes);
+int64_t lane_kept_bytes(const struct lane *lane); /* lane may be NULL */
 struct lane *lane_open(struct core *core, struct worker *worker, struct shape *shape);
 void lane_add(struct core *core, struct lane *lane, struct job *job, uint32_t position);
 bool lane_has(const struct lane *lane, struct attempt_id id); /* lane may be NULL */
