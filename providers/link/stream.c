@@ -13,6 +13,8 @@
 #define READ_BYTES (128 * KIB)
 #define READS_A_TURN 8
 #define STREAMS_A_TURN 128
+#define BYTES_AS_A_STREAM 400 /* a read of many results takes as long as several of one */
+#define HEAVIEST_READ 8
 #define LINGER_MS 2000
 
 struct read_scheduler {
@@ -130,6 +132,8 @@ static void stream_read_now(struct stream *stream)
         if (stream->is_paused || stream->has_ended || stream->is_closed)
             return;
         ssize_t len = read(stream->fd, data, sizeof data);
+        if (len > 0 && stream->scheduler)
+            stream->scheduler->served += (int)MIN(len / BYTES_AS_A_STREAM, HEAVIEST_READ);
         if (len > 0 && stream->events)
             stream->events->data(stream->context, (struct bytes){ data, (size_t)len });
         else if (len == 0 || (len < 0 && errno != EAGAIN && errno != EINTR))

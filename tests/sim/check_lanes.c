@@ -57,17 +57,22 @@ void check_beginning(struct sim *sim, const struct sim_worker *worker, const str
 
 /* ---- None waits in a lane that should be elsewhere, or after another ---- */
 
-/* Of a task that any worker of the site can run, and that no failure may have tied to some. */
-static bool job_is_plain(struct sim *sim, const struct sim_job *job, const struct job_info *info)
+static bool job_is_narrow(const struct sim_job *job, const struct job_info *info)
 {
     for (uint32_t task = 0; task < info->task_count; task++)
         if (job->tasks[task].cpus)
             return false;
+    return !strstr(job->text, "cpus") && !strstr(job->text, "nodes") &&
+           !strstr(job->text, "gpus") && !strstr(job->text, "memory");
+}
+
+/* Any worker of any site can run it, and no failure may have tied its tasks to some. */
+static bool job_is_plain(struct sim *sim, const struct sim_job *job, const struct job_info *info)
+{
     const struct needs *needs = info->needs;
-    return needs && sim_is_flawless(sim) && *job->text != '#' && !strstr(job->text, "{index}") &&
-           needs->size.cpus == 1 && !needs->is_whole_node && needs->nodes == 1 &&
-           !needs->size.gpus && !needs->sites.count && !needs->require.count &&
-           !needs->limit.count && !info->policy->max_running && !needs->checkpoint_ms;
+    return needs && sim_is_flawless(sim) && *job->text != '#' && job_is_narrow(job, info) &&
+           !needs->sites.count && !needs->require.count && !needs->limit.count &&
+           !info->policy->max_running && !needs->checkpoint_ms;
 }
 
 static bool worker_is_fit(struct sim *sim, const struct sim_worker *worker,
@@ -75,8 +80,7 @@ static bool worker_is_fit(struct sim *sim, const struct sim_worker *worker,
 {
     struct worker_info info;
     return worker->id && core_worker(sim->core, worker->id, &info) && !info.queue_spec->routed &&
-           !info.size.gpus && !worker->site->node.gpus &&
-           info.size.memory_bytes >= job->needs->size.memory_bytes && job->needs->walltime_ms &&
+           !info.size.gpus && !worker->site->node.gpus && job->needs->walltime_ms &&
            job->needs->walltime_ms + 2 * RESERVE_MS < info.ends_ms - sim_now(sim);
 }
 
@@ -93,38 +97,62 @@ static void check_priority(struct sim *sim, const struct sim_worker *worker,
     }
 }
 
-/* A lane that is on its way back may be enough for the worker that is idle. */
+/* Room may be kept for such a job, or its ranks may linger. */
+static bool any_job_is_wide(struct sim *sim)
+{
+    for (const struct sim_job *job = sim->jobs; job < sim->jobs + MAX_SIM_NAMES; job++) {
+        struct job_info info;
+        if (job->run && core_run(sim->core, job->run, &info) &&
+            info.tasks[STATE_QUEUED] + info.tasks[STATE_RUNNING] && !job_is_narrow(job, &info))
+            return true;
+    }
+    return false;
+}
+
+/* A lane that is on its way back may be enough for the worker that has room. */
 static void check_binding(struct sim *sim, const struct sim_worker *worker,
                           const struct job_info *sent)
 {
     if (core_lanes_may_begin(sim->core, 0, UINT64_MAX) ||
-        strstr(worker->site->text.data, "throttle"))
+        strstr(worker->site->text.data, "throttle") || any_job_is_wide(sim))
         return;
     VEC_FOREACH(other, &sim->workers) {
         struct worker_info info;
-        if (other->block == worker->block && worker_is_fit(sim, other, sent) &&
-            core_worker(sim->core, other->id, &info) && info.state == WORKER_IDLE)
-            sim_fail(sim, "a task of %s waits on %s while %s is idle", sent->name, worker->host,
+        bool is_as_good = other->block == worker->block || worker_is_fit(sim, other, sent);
+        if (other->id && other->site == worker->site && is_as_good &&
+            core_worker(sim->core, other->id, &info) && info.state != WORKER_DRAINING &&
+            info.free.cpus > 0)
+            sim_fail(sim, "a task of %s waits on %s while %s has room", sent->name, worker->host,
                      other->host);
     }
 }
 
-#define LONGEST_LEASE_MS (40 * SECOND_MS)
+static bool site_is_paused(struct sim *sim, const struct sim_worker *worker)
+{
+    struct worker_info info;
+    struct site_info site;
+    return !core_worker(sim->core, worker->id, &info) ||
+           !core_site(sim->core, sim_now(sim), info.site, &site) || site.state == SITE_PAUSED;
+}
+
+#define LONGEST_RECALL_MS (20 * SECOND_MS)
 
 void check_lanes(struct sim *sim)
 {
     if (!sim->core || sim->service->needs_turn)
         return;
     VEC_FOREACH(worker, &sim->workers) {
-        if (!worker->lane.count || !core_lane_is_open(sim->core, worker->id, worker->lane_number))
+        if (!worker->lane.count)
+            continue;
+        if (worker_clock_ms(sim, worker) > worker->lease_ends_ms + LONGEST_RECALL_MS)
+            sim_fail(sim, "tasks stay on %s, which may not begin them", worker->host);
+        if (!core_lane_is_open(sim->core, worker->id, worker->lane_number) ||
+            site_is_paused(sim, worker))
             continue;
         const struct sim_job *job = job_with_run(sim, worker->lane.items[0].id.run);
         struct job_info sent;
         if (!job || !core_run(sim->core, job->run, &sent))
             sim_fail(sim, "%s keeps tasks of a job that has gone", worker->host);
-        if (worker_clock_ms(sim, worker) > worker->lease_ends_ms + LONGEST_LEASE_MS)
-            sim_fail(sim, "tasks of %s stay on %s, which may not begin them", job->name,
-                     worker->host);
         check_priority(sim, worker, &sent);
         if (job_is_plain(sim, job, &sent))
             check_binding(sim, worker, &sent);

@@ -16,10 +16,10 @@ bool site_suits(const struct sim_site *site, const struct needs *needs)
            (!site->block_cpus || needs->size.cpus * needs->nodes <= site->block_cpus);
 }
 
-/* No block has shown the limit of time that such a site hides, if a guess keeps them short. */
+/* On a guess, a task may start even where its whole walltime could not be had. */
 bool site_may_try(const struct sim_site *site, struct needs needs, bool is_guess)
 {
-    if (is_guess && site->hides_limits)
+    if (is_guess)
         needs.walltime_ms = 0;
     return site_suits(site, &needs);
 }

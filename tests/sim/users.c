@@ -84,6 +84,17 @@ static void user_act_on_job(struct sim *sim, struct sim_job *job)
         user_redo_stale(sim);
 }
 
+/* The job has just had tasks sent ahead. Its input may be made anew under them. */
+static void user_act_on_lane(struct sim *sim, struct sim_job *job)
+{
+    const char *after = *job->text == '#' ? NULL : strstr(job->text, "after");
+    struct sim_job *upstream = after ? &sim->jobs[strchr(after, '=')[2] - 'a'] : NULL;
+    if (upstream && upstream->run && !upstream->is_busy)
+        job_verb(sim, upstream, ALL_TASKS, "redo");
+    else
+        user_act_on_job(sim, job);
+}
+
 static void user_act_on_site(struct sim *sim, const struct sim_site *site)
 {
     struct site_info info;
@@ -137,7 +148,7 @@ void user_act(struct sim *sim)
         object_verb(sim, core_block_verb, block.id, sim_chance(sim, 50) ? VERB_DRAIN : VERB_CANCEL,
                     "drain or cancel block");
     else if (sim->stirred_run && job_with_run(sim, sim->stirred_run) && sim_chance(sim, 40))
-        user_act_on_job(sim, job_with_run(sim, sim->stirred_run));
+        user_act_on_lane(sim, job_with_run(sim, sim->stirred_run));
     else
         user_act_on_job(sim, &sim->jobs[sim_below(sim, MAX_SIM_NAMES)]);
 }
