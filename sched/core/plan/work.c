@@ -12,11 +12,19 @@
 #define MAX_PIECES 8000
 #define MAX_EDGES_WALKED 64000
 
+/* The load of the waiting jobs that would be in one band. */
+struct band_load {
+    UT_hash_handle hh;
+    struct buf key;
+    struct load *load;
+};
+
 struct walk {
     struct work *work;
     const struct core *core;
     struct evidence *evidence;
     int64_t now_ms, default_walltime_ms, edges_left;
+    struct band_load *band_loads;
 };
 
 struct load *work_load(const struct work *work, const struct shape *shape)
@@ -38,6 +46,36 @@ static struct load *load_get(struct work *work, const struct shape *shape)
         HASH_ADD_PTR(work->loads, shape, load);
     }
     return load;
+}
+
+/* Shapes that are not queued have no band. Once loads are many, the first of a band's stands in. */
+static struct load *walk_load(struct walk *walk, const struct shape *shape)
+{
+    if (HASH_COUNT(walk->work->loads) < MANY_SHAPES || work_load(walk->work, shape))
+        return load_get(walk->work, shape);
+    struct buf key = band_key(walk->core, shape);
+    struct band_load *band;
+    HASH_FIND(hh, walk->band_loads, key.data, key.len, band);
+    if (band) {
+        buf_free(&key);
+        return band->load;
+    }
+    band = xmalloc(sizeof *band);
+    *band = (struct band_load){ .key = key, .load = load_get(walk->work, shape) };
+    HASH_ADD_KEYPTR(hh, walk->band_loads, key.data, key.len, band);
+    return band->load;
+}
+
+static void walk_free(struct walk *walk)
+{
+    struct band_load *band = walk->band_loads;
+    HASH_CLEAR(hh, walk->band_loads);
+    for (struct band_load *next; band; band = next) {
+        next = band->hh.next;
+        buf_free(&band->key);
+        free(band);
+    }
+    evidence_free(walk->evidence);
 }
 
 struct piece *work_piece(const struct work *work, const struct job *job)
@@ -84,7 +122,7 @@ static struct piece *piece_get(struct walk *walk, const struct job *job)
     piece = xcalloc(1, sizeof *piece);
     piece->job = job;
     piece->at = HASH_COUNT(work->pieces);
-    piece->load = load_get(work, job->entry.shape);
+    piece->load = walk_load(walk, job->entry.shape);
     if (!piece->load->job && tasks_count(job, STATE_WAITING))
         piece->load->job = job;
     piece->estimate = walk_estimate(walk, &job->entry);
@@ -210,10 +248,12 @@ struct work work_of_queue(const struct core *core)
 struct work work_gather(const struct core *core, int64_t now_ms)
 {
     struct work work = work_of_queue(core);
-    struct walk walk = {
-        &work,           core, evidence_gather(core, now_ms), now_ms, default_walltime_ms(core),
-        MAX_EDGES_WALKED
-    };
+    struct walk walk = { .work = &work,
+                         .core = core,
+                         .evidence = evidence_gather(core, now_ms),
+                         .now_ms = now_ms,
+                         .default_walltime_ms = default_walltime_ms(core),
+                         .edges_left = MAX_EDGES_WALKED };
     int entries_left = MAX_ENTRIES_WALKED;
     for (struct load *load = work.loads; load; load = load->hh.next) {
         int most = load->hh.next ? entries_left / 4 * 3 : entries_left;
@@ -226,7 +266,7 @@ struct work work_gather(const struct core *core, int64_t now_ms)
         walk_followers(&walk, piece);
     pieces_sort(&work);
     pieces_rank(&work);
-    evidence_free(walk.evidence);
+    walk_free(&walk);
     return work;
 }
 

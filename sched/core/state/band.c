@@ -35,7 +35,8 @@ bool shape_has_holder(const struct shape *shape)
     return shape->holders.whole || shape->holders.trimmed;
 }
 
-static struct buf band_key(const struct core *core, const struct shape *shape)
+/* The same for all shapes of a band. The caller frees it. */
+struct buf band_key(const struct core *core, const struct shape *shape)
 {
     struct buf text = { 0 };
     buf_add(&text, &shape->holders, sizeof shape->holders);

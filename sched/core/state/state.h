@@ -1066,6 +1066,7 @@ uint64_t queue_tasks_before(const struct shape *shape);
 /* band.c */
 #define MANY_SHAPES 256
 
+struct buf band_key(const struct core *core, const struct shape *shape);
 void band_join(struct core *core, struct shape *shape);
 void band_leave(struct core *core, struct shape *shape);
 bool shape_has_holder(const struct shape *shape);
