@@ -12,7 +12,7 @@
 /* What the first worker has been told. */
 static struct {
     VEC(struct attempt_id) ahead;
-    uint32_t number, messages, recalls;
+    uint32_t number, messages, messages_before_lead, recalls;
     bool (*start)(struct link *, uint32_t, const struct launch *, const struct message *);
     bool (*send)(struct link *, uint32_t, const struct message *);
 } lane;
@@ -33,6 +33,8 @@ static bool start_take(struct link *link, uint32_t worker, const struct launch *
 static bool order_take(struct link *link, uint32_t worker, const struct message *order)
 {
     lane.recalls += order->kind == MESSAGE_RECALL;
+    if (order->kind == MESSAGE_LEAD)
+        lane.messages_before_lead = lane.messages;
     return lane.send(link, worker, order);
 }
 
@@ -95,10 +97,14 @@ static size_t warm_up(struct rig *rig, const char *keys, int64_t held_us, int64_
 static void a_lane_covers_the_delay_and_is_one_message(void **state)
 {
     struct rig *rig = *state;
-    assert_in_range(warm_up(rig, "array = 1-100000\n", 20, 50, NEVER_MS), 2 * 2500, 16384);
+    assert_in_range(warm_up(rig, "array = 1-100000\n", 20, 50, NEVER_MS), 1000, 2000);
     assert_int_equal(lane.messages, 1);
+    assert_int_equal(lane.messages_before_lead, 0);
     assert_int_equal(rig_summary(rig).tasks[STATE_QUEUED], 100000 - 4);
     assert_int_equal(rig_job_info(rig, "work").attempts, 4);
+    for (int i = 0; i < 800; i++)
+        succeed(rig, 20, true);
+    assert_in_range(lane.ahead.count, 2 * 2500, 16384);
 }
 
 static void tasks_that_dwarf_the_delay_get_none(void **state)

@@ -223,6 +223,7 @@ static bool worker_fails_job(const struct worker *worker, const struct job *job)
 #define MOST_IN_A_LANE 16384
 #define MOST_IN_ALL_LANES 200000
 #define LEAST_IN_A_LANE 16
+#define FIRST_IN_A_LANE 1024 /* more come only as tasks succeed, since all may have to go back */
 
 /* Matching passes over each job whose tasks are all in lanes, so those must be few. */
 #define MOST_JOBS_AHEAD 1024
@@ -292,6 +293,7 @@ static uint32_t lane_depth(const struct feeding *feeding, uint32_t leaders)
     if (pace->failures)
         each = MIN(each, 2.0 * pace->successes / pace->failures);
     uint32_t most = MAX(MOST_IN_ALL_LANES / core->worker_count, LEAST_IN_A_LANE * leaders);
+    most = MIN(most, FIRST_IN_A_LANE + WEIGHT * pace->successes);
     return (uint32_t)MIN(each * leaders, MIN(most, MOST_IN_A_LANE));
 }
 
@@ -324,6 +326,9 @@ static void task_send_ahead(struct feeding *feeding, struct job *job, uint32_t p
     if (shape == feeding->last_shape &&
         effect_extend(&core->effects.items[feeding->effect], job, id))
         return;
+    /* Before the rest, or a short task might end while its worker still reads those. */
+    if (feeding->sent == 1)
+        leaders_appoint(feeding);
     feeding->last_shape = shape;
     feeding->effect = core->effects.count;
     struct effect *effect = effect_add(core, EFFECT_AHEAD);
@@ -524,13 +529,20 @@ static bool worker_could_take(const struct worker *worker, const struct lane *la
            !worker_fails_job(worker, entry->job);
 }
 
+static void lane_claim(struct core *core, struct lane *lane, const struct worker *worker)
+{
+    *VEC_PUSH(&lane->claimants) = worker->base.id;
+    lane->claimed += (uint32_t)MAX(worker->free.size.cpus, 1);
+    lane_recall(core, lane);
+}
+
 /* It has room that nothing in the queue fits, so no task may wait in a lane that would. */
 static void worker_claim_lane(struct core *core, const struct worker *worker)
 {
     struct lane *lane = TAILQ_LAST(&core->lanes.recalled, lane_list);
-    if (lane && !lane->is_answered && lane->worker->is_connected && lane->awaited < lane->count &&
-        lane->awaited && worker_could_take(worker, lane, core->now_ms)) {
-        lane->awaited += (uint32_t)MAX(worker->free.size.cpus, 1);
+    if (lane && lane->claimants.count && lane->claimed < lane->count &&
+        worker_could_take(worker, lane, core->now_ms)) {
+        lane_claim(core, lane, worker);
         return;
     }
     const struct shape *unfit = NULL;
@@ -538,8 +550,7 @@ static void worker_claim_lane(struct core *core, const struct worker *worker)
         if (lane->shape == unfit)
             continue;
         if (worker_could_take(worker, lane, core->now_ms)) {
-            lane->awaited = (uint32_t)MAX(worker->free.size.cpus, 1);
-            lane_recall(core, lane);
+            lane_claim(core, lane, worker);
             return;
         }
         unfit = lane->run ? NULL : lane->shape;

@@ -173,13 +173,28 @@ void lane_free(struct core *core, struct lane *lane)
     lane->worker->lane = NULL;
     shape_release(core, lane->shape);
     free(lane->ranges.items);
+    free(lane->claimants.items);
     free(lane);
+}
+
+/* Fewer tasks may come back than they counted on, so they look at the other lanes again. */
+void lane_wake_claimants(struct core *core, struct lane *lane)
+{
+    VEC_FOREACH(id, &lane->claimants) {
+        struct worker *claimant = object_find(&core->workers, *id);
+        if (claimant)
+            worker_wake(core, claimant);
+    }
+    lane->claimants.count = 0;
 }
 
 /* The worker needs no word of it, since a leader leads only for the lane of one number. */
 static void lane_close_if_empty(struct core *core, struct lane *lane)
 {
     struct worker *worker = lane->worker;
+    if (lane->count && !lane->is_answered)
+        return;
+    lane_wake_claimants(core, lane);
     if (lane->count)
         return;
     lane_free(core, lane);

@@ -564,7 +564,8 @@ struct lane {
     uint64_t run;              /* if its job has limits, so that no other may share it; else 0 */
     int64_t until_ms;          /* the end of its lease; stored likewise */
     uint64_t recall;           /* in the order of all recalls, from 1; or 0 */
-    uint32_t awaited;          /* by so many workers with room */
+    VEC(uint32_t) claimants;   /* the workers with room that wait for it to come back */
+    uint32_t claimed;          /* their free cpus */
     bool is_answered;
 };
 
@@ -1296,6 +1297,7 @@ void lane_add(struct core *core, struct lane *lane, struct job *job, uint32_t po
 bool lane_has(const struct lane *lane, struct attempt_id id); /* lane may be NULL */
 const struct lane *lane_of_task(const struct core *core, const struct job *job, uint32_t task);
 void lane_recall(struct core *core, struct lane *lane); /* likewise */
+void lane_wake_claimants(struct core *core, struct lane *lane);
 void lanes_recall_job(struct core *core, const struct job *job);
 void lanes_forget_job(struct core *core, const struct job *job);
 void lane_keep_only(struct core *core, struct lane *lane, const struct attempt_id *begun,

@@ -139,6 +139,8 @@ void worker_drain(struct core *core, struct worker *worker)
 void worker_disconnect(struct core *core, struct worker *worker)
 {
     worker->is_connected = false;
+    if (worker->lane)
+        lane_wake_claimants(core, worker->lane);
     worker_stop_matching(core, worker);
 }
 
