@@ -114,6 +114,11 @@ static void on_handle_closed(uv_handle_t *handle)
         free(resident);
 }
 
+void resident_close_handle(uv_handle_t *handle)
+{
+    uv_close(handle, on_handle_closed);
+}
+
 static void resident_close(struct resident *resident)
 {
     struct worker_process *worker = resident->worker;
@@ -127,8 +132,8 @@ static void resident_close(struct resident *resident)
     index_file_close(&resident->index_file);
     processes_free(&resident->probe.members);
     job_release(resident->job);
-    pipes_close(resident, on_handle_closed);
-    uv_close((uv_handle_t *)&resident->timer, on_handle_closed);
+    pipes_close(resident);
+    resident_close_handle((uv_handle_t *)&resident->timer);
 }
 
 /* ---- Giving it a task ---- */

@@ -74,7 +74,7 @@ void pipes_resume(struct resident *resident);
 bool pipes_have_output(const struct resident *resident); /* that has not been read */
 void pipes_end_input(struct resident *resident);
 void pipes_drain(struct resident *resident); /* the program has gone */
-void pipes_close(struct resident *resident, uv_close_cb on_each_closed);
+void pipes_close(struct resident *resident);
 
 /* ---- resident_folder.c ---- */
 
@@ -204,6 +204,7 @@ struct resident {
 };
 
 void resident_give(struct resident *resident, struct worker_task *task);
+void resident_close_handle(uv_handle_t *handle); /* it is freed with the last of them */
 void resident_ask(struct resident *resident);
 
 void resident_on_item_read(struct resident *resident);

@@ -265,14 +265,20 @@ void pipes_ask(struct resident *resident)
         uv_poll_start(&pipes->polls[STDIN_FILENO], UV_WRITABLE, on_writable);
 }
 
+/* The handle goes first: closing it takes its descriptor's number out of the loop, whoever's it is.
+ */
+static void end_close(struct resident_pipes *pipes, int fd)
+{
+    if (pipes->ends[fd] < 0)
+        return;
+    resident_close_handle((uv_handle_t *)&pipes->polls[fd]);
+    close(pipes->ends[fd]);
+    pipes->ends[fd] = -1;
+}
+
 void pipes_end_input(struct resident *resident)
 {
-    int *end = &resident->pipes.ends[STDIN_FILENO];
-    if (*end < 0)
-        return;
-    uv_poll_stop(&resident->pipes.polls[STDIN_FILENO]);
-    close(*end);
-    *end = -1;
+    end_close(&resident->pipes, STDIN_FILENO);
 }
 
 /* ---- Opening and closing ---- */
@@ -365,11 +371,11 @@ void pipes_connect(const struct resident *resident, struct recipe_draft *draft)
     draft_export(draft, END_VARIABLE "=%.*s", (int)pipes->mark_len - 1, pipes->mark);
 }
 
-void pipes_close(struct resident *resident, uv_close_cb on_each_closed)
+void pipes_close(struct resident *resident)
 {
     struct resident_pipes *pipes = &resident->pipes;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        uv_close((uv_handle_t *)&pipes->polls[fd], on_each_closed);
+        end_close(pipes, fd);
     descriptors_close(pipes);
     buf_free(&pipes->item);
     buf_free(&pipes->text);

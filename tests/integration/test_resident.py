@@ -312,6 +312,21 @@ def test_a_program_that_ignores_the_end_of_its_input_is_ended(one):
     gone(one, "a")
 
 
+def test_programs_that_end_slowly_leave_the_descriptors_of_newer_ones_alone(bare_mount):
+    mount = bare_mount
+    mount.add_site("here", cpus_per_node=12)
+    (mount.work / "leaving").touch()
+    loop(mount, "old", f"until [ $(wc -l <old.starts) = 8 ]; do sleep 0.02; done; {END}",
+         after=f"echo >>leaving; {GATE}", array="1-8", grace="1m").done()
+    until(lambda: len((mount.work / "leaving").read_text()) == 8, "their input to end")
+    job = loop(mount, "new", f"until [ -e on ]; do sleep 0.02; done; {END}", array="1-4")
+    until(lambda: len(starts(mount, "new")) == 4, job.describe)
+    (mount.work / "go").touch()
+    gone(mount, "old")
+    mount.run("later", "touch on")
+    job.done()
+
+
 def test_it_outlasts_a_killed_mount(one):
     job = loop(one, "a", f"echo $item; [ $item != 3 ] || {GATE}; {END}", array="1-50")
     until(lambda: job.task(3).stdout)
