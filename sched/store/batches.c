@@ -4,6 +4,7 @@
 #include "sched/store/db.h"
 #include "schema/batches.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -161,6 +162,7 @@ void batch_flush(struct db *db, struct batch *batch)
 {
     if (!batch->is_changed)
         return;
+    assert(batch->entries.items && batch->entries.count);
     const struct batch_entry *first = batch->entries.items, *end = first + batch->entries.count;
     size_t most = batch_row_bytes(batch), bytes = 0;
     for (const struct batch_entry *entry = first; entry < end; bytes += entry_bytes(entry++)) {

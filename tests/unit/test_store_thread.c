@@ -224,7 +224,8 @@ static void commit_beside_a_sync(struct scratch *scratch)
     generation_advance(scratch->journal); /* since a log's first commit syncs its header */
     assert_int_equal(journal_sync(scratch->journal), 0);
     rig_start(scratch);
-    failing_disk.only_syncs = failing_disk.drops = failing_disk.stalls_syncs = true;
+    failing_disk.only_syncs = failing_disk.drops = true;
+    failing_disk.stalls_syncs = true;
     submit(1, "a");
     put_output(1, 3 * MIB);
     store_then(rig.store, STORE_SYNCED_LATER, NULL, hear, "first");
@@ -266,15 +267,22 @@ static void a_sync_that_drops_what_came_meanwhile_loses_nothing(void **state)
     }
 }
 
+static bool has_heard(const char *word)
+{
+    return strstr(buf_text(&rig.heard), word);
+}
+
 static void a_sync_vouches_only_for_what_came_before_it(void **state)
 {
     commit_beside_a_sync(*state);
     failing_disk.fail_at = failing_disk.writes + 4; /* after the pack, its folder and the log */
     failing_disk.stalls_syncs = false;
-    await_heard("first trouble:EIO ");
-    scratch_shell(*state, "grep -qa HOME journal.db-wal");
+    AWAIT(has_heard("first ") && has_heard("trouble:EIO "));
+    assert_false(has_heard("second "));
+    scratch_shell(*state, "grep -qa HOME journal.db-wal"); /* only the second is withdrawn */
     failing_disk.fail_at = 0;
-    await_heard("mended second ");
+    AWAIT(has_heard("mended ") && has_heard("second "));
+    buf_clear(&rig.heard);
     assert_both_outputs(rig_stop("stopped "));
 }
 
@@ -324,7 +332,7 @@ static void records_go_with_the_next_file_of_a_series(void **state)
 {
     rig_start(*state);
     failing_disk.write_us = 50000;
-    uint32_t job = 0;
+    static uint32_t job;
     series_go_on(&job, 0, NULL);
     AWAIT(job > SERIES);
     int64_t commits = 0;
