@@ -124,8 +124,8 @@ def chains(bench):
 def many_sites(bench):
     """10 sites with 2,000 shapes, and 100 with 20,000: the mount's CPU time a job, and when idle"""
     seconds = bench.size(30, 1) / 10
-    few, many = (bench.run_once("shapes", "sites", bench.size(count, 2), bench.size(200 * count), seconds)
-                 for count in (10, 100))
+    sizes = [(bench.size(count, 2), bench.size(200 * count)) for count in (10, 100)]
+    few, many = (bench.run_once("shapes", "sites", *size, seconds) for size in sizes)
     show("a job, few", few["job_us"], "us")
     at_most("many / few", many["job_us"] / few["job_us"], "times", 1.5)
     at_most("idle, many", many["idle"], "% of a core", 0.1)

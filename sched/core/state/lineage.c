@@ -299,7 +299,7 @@ static bool upstream_search(struct core *core, const struct job *job, job_test_f
             if (!target || (target->extras && target->extras->visit == core->visit))
                 continue;
             found = test(target, argument) ? target : NULL;
-            if (job_has_edges(target)) {
+            if (target->extras && job_has_edges(target)) {
                 target->extras->visit = core->visit;
                 *VEC_PUSH(&steps) = (struct upstream_step){ target, at };
             }
