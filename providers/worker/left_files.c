@@ -23,7 +23,8 @@
 
 struct outbox_folder {
     SLIST_ENTRY(outbox_folder) link;
-    time_t untouched; /* its mtime until a task changes it */
+    time_t untouched;        /* its mtime until a task changes it */
+    struct timespec changed; /* its ctime, which tells of a chmod, and of `cp -a` into it */
     uint64_t seen_ms;
     char *path;
 };
@@ -31,7 +32,9 @@ struct outbox_folder {
 static bool folder_is_untouched(const struct outbox_folder *folder)
 {
     struct stat facts;
-    return lstat(folder->path, &facts) == 0 && facts.st_mtime == folder->untouched;
+    return lstat(folder->path, &facts) == 0 && facts.st_mtime == folder->untouched &&
+           facts.st_ctim.tv_sec == folder->changed.tv_sec &&
+           facts.st_ctim.tv_nsec == folder->changed.tv_nsec;
 }
 
 static void folder_discard(struct worker_process *worker, struct outbox_folder *folder)
@@ -73,6 +76,9 @@ int task_take_outbox(struct worker_task *task, struct error *error)
     folder->path = xasprintf("%s/outbox-%" PRIu64, worker->scratch, task->serial);
     int failure = scratch_make_folder(folder->path, error);
     folder->untouched = folder_backdate(folder->path);
+    struct stat facts;
+    if (lstat(folder->path, &facts) == 0)
+        folder->changed = facts.st_ctim;
     return failure;
 }
 

@@ -5,12 +5,15 @@
 #include "providers/worker/recipe.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define LONGEST_ROOMY_PATH 40
@@ -42,10 +45,22 @@ static char *spare_take(const struct worker_task *task)
     return path;
 }
 
+/* A default ACL, for one, would reach all that the next task makes. Labels are the system's. */
+static bool folder_has_attributes(const char *path)
+{
+    char names[256];
+    ssize_t len = llistxattr(path, names, sizeof names);
+    for (ssize_t at = 0; at < len; at += (ssize_t)strlen(names + at) + 1)
+        if (!text_starts(names + at, "security."))
+            return true;
+    return len < 0 && errno != ENOTSUP;
+}
+
 static bool folder_is_as_new(const char *path)
 {
     struct stat facts;
-    if (lstat(path, &facts) < 0 || facts.st_mode != (S_IFDIR | S_IRWXU))
+    if (lstat(path, &facts) < 0 || facts.st_mode != (S_IFDIR | S_IRWXU) ||
+        facts.st_gid != getegid() || folder_has_attributes(path))
         return false;
     DIR *folder = opendir(path);
     if (!folder)

@@ -5,12 +5,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,6 +22,10 @@
 #define MAX_ENTRY_BYTES (128 * KIB) /* with a longer one, not even bash would start */
 #define ADDED_VARIABLES 8
 #define MAX_LEVEL_DIGITS 2 /* bash objects to a SHLVL of 1000 */
+
+#ifndef FUSE_SUPER_MAGIC /* before Linux 5.17 */
+#define FUSE_SUPER_MAGIC 0x65735546
+#endif
 
 /* ---- Before there is a process ---- */
 
@@ -226,10 +233,36 @@ static void oldpwd_check(struct stand_in *stand_in)
         *last = NULL;
 }
 
+/* A link that leads nowhere yet could lead anywhere. */
+static bool path_may_be_in_mount(const char *path)
+{
+    struct statfs facts;
+    struct stat link;
+    char folder[PATH_MAX];
+    if (statfs(path, &facts) == 0)
+        return facts.f_type == FUSE_SUPER_MAGIC;
+    snprintf(folder, sizeof folder, "%s", path);
+    return lstat(path, &link) == 0 || statfs(dirname(folder), &facts) < 0 ||
+           facts.f_type == FUSE_SUPER_MAGIC;
+}
+
+/*
+ * A queue gives a job the environment that its writer was executed with. Ours is the shepherd's,
+ * so the job would lack the task's variables, and would have no parent.
+ */
+static bool echo_may_submit(const struct stand_in *stand_in)
+{
+    VEC_FOREACH(redirection, &stand_in->command.redirections)
+        if (stand_in->builtin == BUILTIN_ECHO && redirection->path &&
+            path_may_be_in_mount(redirection->path))
+            return true;
+    return false;
+}
+
 static __attribute__((noinline)) int command_become(struct stand_in *stand_in)
 {
     int saved[STANDARD_FD_COUNT] = { -1, -1, -1 }, code = ENOEXEC;
-    if (redirections_apply(&stand_in->command, saved)) {
+    if (!echo_may_submit(stand_in) && redirections_apply(&stand_in->command, saved)) {
         if (stand_in->builtin == BUILTIN_SRUN)
             srun_become(stand_in);
         if (stand_in->builtin)

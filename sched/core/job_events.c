@@ -246,6 +246,8 @@ static uint32_t job_run_again(struct core *core, struct job *job, uint32_t task,
         return 0;
     if (job->extras)
         job->extras->is_overtaken = job->extras->makes_way = false;
+    if (job->extras && job->extras->predates_rerun)
+        edit_extras(core, job)->predates_rerun = false;
     lineage_renew(core, job);
     return count;
 }

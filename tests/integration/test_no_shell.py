@@ -233,6 +233,15 @@ def test_echo_fails_if_it_cannot_write(mount):
     assert job.stderr == "bash: line 1: echo: write error: No space left on device\n"
 
 
+@pytest.mark.parametrize("file_name, target", [("j.cmds", "$Q/jobs/child.job"), ("j.cmds", "link"),
+                                               ("j.sh", "$Q/jobs/child.job")])
+def test_a_job_that_echo_writes_has_the_tasks_environment(mount, file_name, target):
+    (mount.work / "link").symlink_to(mount.jobs / "child.job")
+    submit(mount, file_name, f"echo 'command = printenv WORD' > {target}\n", WORD="word").done()
+    child = mount.job("child").done()
+    assert child.stdout == "word\n" and child.status["parent"].startswith("j")
+
+
 # ---- Scripts ----
 
 @pytest.mark.parametrize("body, needs_shell", [

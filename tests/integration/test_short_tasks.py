@@ -34,15 +34,30 @@ def test_a_result_is_found_among_tasks_that_have_none(bare_mount):
     assert [row.split()[2:] for row in rows[10::10]] == [["10"], ["20"], ["30"], ["40"]]
 
 
+def test_an_outbox_whose_time_was_put_back_is_read_and_not_passed_on(bare_mount):
+    bare_mount.add_site("here", cpus_per_node=1)
+    (bare_mount.work / "new").mkdir()
+    (bare_mount.work / "new/child.job").write_text(spec("true"))
+    bare_mount.put("j.cmds", """sleep 0.03; chmod 500 $PILOTFS_OUTBOX
+stat -c %a $PILOTFS_OUTBOX
+sleep 0.03; touch -r $PILOTFS_OUTBOX new; cp -a new/. $PILOTFS_OUTBOX
+ls $PILOTFS_OUTBOX
+""").done()
+    assert bare_mount.job("j").stdout == "700\n"
+    bare_mount.job("child").done()
+
+
 def test_each_script_finds_its_tmpdir_as_new(bare_mount):
-    """Whether the one before left its own empty, full, open to others or not at all."""
+    """Whether the one before left its own empty, full, open to others, marked or not at all."""
     bare_mount.add_site("here", cpus_per_node=1, setup="export TMPDIR=/tmp")
     job = bare_mount.put("j.sbatch", """#!/bin/bash
 #SBATCH --array=1-8 -o %a.out
 echo $TMPDIR $(stat -c %a $TMPDIR) $(ls -A $TMPDIR)
+python3 -IS -c 'import os, sys; print(*os.listxattr(sys.argv[1]))' $TMPDIR | grep -o user.mark
 case $SLURM_ARRAY_TASK_ID in
 2) touch $TMPDIR/.left ;;
 4) chmod 755 $TMPDIR ;;
+5) python3 -IS -c 'import os, sys; os.setxattr(sys.argv[1], "user.mark", b"")' $TMPDIR 2>&- || : ;;
 6) rmdir $TMPDIR ;;
 esac
 """).done()

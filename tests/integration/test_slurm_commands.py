@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, until
+from harness import BUILD, needs_root, until
 from manual import quoted, rows, section
 from slurm_commands import Commands
 
@@ -397,3 +397,14 @@ def test_the_manual_lists_sacct_fields(idle):
     assert listed["`sacct -o`"] == idle.run("sacct --helpformat").stdout.split()
     idle.run(f"squeue -O {','.join(listed['`squeue -O`'])}")
     idle.run(f"squeue -o {''.join(listed['`squeue -o`'])}")
+
+
+def test_a_user_and_group_that_only_the_system_knows(idle, programs):
+    """A static command finds those of LDAP as it here finds those that /etc lacks."""
+    needs_root("hide the machine's users")
+    (programs / "id").write_text('#!/bin/sh\n[ "$1" = -run ] && echo ada || echo maths\n')
+    (programs / "id").chmod(0o755)
+    idle.mount.submit("j", "true").until("queued")
+    hide = "for file in passwd group nsswitch.conf; do mount --bind /dev/null /etc/$file; done"
+    script = f'eval "$(pilotfs slurm-env $Q)"; {hide}; USER=other squeue -h -u ada -o "%u %g"'
+    assert idle.mount.command(["unshare", "--mount", "bash", "-ec", script]).stdout == "ada maths\n"

@@ -150,7 +150,16 @@ def test_a_failure_on_an_older_result_says_so(mount):
     job = copy_in(mount, "b", "false", after="a")
     assert job.wait() == "failed"
     copy_in(mount, "a", "true").done()
-    assert "Since then, job a, which it depends on, has been run anew" in job.why
+    why = job.why
+    assert "Since then, job a, which it depends on, has been run anew" in why
+    mount.run("c", "true", after_any="b")
+    assert job.why == why
+    mount.restart()
+    assert job.why == why
+    job.ctl("retry")
+    assert job.wait() == "failed" and "Since then" not in job.why
+    mount.restart()
+    assert "Since then" not in job.why
 
 
 def test_removing_a_stale_job_does_not_let_its_followers_start(mount):

@@ -2,11 +2,15 @@
 #include "fs/cli/slurm/internal.h"
 
 #include "pilotfs/service.h"
+#include "pilotfs/wire.h"
 
 #include <grp.h>
 #include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#define ID_SECONDS 10
 #define OUT_OF_MEMORY_SIGNAL 125 /* what Slurm shows in a signal's place */
 
 /* A line break in a name or a comment would make a row of its own. */
@@ -89,13 +93,30 @@ void value_name(const struct slurm_task *task, struct buf *out)
         buf_puts(out, suffix_text(task->row->suffix));
 }
 
-/* A queue has one user, and only that one can reach it. A static program knows no LDAP. */
+/* A static program knows only /etc/passwd and /etc/group. The system's id knows LDAP too. */
+static void name_ask(char name[LOGIN_NAME_MAX], const char *command, const char *otherwise,
+                     unsigned number)
+{
+    char *answer = shell_answer(command, ID_SECONDS);
+    answer[strcspn(answer, "\n")] = '\0';
+    bool is_name = answer[strspn(answer, "0123456789")];
+    if (is_name || otherwise)
+        snprintf(name, LOGIN_NAME_MAX, "%s", is_name ? answer : otherwise);
+    else
+        snprintf(name, LOGIN_NAME_MAX, "%u", number);
+    free(answer);
+}
+
+/* A queue has one user, and only that one can reach it. */
 static const char *user_name(void)
 {
     static char name[LOGIN_NAME_MAX];
     if (!*name) {
         const struct passwd *entry = getpwuid(getuid());
-        snprintf(name, sizeof name, "%s", entry ? entry->pw_name : getenv("USER") ?: getenv("LOGNAME") ?: "nobody");
+        if (entry)
+            snprintf(name, sizeof name, "%s", entry->pw_name);
+        else
+            name_ask(name, "id -run", getenv("USER") ?: getenv("LOGNAME"), getuid());
     }
     return name;
 }
@@ -118,7 +139,7 @@ void value_group(const struct slurm_task *task, struct buf *out)
         if (entry)
             snprintf(name, sizeof name, "%s", entry->gr_name);
         else
-            snprintf(name, sizeof name, "%u", getgid());
+            name_ask(name, "id -rgn", NULL, getgid());
     }
     buf_puts(out, name);
 }

@@ -322,7 +322,7 @@ static void explain_failure(const struct job *job, uint32_t position, const char
     buf_puts(out, ": ");
     failure_clause(out, task);
     sentence_end(out, start);
-    if (job->extras && job->extras->is_outdated && job->extras->rerun_job) {
+    if (job->extras && job->extras->predates_rerun) {
         start = out->len;
         buf_puts(out, "since then, ");
         rerun_clause(out, job);

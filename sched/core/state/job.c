@@ -134,6 +134,8 @@ void job_note_start(struct core *core, struct job *job, int64_t started_ms)
     }
     if (extras->has_globs)
         globs_close(core, job);
+    if (extras->predates_rerun)
+        edit_extras(core, job)->predates_rerun = false;
     if (extras->is_outdated)
         lineage_renew(core, job);
 }

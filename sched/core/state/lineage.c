@@ -145,7 +145,10 @@ static void edge_outdate(struct core *core, struct lineage_walk *walk, const str
     }
     if (has_begun) {
         progress_forget(core, job, task, 1);
-        if ((is_own || walk->writer == EVERY_WRITER) && !job->was_cancelled)
+        bool restarts = (is_own || walk->writer == EVERY_WRITER) && !job->was_cancelled;
+        if (task == ALL_TASKS)
+            edit_extras(core, job)->predates_rerun = !restarts;
+        if (restarts)
             job_restart(core, job, task);
         else
             tasks_map(core, job, task, task_outdated, NULL);

@@ -308,6 +308,7 @@ struct extras {
     struct gate_terms watched, watched_closely; /* by its state, and by its tasks */
     STORED(extras_fields, {
         char *rerun_job, *rerun_through; /* what last outdated it, and by way of which dependency */
+        bool predates_rerun;             /* none of its tasks has been started or retried since */
         bool starts_anew, has_started_anew; /* all of it, with no result kept; see job_note_anew */
         struct buf term_verdicts;           /* a byte for each; those that it lacks are pending */
         VEC(struct task_progress) progress; /* by task */
