@@ -245,6 +245,25 @@ static void jobs_with_their_own_needs_share_a_lane_as_far_as_memory_allows(void 
     assert_int_equal(rig_job_info(rig, "j9").state, STATE_QUEUED);
 }
 
+static void tasks_with_keys_of_their_own_get_none(void **state)
+{
+    struct rig *rig = *state;
+    rig_job(rig, "work", "array = 1-40\n");
+    struct job_spec spec;
+    struct error error;
+    assert_int_equal(job_spec_parse(SUFFIX_JOB, bytes_of("command = other\n"), NULL, &spec, &error),
+                     0);
+    for (uint32_t task = 0; task < 40; task++)
+        core_job_change(rig->core, rig->now_ms, rig_job_info(rig, "work").run, task, &spec);
+    job_spec_free(&spec);
+    rig_join_by_hand(rig, "lab", "n1", NEVER_MS);
+    for (int i = 0; i < 4; i++) {
+        rig_pass(rig, 50);
+        succeed(rig, 1000, false);
+    }
+    assert_int_equal(lane.ahead.count, 0);
+}
+
 #define LANE_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -261,6 +280,7 @@ int main(void)
         LANE_TEST(a_paused_site_gives_its_lanes_back),
         LANE_TEST(a_cancel_waits_to_hear_which_had_begun),
         LANE_TEST(tasks_in_a_lane_still_call_for_a_block),
+        LANE_TEST(tasks_with_keys_of_their_own_get_none),
         LANE_TEST(jobs_with_their_own_needs_share_a_lane_as_far_as_memory_allows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

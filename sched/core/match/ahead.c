@@ -374,11 +374,11 @@ static bool job_send_ahead(struct feeding *feeding, struct job *job)
     return feeding->sent < feeding->wanted;
 }
 
-/* Likewise. */
+/* Likewise. A class of one task may have keys, and so a launch, that its shape does not show. */
 static bool class_send_ahead(struct feeding *feeding, const struct task_class *class)
 {
     struct job *job = class->entry.job;
-    if (!job_may_be_sent_ahead(feeding, job))
+    if (class->entry.task != ALL_TASKS || !job_may_be_sent_ahead(feeding, job))
         return false;
     for (uint32_t nth = 0, task = 0; nth < class->queued && feeding->sent < feeding->wanted;
          nth++) {
