@@ -194,21 +194,23 @@ def test_a_killed_mount_runs_none_twice(bare_mount, far, node, is_spooled):
 def test_a_task_gets_the_gpu_of_the_one_before_it_and_a_throttle_holds(bare_mount, far):
     far(cpus_per_node=3, gpus_per_node=3)
     gpu = "gpu$CUDA_VISIBLE_DEVICES"
-    bare_mount.run("work", f"mkdir {gpu} && echo {gpu} >>ran && rmdir {gpu}", array="1-60%2", gpus=1)
+    bare_mount.run("work", f"mkdir {gpu} && echo {gpu} >>ran && rmdir {gpu}",
+                   array="1-60%2", gpus=1)
     assert len(set(ran(bare_mount))) == 2
 
 
 def test_results_keep_their_order_behind_output_that_fills_the_window(bare_mount, far):
     far(cpus_per_node=2)
-    job = bare_mount.run(
-        "work", "[ $PILOTFS_INDEX != 9 ] || head -c 12M /dev/zero; echo $PILOTFS_INDEX", array="1-40")
+    job = bare_mount.run("work", "[ $PILOTFS_INDEX != 9 ] || head -c 12M /dev/zero; "
+                         "echo $PILOTFS_INDEX", array="1-40")
     assert [job.task(index).stdout.strip("\0\n") for index in range(1, 41)] == numbers(40)
     assert (job.task(9) / "stdout").stat().st_size == (12 << 20) + 2
 
 
 def test_one_may_submit_and_wait_before_the_mount_knows_that_it_began(bare_mount, far):
     far()
-    bare_mount.run("work", '[ $PILOTFS_INDEX != 6 ] || pilotfs run "$PILOTFS_QUEUE" -- touch nested',
+    bare_mount.run("work",
+                   '[ $PILOTFS_INDEX != 6 ] || pilotfs run "$PILOTFS_QUEUE" -- touch nested',
                    array="1-9")
     assert (bare_mount.work / "nested").exists()
 
