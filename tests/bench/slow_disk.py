@@ -39,14 +39,12 @@ def submit_each(folder, queue):
 
 def files(Peer, n):
     """Held files, one after another. Writes are all those to the state, until the last is held."""
-    found = {}
+    mount, specs, found = OnSlowDisk(0), specs_write(n, TRUE_JOB + "hold = yes\n"), {}
     for name, send, folder in (("cp", specs_copy, "jobs"), ("submit", submit_each, ".")):
-        mount, specs = OnSlowDisk(0), specs_write(n, TRUE_JOB + "hold = yes\n")
-        before = mount.writes()
+        before, held = mount.writes(), mount.status()["jobs"]["held"]
         found[f"{name}_rate"] = n / timed(send, specs, mount.root / folder)
-        mount.await_jobs("held", n)
+        mount.await_jobs("held", held + n)
         found[f"{name}_writes"] = (mount.writes() - before) / n
-        mount.unmount()
     return found
 
 
