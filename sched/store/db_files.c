@@ -16,7 +16,7 @@
 #define BASE_VFS "unix-none"
 #define BODY_BYTES (DB_PAGE_BYTES - DB_PAGE_SUM_BYTES)
 #define FRAME_HEADER_BYTES 24
-#define MAX_GATHERED_BYTES MIB
+#define MAX_GATHERED_BYTES (256 * KIB)
 #define MAX_FAILED_MENDS 100 /* each takes some milliseconds */
 
 struct db_file {
