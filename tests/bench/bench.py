@@ -88,7 +88,7 @@ def accept(bench):
 
 def roundtrip(bench):
     """From submitting one task to its result, on a warm worker"""
-    at_most("pilotfs / xargs", bench.compare("ms", "roundtrip", bench.size(200)), "times", 1.5)
+    at_most("pilotfs / xargs", bench.compare("ms", "roundtrip", bench.size(200)), "times", 1.3)
 
 
 def busy(bench):

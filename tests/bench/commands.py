@@ -28,16 +28,28 @@ def submit(n, options=""):
     loop(n, f"sbatch {options} job.sh")
 
 
-def beside_true(n, command):
+def beside_true(n, command, settle=lambda: None):
     """Milliseconds a call. The two loops take turns, so that both meet the same noise."""
-    turns = [[timed(loop, n // TURNS, each) for each in (command, "/bin/true")]
-             for _ in range(TURNS)]
+    def turn(each):
+        settle()
+        return timed(loop, n // TURNS, each)
+
+    turns = [[turn(each) for each in (command, "/bin/true")] for _ in range(TURNS)]
     own, plain = (1000 * sum(seconds) / n for seconds in zip(*turns))
     return {"ms": own, "plain_ms": plain}
 
 
-def submits(Peer, n):
-    """The jobs stay queued, so that their tasks take no cpu from the loop."""
+def submits(Peer, n, slots):
+    """The jobs run meanwhile. The loop of /bin/true waits until they have all ended."""
+    mount = measure.warm(Peer, slots)
+    Path("a.job").write_text(TRUE_JOB)
+    found = beside_true(n, f"pilotfs submit {mount.root} a.job", lambda: mount.wait(mount.root))
+    mount.await_jobs("done", 1 + n // TURNS * TURNS)
+    return found
+
+
+def enqueues(Peer, n):
+    """The jobs stay queued, as for a cluster, so that their tasks take no cpu from the loop."""
     mount = Peer(0)
     Path("a.job").write_text(TRUE_JOB)
     found = beside_true(n, f"pilotfs submit {mount.root} a.job")
@@ -109,10 +121,12 @@ def commands(bench):
 
 def submitting(bench):
     """A shell's loop of 1,000 `pilotfs submit`, beside one of /bin/true"""
-    found, = bench.run(("commands", "submits", bench.size(1000)))
-    show("pilotfs submit", 1000 / found["ms"], "a second")
-    show("/bin/true", 1000 / found["plain_ms"], "a second")
-    at_least("submit / true", found["plain_ms"] / found["ms"], "times", 0.5)
+    n = bench.size(1000)
+    every = bench.run(("commands", "submits", n, CPUS), ("commands", "enqueues", n))
+    for label, found in zip(("while the jobs run", "while they queue"), every):
+        show(f"submit, {label}", 1000 / found["ms"], "a second")
+        show("/bin/true", 1000 / found["plain_ms"], "a second")
+        at_least("submit / true", found["plain_ms"] / found["ms"], "times", 0.5)
 
 
 def running(bench):
@@ -126,4 +140,4 @@ def running(bench):
 ROWS = (submitting, running, commands)
 
 if __name__ == "__main__":
-    measure.main(Pilotfs, submits, runs, held, scripts)
+    measure.main(Pilotfs, submits, enqueues, runs, held, scripts)
