@@ -2,12 +2,12 @@
 #include "pilotfs/system.h"
 #include "providers/worker/machine.h"
 #include "providers/worker/simple_command.h"
+#include "providers/worker/step/srun.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,11 +22,6 @@
  * of its own, while the shepherd goes on to wait. Until it executes a program it writes only to
  * that stack, to the start and to *failure, and it allocates nothing.
  */
-#ifdef __SANITIZE_ADDRESS__
-#define MAY_SHARE_MEMORY false /* the sanitizer would not know of that stack */
-#else
-#define MAY_SHARE_MEMORY true
-#endif
 #define CHILD_STACK_BYTES (128 * KIB)
 
 struct process_start {
@@ -235,17 +230,13 @@ static bool child_may_share(const struct process_start *start)
     VEC_FOREACH(pattern, &start->recipe.inputs)
         if (needs_glob(*pattern)) /* which allocates */
             return false;
-    return MAY_SHARE_MEMORY && !start->stand_in.stays;
+    return !start->stand_in.stays;
 }
+
 static pid_t child_start(struct process_start *start)
 {
     static _Alignas(max_align_t) char stack[CHILD_STACK_BYTES];
-    if (child_may_share(start))
-        return clone(task_become, stack + sizeof stack, CLONE_VM | SIGCHLD, start);
-    pid_t pid = fork();
-    if (pid == 0)
-        _exit(task_become(start));
-    return pid;
+    return child_make(task_become, start, child_may_share(start) ? stack + sizeof stack : NULL);
 }
 
 pid_t spawn_task(const struct recipe *recipe, const int pipes[OUTPUT_COUNT],

@@ -42,9 +42,17 @@ def sums(Peer, n):
     return beside_xargs(Peer, lines, ["sh", "-c"], "sums.cmds", "\n".join(lines) + "\n")
 
 
+def step_after(Peer, n, lines):
+    return beside_xargs(Peer, range(n), ["bash", "-c", f"{lines}/bin/true"], "steps.sbatch",
+                        f"#!/bin/bash\n#SBATCH --array=1-{n} -o /dev/null\n{lines}srun /bin/true\n")
+
+
+def lone_steps(Peer, n):
+    return step_after(Peer, n, "")
+
+
 def steps(Peer, n):
-    return beside_xargs(Peer, range(n), ["bash", "-c", "/bin/true"], "steps.sbatch",
-                        f"#!/bin/bash\n#SBATCH --array=1-{n} -o /dev/null\nsrun /bin/true\n")
+    return step_after(Peer, n, 'set -e\ncd "$PWD"\nexport OMP_NUM_THREADS=1\necho "on $HOSTNAME"\n')
 
 
 def imports(Peer, n):
@@ -70,8 +78,13 @@ def cmds(bench):
 
 
 def srun(bench):
-    """An array of a bash script that calls srun /bin/true, beside xargs bash -c /bin/true"""
+    """A script array of set, cd, export, echo and srun /bin/true, beside xargs bash -c, no srun"""
     compare(bench, "steps", 1500, 1)
+
+
+def lone_srun(bench):
+    """A script array of only srun /bin/true, beside xargs bash -c /bin/true"""
+    compare(bench, "lone_steps", 1500, 1)
 
 
 def python(bench):
@@ -79,7 +92,7 @@ def python(bench):
     compare(bench, "imports", 300, 1)
 
 
-ROWS = (each_line, cmds, srun, python)
+ROWS = (each_line, cmds, srun, lone_srun, python)
 
 if __name__ == "__main__":
-    measure.main(Pilotfs, echo, sums, steps, imports)
+    measure.main(Pilotfs, echo, sums, steps, lone_steps, imports)

@@ -7,15 +7,79 @@
 #include <string.h>
 #include <unistd.h>
 
-static void rank_start(const struct step *step, int rank, const int fds[STREAM_COUNT])
+#define LONE_STACK_BYTES (64 * KIB)
+
+static void streams_take(const int fds[STREAM_COUNT])
 {
     for (int stream = 0; stream < STREAM_COUNT; stream++)
         if (fds[stream] != stream)
             dup2(fds[stream], stream);
+}
+
+static void rank_export(int rank)
+{
     number_export("SLURM_PROCID", rank);
     number_export("SLURM_LOCALID", rank);
+}
+
+static pid_t rank_start(const struct step *step, struct step_watch *watch, int rank,
+                        const int fds[STREAM_COUNT])
+{
+    pid_t pid = watch_fork(watch);
+    if (pid)
+        return pid;
+    streams_take(fds);
+    rank_export(rank);
     number_export("SLURM_TASK_PID", getpid());
     rank_become(&step->plan, step->program);
+}
+
+/*
+ * Most steps are one plain rank, and a fork is a fifth of what srun costs. So srun itself takes on
+ * that rank's variables and cores, and the child shares its memory until it executes the program.
+ * srun stays awake meanwhile, to pass on signals and keep the time if a file system hangs.
+ */
+struct lone_rank {
+    const struct step_watch *watch;
+    char **program;
+    int fds[STREAM_COUNT];
+    char pid_entry[32], *stack;
+};
+
+/* An epilog must have srun's own variables and cores. */
+static bool rank_is_lone(const struct step *step)
+{
+    return step->ranks == 1 && !step_has(step, "epilog") && rank_plan_is_plain(&step->plan);
+}
+
+static int lone_rank_become(void *context)
+{
+    struct lone_rank *lone = context;
+    watch_enter(lone->watch);
+    streams_take(lone->fds);
+    snprintf(lone->pid_entry, sizeof lone->pid_entry, "SLURM_TASK_PID=%d", getpid());
+    return rank_execute(lone->program, environ);
+}
+
+static pid_t lone_rank_start(const struct step *step, struct step_watch *watch,
+                             const int fds[STREAM_COUNT])
+{
+    static struct lone_rank lone = { .pid_entry = "SLURM_TASK_PID=" };
+    /* For a file with no #! line, the C library copies the arguments to the stack. */
+    size_t size = LONE_STACK_BYTES;
+    for (char **word = step->program; *word; word++)
+        size += _Alignof(max_align_t);
+    lone.watch = watch;
+    lone.program = step->program;
+    lone.stack = xmalloc(size);
+    memcpy(lone.fds, fds, sizeof lone.fds);
+    rank_export(0);
+    putenv(lone.pid_entry);
+    rank_settle(&step->plan);
+    pid_t pid = child_make(lone_rank_become, &lone, lone.stack + size);
+    if (pid > 0)
+        watch_add(watch, pid);
+    return pid;
 }
 
 static void node_export(const struct step *step)
@@ -99,9 +163,8 @@ int step_run_here(const struct step *step, struct error *error)
     watch_begin(&watch);
     int failure = streams_open(step, &fds, &feeder, error);
     for (int rank = 0; rank < step->ranks && !failure; rank++) {
-        pid_t pid = watch_fork(&watch);
-        if (pid == 0)
-            rank_start(step, rank, fds[rank]);
+        pid_t pid = rank_is_lone(step) ? lone_rank_start(step, &watch, fds[rank])
+                                       : rank_start(step, &watch, rank, fds[rank]);
         if (pid < 0) /* those that have started die with this process */
             failure = error_set(error, errno, "cannot make a process: %s", strerror(errno));
         for (int stream = 0; stream < STREAM_COUNT; stream++)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define ANSWER_SECONDS 10
@@ -268,19 +269,38 @@ static char **program_choose(char **given, int rank)
 }
 
 /* Slurm finds a program in the working directory too, and exits with the errno. */
-static __attribute__((noreturn)) void program_exec(char **program, const char *search_path)
+int rank_execute(char **program, char **env)
 {
-    char **env = environ;
-    environ = (char *[]){ xasprintf("PATH=%s", getenv("PATH") ?: search_path), NULL };
     execvpe(program[0], program, env);
     if (errno == ENOENT)
         execve(program[0], program, env);
-    rank_fail(errno, "execve(): %s: %s", program[0], strerror(errno));
+    int code = errno;
+    char *words[] = { SRUN_NAME, ": error: execve(): ", program[0], ": ", strerror(code), "\n" };
+    struct iovec parts[COUNT_OF(words)];
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        parts[i] = (struct iovec){ words[i], strlen(words[i]) };
+    (void)!writev(STDERR_FILENO, parts, COUNT_OF(parts));
+    return code;
 }
 
-void rank_become(const struct rank_plan *plan, char **program)
+static char *place_label(void)
 {
-    char *label = xasprintf(" %s:", getenv("SLURMD_NODENAME"));
+    return xasprintf(" %s:", getenv("SLURMD_NODENAME"));
+}
+
+bool rank_plan_is_plain(const struct rank_plan *plan)
+{
+    char *label = place_label();
+    bool has_place = strstr(plan->places, label);
+    free(label);
+    return has_place && getenv("PATH") && !strchr(plan->cpu_map, ':') &&
+           !variable_is_among(plan->gpu_bind, "map_ mask_") && !*plan->prolog && !*plan->epilog &&
+           !*plan->multi_prog;
+}
+
+void rank_settle(const struct rank_plan *plan)
+{
+    char *label = place_label();
     const char *place = strstr(plan->places, label);
     struct numbers cpus = { 0 }, gpus = { 0 };
     if (!place)
@@ -291,13 +311,22 @@ void rank_become(const struct rank_plan *plan, char **program)
     cpus_bind(plan, &cpus, number_in("SLURM_LOCALID"));
     gpus_bind(plan->gpu_bind, &gpus, number_in("SLURM_LOCALID"));
     lone_copies_forbid();
+    free(cpus.items);
+    free(gpus.items);
+}
+
+void rank_become(const struct rank_plan *plan, char **program)
+{
+    rank_settle(plan);
     if (*plan->prolog)
         prolog_run(plan->prolog);
     if (*plan->multi_prog)
         program = program_choose(program, number_in("SLURM_PROCID"));
     if (*plan->epilog)
         epilog_arrange(plan->epilog);
-    program_exec(program, plan->search_path);
+    char **env = environ;
+    environ = (char *[]){ xasprintf("PATH=%s", getenv("PATH") ?: plan->search_path), NULL };
+    _exit(rank_execute(program, env));
 }
 
 /* ---- A rank that Slurm has started ---- */

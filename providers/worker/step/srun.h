@@ -87,6 +87,12 @@ static inline int exit_code_of(int status)
     return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/*
+ * Makes a child that exits with what become gives, and fails as fork does. Given the end of a
+ * stack, the child shares this process's memory while both go on, so it must allocate nothing.
+ */
+pid_t child_make(int (*become)(void *context), void *context, void *stack_end);
+
 /* starts has blanks between, and a whole name ends with "=". */
 bool variable_is_among(const char *entry, const char *starts);
 

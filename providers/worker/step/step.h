@@ -126,6 +126,14 @@ int streams_open(const struct step *step, int (**fds)[STREAM_COUNT], pid_t *feed
 
 __attribute__((noreturn)) void rank_become(const struct rank_plan *plan, char **program);
 
+/*
+ * For a plain plan, the two halves of rank_become may be in two processes: the first cannot fail,
+ * and the second allocates nothing. It returns only if it fails, with the exit code.
+ */
+bool rank_plan_is_plain(const struct rank_plan *plan);
+void rank_settle(const struct rank_plan *plan);
+int rank_execute(char **program, char **env);
+
 /* Shows this process only those of the GPUs that it sees. */
 void gpus_narrow(const struct numbers *positions);
 
@@ -149,6 +157,10 @@ struct step_watch {
 void watch_begin(struct step_watch *watch);
 pid_t watch_fork(struct step_watch *watch);
 void watch_wait(struct step_watch *watch);
+
+/* What watch_fork does in the parent, and in the child. The second allocates nothing. */
+void watch_add(struct step_watch *watch, pid_t pid);
+void watch_enter(const struct step_watch *watch);
 
 /* ---- support.c ---- */
 

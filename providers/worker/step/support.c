@@ -7,12 +7,19 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define MAX_LISTED (1 << 20)
+
+#ifdef __SANITIZE_ADDRESS__
+#define MAY_SHARE_MEMORY false /* the sanitizer would not know of the child's stack */
+#else
+#define MAY_SHARE_MEMORY true
+#endif
 
 const char *numbers_read(const char *text, struct numbers *numbers)
 {
@@ -83,6 +90,16 @@ bool variable_is_among(const char *entry, const char *starts)
         if (strncmp(entry, starts, len) == 0)
             return true;
     return false;
+}
+
+pid_t child_make(int (*become)(void *context), void *context, void *stack_end)
+{
+    if (MAY_SHARE_MEMORY && stack_end)
+        return clone(become, stack_end, CLONE_VM | SIGCHLD, context);
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(become(context));
+    return pid;
 }
 
 int hook_run(const char *command, struct buf *out)

@@ -18,21 +18,30 @@ void watch_begin(struct step_watch *watch)
     sigprocmask(SIG_BLOCK, &all, &watch->old_mask);
 }
 
+void watch_add(struct step_watch *watch, pid_t pid)
+{
+    setpgid(pid, pid);
+    VEC_PUSH(&watch->children)->pid = pid;
+}
+
+void watch_enter(const struct step_watch *watch)
+{
+    setpgid(0, 0);
+    /* Slurm's srun must live to end its ranks. */
+    prctl(PR_SET_PDEATHSIG, watch->signal_script ? SIGTERM : SIGKILL);
+    /* A shell ignores these in what it starts with &, and Slurm's ranks do not. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGQUIT, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &watch->old_mask, NULL);
+}
+
 pid_t watch_fork(struct step_watch *watch)
 {
     pid_t pid = fork();
-    if (pid > 0) {
-        setpgid(pid, pid);
-        VEC_PUSH(&watch->children)->pid = pid;
-    } else if (pid == 0) {
-        setpgid(0, 0);
-        /* Slurm's srun must live to end its ranks. */
-        prctl(PR_SET_PDEATHSIG, watch->signal_script ? SIGTERM : SIGKILL);
-        /* A shell ignores these in what it starts with &, and Slurm's ranks do not. */
-        signal(SIGINT, SIG_DFL);
-        signal(SIGQUIT, SIG_DFL);
-        sigprocmask(SIG_SETMASK, &watch->old_mask, NULL);
-    }
+    if (pid > 0)
+        watch_add(watch, pid);
+    else if (pid == 0)
+        watch_enter(watch);
     return pid;
 }
 
