@@ -206,6 +206,17 @@ static void on_start(struct worker_process *worker, struct worker_task *same_id,
                         &message->start));
 }
 
+static void on_stop(struct worker_process *worker, struct worker_task *task,
+                    const struct message *message)
+{
+    if (task && message->cuts_output)
+        task_cut_output(task);
+    if (task)
+        task_stop(task, message->lets_checkpoint ? ORDER_CHECKPOINT : ORDER_STOP, REASON_USER);
+    else
+        unknown_task_stop(worker, message->attempt);
+}
+
 static void room_grew(struct worker_process *worker)
 {
     outbox_flush(worker);
@@ -236,12 +247,7 @@ static void on_message(void *context, const struct message *message)
         on_start(worker, task, message);
         break;
     case MESSAGE_STOP:
-        if (task && message->cuts_output)
-            task_cut_output(task);
-        if (task)
-            task_stop(task, message->lets_checkpoint ? ORDER_CHECKPOINT : ORDER_STOP, REASON_USER);
-        else
-            unknown_task_stop(worker, message->attempt);
+        on_stop(worker, task, message);
         break;
     case MESSAGE_SIGNAL:
         if (task && task->slot)
@@ -286,20 +292,7 @@ static void on_message(void *context, const struct message *message)
     case MESSAGE_STOPPING:
         worker->is_mount_stopping = true;
         break;
-    case MESSAGE_HELLO:
-    case MESSAGE_OUTPUT:
-    case MESSAGE_RESULT:
-    case MESSAGE_LOG:
-    case MESSAGE_BYE:
-    case MESSAGE_NODE_TAKEN:
-    case MESSAGE_LEAVING:
-    case MESSAGE_WAITING:
-    case MESSAGE_RETURNED:
-    case MESSAGE_BEGUN:
-    case MESSAGE_RESIDENT:
-    case MESSAGE_PROGRAM_STATE:
-    case MESSAGE_STAGE_CALL:
-    case MESSAGE_STAGE_REPLY:
+    default: /* only a worker sends it, or staging has taken it */
         break;
     }
 }

@@ -146,7 +146,8 @@ static void job_check(const struct core *core, const struct job *job)
         assert(!edge_is_derived(edge) || edge_target(core, edge));
     }
     assert(!job_has_edges(job) || pending_taken == job->extras->pending_taken);
-    assert(!job_has_edges(job) || !memcmp(verdicts, job->extras->verdict_counts, sizeof verdicts));
+    for (size_t i = 0; job_has_edges(job) && i < COUNT_OF(verdicts); i++)
+        assert(verdicts[i] == job->extras->verdict_counts[i]);
 }
 
 /* Returns how many references it has to shapes. */

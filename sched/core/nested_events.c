@@ -19,7 +19,7 @@ bool core_parent(const struct core *core, struct attempt_id id, struct parent_in
     const struct job *job = job_of_task(core, id.run, id.task);
     const struct attempt *attempt = attempt_find(core, id.run, id.task);
     const struct lane *lane = job ? lane_of_task(core, job, id.task) : NULL;
-    if (attempt ? attempt->id.number != id.number : !lane_has(lane, id))
+    if (!job || (attempt ? attempt->id.number != id.number : !lane || !lane_has(lane, id)))
         return false;
     const struct block *block = (attempt ? attempt->shares[0].worker : lane->worker)->block;
     *info = (struct parent_info){

@@ -374,8 +374,8 @@ static void worker_result(struct service *service, uint32_t worker, const struct
 {
     int64_t now_ms = service_now_ms(service);
     if (message->times.held_us)
-        core_attempt_timed(service->core, now_ms, worker, message->attempt,
-                           message->times, message->outcome.reason == REASON_NONE);
+        core_attempt_timed(service->core, now_ms, worker, message->attempt, message->times,
+                           message->outcome.reason == REASON_NONE);
     if (message->left.count && message->outcome.reason == REASON_NONE &&
         worker_is_current(service, worker, message->attempt))
         outbox_take_result(service, worker, message);
