@@ -166,13 +166,15 @@ void misfits_forget(struct core *core);
 /* ahead.c */
 uint32_t entry_first_unsent(const struct queue_entry *entry); /* or ALL_TASKS */
 bool entry_is_all_ahead(const struct queue_entry *entry);
-void pace_note(struct core *core, const struct attempt *attempt, struct result_times times,
-               bool has_succeeded);
 void lane_close_if_unled(struct core *core, struct lane *lane); /* lane may be NULL */
 void ahead_note_filled(struct core *core, struct worker *worker);
 void lanes_review(struct core *core);
 void lanes_tend(struct core *core); /* after matching */
 int64_t lanes_due_ms(const struct core *core);
+
+/* pace.c */
+void pace_note(struct core *core, const struct attempt *attempt, struct result_times times,
+               bool has_succeeded);
 
 /* reserve.c */
 void reservation_review(struct core *core, const struct worker *worker);

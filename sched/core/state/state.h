@@ -572,7 +572,7 @@ struct lane {
 
 TAILQ_HEAD(lane_list, lane);
 
-/* What shows whether sending ahead pays on a worker, and how many tasks. See match/ahead.c. */
+/* What shows whether sending ahead pays on a worker, and how many tasks. See match/pace.c. */
 struct worker_pace {
     uint32_t results;             /* since it was last idle */
     uint32_t successes, failures; /* of late: a failure ends a leader's turn */
