@@ -257,8 +257,7 @@ static void worker_catch_up(struct core *core, struct worker *worker,
 {
     bool was_dismissed = worker->is_dismissed;
     worker_drop_stale(core, worker, hello);
-    if (worker->lane)
-        lane_keep_only(core, worker->lane, hello->attempts, hello->attempt_count);
+    lane_take_hello(core, worker, hello);
     struct worker_share *share, *next;
     TAILQ_FOREACH_SAFE(share, &worker->shares, link, next) {
         struct attempt *attempt = share->attempt;

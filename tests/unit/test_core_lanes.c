@@ -209,6 +209,27 @@ static void a_cancel_waits_to_hear_which_had_begun(void **state)
     assert_int_equal(job.attempts, 5);
 }
 
+/* As when a power cut has taken the record that it left the lane, and was started directly. */
+static void a_task_that_a_hello_lists_and_no_result_names_runs_anew(void **state)
+{
+    struct rig *rig = *state;
+    assert_int_equal(warm_up(rig, "array = 1-10\n", 1000, 50, NEVER_MS), 6);
+    struct attempt_id listed[] = { rig->running.items[0].id, rig->running.items[1].id,
+                                   lane.ahead.items[0] };
+    core_worker_away(rig->core, rig->now_ms, FIRST_WORKER);
+    rig_pass(rig, 0);
+    lane.recalls = 0;
+    cluster_say_hello(&rig->cluster, (struct worker_hello){
+                                         rig->cluster.last_token, .site = "lab", .host = "n1",
+                                         .size = rig->node, .time_left_ms = NEVER_MS,
+                                         .attempts = listed, .attempt_count = COUNT_OF(listed) });
+    rig_pass(rig, 0);
+    answer_recall(rig);
+    assert_int_equal(lane.ahead.count, 6);
+    assert_int_equal(lane.ahead.items[0].task, listed[2].task);
+    assert_int_equal(lane.ahead.items[0].number, 2);
+}
+
 static void tasks_in_a_lane_still_call_for_a_block(void **state)
 {
     struct rig *rig = *state;
@@ -279,6 +300,7 @@ int main(void)
         LANE_TEST(a_wide_task_gets_its_reservation_beside_a_lane_that_never_ends),
         LANE_TEST(a_paused_site_gives_its_lanes_back),
         LANE_TEST(a_cancel_waits_to_hear_which_had_begun),
+        LANE_TEST(a_task_that_a_hello_lists_and_no_result_names_runs_anew),
         LANE_TEST(tasks_in_a_lane_still_call_for_a_block),
         LANE_TEST(tasks_with_keys_of_their_own_get_none),
         LANE_TEST(jobs_with_their_own_needs_share_a_lane_as_far_as_memory_allows),

@@ -209,6 +209,13 @@ static void lane_close_if_empty(struct core *core, struct lane *lane)
 
 /* ---- Taking back ---- */
 
+static void lane_ask(struct core *core, const struct lane *lane)
+{
+    struct effect *effect = effect_add(core, EFFECT_RECALL);
+    effect->worker = lane->worker->base.id;
+    effect->lane = lane->number;
+}
+
 void lane_recall(struct core *core, struct lane *lane)
 {
     if (!lane || lane->recall)
@@ -216,11 +223,8 @@ void lane_recall(struct core *core, struct lane *lane)
     TAILQ_REMOVE(&core->lanes.open, lane, link);
     TAILQ_INSERT_TAIL(&core->lanes.recalled, lane, link);
     lane->recall = ++core->lanes.recalls;
-    if (core->is_restoring || !lane->worker->is_connected)
-        return; /* its next hello is the answer */
-    struct effect *effect = effect_add(core, EFFECT_RECALL);
-    effect->worker = lane->worker->base.id;
-    effect->lane = lane->number;
+    if (!core->is_restoring && lane->worker->is_connected) /* else its next hello is the answer */
+        lane_ask(core, lane);
 }
 
 static bool lane_has_run(const struct lane *lane, uint64_t run)
@@ -300,6 +304,14 @@ static void attempt_write_off(struct core *core, const struct worker *worker, st
     job_refresh(core, job);
 }
 
+static void attempt_drop(struct core *core, const struct worker *worker, struct attempt_id id)
+{
+    struct effect *effect = effect_add(core, EFFECT_DROP);
+    effect->worker = worker->base.id;
+    effect->attempt = id;
+    effect->needs_sync = true; /* once the worker has forgotten it, only the mount knows it began */
+}
+
 /* Takes back all of the lane's tasks but those of kept, which it is left with. */
 static void lane_cut_down(struct core *core, struct lane *lane, struct attempt_ranges kept,
                           bool may_have_begun)
@@ -334,7 +346,27 @@ void lane_keep_only(struct core *core, struct lane *lane, const struct attempt_i
     for (size_t i = 0; i < count; i++)
         if (lane_has(lane, begun[i]) && !ranges_find(&kept, begun[i]))
             ranges_add(&kept, begun[i], *ranges_find(&lane->ranges, begun[i]));
-    lane_cut_down(core, lane, kept, false);
+    /* An earlier answer said that these had begun, and this one that no word of them is coming. */
+    if (lane->is_answered && lane->worker->is_connected)
+        VEC_FOREACH(range, &lane->ranges)
+            for (struct attempt_id id = range->first; range_has(range, id); id.task++)
+                if (!ranges_find(&kept, id))
+                    attempt_drop(core, lane->worker, id);
+    lane_cut_down(core, lane, kept, lane->is_answered);
+}
+
+/*
+ * A power cut may have taken the record that a task left the lane, and was started like any other.
+ * Its worker then lists it but will never say that it began, which only a second answer shows.
+ */
+void lane_take_hello(struct core *core, struct worker *worker, const struct worker_hello *hello)
+{
+    if (!worker->lane)
+        return;
+    bool is_asked = !worker->lane->recall; /* by what follows */
+    lane_keep_only(core, worker->lane, hello->attempts, hello->attempt_count);
+    if (worker->lane && !is_asked)
+        lane_ask(core, worker->lane);
 }
 
 /* No answer will come. Any of its tasks may have begun, so none gets that attempt's number again.
@@ -345,14 +377,6 @@ void lane_lose(struct core *core, struct lane *lane)
 }
 
 /* ---- Beginning ---- */
-
-static void attempt_drop(struct core *core, const struct worker *worker, struct attempt_id id)
-{
-    struct effect *effect = effect_add(core, EFFECT_DROP);
-    effect->worker = worker->base.id;
-    effect->attempt = id;
-    effect->needs_sync = true; /* once the worker has forgotten it, only the mount knows it began */
-}
 
 /* Gives a reference. Its task's keys may have been changed since it was sent. */
 static struct shape *shape_as_sent(struct core *core, const struct lane *lane, struct shape *own,

@@ -1303,6 +1303,7 @@ void lanes_recall_job(struct core *core, const struct job *job);
 void lanes_forget_job(struct core *core, const struct job *job);
 void lane_keep_only(struct core *core, struct lane *lane, const struct attempt_id *begun,
                     size_t count);
+void lane_take_hello(struct core *core, struct worker *worker, const struct worker_hello *hello);
 void lane_lose(struct core *core, struct lane *lane);
 struct attempt *lane_begin(struct core *core, struct lane *lane, const struct begun *begun,
                            int64_t started_ms);
