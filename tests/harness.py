@@ -173,6 +173,7 @@ class Mount(Folder):
         """For pilotfs and the shell: the test's own, with the build first on PATH and $Q."""
         env = {
             **os.environ,
+            "MAKEFLAGS": "",  # those of `make -j test` would reach the examples' make
             "PATH": f"{BUILD}:{os.environ['PATH']}",
             "XDG_STATE_HOME": str(self.home / "xdg"),
             "Q": str(self.path),
