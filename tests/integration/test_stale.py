@@ -181,6 +181,20 @@ def test_one_command_copies_a_pipeline_again_in_any_order(mount, copy):
         assert mount.job("d").stdout == f"{version}\n" * 3, order
 
 
+def test_a_chain_that_is_copied_again_by_name_still_follows_its_head(mount):
+    """j10 to j24 come before j3, and so below jobs that the same copy has outdated."""
+    for version in "ab":
+        (mount.work / "j0.job").write_text(spec(f"echo {version} >0"))
+        for i in range(1, 25):
+            (mount.work / f"j{i}.job").write_text(spec(f"cp {i - 1} {i}", after=f"j{i - 1}"))
+        mount.shell("cp *.job $Q/jobs/")
+        assert mount.wait() == "done"
+        assert (mount.work / "24").read_text() == f"{version}\n"
+    mount.job("j0").ctl("redo")
+    assert mount.wait() == "stale"
+    assert len(os.listdir(mount / "by-state/stale")) == 24
+
+
 @pytest.mark.parametrize("order", ["edcba", "abcde", "caebd"])
 @pytest.mark.parametrize("first_run", ["true", "false"])
 def test_however_slow_the_copy_and_however_the_first_run_ended(mount, order, first_run):

@@ -191,7 +191,24 @@ static void walk_end(struct core *core, struct lineage_walk *walk)
 {
     free(walk->reached.items);
     core->is_outdating = false;
-    lineage_renew(core, walk->origin); /* a cycle may have led upstream of it */
+}
+
+/*
+ * Whether a walk of its writer would have marked it, had it come sooner. It can then bear that mark
+ * and leave those upstream, which a copy in the order of names would clear and set over and over.
+ */
+static bool job_is_below_own_marks(const struct core *core, const struct job *job)
+{
+    bool is_below = false;
+    EDGE_FOREACH(edge, job) {
+        const struct job *target = edge_target(core, edge);
+        if (!target || !target->extras || !target->extras->is_outdated)
+            continue;
+        if (target->extras->outdated_by != job->writer)
+            return false;
+        is_below = true;
+    }
+    return is_below;
 }
 
 /*
@@ -202,11 +219,14 @@ void lineage_note_run(struct core *core, struct job *job)
 {
     struct lineage_walk walk = walk_begin(core, job, job->writer);
     walk.is_lone = job->is_awaited && writer_is_lone(core, job);
+    bool is_new = job->writer && !job->started_ms && !state_is_ended(job->state);
     DEPENDENT_FOREACH(edge, core, job) {
         bool has_run_elsewhere = edge->attempts && edge->attempts != tasks_attempts(job);
         edge->attempts = 0;
-        if (edge->run == job->run && !has_run_elsewhere)
+        if (edge->run == job->run && !has_run_elsewhere) {
+            is_new = false;
             continue;
+        }
         edit_edge(core, edge)->run = job->run;
         if (edge->is_taken && job->submitted_ms > edge->job->extras->last_taken_ms)
             edit_extras(core, edge->job)->last_taken_ms = job->submitted_ms;
@@ -217,6 +237,12 @@ void lineage_note_run(struct core *core, struct job *job)
     }
     walk_on(core, &walk);
     walk_end(core, &walk);
+    if (is_new && job_is_below_own_marks(core, job)) {
+        job->extras->is_outdated = true;
+        job->extras->outdated_by = job->writer;
+    } else {
+        lineage_renew(core, job); /* a cycle, too, may have led upstream of it */
+    }
 }
 
 void lineage_note_rerun(struct core *core, const struct job *job, uint32_t first, uint32_t count)
@@ -245,6 +271,7 @@ void lineage_spread(struct core *core, uint64_t writer)
             walk_on(core, &walk);
         }
         walk_end(core, &walk);
+        lineage_renew(core, job); /* a cycle may have led upstream of it */
     }
     core->reruns.count = 0;
 }
