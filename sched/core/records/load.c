@@ -290,11 +290,14 @@ static bool attempts_load(struct core *core, struct record_loading *loading, uin
         free(saved->peers.items);
     }
     shape_release(core, shape);
-    shape = is_sound && record.lane.count ? shape_from_key(core, record.lane_shape_key) : NULL;
+    struct attempt_ranges lane = { 0 };
+    is_sound = is_sound && ranges_from_steps(&record.lane_steps, &lane);
+    free(record.lane_steps.items);
+    shape = is_sound && lane.count ? shape_from_key(core, record.lane_shape_key) : NULL;
     if (shape)
-        lane_restore(core, worker, shape_assessed(core, shape), record.lane, record.lane_until_ms);
+        lane_restore(core, worker, shape_assessed(core, shape), lane, record.lane_until_ms);
     else
-        free(record.lane.items);
+        free(lane.items);
     return is_sound;
 }
 

@@ -54,14 +54,23 @@ struct saved_attempt {
     VEC(uint32_t) peers;    /* the workers of its other nodes; 0 for one that has gone */
 };
 
+struct range_steps {
+    int64_t *items;
+    size_t count, cap;
+};
+
 /* Those that have one worker as their first node. */
 struct attempts_record {
     struct saved_attempt *attempts;
     size_t count;
     struct bytes lane_shape_key;
-    struct attempt_ranges lane;
+    struct range_steps lane_steps;
     int64_t lane_until_ms;
 };
+
+/* ranges.c. The caller frees the items of what each gives. */
+struct range_steps steps_of_ranges(const struct attempt_ranges *ranges);
+bool ranges_from_steps(const struct range_steps *steps, struct attempt_ranges *ranges);
 
 /* save.c */
 bool *record_encode(struct core *core, struct record_key key, struct buf *out);

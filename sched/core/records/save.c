@@ -118,12 +118,13 @@ static void attempts_save(const struct worker *worker, struct buf *out)
         free(saved.peers.items);
     }
     const struct lane *lane = worker->lane;
-    if (lane)
-        attempts_record_encode(
-            &(struct attempts_record){ .lane_shape_key = { lane->shape->key, lane->shape->key_len },
-                                       .lane = lane->ranges,
-                                       .lane_until_ms = lane->until_ms },
-            out);
+    if (!lane)
+        return;
+    struct attempts_record record = { .lane_shape_key = { lane->shape->key, lane->shape->key_len },
+                                      .lane_steps = steps_of_ranges(&lane->ranges),
+                                      .lane_until_ms = lane->until_ms };
+    attempts_record_encode(&record, out);
+    free(record.lane_steps.items);
 }
 
 /* Writes nothing, which deletes the record, if its object has gone. Else returns its is_dirty. */
