@@ -103,8 +103,8 @@ static void check_searches(struct core *core, struct tally *starts, struct tally
             room_hold(&worker->free, worker->block->queue, TAILQ_FIRST(&worker->shares)->attempt,
                       -1);
         compare_with_walk(search_for_start(core, worker), starts, may_start);
-        compare_with_walk(search_for_starving(core, worker, queue_first(core)), starvings,
-                          may_starve);
+        compare_with_walk(search_for_starving(core, worker, queue_first(core), &worker->free),
+                          starvings, may_starve);
         worker->free = free;
     }
 }

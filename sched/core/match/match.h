@@ -140,6 +140,7 @@ struct search {
     struct core *core;
     const struct worker *worker;
     const struct shape *rival;
+    const struct room *room;
     box_test_fn *test;
     int steps;
 
@@ -153,7 +154,7 @@ struct search {
 
 struct search search_for_start(struct core *core, const struct worker *worker);
 struct search search_for_starving(struct core *core, const struct worker *worker,
-                                  const struct shape *rival);
+                                  const struct shape *rival, const struct room *room);
 struct search search_for_rivals(struct core *core, const struct worker *worker,
                                 const struct shape *rival);
 struct search search_for_offered(struct core *core);

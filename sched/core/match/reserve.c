@@ -127,7 +127,7 @@ bool reserve_for_starving(struct core *core, struct worker *worker, const struct
 {
     if (worker->reservation)
         return false;
-    struct search search = search_for_starving(core, worker, rival);
+    struct search search = search_for_starving(core, worker, rival, &worker->free);
     SEARCH_FOREACH(shape, &search)
     {
         if (shape->policy.priority < rival->policy.priority)

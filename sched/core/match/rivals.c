@@ -57,7 +57,7 @@ const struct rivals *rivals_of(struct core *core, struct worker *worker, const s
         if (rank >= 0)
             break;
     }
-    search = search_for_starving(core, worker, shape);
+    search = search_for_starving(core, worker, shape, &room);
     for (struct shape *rival = NULL; !rivals->come_first && (rival = search_next(&search, rival)) &&
                                      rival->policy.priority >= shape->policy.priority;
          seen++)

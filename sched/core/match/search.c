@@ -204,9 +204,9 @@ static void search_bound(struct search *search)
     search->reach.levels[EXTENT_NODES] = extent_level(offer.nodes);
     extents_limit_time(&search->reach, search, &offer, offer.time_ms);
     search->reservation = worker->reservation;
-    if (search->rival)
-        search->sure_fit = room_extents(&worker->free, offer.queue, true);
-    else if (search->reservation)
+    if (search->room)
+        search->sure_fit = room_extents(search->room, offer.queue, true);
+    else if (search->reservation && !search->rival)
         search_bound_backfill(search, &offer);
 }
 
@@ -245,12 +245,13 @@ static bool box_may_starve(const struct shape_box *box, const void *argument)
            !extents_hold(&search->sure_fit, &box->most);
 }
 
-/* For shapes that have waited long, and that the worker could run but has no room for. */
+/* For shapes that have waited long, and that the worker could run but not in this room. */
 struct search search_for_starving(struct core *core, const struct worker *worker,
-                                  const struct shape *rival)
+                                  const struct shape *rival, const struct room *room)
 {
-    return (
-        struct search){ .core = core, .worker = worker, .rival = rival, .test = box_may_starve };
+    return (struct search){
+        .core = core, .worker = worker, .rival = rival, .room = room, .test = box_may_starve
+    };
 }
 
 static bool box_may_ever_run(const struct shape_box *box, const void *argument)
