@@ -51,9 +51,12 @@ static void connection_flush(struct connection *connection)
     connection_write(connection, &connection->outbox);
 }
 
+/* After a sync every worker is due a word, and writing them all at once would hold the loop up. */
 static void on_flush(uv_idle_t *flusher)
 {
-    connection_flush(flusher->data);
+    struct connection *connection = flusher->data;
+    if (!connection->writer || stream_take_write_turn(connection->writer))
+        connection_flush(connection);
 }
 
 struct buf *connection_outbox(struct connection *connection)

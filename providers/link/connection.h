@@ -100,7 +100,7 @@ struct connection_options {
     const struct crypto_key *secret; /* as in struct channel */
     int read_fd, write_fd; /* taken over; the same for a socket; both -1 if it is carried */
     int64_t patience_ms;   /* as for connection_set_patience; it also bounds the whole opening */
-    struct read_scheduler *scheduler; /* may be NULL */
+    struct stream_scheduler *scheduler; /* may be NULL */
 };
 
 struct connection *connection_open(uv_loop_t *loop, const struct connection_options *options,

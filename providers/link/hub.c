@@ -522,7 +522,7 @@ static int link_open(uv_loop_t *loop, const struct link_options *options,
         link_free(link);
         return result;
     }
-    link->scheduler = read_scheduler_open(loop);
+    link->scheduler = stream_scheduler_open(loop);
     link->files = work_queue_open(loop);
     link->staging = staging_open(link, options->mount_path);
     link->collector = collector_new();
@@ -536,7 +536,7 @@ static void link_close(struct link *link)
     listeners_close(link);
     peers_close(link);
     relays_close(link);
-    read_scheduler_close(link->scheduler);
+    stream_scheduler_close(link->scheduler);
     staging_close(link->staging);
     collector_free(link->collector);
     link_free(link);

@@ -33,7 +33,7 @@ struct link {
     struct peer_list clients;
     const struct client_events *client_events; /* NULL until clients are served */
     void *client_context;
-    struct read_scheduler *scheduler;
+    struct stream_scheduler *scheduler;
     struct peer *workers;    /* the peers that were welcomed, by worker id */
     uint64_t quiet_until_ms; /* about workers of other versions */
 

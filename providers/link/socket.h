@@ -79,10 +79,10 @@ struct stream *stream_open(uv_loop_t *loop, int fd, const struct stream_events *
  * Streams that share a scheduler are read a few to each turn of the loop, in the order that they
  * became ready, so that thousands of busy ones keep nothing else waiting. Close them first.
  */
-struct read_scheduler *read_scheduler_open(uv_loop_t *loop);
-void read_scheduler_close(struct read_scheduler *scheduler);
+struct stream_scheduler *stream_scheduler_open(uv_loop_t *loop);
+void stream_scheduler_close(struct stream_scheduler *scheduler);
 void stream_set_scheduler(struct stream *stream,
-                          struct read_scheduler *scheduler); /* which may be NULL */
+                          struct stream_scheduler *scheduler); /* which may be NULL */
 
 /* Writes at once what fits, and the rest when it can. A failure shows as the end of reading. */
 void stream_write(struct stream *stream, struct bytes data);
@@ -91,6 +91,8 @@ size_t stream_backlog(const struct stream *stream);
 /* The same, and empties data, whose memory it may exchange for its own until stream_trim. */
 void stream_write_buf(struct stream *stream, struct buf *data);
 void stream_trim(struct stream *stream);
+/* False once many streams of its scheduler have written in this turn; ask again in the next. */
+bool stream_take_write_turn(struct stream *stream);
 
 void stream_set_paused(struct stream *stream, bool is_paused);
 

@@ -13,13 +13,14 @@
 #define READ_BYTES (128 * KIB)
 #define READS_A_TURN 8
 #define STREAMS_A_TURN 128
+#define WRITES_A_TURN 512     /* several for each read, so that none waits for long */
 #define BYTES_AS_A_STREAM 400 /* a read of many results takes as long as several of one */
 #define HEAVIEST_READ 8
 #define LINGER_MS 2000
 
-struct read_scheduler {
+struct stream_scheduler {
     uv_idle_t turn;
-    int served; /* in this turn of the loop */
+    int served, writes; /* in this turn of the loop */
     TAILQ_HEAD(, stream) waiting;
 };
 
@@ -31,7 +32,7 @@ struct stream {
     int write_errno;
     bool keeps_memory; /* of the backlog, while that is empty */
     bool is_socket, is_paused, has_ended, is_finishing, is_closed, is_waiting;
-    struct read_scheduler *scheduler;
+    struct stream_scheduler *scheduler;
     TAILQ_ENTRY(stream) in_scheduler;
     struct buf backlog;
     size_t written; /* of backlog */
@@ -174,8 +175,9 @@ static void stream_stop_waiting(struct stream *stream)
 
 static void on_scheduler_turn(uv_idle_t *turn)
 {
-    struct read_scheduler *scheduler = CONTAINER_OF(turn, struct read_scheduler, turn);
+    struct stream_scheduler *scheduler = CONTAINER_OF(turn, struct stream_scheduler, turn);
     struct stream *stream;
+    scheduler->writes = 0;
     for (scheduler->served = 0; scheduler->served < STREAMS_A_TURN; scheduler->served++) {
         if (!(stream = TAILQ_FIRST(&scheduler->waiting)))
             break;
@@ -189,7 +191,7 @@ static void on_scheduler_turn(uv_idle_t *turn)
 /* Returns whether it may be read now; otherwise it waits in line. */
 static bool stream_take_turn(struct stream *stream)
 {
-    struct read_scheduler *scheduler = stream->scheduler;
+    struct stream_scheduler *scheduler = stream->scheduler;
     if (!scheduler)
         return true;
     uv_idle_start(&scheduler->turn, on_scheduler_turn);
@@ -199,6 +201,15 @@ static bool stream_take_turn(struct stream *stream)
         TAILQ_INSERT_TAIL(&scheduler->waiting, stream, in_scheduler);
     stream->is_waiting = true;
     return false;
+}
+
+bool stream_take_write_turn(struct stream *stream)
+{
+    struct stream_scheduler *scheduler = stream->scheduler;
+    if (!scheduler)
+        return true;
+    uv_idle_start(&scheduler->turn, on_scheduler_turn);
+    return scheduler->writes++ < WRITES_A_TURN;
 }
 
 static void on_ready(uv_poll_t *poll, int status, int ready)
@@ -214,9 +225,9 @@ static void on_ready(uv_poll_t *poll, int status, int ready)
     stream_serve(stream, ready);
 }
 
-struct read_scheduler *read_scheduler_open(uv_loop_t *loop)
+struct stream_scheduler *stream_scheduler_open(uv_loop_t *loop)
 {
-    struct read_scheduler *scheduler = xcalloc(1, sizeof *scheduler);
+    struct stream_scheduler *scheduler = xcalloc(1, sizeof *scheduler);
     uv_idle_init(loop, &scheduler->turn);
     TAILQ_INIT(&scheduler->waiting);
     return scheduler;
@@ -224,15 +235,15 @@ struct read_scheduler *read_scheduler_open(uv_loop_t *loop)
 
 static void on_scheduler_closed(uv_handle_t *turn)
 {
-    free(CONTAINER_OF(turn, struct read_scheduler, turn));
+    free(CONTAINER_OF(turn, struct stream_scheduler, turn));
 }
 
-void read_scheduler_close(struct read_scheduler *scheduler)
+void stream_scheduler_close(struct stream_scheduler *scheduler)
 {
     uv_close((uv_handle_t *)&scheduler->turn, on_scheduler_closed);
 }
 
-void stream_set_scheduler(struct stream *stream, struct read_scheduler *scheduler)
+void stream_set_scheduler(struct stream *stream, struct stream_scheduler *scheduler)
 {
     stream_stop_waiting(stream);
     stream->scheduler = scheduler;

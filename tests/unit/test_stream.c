@@ -22,7 +22,7 @@ struct member {
 
 struct crowd {
     uv_loop_t loop;
-    struct read_scheduler *scheduler;
+    struct stream_scheduler *scheduler;
     struct member members[CROWD];
 };
 
@@ -57,7 +57,7 @@ static int crowd_open(void **state)
     static const struct stream_events events = { on_data, on_ended };
     struct crowd *crowd = *state = test_calloc(1, sizeof *crowd);
     uv_loop_init(&crowd->loop);
-    crowd->scheduler = read_scheduler_open(&crowd->loop);
+    crowd->scheduler = stream_scheduler_open(&crowd->loop);
     for (struct member *member = crowd->members; member < crowd->members + CROWD; member++) {
         int ends[2];
         assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
@@ -77,7 +77,7 @@ static int crowd_close(void **state)
             stream_abort(member->stream);
         close(member->far_end);
     }
-    read_scheduler_close(crowd->scheduler);
+    stream_scheduler_close(crowd->scheduler);
     uv_run(&crowd->loop, UV_RUN_DEFAULT);
     int result = uv_loop_close(&crowd->loop);
     test_free(crowd);
@@ -111,6 +111,17 @@ static void one_that_is_closed_while_it_waits_is_passed_over(void **state)
     }
     assert_int_equal(turn(crowd), 2 * A_TURN);
     assert_int_equal(turn(crowd), CROWD - COUNT_OF(closers));
+}
+
+static void only_so_many_may_write_in_one_turn(void **state)
+{
+    struct crowd *crowd = *state;
+    for (int round = 0; round < 2; round++, turn(crowd)) {
+        int allowed = 0;
+        for (int i = 0; i < 2 * CROWD; i++)
+            allowed += stream_take_write_turn(crowd->members[i % CROWD].stream);
+        assert_int_equal(allowed, 4 * A_TURN);
+    }
 }
 
 /* Each is written while the one before is waiting, half gone, or all gone. */
@@ -149,6 +160,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CROWD_TEST(all_are_read_in_turns_though_the_first_keep_speaking),
         CROWD_TEST(one_that_is_closed_while_it_waits_is_passed_over),
+        CROWD_TEST(only_so_many_may_write_in_one_turn),
         CROWD_TEST(large_and_small_writes_keep_their_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
