@@ -370,7 +370,7 @@ struct job {
         int64_t reserved_cpu_ms;
         struct task only; /* unless it is an array */
         uint32_t slurm_id;
-        enum phase phase;
+        enum phase phase : 8;
         bool is_held, was_cancelled;
     });
     struct array *array;
