@@ -15,7 +15,9 @@ uint32_t core_new_slurm_ids(struct core *core, uint32_t tasks)
 
 static void job_take_name(struct core *core, struct job *job, const char *name)
 {
-    string_replace(&job->name, name);
+    char *taken = text_equal(name, job->first_name) ? job->first_name : xstrdup(name);
+    job_free_name(job);
+    job->name = taken;
     HASH_ADD_KEYPTR(hh, core->jobs_by_name, job->name, strlen(job->name), job);
     job_enter_folder(core, job);
     depend_notify(core, job->name, job);
@@ -25,7 +27,9 @@ static void job_take_name(struct core *core, struct job *job, const char *name)
 static struct job *job_create(struct core *core, const struct submission *submission)
 {
     const struct job_spec *spec = submission->spec;
-    struct job *job = xcalloc(1, sizeof *job);
+    size_t name_size = strlen(submission->name) + 1;
+    struct job *job = xcalloc(1, sizeof *job + name_size);
+    memcpy(job->first_name, submission->name, name_size);
     job->base.id = run_job(submission->run);
     job->run = submission->run;
     job->suffix = submission->suffix;

@@ -149,6 +149,12 @@ void job_set_phase(struct core *core, struct job *job, enum phase phase)
         edit_job(core, job)->phase = phase;
 }
 
+void job_free_name(struct job *job)
+{
+    if (job->name != job->first_name)
+        free(job->name);
+}
+
 void job_free(struct core *core, struct job *job)
 {
     while (job) {
@@ -167,7 +173,7 @@ void job_free(struct core *core, struct job *job)
             buf_free(&job->extras->stored.late_jobs);
         }
         free(job->extras);
-        free(job->name);
+        job_free_name(job);
         free(job);
         job = previous;
     }

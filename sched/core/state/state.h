@@ -382,6 +382,7 @@ struct job {
     enum state state : 4, announced : 4;
     enum suffix suffix : 3;
     bool is_whole : 1, is_awaited : 1, is_previous : 1, needs_review : 1, needs_announcing : 1;
+    char first_name[]; /* `name` is this unless it has been renamed, which saves an allocation */
 };
 
 struct folder {
@@ -1113,6 +1114,7 @@ void job_note_anew(struct core *core, struct job *job);
 void job_note_start(struct core *core, struct job *job, int64_t started_ms);
 void job_set_phase(struct core *core, struct job *job, enum phase phase);
 void job_free(struct core *core, struct job *job);
+void job_free_name(struct job *job);
 void job_unlist(struct core *core, struct job *job);
 void job_discard(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
